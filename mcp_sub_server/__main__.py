@@ -1,0 +1,3 @@
+from mcp_sub_server.cli.main import main
+
+main()

@@ -1,0 +1,48 @@
+"""The `mcp-sub-server` command, which is `serve` unless another command is named."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from mcp_sub_server import __version__
+
+# Each is the `command` of the module with its name, imported only when it is asked for.
+COMMANDS = ("serve", "watch", "probe", "matrix", "fuzz", "cases", "check", "view")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"mcp_sub_server.cli.{name}").command
+        return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        own_options = ("-h", "--help", "--version")
+        if not args or (args[0].startswith("-") and args[0] not in own_options):
+            args = ["serve", *args]
+        return super().parse_args(ctx, args)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="mcp-sub-server")
+def commands() -> None:
+    """A wire-exact MCP reference server and client test bench.
+
+    With no command it serves: see `mcp-sub-server serve --help`.
+    """
+
+
+def main() -> None:
+    try:
+        sys.exit(commands.main(prog_name="mcp-sub-server", standalone_mode=False))
+    except click.ClickException as error:
+        # One line that names the cause, without click's usage text around it.
+        click.echo(f"error: {error.format_message()}", err=True)
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(130)

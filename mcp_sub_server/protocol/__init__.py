@@ -1,0 +1,1 @@
+"""The protocol itself: tables, parsers and checks, with no I/O."""

@@ -1,0 +1,73 @@
+"""The four things that a subscriber can hear of, and the filter that asks for them."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from mcp_sub_server.protocol.jsonrpc import Json
+
+
+@dataclass(frozen=True, slots=True)
+class ToolsListChanged:
+    method: ClassVar[str] = "notifications/tools/list_changed"
+
+
+@dataclass(frozen=True, slots=True)
+class PromptsListChanged:
+    method: ClassVar[str] = "notifications/prompts/list_changed"
+
+
+@dataclass(frozen=True, slots=True)
+class ResourcesListChanged:
+    method: ClassVar[str] = "notifications/resources/list_changed"
+
+
+@dataclass(frozen=True, slots=True)
+class ResourceUpdated:
+    method: ClassVar[str] = "notifications/resources/updated"
+    uri: str
+
+
+Change = ToolsListChanged | PromptsListChanged | ResourcesListChanged | ResourceUpdated
+
+# A filter's member -> the change that it asks for.
+LIST_CHANGES: dict[str, Change] = {
+    "toolsListChanged": ToolsListChanged(),
+    "promptsListChanged": PromptsListChanged(),
+    "resourcesListChanged": ResourcesListChanged(),
+}
+FILTER_KINDS = (*LIST_CHANGES, "resourceSubscriptions")
+_BY_METHOD = {change.method: change for change in LIST_CHANGES.values()}
+
+
+def from_notification(method: str, params: Json) -> Change | None:
+    """The change that a valid notification reports, if it reports one."""
+    if method == ResourceUpdated.method:
+        return ResourceUpdated(params["uri"])
+    return _BY_METHOD.get(method)
+
+
+def params_of(change: Change) -> Json:
+    return {"uri": change.uri} if isinstance(change, ResourceUpdated) else {}
+
+
+def interests(wanted: Json) -> list[Change]:
+    """A filter, as the changes that it names."""
+    lists = [change for kind, change in LIST_CHANGES.items() if wanted.get(kind)]
+    return [*lists, *map(ResourceUpdated, wanted.get("resourceSubscriptions", ()))]
+
+
+def audience(change: Change) -> list[Change]:
+    """The interests that hear of `change`: its own, and those in any resource above it.
+
+    A sub-resource begins at a `/`: `board://a/b` is below `board://a`, and `board://ab` is not.
+    """
+    if not isinstance(change, ResourceUpdated):
+        return [change]
+    uri = change.uri
+    uris = {uri: None}
+    scheme, authority_mark, _ = uri.partition("://")
+    slash = uri.find("/", len(scheme) + len(authority_mark) if authority_mark else 0)
+    while slash != -1:
+        uris[uri[:slash]] = uris[uri[: slash + 1]] = None
+        slash = uri.find("/", slash + 1)
+    return [ResourceUpdated(above) for above in uris]
