@@ -88,7 +88,7 @@ class Schema:
         return self.check_body(message, definition) if definition else None
 
     def _check_id(self, message: Json, definition: str) -> Violation | None:
-        # No definition forbids an id on a notification, and the older ones demand none of a request.
+        # No definition forbids an id on a notification, and older ones demand none of a request.
         is_request = definition.endswith("Request")
         if is_request == ("id" in message):
             return None

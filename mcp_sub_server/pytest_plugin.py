@@ -1,0 +1,1 @@
+"""Fixtures that hand a test a fresh run of the server."""

@@ -1,0 +1,1 @@
+"""What is served, in its own terms. Nothing here knows JSON-RPC."""

@@ -1,0 +1,154 @@
+"""A folder, served read-only, whose edits become notifications."""
+
+import asyncio
+import mimetypes
+import os
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path, PurePosixPath
+from urllib.parse import quote, unquote_to_bytes
+
+from mcp_sub_server.protocol.changes import Change, ResourcesListChanged, ResourceUpdated
+from mcp_sub_server.scenarios.base import Contents, Failure, Resource, Scenario, State, Template
+
+MAX_FILES = 50_000
+MAX_FILE_BYTES = 16 * 2**20
+
+# Paths in URIs start at the root, so they are the same on every machine and reveal nothing of it.
+_PREFIX = "file:///"
+
+
+def _uri(name: str) -> str:
+    return _PREFIX + quote(os.fsencode(name))
+
+
+def _is_hidden(parts: Sequence[str]) -> bool:
+    return any(part.startswith(".") for part in parts)  # which takes in ".."
+
+
+def _mime_type(name: str) -> str | None:
+    mime_type, compression = mimetypes.guess_type(f"/{name}")
+    return None if compression else mime_type
+
+
+class Files(Scenario):
+    """One instance serves all runs, since they all see the same folder."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root.resolve()
+        self._versions: dict[str, int] = {}
+        # Name -> the file that it leads to.
+        self._files: dict[str, Path] = {}
+        self._resources: list[Resource] = []
+        self._adopt(self._scan())
+
+    def resources(self, state: State) -> Sequence[Resource]:
+        return self._resources
+
+    def templates(self) -> Sequence[Template]:
+        return (Template(_PREFIX + "{+path}", "file", description="A file under the root."),)
+
+    async def read(self, state: State, uri: str) -> Contents | None:
+        if not uri.startswith(_PREFIX):
+            return None
+        name = os.fsdecode(unquote_to_bytes(uri.removeprefix(_PREFIX)))
+        data = await asyncio.to_thread(self._load, name)
+        if data is None:
+            return None
+        version = self._versions.get(name, 1)
+        try:
+            if b"\0" not in data:
+                return Contents(data.decode("utf-8-sig"), _mime_type(name) or "text/plain", version)
+        except UnicodeDecodeError:
+            pass
+        return Contents(data, _mime_type(name) or "application/octet-stream", version)
+
+    def _locate(self, name: str) -> Path | None:
+        """The regular file that a name leads to, if both are visible and inside the root."""
+        relative = PurePosixPath(name)
+        if relative.is_absolute() or _is_hidden(relative.parts):
+            return None
+        try:
+            path = (self._root / name).resolve(strict=True)
+            visible = not _is_hidden(path.relative_to(self._root).parts)
+            return path if visible and path.is_file() else None
+        except (OSError, ValueError, RuntimeError):  # missing; outside or a NUL; a loop of links
+            return None
+
+    def _load(self, name: str) -> bytes | None:
+        path = self._locate(name)
+        if path is None:
+            return None
+        try:
+            with path.open("rb") as file:
+                data = file.read(MAX_FILE_BYTES + 1)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise Failure(f"the file cannot be read: {error.strerror}") from None
+        if len(data) > MAX_FILE_BYTES:
+            raise Failure(f"the file is larger than the limit of {MAX_FILE_BYTES} bytes")
+        return data
+
+    def _scan(self) -> dict[str, Path]:
+        found: dict[str, Path] = {}
+        for folder, subfolders, filenames in os.walk(self._root):
+            subfolders[:] = sorted(name for name in subfolders if not _is_hidden([name]))
+            for filename in sorted(filenames):
+                name = Path(folder, filename).relative_to(self._root).as_posix()
+                if path := self._locate(name):
+                    found[name] = path
+                if len(found) == MAX_FILES:
+                    return found
+        return found
+
+    def _adopt(self, files: dict[str, Path]) -> None:
+        self._files = files
+        self._versions = {name: self._versions.get(name, 0) or 1 for name in files}
+        self._resources = sorted(
+            (
+                Resource(_uri(name), os.fsencode(name).decode(errors="replace"), _mime_type(name))
+                for name in files
+            ),
+            key=lambda resource: resource.uri,
+        )
+
+    async def watch(self, stop: asyncio.Event) -> AsyncIterator[list[Change]]:
+        """Yield what each burst of activity in the folder amounts to."""
+        import watchfiles  # only now: it is slow to import, and only this scenario needs it
+
+        async for burst in watchfiles.awatch(
+            self._root,
+            watch_filter=None,
+            debounce=400,
+            stop_event=stop,
+            ignore_permission_denied=True,
+        ):
+            seen = [(kind, Path(path)) for kind, path in burst]
+            seen = [(kind, path) for kind, path in seen if self._is_visible(path)]
+            before = self._files
+            # An editor may save by renaming, so events alone cannot tell an edit from a new file.
+            if any(kind != watchfiles.Change.modified or path.is_dir() for kind, path in seen):
+                self._adopt(await asyncio.to_thread(self._scan))
+            replaced = {path for kind, path in seen if kind != watchfiles.Change.modified}
+            if changes := self._compare(before, {path for _, path in seen}, replaced):
+                yield changes
+
+    def _is_visible(self, path: Path) -> bool:
+        inside = path.is_relative_to(self._root)
+        return inside and not _is_hidden(path.relative_to(self._root).parts)
+
+    def _compare(
+        self, before: dict[str, Path], touched: set[Path], replaced: set[Path]
+    ) -> list[Change]:
+        folders = tuple(f"{path}{os.sep}" for path in replaced if path.is_dir())
+        edited = [
+            name
+            for name, path in self._files.items()
+            if name in before
+            and (path in touched or path != before[name] or str(path).startswith(folders))
+        ]
+        for name in edited:
+            self._versions[name] += 1
+        came_or_went = sorted(before.keys() ^ self._files.keys())
+        changes: list[Change] = [ResourceUpdated(_uri(name)) for name in edited + came_or_went]
+        return [*changes, ResourcesListChanged()] if came_or_went else changes

@@ -1,0 +1,1 @@
+"""Everything that replicas of a server would have to share."""

@@ -1,0 +1,192 @@
+"""What a store keeps, and what it promises. Whatever goes in must survive a trip through JSON."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from mcp_sub_server.protocol.changes import Change
+from mcp_sub_server.protocol.jsonrpc import Json, RequestId
+from mcp_sub_server.trace.records import Record
+
+DEFAULT_RUN = "default"
+# The copy of a scenario's state that all share, unless a session has one named by its own id.
+SHARED = "shared"
+
+MAX_TRACE_RECORDS = 20_000
+MAX_TRACE_BYTES = 16 * 2**20
+MAX_RECORD_BYTES = 2 * 2**20
+MAX_REPLAY_EVENTS = 256
+MAX_REPLAY_BYTES = 2**20
+MAX_REMEMBERED_IDS = 1024
+
+
+class StoreUnavailable(Exception):
+    """The store cannot be reached. Requests get 503 until it can."""
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    max_runs: int = 256
+    # Of all runs together.
+    max_sessions: int = 10_000
+    # Distinct changes waiting for one subscriber.
+    max_backlog: int = 1024
+    max_subscriptions: int = 10_000
+    run_idle_seconds: float = 3600
+    session_idle_seconds: float = 600
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    """A new state and the changes that it amounts to, which are stored and announced as one."""
+
+    state: Json
+    changes: Sequence[Change] = ()
+    # When to call `on_due` for this copy, by `time.time()`. None: not at all.
+    due: float | None = None
+
+
+@dataclass(slots=True)
+class Session:
+    """What a legacy client and the server have agreed."""
+
+    id: str
+    revision: str
+    copy: str
+    client_info: Json = field(default_factory=dict)
+    capabilities: Json = field(default_factory=dict)
+    initialized: bool = False
+    log_level: str | None = None
+
+
+class Sent(NamedTuple):
+    """An SSE event that is kept for a client that resumes. Empty `data` is a priming event."""
+
+    number: int
+    data: bytes
+    about: Json
+    # The stream ends with it.
+    last: bool
+
+
+class Listener(Protocol):
+    """Hears what any replica does to a run, in the order in which it was done."""
+
+    def on_changes(self, copy: str, changes: Sequence[Change], sessions: Sequence[str]) -> None:
+        """`sessions` have something new for `take_pending`."""
+
+    def on_signal(self, signal: Json) -> None: ...
+
+    def on_session_end(self, session_id: str, reason: str) -> None: ...
+
+    def on_due(self, copy: str) -> None:
+        """Called on some replica, at least once, until a commit moves or clears the time."""
+
+    def on_close(self) -> None:
+        """The run has ended, or this replica can no longer follow it. Open it anew."""
+
+
+class RunStore(Protocol):
+    id: str
+    settings: Json
+
+    def attach(self, listener: Listener) -> None: ...
+
+    async def state(self, copy: str) -> Json | None:
+        """The caller must not change it."""
+
+    async def commit(self, copy: str, edit: Callable[[Json | None], Commit | None]) -> None:
+        """Apply `edit` atomically. It may be called again if another replica got in between."""
+
+    async def touch(self, copy: str) -> float:
+        """Note that a copy is in use, and return the seconds since that was last noted."""
+
+    async def signal(self, signal: Json) -> None:
+        """Tell every replica, this one too."""
+
+    async def claim(self, name: str) -> bool:
+        """True for the first caller only."""
+
+    async def forget_claims(self) -> None: ...
+
+    async def add_session(self, session: Session) -> None:
+        """Raises ProtocolError at the limit."""
+
+    async def session(self, session_id: str) -> Session | None:
+        """Also keeps it from expiring."""
+
+    async def sessions(self) -> list[Session]: ...
+
+    async def update_session(self, session_id: str, **fields: Any) -> None: ...
+
+    async def end_session(self, session_id: str, reason: str) -> None:
+        """Its own copy of the state goes with it."""
+
+    async def use_id(self, session_id: str, request_id: RequestId) -> bool:
+        """Remember a request id. False if it is among those remembered already."""
+
+    async def may_have_used_id(self, session_id: str, request_id: RequestId) -> bool: ...
+
+    async def subscribe(self, session_id: str, interest: Change) -> None:
+        """From now on, matching changes wait for the session. Too many waiting end it."""
+
+    async def unsubscribe(self, session_id: str, interest: Change) -> None: ...
+
+    async def take_pending(self, session_id: str) -> list[Change]:
+        """Each waiting change goes to one caller only (http.one-stream)."""
+
+    async def repeat_all(self, session_id: str) -> None:
+        """Make everything that the session subscribes to wait as if it had changed."""
+
+    async def remember(
+        self, session_id: str, stream: str, data: bytes, about: Json, *, last: bool = False
+    ) -> int:
+        """Keep an event for replay, and return its number, which is unique in the session.
+
+        Streams whose names begin with the same letter share one bound.
+        """
+
+    async def replay(self, session_id: str, stream: str, since: int) -> list[Sent]:
+        """What is still kept of a stream, from the event numbered `since` on."""
+
+    async def open_listen(self, wire: int, key: str, uris: Sequence[str]) -> None:
+        """Make a modern stream known to `subscribers` for as long as this replica lives."""
+
+    def close_listen(self, wire: int, key: str) -> None: ...
+
+    async def subscribers(self, uri: str | None, copy: str | None = None) -> int:
+        """Streams and sessions that name `uri`. None stands for any listen or subscription."""
+
+    def append(self, record: Record) -> None:
+        """Add to the trace, without waiting. The store may give the record another number."""
+
+    async def records(self, after: int = 0) -> list[Record]:
+        """The trace beyond a number, opening with a `gap` record if some of that is gone."""
+
+
+class Store(Protocol):
+    async def start(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+    async def check(self) -> None:
+        """Raises StoreUnavailable, as any other call may."""
+
+    async def create_run(self, run_id: str, settings: Json) -> RunStore:
+        """Raises ProtocolError at the limit. A run that exists is opened instead."""
+
+    async def open_run(self, run_id: str) -> RunStore | None:
+        """The same object until its listener is closed. Also keeps the run from expiring."""
+
+    async def run_ids(self) -> list[str]: ...
+
+    async def delete_run(self, run_id: str) -> None: ...
+
+    async def expire(self) -> None:
+        """End idle runs and sessions. The default run never expires."""
+
+    async def secret(self, name: str) -> str:
+        """A random secret, made at first use, that all replicas agree on."""
+
+    def next_wire(self) -> int:
+        """A number for a connection, unique among replicas."""

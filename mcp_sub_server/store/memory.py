@@ -1,0 +1,292 @@
+"""The store of a single process. No call here ever suspends, which is what makes each atomic."""
+
+import asyncio
+import itertools
+import secrets
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mcp_sub_server.protocol.changes import Change, ResourceUpdated, audience
+from mcp_sub_server.protocol.errors import limit_reached
+from mcp_sub_server.protocol.jsonrpc import Json, RequestId
+from mcp_sub_server.store import base
+from mcp_sub_server.store.base import DEFAULT_RUN, SHARED, Commit, Limits, Listener, Sent, Session
+from mcp_sub_server.store.buffers import ReplayBuffer, TraceBuffer
+from mcp_sub_server.trace.records import Record
+
+
+class _SessionData:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.used_at = time.monotonic()
+        self.interests: set[Change] = set()
+        # Dicts, as sets that keep their order.
+        self.pending: dict[Change, None] = {}
+        self.id_hashes: dict[int, None] = {}
+        self.event_numbers = itertools.count(1)
+        self.replay: defaultdict[str, ReplayBuffer] = defaultdict(ReplayBuffer)
+
+
+class MemoryRun:
+    def __init__(self, store: "MemoryStore", run_id: str, settings: Json) -> None:
+        self.id = run_id
+        self.settings = settings
+        self.used_at = time.monotonic()
+        self._store = store
+        self._limits = store.limits
+        self._states: dict[str, Json] = {}
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._touched: dict[str, float] = {}
+        self._claims: set[str] = set()
+        self._sessions: dict[str, _SessionData] = {}
+        self._subscribed: dict[tuple[str, Change], set[str]] = {}
+        self._listens: dict[tuple[int, str], Sequence[str]] = {}
+        self._listened_uris: Counter[str] = Counter()
+        self._trace = TraceBuffer()
+
+    def attach(self, listener: Listener) -> None:
+        self._listener = listener
+
+    async def state(self, copy: str) -> Json | None:
+        return self._states.get(copy)
+
+    async def commit(self, copy: str, edit: Callable[[Json | None], Commit | None]) -> None:
+        if copy != SHARED and copy not in self._sessions:
+            return
+        commit = edit(self._states.get(copy))
+        if commit is None:
+            return
+        self._states[copy] = commit.state
+        self._set_timer(copy, commit.due)
+        woken: dict[str, None] = {}
+        for change in commit.changes if self._subscribed else ():
+            for interest in audience(change):
+                for session_id in self._subscribed.get((copy, interest), ()):
+                    self._sessions[session_id].pending[change] = woken[session_id] = None
+        if commit.changes:
+            self._listener.on_changes(copy, commit.changes, list(woken))
+        for session_id in woken:
+            if len(self._sessions[session_id].pending) > self._limits.max_backlog:
+                await self.end_session(session_id, "backlog")
+
+    def _set_timer(self, copy: str, due: float | None) -> None:
+        if timer := self._timers.pop(copy, None):
+            timer.cancel()
+        if due is not None:
+            loop = asyncio.get_running_loop()
+            delay = max(0.0, due - time.time())
+            self._timers[copy] = loop.call_later(delay, self._listener.on_due, copy)
+
+    async def touch(self, copy: str) -> float:
+        now = time.monotonic()
+        idle, self._touched[copy] = now - self._touched.get(copy, now), now
+        return idle
+
+    async def signal(self, signal: Json) -> None:
+        self._listener.on_signal(signal)
+
+    async def claim(self, name: str) -> bool:
+        first = name not in self._claims
+        self._claims.add(name)
+        return first
+
+    async def forget_claims(self) -> None:
+        self._claims.clear()
+
+    async def add_session(self, session: Session) -> None:
+        if self._store.session_count >= self._limits.max_sessions:
+            raise limit_reached("sessions", self._limits.max_sessions)
+        self._store.session_count += 1
+        self._sessions[session.id] = _SessionData(session)
+
+    async def session(self, session_id: str) -> Session | None:
+        data = self._sessions.get(session_id)
+        if data is None:
+            return None
+        data.used_at = time.monotonic()
+        return data.session
+
+    async def sessions(self) -> list[Session]:
+        return [data.session for data in self._sessions.values()]
+
+    async def update_session(self, session_id: str, **fields: Any) -> None:
+        if data := self._sessions.get(session_id):
+            for name, value in fields.items():
+                setattr(data.session, name, value)
+
+    async def end_session(self, session_id: str, reason: str) -> None:
+        data = self._sessions.pop(session_id, None)
+        if data is None:
+            return
+        self._store.session_count -= 1
+        for interest in data.interests:
+            self._unindex(data.session, interest)
+        self._states.pop(session_id, None)
+        self._set_timer(session_id, None)
+        self._listener.on_session_end(session_id, reason)
+
+    async def use_id(self, session_id: str, request_id: RequestId) -> bool:
+        data = self._sessions.get(session_id)
+        if data is None:
+            return True
+        key = _id_hash(request_id)
+        fresh = key not in data.id_hashes
+        data.id_hashes[key] = None
+        if len(data.id_hashes) > base.MAX_REMEMBERED_IDS:
+            del data.id_hashes[next(iter(data.id_hashes))]
+        return fresh
+
+    async def may_have_used_id(self, session_id: str, request_id: RequestId) -> bool:
+        data = self._sessions.get(session_id)
+        if data is None or len(data.id_hashes) >= base.MAX_REMEMBERED_IDS:
+            return True
+        return _id_hash(request_id) in data.id_hashes
+
+    async def subscribe(self, session_id: str, interest: Change) -> None:
+        data = self._sessions.get(session_id)
+        if data is None or interest in data.interests:
+            return
+        if len(data.interests) >= self._limits.max_subscriptions:
+            raise limit_reached("subscriptions in a session", self._limits.max_subscriptions)
+        data.interests.add(interest)
+        self._subscribed.setdefault((data.session.copy, interest), set()).add(session_id)
+
+    async def unsubscribe(self, session_id: str, interest: Change) -> None:
+        data = self._sessions.get(session_id)
+        if data is None or interest not in data.interests:
+            return
+        data.interests.remove(interest)
+        self._unindex(data.session, interest)
+        data.pending = dict.fromkeys(
+            change for change in data.pending if not data.interests.isdisjoint(audience(change))
+        )
+
+    def _unindex(self, session: Session, interest: Change) -> None:
+        subscribed = self._subscribed[session.copy, interest]
+        subscribed.remove(session.id)
+        if not subscribed:
+            del self._subscribed[session.copy, interest]
+
+    async def take_pending(self, session_id: str) -> list[Change]:
+        data = self._sessions.get(session_id)
+        if data is None:
+            return []
+        pending, data.pending = list(data.pending), {}
+        return pending
+
+    async def repeat_all(self, session_id: str) -> None:
+        if data := self._sessions.get(session_id):
+            data.pending |= dict.fromkeys(data.interests)
+
+    async def remember(
+        self, session_id: str, stream: str, data: bytes, about: Json, *, last: bool = False
+    ) -> int:
+        session = self._sessions.get(session_id)
+        if session is None:
+            return 0
+        number = next(session.event_numbers)
+        session.replay[stream[0]].append(stream, Sent(number, data, about, last))
+        return number
+
+    async def replay(self, session_id: str, stream: str, since: int) -> list[Sent]:
+        session = self._sessions.get(session_id)
+        buffer = session.replay.get(stream[0]) if session else None
+        return buffer.since(stream, since) if buffer else []
+
+    async def open_listen(self, wire: int, key: str, uris: Sequence[str]) -> None:
+        self._listens[wire, key] = uris
+        self._listened_uris.update(uris)
+
+    def close_listen(self, wire: int, key: str) -> None:
+        for uri in self._listens.pop((wire, key), ()):
+            self._listened_uris[uri] -= 1
+            if not self._listened_uris[uri]:
+                del self._listened_uris[uri]
+
+    async def subscribers(self, uri: str | None, copy: str | None = None) -> int:
+        listens = len(self._listens) if uri is None else self._listened_uris[uri]
+        sessions = {
+            session_id
+            for (its_copy, interest), session_ids in self._subscribed.items()
+            if copy in (None, its_copy)
+            and isinstance(interest, ResourceUpdated)
+            and uri in (None, interest.uri)
+            for session_id in session_ids
+        }
+        return len(sessions) + (listens if copy in (None, SHARED) else 0)
+
+    def append(self, record: Record) -> None:
+        self._trace.append(record)
+
+    async def records(self, after: int = 0) -> list[Record]:
+        return self._trace.after(after)
+
+    async def expire_sessions(self) -> None:
+        oldest = time.monotonic() - self._limits.session_idle_seconds
+        for session_id in [key for key, data in self._sessions.items() if data.used_at < oldest]:
+            await self.end_session(session_id, "idle")
+
+    async def close(self) -> None:
+        self._listener.on_close()
+        for session_id in list(self._sessions):
+            await self.end_session(session_id, "run-ended")
+        self._set_timer(SHARED, None)
+
+
+def _id_hash(request_id: RequestId) -> int:
+    # An id may be as long as a body. "1" is not 1, but 1.0 is.
+    return hash(f"s{request_id}" if isinstance(request_id, str) else f"n{int(request_id)}")
+
+
+class MemoryStore:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.session_count = 0
+        self._runs: dict[str, MemoryRun] = {}
+        self._secrets: dict[str, str] = {}
+        self._wires = itertools.count(1)
+
+    async def start(self) -> None:
+        """There is nothing to connect to."""
+
+    async def check(self) -> None:
+        """Memory is always there."""
+
+    async def close(self) -> None:
+        for run_id in list(self._runs):
+            await self.delete_run(run_id)
+
+    async def create_run(self, run_id: str, settings: Json) -> MemoryRun:
+        if run_id not in self._runs:
+            if len(self._runs.keys() - {DEFAULT_RUN}) >= self.limits.max_runs:
+                raise limit_reached("runs", self.limits.max_runs)
+            self._runs[run_id] = MemoryRun(self, run_id, settings)
+        return self._runs[run_id]
+
+    async def open_run(self, run_id: str) -> MemoryRun | None:
+        if run := self._runs.get(run_id):
+            run.used_at = time.monotonic()
+        return run
+
+    async def run_ids(self) -> list[str]:
+        return list(self._runs)
+
+    async def delete_run(self, run_id: str) -> None:
+        if run := self._runs.pop(run_id, None):
+            await run.close()
+
+    async def expire(self) -> None:
+        oldest = time.monotonic() - self.limits.run_idle_seconds
+        for run in list(self._runs.values()):
+            if run.id != DEFAULT_RUN and run.used_at < oldest:
+                await self.delete_run(run.id)
+            else:
+                await run.expire_sessions()
+
+    async def secret(self, name: str) -> str:
+        return self._secrets.setdefault(name, secrets.token_urlsafe(24))
+
+    def next_wire(self) -> int:
+        return next(self._wires)
