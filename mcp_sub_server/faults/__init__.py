@@ -1,0 +1,1 @@
+"""Malformed and awkward traffic, made by tampering with the right traffic."""

@@ -1,0 +1,1 @@
+"""The protocol's server side, apart from any transport."""

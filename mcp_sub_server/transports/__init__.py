@@ -1,0 +1,1 @@
+"""How messages travel: Streamable HTTP in both eras, HTTP+SSE, and stdio."""
