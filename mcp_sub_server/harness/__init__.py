@@ -1,0 +1,1 @@
+"""Starts clients under test, and gives them what they need to run."""

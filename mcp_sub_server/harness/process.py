@@ -1,0 +1,237 @@
+"""A client under test as a child process: started, heard within bounds, and ended for certain.
+
+async with start(with_url(command, url), on_line) as client:
+    ending = await client.wait()
+"""
+
+import asyncio
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from mcp_sub_server.protocol.lines import LineSplitter
+
+T = TypeVar("T")
+
+# How long a client has to obey a request to end, and its pipes to close once it has.
+GRACE_SECONDS = 1.0
+
+
+class StartError(Exception):
+    """The command could not be started. The message says why."""
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """A longer line is dropped. A client that prints more than the totals is ended."""
+
+    line_bytes: int = 32 * 2**20
+    total_bytes: int = 128 * 2**20
+    total_lines: int = 50_000
+
+
+class Line(NamedTuple):
+    stream: Literal["stdout", "stderr"]
+    # Without its LF or CRLF. Empty if the line was too long.
+    data: bytes
+    too_long: bool = False
+
+
+class Exit(NamedTuple):
+    # Negative for a signal, on POSIX.
+    code: int
+    # Why we ended it. None if it exited by itself.
+    ended: Literal["stopped", "flooded"] | None = None
+
+
+def with_url(command: Sequence[str], url: str) -> list[str]:
+    """The command with `url` in place of each `{url}`, or else as its last argument."""
+    if any("{url}" in word for word in command):
+        return [word.replace("{url}", url) for word in command]
+    return [*command, url]
+
+
+class Process(asyncio.SubprocessProtocol):
+    """A running client. The `wait` of asyncio's own class hangs on a pipe that a child holds."""
+
+    _transport: asyncio.SubprocessTransport
+
+    def __init__(self, on_line: Callable[[Line], None], limits: Limits) -> None:
+        self._on_line = on_line
+        self._limits = limits
+        self._splitters = {fd: LineSplitter(limits.line_bytes) for fd in (1, 2)}
+        self._mid_line = {1: False, 2: False}
+        self._bytes = self._lines = 0
+        self._ended: Literal["stopped", "flooded"] | None = None
+        self._exited = asyncio.Event()
+        self._drained = asyncio.Event()
+        self._killed = False
+
+    @property
+    def running(self) -> bool:
+        return not self._exited.is_set()
+
+    async def wait(self) -> Exit:
+        """Wait until the client has exited and its last line is delivered. Safe to cancel."""
+        await self._exited.wait()
+        # Children that it left behind would keep the pipes open.
+        self._kill()
+        await _within_grace(self._drained)
+        for fd in (1, 2):
+            self.pipe_connection_lost(fd, None)
+        code = self._transport.get_returncode()
+        assert code is not None
+        return Exit(code, self._ended)
+
+    async def stop(self) -> Exit:
+        """End the client and its children: by asking, where the system can, then by force."""
+        if self.running:
+            self._ended = self._ended or "stopped"
+            if sys.platform != "win32":
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._transport.get_pid(), signal.SIGTERM)
+                await _within_grace(self._exited)
+            self._kill()
+        return await self.wait()
+
+    def _kill(self) -> None:
+        # Once only: later, the number may be another process's.
+        if self._killed:
+            return
+        self._killed = True
+        pid = self._transport.get_pid()
+        if sys.platform != "win32":
+            # macOS says "not permitted" of a group that holds only zombies.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(pid, signal.SIGKILL)
+        elif self.running:
+            with suppress(OSError, subprocess.TimeoutExpired):
+                tree = ["taskkill", "/F", "/T", "/PID", str(pid)]
+                subprocess.run(tree, capture_output=True, timeout=10)
+            with suppress(OSError):
+                self._transport.kill()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if self._ended == "flooded" or fd not in self._mid_line:
+            return
+        self._bytes += len(data)
+        self._mid_line[fd] = not data.endswith(b"\n")
+        lines = self._splitters[fd].feed(data)
+        for line in lines[: self._limits.total_lines - self._lines]:
+            text = (line or b"").removesuffix(b"\r")
+            self._on_line(Line("stdout" if fd == 1 else "stderr", text, too_long=line is None))
+        self._lines += len(lines)
+        if self._bytes > self._limits.total_bytes or self._lines > self._limits.total_lines:
+            self._ended = "flooded"
+            self._kill()
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if self._mid_line.get(fd):
+            self.pipe_data_received(fd, b"\n")
+        self._mid_line.pop(fd, None)
+        if not self._mid_line:
+            self._drained.set()
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+
+    def process_exited(self) -> None:
+        self._exited.set()
+
+
+async def _within_grace(event: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(GRACE_SECONDS):
+            await event.wait()
+
+
+@asynccontextmanager
+async def start(
+    command: Sequence[str],
+    on_line: Callable[[Line], None],
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    limits: Limits = Limits(),
+) -> AsyncIterator[Process]:
+    """Run `command`, with no shell and no stdin. However the block is left, the client is ended.
+
+    `env` is its whole environment. By default that is ours, with Python's buffering turned off:
+    what a client has printed must not die with it.
+    """
+    if env is None:
+        env = {**os.environ, "PYTHONUNBUFFERED": "1"}
+    process = Process(on_line, limits)
+    starting = asyncio.ensure_future(_spawn(process, command, env, cwd))
+    try:
+        # Shielded, or a cancellation here would end the client but not its children.
+        await asyncio.shield(starting)
+        yield process
+    finally:
+        if not starting.done():
+            await asyncio.wait([starting])
+        if not starting.cancelled() and not starting.exception():
+            try:
+                await process.stop()
+            finally:
+                process._kill()
+                process._transport.close()
+
+
+async def _spawn(
+    process: Process, command: Sequence[str], env: Mapping[str, str], cwd: Path | None
+) -> None:
+    if not command or not command[0]:
+        raise StartError("the command is empty")
+    name, *arguments = command
+    # Windows would not find `npx` by itself, since that is npx.cmd.
+    program = shutil.which(name, path=env.get("PATH")) or name
+    try:
+        await asyncio.get_running_loop().subprocess_exec(
+            lambda: process,
+            program,
+            *arguments,
+            stdin=subprocess.DEVNULL,
+            env=dict(env),
+            cwd=cwd,
+            # Its own process group, to be ended as one. Windows ignores this.
+            start_new_session=True,
+        )
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or str(error)
+        if isinstance(error, FileNotFoundError):
+            if cwd and not cwd.is_dir():
+                reason = f"there is no folder {cwd}"
+            elif os.path.isfile(program):
+                reason = "the interpreter named in its first line was not found"
+            elif " " in name:
+                reason = "no such program (give the command as separate words, without quotes)"
+            else:
+                reason = "no such program"
+        raise StartError(f"cannot start {name!r}: {reason}") from None
+
+
+def run_interruptibly(main: Coroutine[Any, Any, T]) -> T:
+    """`asyncio.run`, with SIGTERM and SIGHUP taken as Ctrl-C, so that no client outlives us."""
+
+    async def guarded() -> T:
+        task = asyncio.current_task()
+        assert task
+        if sys.platform != "win32":
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                # Under nohup, SIGHUP stays ignored.
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        return await main
+
+    try:
+        return asyncio.run(guarded())
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
