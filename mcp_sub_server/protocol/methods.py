@@ -74,7 +74,8 @@ _TABLE = (
     Method("notifications/tools/list_changed", SERVER, ALL, "ToolListChangedNotification"),
     Method("notifications/prompts/list_changed", SERVER, ALL, "PromptListChangedNotification"),
     Method("notifications/roots/list_changed", CLIENT, LEGACY, "RootsListChangedNotification"),
-    Method("notifications/progress", EITHER, ALL, "ProgressNotification"),
+    Method("notifications/progress", EITHER, LEGACY, "ProgressNotification"),
+    Method("notifications/progress", SERVER, MODERN, "ProgressNotification"),
     Method("notifications/message", SERVER, ALL, "LoggingMessageNotification"),
 )
 
