@@ -65,9 +65,10 @@ def audience(change: Change) -> list[Change]:
         return [change]
     uri = change.uri
     uris = {uri: None}
-    scheme, authority_mark, _ = uri.partition("://")
-    slash = uri.find("/", len(scheme) + len(authority_mark) if authority_mark else 0)
+    path = uri.partition("#")[0].partition("?")[0]  # a `/` in a query begins nothing
+    scheme, _, rest = path.partition(":")
+    slash = path.find("/", len(scheme) + len("://") if rest.startswith("//") else 0)
     while slash != -1:
-        uris[uri[:slash]] = uris[uri[: slash + 1]] = None
-        slash = uri.find("/", slash + 1)
+        uris[path[:slash]] = uris[path[: slash + 1]] = None
+        slash = path.find("/", slash + 1)
     return [ResourceUpdated(above) for above in uris]

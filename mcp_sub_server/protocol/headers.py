@@ -72,6 +72,5 @@ def media_type(content_type: str) -> str:
 @lru_cache(maxsize=64)
 def accepted_types(accept: str) -> frozenset[str]:
     """The media types that an Accept header lists, wildcards as they stand."""
-    return frozenset(
-        media_type(item) for item in accept.split(",") if not _ZERO_WEIGHT.search(item)
-    )
+    wanted = (item for item in accept.split(",") if not _ZERO_WEIGHT.search(item))
+    return frozenset(filter(None, map(media_type, wanted)))

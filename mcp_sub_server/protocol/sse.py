@@ -77,6 +77,7 @@ class Parser:
         return events
 
     def _take(self, line: bytes) -> Event | None:
+        self._check_size(len(line))  # as if it had come byte by byte
         self._lines += 1
         if self._lines == 1:
             line = line.removeprefix(codecs.BOM_UTF8)
@@ -85,7 +86,6 @@ class Parser:
         name, _, value = line.partition(b":")
         value = value.removeprefix(b" ")
         if name == b"data":
-            self._check_size(len(value))
             if not self._data:
                 self._data_line = self._lines
             self._data += value + b"\n"

@@ -149,8 +149,20 @@ def _nearest(error: "ValidationError") -> "ValidationError":
         branches: dict[Any, list[ValidationError]] = {}
         for cause in error.context:
             branches.setdefault(cause.relative_schema_path[0], []).append(cause)
+        if tag := _unknown_tag(list(branches.values())):
+            return tag
         error = min(branches.values(), key=_distance)[0]
     return error
+
+
+def _unknown_tag(branches: list[list["ValidationError"]]) -> "ValidationError | None":
+    """If every alternative wants another constant in one place, an error that lists them."""
+    tags = [error for errors in branches for error in errors if error.validator == "const"]
+    if len(tags) != len(branches) or len({tuple(tag.absolute_path) for tag in tags}) != 1:
+        return None
+    listing: Any = tags[0]
+    listing.validator, listing.validator_value = "enum", [tag.validator_value for tag in tags]
+    return tags[0]
 
 
 def _distance(errors: list["ValidationError"]) -> tuple[bool, int]:
