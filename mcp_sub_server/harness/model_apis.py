@@ -1,0 +1,189 @@
+"""The four APIs that agents use to reach a model: just enough to offer a tool call or a text."""
+
+import re
+import secrets
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from mcp_sub_server.protocol.jsonrpc import Json
+
+MODEL = "stand-in"
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """A tool that the agent offers its model."""
+
+    name: str
+    parameters: tuple[str, ...] = ()
+    # The Responses API can group tools.
+    namespace: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    tool: Offer
+    arguments: Json
+
+
+Reply = Call | str
+
+
+@dataclass(frozen=True, slots=True)
+class Api:
+    name: str
+    # How its path ends. What comes before depends on the agent's idea of a base URL.
+    path: re.Pattern[str]
+    whole: Callable[[Reply], Json]
+    # The same answer as the events of a stream.
+    events: Callable[[Json], list[Json]]
+    last_event: bytes = b""
+
+    def stream(self, reply: Reply) -> bytes:
+        chunks = []
+        for event in self.events(self.whole(reply)):
+            if "type" in event:
+                chunks.append(f"event: {event['type']}\n".encode())
+            chunks.append(b"data: %b\n\n" % orjson.dumps(event))
+        return b"".join(chunks) + self.last_event
+
+
+def offers(tools: Any, namespace: str | None = None) -> Iterator[Offer]:
+    """The functions in a request's `tools`, in any of the four APIs."""
+    for tool in tools if isinstance(tools, list) else ():
+        if not isinstance(tool, dict):
+            continue
+        if tool.get("type") == "namespace":
+            yield from offers(tool.get("tools"), str(tool.get("name")))
+        elif "function" in tool:
+            yield from offers([tool["function"]])
+        elif declared := tool.get("functionDeclarations") or tool.get("function_declarations"):
+            yield from offers(declared)
+        elif isinstance(tool.get("name"), str):
+            keys = ("parameters", "input_schema", "parametersJsonSchema")
+            schema: Json = next((tool[k] for k in keys if isinstance(tool.get(k), dict)), {})
+            properties = schema.get("properties")
+            names = tuple(properties) if isinstance(properties, dict) else ()
+            yield Offer(tool["name"], names, namespace)
+
+
+def _id(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_hex(12)}"
+
+
+def _arguments(call: Call) -> str:
+    return orjson.dumps(call.arguments).decode()
+
+
+def _chat(reply: Reply) -> Json:
+    message: Json = {"role": "assistant", "content": reply}
+    if isinstance(reply, Call):
+        function = {"name": reply.tool.name, "arguments": _arguments(reply)}
+        call = {"index": 0, "id": _id("call"), "type": "function", "function": function}
+        message.update(content=None, tool_calls=[call])
+    reason = "tool_calls" if isinstance(reply, Call) else "stop"
+    return {
+        "id": _id("chatcmpl"),
+        "object": "chat.completion",
+        "created": 0,
+        "model": MODEL,
+        "choices": [{"index": 0, "message": message, "finish_reason": reason}],
+        "usage": {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2},
+    }
+
+
+def _chat_events(whole: Json) -> list[Json]:
+    (choice,) = whole["choices"]
+    chunk = {**whole, "object": "chat.completion.chunk"}
+    content = {"index": 0, "delta": choice["message"], "finish_reason": None}
+    end = {"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}
+    return [{**chunk, "choices": [content], "usage": None}, {**chunk, "choices": [end]}]
+
+
+def _response(reply: Reply) -> Json:
+    item: Json
+    if isinstance(reply, Call):
+        item = {"type": "function_call", "id": _id("fc"), "call_id": _id("call")}
+        item.update(name=reply.tool.name, arguments=_arguments(reply))
+        if reply.tool.namespace:
+            item["namespace"] = reply.tool.namespace
+    else:
+        item = {"type": "message", "id": _id("msg"), "role": "assistant"}
+        item["content"] = [{"type": "output_text", "text": reply, "annotations": []}]
+    return {
+        "id": _id("resp"),
+        "object": "response",
+        "created_at": 0,
+        "model": MODEL,
+        "status": "completed",
+        "output": [{**item, "status": "completed"}],
+        "usage": {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2},
+    }
+
+
+def _response_events(whole: Json) -> list[Json]:
+    item = {"output_index": 0, "item": whole["output"][0]}
+    events: list[Json] = [
+        {"type": "response.created", "response": {**whole, "status": "in_progress", "output": []}},
+        {"type": "response.output_item.added", **item},
+        {"type": "response.output_item.done", **item},
+        {"type": "response.completed", "response": whole},
+    ]
+    return [{**event, "sequence_number": number} for number, event in enumerate(events)]
+
+
+def _message(reply: Reply) -> Json:
+    block: Json = {"type": "text", "text": reply}
+    if isinstance(reply, Call):
+        block = {"type": "tool_use", "id": _id("toolu")}
+        block.update(name=reply.tool.name, input=reply.arguments)
+    return {
+        "type": "message",
+        "id": _id("msg"),
+        "role": "assistant",
+        "model": MODEL,
+        "content": [block],
+        "stop_reason": "tool_use" if isinstance(reply, Call) else "end_turn",
+        "stop_sequence": None,
+        "usage": {"input_tokens": 1, "output_tokens": 1},
+    }
+
+
+def _message_events(whole: Json) -> list[Json]:
+    (block,) = whole["content"]
+    if block["type"] == "text":
+        empty, delta = {**block, "text": ""}, {"type": "text_delta", "text": block["text"]}
+    else:
+        empty = {**block, "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": orjson.dumps(block["input"]).decode()}
+    stop = {"stop_reason": whole["stop_reason"], "stop_sequence": None}
+    return [
+        {"type": "message_start", "message": {**whole, "content": [], "stop_reason": None}},
+        {"type": "content_block_start", "index": 0, "content_block": empty},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": stop, "usage": {"output_tokens": 1}},
+        {"type": "message_stop"},
+    ]
+
+
+def _candidates(reply: Reply) -> Json:
+    part: Json = {"text": reply}
+    if isinstance(reply, Call):
+        part = {"functionCall": {"name": reply.tool.name, "args": reply.arguments}}
+    content = {"role": "model", "parts": [part]}
+    return {
+        "candidates": [{"index": 0, "content": content, "finishReason": "STOP"}],
+        "usageMetadata": {"promptTokenCount": 1, "candidatesTokenCount": 1, "totalTokenCount": 2},
+    }
+
+
+APIS = (
+    Api("openai-chat", re.compile("/chat/completions$"), _chat, _chat_events, b"data: [DONE]\n\n"),
+    Api("openai-responses", re.compile("/responses$"), _response, _response_events),
+    Api("anthropic-messages", re.compile("/messages$"), _message, _message_events),
+    Api("gemini", re.compile(":(streamG|g)enerateContent$"), _candidates, lambda whole: [whole]),
+)

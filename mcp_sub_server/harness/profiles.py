@@ -1,0 +1,171 @@
+"""How to run an agent CLI, as a TOML file. docs/matrix.md describes the format."""
+
+import os
+import re
+import shutil
+import sys
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from mcp_sub_server.protocol.violation import Checker
+
+BUILT_IN = ("codex", "gemini", "opencode", "copilot", "claude", "goose", "crush", "control")
+FORMAT = 1
+MAX_BYTES = 2**20
+
+# The server's name in an agent's configuration.
+SERVER = "review"
+PROMPT = f"Follow the resource test://review/status on the MCP server {SERVER}."
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+# What a program needs in order to start at all. All but the first two are Windows's.
+_INHERITED = ("PATH", "LANG", "PATHEXT", "SYSTEMROOT", "SYSTEMDRIVE", "COMSPEC")
+# Each place where a program looks for its user's files -> its stand-in, below the new HOME.
+_PLACES = {
+    "HOME": "",
+    "USERPROFILE": "",
+    "XDG_CONFIG_HOME": ".config",
+    "APPDATA": "AppData/Roaming",
+    "LOCALAPPDATA": "AppData/Local",
+    **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), "tmp"),
+}
+
+_TEXT = {"type": "string", "minLength": 1}
+_TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
+_SCHEMA = {
+    "type": "object",
+    "required": ["format", "command"],
+    "additionalProperties": False,
+    "properties": {
+        "format": {"const": FORMAT},
+        "name": _TEXT,
+        "install": _TEXT,
+        "model": {"type": "boolean"},
+        "command": {"type": "array", "minItems": 1, "items": {"type": "string"}},
+        "env": _TEXTS,
+        "files": _TEXTS,
+        "connect": _TEXTS,
+    },
+}
+
+
+class ProfileError(ValueError):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    command: list[str]
+    env: dict[str, str]
+    cwd: Path
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    id: str
+    name: str
+    install: str
+    # False for a client that acts by itself, with no model.
+    model: bool
+    command: list[str]
+    env: dict[str, str]
+    # Path -> text. `connect` names the server; `files` is whatever else a headless run needs.
+    connect: dict[str, str]
+    files: dict[str, str]
+    # Where the profile is.
+    folder: Path
+
+    def program(self) -> str | None:
+        """The CLI's path, if it is installed."""
+        found = shutil.which(self._fill(self.command[0], {}))
+        return os.path.abspath(found) if found else None
+
+    def by_hand(self, url: str) -> list[tuple[str, str]]:
+        """The files that connect the CLI to `url`, as path and text."""
+        return [(path, self._fill(text, {"url": url})) for path, text in self.connect.items()]
+
+    def command_for(self, values: Mapping[str, str]) -> list[str]:
+        return [self._fill(word, values) for word in self.command]
+
+    def prepare(self, scratch: Path, url: str, model_url: str) -> Launch:
+        """Furnish the empty folder `scratch` with a HOME and a working folder."""
+        home, work = scratch / "home", scratch / "work"
+        values = {"url": url, "model_url": model_url, "home": home.as_posix()}
+        env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        work.mkdir()
+        for name, place in _PLACES.items():
+            (home / place).mkdir(parents=True, exist_ok=True)
+            env[name] = str(home / place)
+        env.update({name: self._fill(text, values) for name, text in self.env.items()})
+        for name, text in (self.files | self.connect).items():
+            path = home / name[2:] if name.startswith("~/") else work / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(self._fill(text, values), "utf-8")
+        program, *arguments = self.command_for(values)
+        return Launch([self.program() or program, *arguments], env, work)
+
+    def _fill(self, text: str, values: Mapping[str, str]) -> str:
+        known = {
+            "server": SERVER,
+            "prompt": PROMPT,
+            "key": "dummy-key",
+            "python": sys.executable,
+            "profile_dir": self.folder.as_posix(),
+            **values,
+        }
+        # Other braces are the text's own.
+        return _PLACEHOLDER.sub(lambda match: known.get(match[1], match[0]), text)
+
+
+def find(name: str) -> Profile:
+    """A built-in profile by its id, or a user's by its path."""
+    if name in BUILT_IN:
+        return load(Path(__file__).parent / "agents" / f"{name}.toml")
+    if name.lower().endswith(".toml"):
+        return load(Path(name))
+    raise ProfileError(f"no client {name!r}: name one of {', '.join(BUILT_IN)}, or a .toml file")
+
+
+def load(path: Path) -> Profile:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"larger than the limit of {MAX_BYTES} bytes")
+        table = tomllib.loads(path.read_text("utf-8-sig"))
+        if violation := Checker("Profile", _SCHEMA).check(table):
+            raise ValueError(violation)
+        profile = Profile(
+            id=path.stem,
+            name=table.get("name", path.stem),
+            install=table.get("install", ""),
+            model=table.get("model", True),
+            command=table["command"],
+            env=table.get("env", {}),
+            connect=table.get("connect", {}),
+            files=table.get("files", {}),
+            folder=path.resolve().parent,
+        )
+        _check(profile)
+    except OSError as error:
+        raise ProfileError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ProfileError(f"{path}: not UTF-8, as TOML must be") from None
+    except (ValueError, RecursionError) as error:
+        raise ProfileError(f"{path}: {error}") from None
+    return profile
+
+
+def _check(profile: Profile) -> None:
+    files = profile.files | profile.connect
+    for name in files:
+        # The Windows flavour knows both separators, and drives.
+        inside = PureWindowsPath(name.removeprefix("~/"))
+        if inside.anchor or ".." in inside.parts or not inside.parts:
+            raise ValueError(f"the file {name!r} must be below ~/ or the working folder")
+    if twice := profile.files.keys() & profile.connect.keys():
+        raise ValueError(f"the file {min(twice)!r} is in both [files] and [connect]")
+    texts = "\n".join([*profile.command, *profile.env.values(), *files.values()])
+    if "{url}" not in texts:
+        raise ValueError("nothing uses {url}, so the client cannot find the server")
+    if profile.model and "{model_url}" not in texts:
+        raise ValueError("nothing uses {model_url}: if the client has no model, set model = false")
