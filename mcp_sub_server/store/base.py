@@ -18,6 +18,8 @@ MAX_RECORD_BYTES = 2 * 2**20
 MAX_REPLAY_EVENTS = 256
 MAX_REPLAY_BYTES = 2**20
 MAX_REMEMBERED_IDS = 1024
+# How soon `on_due` is called again if no commit follows it.
+DUE_AGAIN_SECONDS = 2.0
 
 
 class StoreUnavailable(Exception):
@@ -113,7 +115,7 @@ class RunStore(Protocol):
         """Raises ProtocolError at the limit."""
 
     async def session(self, session_id: str) -> Session | None:
-        """Also keeps it from expiring."""
+        """As it is now: ask again to see later updates. Also keeps it from expiring."""
 
     async def sessions(self) -> list[Session]: ...
 
@@ -173,7 +175,10 @@ class Store(Protocol):
         """Raises StoreUnavailable, as any other call may."""
 
     async def create_run(self, run_id: str, settings: Json) -> RunStore:
-        """Raises ProtocolError at the limit. A run that exists is opened instead."""
+        """Raises ProtocolError at the limit. A run that exists is opened instead.
+
+        Only a default run that an earlier process made with other settings is replaced.
+        """
 
     async def open_run(self, run_id: str) -> RunStore | None:
         """The same object until its listener is closed. Also keeps the run from expiring."""

@@ -2,9 +2,15 @@
 
 from collections import deque
 
+from mcp_sub_server.protocol.jsonrpc import RequestId
 from mcp_sub_server.store import base
 from mcp_sub_server.store.base import Sent
 from mcp_sub_server.trace.records import Record
+
+
+def id_text(request_id: RequestId) -> str:
+    """The id "1" is not 1, but 1.0 is. It may be as long as a body, so stores keep a hash."""
+    return f"s{request_id}" if isinstance(request_id, str) else f"n{int(request_id)}"
 
 
 def cut(record: Record) -> Record:

@@ -13,7 +13,7 @@ from mcp_sub_server.protocol.errors import limit_reached
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.store import base
 from mcp_sub_server.store.base import DEFAULT_RUN, SHARED, Commit, Limits, Listener, Sent, Session
-from mcp_sub_server.store.buffers import ReplayBuffer, TraceBuffer
+from mcp_sub_server.store.buffers import ReplayBuffer, TraceBuffer, id_text
 from mcp_sub_server.trace.records import Record
 
 
@@ -21,8 +21,8 @@ class _SessionData:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.used_at = time.monotonic()
-        self.interests: set[Change] = set()
         # Dicts, as sets that keep their order.
+        self.interests: dict[Change, None] = {}
         self.pending: dict[Change, None] = {}
         self.id_hashes: dict[int, None] = {}
         self.event_numbers = itertools.count(1)
@@ -45,6 +45,8 @@ class MemoryRun:
         self._listens: dict[tuple[int, str], Sequence[str]] = {}
         self._listened_uris: Counter[str] = Counter()
         self._trace = TraceBuffer()
+        self._listener: Listener | None = None
+        self._closed = False
 
     def attach(self, listener: Listener) -> None:
         self._listener = listener
@@ -53,7 +55,7 @@ class MemoryRun:
         return self._states.get(copy)
 
     async def commit(self, copy: str, edit: Callable[[Json | None], Commit | None]) -> None:
-        if copy != SHARED and copy not in self._sessions:
+        if self._closed or (copy != SHARED and copy not in self._sessions):
             return
         commit = edit(self._states.get(copy))
         if commit is None:
@@ -65,7 +67,7 @@ class MemoryRun:
             for interest in audience(change):
                 for session_id in self._subscribed.get((copy, interest), ()):
                     self._sessions[session_id].pending[change] = woken[session_id] = None
-        if commit.changes:
+        if commit.changes and self._listener:
             self._listener.on_changes(copy, commit.changes, list(woken))
         for session_id in woken:
             if len(self._sessions[session_id].pending) > self._limits.max_backlog:
@@ -77,7 +79,14 @@ class MemoryRun:
         if due is not None:
             loop = asyncio.get_running_loop()
             delay = max(0.0, due - time.time())
-            self._timers[copy] = loop.call_later(delay, self._listener.on_due, copy)
+            self._timers[copy] = loop.call_later(delay, self._fire, copy, due)
+
+    def _fire(self, copy: str, due: float) -> None:
+        # The loop's clock is another one, and coarse, so it can be a little early.
+        early = time.time() < due
+        self._set_timer(copy, due if early else time.time() + base.DUE_AGAIN_SECONDS)
+        if self._listener and not early:
+            self._listener.on_due(copy)
 
     async def touch(self, copy: str) -> float:
         now = time.monotonic()
@@ -85,7 +94,8 @@ class MemoryRun:
         return idle
 
     async def signal(self, signal: Json) -> None:
-        self._listener.on_signal(signal)
+        if self._listener:
+            self._listener.on_signal(signal)
 
     async def claim(self, name: str) -> bool:
         first = name not in self._claims
@@ -96,6 +106,8 @@ class MemoryRun:
         self._claims.clear()
 
     async def add_session(self, session: Session) -> None:
+        if self._closed:
+            return
         if self._store.session_count >= self._limits.max_sessions:
             raise limit_reached("sessions", self._limits.max_sessions)
         self._store.session_count += 1
@@ -124,14 +136,16 @@ class MemoryRun:
         for interest in data.interests:
             self._unindex(data.session, interest)
         self._states.pop(session_id, None)
+        self._touched.pop(session_id, None)
         self._set_timer(session_id, None)
-        self._listener.on_session_end(session_id, reason)
+        if self._listener:
+            self._listener.on_session_end(session_id, reason)
 
     async def use_id(self, session_id: str, request_id: RequestId) -> bool:
         data = self._sessions.get(session_id)
         if data is None:
             return True
-        key = _id_hash(request_id)
+        key = hash(id_text(request_id))
         fresh = key not in data.id_hashes
         data.id_hashes[key] = None
         if len(data.id_hashes) > base.MAX_REMEMBERED_IDS:
@@ -142,7 +156,7 @@ class MemoryRun:
         data = self._sessions.get(session_id)
         if data is None or len(data.id_hashes) >= base.MAX_REMEMBERED_IDS:
             return True
-        return _id_hash(request_id) in data.id_hashes
+        return hash(id_text(request_id)) in data.id_hashes
 
     async def subscribe(self, session_id: str, interest: Change) -> None:
         data = self._sessions.get(session_id)
@@ -150,17 +164,17 @@ class MemoryRun:
             return
         if len(data.interests) >= self._limits.max_subscriptions:
             raise limit_reached("subscriptions in a session", self._limits.max_subscriptions)
-        data.interests.add(interest)
+        data.interests[interest] = None
         self._subscribed.setdefault((data.session.copy, interest), set()).add(session_id)
 
     async def unsubscribe(self, session_id: str, interest: Change) -> None:
         data = self._sessions.get(session_id)
         if data is None or interest not in data.interests:
             return
-        data.interests.remove(interest)
+        del data.interests[interest]
         self._unindex(data.session, interest)
         data.pending = dict.fromkeys(
-            change for change in data.pending if not data.interests.isdisjoint(audience(change))
+            change for change in data.pending if data.interests.keys() & audience(change)
         )
 
     def _unindex(self, session: Session, interest: Change) -> None:
@@ -178,7 +192,7 @@ class MemoryRun:
 
     async def repeat_all(self, session_id: str) -> None:
         if data := self._sessions.get(session_id):
-            data.pending |= dict.fromkeys(data.interests)
+            data.pending |= data.interests
 
     async def remember(
         self, session_id: str, stream: str, data: bytes, about: Json, *, last: bool = False
@@ -196,8 +210,9 @@ class MemoryRun:
         return buffer.since(stream, since) if buffer else []
 
     async def open_listen(self, wire: int, key: str, uris: Sequence[str]) -> None:
-        self._listens[wire, key] = uris
-        self._listened_uris.update(uris)
+        self.close_listen(wire, key)
+        distinct = self._listens[wire, key] = tuple(set(uris))
+        self._listened_uris.update(distinct)
 
     def close_listen(self, wire: int, key: str) -> None:
         for uri in self._listens.pop((wire, key), ()):
@@ -229,15 +244,12 @@ class MemoryRun:
             await self.end_session(session_id, "idle")
 
     async def close(self) -> None:
-        self._listener.on_close()
+        self._closed = True
+        if self._listener:
+            self._listener.on_close()
         for session_id in list(self._sessions):
             await self.end_session(session_id, "run-ended")
         self._set_timer(SHARED, None)
-
-
-def _id_hash(request_id: RequestId) -> int:
-    # An id may be as long as a body. "1" is not 1, but 1.0 is.
-    return hash(f"s{request_id}" if isinstance(request_id, str) else f"n{int(request_id)}")
 
 
 class MemoryStore:
@@ -260,7 +272,8 @@ class MemoryStore:
 
     async def create_run(self, run_id: str, settings: Json) -> MemoryRun:
         if run_id not in self._runs:
-            if len(self._runs.keys() - {DEFAULT_RUN}) >= self.limits.max_runs:
+            others = len(self._runs.keys() - {DEFAULT_RUN})
+            if run_id != DEFAULT_RUN and others >= self.limits.max_runs:
                 raise limit_reached("runs", self.limits.max_runs)
             self._runs[run_id] = MemoryRun(self, run_id, settings)
         return self._runs[run_id]
