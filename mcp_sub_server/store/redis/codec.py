@@ -1,0 +1,64 @@
+"""Values as they stand in Redis."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import orjson
+
+from mcp_sub_server.protocol.changes import LIST_CHANGES, Change, ResourceUpdated, audience
+from mcp_sub_server.store.base import Sent, Session
+from mcp_sub_server.store.buffers import cut
+from mcp_sub_server.trace.records import Record
+
+_LIST_CHANGES = {change.method: change for change in LIST_CHANGES.values()}
+_AGREED = b"agreed:"
+
+
+def quoted(text: str) -> str:
+    """Any text as ASCII with no tab or newline, which the script uses as separators."""
+    return json.dumps(text)
+
+
+def dump_change(change: Change) -> str:
+    return quoted(change.uri) if isinstance(change, ResourceUpdated) else change.method
+
+
+def load_change(text: str) -> Change:
+    return _LIST_CHANGES.get(text) or ResourceUpdated(json.loads(text))
+
+
+def dump_audiences(changes: Iterable[Change]) -> bytes:
+    return orjson.dumps([[*map(dump_change, audience(change))] for change in changes])
+
+
+def dump_fields(fields: Mapping[str, Any]) -> list[bytes]:
+    """Some of a session's fields, as arguments for HSET. Lua would not keep their JSON intact."""
+    pairs = ((_AGREED + name.encode(), orjson.dumps(value)) for name, value in fields.items())
+    return [part for pair in pairs for part in pair]
+
+
+def load_session(flat: list[bytes]) -> Session:
+    fields = {
+        name.removeprefix(_AGREED).decode(): orjson.loads(value)
+        for name, value in zip(flat[::2], flat[1::2], strict=True)
+        if name.startswith(_AGREED)
+    }
+    return Session(**fields)
+
+
+def load_sent(entry: bytes) -> Sent:
+    head, _, data = entry.partition(b"\n")
+    _, number, details = head.split(b"\t")
+    about, last = orjson.loads(details)
+    return Sent(int(number), data, about, last)
+
+
+def dump_record(record: Record) -> bytes:
+    line = cut(record).to_json()
+    del line["n"]
+    return orjson.dumps(line)
+
+
+def load_record(number: int, line: bytes) -> Record:
+    return Record.from_json({**orjson.loads(line), "n": number})

@@ -1,0 +1,109 @@
+-- A run's state, listens and trace. `run` is a random key, so that a run which is deleted and
+-- made again under the same id is another run.
+
+local function copy_exists(run, copy)
+  return copy == SHARED or call('ZSCORE', run_key(run, 'sessions'), copy)
+end
+
+function on_run.state(run, copy)
+  if not copy_exists(run, copy) then return end
+  local version = call('HGET', run_key(run, 'versions'), copy) or '0'
+  return {version, call('HGET', run_key(run, 'states'), copy)}
+end
+
+-- Answers with the present state if that is no longer the version which the caller edited.
+function on_run.commit(run, copy, version, state, due, audiences, max_backlog)
+  local present = on_run.state(run, copy)
+  if not present or present[1] ~= version then return present end
+  write('HINCRBY', run_key(run, 'versions'), copy, 1)
+  write('HSET', run_key(run, 'states'), copy, state)
+  if due == '' then
+    call('ZREM', run_key(run, 'due'), copy)
+  else
+    write('ZADD', run_key(run, 'due'), due, copy)
+  end
+
+  local changes, woken, is_woken = {}, {}, {}
+  for i, audience in ipairs(cjson.decode(audiences)) do
+    changes[i] = audience[1]
+    for _, interest in ipairs(audience) do
+      for _, session in ipairs(subscribed_sessions(run, interest .. '\t' .. copy .. '\t')) do
+        enqueue(session_key(run, session, 'pending'), audience[1])
+        if not is_woken[session] then woken[#woken + 1], is_woken[session] = session, true end
+      end
+    end
+  end
+  if #changes > 0 then announce(run, 'changes', copy, changes, woken) end
+  for _, session in ipairs(woken) do
+    if call('ZCARD', session_key(run, session, 'pending')) > tonumber(max_backlog) then
+      on_session.end_session(run, session, 'backlog')
+    end
+  end
+end
+
+function on_run.touch(run, copy)
+  if not copy_exists(run, copy) then return end
+  local before = call('HGET', run_key(run, 'touched'), copy) or now
+  write('HSET', run_key(run, 'touched'), copy, now)
+  return math.max(0, now - before)
+end
+
+function on_run.signal(run, signal)
+  announce(run, 'signal', signal)
+end
+
+function on_run.claim(run, name)
+  return write('SADD', run_key(run, 'claims'), name)
+end
+
+function on_run.forget_claims(run)
+  delete(run_key(run, 'claims'))
+end
+
+-- Each replica has its own counts, which go when it goes.
+function on_run.count_listen(run, step, names)
+  local key = run_key(run, 'listens:' .. REPLICA)
+  for _, name in ipairs(cjson.decode(names)) do
+    if write('HINCRBY', key, name, step) <= 0 then call('HDEL', key, name) end
+  end
+end
+
+-- An empty `uri` or `copy` stands for any.
+function on_run.subscribers(run, uri, copy)
+  local count, counted = 0, {}
+  for _, session in ipairs(subscribed_sessions(run, uri == '' and '"' or uri .. '\t')) do
+    if not counted[session] then
+      counted[session] = true
+      if copy == '' or copy == call('HGET', session_key(run, session, 'session'), 'copy') then
+        count = count + 1
+      end
+    end
+  end
+  if copy == '' or copy == SHARED then
+    for _, replica in ipairs(members(REPLICAS)) do
+      count = count + (call('HGET', run_key(run, 'listens:' .. replica), uri) or 0)
+    end
+  end
+  return count
+end
+
+-- A record's number is its place in the list, counting those that the bounds have removed.
+function on_run.append(run, ...)
+  local info, key = run_key(run, 'info'), run_key(run, 'trace')
+  local count = write('RPUSH', key, ...)
+  local size = tonumber(call('HGET', info, 'trace-bytes') or 0)
+  for _, line in ipairs({...}) do size = size + #line end
+  while count > MAX_TRACE_RECORDS or (size > MAX_TRACE_BYTES and count > 1) do
+    count, size = count - 1, size - #call('LPOP', key)
+  end
+  call('HSET', info, 'trace-bytes', size)
+  call('HINCRBY', info, 'records', select('#', ...))
+end
+
+function on_run.records(run, after)
+  local key = run_key(run, 'trace')
+  local count = call('LLEN', key)
+  local removed = (call('HGET', run_key(run, 'info'), 'records') or 0) - count
+  local skipped = math.min(count, math.max(0, after - removed))
+  return {removed + skipped + 1, call('LRANGE', key, skipped, -1)}
+end
