@@ -303,3 +303,13 @@ async def test_a_unix_socket(tmp_path_factory, replica):
         await eventually((folder / "r").exists)
         await fill(await replica(f"unix://{folder}/r?db=3"))
         assert await (await replica(f"unix://{folder}/r?db=3")).run_ids() == ["r"]
+
+
+async def test_the_documented_acl_is_enough(redis, replica):
+    rules = "~mcp-sub-server:* &mcp-sub-server:* +@all -@dangerous"
+    redis.client.execute_command("ACL", "SETUSER", "u", "on", f">{PASSWORD}", *rules.split())
+    store = await replica(f"redis://u:{PASSWORD}@127.0.0.1:{redis.port}/1")
+    await fill(store)
+    await store.expire()
+    await store.delete_run("r")
+    assert redis.client.acl_log() == []
