@@ -1,0 +1,92 @@
+"""Finding a server's era, and agreeing on a revision."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mcp_sub_server.client.connection import CLIENT_INFO, Connection
+from mcp_sub_server.client.errors import ClientError, NotSupportedError, ServerError
+from mcp_sub_server.protocol import errors, jsonrpc, meta
+from mcp_sub_server.protocol.methods import INITIALIZED
+from mcp_sub_server.protocol.revisions import Revision
+from mcp_sub_server.protocol.violation import show
+
+# A legacy server may ignore the probe, so it gets less time than other requests.
+_PROBE_SECONDS = 10.0
+# These say "not you" or "not now", and nothing about the era.
+_NO_EVIDENCE = (401, 429, 503)
+
+
+class Named(Exception):
+    """The server has named its versions, and the one that we proposed was not accepted."""
+
+    def __init__(self, versions: Any) -> None:
+        self.versions = versions if isinstance(versions, list) else []
+
+
+async def negotiate(connection: Connection, ours: Sequence[Revision]) -> None:
+    """Settle on the newest of `ours`, oldest first, that the server speaks."""
+    legacy = [revision for revision in ours if not revision.modern]
+    proposal = ours[-1]
+    # Enough for a probe, a fallback, and one correction by the server.
+    for attempts_left in (2, 1, 0):
+        connection.revision = proposal
+        try:
+            await (_discover(connection) if proposal.modern else _initialize(connection, legacy))
+        except Named as named:
+            common = [revision for revision in ours if revision.name in named.versions]
+            if not common or not attempts_left:
+                raise _no_common_version(named.versions, ours) from None
+            proposal = common[-1]  # c.version-retry
+        except ClientError as error:
+            if not (proposal.modern and legacy and attempts_left and suggests_legacy(error)):
+                raise
+            if connection.failure:
+                raise  # the probe has killed the server, so the fallback needs a new one
+            proposal = legacy[-1]
+        else:
+            connection.is_established = True
+            return
+
+
+def suggests_legacy(error: ClientError) -> bool:
+    """Any failure of the probe does, silence too, except a modern error (c.probe)."""
+    is_modern = isinstance(error, ServerError) and error.code in errors.MODERN_CODES
+    return not is_modern and error.status not in _NO_EVIDENCE
+
+
+async def _propose(
+    connection: Connection, method: str, params: jsonrpc.Json, timeout: float
+) -> jsonrpc.Json:
+    try:
+        return await connection.request(method, params, timeout=timeout)
+    except ServerError as error:
+        # A legacy server may name its versions in the same way, under -32602.
+        if isinstance(error.data, dict) and "supported" in error.data:
+            raise Named(error.data["supported"]) from None
+        raise
+
+
+async def _discover(connection: Connection) -> None:
+    timeout = min(connection.timeout, _PROBE_SECONDS)
+    result = await _propose(connection, "server/discover", {}, timeout)
+    if connection.revision.name not in result["supportedVersions"]:
+        raise Named(result["supportedVersions"])
+    connection.capabilities = result["capabilities"]
+    connection.server_info = result.get("_meta", {}).get(meta.SERVER_INFO)
+
+
+async def _initialize(connection: Connection, ours: Sequence[Revision]) -> None:
+    proposal = connection.revision.name
+    params = {"protocolVersion": proposal, "capabilities": {}, "clientInfo": CLIENT_INFO}
+    result = await _propose(connection, "initialize", params, connection.timeout)
+    if all(revision.name != result["protocolVersion"] for revision in ours):
+        raise _no_common_version([result["protocolVersion"]], ours)  # c.version
+    connection.capabilities = result["capabilities"]
+    connection.server_info = result["serverInfo"]
+    await connection.send(jsonrpc.notification(INITIALIZED))
+    await connection.transport.initialized()
+
+
+def _no_common_version(theirs: list[Any], ours: Sequence[Revision]) -> NotSupportedError:
+    names = ", ".join(revision.name for revision in ours)
+    return NotSupportedError(f"no version agreed: the server offers {show(theirs)}, we {names}")

@@ -1,0 +1,42 @@
+"""Two ways of not storming a server."""
+
+import asyncio
+import random
+import time
+
+# A stream that lasts this long was healthy. One that merely opened may close at once again.
+STEADY_SECONDS = 1.0
+
+
+class Backoff:
+    """Growing pauses between attempts, with jitter so that clients do not return together."""
+
+    FIRST, GROWTH, LONGEST = 0.125, 1.5, 10.0
+
+    def __init__(self) -> None:
+        self._pause = self.FIRST
+
+    def reset(self) -> None:
+        self._pause = self.FIRST
+
+    async def wait(self, at_least: float = 0) -> None:
+        pause, self._pause = self._pause, min(self._pause * self.GROWTH, self.LONGEST)
+        await asyncio.sleep(max(at_least, pause * random.uniform(1, 1.2)))
+
+
+class Pace:
+    """Lets each action be repeated a few times at once, and then five times a second."""
+
+    BURST, INTERVAL, MAX_ACTIONS = 4, 0.2, 4096
+
+    def __init__(self) -> None:
+        self._next_turn: dict[str, float] = {}
+
+    async def wait(self, action: str) -> None:
+        now = time.monotonic()
+        turn = max(self._next_turn.pop(action, 0), now - (self.BURST - 1) * self.INTERVAL)
+        self._next_turn[action] = turn + self.INTERVAL
+        if len(self._next_turn) > self.MAX_ACTIONS:
+            del self._next_turn[next(iter(self._next_turn))]
+        if turn > now:
+            await asyncio.sleep(turn - now)

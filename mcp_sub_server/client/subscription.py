@@ -1,0 +1,134 @@
+"""Changes on their way from the wire to the caller."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Self
+from urllib.parse import unquote
+
+from mcp_sub_server.client.errors import SubscriptionLost
+from mcp_sub_server.protocol.changes import LIST_CHANGES, Change, ResourceUpdated
+from mcp_sub_server.protocol.jsonrpc import Json, RequestId
+
+MAX_BACKLOG = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    """What a listen asks for, or the part of that which the server honours."""
+
+    tools_list_changed: bool = False
+    prompts_list_changed: bool = False
+    resources_list_changed: bool = False
+    resource_subscriptions: tuple[str, ...] = ()
+
+    def to_json(self) -> Json:
+        members = {
+            "toolsListChanged": self.tools_list_changed,
+            "promptsListChanged": self.prompts_list_changed,
+            "resourcesListChanged": self.resources_list_changed,
+            "resourceSubscriptions": list(self.resource_subscriptions),
+        }
+        return {name: value for name, value in members.items() if value}
+
+    @classmethod
+    def from_json(cls, members: Json) -> Self:
+        return cls(
+            members.get("toolsListChanged", False),
+            members.get("promptsListChanged", False),
+            members.get("resourcesListChanged", False),
+            tuple(members.get("resourceSubscriptions", ())),
+        )
+
+
+class Interests:
+    """What was asked for. A change outside it is not passed on."""
+
+    def __init__(self, wanted: Json) -> None:
+        self._lists = {change for kind, change in LIST_CHANGES.items() if wanted.get(kind)}
+        self._uris = {_plain(uri) for uri in wanted.get("resourceSubscriptions", ())}
+
+    def add(self, uri: str) -> None:
+        self._uris.add(_plain(uri))
+
+    def discard(self, uri: str) -> None:
+        self._uris.discard(_plain(uri))
+
+    def __contains__(self, change: Change) -> bool:
+        if not isinstance(change, ResourceUpdated):
+            return change in self._lists
+        # MCP does not say what a sub-resource is, so any delimiter may begin one.
+        uri = _plain(change.uri)
+        return uri in self._uris or any(
+            uri.startswith(above) and uri[len(above)] in "/?#:;" for above in self._uris
+        )
+
+
+def _plain(uri: str) -> str:
+    # Servers that parse a URI may give it back spelled differently.
+    return unquote(uri).rstrip("/:")
+
+
+class Backlog:
+    """Unconsumed changes, oldest first. Identical ones merge: each only says "look again"."""
+
+    def __init__(self) -> None:
+        self._changes: dict[Change, None] = {}
+        self._stirred = asyncio.Event()
+        self._loss: str | None = None
+        self._is_lasting = False
+        self._is_closed = False
+
+    def put(self, change: Change) -> None:
+        if len(self._changes) >= MAX_BACKLOG and change not in self._changes:
+            raise SubscriptionLost(f"more than {MAX_BACKLOG} events were left unconsumed")
+        self._changes[change] = None
+        self._stirred.set()
+
+    def interrupt(self, reason: str, *, lasting: bool = False) -> None:
+        """Raise SubscriptionLost after what is pending: once, or from now on."""
+        self._loss, self._is_lasting = reason, lasting
+        self._stirred.set()
+
+    def close(self) -> None:
+        """End the iteration after what is pending."""
+        self._is_closed = True
+        self._stirred.set()
+
+    def drain(self) -> list[Change]:
+        changes, self._changes = list(self._changes), {}
+        return changes
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Change:
+        while not self._changes:
+            if reason := self._loss:
+                self._loss = reason if self._is_lasting else None
+                raise SubscriptionLost(reason)
+            if self._is_closed:
+                raise StopAsyncIteration
+            self._stirred.clear()
+            await self._stirred.wait()
+        change = next(iter(self._changes))
+        del self._changes[change]
+        return change
+
+
+class Subscription:
+    """An acknowledged listen. Iterating gives its changes, until the server closes it."""
+
+    def __init__(self, subscription_id: RequestId, honored: Filter, backlog: Backlog) -> None:
+        self.subscription_id = subscription_id
+        self.honored = honored
+        self._backlog = backlog
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Change:
+        return await anext(self._backlog)
+
+    def drain(self) -> list[Change]:
+        """Take the changes that have arrived, without waiting."""
+        return self._backlog.drain()
