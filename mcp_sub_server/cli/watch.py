@@ -1,0 +1,121 @@
+"""`watch`: follow the resources of any MCP server."""
+
+import asyncio
+import json
+import logging
+import math
+import re
+import shutil
+from contextlib import AsyncExitStack, aclosing
+from typing import TYPE_CHECKING
+
+import click
+
+from mcp_sub_server.protocol import revisions
+
+if TYPE_CHECKING:
+    from mcp_sub_server.client import Client, Reading
+
+# A server's text must not be able to drive the terminal.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class _Failure(click.ClickException):
+    exit_code = 3
+
+
+@click.command("watch")
+@click.argument("url")
+@click.argument("uris", metavar="[URI]...", nargs=-1)
+@click.option("--json", "as_json", is_flag=True, help='Print one {"uri","text"} a line.')
+@click.option("--until", metavar="TEXT", help="Exit once a resource contains TEXT.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    help="Stop after this long.",
+)
+@click.option(
+    "--revision", type=click.Choice(list(revisions.BY_NAME)), help="Speak only this revision."
+)
+@click.option(
+    "--token", envvar="MCP_WATCH_TOKEN", show_envvar=True, help="Send this as a bearer token."
+)
+def command(
+    url: str,
+    uris: tuple[str, ...],
+    as_json: bool,
+    until: str | None,
+    timeout: float | None,
+    revision: str | None,
+    token: str | None,
+) -> None:
+    """Follow the resources of any MCP server, and print each as it changes.
+
+    With no URI it follows all that are listed. In place of a URL, name a program to start it as
+    a stdio server.
+
+    Exits 0 once --until is met (or, without it, at --timeout), 1 if --timeout comes first, 2 for
+    wrong usage and 3 if the server cannot be followed.
+    """
+    from mcp_sub_server.client import Client, ClientError
+    from mcp_sub_server.protocol.violation import format_checks
+
+    if timeout is not None and math.isnan(timeout):
+        raise click.UsageError("--timeout must be a number of seconds")
+    for uri in uris:
+        if not format_checks()["uri"](uri):
+            raise click.UsageError(f"not a URI: {uri!r} (it needs a scheme, and percent-encoding)")
+    program = None if "://" in url else shutil.which(url)
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    try:
+        client = Client([program] if program else url, revision=revision, headers=headers)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    logging.basicConfig(format="%(message)s")
+    try:
+        asyncio.run(_watch(client, uris, as_json, until, timeout))
+    except ClientError as error:
+        raise _Failure(str(error)) from None
+
+
+async def _watch(
+    client: "Client", uris: tuple[str, ...], as_json: bool, until: str | None, timeout: float | None
+) -> None:
+    from mcp_sub_server.client import follow
+
+    is_connected = False
+    # The limit is the inner of the two, so that a slow goodbye cannot spoil a success.
+    async with AsyncExitStack() as stack:
+        try:
+            async with asyncio.timeout(timeout) as limit:
+                await stack.enter_async_context(client)
+                is_connected = True
+                async with aclosing(follow(client, uris)) as readings:
+                    async for reading in readings:
+                        if not reading.is_repeat:
+                            _print(reading, as_json)
+                        if until is not None and reading.text is not None and until in reading.text:
+                            return
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            if not is_connected:
+                raise _Failure(f"the server did not answer within {timeout:g} s") from None
+            if until is not None:
+                raise click.ClickException(
+                    f"{until!r} did not appear within {timeout:g} s"
+                ) from None
+
+
+def _print(reading: "Reading", as_json: bool) -> None:
+    if reading.text is None:
+        click.echo(f"--- {reading.uri} is binary", err=as_json)
+    elif as_json:
+        click.echo(json.dumps({"uri": reading.uri, "text": reading.text}))
+    else:
+        text = reading.text.replace("\r\n", "\n").removesuffix("\n")
+        text = _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+        click.secho(f"--- {reading.uri}", bold=True)
+        # As bytes, since a console's own encoding may lack some of the characters.
+        click.echo(text.encode())

@@ -1,0 +1,32 @@
+"""A follower on the reference client: python reference.py URL-OR-PROGRAM"""
+
+import asyncio
+import json
+import sys
+from contextlib import aclosing
+
+from mcp_sub_server.client import Client, ClientError, follow
+
+# Short, so that giving up takes well under the fuzzer's deadline.
+SECONDS = 2
+
+
+async def main(target: str) -> None:
+    server = target if "://" in target else [target]
+    async with (
+        Client(server, timeout=SECONDS) as client,
+        aclosing(follow(client, patience=SECONDS, strict=True)) as readings,
+    ):
+        async for reading in readings:
+            if reading.text is not None:
+                print(json.dumps({"uri": reading.uri, "text": reading.text}), flush=True)
+                if "status: reviewed" in reading.text:
+                    return
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(main(sys.argv[-1]))
+    except ClientError as error:
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        sys.exit(3)
