@@ -1,7 +1,7 @@
 """JSON-RPC 2.0 as MCP uses it: reading bytes, telling messages apart, building them."""
 
 from enum import Enum
-from typing import Any
+from typing import Any, TypeGuard
 
 import orjson
 
@@ -70,7 +70,7 @@ def classify(message: Any) -> Kind | None:
     return Kind.ERROR if "error" in message else None
 
 
-def is_id(value: Any) -> bool:
+def is_id(value: Any) -> TypeGuard[RequestId]:
     """Whether `value` is an id or token that can be echoed unchanged."""
     if type(value) is float:
         # An integer beyond 64 bits loads as a float, and has lost digits by then.
