@@ -43,6 +43,7 @@ _SCHEMA = {
         "install": _TEXT,
         "model": {"type": "boolean"},
         "command": {"type": "array", "minItems": 1, "items": {"type": "string"}},
+        "version_arguments": {"type": "array", "items": _TEXT},
         "env": _TEXTS,
         "files": _TEXTS,
         "connect": _TEXTS,
@@ -57,8 +58,9 @@ class ProfileError(ValueError):
 @dataclass(frozen=True, slots=True)
 class Launch:
     command: list[str]
-    env: dict[str, str]
-    cwd: Path
+    # None for our own.
+    env: dict[str, str] | None = None
+    cwd: Path | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +71,7 @@ class Profile:
     # False for a client that acts by itself, with no model.
     model: bool
     command: list[str]
+    version_arguments: list[str]
     env: dict[str, str]
     # Path -> text. `connect` names the server; `files` is whatever else a headless run needs.
     connect: dict[str, str]
@@ -88,6 +91,9 @@ class Profile:
     def command_for(self, values: Mapping[str, str]) -> list[str]:
         return [self._fill(word, values) for word in self.command]
 
+    def env_for(self, values: Mapping[str, str]) -> dict[str, str]:
+        return {name: self._fill(text, values) for name, text in self.env.items()}
+
     def prepare(self, scratch: Path, url: str, model_url: str) -> Launch:
         """Furnish the empty folder `scratch` with a HOME and a working folder."""
         home, work = scratch / "home", scratch / "work"
@@ -97,7 +103,7 @@ class Profile:
         for name, place in _PLACES.items():
             (home / place).mkdir(parents=True, exist_ok=True)
             env[name] = str(home / place)
-        env.update({name: self._fill(text, values) for name, text in self.env.items()})
+        env.update(self.env_for(values))
         for name, text in (self.files | self.connect).items():
             path = home / name[2:] if name.startswith("~/") else work / name
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -140,6 +146,7 @@ def load(path: Path) -> Profile:
             install=table.get("install", ""),
             model=table.get("model", True),
             command=table["command"],
+            version_arguments=table.get("version_arguments", []),
             env=table.get("env", {}),
             connect=table.get("connect", {}),
             files=table.get("files", {}),
