@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote_to_bytes
 
-from mcp_sub_server.protocol.changes import Change, ResourcesListChanged, ResourceUpdated
-from mcp_sub_server.scenarios.base import Contents, Failure, Resource, Scenario, State, Template
+from mcp_sub_server.protocol.changes import ResourcesListChanged
+from mcp_sub_server.scenarios.base import Contents, Draft, Edit, Failure, Resource, Scenario, State, Template
 
 MAX_FILES = 50_000
 MAX_FILE_BYTES = 16 * 2**20
@@ -112,7 +112,7 @@ class Files(Scenario):
             key=lambda resource: resource.uri,
         )
 
-    async def watch(self, stop: asyncio.Event) -> AsyncIterator[list[Change]]:
+    async def watch(self, stop: asyncio.Event) -> AsyncIterator[Edit]:
         """Yield what each burst of activity in the folder amounts to."""
         import watchfiles  # only now: it is slow to import, and only this scenario needs it
 
@@ -130,8 +130,8 @@ class Files(Scenario):
             if any(kind != watchfiles.Change.modified or path.is_dir() for kind, path in seen):
                 self._adopt(await asyncio.to_thread(self._scan))
             replaced = {path for kind, path in seen if kind != watchfiles.Change.modified}
-            if changes := self._compare(before, {path for _, path in seen}, replaced):
-                yield changes
+            if edit := self._compare(before, {path for _, path in seen}, replaced):
+                yield edit
 
     def _is_visible(self, path: Path) -> bool:
         inside = path.is_relative_to(self._root)
@@ -139,7 +139,7 @@ class Files(Scenario):
 
     def _compare(
         self, before: dict[str, Path], touched: set[Path], replaced: set[Path]
-    ) -> list[Change]:
+    ) -> Edit | None:
         folders = tuple(f"{path}{os.sep}" for path in replaced if path.is_dir())
         edited = [
             name
@@ -150,5 +150,12 @@ class Files(Scenario):
         for name in edited:
             self._versions[name] += 1
         came_or_went = sorted(before.keys() ^ self._files.keys())
-        changes: list[Change] = [ResourceUpdated(_uri(name)) for name in edited + came_or_went]
-        return [*changes, ResourcesListChanged()] if came_or_went else changes
+        versions = {name: self._versions.get(name, 0) for name in edited + came_or_went}
+
+        def announce(draft: Draft) -> None:
+            for name, version in versions.items():
+                draft.updated(_uri(name), version)
+            if came_or_went:
+                draft.changes.append(ResourcesListChanged())
+
+        return announce if versions else None

@@ -22,32 +22,37 @@ class Spool:
         self._on_error = on_error
         self._unwritten = bytearray()
         self._changed = threading.Condition()
-        self._failed = False
+        self._stopped = False
         threading.Thread(target=self._work, daemon=True).start()
 
     def write(self, data: bytes) -> bool:
         """False if there is no room, and `data` is dropped."""
         with self._changed:
-            if self._failed or len(self._unwritten) > MAX_UNWRITTEN_BYTES:
+            if self._stopped or len(self._unwritten) > MAX_UNWRITTEN_BYTES:
                 return False
             self._unwritten += data
             self._changed.notify_all()
         return True
 
-    def flush(self, timeout: float) -> None:
+    def close(self, timeout: float) -> None:
+        """Stop, once all is written or the time is up."""
         with self._changed:
-            self._changed.wait_for(lambda: self._failed or not self._unwritten, timeout)
+            self._changed.wait_for(lambda: self._stopped or not self._unwritten, timeout)
+            self._stopped = True
+            self._changed.notify_all()
 
     def _work(self) -> None:
-        while not self._failed:
+        while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._unwritten)
+                self._changed.wait_for(lambda: self._unwritten or self._stopped)
+                if self._stopped:
+                    return
                 chunk = self._unwritten[: 2**18]
             written = 0
             try:
                 written = os.write(self._fd, chunk)
             except OSError as error:
-                self._failed = True
+                self._stopped = True
                 with suppress(OSError):
                     self._on_error(error)
             with self._changed:

@@ -1,0 +1,195 @@
+"""The one place where the parts are put together."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from mcp_sub_server.protocol.errors import refusal
+from mcp_sub_server.protocol.schema import BUILT_IN, Schemas
+from mcp_sub_server.scenarios.base import Scenario
+from mcp_sub_server.scenarios.board import Board
+from mcp_sub_server.scenarios.files import Files
+from mcp_sub_server.scenarios.review import Review
+from mcp_sub_server.scenarios.settings import RunSettings
+from mcp_sub_server.server.environment import Environment, Quota
+from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.runs import Runs
+from mcp_sub_server.store.base import DEFAULT_RUN, SHARED, Limits, Store, StoreUnavailable
+from mcp_sub_server.store.memory import MemoryStore
+from mcp_sub_server.trace.sinks import Log, Sink, Spool, TraceFile
+from mcp_sub_server.transports.guards import Guards, is_loopback
+from mcp_sub_server.transports.http import HttpServer, HttpSettings
+from mcp_sub_server.transports.stdio import Stdio
+from mcp_sub_server.transports.wire import Arrival, Wire
+from mcp_sub_server.web import control
+from mcp_sub_server.web.site import Site
+
+_FLUSH_SECONDS = 0.3
+
+
+@dataclass(frozen=True, slots=True)
+class ServerSettings:
+    """What holds for the whole process. docs/configuration.md explains each."""
+
+    run: RunSettings = field(default_factory=RunSettings)
+    host: str = "127.0.0.1"
+    port: int = 8089
+    path: str | None = None
+    stdio: bool = False
+    root: Path | None = None
+    log_level: str = "debug"
+    wire: bool = False
+    trace: Path | None = None
+    schemas: Path | None = None
+    allow_origins: tuple[str, ...] = ()
+    allow_hosts: tuple[str, ...] = ()
+    token: str | None = field(default=None, repr=False)
+    redis: str | None = field(default=None, repr=False)
+    keep_alive_seconds: float = 15
+    max_body_bytes: int = 2**20
+    max_streams: int = 20_000
+    limits: Limits = field(default_factory=Limits)
+
+
+class Server:
+    """Serves from `async with` to the end of the block."""
+
+    def __init__(self, settings: ServerSettings) -> None:
+        self.settings = settings
+        self.port = settings.port
+        self._exposed = not is_loopback(settings.host)
+        self._stack = AsyncExitStack()
+        self._files = Files(settings.root) if settings.root else None
+        self._http: HttpServer | None = None
+
+    @property
+    def origin(self) -> str:
+        everywhere = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+        host = everywhere.get(self.settings.host, self.settings.host)
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+
+    def url_of(self, run: Run, endpoint: str = "mcp") -> str:
+        prefix = "" if run.id == DEFAULT_RUN else f"/r/{run.id}"
+        return f"{self.origin}{prefix}/{endpoint}"
+
+    async def api_token(self) -> str | None:
+        """Anyone who can reach an exposed server could otherwise read every trace."""
+        if self.settings.token is None and self._exposed:
+            return await self.runs.environment.store.secret("api-token")
+        return self.settings.token
+
+    async def serve_stdio(self, run: Run, wire: Wire, chunks: AsyncIterator[bytes]) -> None:
+        await Stdio(run, wire, self._tamper, self.settings.max_body_bytes).serve(chunks)
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._start()
+        except BaseException:
+            await self._stack.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def _start(self) -> None:
+        settings = self.settings
+        sinks = self._open_sinks()
+        store = self._make_store()
+        await store.start()
+        self._stack.push_async_callback(store.close)
+        environment = Environment(
+            store,
+            settings.limits,
+            Schemas(settings.schemas) if settings.schemas else BUILT_IN,
+            sinks,
+            self._make_scenario,
+            Quota("open streams", settings.max_streams),
+        )
+        self.runs = Runs(environment, settings.run)
+        self._stack.push_async_callback(self.runs.stop_work)
+        self._make_scenario(settings.run)
+        await self.runs.default()
+        if self._files:
+            await self._watch(self._files)
+        if not settings.stdio:
+            await self._listen()
+        self._in_background(self._sweep())
+
+    def _open_sinks(self) -> list[Sink]:
+        settings = self.settings
+        spool = Spool(2 if settings.stdio else 1)
+        self._stack.callback(spool.close, _FLUSH_SECONDS)
+        self.log = Log(spool, settings.log_level, wire=settings.wire)
+        sinks: list[Sink] = [self.log] if settings.log_level != "silent" or settings.wire else []
+        if settings.trace:
+            file = self._stack.enter_context(settings.trace.open("wb", buffering=0))
+            trace_spool = Spool(file.fileno(), self._trace_failed)
+            self._stack.callback(trace_spool.close, _FLUSH_SECONDS)
+            sinks.append(TraceFile(trace_spool))
+        return sinks
+
+    def _trace_failed(self, error: OSError) -> None:
+        if self.settings.log_level != "silent":
+            self.log.print(f"[error] the trace file gets no more records: {error.strerror}")
+
+    def _make_store(self) -> Store:
+        if self.settings.redis is None:
+            return MemoryStore(self.settings.limits)
+        from mcp_sub_server.store.redis import RedisStore  # an extra, which may not be installed
+
+        return RedisStore(self.settings.redis, self.settings.limits)
+
+    def _make_scenario(self, settings: RunSettings) -> Scenario:
+        if settings.scenario == "files":
+            if self._files is None:
+                raise refusal("the files scenario needs a server that was started with --root")
+            return self._files
+        return Board() if settings.scenario == "board" else Review(settings)
+
+    def _tamper(self, run: Run, wire: Wire, arrival: Arrival) -> Wire:
+        return wire
+
+    async def _listen(self) -> None:
+        settings = self.settings
+        hosts = (*settings.allow_hosts, settings.host)
+        guards = Guards(exposed=self._exposed, origins=settings.allow_origins, hosts=hosts)
+        http = HttpSettings(guards, settings.token, settings.path, settings.max_body_bytes)
+        site = Site(self.runs, http, self.api_token, control.ROUTES)
+        self._http = HttpServer(self.runs, http, site, self._tamper)
+        self.port = await self._http.listen(settings.host, settings.port)
+        self._stack.push_async_callback(self._http.close)
+
+    async def _sweep(self) -> None:
+        limits = self.settings.limits
+        idle = min(limits.session_idle_seconds, limits.run_idle_seconds)
+        while True:
+            await asyncio.sleep(min(self.settings.keep_alive_seconds, idle / 3))
+            if self._http:
+                self._http.send_keep_alives()
+            await self.runs.expire()
+
+    async def _watch(self, files: Files) -> None:
+        stop = asyncio.Event()
+
+        async def announce() -> None:
+            try:
+                async for edit in files.watch(stop):
+                    for run in self.runs.local:
+                        if run.scenario is files:
+                            with suppress(StoreUnavailable):
+                                await run.world.edit(SHARED, edit)
+            except OSError as error:
+                self.log.print(f"[error] the folder is no longer watched: {error.strerror or error}")
+
+        task = asyncio.create_task(announce())
+        # The watcher's thread must be asked to stop, since it cannot be cancelled.
+        self._stack.push_async_callback(asyncio.wait, [task], timeout=_FLUSH_SECONDS)
+        self._stack.callback(stop.set)
+        await asyncio.sleep(0)  # it is watching once it has begun
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        self._stack.callback(asyncio.create_task(work).cancel)

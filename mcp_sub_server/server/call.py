@@ -1,0 +1,94 @@
+"""One message from a client, with all that is known of where it came from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mcp_sub_server.protocol import jsonrpc
+from mcp_sub_server.protocol.errors import ProtocolError, refusal, shorten
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.revisions import NEWEST, Revision
+from mcp_sub_server.protocol.rules import RULES
+from mcp_sub_server.server.frames import Frame, Outlet
+from mcp_sub_server.server.run import Run
+from mcp_sub_server.store.base import SHARED, Session
+
+
+@dataclass(slots=True)
+class Call:
+    run: Run
+    revision: Revision
+    # Any JSON value, until `dispatch.check_envelope` has passed it.
+    message: Any
+    outlet: Outlet
+    session: Session | None = None
+    # The client's own name for itself.
+    client: str = ""
+    # Looks up a header. None where the transport mirrors nothing in headers.
+    header: Callable[[str], str | None] | None = None
+
+    @property
+    def method(self) -> str:
+        method = self.message.get("method") if type(self.message) is dict else None
+        return method if type(method) is str else ""
+
+    @property
+    def params(self) -> Json:
+        params: Json = self.message.get("params", {})
+        return params
+
+    @property
+    def copy(self) -> str:
+        """Which copy of the scenario's state this client sees."""
+        return self.session.copy if self.session else SHARED
+
+    @property
+    def expects_reply(self) -> bool:
+        """False for what is plainly a notification or a response, however faulty (rpc.reply)."""
+        message = self.message
+        if type(message) is list and message and self.revision.batches:
+            return any(
+                type(it) is list or replace(self, message=it).expects_reply for it in message
+            )
+        if type(message) is not dict:
+            return True
+        if "method" in message:
+            return "id" in message or not self.method
+        return "result" not in message and "error" not in message
+
+    def event(self, event: str, /, **fields: Any) -> None:
+        self.run.record("event", self.outlet.wire_id, self._signed({"event": event, **fields}))
+
+    def finding(self, rule_id: str, detail: str) -> bool:
+        """Record that the client broke a rule, if its revision has it. True for a MUST."""
+        rule = RULES[rule_id]
+        if self.revision not in rule.revisions:
+            return False
+        level = rule.level_in(self.revision)
+        fields = {"rule": rule_id, "level": level, "detail": detail, "revision": self.revision.name}
+        self.run.record("finding", self.outlet.wire_id, self._signed(fields))
+        return level == "MUST"
+
+    def tolerate(self, rule_id: str, detail: str, status: int = 400) -> None:
+        """A finding that need not stop us from serving, though a strict run stops."""
+        if self.finding(rule_id, detail) and self.run.settings.strict:
+            raise refusal(f"{detail} (rule {rule_id})", status, rule_id)
+
+    def refuse(self, error: ProtocolError) -> Frame:
+        method = shorten(self.method)
+        self.event("refused", method=method, code=error.code, message=error.message)
+        # What is owed no reply may still need an HTTP error body, which has no id at all.
+        revision = self.revision if self.expects_reply else NEWEST
+        return self.run.error_frame(revision, jsonrpc.readable_id(self.message), error, method)
+
+    async def notify(self, method: str, params: Json) -> None:
+        """Send a notification that concerns this request, ahead of its response."""
+        message = jsonrpc.notification(method, params)
+        if frame := self.run.frame(self.revision, message, {"step": "frame", "method": method}):
+            await self.outlet.send(frame)
+
+    def _signed(self, fields: Json) -> Json:
+        fields["client"] = self.client
+        if self.session:
+            fields["session"] = self.session.id
+        return fields

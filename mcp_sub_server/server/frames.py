@@ -1,0 +1,43 @@
+"""A message that has passed its schema, and the place that it is sent to."""
+
+from typing import Any, NamedTuple, Protocol
+
+from mcp_sub_server.protocol.jsonrpc import Json
+
+
+class Frame(NamedTuple):
+    """Made only by `Run.frame` and `Run.error_frame`, which validate."""
+
+    message: Any
+    data: bytes
+    # For the trace: the `method` and `uri` that it has, or the method that it `answers`.
+    about: Json
+    # The HTTP status of a response that is the whole answer to a POST.
+    status: int = 200
+
+
+class Outlet(Protocol):
+    """The way back to a client, whichever transport it came by."""
+
+    wire_id: int
+    # All of the client's messages come by this one wire, so we see them in the order sent.
+    ordered: bool
+
+    @property
+    def congested(self) -> bool:
+        """The client has stopped taking bytes. Hold back what can wait."""
+
+    async def drained(self) -> bool:
+        """Wait out congestion. False if the client is gone, or stalled for too long."""
+
+    def write(self, frame: Frame) -> None:
+        """Send at once, with no way to resume."""
+
+    async def send(self, frame: Frame) -> None:
+        """Send, and keep for a client that resumes, where the transport has that."""
+
+    async def interrupt(self) -> None:
+        """Close the connection but not the stream, where the client can come back for the rest."""
+
+    def drop(self) -> None:
+        """Break the connection, with no goodbye."""

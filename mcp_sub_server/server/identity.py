@@ -1,0 +1,25 @@
+"""What the server says of itself, and how it notes what a client says of itself."""
+
+from mcp_sub_server import __version__
+from mcp_sub_server.protocol.errors import shorten
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.server.call import Call
+from mcp_sub_server.server.run import Run
+
+SERVER_INFO = {"name": "mcp-sub-server", "version": __version__}
+
+
+def capabilities(run: Run) -> Json:
+    declared: Json = {"resources": {"subscribe": True, "listChanged": True}}
+    for name, can_change in run.scenario.offers.items():
+        declared[name] = {"listChanged": True} if can_change else {}
+    return declared
+
+
+def brief(client_info: Json) -> Json:
+    """As much of a valid clientInfo as is worth keeping."""
+    return {key: shorten(client_info.get(key, "")) for key in ("name", "version")}
+
+
+def introduce(call: Call, client_info: Json) -> None:
+    call.event("client", **brief(client_info), revision=call.revision.name)

@@ -1,0 +1,72 @@
+"""The runs that this replica has open."""
+
+import secrets
+from contextlib import suppress
+
+from mcp_sub_server.scenarios.settings import RunSettings
+from mcp_sub_server.server.environment import Environment
+from mcp_sub_server.server.run import Run
+from mcp_sub_server.store.base import DEFAULT_RUN, RunStore, StoreUnavailable
+
+
+class Runs:
+    def __init__(self, environment: Environment, defaults: RunSettings) -> None:
+        self.environment = environment
+        # The settings of the default run, which is the one at plain /mcp.
+        self.defaults = defaults
+        self._store = environment.store
+        self._open: dict[RunStore, Run] = {}
+
+    @property
+    def local(self) -> list[Run]:
+        return list(self._open.values())
+
+    async def create(self, settings: RunSettings) -> Run:
+        self.environment.make_scenario(settings)  # refuse now what could not be served later
+        return self._adopt(await self._store.create_run(secrets.token_hex(8), settings.to_json()))
+
+    async def default(self) -> Run:
+        store = await self._store.open_run(DEFAULT_RUN)
+        return self._adopt(
+            store or await self._store.create_run(DEFAULT_RUN, self.defaults.to_json())
+        )
+
+    async def get(self, run_id: str) -> Run | None:
+        if run_id == DEFAULT_RUN:
+            return await self.default()
+        store = await self._store.open_run(run_id)
+        return self._adopt(store) if store else None
+
+    async def ids(self) -> list[str]:
+        return await self._store.run_ids()
+
+    async def peek(self, run_id: str) -> Run | None:
+        """As `get`, but without keeping a run from expiring where that can be helped."""
+        return next((run for run in self.local if run.id == run_id), None) or await self.get(run_id)
+
+    async def stop_work(self) -> None:
+        for run in self.local:
+            await run.stop_work()
+
+    async def delete(self, run: Run) -> None:
+        await self._store.delete_run(run.id)
+
+    def _adopt(self, store: RunStore) -> Run:
+        run = self._open.get(store)
+        if run is None:
+            run = self._open[store] = Run(self.environment, store, lambda: self._forget(store))
+        return run
+
+    def _forget(self, store: RunStore) -> None:
+        self._open.pop(store, None)
+
+    async def expire(self) -> None:
+        """End what is idle. Whatever has a stream open is not."""
+        with suppress(StoreUnavailable):
+            for run in self.local:
+                if run.streams:
+                    await self._store.open_run(run.id)
+                for session_id in {stream.session_id for stream in run.streams}:
+                    if session_id is not None:
+                        await run.store.session(session_id)
+            await self._store.expire()

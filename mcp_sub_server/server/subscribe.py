@@ -1,0 +1,90 @@
+"""Legacy subscriptions. They belong to the session, and changes wait in the store for a stream."""
+
+import asyncio
+
+from mcp_sub_server.protocol import changes, jsonrpc
+from mcp_sub_server.protocol.changes import ResourceUpdated
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.revisions import BY_NAME
+from mcp_sub_server.server import filters
+from mcp_sub_server.server.call import Call
+from mcp_sub_server.server.frames import Outlet
+from mcp_sub_server.server.mail import address
+from mcp_sub_server.server.run import Ending, Run
+
+
+async def subscribe(call: Call) -> Json:
+    assert call.session is not None
+    run, uri = call.run, call.params["uri"]
+    # There is no acknowledgment to leave a URI out of, so not honouring one is a refusal.
+    if run.settings.refuse_listen or not filters.honored(run, {"resourceSubscriptions": [uri]}):
+        raise filters.refused()
+    if not call.session.initialized:
+        await subscribe_to_lists(call)
+    await run.store.subscribe(call.session.id, ResourceUpdated(uri))
+    call.event("resources/subscribe", uri=uri)
+    await run.world.was_subscribed(call.copy, [uri])
+    return {}
+
+
+async def unsubscribe(call: Call) -> Json:
+    assert call.session is not None
+    await call.run.store.unsubscribe(call.session.id, ResourceUpdated(call.params["uri"]))
+    call.event("resources/unsubscribe", uri=call.params["uri"][: filters.MAX_URI_LENGTH])
+    return {}
+
+
+async def subscribe_to_lists(call: Call) -> None:
+    """A legacy client hears of list changes without asking (list.changed)."""
+    assert call.session is not None
+    for interest in changes.interests(filters.honored(call.run, filters.EVERY_LIST)):
+        await call.run.store.subscribe(call.session.id, interest)
+
+
+class Feed:
+    """Sends a session's waiting changes down one long-lived stream."""
+
+    def __init__(self, run: Run, session_id: str, outlet: Outlet) -> None:
+        self.outlet = outlet
+        self.session_id: str | None = session_id
+        self._run = run
+        self._session_id = session_id
+        self._woken = asyncio.Event()
+        self._ending: Ending | None = None
+
+    def end(self, how: Ending) -> None:
+        self._ending = self._ending or how
+        self._woken.set()
+
+    async def serve(self) -> None:
+        """Returns when the stream should close."""
+        run, pending = self._run, address("pending", self._session_id)
+        run.streams[self] = None
+        try:
+            with (
+                run.mail.open(pending, lambda _: self._woken.set()),
+                run.mail.open(address("ended", self._session_id), lambda _: self.end("result")),
+            ):
+                await self._pump()
+        finally:
+            del run.streams[self]
+        if self._ending == "drop":
+            self.outlet.drop()
+
+    async def _pump(self) -> None:
+        store = self._run.store
+        while not self._run.closed and self._ending != "silence" and await self.outlet.drained():
+            self._woken.clear()
+            waiting = await store.take_pending(self._session_id)
+            session = await store.session(self._session_id)
+            if session is None:
+                return
+            for change in waiting:
+                params = changes.params_of(change)
+                message = jsonrpc.notification(change.method, params or None)
+                about = {"step": "frame", "method": change.method, **params, "session": session.id}
+                if frame := self._run.frame(BY_NAME[session.revision], message, about):
+                    await self.outlet.send(frame)
+            if self._ending:
+                return
+            await self._woken.wait()

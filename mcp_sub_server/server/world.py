@@ -1,0 +1,177 @@
+"""What a run serves: its scenario's state, under any resources that the control API has set."""
+
+import base64
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import orjson
+
+from mcp_sub_server.protocol.changes import Change, ResourcesListChanged
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.scenarios.base import Contents, Draft, Edit, Failure, Resource, State
+from mcp_sub_server.store.base import DEFAULT_RUN, SHARED, Commit
+
+if TYPE_CHECKING:
+    from mcp_sub_server.server.run import Run
+
+MAX_STATE_BYTES = 8 * 2**20
+RESTART_IDLE_SECONDS = 30
+
+
+class World:
+    """A stored state has the `scenario`'s own part, the time that is `due`, and `overrides`.
+
+    An override is a resource with its `text` or `blob`, or None for one that was removed.
+    """
+
+    def __init__(self, run: "Run") -> None:
+        self._run = run
+        self._store = run.store
+        self._scenario = run.scenario
+        self._initial: Json = {"scenario": run.scenario.initial(), "due": None, "overrides": {}}
+        self._unlogged: dict[object, tuple[str, Draft]] = {}
+        # Then each legacy session has a copy of its own, and the shared one can restart.
+        self.starts_over = run.scenario.starts_over and run.id == DEFAULT_RUN
+
+    async def state(self, copy: str) -> State:
+        state: State = (await self._store.state(copy) or self._initial)["scenario"]
+        return state
+
+    async def resources(self, copy: str) -> list[Resource]:
+        whole = await self._store.state(copy) or self._initial
+        overrides = whole["overrides"]
+        own = self._scenario.resources(whole["scenario"])
+        return [
+            *(resource for resource in own if resource.uri not in overrides),
+            *(Resource(uri, it["name"], it["mime_type"]) for uri, it in overrides.items() if it),
+        ]
+
+    async def peek(self, copy: str, uri: str) -> Contents | None:
+        """Read without the scenario taking notice."""
+        return await self._contents(await self._store.state(copy) or self._initial, uri)
+
+    async def _contents(self, whole: Json, uri: str) -> Contents | None:
+        if uri not in whole["overrides"]:
+            return await self._scenario.read(whole["scenario"], uri)
+        if (override := whole["overrides"][uri]) is None:
+            return None
+        body = override["text"] if "text" in override else base64.b64decode(override["blob"])
+        return Contents(body, override["mime_type"], override["version"])
+
+    async def was_read(self, copy: str, uri: str, contents: Contents) -> None:
+        if edit := self._scenario.after_read(await self.state(copy), uri, contents):
+            await self.edit(copy, edit)
+
+    async def was_subscribed(self, copy: str, uris: Sequence[str]) -> None:
+        state = await self.state(copy)
+        for uri in uris:
+            if edit := self._scenario.after_subscribe(state, uri):
+                await self.edit(copy, edit)
+
+    async def edit(self, copy: str, edit: Edit) -> None:
+        def apply(whole: Json, draft: Draft) -> None:
+            edit(draft)
+            for uri in draft.versions:  # the latest word on a resource stands
+                whole["overrides"].pop(uri, None)
+
+        await self._commit(copy, apply)
+
+    async def advance(self, copy: str, *, only_if_due: bool = False) -> None:
+        """Take the scenario's next timed step."""
+
+        def step(draft: Draft) -> None:
+            if draft.due is not None or not only_if_due:  # another replica may have been first
+                draft.due = None
+                self._scenario.on_due(draft)
+
+        await self.edit(copy, step)
+        await self.touch(copy)
+
+    async def announce(self, copy: str, change: Change) -> None:
+        """Tell subscribers of a change, though nothing has changed."""
+        await self.edit(copy, lambda draft: draft.changes.append(change))
+
+    async def override(self, copy: str, uri: str, resource: Json | None) -> None:
+        """Put a resource in place of the scenario's own, or with None take it away."""
+        listed = {item.uri: item for item in await self.resources(copy)}.get(uri)
+        try:
+            before = await self.peek(copy, uri)
+        except Failure:
+            before = None
+        if resource is not None:
+            media_type = "text/plain" if "text" in resource else "application/octet-stream"
+            resource = {"name": listed.name if listed else uri, "mime_type": media_type} | resource
+        entry = Resource(uri, resource["name"], resource["mime_type"]) if resource else None
+        version = before.version + 1 if before else 1
+
+        def apply(whole: Json, draft: Draft) -> None:
+            whole["overrides"][uri] = resource and {**resource, "version": version}
+            draft.updated(uri, version)
+            if entry != listed:
+                draft.changes.append(ResourcesListChanged())
+
+        await self._commit(copy, apply)
+
+    async def copies(self) -> list[str]:
+        sessions = await self._store.sessions() if self.starts_over else ()
+        return [SHARED, *(session.copy for session in sessions)]
+
+    async def add_copy(self, copy: str) -> None:
+        """A story from its beginning, among the resources that were set for everyone."""
+        shared = await self._store.state(SHARED) or self._initial
+        fresh = Commit({**self._initial, "overrides": shared["overrides"]})
+        await self._store.commit(copy, lambda _: fresh)
+
+    async def reset(self) -> None:
+        await self._store.commit(SHARED, lambda _: Commit(self._initial))
+
+    async def touch(self, copy: str = SHARED) -> float:
+        return await self._store.touch(copy) if self.starts_over and copy == SHARED else 0
+
+    async def start_over_if_finished(self, *, newcomer: bool) -> None:
+        """Modern clients have no session, so all that can mark a new one is discover, or time."""
+        if await self.touch() < RESTART_IDLE_SECONDS and not newcomer:
+            return
+        uri = self._scenario.ending(await self.state(SHARED))
+        if uri is None or await self._store.subscribers(uri, SHARED):
+            return
+
+        def restart(whole: Json | None) -> Commit | None:
+            if whole is None or self._scenario.ending(whole["scenario"]) is None:
+                return None
+            return Commit({**self._initial, "overrides": whole["overrides"]})
+
+        await self._store.commit(SHARED, restart)
+        self._run.event("review/restart")
+
+    async def _commit(self, copy: str, apply: Callable[[Json, Draft], None]) -> None:
+        def edit(stored: Json | None) -> Commit:
+            whole = orjson.loads(orjson.dumps(stored or self._initial))
+            draft = Draft(whole["scenario"], time.time(), whole["due"])
+            apply(whole, draft)
+            whole.update(scenario=draft.state, due=draft.due)
+            if len(orjson.dumps(whole)) > MAX_STATE_BYTES:
+                raise Failure(f"the run would hold more than its limit of {MAX_STATE_BYTES} bytes")
+            self._unlogged[edit] = copy, draft
+            return Commit(whole, draft.changes, draft.due)
+
+        try:
+            await self._store.commit(copy, edit)
+            self._log(edit)
+        finally:
+            self._unlogged.pop(edit, None)
+
+    def log_updates(self, copy: str, changes: Sequence[Change]) -> None:
+        """A store may announce a commit before it returns, yet the update is logged first."""
+        for key, (its_copy, draft) in self._unlogged.items():
+            if its_copy == copy and draft.changes == list(changes):
+                self._log(key)
+                return
+
+    def _log(self, key: object) -> None:
+        if key in self._unlogged:
+            copy, draft = self._unlogged.pop(key)
+            whose = {} if copy == SHARED else {"session": copy}
+            for uri, version in draft.versions.items():
+                self._run.event("resource/update", uri=uri, version=version, **whose)

@@ -1,0 +1,164 @@
+"""One HTTP request to a run, and the response to it."""
+
+import codecs
+from typing import Any
+
+from aiohttp import web
+
+from mcp_sub_server.protocol import headers, jsonrpc, sse
+from mcp_sub_server.protocol.errors import ProtocolError
+from mcp_sub_server.protocol.revisions import ASSUMED, Revision
+from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.server.call import Call
+from mcp_sub_server.server.frames import Frame
+from mcp_sub_server.server.run import Run
+from mcp_sub_server.transports import guards
+from mcp_sub_server.transports.body import check_is_json
+from mcp_sub_server.transports.connection import Connection
+from mcp_sub_server.transports.steps import END, Drop, Head, Headers, Message, Step
+from mcp_sub_server.transports.wire import Wire
+
+JSON_HEADERS: Headers = (("Content-Type", headers.JSON_MEDIA_TYPE),)
+STREAM_HEADERS: Headers = (
+    ("Content-Type", sse.MEDIA_TYPE),
+    ("Cache-Control", "no-cache"),
+    ("X-Accel-Buffering", "no"),  # http.no-buffering
+)
+_STREAM_HEAD = Head(200, STREAM_HEADERS, "chunked")
+_ACCEPTED = Head(202)
+_TAKES_STREAMS = frozenset({sse.MEDIA_TYPE, "text/*", "*/*"})
+
+# What `message` is until a body has been parsed. Nothing replies to it with an id.
+NO_MESSAGE = {"result": None}
+
+
+class Exchange:
+    """It is the outlet of its own request: the response is a stream once anything is written."""
+
+    __slots__ = (
+        "body",
+        "call",
+        "more_headers",
+        "request",
+        "run",
+        "streaming",
+        "transport",
+        "verb",
+        "wire",
+        "wire_id",
+    )
+    ordered = False
+
+    def __init__(self, run: Run, request: web.BaseRequest, wire: Wire, transport: str) -> None:
+        self.run = run
+        self.request = request
+        self.wire = wire
+        self.wire_id = wire.id
+        self.transport = transport
+        self.verb = request.method
+        self.body = b""
+        self.streaming = False
+        self.more_headers: Headers = ()
+        self.call = Call(run, self._likely_revision(), NO_MESSAGE, self)
+
+    @property
+    def message(self) -> Any:
+        return None if self.call.message is NO_MESSAGE else self.call.message
+
+    def header(self, name: str) -> str | None:
+        return guards.header(self.request, name)
+
+    def _likely_revision(self) -> Revision:
+        """What to word a refusal in, until a session or a message says more."""
+        named, known = self.header(headers.PROTOCOL_VERSION), self.run.revisions
+        if named is None:
+            return ASSUMED if ASSUMED in known else known[0]
+        for revision in known:
+            if revision.name == named:
+                return revision
+        return known[-1]
+
+    def parse(self) -> None:
+        check_is_json(self.request)
+        self.call.message = None
+        self.call.message = jsonrpc.parse(self.body.removeprefix(codecs.BOM_UTF8))
+
+    def check_manners(self) -> None:
+        """What a Streamable HTTP client must do, though we can serve it if it does not."""
+        if self.body.startswith(codecs.BOM_UTF8):
+            self.call.tolerate("json.syntax", "the body begins with a byte order mark")
+        self.body = b""  # a stream may stay open for days
+        accept = self.header("Accept") or ""
+        listed = headers.accepted_types(accept)
+        if sse.MEDIA_TYPE not in listed:
+            self.call.tolerate("c.accept", f"Accept {show(accept)} lacks {sse.MEDIA_TYPE}", 406)
+        elif self.verb == "POST" and headers.JSON_MEDIA_TYPE not in listed:
+            self.call.tolerate("c.accept", f"Accept {show(accept)} lacks application/json", 406)
+
+    @property
+    def prefers_json(self) -> bool:
+        listed = headers.accepted_types(self.header("Accept") or "*/*")
+        if listed.isdisjoint(_TAKES_STREAMS):
+            return True
+        return self.run.settings.json_response and listed != {sse.MEDIA_TYPE}
+
+    def stream(self, *steps: Step) -> None:
+        if self.streaming:
+            self.wire.send(*steps)
+            return
+        self.streaming = True
+        more = self.more_headers
+        self.wire.send(Head(200, STREAM_HEADERS + more, "chunked") if more else _STREAM_HEAD, *steps)
+
+    def expect_long_stream(self) -> None:
+        assert isinstance(self.request.protocol, Connection)
+        self.request.protocol.shrink_send_buffer()
+
+    def fits_in_json(self, frame: Frame) -> bool:
+        return not self.streaming and (frame.status != 200 or self.prefers_json)
+
+    def respond(self, frame: Frame | None) -> None:
+        """The last of the answer to a request. A cancelled one has no frame."""
+        if frame is None:
+            self.stream(END)
+        elif self.fits_in_json(frame):
+            head = Head(frame.status, JSON_HEADERS + self.more_headers, len(frame.data))
+            self.wire.send(head, Message(frame, "json"), END)
+        else:
+            self.stream(Message(frame, "sse"), END)
+
+    def accept(self) -> None:
+        self.wire.send(_ACCEPTED, END)  # http.accepted-202
+
+    def refuse(self, error: ProtocolError) -> None:
+        if error.status == 401:
+            self.more_headers += (("WWW-Authenticate", "Bearer"),)
+        frame = self.call.refuse(error)
+        if not self.streaming:
+            self.respond(frame)
+        elif self.verb == "GET":
+            self.stream(END)  # no response belongs on this stream (http.get)
+        else:
+            self.stream(Message(frame, "sse"), END)
+
+    # As an outlet
+
+    @property
+    def congested(self) -> bool:
+        return self.wire.congested
+
+    async def drained(self) -> bool:
+        return await self.wire.drained()
+
+    def write(self, frame: Frame) -> None:
+        self.stream(Message(frame, "sse"))
+
+    async def send(self, frame: Frame) -> None:
+        self.write(frame)
+        await self.wire.drained()
+
+    async def interrupt(self) -> None:
+        """With no event ids, the client could not come back."""
+
+    def drop(self) -> None:
+        self.wire.send(Drop())

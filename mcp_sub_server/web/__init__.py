@@ -1,0 +1,1 @@
+"""What the server offers besides MCP: the control API and the viewer."""

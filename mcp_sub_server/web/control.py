@@ -1,0 +1,193 @@
+"""The control API: JSON routes by which a test, in any language, drives a run."""
+
+import asyncio
+from typing import Any
+
+from aiohttp import web
+
+from mcp_sub_server.protocol.changes import LIST_CHANGES, ResourceUpdated
+from mcp_sub_server.protocol.errors import refusal
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.scenarios.base import Failure
+from mcp_sub_server.scenarios.settings import RunSettings
+from mcp_sub_server.server.filters import can_deliver
+from mcp_sub_server.server.run import Run
+from mcp_sub_server.store.base import DEFAULT_RUN, SHARED
+from mcp_sub_server.trace import records
+from mcp_sub_server.web.site import Request, Route, json_response
+
+MAX_WAIT_SECONDS = 300
+_POLL_SECONDS = 0.01
+
+_LIST_KINDS = {change.method: kind for kind, change in LIST_CHANGES.items()}
+_URI = {"type": "string", "format": "uri", "maxLength": 2048}
+_NAME = {"type": "string", "maxLength": 1000}
+_DONE = {"ok": True}
+
+
+def _describe(request: Request, run: Run) -> Json:
+    return {"id": run.id, "url": request.url_of(run)}
+
+
+def _in_full(request: Request, run: Run) -> Json:
+    return {**_describe(request, run), "settings": run.settings.to_json()}
+
+
+async def _create(request: Request) -> web.Response:
+    values = {**request.body.pop("settings", {}), **request.body}
+    run = await request.runs.create(RunSettings().merged(values))
+    return json_response(_describe(request, run), 201)
+
+
+async def _list(request: Request) -> Json:
+    await request.runs.default()
+    runs = [await request.runs.peek(run_id) for run_id in await request.runs.ids()]
+    return {"runs": [_in_full(request, run) for run in runs if run]}
+
+
+async def _show(request: Request) -> Json:
+    return _in_full(request, await request.run())
+
+
+async def _delete(request: Request) -> Json:
+    run = await request.run()
+    if run.id == DEFAULT_RUN:
+        raise refusal("the default run cannot be deleted, only reset", 409)
+    await request.runs.delete(run)
+    return _DONE
+
+
+async def _set_resource(request: Request) -> Json:
+    resource = dict(request.body)
+    uri = resource.pop("uri")
+    if ("text" in resource) == ("blob" in resource):
+        raise refusal("a resource needs either text or blob")
+    await _override(await request.run(), uri, resource)
+    return _DONE
+
+
+async def _remove_resource(request: Request) -> Json:
+    run, uri = await request.run(), request.body.get("uri") or request.http.query.get("uri", "")
+    if all(uri != resource.uri for resource in await run.world.resources(SHARED)):
+        raise refusal(f"the run lists no resource {show(uri)}", 404)
+    await _override(run, uri, None)
+    return _DONE
+
+
+async def _override(run: Run, uri: str, resource: Json | None) -> None:
+    try:
+        for copy in await run.world.copies():
+            await run.world.override(copy, uri, resource)
+    except Failure as failure:
+        raise refusal(str(failure), 413) from None
+
+
+async def _publish(request: Request) -> Json:
+    run, method, uri = await request.run(), request.body["method"], request.body.get("uri")
+    if (uri is None) == (method == ResourceUpdated.method):
+        raise refusal(f"{ResourceUpdated.method} needs a uri, and no other takes one")
+    if uri is None and not can_deliver(run, _LIST_KINDS[method]):
+        raise refusal(f"this run's capabilities do not declare {method}: try scenario board", 409)
+    change = ResourceUpdated(uri) if uri else LIST_CHANGES[_LIST_KINDS[method]]
+    for copy in await run.world.copies():
+        await run.world.announce(copy, change)
+    return _DONE
+
+
+async def _advance(request: Request) -> Json:
+    await (await request.run()).advance()
+    return _DONE
+
+
+async def _wait(request: Request) -> Json:
+    uri, wanted = request.body.get("uri"), request.body.get("count", 1)
+    timeout = request.body.get("timeout", 10)
+    deadline = asyncio.get_running_loop().time() + timeout
+    while (count := await (await request.run()).store.subscribers(uri)) < wanted:
+        if asyncio.get_running_loop().time() >= deadline:
+            # Not 408, which a client or a proxy may take as leave to repeat the request.
+            raise refusal(f"{count} of {wanted} subscribers came within {timeout} s", 409)
+        await asyncio.sleep(_POLL_SECONDS)
+    return {"subscribers": count}
+
+
+async def _end_streams(request: Request) -> Json:
+    await (await request.run()).end_streams(request.body.get("how", "result"))
+    return _DONE
+
+
+async def _expire_sessions(request: Request) -> Json:
+    return {"expired": await (await request.run()).expire_sessions()}
+
+
+async def _reset(request: Request) -> Json:
+    await (await request.run()).reset()
+    return _DONE
+
+
+async def _trace(request: Request) -> Any:
+    run, query = await request.run(), request.http.query
+    after = query.get("after", "0")
+    if not (after.isascii() and after.isdigit() and len(after) < 19):
+        raise refusal(f"after must be the number of a record, not {show(after)}")
+    found = await run.store.records(int(after))
+    if query.get("format") == "jsonl":
+        return web.Response(body=records.dump(run.id, found), content_type="application/jsonl")
+    return {"version": records.VERSION, "records": [record.to_json() for record in found]}
+
+
+RUN = r"/api/runs/(?P<run>[\w-]{1,64})"
+
+ROUTES = (
+    Route("GET", "/api/runs", _list),
+    Route(
+        "POST",
+        "/api/runs",
+        _create,
+        {"scenario": {}, "revisions": {}, "case": {}, "settings": {"type": "object"}},
+    ),
+    Route("GET", RUN, _show),
+    Route("DELETE", RUN, _delete),
+    Route(
+        "PUT",
+        f"{RUN}/resources",
+        _set_resource,
+        {
+            "uri": _URI,
+            "text": {"type": "string"},
+            "blob": {"type": "string", "format": "byte"},
+            "name": _NAME,
+            "mime_type": _NAME,
+        },
+        ["uri"],
+    ),
+    Route("DELETE", f"{RUN}/resources", _remove_resource, {"uri": _URI}),
+    Route(
+        "POST",
+        f"{RUN}/publish",
+        _publish,
+        {"method": {"enum": [ResourceUpdated.method, *_LIST_KINDS]}, "uri": _URI},
+        ["method"],
+    ),
+    Route("POST", f"{RUN}/advance", _advance),
+    Route(
+        "POST",
+        f"{RUN}/wait",
+        _wait,
+        {
+            "uri": {"type": "string"},
+            "count": {"type": "integer", "minimum": 1},
+            "timeout": {"type": "number", "minimum": 0, "maximum": MAX_WAIT_SECONDS},
+        },
+    ),
+    Route(
+        "POST",
+        f"{RUN}/end-streams",
+        _end_streams,
+        {"how": {"enum": ["result", "cancelled", "both", "drop"]}},
+    ),
+    Route("POST", f"{RUN}/expire-sessions", _expire_sessions),
+    Route("POST", f"{RUN}/reset", _reset),
+    Route("GET", f"{RUN}/trace", _trace),
+)

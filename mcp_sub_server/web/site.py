@@ -1,0 +1,134 @@
+"""The routes that are not MCP, and the checks that stand before them."""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import orjson
+from aiohttp import web
+
+from mcp_sub_server.protocol import jsonrpc
+from mcp_sub_server.protocol.errors import ProtocolError, refusal
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.violation import Checker, show
+from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.runs import Runs
+from mcp_sub_server.store.base import DEFAULT_RUN, StoreUnavailable
+from mcp_sub_server.transports import guards
+from mcp_sub_server.transports.body import check_is_json, read_body
+from mcp_sub_server.transports.http import HttpSettings, refusal_response
+
+
+@dataclass(slots=True)
+class Request:
+    http: web.BaseRequest
+    runs: Runs
+    # The named groups of the route's pattern.
+    path: dict[str, str]
+    # The checked body, or an empty object.
+    body: Json
+
+    async def run(self) -> Run:
+        run = await self.runs.get(self.path["run"])
+        if run is None:
+            raise refusal(f"there is no run {show(self.path['run'])}: it may have expired", 404)
+        return run
+
+    def url_of(self, run: Run, endpoint: str = "mcp") -> str:
+        """By the host that the caller used, which in a container is not the one that we bound."""
+        secure = guards.header(self.http, "X-Forwarded-Proto") == "https"
+        prefix = "" if run.id == DEFAULT_RUN else f"/r/{run.id}"
+        host = guards.header(self.http, "Host") or self.http.host
+        return f"{'https' if secure else 'http'}://{host}{prefix}/{endpoint}"
+
+
+class Route(NamedTuple):
+    verb: str
+    pattern: str
+    # Returns a response, or a value to send as JSON.
+    handle: Callable[[Request], Awaitable[Any]]
+    # The members that the body may have, each with its schema, and those that it must.
+    members: Json = {}  # noqa: RUF012
+    required: Sequence[str] = ()
+    # It holds nothing of any run, so it needs no token.
+    public: bool = False
+
+
+def json_response(value: Any, status: int = 200) -> web.Response:
+    return web.Response(status=status, body=orjson.dumps(value), content_type="application/json")
+
+
+class Site:
+    def __init__(
+        self,
+        runs: Runs,
+        settings: HttpSettings,
+        token: Callable[[], Awaitable[str | None]],
+        routes: Sequence[Route],
+    ) -> None:
+        self._runs = runs
+        self._settings = settings
+        self._token = token
+        self._routes = [(re.compile(route.pattern, re.ASCII), route) for route in routes]
+
+    async def __call__(self, request: web.BaseRequest) -> web.StreamResponse | None:
+        path = request.path.removesuffix("/")
+        if path == "/healthz":
+            return await self._health()
+        found = {
+            route.verb: (route, match)
+            for pattern, route in self._routes
+            if (match := pattern.fullmatch(path))
+        }
+        if not found and not path.startswith("/api/"):
+            return None
+        try:
+            response = await self._serve(request, found)
+        except ProtocolError as error:
+            response = refusal_response(error)
+            if error.status == 405:
+                response.headers["Allow"] = ", ".join(found)
+        response.headers.update(self._settings.guards.cors_headers(request))
+        response.headers.update({"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})
+        return response
+
+    async def _health(self) -> web.Response:
+        """It tells nothing of any run, so a load balancer may ask by whatever name it has for us."""
+        try:
+            await self._runs.environment.store.check()
+        except StoreUnavailable as error:
+            return json_response({"ok": False, "error": str(error)}, 503)
+        return json_response({"ok": True})
+
+    async def _serve(
+        self, request: web.BaseRequest, found: dict[str, tuple[Route, re.Match[str]]]
+    ) -> web.StreamResponse:
+        self._settings.guards.check(request)
+        if guards.is_preflight(request):
+            return web.Response(status=204)
+        route, match = found.get("GET" if request.method == "HEAD" else request.method, (None, None))
+        if route is None or not route.public:
+            guards.check_token(request, await self._token())
+        if route is None or match is None:
+            if found:
+                raise refusal(f"{request.method} is not served here", 405)
+            raise refusal("the control API has no such route", 404)
+        body = await self._body(request, route)
+        answer = await route.handle(Request(request, self._runs, match.groupdict(), body))
+        return answer if isinstance(answer, web.StreamResponse) else json_response(answer)
+
+    async def _body(self, request: web.BaseRequest, route: Route) -> Json:
+        data = await read_body(request, self._settings.max_body_bytes)
+        if data or (request.method == "POST" and "Content-Type" in request.headers):
+            check_is_json(request)
+        body: Json = jsonrpc.parse(data.removeprefix(b"\xef\xbb\xbf")) if data else {}
+        schema = {
+            "type": "object",
+            "properties": route.members,
+            "required": list(route.required),
+            "additionalProperties": False,
+        }
+        if (body != {} or route.required) and (violation := Checker("body", schema).check(body)):
+            raise refusal(str(violation))
+        return body
