@@ -183,7 +183,9 @@ class Server:
                             with suppress(StoreUnavailable):
                                 await run.world.edit(SHARED, edit)
             except OSError as error:
-                self.log.print(f"[error] the folder is no longer watched: {error.strerror or error}")
+                self.log.print(
+                    f"[error] the folder is no longer watched: {error.strerror or error}"
+                )
 
         task = asyncio.create_task(announce())
         # The watcher's thread must be asked to stop, since it cannot be cancelled.

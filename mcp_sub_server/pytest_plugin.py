@@ -1,1 +1,38 @@
-"""Fixtures that hand a test a fresh run of the server."""
+"""Fixtures that hand a test a fresh run. pytest finds them once the package is installed."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:  # pytest loads this file in every project, so the rest waits until it is used
+    from mcp_sub_server.testing import Control, RunControl
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    text = "mcp_run(scenario, revisions, **settings): how the mcp_run fixture's run is set up"
+    config.addinivalue_line("markers", text)
+
+
+@pytest.fixture(scope="session")
+def mcp_server() -> Iterator["Control"]:
+    """One mcp-sub-server for the whole test session, on a free loopback port."""
+    from mcp_sub_server.testing import serving
+
+    with serving() as control:
+        yield control
+
+
+@pytest.fixture
+def mcp_run(mcp_server: "Control", request: pytest.FixtureRequest) -> Iterator["RunControl"]:
+    """An isolated run: point a client at its `url`, and drive it with its methods."""
+    from mcp_sub_server.testing import ControlError
+
+    marker = request.node.get_closest_marker("mcp_run")
+    run = (
+        mcp_server.create_run(*marker.args, **marker.kwargs) if marker else mcp_server.create_run()
+    )
+    yield run
+    with suppress(ControlError):  # the test may have deleted it
+        run.delete()

@@ -2,9 +2,6 @@
 
 import asyncio
 import os
-import re
-from dataclasses import fields
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -12,88 +9,18 @@ import click
 
 from mcp_sub_server.app import Server, ServerSettings
 from mcp_sub_server.cli import loop
-from mcp_sub_server.cli.options import Seconds, setting
-from mcp_sub_server.protocol import revisions
-from mcp_sub_server.protocol.changes import FILTER_KINDS
+from mcp_sub_server.cli.serve_options import serve_options, to_settings
 from mcp_sub_server.protocol.errors import ProtocolError
-from mcp_sub_server.protocol.schema import Schemas
-from mcp_sub_server.scenarios.settings import MAX_DELAY_SECONDS, SCENARIOS, TRIGGERS, RunSettings
-from mcp_sub_server.store.base import Limits, StoreUnavailable
-from mcp_sub_server.trace.log import LEVELS
+from mcp_sub_server.store.base import StoreUnavailable
 from mcp_sub_server.transports.pipes import StdoutWire, read_stdin
 
-_RUN, _SERVER, _LIMITS = RunSettings(), ServerSettings(), Limits()
-_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
-_COUNT = click.IntRange(1)
-_INTERVAL = Seconds(0, MAX_DELAY_SECONDS * 30, min_open=True)
-_TAKEN_PATHS = re.compile(r"/*|/(healthz|sse|messages|(api|r|viewer)(/.*)?)/?")
 
-
-def _path(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
-    if not value:
-        return None
-    path = "/" + value.removeprefix("/")
-    if not re.fullmatch(r"[\w./~-]+", path) or _TAKEN_PATHS.fullmatch(path):
-        raise click.BadParameter(f"{value!r} is not a free path, such as /my/mcp.")
-    return path
-
-
-def _origins(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Any:
-    for value in values:
-        if not re.fullmatch(r"\*|null|[\w+.-]+://[^/\s]+/?", value):
-            raise click.BadParameter(f"{value!r} is not an origin, such as https://example.com.")
-    return values
-
-
-def _token(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
-    if value is not None and not re.fullmatch(r"[!-~]+", value):
-        raise click.BadParameter("a token is visible ASCII, with no spaces.")
-    return value
-
-
-# fmt: off
 @click.command("serve")
-@setting("--host", default=_SERVER.host, help="The address to listen on.")
-@setting("--port", type=click.IntRange(0, 65535), default=_SERVER.port, help="0 picks a free one.")
-@setting("--path", callback=_path, help="A path to serve beside /mcp.")
-@click.option("--stdio", is_flag=True, help="Serve on stdin and stdout, and log to stderr.")
-@setting("--scenario", type=click.Choice(SCENARIOS), default=_RUN.scenario, help="What to serve.")
-@setting("--root", type=_FOLDER, help="The folder of the files scenario.")
-@setting("--revision", "revisions", type=click.Choice(list(revisions.BY_NAME)), multiple=True, help="Know only this revision. Repeatable.")
-@setting("--update-delay-seconds", "--update-delay", type=Seconds(0, MAX_DELAY_SECONDS), default=_RUN.update_delay_seconds, help="How long the review takes.")
-@setting("--update-on", type=click.Choice(TRIGGERS), default=_RUN.update_on, help="What starts that delay.")
-@setting("--initial-status", default=_RUN.initial_status, help="The review's status at first.")
-@setting("--updated-status", default=_RUN.updated_status, help="Its status after the update.")
-@setting("--send-list-changed/--no-send-list-changed", help="Follow the update with list_changed.")
-@setting("--tool/--no-tool", help="Add the tool get_review_status.")
-@setting("--json-response/--no-json-response", help="Answer requests as JSON, not over SSE.")
-@setting("--strict/--no-strict", help="Refuse a request that breaks a client's MUST.")
-@setting("--page-size", type=click.IntRange(1, 10_000), default=_RUN.page_size, help="Items on a page of a list.")
-@setting("--honor-kind", "honor_kinds", type=click.Choice(FILTER_KINDS), multiple=True, help="Honour only this part of a filter. Repeatable.")
-@setting("--honor-uri", "honor_uris", multiple=True, help="Honour subscriptions only to this URI. Repeatable.")
-@setting("--refuse-listen/--no-refuse-listen", help="Refuse every subscription.")
-@setting("--case", help="Apply a fault case: see the cases command.")
-@setting("--log-level", type=click.Choice(LEVELS, case_sensitive=False), default=_SERVER.log_level, help="The least that is logged.")
-@setting("--wire/--no-wire", help="Print every exchange as it crossed the wire.")
-@setting("--trace", type=click.Path(dir_okay=False, path_type=Path), help="Write the trace to this file.")
-@click.option("--schemas", type=_FOLDER, help="Validate with the official schemas in this folder.")
-@setting("--allow-origin", "allow_origins", multiple=True, callback=_origins, help="Let this web origin in, with CORS. Repeatable.")
-@setting("--allow-host", "allow_hosts", multiple=True, help="Answer to this host name too. Repeatable.")
-@setting("--token", callback=_token, help="Require this bearer token.")
-@setting("--redis", metavar="URL", help="Keep all state in Redis, to run as one of several replicas.")
-@setting("--keep-alive-seconds", type=_INTERVAL, default=_SERVER.keep_alive_seconds, help="Between comments on a stream.")
-@setting("--max-body-bytes", type=_COUNT, default=_SERVER.max_body_bytes, help="Of one message.")
-@setting("--max-streams", type=_COUNT, default=_SERVER.max_streams, help="Open at once.")
-@setting("--max-sessions", type=_COUNT, default=_LIMITS.max_sessions, help="Of all runs together.")
-@setting("--max-runs", type=_COUNT, default=_LIMITS.max_runs, help="Beside the default run.")
-@setting("--max-backlog", type=_COUNT, default=_LIMITS.max_backlog, help="Distinct changes that may wait for one subscriber.")
-@setting("--session-idle-seconds", type=_INTERVAL, default=_LIMITS.session_idle_seconds, help="Until an unused session ends.")
-@setting("--run-idle-seconds", type=_INTERVAL, default=_LIMITS.run_idle_seconds, help="Until an unused run ends.")
-# fmt: on
+@serve_options
 def command(**options: Any) -> None:
     """Run the reference server."""
     try:
-        settings = _settings(options)
+        settings = to_settings(options)
         loop.allow_many_connections()
         loop.run(_serve(settings))
     except ProtocolError as error:
@@ -106,25 +33,6 @@ def command(**options: Any) -> None:
         raise click.ClickException("--redis needs the extra: install with [redis]") from None
 
 
-def _settings(options: dict[str, Any]) -> ServerSettings:
-    def take(kind: Any) -> dict[str, Any]:
-        values = {it.name: options.pop(it.name) for it in fields(kind) if it.name in options}
-        return {name: value for name, value in values.items() if value not in ((), None)}
-
-    given = {k: list(v) if isinstance(v, tuple) else v for k, v in take(RunSettings).items()}
-    run, limits = _RUN.merged(given), Limits(**take(Limits))
-    settings = ServerSettings(run, limits=limits, **take(ServerSettings))
-    if run.scenario == "files" and settings.root is None:
-        raise click.UsageError("--scenario files needs --root DIR")
-    for name in run.revisions if settings.schemas else ():
-        try:
-            Schemas(settings.schemas)[revisions.BY_NAME[name]].checker("JSONRPCRequest")
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            message = f"--schemas: {name}/schema.json is not an official schema: {error}"
-            raise click.UsageError(message.partition("\n")[0]) from None
-    return settings
-
-
 async def _serve(settings: ServerSettings) -> None:
     stop = loop.stop_request()
     try:
@@ -135,7 +43,9 @@ async def _serve(settings: ServerSettings) -> None:
                 await _announce(server)
                 await stop.wait()
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror or error
+        cause = (
+            os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
+        )
         where = f"listen on host {settings.host} port {settings.port}"
         action = f"open {error.filename}" if error.filename else where
         raise click.ClickException(f"cannot {action}: {cause}") from None

@@ -8,7 +8,16 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote_to_bytes
 
 from mcp_sub_server.protocol.changes import ResourcesListChanged
-from mcp_sub_server.scenarios.base import Contents, Draft, Edit, Failure, Resource, Scenario, State, Template
+from mcp_sub_server.scenarios.base import (
+    Contents,
+    Draft,
+    Edit,
+    Failure,
+    Resource,
+    Scenario,
+    State,
+    Template,
+)
 
 MAX_FILES = 50_000
 MAX_FILE_BYTES = 16 * 2**20

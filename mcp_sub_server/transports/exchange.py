@@ -108,7 +108,9 @@ class Exchange:
             return
         self.streaming = True
         more = self.more_headers
-        self.wire.send(Head(200, STREAM_HEADERS + more, "chunked") if more else _STREAM_HEAD, *steps)
+        self.wire.send(
+            Head(200, STREAM_HEADERS + more, "chunked") if more else _STREAM_HEAD, *steps
+        )
 
     def expect_long_stream(self) -> None:
         assert isinstance(self.request.protocol, Connection)

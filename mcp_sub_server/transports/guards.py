@@ -85,7 +85,10 @@ class Guards:
         return (
             *headers,
             ("Access-Control-Allow-Methods", "GET, POST, PUT, DELETE"),
-            ("Access-Control-Allow-Headers", header(request, "Access-Control-Request-Headers") or ""),
+            (
+                "Access-Control-Allow-Headers",
+                header(request, "Access-Control-Request-Headers") or "",
+            ),
             ("Access-Control-Max-Age", "600"),
         )
 

@@ -81,7 +81,9 @@ class HttpWire:
                     data, about = step.data, {"step": step.purpose}
                 self._run.record("out", self.id, about, data)
                 # An empty chunk would end the body.
-                output.append(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked and data else data)
+                output.append(
+                    b"%x\r\n%b\r\n" % (len(data), data) if self._chunked and data else data
+                )
         transport.write(b"".join(output))
 
     def closed(self, how: str, by: str) -> None:

@@ -12,7 +12,7 @@ import orjson
 
 from mcp_sub_server.protocol import headers, sse
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.server.frames import Frame
+from mcp_sub_server.server.frames import Frame, Outlet
 from mcp_sub_server.server.legacy import Answer
 from mcp_sub_server.server.mail import address
 from mcp_sub_server.server.run import Ending
@@ -175,7 +175,7 @@ class ResumableStream:
     def _yielding_to_resumption(self) -> AbstractContextManager[None]:
         return self._exchange.run.mail.open(
             self._address("resumed"),
-            lambda signal: signal["wire"] == self.wire_id or self.give_up(),
+            lambda signal: None if signal["wire"] == self.wire_id else self.give_up(),
         )
 
     def _address(self, topic: str) -> str:
@@ -186,7 +186,8 @@ class _Follower:
     """A resumed request, as one of the streams that a run can end."""
 
     def __init__(self, stream: ResumableStream) -> None:
-        self.outlet = self._stream = stream
+        self.outlet: Outlet = stream
+        self._stream = stream
         self.session_id = stream.session_id
 
     def end(self, how: Ending) -> None:

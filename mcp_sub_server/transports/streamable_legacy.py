@@ -56,7 +56,9 @@ def _check_version_header(exchange: Exchange) -> None:
         call.finding("c.version-agreed", f"{call.revision} was agreed, but {show(named)} was sent")
         # A server from before the header was invented would not look at it.
         if known[-1].version_header and all(named != revision.name for revision in known):
-            raise refusal(f"unsupported MCP-Protocol-Version {show(named)}", 400, "http.version-400")
+            raise refusal(
+                f"unsupported MCP-Protocol-Version {show(named)}", 400, "http.version-400"
+            )
 
 
 async def _post(exchange: Exchange) -> None:

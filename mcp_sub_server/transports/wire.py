@@ -36,8 +36,10 @@ class Arrival(Protocol):
     transport: str
     # The HTTP method, or nothing on stdio.
     verb: str
-    # What was posted, once it has been read.
-    message: Any
+
+    @property
+    def message(self) -> Any:
+        """What was posted, once it has been read."""
 
     def header(self, name: str) -> str | None: ...
 

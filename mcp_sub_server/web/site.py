@@ -94,7 +94,7 @@ class Site:
         return response
 
     async def _health(self) -> web.Response:
-        """It tells nothing of any run, so a load balancer may ask by whatever name it has for us."""
+        """It tells nothing of any run, so a load balancer may ask by any name that it likes."""
         try:
             await self._runs.environment.store.check()
         except StoreUnavailable as error:
@@ -107,7 +107,9 @@ class Site:
         self._settings.guards.check(request)
         if guards.is_preflight(request):
             return web.Response(status=204)
-        route, match = found.get("GET" if request.method == "HEAD" else request.method, (None, None))
+        route, match = found.get(
+            "GET" if request.method == "HEAD" else request.method, (None, None)
+        )
         if route is None or not route.public:
             guards.check_token(request, await self._token())
         if route is None or match is None:
