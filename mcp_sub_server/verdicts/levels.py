@@ -33,6 +33,7 @@ _SERVED = (
 )
 
 # The evidence in words, and the records that show that the step was reached: none if it was not.
+# A missed step names no method, since people grep the log of `serve` for those.
 _Outcome = tuple[str, Sequence[Record]]
 
 
@@ -112,13 +113,13 @@ def assess(records: Sequence[Record]) -> Assessment:
     subscribed = _subscribed(records)
     seen = reactions(records)
     followed = _followed(records, seen)
-    notified: _Outcome = ("notifications/resources/updated", [it.update for it in seen[:1]])
+    notified: _Outcome = ("resources/updated", [it.update for it in seen[:1]])
     if not seen:
         why = "it was gone, or had no stream open, when the update was due"
         notified = (why if subscribed[1] else "needs step 4"), []
     outcomes = (
         _connected(records),
-        _first(events(records, "resources/list"), "no resources/list"),
+        _first(events(records, "resources/list"), "it never asked for the list"),
         _read(records),
         subscribed,
         notified,
@@ -158,14 +159,14 @@ def _connected(records: Sequence[Record]) -> _Outcome:
 
 def _read(records: Sequence[Record]) -> _Outcome:
     reads = [record for record in records if is_read(record)]
-    otherwise = "its first read found version 2" if reads else f"no resources/read of {URI}"
+    otherwise = "its first read found version 2" if reads else f"it never read {URI}"
     if not reads and events(records, "tools/read"):
-        otherwise += ", only a call of the tool"
+        otherwise += ", except through the tool"
     return _first([record for record in reads if record.fields.get("version") == 1], otherwise)
 
 
 def _subscribed(records: Sequence[Record]) -> _Outcome:
-    otherwise = "no resources/subscribe or subscriptions/listen"
+    otherwise = "it never asked for updates"
     if others := events(records, "subscriptions/listen", "resources/subscribe"):
         named = any(it.fields.get("uri") or it.fields.get("uris") for it in others)
         otherwise = "it subscribed to other URIs" if named else "it listened for list changes only"

@@ -1,0 +1,130 @@
+"""`mcp-sub-server matrix`: the probe, for each agent CLI that is installed."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from mcp_sub_server.cli.probe import TIMEOUT, write
+
+if TYPE_CHECKING:
+    from mcp_sub_server.harness.matrix import Row
+    from mcp_sub_server.harness.profiles import Profile
+
+DEFAULT_URL = "http://127.0.0.1:8089/mcp"
+
+
+@click.command()
+@click.argument("clients", nargs=-1, metavar="[CLIENT]...")
+@click.option("--markdown", is_flag=True, help="Print the table as Markdown.")
+@click.option("--json", "as_json", is_flag=True, help="Print the results as one JSON object.")
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Also write matrix.md, matrix.json and a trace of each run into this folder.",
+)
+@click.option(
+    "--timeout", type=TIMEOUT, default=60, show_default=True, help="For each run of a CLI."
+)
+@click.option("--show", metavar="CLIENT", help="Only print how to connect this client by hand.")
+@click.option("--url", default=DEFAULT_URL, show_default=True, help="The server, for --show.")
+def command(
+    clients: tuple[str, ...],
+    markdown: bool,
+    as_json: bool,
+    out: Path | None,
+    timeout: float,
+    show: str | None,
+    url: str,
+) -> int:
+    """Probe the installed agent CLIs, with a stand-in model and no account.
+
+    CLIENT is codex, gemini, opencode, copilot, claude, goose or crush (default: all), or the
+    .toml file of a profile of your own. Each runs with a temporary HOME and a dummy key.
+    """
+    from mcp_sub_server.harness import profiles
+
+    if markdown and as_json:
+        raise click.UsageError("choose --markdown or --json; --out writes both")
+    if url != DEFAULT_URL and show is None:
+        raise click.UsageError("--url goes with --show: the matrix runs a server of its own")
+    try:
+        if show is not None:
+            _show(profiles.find(show), url)
+            return 0
+        names = dict.fromkeys([*(clients or profiles.BUILT_IN), "control"])
+        chosen = [profiles.find(name) for name in names]
+    except profiles.ProfileError as error:
+        raise click.UsageError(str(error)) from None
+    ids = [profile.id.lower() for profile in chosen]
+    if twice := next((it for it in ids if ids.count(it) > 1), None):
+        raise click.UsageError(f"two clients are called {twice}: rename a profile's file")
+    rows = _measure(chosen, timeout, out, markdown=markdown, as_json=as_json)
+    control = rows[ids.index("control")].assessment
+    if control is None or control.level < 7:
+        raise click.ClickException("the control fell short of level 7: trust no row of this table")
+    return 0
+
+
+def _measure(
+    chosen: "list[Profile]", timeout: float, out: Path | None, *, markdown: bool, as_json: bool
+) -> "list[Row]":
+    import orjson
+    from rich.console import Console
+    from rich.text import Text
+
+    from mcp_sub_server.app import Server, ServerSettings
+    from mcp_sub_server.harness import matrix_report as report
+    from mcp_sub_server.harness.matrix import measure
+    from mcp_sub_server.harness.process import run_interruptibly
+    from mcp_sub_server.trace.log import printable
+    from mcp_sub_server.trace.records import dump
+
+    rows: list[Row] = []
+    traces: dict[str, Path] = {}
+    date = datetime.now(UTC).date().isoformat()
+
+    def save() -> None:
+        """After each row, so that Ctrl-C loses none."""
+        if out:
+            write(out / "matrix.md", f"{report.to_markdown(rows)}\n".encode())
+            results = report.to_json(rows, date, traces)
+            write(out / "matrix.json", orjson.dumps(results, option=orjson.OPT_INDENT_2) + b"\n")
+
+    async def run() -> None:
+        # One at a time: a reaction is timed, and these programs start slowly.
+        for profile in chosen:
+            async with Server(ServerSettings(port=0, log_level="silent")) as server:
+                with Console(stderr=True).status(Text(printable(f"running {profile.name}"))):
+                    rows.append(await measure(server, profile, timeout))
+            if out:
+                for purpose, seen in rows[-1].runs.items():
+                    traces[seen.run.id] = out / f"{profile.id}.{purpose}.jsonl"
+                    write(traces[seen.run.id], dump(seen.run.id, seen.records))
+            save()
+
+    if out:
+        write(out / ".writable", b"")
+        (out / ".writable").unlink()
+    run_interruptibly(run())
+    if as_json:
+        click.echo(orjson.dumps(report.to_json(rows, date, traces)))
+    elif markdown:
+        click.echo(report.to_markdown(rows))
+    else:
+        Console().print(report.to_terminal(rows))
+    return rows
+
+
+def _show(profile: "Profile", url: str) -> None:
+    import shlex
+
+    click.echo(f"# {profile.name}. Start the server first: mcp-sub-server serve --tool")
+    for path, text in profile.by_hand(url):
+        where = "" if path.startswith("~/") else ", in the folder where you run it"
+        click.echo(f"# Add this to {path}{where}:\n{text.rstrip()}")
+    if not profile.connect:
+        values = {"url": url}
+        words = [f"{k}={v}" for k, v in profile.env_for(values).items() if url in v]
+        click.echo(shlex.join([*words, *profile.command_for(values)]))
