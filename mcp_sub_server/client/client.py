@@ -35,6 +35,7 @@ MAX_CURSOR_USES = 3
 MAX_ROUNDS = 5
 
 _log = logging.getLogger(__package__)
+_NOT_OPEN = "the client is not open: use it in `async with`"
 _T = TypeVar("_T")
 
 
@@ -62,6 +63,8 @@ class Client:
         self._headers = _checked(headers or {})
         self._timeout = timeout
         self._dialer: Dialer | None = None
+        self._latest: Connection | None = None
+        self._changes = Backlog()
         self._dialing = asyncio.Lock()
         self._tool_schemas: dict[str, Json] = {}
 
@@ -69,7 +72,7 @@ class Client:
         self._changes = Backlog()
         dialer = Dialer(self._server, self._revisions, self._headers, self._timeout, self._changes)
         try:
-            self._connection = await dialer.dial()
+            self._latest = await dialer.dial()
         except BaseException:
             await dialer.close()
             raise
@@ -201,16 +204,22 @@ class Client:
         return self._changes
 
     @property
+    def _connection(self) -> Connection:
+        if self._latest is None:
+            raise ConnectionLost(_NOT_OPEN)
+        return self._latest
+
+    @property
     def _mirrors_arguments(self) -> bool:
         return self.modern and self._connection.transport.stream_per_request
 
     async def _connect(self) -> Connection:
         async with self._dialing:
             if self._dialer is None:
-                raise ConnectionLost("the client is not open: use it in `async with`")
+                raise ConnectionLost(_NOT_OPEN)
             if self._connection.failure:
                 await self._connection.close()
-                self._connection = await self._dialer.dial()
+                self._latest = await self._dialer.dial()
             return self._connection
 
     async def _in_session(self, work: Callable[[Connection], Awaitable[_T]]) -> _T:

@@ -186,7 +186,7 @@ class Connection:
             return
         call.outcome.set_result(outcome)
         if (sending := call.sending) and not sending.done():
-            # A stream that is read to its end frees its socket, but the end may never come.
+            # The stream should end now, and is read to its end, but that may never come.
             timer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, sending.cancel)
             sending.add_done_callback(lambda _: timer.cancel())
 

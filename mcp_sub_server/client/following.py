@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from mcp_sub_server.client.client import Client
 from mcp_sub_server.client.errors import (
     ClientError,
+    HttpError,
     InvalidMessage,
     NotSupportedError,
     ServerError,
@@ -145,7 +146,7 @@ class _Follower:
             subscription = await listening.enter_async_context(
                 self._client.listen(resources_list_changed=True, resource_subscriptions=uris)
             )
-        except (ServerError, InvalidMessage, SubscriptionLost) as error:
+        except (ServerError, HttpError, InvalidMessage, SubscriptionLost) as error:
             self._refusal = error
             return
         await self._stop_listening()
@@ -213,7 +214,7 @@ class _Follower:
         try:
             contents = await self._client.read_resource(uri)
         except (ServerError, InvalidMessage) as error:
-            if self._strict or error.status in (401, 403, 429, 503):
+            if self._strict or error.retry_after or error.status == 401:
                 raise
             _log.warning("cannot read %s: %s", quote(uri), error)
             del self._due[uri]

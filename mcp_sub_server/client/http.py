@@ -35,7 +35,7 @@ _REDIRECTS = (301, 302, 307, 308)
 
 
 class Endpoint:
-    """One server's URL and our sockets to it. It outlasts sessions."""
+    """One server's URL and the way to it. It outlasts sessions."""
 
     def __init__(self, url: URL, headers: Mapping[str, str]) -> None:
         self.url = url
@@ -43,8 +43,9 @@ class Endpoint:
         self.first_get_was_404 = False
         self._http = aiohttp.ClientSession(
             headers={"User-Agent": f"mcp-sub-server/{__version__}", **headers},
-            # Open streams must not use up a pool that requests wait for.
-            connector=aiohttp.TCPConnector(limit=0),
+            # No pool: open streams would use it up, and a server may close an idle socket just
+            # as we write to it, which leaves a POST that is neither answered nor safe to repeat.
+            connector=aiohttp.TCPConnector(limit=0, force_close=True),
             # A stream may be silent for ever. Requests are timed by the connection.
             timeout=aiohttp.ClientTimeout(),
             max_line_size=_MAX_HEADER_BYTES,
@@ -74,6 +75,7 @@ class Endpoint:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
             async with await self._follow(verb, url or self.url, headers, body) as response:
+                _end_body_with_socket(response)
                 yield response
         except ClientError:
             raise
@@ -106,6 +108,22 @@ class Endpoint:
                 raise HttpError(f"redirected in a loop, or more than {MAX_REDIRECTS} times")
             await asyncio.sleep(0.05 * (len(visited) - 1))
             visited.append(url := target)
+
+
+def _end_body_with_socket(response: aiohttp.ClientResponse) -> None:
+    """On a malformed chunk aiohttp closes the socket, but leaves the body's reader waiting."""
+
+    def end_body(closed: asyncio.Future[None] | None) -> None:
+        if closed and not closed.cancelled():
+            closed.exception()  # collected, or asyncio would log it
+        if not response.content.is_eof() and response.content.exception() is None:
+            response.content.set_exception(aiohttp.ClientPayloadError("the body is malformed"))
+
+    if response.connection and response.connection.protocol is not None:
+        if closed := response.connection.protocol.closed:
+            closed.add_done_callback(end_body)
+        else:
+            end_body(None)
 
 
 def type_of(response: aiohttp.ClientResponse) -> str:

@@ -21,7 +21,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 
 
 class HttpSse(Transport):
-    name = "sse"
+    name = "http+sse"
 
     def __init__(self, endpoint: http.Endpoint) -> None:
         self._endpoint = endpoint

@@ -39,7 +39,7 @@ class _Place:
 
 
 class StreamableHttp(Transport):
-    name = "http"
+    name = "streamable-http"
     stream_per_request = True
 
     def __init__(self, endpoint: http.Endpoint) -> None:

@@ -34,10 +34,13 @@ def base_url():
 @pytest.mark.parametrize(
     ("path", "asked", "transport", "agreed"),
     [
-        ("/mcp", None, "http", "2026-07-28"),
-        *[("/mcp", revision.name, "http", revision.name) for revision in revisions.LEGACY],
-        ("/sse", "2024-11-05", "sse", "2024-11-05"),
-        ("/old", None, "sse", "2025-11-25"),
+        ("/mcp", None, "streamable-http", "2026-07-28"),
+        *[
+            ("/mcp", revision.name, "streamable-http", revision.name)
+            for revision in revisions.LEGACY
+        ],
+        ("/sse", "2024-11-05", "http+sse", "2024-11-05"),
+        ("/old", None, "http+sse", "2025-11-25"),
         (None, None, "stdio", "2026-07-28"),
         (None, "2025-11-25", "stdio", "2025-11-25"),
     ],

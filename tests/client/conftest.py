@@ -1,0 +1,29 @@
+import pytest
+from aiohttp import web
+
+from tests.client.mock import LEGACY, MODERN, Mock
+
+
+@pytest.fixture
+async def mock():
+    mock = Mock()
+    app = web.Application()
+    app.router.add_route("*", "/{path:.*}", mock.handle)
+    runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    mock.url = f"http://127.0.0.1:{runner.addresses[0][1]}/mcp"
+    yield mock
+    await runner.cleanup()
+
+
+@pytest.fixture
+def legacy(mock):
+    mock.revision = LEGACY
+    return mock
+
+
+@pytest.fixture(params=[MODERN, LEGACY])
+def either(mock, request):
+    mock.revision = request.param
+    return mock

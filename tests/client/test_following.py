@@ -1,0 +1,155 @@
+"""The follow loop loses no change, and storms no server."""
+
+import asyncio
+from contextlib import aclosing, asynccontextmanager
+
+import pytest
+from aiohttp import web
+
+from mcp_sub_server.client import Client, HttpError, ServerError, SubscriptionLost, follow
+from tests.client.mock import MODERN, URI, contents, notification, status, stream, updated
+
+READ, LISTEN = "resources/read", "subscriptions/listen"
+
+
+@asynccontextmanager
+async def following(mock, *uris, **options):
+    async with Client(mock.url) as client, aclosing(follow(client, uris, **options)) as readings:
+
+        async def next_text():
+            async with asyncio.timeout(20):
+                while (reading := await anext(readings)).is_repeat:
+                    pass
+            return reading.text
+
+        yield next_text
+
+
+def busiest_second(exchanges):
+    return max(sum(0 <= b.time - a.time < 1 for b in exchanges) for a in exchanges)
+
+
+async def test_subscribes_first_and_keeps_an_update_that_overtakes_a_read(either):
+    async def overtaken(x):
+        await either.publish(URI, "two")
+        return x.result(contents("one"))
+
+    either.once(READ, overtaken)
+    async with following(either) as next_text:
+        assert [await next_text(), await next_text()] == ["one", "two"]
+    subscribe = LISTEN if either.revision == MODERN else "resources/subscribe"
+    assert either.order.index(subscribe) < either.order.index(READ)
+
+
+async def test_a_change_during_a_gap(either):
+    async with following(either) as next_text:
+        await next_text()
+        either.texts[URI] = "two"
+        either.streams[-1].request.transport.close()
+        assert await next_text() == "two"
+
+
+async def test_subscribes_again_in_a_new_session(legacy):
+    async with following(legacy) as next_text:
+        await next_text()
+        legacy.sessions += 1
+        legacy.texts[URI] = "two"
+        legacy.streams[-1].request.transport.close()
+        assert await next_text() == "two"
+    assert legacy.seen["resources/subscribe"][-1].headers["Mcp-Session-Id"] == "s3"
+
+
+async def test_a_sub_resource_stays_due_until_it_is_read(either):
+    async with following(either, URI) as next_text:
+        await next_text()
+        either.once(READ, stream())
+        await either.publish(f"{URI}/part", "part")
+        assert await next_text() == "part"
+
+
+async def test_a_new_resource_is_followed(either):
+    async with following(either) as next_text:
+        await next_text()
+        either.texts["test://new"] = "new"
+        listen = either.streams[-1]
+        await listen.write(notification("resources/list_changed", listen.id))
+        assert await next_text() == "new"
+        await either.publish("test://new", "newer")
+        assert await next_text() == "newer"
+
+
+async def test_a_resource_that_appears_between_list_and_listen(mock):
+    def add_then_listen(x):
+        mock.texts["test://new"] = "new"
+        return mock.usual(x)
+
+    mock.once(LISTEN, add_then_listen)
+    async with following(mock) as next_text:
+        assert [await next_text(), await next_text()] == ["one", "new"]
+
+
+async def test_a_missing_resource_is_waited_for_unless_strict(either):
+    async with following(either, "test://later", URI) as next_text:
+        assert await next_text() == "one"
+        await either.publish("test://later", "here")
+        assert await next_text() == "here"
+    async with following(either, "test://never", strict=True) as next_text:
+        with pytest.raises(ServerError):
+            await next_text()
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda x: web.json_response(x.error(-32601), status=404),
+        lambda x: x.farewell(),
+        lambda x: x.write(x.acknowledgment({})),
+        lambda x: x.write(x.acknowledgment(), x.farewell()),
+        status(500),
+    ],
+)
+async def test_with_no_lasting_listen_it_polls_gently_then_gives_up(mock, answer):
+    mock.always(LISTEN, answer)
+    async with following(mock, patience=0.5) as next_text:
+        assert await next_text() == "one"
+        mock.texts[URI] = "two"
+        assert await next_text() == "two"
+        with pytest.raises(SubscriptionLost):
+            await next_text()
+    assert max(map(busiest_second, mock.seen.values())) <= 10
+
+
+@pytest.mark.parametrize("lack", ["GET", "capability"])
+async def test_a_legacy_server_that_cannot_notify_is_polled(legacy, lack):
+    if lack == "GET":
+        legacy.always("GET", status(405))
+    else:
+        legacy.capabilities = {"resources": {}}
+    async with following(legacy) as next_text:
+        await next_text()
+        legacy.texts[URI] = "two"
+        assert await next_text() == "two"
+
+
+async def test_updates_that_change_nothing_cause_no_storm(either):
+    async def echo(x):
+        listen = either.streams[-1]
+        await listen.write(
+            updated(URI, listen.id), notification("resources/list_changed", listen.id)
+        )
+        return either.usual(x)
+
+    either.always(READ, echo)
+    async with following(either) as next_text:
+        for _ in range(12):
+            await next_text()
+    assert max(map(busiest_second, either.seen.values())) <= 10
+
+
+async def test_retry_after_is_honoured_and_a_denial_is_final(mock):
+    mock.once(READ, status(429, headers={"Retry-After": "1"}), status(403))
+    async with following(mock) as next_text:
+        with pytest.raises(HttpError, match="403"):
+            await next_text()
+    first, second = mock.seen[READ]
+    assert second.time - first.time >= 1
