@@ -47,8 +47,9 @@ def _events(text: str) -> Iterator[Frame]:
     if stray := _BARE_JSON.search(text):  # an SSE parser would pass over it in silence
         line = text.count("\n", 0, stray.start()) + 1
         raise UnreadableCapture(f"line {line} of the event stream does not begin with a field name")
-    # Editors trim the blank line that ends the last event.
-    for event in sse.Parser(MAX_BYTES + 2).feed(f"{text}\n\n".encode()):
+    # Editors add spaces to the ends of lines, and trim the blank line that ends the last event.
+    lines = (line.rstrip(" \t") for line in f"{text}\n\n".split("\n"))
+    for event in sse.Parser(MAX_BYTES + 2).feed("\n".join(lines).encode()):
         if event.type != "endpoint" and event.data.strip():
             yield replace(Frame.of_event(event.line, event), from_start=True)
 

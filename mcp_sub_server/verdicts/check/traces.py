@@ -1,8 +1,9 @@
-"""Finding the frames in one of our traces, from its bytes alone and not from its annotations."""
+"""Finding the frames in one of our traces, from the bytes that crossed the wire."""
 
 from bisect import bisect
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
+from urllib.parse import parse_qs
 
 import orjson
 
@@ -10,6 +11,8 @@ from mcp_sub_server.protocol import headers, sse
 from mcp_sub_server.trace import records
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.verdicts.check.model import Frame, UnreadableCapture, member
+
+_NO_LIMIT = 2**31  # the file has one already
 
 
 def frames(text: str) -> list[Frame]:
@@ -27,6 +30,11 @@ def frames(text: str) -> list[Frame]:
                 raise UnreadableCapture(f"line {number} is not a trace record: {error!r}") from None
     found = [frame for reader in readers.values() for frame in reader.frames()]
     return sorted(found, key=lambda frame: frame.line)
+
+
+def _session_in(url: str) -> str:
+    """HTTP+SSE names its session in the URL that the endpoint event gives."""
+    return parse_qs(url.partition("?")[2]).get("session", [""])[0]
 
 
 @dataclass(slots=True)
@@ -54,17 +62,23 @@ class _Run:
         self._gaps: list[int] = []
 
     def take(self, line: int, record: Record) -> None:
-        if record.kind == "gap":
+        if "omitted" in record.fields and record.kind in ("request", "in", "out"):
             self._gaps.append(line)
-            # What follows on an open wire may begin in the middle of an event.
-            self._by_number = {n: wire for n, wire in self._by_number.items() if not wire.is_http}
+            wire = self._by_number.get(record.wire) or self._open(record.wire, line)
+            wire.found.append(Frame(line, passed_over="the trace kept only a part of it"))
+        elif record.kind == "gap":
+            self._gaps.append(line)
         elif record.kind == "request":
             self._take_request(line, record)
         elif record.kind == "in":
             wire = self._by_number.get(record.wire) or self._open(record.wire, line)
             if record.data.strip():
                 wire.found.append(Frame.parse(line, record.data, "client"))
-        elif record.kind == "out" and record.wire in self._by_number:
+        elif record.kind == "out" and record.fields.get("step") != "stderr":
+            if record.wire not in self._by_number:  # its start was lost: only the bytes can tell
+                wire = self._open(record.wire, line)
+                wire.is_http = not record.data.startswith((b"{", b"["))
+                wire.events = sse.Parser(_NO_LIMIT) if wire.is_http else None
             self._take_output(self._by_number[record.wire], line, record)
 
     def _open(self, number: int, conversation: Hashable) -> _Wire:
@@ -74,9 +88,7 @@ class _Run:
 
     def _take_request(self, line: int, record: Record) -> None:
         sent = {name.lower(): value for name, value in record.fields["headers"]}
-        # HTTP+SSE names its session in the query of the URL that the endpoint event gave.
-        query = record.fields["target"].partition("?")[2]
-        session = sent.get(headers.SESSION_ID.lower()) or ("session" in query.lower() and query)
+        session = sent.get(headers.SESSION_ID.lower()) or _session_in(record.fields["target"])
         wire = self._open(record.wire, session or line)
         wire.is_http, wire.version_header = True, sent.get(headers.PROTOCOL_VERSION.lower(), "")
         if record.data:
@@ -90,8 +102,8 @@ class _Run:
             }
             wire.status = int(status_line.split()[1])
             wire.conversation = sent.get(headers.SESSION_ID.lower(), wire.conversation)
-            if headers.media_type(sent.get("content-type", "")) == sse.MEDIA_TYPE:
-                wire.events = sse.Parser(2**31)
+            is_stream = headers.media_type(sent.get("content-type", "")) == sse.MEDIA_TYPE
+            wire.events = sse.Parser(_NO_LIMIT) if is_stream else None
         elif wire.events:
             for event in wire.events.feed(record.data):
                 self._take_event(wire, line, event)
@@ -100,11 +112,11 @@ class _Run:
             wire.pending_line = line
             if not wire.is_http and b"\n" in record.data:
                 *ended, wire.pending = wire.pending.split(b"\n")
-                wire.found += [Frame.parse(line, bytes(each), "server") for each in ended]
+                wire.found += [Frame.parse(line, bytes(each), "server") for each in ended if each]
 
     def _take_event(self, wire: _Wire, line: int, event: sse.Event) -> None:
         if event.type == "endpoint":
-            wire.conversation = event.data.decode("latin-1").partition("?")[2] or wire.conversation
+            wire.conversation = _session_in(event.data.decode("latin-1")) or wire.conversation
         elif event.data:
             if event.id:  # a resumed stream says again what may not have arrived
                 if (key := (wire.conversation, event.id, event.data)) in self._event_ids:
@@ -114,7 +126,7 @@ class _Run:
 
     def frames(self) -> Iterator[Frame]:
         for wire in self._wires:
-            if wire.is_http and wire.pending:
+            if wire.pending.strip():
                 body = Frame.parse(wire.pending_line, bytes(wire.pending), "server")
                 # The body of an HTTP error need not be JSON-RPC.
                 if wire.status < 300 or member(body.value, "jsonrpc"):

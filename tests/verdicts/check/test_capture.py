@@ -27,6 +27,7 @@ SAVED = {
     "bom": lambda data: b"\xef\xbb\xbf" + data,
     "crlf": lambda data: data.replace(b"\n", b"\r\n"),
     "cr": lambda data: data.replace(b"\n", b"\r"),
+    "trailing spaces": lambda data: data.replace(b"\n", b" \t\n"),
     "trimmed": bytes.rstrip,
     "blank lines after": lambda data: data + b"\n \n\t\n",
 }
