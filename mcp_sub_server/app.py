@@ -112,7 +112,7 @@ class Server:
         self.runs = Runs(environment, settings.run)
         self._stack.push_async_callback(self.runs.stop_work)
         self._make_scenario(settings.run)
-        await self.runs.default()
+        await self.runs.start_default()
         if self._files:
             await self._watch(self._files)
         if not settings.stdio:
@@ -141,7 +141,11 @@ class Server:
             return MemoryStore(self.settings.limits)
         from mcp_sub_server.store.redis import RedisStore  # an extra, which may not be installed
 
-        return RedisStore(self.settings.redis, self.settings.limits)
+        return RedisStore(self.settings.redis, self.settings.limits, self._report_on_store)
+
+    def _report_on_store(self, news: str) -> None:
+        if self.settings.log_level != "silent":
+            self.log.print(f"[store] {news}")
 
     def _make_scenario(self, settings: RunSettings) -> Scenario:
         if settings.scenario == "files":

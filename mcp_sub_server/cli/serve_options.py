@@ -103,6 +103,8 @@ def to_settings(options: dict[str, Any]) -> ServerSettings:
     settings = ServerSettings(run, limits=limits, **take(ServerSettings))
     if run.scenario == "files" and settings.root is None:
         raise click.UsageError("--scenario files needs --root DIR")
+    if settings.stdio and settings.redis:
+        raise click.UsageError("--redis is for replicas on HTTP, and cannot go with --stdio")
     for name in run.revisions if settings.schemas else ():
         try:
             Schemas(settings.schemas)[revisions.BY_NAME[name]].checker("JSONRPCRequest")

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -63,7 +63,7 @@ class Run:
         self.listeners: dict[Change, dict[Callable[[Change], None], None]] = {}
         self._on_close = on_close
         self._sinks = environment.sinks
-        self._numbers = itertools.count(1)
+        self.numbers: Iterator[int] = itertools.count(1)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._trace_grew: asyncio.Event | None = None
         self._clients: set[str] = set()
@@ -72,7 +72,7 @@ class Run:
     # The trace
 
     def record(self, kind: Kind, wire: int, fields: Mapping[str, Any], data: bytes = b"") -> None:
-        record = Record(next(self._numbers), time.time(), kind, wire, fields, data)
+        record = Record(next(self.numbers), time.time(), kind, wire, fields, data)
         self.store.append(record)
         for sink in self._sinks:
             sink(self.id, record)

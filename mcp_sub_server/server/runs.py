@@ -1,6 +1,7 @@
 """The runs that this replica has open."""
 
 import secrets
+from collections.abc import Iterator
 from contextlib import suppress
 
 from mcp_sub_server.scenarios.settings import RunSettings
@@ -16,6 +17,8 @@ class Runs:
         self.defaults = defaults
         self._store = environment.store
         self._open: dict[RunStore, Run] = {}
+        # Of runs that were closed. One that is opened again numbers its records on from there.
+        self._numbers: dict[str, Iterator[int]] = {}
 
     @property
     def local(self) -> list[Run]:
@@ -25,17 +28,24 @@ class Runs:
         self.environment.make_scenario(settings)  # refuse now what could not be served later
         return self._adopt(await self._store.create_run(secrets.token_hex(8), settings.to_json()))
 
+    async def start_default(self) -> Run:
+        return self._adopt(await self._store.create_run(DEFAULT_RUN, self.defaults.to_json()))
+
     async def default(self) -> Run:
-        store = await self._store.open_run(DEFAULT_RUN)
-        return self._adopt(
-            store or await self._store.create_run(DEFAULT_RUN, self.defaults.to_json())
-        )
+        return await self._reopen(DEFAULT_RUN) or await self.start_default()
 
     async def get(self, run_id: str) -> Run | None:
-        if run_id == DEFAULT_RUN:
-            return await self.default()
+        return await (self.default() if run_id == DEFAULT_RUN else self._reopen(run_id))
+
+    async def _reopen(self, run_id: str) -> Run | None:
         store = await self._store.open_run(run_id)
-        return self._adopt(store) if store else None
+        if store is None:
+            return None
+        run = self._open.get(store)
+        if run is None:
+            run = self._adopt(store)
+            await run.world.catch_up()
+        return run
 
     async def ids(self) -> list[str]:
         return await self._store.run_ids()
@@ -55,10 +65,14 @@ class Runs:
         run = self._open.get(store)
         if run is None:
             run = self._open[store] = Run(self.environment, store, lambda: self._forget(store))
+            run.numbers = self._numbers.pop(run.id, run.numbers)
         return run
 
     def _forget(self, store: RunStore) -> None:
-        self._open.pop(store, None)
+        if run := self._open.pop(store, None):
+            self._numbers[run.id] = run.numbers
+            if len(self._numbers) > self.environment.limits.max_runs + 1:
+                del self._numbers[next(iter(self._numbers))]
 
     async def expire(self) -> None:
         """End what is idle. Whatever has a stream open is not."""

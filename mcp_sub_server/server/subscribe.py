@@ -1,9 +1,10 @@
 """Legacy subscriptions. They belong to the session, and changes wait in the store for a stream."""
 
 import asyncio
+from collections import deque
 
 from mcp_sub_server.protocol import changes, jsonrpc
-from mcp_sub_server.protocol.changes import ResourceUpdated
+from mcp_sub_server.protocol.changes import Change, ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.server import filters
@@ -11,6 +12,7 @@ from mcp_sub_server.server.call import Call
 from mcp_sub_server.server.frames import Outlet
 from mcp_sub_server.server.mail import address
 from mcp_sub_server.server.run import Ending, Run
+from mcp_sub_server.store.base import Session
 
 
 async def subscribe(call: Call) -> Json:
@@ -75,16 +77,24 @@ class Feed:
         store = self._run.store
         while not self._run.closed and self._ending != "silence" and await self.outlet.drained():
             self._woken.clear()
-            waiting = await store.take_pending(self._session_id)
             session = await store.session(self._session_id)
             if session is None:
                 return
-            for change in waiting:
+            if waiting := await store.take_pending(self._session_id):
+                await self._send(session, deque(waiting))
+            if self._ending:
+                return
+            await self._woken.wait()
+
+    async def _send(self, session: Session, unsent: deque[Change]) -> None:
+        """If this connection ends midway, the rest are left for the session's next."""
+        try:
+            while unsent and self._ending != "silence":
+                change = unsent.popleft()
                 params = changes.params_of(change)
                 message = jsonrpc.notification(change.method, params or None)
                 about = {"step": "frame", "method": change.method, **params, "session": session.id}
                 if frame := self._run.frame(BY_NAME[session.revision], message, about):
                     await self.outlet.send(frame)
-            if self._ending:
-                return
-            await self._woken.wait()
+        finally:
+            self._run.store.settle_pending(session.id, unsent)

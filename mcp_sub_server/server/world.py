@@ -81,12 +81,19 @@ class World:
         """Take the scenario's next timed step."""
 
         def step(draft: Draft) -> None:
-            if draft.due is not None or not only_if_due:  # another replica may have been first
+            # Another replica may have been first.
+            if not only_if_due or (draft.due is not None and draft.due <= draft.now):
                 draft.due = None
                 self._scenario.on_due(draft)
 
         await self.edit(copy, step)
         await self.touch(copy)
+
+    async def catch_up(self) -> None:
+        """Take a step that fell due while no replica had the run open."""
+        due = (await self._store.state(SHARED) or self._initial)["due"]
+        if due is not None and due <= time.time():
+            await self.advance(SHARED, only_if_due=True)
 
     async def announce(self, copy: str, change: Change) -> None:
         """Tell subscribers of a change, though nothing has changed."""

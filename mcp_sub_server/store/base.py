@@ -79,7 +79,8 @@ class Listener(Protocol):
 
     def on_signal(self, signal: Json) -> None: ...
 
-    def on_session_end(self, session_id: str, reason: str) -> None: ...
+    def on_session_end(self, session_id: str, reason: str) -> None:
+        """What replicas append to the trace during this call is kept from one of them only."""
 
     def on_due(self, copy: str) -> None:
         """Called on some replica, at least once, until a commit moves or clears the time."""
@@ -135,7 +136,10 @@ class RunStore(Protocol):
     async def unsubscribe(self, session_id: str, interest: Change) -> None: ...
 
     async def take_pending(self, session_id: str) -> list[Change]:
-        """Each waiting change goes to one caller only (http.one-stream)."""
+        """Each waiting change goes to one caller only (http.one-stream), who must settle them."""
+
+    def settle_pending(self, session_id: str, unsent: Sequence[Change]) -> None:
+        """Those that were not sent wait again. If the taker dies first, `repeat_all` is done."""
 
     async def repeat_all(self, session_id: str) -> None:
         """Make everything that the session subscribes to wait as if it had changed."""

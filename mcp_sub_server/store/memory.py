@@ -190,6 +190,13 @@ class MemoryRun:
         pending, data.pending = list(data.pending), {}
         return pending
 
+    def settle_pending(self, session_id: str, unsent: Sequence[Change]) -> None:
+        data = self._sessions.get(session_id)
+        if data and unsent:
+            data.pending |= {it: None for it in unsent if data.interests.keys() & audience(it)}
+            if self._listener:
+                self._listener.on_changes(data.session.copy, [], [session_id])
+
     async def repeat_all(self, session_id: str) -> None:
         if data := self._sessions.get(session_id):
             data.pending |= data.interests

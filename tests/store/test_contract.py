@@ -301,6 +301,27 @@ async def test_changes_wait_for_those_who_subscribed(it):
     assert await it.there.take_pending("ab") == await it.there.take_pending("own") == []
 
 
+async def test_what_was_taken_but_not_sent_waits_again_if_still_wanted(it):
+    await join(it.here, "s", A, AB, LIST)
+    await put(it.here, LIST, BELOW_A, AB)
+    _, *unsent = await it.there.take_pending("s")
+    await it.here.unsubscribe("s", AB)
+    it.there.settle_pending("s", unsent)
+    assert (await heard(it))[-1] == ("changes", SHARED, [], ["s"])
+    assert await it.here.take_pending("s") == [BELOW_A]
+
+
+async def test_a_sessions_end_is_recorded_once(it):
+    for run in (it.here, it.there):
+        Ears(run).on_session_end = lambda session_id, _, run=run: run.append(note(1, of=session_id))
+    for session_id in "st":
+        await join(it.here, session_id)
+    await asyncio.gather(it.here.end_session("s", "idle"), it.there.end_session("t", "idle"))
+    await asyncio.gather(it.one.check(), it.other.check())
+    await it.here.records()
+    assert sorted(record.fields["of"] for record in await it.there.records()) == ["s", "t"]
+
+
 async def test_no_uri_is_taken_for_another(it):
     for n, uri in enumerate(ODD_TEXT):
         await join(it.here, f"s{n}", ResourceUpdated(uri))

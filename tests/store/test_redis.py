@@ -54,6 +54,8 @@ async def fill(store):
     await run.subscribe("s", A)
     await run.use_id("s", 1)
     await run.remember("s", "g", b"x", {})
+    await put(run, A)
+    await run.take_pending("s")
     await put(run, A, due=time.time() + 600)
     await run.touch(SHARED)
     await run.claim("x")
@@ -71,7 +73,7 @@ async def test_keys_carry_the_version_and_expire_together(redis, replica):
     store = await replica()
     await fill(store)
     times = expiry_times(redis)
-    assert len(times) == 20
+    assert len(times) == 21
     assert all(key.startswith("mcp-sub-server:v1:") for key in times)
     (moment,) = set(times.values())
     assert 3600 < moment / 1000 - time.time() <= 7200
@@ -172,6 +174,17 @@ async def test_changes_taken_for_a_caller_that_left_wait_again(replica):
     await eventually(lambda: ears.heard)
     assert ears.heard == [("changes", SHARED, [], ["s"])]
     assert await run.take_pending("s") == [A]
+
+
+@pytest.mark.parametrize(("settled", "owed"), [(False, [A]), (True, [])])
+async def test_changes_that_a_replica_took_with_it_are_made_up_for(replica, settled, owed):
+    leaver = await replica()
+    run = await fill(leaver)
+    assert await run.take_pending("s") == [A]
+    if settled:
+        run.settle_pending("s", [])
+    await leaver.close()
+    assert await (await (await replica()).open_run("r")).take_pending("s") == owed
 
 
 async def test_redis_dies_and_comes_back_empty(redis, replica):

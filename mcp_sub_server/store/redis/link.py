@@ -151,7 +151,7 @@ class Link:
             raise self._address.unavailable("some of its events were lost")
         if number > self._last_event:  # or else it is from before we joined
             self._last_event = number
-            self._on_event(*event)
+            self._on_event(number, *event)
             self._has_heard.set()
 
     async def _watch(self) -> None:

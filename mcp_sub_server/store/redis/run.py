@@ -146,7 +146,7 @@ class RedisRun:
     async def take_pending(self, session_id: str) -> list[Change]:
         def put_back(answer: asyncio.Future[Any]) -> None:
             if not answer.exception() and (taken := _changes(answer.result())):
-                self._call("put_back", session_id, codec.dump_audiences(taken))
+                self.settle_pending(session_id, taken)
 
         answer = self._call("take_pending", session_id)
         try:
@@ -155,6 +155,9 @@ class RedisRun:
             # The stream that asked has gone, and the session's next one is owed these.
             answer.add_done_callback(put_back)
             raise
+
+    def settle_pending(self, session_id: str, unsent: Sequence[Change]) -> None:
+        self._call("settle_pending", session_id, codec.dump_audiences(unsent))
 
     async def repeat_all(self, session_id: str) -> None:
         await self._call("repeat_all", session_id)
@@ -189,6 +192,14 @@ class RedisRun:
             asyncio.get_running_loop().call_soon(self.send_records)
         elif len(self._unsent) == _RECORDS_PER_CALL:
             self.send_records()
+
+    def hear_session_end(self, event: int, session_id: str, reason: str) -> None:
+        self.send_records()
+        if self.listener:
+            self.listener.on_session_end(session_id, reason)
+        records, self._unsent = self._unsent, []
+        if records:
+            self._call("append_once", event, *map(codec.dump_record, records))
 
     def send_records(self) -> None:
         if not self._unsent and not self._dropped:

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -23,7 +24,11 @@ _LEAVE_SECONDS = 0.5
 
 
 class RedisStore:
-    def __init__(self, url: str, limits: Limits) -> None:
+    def __init__(
+        self, url: str, limits: Limits, report: Callable[[str], None] = lambda _: None
+    ) -> None:
+        """`report` is told when contact is lost, and when it is back."""
+        self._report = report
         self.limits = limits
         self._url = url
         self._link: Link | None = None
@@ -61,6 +66,7 @@ class RedisStore:
         while True:
             await link.ended.wait()
             self._failure = str(link.failure)
+            self._report(self._failure)
             await self._disconnect()
             while self._link is None:
                 try:
@@ -68,11 +74,12 @@ class RedisStore:
                 except StoreUnavailable as error:
                     self._failure = str(error)
                     await asyncio.sleep(RECONNECT_SECONDS)
+            self._report("Redis is available again")
 
     async def _disconnect(self) -> None:
         link, self._link = self._link, None
         for key in list(self._runs):
-            self._hear(key, "close", ())
+            self._close_run(key)
         if link:
             await asyncio.shield(link.close())
 
@@ -93,7 +100,10 @@ class RedisStore:
             raise StoreUnavailable(self._failure)
         return self._link
 
-    def _hear(self, key: str, kind: str, *details: Any) -> None:
+    def _close_run(self, key: str) -> None:
+        self._hear(0, key, "close", ())
+
+    def _hear(self, event: int, key: str, kind: str, *details: Any) -> None:
         run = self._runs.pop(key, None) if kind == "close" else self._runs.get(key)
         if run is None or run.listener is None:
             return
@@ -105,7 +115,7 @@ class RedisStore:
         elif kind == "signal":
             tell(listener.on_signal, orjson.loads(details[0]))
         elif kind == "session-end":
-            tell(listener.on_session_end, *details)
+            tell(run.hear_session_end, event, *details)
         elif kind == "due":
             tell(listener.on_due, *details)
         elif kind == "close":
@@ -122,10 +132,10 @@ class RedisStore:
         wake_at = now + BEAT_SECONDS
         for key, answer in zip(keys, answers, strict=True):
             if answer is None:  # It ended just as it was being opened here.
-                self._hear(key, "close", ())
+                self._close_run(key)
                 continue
             for copy in answer[0]:
-                self._hear(key, "due", copy.decode())
+                self._hear(0, key, "due", copy.decode())
             wake_at = min(wake_at, float(answer[1]))
         if self._end_of_wires - self._next_wire < WIRES_PER_BLOCK // 2:
             await self._reserve_wires(link)

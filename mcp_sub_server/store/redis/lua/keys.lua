@@ -48,6 +48,7 @@ local function each_run_key(run, visit)
   end
   for _, replica in ipairs(members(REPLICAS)) do
     visit(run_key(run, 'listens:' .. replica))
+    visit(run_key(run, 'sending:' .. replica))
   end
   for _, name in ipairs({
     'info', 'states', 'versions', 'due', 'touched', 'claims', 'sessions', 'subscribed', 'trace',

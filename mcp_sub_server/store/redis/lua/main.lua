@@ -8,7 +8,7 @@ end
 
 local operation = on_store[name]
 if not operation and call('EXISTS', run_key(run, 'info')) == 1 then
-  operation = on_run[name] or call('ZSCORE', run_key(run, 'sessions'), session) and on_session[name]
+  operation = on_run[name] or (has_session(run, session) and on_session[name])
 end
 local result = operation and operation(unpack(ARGV, 4))
 return {tonumber(call('HGET', META, 'events') or 0), result or false}

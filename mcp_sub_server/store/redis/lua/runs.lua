@@ -2,7 +2,7 @@
 -- made again under the same id is another run.
 
 local function copy_exists(run, copy)
-  return copy == SHARED or call('ZSCORE', run_key(run, 'sessions'), copy)
+  return copy == SHARED or has_session(run, copy)
 end
 
 function on_run.state(run, copy)
@@ -98,6 +98,14 @@ function on_run.append(run, ...)
   end
   call('HSET', info, 'trace-bytes', size)
   call('HINCRBY', info, 'records', select('#', ...))
+end
+
+-- Every replica hears an event, and the first to make records of it speaks for all.
+function on_run.append_once(run, event, ...)
+  local info = run_key(run, 'info')
+  if tonumber(event) <= tonumber(call('HGET', info, 'recorded-event') or 0) then return end
+  call('HSET', info, 'recorded-event', event)
+  on_run.append(run, ...)
 end
 
 function on_run.records(run, after)

@@ -1,6 +1,10 @@
 -- Legacy sessions. An interest or a change is one line of text, and one that begins with a quote
 -- is a resource's URI. An audience is a list of the interests that hear of its first element.
 
+local function has_session(run, session)
+  return call('ZSCORE', run_key(run, 'sessions'), session)
+end
+
 -- A member of a run's `subscribed` is interest, copy and session, with tabs between.
 local function subscription(run, session, interest)
   local copy = call('HGET', session_key(run, session, 'session'), 'copy')
@@ -96,22 +100,42 @@ function on_session.take_pending(run, session)
   local key = session_key(run, session, 'pending')
   local pending = members(key)
   delete(key)
+  if #pending > 0 then write('SADD', run_key(run, 'sending:' .. REPLICA), session) end
   return pending
 end
 
-function on_session.put_back(run, session, audiences)
+local function wake(run, session)
+  local copy = call('HGET', session_key(run, session, 'session'), 'copy')
+  announce(run, 'changes', copy, {}, {session})
+end
+
+function on_run.settle_pending(run, session, audiences)
+  call('SREM', run_key(run, 'sending:' .. REPLICA), session)
+  if audiences == '[]' or not has_session(run, session) then return end
   for _, audience in ipairs(cjson.decode(audiences)) do
     if is_wanted(run, session, audience) then
       enqueue(session_key(run, session, 'pending'), audience[1])
     end
   end
-  announce(run, 'changes', call('HGET', session_key(run, session, 'session'), 'copy'), {}, {session})
+  wake(run, session)
 end
 
 function on_session.repeat_all(run, session)
   for _, interest in ipairs(members(session_key(run, session, 'interests'))) do
     enqueue(session_key(run, session, 'pending'), interest)
   end
+end
+
+-- Nobody knows what became of the changes that a replica was sending when it died.
+local function make_up_for(run, replica)
+  local key = run_key(run, 'sending:' .. replica)
+  for _, session in ipairs(call('SMEMBERS', key)) do
+    if has_session(run, session) then
+      on_session.repeat_all(run, session)
+      wake(run, session)
+    end
+  end
+  delete(key)
 end
 
 -- An entry is a line of stream, number and details, with tabs between, and then the event's data.

@@ -63,7 +63,10 @@ end
 function on_store.check() end
 
 function on_store.leave(replica)
-  for _, run in ipairs(call('HVALS', RUNS)) do delete(run_key(run, 'listens:' .. replica)) end
+  for _, run in ipairs(call('HVALS', RUNS)) do
+    delete(run_key(run, 'listens:' .. replica))
+    make_up_for(run, replica)
+  end
   call('ZREM', REPLICAS, replica)
 end
 
