@@ -10,6 +10,7 @@ import click
 from mcp_sub_server.app import Server, ServerSettings
 from mcp_sub_server.cli import loop
 from mcp_sub_server.cli.serve_options import serve_options, to_settings
+from mcp_sub_server.cli.serve_summary import print_summary
 from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.store.base import StoreUnavailable
 from mcp_sub_server.transports.pipes import StdoutWire, read_stdin
@@ -42,6 +43,8 @@ async def _serve(settings: ServerSettings) -> None:
             else:
                 await _announce(server)
                 await stop.wait()
+            if settings.log_level != "silent":
+                await print_summary(server)
     except OSError as error:
         cause = (
             os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error

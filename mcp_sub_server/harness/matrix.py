@@ -16,7 +16,7 @@ from mcp_sub_server.harness.stand_in import stand_in
 from mcp_sub_server.protocol.changes import ResourcesListChanged
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.verdicts.clients import events
-from mcp_sub_server.verdicts.findings import Finding, findings
+from mcp_sub_server.verdicts.findings import Finding, cancels_too_late, findings
 from mcp_sub_server.verdicts.levels import Assessment, assess
 
 MEASURED, NOT_INSTALLED, NOT_DRIVEN = "measured", "not installed", "could not be driven"
@@ -63,7 +63,9 @@ class _Bench:
         seen = await probe.settle(self._trial)
         script, assessment = self._scripts["probe"], assess(seen.records)
         row.version = (assessment.client or {}).get("version") or await self._ask_version()
-        if model and not script.finished:
+        # One that offers its model no tools leaves the script nothing to do.
+        toolless = script.reached and not script.begun and seen.exit == process.Exit(0)
+        if model and not (script.finished or toolless):
             # Half a script would make the client look worse than it is.
             what = "did not finish the script" if script.reached else "never reached the stand-in"
             row.status, row.output = NOT_DRIVEN, list(seen.tail)
@@ -94,10 +96,10 @@ class _Bench:
             else:
                 row.notes.append(f"with a resource-only server, {probe.ending(seen)}")
 
-    async def _trial(self, wait: float) -> Observation:
-        return await self._run("second-trial" if self._row.runs else "probe", wait)
+    async def _trial(self, wait: float, extra: float) -> Observation:
+        return await self._run("second-trial" if self._row.runs else "probe", wait, extra)
 
-    async def _run(self, purpose: str, wait: float | None) -> Observation:
+    async def _run(self, purpose: str, wait: float | None, extra: float = 0) -> Observation:
         """With no `wait`, the server has no tools and the review stays as it is."""
         async with observe(self._server, tool=wait is not None, send_list_changed=True) as seen:
             script = Script(seen, wait)
@@ -109,7 +111,7 @@ class _Bench:
                         story = script.over()
                     else:
                         story = probe.lead(seen, wait) if wait else _first_read(seen)
-                    await probe.supervise(seen, launch, self._timeout, story)
+                    await probe.supervise(seen, launch, self._timeout + extra, story)
         return seen
 
     async def _ask_version(self) -> str | None:
@@ -143,7 +145,10 @@ def _on_list_changed(records: Sequence[Record]) -> str | None:
     released = events(records, "model/release")
     end = released[0].time if released else told[0].time + HOLD_SECONDS
     listed = any(it.n > told[0].n and it.time <= end for it in events(records, "resources/list"))
-    return "lists again" if listed else "no request"
+    if listed:
+        return "lists again"
+    left_early = any(it.kind == "exit" and it.time < end for it in records)
+    return None if left_early else "no request"
 
 
 def _notes(assessment: Assessment, script: Script | None, records: Sequence[Record]) -> list[str]:
@@ -151,12 +156,15 @@ def _notes(assessment: Assessment, script: Script | None, records: Sequence[Reco
         return [assessment.steps[0].evidence]
     notes = []
     if script and "read" not in script.used:
-        through_tool = ", which gets the text through the server's tool" * script.tool_saw_update
-        notes.append(f"offers no resource tool to its model{through_tool}")
+        notes.append("offers its model no tool to read a resource")
+        if script.tool_saw_update:
+            notes.append("the server's own tool brings the new text")
     elif script and "subscribe" not in script.used and not assessment.reached(4):
-        notes.append("offers no subscribe tool to its model")
+        notes.append("offers its model no tool to subscribe")
     if not assessment.reached(4) and events(records, "subscriptions/listen"):
         notes.append(assessment.steps[3].evidence.removeprefix("it "))
     if assessment.reached(4) and assessment.level < 7:
         notes.append(assessment.steps[assessment.level].evidence)
+    if cancels_too_late(records):
+        notes.append("cancels a request that was already answered")
     return notes

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rich import box
 from rich.console import Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -101,21 +102,20 @@ def _escaped(text: str) -> str:
 
 
 def to_terminal(rows: Sequence[Row]) -> RenderableType:
-    """Two tables and the notes beneath, since sixteen columns fit in no terminal."""
+    """Two tables and the notes beneath, since these columns fit in no terminal."""
     cells = [_cells(row) for row in rows]
     measured = [it for row, it in zip(rows, cells, strict=True) if row.assessment]
-    steps = _table({head: head for head in ("Client", "Version", "Era", "Level")}, cells)
-    parts: list[RenderableType] = [steps]
+    heads = {head: head for head in ("Client", "Version", "Era", "Level")}
+    parts: list[RenderableType] = [_table(heads | {head: head[0] for head in _STEP_HEADS}, cells)]
     if measured:
-        numbered = {"Client": "Client"} | {head: head.replace(" ", "\n") for head in _STEP_HEADS}
-        more = {head: head for head in ("Client", *_MORE_HEADS)}
-        parts += [Text(), _table(numbered, measured), Text(), _table(more, measured)]
+        more = _table({head: head for head in ("Client", *_MORE_HEADS)}, measured)
+        parts += [Text(", ".join(_STEP_HEADS), "dim"), Text(), more]
     parts.append(Text())
     for row, text in zip(rows, cells, strict=True):
         lines = [text["Note"]] if row.notes else []
         lines += [printable(f"finding {it.rule} ({it.level}): {it.detail}") for it in row.findings]
-        parts += [Text(f"{text['Client']}: {line}") for line in lines]
-        parts += [Text(f"  | {line}") for line in row.output]
+        if lines := lines + [f"| {line}" for line in row.output]:
+            parts += [Text(text["Client"], "bold"), Padding.indent(Text("\n".join(lines)), 2)]
     return Group(*parts)
 
 
@@ -123,7 +123,7 @@ def _table(heads: Mapping[str, str], cells: list[dict[str, str]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for title in heads.values():
         table.add_column(title, overflow="fold")
-    styles = {"yes": "green", "no": "dim"}
+    ticks = {"yes": Text("x", "green"), "no": Text(".", "dim")}
     for row in cells:
-        table.add_row(*(Text(row[head], styles.get(row[head], "")) for head in heads))
+        table.add_row(*(ticks.get(row[head], Text(row[head])) for head in heads))
     return table

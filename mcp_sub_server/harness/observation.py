@@ -1,6 +1,7 @@
 """One review run with one client in it: gathers the trace, and times the update."""
 
 import asyncio
+import math
 import random
 import secrets
 import time
@@ -25,9 +26,9 @@ TAIL_LINES = 15
 _POLLS = 3
 
 
-def random_wait(at_least: float = MIN_WAIT_SECONDS) -> float:
-    """Up to 2 s more than `at_least`, and clear of the round numbers that timers are set to."""
-    halves = -(-at_least // 0.5) + random.randrange(4)
+def random_wait(at_least: float = MIN_WAIT_SECONDS, spread: float = 2) -> float:
+    """Within one of the half seconds of `spread`, and clear of the round numbers of timers."""
+    halves = math.ceil(at_least * 2) + random.randrange(int(spread * 2))
     return halves / 2 + random.uniform(0.1, 0.35)
 
 

@@ -17,17 +17,18 @@ from mcp_sub_server.verdicts.reaction import SOON_SECONDS, Reaction, reactions
 # How long a client that does not exit is left to read and show the new text.
 LINGER_SECONDS = 5.0
 
-# Runs the client once, with the update after so many seconds with no reads.
-Trial = Callable[[float], Awaitable[Observation]]
+# Runs the client once, with the update after so many seconds with no reads, and with so many
+# seconds added to its timeout.
+Trial = Callable[[float, float], Awaitable[Observation]]
 
 
 async def probe(
     server: Server, command: Sequence[str], *, tool: bool, timeout: float, linger: float
 ) -> Observation:
-    async def trial(wait: float) -> Observation:
+    async def trial(wait: float, extra: float) -> Observation:
         async with observe(server, tool=tool) as seen:
             launch = Launch(process.with_url(command, seen.url))
-            await supervise(seen, launch, timeout, lead(seen, wait, linger))
+            await supervise(seen, launch, timeout + extra, lead(seen, wait, linger))
         return seen
 
     return await settle(trial)
@@ -70,10 +71,13 @@ async def _tick(seen: Observation, tell: Callable[[str], None]) -> None:
 
 async def settle(trial: Trial) -> Observation:
     """One trial, and a second if the first leaves open why the client read."""
-    seen = await trial(random_wait())
+    seen = await trial(random_wait(), 0)
     if first := _in_doubt(seen):
-        again = await trial(_longer_wait(first))
-        await _note_second_trial(seen, first, reactions(again.records)[:1])
+        wait = _longer_wait(first)
+        again = await trial(wait, wait)
+        # A client that gives up waiting, and does not read, says nothing either way.
+        if again.updates or len(again.reads) > sum(it.n < first.update.n for it in seen.reads):
+            await _note_second_trial(seen, first, reactions(again.records)[:1])
     return seen
 
 
@@ -148,7 +152,7 @@ def _in_doubt(seen: Observation) -> Reaction | None:
 
 def _longer_wait(first: Reaction) -> float:
     """Longer than the timer that would explain the first trial."""
-    return random_wait(1.3 * (first.quiet + first.delay))
+    return random_wait(1.3 * (first.quiet + first.delay), spread=0.5)
 
 
 async def _note_second_trial(seen: Observation, first: Reaction, second: list[Reaction]) -> None:

@@ -66,6 +66,10 @@ class Script:
         self._one_at_a_time = asyncio.Lock()
 
     @property
+    def begun(self) -> bool:
+        return bool(self._turn.tools)
+
+    @property
     def finished(self) -> bool:
         return self._finished.is_set()
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mcp_sub_server.protocol import jsonrpc
+from mcp_sub_server.protocol import headers, jsonrpc, meta
 from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json, Kind
 from mcp_sub_server.protocol.methods import CANCELLED, INITIALIZED
@@ -64,7 +64,19 @@ def findings(records: Sequence[Record]) -> list[Finding]:
     ]
 
 
-def messages(records: Sequence[Record]) -> list[_Message] | None:
+def cancels_too_late(records: Sequence[Record]) -> bool:
+    """Whether the client cancelled a request that was answered. A race allows it: no finding."""
+    answered = {it.wire: it.n for it in records if it.kind == "out" and "answers" in it.fields}
+    answered_at: dict[Any, int | None] = {}
+    for record, message in _messages(records) or ():
+        if jsonrpc.classify(message) is Kind.REQUEST and jsonrpc.is_id(message["id"]):
+            answered_at[message["id"]] = answered.get(record.wire)
+        elif (answered_at.get(_cancelled_id(message)) or record.n) < record.n:
+            return True
+    return False
+
+
+def _messages(records: Sequence[Record]) -> list[_Message] | None:
     """Every message from the client. None if some are lost or cannot be read."""
     found: list[_Message] = []
     for record in records:
@@ -80,7 +92,7 @@ def messages(records: Sequence[Record]) -> list[_Message] | None:
     return found
 
 
-def cancelled_id(message: Json) -> Any:
+def _cancelled_id(message: Json) -> Any:
     """The id that a message cancels, or None."""
     params = message.get("params")
     named = params.get("requestId") if isinstance(params, dict) else None
@@ -88,13 +100,41 @@ def cancelled_id(message: Json) -> Any:
 
 
 def _of_the_whole(records: Sequence[Record]) -> Iterator[_Breach]:
-    if not (sent := messages(records)):
+    if not (sent := _messages(records)):
         return
+    yield from _keeps_dead_session(records, sent)
     # A client that exits by itself has sent all that it meant to.
     finished = any(it.kind == "exit" and not it.fields.get("ended") for it in records)
     for breach in (*_never_initialized(records, sent), *_cancels_nothing(sent)):
         if finished or records[-1].time - breach[2].time >= IN_FLIGHT_SECONDS:
             yield breach
+
+
+def _keeps_dead_session(records: Sequence[Record], sent: list[_Message]) -> Iterator[_Breach]:
+    handshakes = events(records, "initialize")
+    sessions = {record.fields.get("session") for record in handshakes} - {None}
+    not_found = {
+        it.wire: it
+        for it in records
+        if it.fields.get("step") == "head" and it.data.startswith(b"HTTP/1.1 404 ")
+    }
+    # A client that hung up may not have seen the status.
+    unheard = {it.wire for it in records if it.kind == "close" and it.fields.get("by") == "client"}
+    last_try = max(
+        (it.n for it, message in sent if message.get("method") == "initialize"), default=0
+    )
+    refused_at: dict[str, float] = {}
+    for record, message in sent:
+        if record.wire not in not_found or record.wire in unheard or record.n < last_try:
+            continue
+        named = {name.lower(): value for name, value in record.to_json().get("headers", ())}
+        session = named.get(headers.SESSION_ID.lower(), "")
+        modern = meta.PROTOCOL_VERSION in meta.of(message)
+        if session in sessions and not modern and jsonrpc.classify(message) is Kind.REQUEST:
+            since = record.time - refused_at.setdefault(session, not_found[record.wire].time)
+            if since >= IN_FLIGHT_SECONDS:
+                detail = f"a session was still in use {since:.1f} s after its 404, with no new one"
+                yield "c.reinit-404", detail, record
 
 
 def _never_initialized(records: Sequence[Record], sent: list[_Message]) -> Iterator[_Breach]:
@@ -116,5 +156,5 @@ def _cancels_nothing(sent: list[_Message]) -> Iterator[_Breach]:
         if jsonrpc.classify(message) is Kind.REQUEST and jsonrpc.is_id(message["id"])
     }
     for record, message in sent:
-        if (named := cancelled_id(message)) is not None and named not in ids:
+        if (named := _cancelled_id(message)) is not None and named not in ids:
             yield "c.cancel", f"{show(named)} is the id of no request", record

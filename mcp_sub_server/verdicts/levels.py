@@ -1,6 +1,6 @@
 """How far a client follows the review's subscription: seven steps, each with its evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -115,7 +115,7 @@ def assess(records: Sequence[Record]) -> Assessment:
     followed = _followed(records, seen)
     notified: _Outcome = ("resources/updated", [it.update for it in seen[:1]])
     if not seen:
-        why = "it was gone, or had no stream open, when the update was due"
+        why = "none came while it was subscribed and had a stream open"
         notified = (why if subscribed[1] else "needs step 4"), []
     outcomes = (
         _connected(records),
@@ -138,9 +138,9 @@ def assess(records: Sequence[Record]) -> Assessment:
     return Assessment(client, steps, tuple(findings(records)), complete)
 
 
-def assess_each(records: Sequence[Record]) -> list[Assessment]:
-    """Judge each client of a review run that was served at all."""
-    return [assessment for assessment in map(assess, by_client(records)) if assessment.level]
+def assess_each(records: Sequence[Record]) -> Iterator[Assessment]:
+    """Judge each client of a review run that was served at all, the newest first."""
+    return (it for it in map(assess, reversed(by_client(records))) if it.level)
 
 
 def _first(records: Sequence[Record], otherwise: str) -> _Outcome:
@@ -196,7 +196,7 @@ def _followed(records: Sequence[Record], seen: list[Reaction]) -> _Outcome:
 def _showed(records: Sequence[Record], read: Record) -> _Outcome:
     starts = events(records, "probe/start")
     if not (marker := starts[0].fields.get("marker") if starts else None):
-        return "not measured: only `probe -- COMMAND` and `matrix` see a client's output", []
+        return "not measured: that takes `probe -- COMMAND`", []
     for record in unscripted(records):
         if record.n < read.n:
             continue

@@ -45,8 +45,8 @@ async def test_agents_of_every_level_in_every_api(row_of):
     assert [tuple(row[it] for it in columns) for row in rows] == list(expected.values())
     assert [row["era"] for row in rows[:3]] == [None, "modern", "legacy"]
     assert rows[1]["version"] == "1.2.3"
-    assert "no resource tool" in rows[1]["note"]
-    assert "no subscribe tool" in rows[3]["note"]
+    assert "no tool to read" in rows[1]["note"]
+    assert "no tool to subscribe" in rows[3]["note"]
     assert [[it["rule"] for it in row["findings"]] for row in rows[3:6]] == [[], ["c.caps"], []]
 
 
@@ -63,11 +63,17 @@ async def test_a_cli_that_never_reaches_the_model_has_no_level(row_of):
     assert row["version"] == sys.version.split()[0]
 
 
-async def test_nor_has_one_that_connects_but_gives_up_on_the_model(row_of):
-    source = "from urllib.request import *; urlopen('{model_url}/v1/messages', b'{}') # {url}"
-    row = await row_of("a", [sys.executable, "-c", source])
-    assert (row["status"], row["level"]) == ("could not be driven", None)
-    assert row["note"] == "did not finish the script: it exited with status 0"
+@pytest.mark.parametrize(
+    ("tools", "status", "level"),
+    [([{"name": "list_resources"}], "could not be driven", None), ([], "measured", 0)],
+)
+async def test_leaving_after_one_request_is_no_result_unless_there_were_no_tools(
+    row_of, tools, status, level
+):
+    body = json.dumps({"tools": tools}).encode()
+    source = "from urllib.request import *; urlopen('{model_url}/v1/messages', BODY) # {url}"
+    row = await row_of("a", [sys.executable, "-c", source.replace("BODY", repr(body))])
+    assert (row["status"], row["level"]) == (status, level)
 
 
 def test_a_clients_text_stays_text_in_both_tables():

@@ -62,6 +62,14 @@ async def test_a_timer_never_earns_level_6_and_a_slow_follower_does(server):
     assert "second trial" in assess(results["--level 7 --slow 0.6"].records).steps[5].evidence
 
 
+async def test_a_script_that_reads_just_after_the_update_fails_the_second_trial(
+    server, monkeypatch
+):
+    monkeypatch.setattr(probe, "random_wait", lambda at_least=2, spread=0: at_least)
+    (seen,) = (await probe_all(server, ["--level 4 --sleep 2.4"])).values()
+    assert ticks(seen) == "12345"
+
+
 @pytest.mark.rule("c.initialized")
 async def test_a_finding_that_takes_the_whole_trace(server):
     (seen,) = (await probe_all(server, ["--level 3 --uninitialized"])).values()

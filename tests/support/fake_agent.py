@@ -175,6 +175,9 @@ def be_client(mcp, options):
             time.sleep(options.poll)
             text = mcp.read()
         print(text)
+    elif options.sleep:
+        time.sleep(options.sleep)
+        print(mcp.read())
     elif options.level >= 5:
         mcp.heard["updated"].wait()
     if options.level >= 6:
@@ -192,7 +195,7 @@ if __name__ == "__main__":
     parser.add_argument("url")
     parser.add_argument("--model")
     parser.add_argument("--api", default="chat")
-    for number in ("level", "skip", "poll", "slow"):
+    for number in ("level", "skip", "poll", "sleep", "slow"):
         parser.add_argument(f"--{number}", type=float, default=0)
     for flag in "modern lists-only uninitialized stays needs-tools relists caches".split():  # noqa: SIM905
         parser.add_argument(f"--{flag}", action="store_true")

@@ -2,7 +2,7 @@ import orjson
 import pytest
 
 from mcp_sub_server.trace.records import Record
-from mcp_sub_server.verdicts.findings import findings
+from mcp_sub_server.verdicts.findings import cancels_too_late, findings
 
 
 def sent(method, **more):
@@ -62,3 +62,45 @@ def test_a_rule_is_reported_once_with_a_count():
     recorded = "finding", {"rule": "c.cancel", "level": "MUST", "detail": "first"}, b""
     (finding,) = judge([cancel(9), *[recorded] * 12, EXIT])
     assert (finding.detail, finding.count, len(finding.records)) == ("first", 12, 10)
+
+
+def exchange(wire, method, status, session="s", closed_by="server"):
+    head = {"target": "/mcp", "headers": [("mcp-session-id", session)]}
+    return [
+        (wire, "request", head, sent(method, id=wire)[2]),
+        (wire, "out", {"step": "head"}, b"HTTP/1.1 %d X\r\n" % status),
+        (wire, "out", {"answers": method}, b""),
+        (wire, "close", {"by": closed_by}, b""),
+    ]
+
+
+def on_wires(story, pace=1):
+    story = [(0, *it) for it in (*WORK, INITIALIZED)] + story
+    return [Record(n, n * pace, it[1], it[0], *it[2:]) for n, it in enumerate(story, 1)]
+
+
+@pytest.mark.rule("c.reinit-404")
+@pytest.mark.parametrize(
+    ("story", "pace", "broken"),
+    [
+        (exchange(2, "ping", 404) + exchange(3, "ping", 404), 1, True),
+        (exchange(2, "ping", 404) + exchange(3, "ping", 404), 0.1, False),
+        (exchange(2, "ping", 404, closed_by="client") + exchange(3, "ping", 404), 1, False),
+        (exchange(2, "ping", 404, "other") + exchange(3, "ping", 404, "other"), 1, False),
+        (
+            exchange(2, "ping", 404) + exchange(3, "ping", 404) + exchange(4, "initialize", 200),
+            1,
+            False,
+        ),
+    ],
+)
+def test_a_dead_session_that_stays_in_use(story, pace, broken):
+    assert [it.rule for it in findings(on_wires(story, pace))] == ["c.reinit-404"] * broken
+
+
+def test_a_late_cancellation_is_noticed_but_is_no_finding():
+    asked, *answered = exchange(2, "tools/call", 200)
+    late = on_wires([asked, *answered, (3, *cancel(2)), (0, *EXIT)])
+    assert cancels_too_late(late)
+    assert findings(late) == []
+    assert not cancels_too_late(on_wires([asked, (3, *cancel(2)), *answered]))

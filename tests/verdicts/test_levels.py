@@ -88,7 +88,7 @@ def test_clients_are_told_apart_by_session_name_and_wire():
         signed(4, UPDATE),
     ]
     records = [Record(n, n, kind, wire, it) for n, (wire, kind, it) in enumerate(story, 1)]
-    assert [it.level for it in assess_each(records)] == [4, 1, 5, 3]
+    assert [it.level for it in assess_each(records)] == [3, 5, 1, 4]
 
 
 def test_a_clients_name_forges_no_line():

@@ -1,0 +1,36 @@
+"""What `serve` prints as it stops: the probe's checklist, for each client of a review."""
+
+import asyncio
+from contextlib import suppress
+
+from mcp_sub_server.app import Server
+from mcp_sub_server.store.base import StoreUnavailable
+from mcp_sub_server.verdicts.levels import assess_each
+
+MAX_CLIENTS = 50
+# Stopping must stay quick, however much was served.
+MAX_SECONDS = 0.4
+
+
+async def print_summary(server: Server) -> None:
+    blocks: list[str] = []
+    whole = False
+    with suppress(TimeoutError, StoreUnavailable):
+        async with asyncio.timeout(MAX_SECONDS):
+            whole = await _gather(server, blocks)
+    if blocks and not whole:
+        blocks.append("Older clients are left out of this summary.")
+    for block in reversed(blocks):
+        server.log.print(f"\n{block}")
+
+
+async def _gather(server: Server, blocks: list[str]) -> bool:
+    for run in reversed(server.runs.local):
+        if run.settings.scenario != "review":
+            continue
+        for assessment in assess_each(await run.store.records(0)):
+            if len(blocks) == MAX_CLIENTS:
+                return False
+            blocks.append("\n".join(assessment.lines()))
+            await asyncio.sleep(0)  # where the time limit can strike
+    return True
