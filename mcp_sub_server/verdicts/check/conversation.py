@@ -109,6 +109,7 @@ class _Conversation:
         else:
             judgement = Judgement(frame.line, sender=sender or alone.sender_of(message))
             judgement.unchecked = f"we do not know the revision {show(version)}"
+        judgement.request_line = request.line if request else None
         followed = list(self._follow(message, judgement, asked))
         if candidates and not frame.after_gap:
             judgement.problems += problems + followed

@@ -83,6 +83,8 @@ class Judgement:
     # Nothing said which revision this is.
     assumed: bool = False
     definition: str | None = None
+    # For a response, where the request that it answers stands.
+    request_line: int | None = None
     # Why it was not held to a definition of its own.
     unchecked: str = ""
     problems: list[Problem] = field(default_factory=list)

@@ -1,7 +1,7 @@
 """Finding the frames in one of our traces, from the bytes that crossed the wire."""
 
 from bisect import bisect
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qs
 
@@ -30,6 +30,14 @@ def frames(text: str) -> list[Frame]:
                 raise UnreadableCapture(f"line {number} is not a trace record: {error!r}") from None
     found = [frame for reader in readers.values() for frame in reader.frames()]
     return sorted(found, key=lambda frame: frame.line)
+
+
+def frames_of(run: Iterable[Record]) -> list[Frame]:
+    """The frames of one run's records, each with its record's number in place of a line."""
+    reader = _Run("")
+    for record in run:
+        reader.take(record.n, record)
+    return sorted(reader.frames(), key=lambda frame: frame.line)
 
 
 def _session_in(url: str) -> str:

@@ -10,7 +10,8 @@ from mcp import Client
 
 from mcp_sub_server.protocol.jsonrpc import request
 from mcp_sub_server.testing import serving
-from mcp_sub_server.verdicts.check import capture
+from mcp_sub_server.trace import records
+from mcp_sub_server.verdicts.check import capture, conversation, traces
 from mcp_sub_server.verdicts.check.model import UnreadableCapture
 from tests.support.server import COMMAND, environment
 from tests.verdicts.check.frames import URI, ask, found, handshake, json_lines, judge, listen
@@ -63,6 +64,15 @@ def test_each_problem_is_at_the_line_of_its_record(stdio_trace):
         ("in", "json.syntax", '"oops\\n"'),
     ]
     assert {each.status for each in judge(stdio_trace)} == {"valid", "invalid"}
+
+
+def test_records_can_be_judged_by_their_numbers(stdio_trace):
+    run = records.load(stdio_trace.decode())["default"]
+    by_number = {record.n: record for record in run}
+    judgements = conversation.check(traces.frames_of(run))
+    read = next(each for each in judgements if each.definition == "ReadResourceResult")
+    assert b'"contents"' in by_number[read.line].data
+    assert b'"id": 1, "method": "resources/read"' in by_number[read.request_line].data
 
 
 def test_the_servers_bytes_are_judged_too(stdio_trace):
