@@ -1,6 +1,8 @@
 """What only the Redis store has to cope with: replicas that die, and a Redis that does."""
 
 import asyncio
+import random
+import subprocess
 import time
 import traceback
 
@@ -8,8 +10,10 @@ import pytest
 
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.store.base import DEFAULT_RUN, SHARED, Commit, Limits, Session, StoreUnavailable
+from mcp_sub_server.store.memory import MemoryStore
 from mcp_sub_server.trace.records import Record
-from tests.support.redis_server import RedisServer
+from tests.support import outside
+from tests.support.redis_server import RedisServer, free_port
 from tests.support.stores import Ears, eventually, note, put
 
 pytest.importorskip("redis")
@@ -101,6 +105,42 @@ async def test_an_ended_session_leaves_no_key(redis, replica):
     run = await fill(await replica())
     await run.end_session("s", "deleted")
     assert not [key for key in expiry_times(redis) if key.endswith((":s", "subscribed"))]
+
+
+async def play(store, seed):
+    """The answers to a seeded series of calls, and what the listener heard."""
+    pick = random.Random(seed).choice
+    run = await store.create_run(f"r{seed}", {})
+    ears, answers = Ears(run), []
+    changes = [ResourceUpdated(f"x://{path}") for path in ("a", "a/", "a/1", "a/1/2", "ab")]
+    for n in range(400):
+        who, change, stream = pick("stu"), pick(changes), pick(["g1", "g2", "p1"])
+        copy, commit = pick([SHARED, who]), Commit({"n": n}, [change, pick(changes)])
+        if await run.session(who) is None:
+            await run.add_session(Session(who, "", copy))
+        name, *arguments = pick(
+            [
+                *[("subscribe", who, change)] * 3,
+                *[("commit", copy, lambda _, it=commit: it)] * 3,
+                ("unsubscribe", who, change),
+                ("take_pending", who),
+                ("repeat_all", who),
+                ("end_session", who, "deleted"),
+                ("state", copy),
+                ("use_id", who, n % 7),
+                ("remember", who, stream, b"%d" % n, {}),
+                ("replay", who, stream, n % 3),
+                ("subscribers", pick([None, change.uri]), pick([None, copy])),
+                ("open_listen", n % 3, "k", [change.uri]),
+            ]
+        )
+        answers.append((name, await getattr(run, name)(*arguments)))
+    return answers, ears.heard
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_any_series_of_calls_goes_as_it_does_in_memory(replica, seed):
+    assert await play(await replica(), seed) == await play(MemoryStore(Limits()), seed)
 
 
 async def test_databases_are_apart(redis, replica):
@@ -308,6 +348,18 @@ async def test_a_password_is_used_and_never_shown(tmp_path, replica):
 async def test_a_bad_url_is_explained_and_not_quoted(redis, url):
     url = url.format(password=PASSWORD, place=f"127.0.0.1:{redis.port}")
     assert (await refusal(url)).startswith("the Redis URL must be")
+
+
+async def test_tls(tmp_path, replica):
+    certificate, key, port = tmp_path / "cert.pem", tmp_path / "key.pem", free_port()
+    command = [outside.program("openssl"), "req", "-x509", "-nodes", "-subj", "/CN=test"]
+    command += ["-newkey", "rsa:2048", "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*command, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    options = ["--tls-port", str(port), "--tls-auth-clients", "no"]
+    with RedisServer(tmp_path, *options, "--tls-cert-file", certificate, "--tls-key-file", key):
+        url = f"rediss://127.0.0.1:{port}"
+        await fill(await eventually(lambda: replica(f"{url}?ssl_ca_certs={certificate}")))
+        assert "TLS failed: CERTIFICATE_VERIFY_FAILED" in await refusal(url)
 
 
 async def test_a_unix_socket(tmp_path_factory, replica):
