@@ -152,6 +152,10 @@ class Server:
             if self._files is None:
                 raise refusal("the files scenario needs a server that was started with --root")
             return self._files
+        if settings.scenario == "conformance":
+            from mcp_sub_server.scenarios.conformance import Conformance  # rarely wanted
+
+            return Conformance()
         return Board() if settings.scenario == "board" else Review(settings)
 
     def _tamper(self, run: Run, wire: Wire, arrival: Arrival) -> Wire:

@@ -12,7 +12,13 @@ from mcp_sub_server.cli.options import F, Seconds, setting
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.changes import FILTER_KINDS
 from mcp_sub_server.protocol.schema import Schemas
-from mcp_sub_server.scenarios.settings import MAX_DELAY_SECONDS, SCENARIOS, TRIGGERS, RunSettings
+from mcp_sub_server.scenarios.settings import (
+    MAX_DELAY_SECONDS,
+    MAX_INPUT_SECONDS,
+    SCENARIOS,
+    TRIGGERS,
+    RunSettings,
+)
 from mcp_sub_server.store.base import Limits
 from mcp_sub_server.trace.log import LEVELS
 
@@ -63,6 +69,7 @@ _OPTIONS = (
     setting("--json-response/--no-json-response", help="Answer requests as JSON, not over SSE."),
     setting("--strict/--no-strict", help="Refuse a request that breaks a client's MUST."),
     setting("--page-size", type=click.IntRange(1, 10_000), default=_RUN.page_size, help="Items on a page of a list."),
+    setting("--input-timeout-seconds", type=Seconds(0, MAX_INPUT_SECONDS, min_open=True), default=_RUN.input_timeout_seconds, help="For a client to answer sampling, elicitation or roots."),
     setting("--honor-kind", "honor_kinds", type=click.Choice(FILTER_KINDS), multiple=True, help="Honour only this part of a filter. Repeatable."),
     setting("--honor-uri", "honor_uris", multiple=True, help="Honour subscriptions only to this URI. Repeatable."),
     setting("--refuse-listen/--no-refuse-listen", help="Refuse every subscription."),

@@ -1,12 +1,15 @@
 """What a scenario is made of. It keeps no state itself: a store holds that, as JSON."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, get_args
 
 from mcp_sub_server.protocol.changes import Change, ResourceUpdated
+from mcp_sub_server.scenarios.questions import Question
 
 State = dict[str, Any]
+LogLevel = Literal["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"]
+LOG_LEVELS: tuple[LogLevel, ...] = get_args(LogLevel)
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +26,8 @@ class Template:
     name: str
     mime_type: str = "text/plain"
     description: str | None = None
+    # Variable -> the values that completion suggests.
+    choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,8 +38,30 @@ class Contents:
     version: int = 1
 
 
+@dataclass(frozen=True, slots=True)
+class Media:
+    data: bytes
+    # Begins with image/ or audio/.
+    mime_type: str
+
+
+@dataclass(frozen=True, slots=True)
+class Embedded:
+    uri: str
+    contents: Contents
+
+
+# A Resource stands for a link to it.
+Block = str | Media | Embedded | Resource
+Content = Block | list[Block]
+
+
 class Failure(Exception):
     """Something that was properly asked for cannot be done. The client is told why."""
+
+
+class Unanswered(Failure):
+    """The client could not be asked, or gave no answer that can be used."""
 
 
 @dataclass(slots=True)
@@ -66,27 +93,51 @@ class Context(Protocol):
 
     async def read(self, uri: str) -> Contents | None: ...
 
+    async def progress(self, done: float, total: float | None = None, message: str = "") -> None:
+        """Sent if the client asked for progress, and `done` has risen."""
+
+    async def log(self, level: LogLevel, data: Any) -> None:
+        """Sent if the scenario offers logging, and the client wants this level."""
+
+    def can_ask(self, question: Question) -> bool:
+        """Whether the client has declared the capability for it."""
+
+    async def ask(self, asked: Mapping[str, Question], *, signed: bool = True) -> dict[str, Any]:
+        """The answers, under the same keys. No key may be used twice in one request.
+
+        In the modern era the tool runs again from its start for each round, so ask before doing
+        anything else. A `signed` answer counts only with the state of the round that asked.
+        """
+
+    async def interrupt(self) -> None:
+        """Close the connection, if the client can come back for the rest of the stream."""
+
 
 @dataclass(frozen=True, slots=True)
 class Tool:
     name: str
     description: str
-    run: Callable[[Context, dict[str, Any]], Awaitable[str]]
+    # Returns a dict if, and only if, there is an output schema.
+    run: Callable[[Context, dict[str, Any]], Awaitable[Content | dict[str, Any]]]
     input_schema: dict[str, Any] = field(default_factory=lambda: {"type": "object"})
     read_only: bool = False
+    output_schema: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
     name: str
     description: str
-    run: Callable[[Context, dict[str, str]], Awaitable[str]]
+    # Each block becomes a message from the user.
+    run: Callable[[Context, dict[str, str]], Awaitable[Content]]
     # Name -> description. Each is required.
     arguments: dict[str, str] = field(default_factory=dict)
+    # Argument -> the values that completion suggests.
+    choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
 class Scenario:
-    # Each of "tools" and "prompts" that is offered -> whether that list can change.
+    # Any of "tools", "prompts", "logging" and "completions" -> whether it is a list that changes.
     offers: dict[str, bool] = {}  # noqa: RUF012
     # On plain /mcp, a story with an end must be there again for the next client.
     starts_over = False

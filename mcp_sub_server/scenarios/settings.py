@@ -12,6 +12,7 @@ from mcp_sub_server.protocol.violation import Checker
 SCENARIOS = ("review", "board", "files", "conformance")
 TRIGGERS = ("subscribe", "read", "manual")
 MAX_DELAY_SECONDS = 86_400
+MAX_INPUT_SECONDS = 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,8 @@ class RunSettings:
     json_response: bool = False
     strict: bool = False
     page_size: int = 100
+    # How long a client has to answer a question, in either era.
+    input_timeout_seconds: float = 300
     # The parts of a filter that are honoured. No list of URIs means all of them.
     honor_kinds: tuple[str, ...] = FILTER_KINDS
     honor_uris: tuple[str, ...] | None = None
@@ -67,6 +70,11 @@ def _checker() -> Checker:
         "json_response": flag,
         "strict": flag,
         "page_size": {"type": "integer", "minimum": 1, "maximum": 10_000},
+        "input_timeout_seconds": {
+            "type": "number",
+            "exclusiveMinimum": 0,
+            "maximum": MAX_INPUT_SECONDS,
+        },
         "honor_kinds": {"type": "array", "items": {"enum": list(FILTER_KINDS)}},
         "honor_uris": {"type": ["array", "null"], "items": text},
         "refuse_listen": flag,

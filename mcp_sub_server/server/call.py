@@ -26,6 +26,8 @@ class Call:
     client: str = ""
     # Looks up a header. None where the transport mirrors nothing in headers.
     header: Callable[[str], str | None] | None = None
+    # False where the answer is to be one JSON body, which has room for nothing but the response.
+    streamed: bool = True
 
     @property
     def method(self) -> str:

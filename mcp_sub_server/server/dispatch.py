@@ -8,10 +8,20 @@ from mcp_sub_server.protocol.errors import ProtocolError, shorten
 from mcp_sub_server.protocol.jsonrpc import Json, Kind
 from mcp_sub_server.protocol.methods import METHODS
 from mcp_sub_server.protocol.violation import Violation, show
-from mcp_sub_server.server import handshake, listen, prompts, resources, subscribe, tools
+from mcp_sub_server.server import (
+    completion,
+    handshake,
+    listen,
+    logs,
+    prompts,
+    resources,
+    subscribe,
+    tools,
+)
 from mcp_sub_server.server.call import Call
 from mcp_sub_server.server.frames import Frame
 from mcp_sub_server.server.results import finish_result
+from mcp_sub_server.server.rounds import InputRequired
 from mcp_sub_server.store.base import StoreUnavailable
 
 
@@ -37,6 +47,8 @@ HANDLERS = {
     "tools/call": Handler(tools.call_tool, "tools"),
     "prompts/list": Handler(prompts.list_prompts, "prompts"),
     "prompts/get": Handler(prompts.get_prompt, "prompts"),
+    "completion/complete": Handler(completion.complete, "completions"),
+    "logging/setLevel": Handler(logs.set_level, "logging"),
 }
 
 _NO_TOOLS_HINT = "this server has no tools, and some clients drop such a server: try --tool"
@@ -80,6 +92,8 @@ async def answer(call: Call) -> Frame | None:
     """The response to a request whose envelope is sound. None if it is to have none."""
     try:
         result = await _find_handler(call).handle(call)
+    except InputRequired as unfinished:
+        result = unfinished.result
     except ProtocolError as error:
         return call.refuse(error)
     except StoreUnavailable as error:
@@ -100,7 +114,9 @@ def _find_handler(call: Call) -> Handler:
     if method is None or handler is None:
         raise _not_found(call, f"{call.revision} has no such request for a server")
     if handler.needs and handler.needs not in call.run.scenario.offers:
-        call.finding("c.caps", f"{name} was sent, but the server declares no {handler.needs}")
+        # Before there was a capability for completion, a client could only try.
+        if handler.needs != "completions" or call.revision.completions_capability:
+            call.finding("c.caps", f"{name} was sent, but the server declares no {handler.needs}")
         if name == "tools/list" and call.run.settings.scenario == "review":
             call.event("hint", message=_NO_TOOLS_HINT)
         raise _not_found(call, f"this server declares no {handler.needs}")

@@ -52,7 +52,7 @@ async def initialize(call: Call) -> Json:
     identity.introduce(call, call.params["clientInfo"])
     return {
         "protocolVersion": call.revision.name,
-        "capabilities": identity.capabilities(call.run),
+        "capabilities": identity.capabilities(call),
         "serverInfo": identity.SERVER_INFO,
     }
 
@@ -72,7 +72,7 @@ async def discover(call: Call) -> Json:
     return {
         # Only these can be named in `_meta`. The legacy ones are reached through initialize.
         "supportedVersions": [revision.name for revision in call.run.modern],
-        "capabilities": identity.capabilities(call.run),
+        "capabilities": identity.capabilities(call),
     }
 
 

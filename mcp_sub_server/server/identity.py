@@ -4,15 +4,16 @@ from mcp_sub_server import __version__
 from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.server.call import Call
-from mcp_sub_server.server.run import Run
 
 SERVER_INFO = {"name": "mcp-sub-server", "version": __version__}
 
 
-def capabilities(run: Run) -> Json:
+def capabilities(call: Call) -> Json:
     declared: Json = {"resources": {"subscribe": True, "listChanged": True}}
-    for name, can_change in run.scenario.offers.items():
+    for name, can_change in call.run.scenario.offers.items():
         declared[name] = {"listChanged": True} if can_change else {}
+    if not call.revision.completions_capability:  # the method is older than its capability
+        declared.pop("completions", None)
     return declared
 
 

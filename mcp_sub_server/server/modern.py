@@ -12,6 +12,7 @@ from mcp_sub_server.protocol.violation import json_path, show
 from mcp_sub_server.server import dispatch
 from mcp_sub_server.server.call import Call
 from mcp_sub_server.server.identity import introduce
+from mcp_sub_server.server.mirrored import check_mirrored
 from mcp_sub_server.server.run import Run
 
 
@@ -66,26 +67,6 @@ def _check_headers(call: Call, version: str) -> None:
     name = call.params.get(headers.NAMED_BY.get(call.method, ""))
     if call.method in headers.NAMED_BY and type(name) is str:  # else the schema says what is wrong
         check_mirrored(call, headers.NAME, name, encoded=True)
-
-
-def check_mirrored(call: Call, name: str, expected: str, *, encoded: bool = False) -> None:
-    """A gateway acts on the header and we on the body, so they must agree."""
-    assert call.header is not None
-    value = call.header(name)
-    if value is None:
-        raise header_mismatch(call, name, "it is missing")
-    try:
-        value = headers.decode_value(value) if encoded else value
-    except ValueError as error:
-        raise header_mismatch(call, name, str(error)) from None
-    if value != expected:
-        raise header_mismatch(call, name, f"it is {show(value)}, but the body has {show(expected)}")
-
-
-def header_mismatch(call: Call, name: str, problem: str) -> ProtocolError:
-    detail = f"header {name}: {problem}"
-    call.finding("c.version-header" if name == headers.PROTOCOL_VERSION else "c.headers", detail)
-    return ProtocolError(errors.HEADER_MISMATCH, detail, status=400, rule="http.header-mismatch")
 
 
 def _check_version(call: Call, version: str) -> None:

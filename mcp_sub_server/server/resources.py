@@ -11,15 +11,15 @@ from mcp_sub_server.server.paging import page
 
 async def list_resources(call: Call) -> Json:
     resources = await call.run.world.resources(call.copy)
-    return page(call, "resources", resources, lambda it: it.uri, _describe)
+    return page(call, "resources", resources, lambda it: it.uri, describe)
 
 
 async def list_templates(call: Call) -> Json:
     templates = call.run.scenario.templates()
-    return page(call, "resourceTemplates", templates, lambda it: it.uri_template, _describe)
+    return page(call, "resourceTemplates", templates, lambda it: it.uri_template, describe)
 
 
-def _describe(item: Resource | Template) -> Json:
+def describe(item: Resource | Template) -> Json:
     entry = {"uri": item.uri} if isinstance(item, Resource) else {"uriTemplate": item.uri_template}
     entry["name"] = item.name
     if item.description:

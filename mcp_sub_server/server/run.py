@@ -29,6 +29,7 @@ T = TypeVar("T")
 Ending = Literal["result", "cancelled", "both", "drop", "silence"]
 
 MAX_TOOL_CALLS_PER_SECOND = 2000
+MAX_COMPLETIONS_PER_SECOND = 2000
 _MAX_REMEMBERED_CLIENTS = 256
 # Other replicas add to a trace without telling this one.
 _TRACE_POLL_SECONDS = 0.25
@@ -57,6 +58,7 @@ class Run:
         self.world = World(self)
         self.mail = Mailboxes()
         self.tool_calls = RateLimit("tool calls in a second", MAX_TOOL_CALLS_PER_SECOND)
+        self.completions = RateLimit("completions in a second", MAX_COMPLETIONS_PER_SECOND)
         self.closed = False
         # The streams that are open on this replica. Dicts, as sets that keep their order.
         self.streams: dict[Stream, None] = {}

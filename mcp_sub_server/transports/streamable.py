@@ -77,6 +77,7 @@ async def _serve_modern(exchange: Exchange) -> None:
     call = exchange.call
     call.revision = exchange.run.modern[-1]
     call.header = exchange.header
+    call.streamed = not exchange.prefers_json
     kind = await modern.admit(call)
     exchange.check_manners()
     if kind is Kind.NOTIFICATION:

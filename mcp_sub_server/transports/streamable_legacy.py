@@ -65,8 +65,9 @@ async def _post(exchange: Exchange) -> None:
     call = exchange.call
     exchange.check_manners()
     stream = call.outlet = ResumableStream(exchange, f"p{exchange.wire_id}")
+    call.streamed = not exchange.prefers_json
     # A tool may take its time, and a client can resume only a stream that has begun.
-    if call.method == "tools/call" and not exchange.prefers_json:
+    if call.method == "tools/call" and call.streamed:
         stream.begin_early = True
     answer = await legacy.receive(call)
     if answer is None:

@@ -1,0 +1,106 @@
+"""A question as the client's revision words it, and the client's result as an answer.
+
+Both eras use the same words. They differ in how those travel: see asking.py and rounds.py.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from mcp_sub_server.protocol import meta
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.revisions import Revision
+from mcp_sub_server.protocol.violation import Checker, Violation
+from mcp_sub_server.scenarios.base import Unanswered
+from mcp_sub_server.scenarios.questions import Filled, Form, Question, Roots, Sample
+from mcp_sub_server.server.call import Call
+
+
+class _Kind(NamedTuple):
+    capability: str
+    method: str
+    result: str
+
+
+_KINDS = {
+    Sample: _Kind("sampling", "sampling/createMessage", "CreateMessageResult"),
+    Form: _Kind("elicitation", "elicitation/create", "ElicitResult"),
+    Roots: _Kind("roots", "roots/list", "ListRootsResult"),
+}
+
+
+def method_of(question: Question) -> str:
+    return _KINDS[type(question)].method
+
+
+def missing_capabilities(call: Call, questions: Iterable[Question]) -> Json:
+    """What the client would have to declare before it could be asked these."""
+    if call.session:
+        declared = call.session.capabilities
+    else:
+        declared = meta.of(call.message)[meta.CLIENT_CAPABILITIES]
+    missing: Json = {}
+    for question in questions:
+        name = _KINDS[type(question)].capability
+        if name not in declared or (name == "elicitation" and not call.revision.elicitation):
+            missing[name] = {}
+        elif name == "elicitation" and "url" in declared[name] and "form" not in declared[name]:
+            missing[name] = {"form": {}}  # a client that names no mode takes forms
+    return missing
+
+
+def params_of(question: Question, revision: Revision) -> Json:
+    match question:
+        case Sample(prompt, max_tokens):
+            message = {"role": "user", "content": {"type": "text", "text": prompt}}
+            return {"messages": [message], "maxTokens": max_tokens}
+        case Form():
+            return {"message": question.message, "requestedSchema": _schema(question, revision)}
+    return {}
+
+
+def _schema(form: Form, revision: Revision) -> Json:
+    fields = form.fields
+    if not revision.rich_forms:
+        fields = {name: _plain(it) for name, it in fields.items() if it["type"] != "array"}
+        if not fields.keys() >= set(form.required):
+            raise Unanswered(f"the form needs a multiple choice, which {revision} does not have")
+    return {"type": "object", "properties": fields, "required": list(form.required)}
+
+
+def _plain(field: Json) -> Json:
+    """A field in the first forms, where only a boolean had a default and titles were a list."""
+    plain = dict(field)
+    if field["type"] != "boolean":
+        plain.pop("default", None)
+    if options := plain.pop("oneOf", None):
+        plain["enum"] = [option["const"] for option in options]
+        plain["enumNames"] = [option["title"] for option in options]
+    return plain
+
+
+def check_result(call: Call, question: Question, result: Any, path: str) -> Violation | None:
+    checker = call.run.schemas[call.revision].checker(_KINDS[type(question)].result)
+    violation = checker.check(result, path)
+    if violation:
+        call.finding("rpc.schema", str(violation))
+    return violation
+
+
+def answer_from(question: Question, result: Json, revision: Revision) -> Any:
+    """`result` has passed `check_result`."""
+    match question:
+        case Sample():
+            content = result["content"]
+            parts = content if isinstance(content, list) else [content]
+            return "\n".join(
+                it["text"] if it["type"] == "text" else f"[{it['type']}]" for it in parts
+            )
+        case Form():
+            if result["action"] != "accept":
+                return Filled(result["action"], {})
+            schema, given = _schema(question, revision), result.get("content", {})
+            values = {name: given[name] for name in schema["properties"] if name in given}
+            if violation := Checker("Form", schema).check(values, "$.content"):
+                raise Unanswered(f"the answer does not meet the form: {violation}")
+            return Filled("accept", values)
+    return [root["uri"] for root in result["roots"]]
