@@ -38,9 +38,21 @@ def read(data: bytes) -> list[Frame]:
         frames = traces.frames(text)
     else:
         frames = _json(text)
+        _refuse_stray_records(frames)
     if not frames:
         raise UnreadableCapture("it holds no frames")
     return frames
+
+
+def _refuse_stray_records(frames: list[Frame]) -> None:
+    """Pieces of a trace would each be condemned as a bad message."""
+    for frame in frames:
+        names = frame.value.keys() if isinstance(frame.value, dict) else set()
+        if names >= {"n", "kind", "wire"} or names == {"version", "records"}:
+            raise UnreadableCapture(
+                f"line {frame.line} is part of a trace, which must be JSON Lines that begin with "
+                "its header line (from the control API: ?format=jsonl)"
+            )
 
 
 def _events(text: str) -> Iterator[Frame]:

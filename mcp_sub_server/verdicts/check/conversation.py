@@ -131,6 +131,7 @@ class _Conversation:
         """The revisions that a message may be of, and the name that was given, known or not."""
         if self._forced:
             return (self._forced,), None
+        # First what the message says, or the request that it answers.
         asked = request.message if request else message
         if member(asked, "method") == "initialize" and not eras.is_modern(asked):
             version = member(message, "result" if request else "params", "protocolVersion")
@@ -142,18 +143,15 @@ class _Conversation:
         version = meta.of(asked).get(meta.PROTOCOL_VERSION)
         if isinstance(version, str) and not eras.is_from_a_modern_server(message):
             return tuple(each for each in eras.named(version) if each.modern), version
-        if eras.is_modern(message if request is None else asked):
+        if eras.is_modern(asked) or (request and request.revision.modern):
             return revisions.MODERN, None
-        if request and not self._session.version:
-            return (request.revision,) if request.revision.modern else eras.ANY_LEGACY, None
+        # Then what the frames around it say.
         if self._session.version:
             return eras.named(self._session.version), self._session.version
         if self._has_modern_frames and not self._has_handshake:
             return revisions.MODERN, None
-        is_batch = isinstance(frame.value, list)
-        return eras.named(frame.version_header) or (
-            _BATCHING if is_batch else eras.ANY_LEGACY
-        ), None
+        assumed = _BATCHING if isinstance(frame.value, list) else eras.ANY_LEGACY
+        return eras.named(frame.version_header) or assumed, None
 
     def _under(
         self,

@@ -81,8 +81,10 @@ def test_a_frame_beyond_our_depth_is_not_the_senders_fault():
         (STREAM + LINES, "line 15 of the event stream"),
         (b"[" * 100_000, "nested too deeply"),
         (b'{"format":"mcp-sub-server-trace","version":99}', "version 1 only"),
+        (b'{"run":"r","n":7,"time":0,"kind":"in","wire":1}', "line 1 is part of a trace"),
+        (b'{"version":1,"records":[]}', "format=jsonl"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_unreadable_input_names_the_cause(data, complaint):
     with pytest.raises(UnreadableCapture, match=complaint):
