@@ -24,6 +24,8 @@ STREAM_HEADERS: Headers = (
     ("Cache-Control", "no-cache"),
     ("X-Accel-Buffering", "no"),  # http.no-buffering
 )
+# With a 503. Without it, a client may take the failure for the last word on a resource.
+COME_BACK_SOON: Headers = (("Retry-After", "1"),)
 _STREAM_HEAD = Head(200, STREAM_HEADERS, "chunked")
 _ACCEPTED = Head(202)
 _TAKES_STREAMS = frozenset({sse.MEDIA_TYPE, "text/*", "*/*"})
@@ -124,6 +126,8 @@ class Exchange:
         if frame is None:
             self.stream(END)
         elif self.fits_in_json(frame):
+            if frame.status == 503:
+                self.more_headers += COME_BACK_SOON
             head = Head(frame.status, JSON_HEADERS + self.more_headers, len(frame.data))
             self.wire.send(head, Message(frame, "json"), END)
         else:

@@ -19,7 +19,7 @@ from mcp_sub_server.store.base import StoreUnavailable
 from mcp_sub_server.transports import guards, http_sse, streamable
 from mcp_sub_server.transports.body import read_body
 from mcp_sub_server.transports.connection import Connection
-from mcp_sub_server.transports.exchange import Exchange
+from mcp_sub_server.transports.exchange import COME_BACK_SOON, Exchange
 from mcp_sub_server.transports.http_wire import HttpWire, Written
 from mcp_sub_server.transports.steps import END, KEEP_ALIVE, Drop, Head
 from mcp_sub_server.transports.wire import Tamper
@@ -179,7 +179,7 @@ async def _not_found(exchange: Exchange) -> None:
 def refusal_response(error: ProtocolError) -> web.Response:
     """A refusal that belongs to no run, and so to no trace."""
     body = orjson.dumps(jsonrpc.error(None, error, NEWEST))
-    headers = {"WWW-Authenticate": "Bearer"} if error.status == 401 else None
+    headers = {401: (("WWW-Authenticate", "Bearer"),), 503: COME_BACK_SOON}.get(error.status)
     return web.Response(
         status=error.status, body=body, content_type="application/json", headers=headers
     )

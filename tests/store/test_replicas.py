@@ -276,6 +276,7 @@ async def test_redis_goes_away_and_comes_back(http, tmp_path, outage):
                 async with pending as response:
                     text = await response.text()
                 assert response.status == 503
+                assert response.url.path == "/healthz" or response.headers["Retry-After"] == "1"
                 assert f"Redis at 127.0.0.1:{redis.port} is unavailable" in text
                 assert "hunter2" not in text
 
