@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import orjson
+
 from mcp_sub_server import __version__
 from mcp_sub_server.client import validation
 from mcp_sub_server.client.errors import (
@@ -126,6 +128,7 @@ class Connection:
         message = jsonrpc.request(call.id, method, params)
         if fault := validation.fault_in(message, self.revision):
             raise ValueError(f"not a valid {method} request: {fault}")
+        orjson.dumps(message)  # what JSON cannot hold is the caller's TypeError, here and now
         self._calls[call.id] = call
         call.sending = self._spawn(self._send(call, message, headers or {}))
         return call

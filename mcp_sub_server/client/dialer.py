@@ -7,7 +7,12 @@ from yarl import URL
 
 from mcp_sub_server.client import handshake
 from mcp_sub_server.client.connection import Connection
-from mcp_sub_server.client.errors import ClientError, RequestTimeout, SessionExpired
+from mcp_sub_server.client.errors import (
+    ClientError,
+    NotSupportedError,
+    RequestTimeout,
+    SessionExpired,
+)
 from mcp_sub_server.client.http import Endpoint
 from mcp_sub_server.client.http_sse import HttpSse
 from mcp_sub_server.client.pacing import Pace
@@ -45,10 +50,13 @@ class Dialer:
 
     async def dial(self) -> Connection:
         # The era is remembered, so an expired session is followed by initialize (c.reinit-404).
-        ours = self._legacy if self._was_legacy else self._revisions
-        self._was_legacy = False
+        was_legacy, self._was_legacy = self._was_legacy, False
         try:
-            connection = await self._dial(ours)
+            connection = await self._dial(self._legacy if was_legacy else self._revisions)
+        except NotSupportedError:
+            if not was_legacy:
+                raise
+            connection = await self._dial(self._revisions)  # another server has taken its place
         except SessionExpired:
             connection = await self._dial(self._legacy)
         self._was_legacy = not connection.revision.modern

@@ -14,9 +14,10 @@ from dataclasses import dataclass
 from mcp_sub_server.client.client import Client
 from mcp_sub_server.client.errors import (
     ClientError,
-    HttpError,
+    ConnectionLost,
     InvalidMessage,
     NotSupportedError,
+    RequestTimeout,
     ServerError,
     SubscriptionLost,
     quote,
@@ -139,6 +140,10 @@ class _Follower:
             await self._subscribe_each(added, [uri for uri in self._uris if uri not in wanted])
             self._make_due(added)
         self._uris = uris
+        if not uris and not self._client.capabilities.get("resources", {}).get("listChanged"):
+            self._refusal = NotSupportedError("the server lists no resources")
+        elif not uris:
+            _log.warning("the server lists no resources yet")
 
     async def _listen(self, uris: list[str]) -> None:
         listening = AsyncExitStack()
@@ -146,7 +151,9 @@ class _Follower:
             subscription = await listening.enter_async_context(
                 self._client.listen(resources_list_changed=True, resource_subscriptions=uris)
             )
-        except (ServerError, HttpError, InvalidMessage, SubscriptionLost) as error:
+        except (ConnectionLost, RequestTimeout):
+            raise
+        except ClientError as error:
             self._refusal = error
             return
         await self._stop_listening()
@@ -214,8 +221,10 @@ class _Follower:
         try:
             contents = await self._client.read_resource(uri)
         except (ServerError, InvalidMessage) as error:
-            if self._strict or error.retry_after or error.status == 401:
+            if error.retry_after or error.status == 401:
                 raise
+            if self._strict and (uri not in self._uris or uri in await self._list()):
+                raise  # it was not just removed
             _log.warning("cannot read %s: %s", quote(uri), error)
             del self._due[uri]
             self._digests.pop(uri, None)

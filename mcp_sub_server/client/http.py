@@ -84,7 +84,7 @@ class Endpoint:
         except aiohttp.ClientConnectorError as error:
             place = f"{error.host}:{error.port}"
             raise ConnectionLost(f"cannot connect to {place}: {error.os_error}") from error
-        except BROKEN as error:
+        except (*BROKEN, ValueError) as error:
             # The text of a ClientResponseError holds the URL, which may hold a token.
             reason = str(getattr(error, "message", error))
             raise ConnectionLost(f"the HTTP exchange broke: {quote(reason)}") from error

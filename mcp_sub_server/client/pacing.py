@@ -11,7 +11,7 @@ STEADY_SECONDS = 1.0
 class Backoff:
     """Growing pauses between attempts, with jitter so that clients do not return together."""
 
-    FIRST, GROWTH, LONGEST = 0.125, 1.5, 10.0
+    FIRST, GROWTH, LONGEST = 0.125, 1.25, 10.0
 
     def __init__(self) -> None:
         self._pause = self.FIRST

@@ -88,6 +88,32 @@ async def test_a_resource_that_appears_between_list_and_listen(mock):
         assert [await next_text(), await next_text()] == ["one", "new"]
 
 
+async def test_a_removed_resource_is_no_error_even_if_strict(either):
+    either.texts["test://other"] = "other"
+    async with following(either, strict=True) as next_text:
+        assert await next_text() == "one"
+        del either.texts["test://other"]
+        await either.publish(URI, "two")
+        assert await next_text() == "two"
+
+
+async def test_an_empty_list_that_announces_nothing_is_polled(either):
+    either.capabilities = {"resources": {"subscribe": True}}
+    either.once("resources/list", *[lambda x: x.result({"resources": []})] * 2)
+    async with following(either) as next_text:
+        assert await next_text() == "one"
+
+
+async def test_a_legacy_server_is_replaced_by_a_modern_one(legacy):
+    async with following(legacy) as next_text:
+        await next_text()
+        data = {"requested": legacy.revision, "supported": [MODERN]}
+        legacy.always("initialize", lambda x: x.error(-32022, data=data))
+        legacy.revision, legacy.sessions, legacy.texts[URI] = MODERN, 0, "two"
+        legacy.streams[-1].request.transport.close()
+        assert await next_text() == "two"
+
+
 async def test_a_missing_resource_is_waited_for_unless_strict(either):
     async with following(either, "test://later", URI) as next_text:
         assert await next_text() == "one"

@@ -98,7 +98,10 @@ async def test_request_state_is_echoed_but_input_cannot_be_given(mock):
 
 
 async def test_an_invalid_request_is_not_sent(mock):
+    mock.once("tools/list", tools())
     async with Client(mock.url) as client:
         with pytest.raises(ValueError, match="uri"):
             await client.read_resource("no uri")
-    assert mock.order == ["server/discover"]
+        with pytest.raises((TypeError, ValueError), match="set"):
+            await client.call_tool("x", {"a": {1}})
+    assert mock.order == ["server/discover", "tools/list"]

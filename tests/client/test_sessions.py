@@ -77,7 +77,7 @@ async def test_resuming_is_paced_and_ends_with_the_timeout(legacy):
         legacy.always("GET", stream())
         with pytest.raises(RequestTimeout):
             await client.read_resource(URI)
-    assert len(legacy.seen["GET"]) <= 6
+    assert len(legacy.seen["GET"]) <= 8
 
 
 async def test_the_modern_era_does_not_resume(mock):
