@@ -77,6 +77,7 @@ async def _answer_unless_cancelled(call: Call) -> Frame | None:
         with (
             mail.open(address("cancel", session_id, call.message["id"]), lambda _: task.cancel()),
             mail.open(address("ended", session_id), lambda _: task.cancel()),
+            mail.open("closed", lambda _: task.cancel()),
         ):
             return await dispatch.answer(call)
     except asyncio.CancelledError:

@@ -302,6 +302,14 @@ async def test_a_trace_that_outruns_redis_has_a_gap(replica):
     assert (last.n, gap.kind, gap.fields) == (32, "gap", {"dropped": 18})
 
 
+async def test_a_record_that_is_not_json_is_a_gap_of_one(replica):
+    run = await (await replica()).create_run("r", {})
+    for record in (note(1, text="\udcff"), note(2)):
+        run.append(record)
+    gap, kept = await run.records()
+    assert (gap.kind, gap.fields, kept) == ("gap", {"dropped": 1}, note(2))
+
+
 async def test_credentials_stay_out_of_redis(redis, replica):
     run = await (await replica()).create_run("r", {})
     headers = [(b"Authorization", f"Bearer {PASSWORD}".encode()), (b"Accept", b"*/*")]

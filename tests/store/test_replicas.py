@@ -11,6 +11,7 @@ import orjson
 import pytest
 
 from mcp_sub_server.protocol import meta, sse
+from mcp_sub_server.protocol.methods import CANCELLED
 from mcp_sub_server.scenarios.review import URI
 from mcp_sub_server.testing import Control, ControlError, RunControl
 from mcp_sub_server.trace import records
@@ -21,6 +22,9 @@ from tests.support.stores import eventually
 UPDATED = "notifications/resources/updated"
 ACCEPT = {"Accept": "application/json, text/event-stream"}
 CLIENT = {"name": "test", "version": "1"}
+CAN = {"sampling": {}}
+SAMPLE = {"name": "test_sampling", "arguments": {"prompt": "?"}}
+SAMPLED = {"role": "assistant", "content": {"type": "text", "text": "forty-two"}, "model": "m"}
 IDS = itertools.count(1)
 
 
@@ -56,13 +60,13 @@ def request(method, **params):
 
 
 def initialize(revision):
-    return request("initialize", protocolVersion=revision, capabilities={}, clientInfo=CLIENT)
+    return request("initialize", protocolVersion=revision, capabilities=CAN, clientInfo=CLIENT)
 
 
 def modern(method, **params):
     about = {
         meta.PROTOCOL_VERSION: "2026-07-28",
-        meta.CLIENT_CAPABILITIES: {},
+        meta.CLIENT_CAPABILITIES: CAN,
         meta.CLIENT_INFO: CLIENT,
     }
     headers = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": method}
@@ -193,6 +197,37 @@ async def test_posts_reach_an_sse_stream_elsewhere(http, run, pair):
     await eventually(gone)
 
 
+async def test_the_servers_question_is_answered_elsewhere(http, pair):
+    a = pair[0].control.create_run("conformance")
+    b = same_run(a, pair[1])
+    headers = await open_session(http, a.url, b.url)
+    call = request("tools/call", **SAMPLE)
+    async with stream(http.post(a.url, json=call, headers=headers)) as events:
+        answer = {"jsonrpc": "2.0", "id": (await message(events))["id"], "result": SAMPLED}
+        assert await status(http.post(b.url, json=answer, headers=headers)) == 202
+        assert "forty-two" in (await message(events))["result"]["content"][0]["text"]
+
+    async with stream(http.post(a.url, json=call | {"id": "again"}, headers=headers)) as events:
+        await message(events)
+        cancel = {"jsonrpc": "2.0", "method": CANCELLED, "params": {"requestId": "again"}}
+        assert await status(http.post(b.url, json=cancel, headers=headers)) == 202
+        assert (await message(events))["method"] == CANCELLED
+        assert await message(events) is None
+
+
+async def test_a_request_state_is_good_elsewhere(http, pair):
+    a = pair[0].control.create_run("conformance")
+    asked = await result(http.post(a.url, **modern("tools/call", **SAMPLE)))
+    again = modern(
+        "tools/call",
+        **SAMPLE,
+        requestState=asked["requestState"],
+        inputResponses=dict.fromkeys(asked["inputRequests"], SAMPLED),
+    )
+    done = await result(http.post(same_run(a, pair[1]).url, **again))
+    assert "forty-two" in done["content"][0]["text"]
+
+
 async def test_a_run_is_reset_and_deleted_from_elsewhere(http, run, pair):
     assert run.a.id in [it["id"] for it in pair[1].control.request("GET", "/api/runs")["runs"]]
     for end in (run.b.reset, run.b.delete):
@@ -256,17 +291,23 @@ async def test_redis_goes_away_and_comes_back(http, tmp_path, outage):
         url = redis.url.replace("//", "//:hunter2@")
         with server_process("--redis", url, "--trace", trace) as server:
             headers = await open_session(http, server.url, server.url)
+            asker = server.control.create_run("conformance").url
+            call = {"json": request("tools/call", **SAMPLE)}
+            call["headers"] = await open_session(http, asker, asker)
             async with (
                 stream(http.post(server.url, **listen("x://a"))) as listening,
                 stream(http.get(server.url, headers=headers)) as following,
                 stream(http.get(f"{server.origin}/sse")) as old_style,
+                stream(http.post(asker, **call)) as asking,
             ):
+                await message(asking)
                 for events in (listening, following, old_style):
                     await anext(events)
                 server.control.default.wait_for_subscriber()
                 redis.kill() if outage == "crash" else redis.freeze()
                 assert "result" in await message(listening)
                 assert await message(following) is await message(old_style) is None
+                assert "try again later" in (await message(asking))["error"]["message"]
             for pending in (
                 http.get(f"{server.origin}/healthz"),
                 http.get(f"{server.origin}/api/runs"),

@@ -1,6 +1,7 @@
 """Values as they stand in Redis."""
 
 import json
+import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -57,7 +58,14 @@ def load_sent(entry: bytes) -> Sent:
 def dump_record(record: Record) -> bytes:
     line = cut(record).to_json()
     del line["n"]
-    return orjson.dumps(line)
+    try:
+        return orjson.dumps(line)
+    except orjson.JSONEncodeError:  # which must not cost the records that travel with it
+        return dump_record(gap(1))
+
+
+def gap(dropped: int) -> Record:
+    return Record(0, time.time(), "gap", 0, {"dropped": dropped})
 
 
 def load_record(number: int, line: bytes) -> Record:

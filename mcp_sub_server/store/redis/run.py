@@ -7,7 +7,6 @@ import asyncio
 import dataclasses
 import hashlib
 import random
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
@@ -209,9 +208,8 @@ class RedisRun:
         room = MAX_WAITING_BYTES // 2 - self._link.waiting_bytes
         lines: list[bytes] = []
         if self._dropped and room > 0:
-            gap = Record(0, time.time(), "gap", 0, {"dropped": self._dropped})
+            lines.append(codec.dump_record(codec.gap(self._dropped)))
             self._dropped = 0
-            lines.append(codec.dump_record(gap))
         for record in unsent:
             if room > 0:
                 lines.append(codec.dump_record(record))
