@@ -11,6 +11,7 @@ x-settings: &settings
   MCP_TEST_UPDATED_STATUS:
   MCP_TEST_SEND_LIST_CHANGED:
   MCP_TEST_LOG_LEVEL:
+  MCP_TEST_TOKEN:
 
 x-server: &server
   build: .
