@@ -165,7 +165,9 @@ class Server:
         settings = self.settings
         hosts = (*settings.allow_hosts, settings.host)
         guards = Guards(exposed=self._exposed, origins=settings.allow_origins, hosts=hosts)
-        http = HttpSettings(guards, settings.token, settings.path, settings.max_body_bytes)
+        http = HttpSettings(
+            guards, settings.token, settings.path, settings.max_body_bytes, settings.max_streams
+        )
         site = Site(self.runs, http, self.api_token, control.ROUTES)
         self._http = HttpServer(self.runs, http, site, self._tamper)
         self.port = await self._http.listen(settings.host, settings.port)

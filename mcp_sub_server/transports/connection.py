@@ -11,9 +11,10 @@ import orjson
 from aiohttp import web
 
 from mcp_sub_server.protocol import jsonrpc
-from mcp_sub_server.protocol.errors import refusal, shorten
+from mcp_sub_server.protocol.errors import ProtocolError, limit_reached, refusal, shorten
 from mcp_sub_server.protocol.revisions import NEWEST
 from mcp_sub_server.transports import wire
+from mcp_sub_server.transports.capacity import FREE_BYTES, Capacity
 
 # With no request under way, which takes in a request whose head never ends.
 IDLE_SECONDS = 120
@@ -21,12 +22,26 @@ MAX_HEADER_BYTES = 16 * 2**10
 # Left alone, the kernel would hold megabytes for each stream that is not being read.
 _STREAM_SEND_BUFFER = 32 * 2**10
 _LINGER_NOT_AT_ALL = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
+_TURN_AWAY_SECONDS = 1
+_NO_ROOM = (
+    b"HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/json\r\nRetry-After: 1\r\n"
+    b"Connection: close\r\nContent-Length: %d\r\n\r\n%b"
+)
 
 
 class Connection(web.RequestHandler):
-    __slots__ = ("_writable",)
+    __slots__ = (
+        "_capacity",
+        "_held",
+        "_socket",
+        "_stall_timer",
+        "_unanswered",
+        "_writable",
+        "ended_as",
+        "responding",
+    )
 
-    def __init__(self, server: web.Server) -> None:
+    def __init__(self, server: web.Server, capacity: Capacity) -> None:
         super().__init__(
             server,
             loop=asyncio.get_running_loop(),
@@ -36,37 +51,92 @@ class Connection(web.RequestHandler):
             max_headers=100,
             auto_decompress=False,
         )
+        # A response has begun, so no refusal can be written.
+        self.responding = False
+        # How the trace should say that it ended, if one of the limits here has ended it.
+        self.ended_as: str | None = None
+        self._capacity = capacity
+        self._unanswered = 0
+        self._held = 0
+        self._stall_timer: asyncio.TimerHandle | None = None
         self._writable: asyncio.Event | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        # aiohttp forgets a transport that it closes, though closing waits for the client to read.
+        self._socket = cast(asyncio.Transport, transport)
         # Writing is then paused exactly while the kernel has not taken everything.
-        cast(asyncio.Transport, transport).set_write_buffer_limits(high=0)
+        self._socket.set_write_buffer_limits(high=0)
         super().connection_made(transport)
-
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        self._wake()
+        self._capacity.connections += 1
+        if self._capacity.connections > self._capacity.max_connections:
+            self._turn_away(limit_reached("connections", self._capacity.max_connections))
 
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
-        self._wake()
+        self._capacity.connections -= 1
+        self.answered()
+        self._stop_waiting()
 
-    def _wake(self) -> None:
+    # What comes in
+
+    def data_received(self, data: bytes) -> None:
+        if self.ended_as:
+            return
+        self._unanswered += len(data)
+        if self._unanswered > FREE_BYTES:
+            capacity = self._capacity
+            if capacity.held_bytes - self._held + self._unanswered > capacity.max_held_bytes:
+                self._turn_away(limit_reached("bytes of large requests", capacity.max_held_bytes))
+                return
+            capacity.held_bytes += self._unanswered - self._held
+            self._held = self._unanswered
+        super().data_received(data)
+
+    def answered(self) -> None:
+        """The request is over, and what it held is free."""
+        self._capacity.held_bytes -= self._held
+        self._held = self._unanswered = 0
+        self.responding = False
+
+    def _turn_away(self, error: ProtocolError) -> None:
+        """Refuse, without reading any more of the request."""
+        self.ended_as = "drop"
+        if not self.responding:
+            body = orjson.dumps(jsonrpc.error(None, error, NEWEST))
+            self._socket.write(_NO_ROOM % (len(body), body))
+        # Closing on unread bytes sends a reset, which could overtake the refusal.
+        asyncio.get_running_loop().call_later(_TURN_AWAY_SECONDS, self.drop)
+
+    # What goes out, whether we write it or aiohttp does
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._watch_for_stall()
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._stop_waiting()
+
+    def _watch_for_stall(self, unsent_before: int | None = None) -> None:
+        unsent = self._socket.get_write_buffer_size()
+        if unsent_before is None or unsent < unsent_before:
+            loop = asyncio.get_running_loop()
+            self._stall_timer = loop.call_later(wire.STALL_SECONDS, self._watch_for_stall, unsent)
+        else:
+            self.ended_as = "stall"
+            self.drop()
+
+    def _stop_waiting(self) -> None:
+        if self._stall_timer:
+            self._stall_timer.cancel()
         if self._writable:
             self._writable.set()
-            self._writable = None
+        self._stall_timer = self._writable = None
 
     async def drained(self) -> None:
         while self.transport and self.writing_paused:
-            unsent = self.transport.get_write_buffer_size()
             self._writable = self._writable or asyncio.Event()
-            try:
-                async with asyncio.timeout(wire.STALL_SECONDS):
-                    await self._writable.wait()
-            except TimeoutError:
-                if self.transport and self.transport.get_write_buffer_size() >= unsent:
-                    self.drop()
-                    return
+            await self._writable.wait()
 
     def shrink_send_buffer(self) -> None:
         self._set_option(socket.SO_SNDBUF, _STREAM_SEND_BUFFER)
@@ -74,8 +144,7 @@ class Connection(web.RequestHandler):
     def drop(self, *, reset: bool = False) -> None:
         if reset:
             self._set_option(socket.SO_LINGER, _LINGER_NOT_AT_ALL)
-        if self.transport:
-            self.transport.abort()  # `close` would wait for a stalled reader for ever
+        self._socket.abort()  # `close` would wait for a stalled reader for ever
 
     def _set_option(self, option: int, value: int | bytes) -> None:
         if self.transport and (sock := self.transport.get_extra_info("socket")):

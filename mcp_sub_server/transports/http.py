@@ -18,6 +18,7 @@ from mcp_sub_server.server.runs import Runs
 from mcp_sub_server.store.base import StoreUnavailable
 from mcp_sub_server.transports import guards, http_sse, streamable
 from mcp_sub_server.transports.body import read_body
+from mcp_sub_server.transports.capacity import Capacity
 from mcp_sub_server.transports.connection import Connection
 from mcp_sub_server.transports.exchange import COME_BACK_SOON, Exchange
 from mcp_sub_server.transports.http_wire import HttpWire, Written
@@ -44,6 +45,7 @@ class HttpSettings:
     # Served like /mcp.
     extra_path: str | None
     max_body_bytes: int
+    max_streams: int
 
 
 class HttpServer:
@@ -56,6 +58,7 @@ class HttpServer:
         if settings.extra_path:
             self._endpoints[settings.extra_path.rstrip("/")] = _ENDPOINTS["/mcp"]
         self._exchanges: set[Exchange] = set()
+        self._capacity = Capacity(settings.max_streams, settings.max_body_bytes)
         self._server = web.Server(self._handle, handler_cancellation=True)
 
     async def listen(self, host: str, port: int) -> int:
@@ -63,7 +66,7 @@ class HttpServer:
         loop = asyncio.get_running_loop()
 
         def connect() -> Connection:
-            return Connection(self._server)
+            return Connection(self._server, self._capacity)
 
         self._listener = await loop.create_server(connect, host, port, backlog=4096)
         ports = [sock.getsockname()[1] for sock in self._listener.sockets]
@@ -93,6 +96,13 @@ class HttpServer:
         await asyncio.sleep(0)
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            return await self._route(request)
+        finally:
+            assert isinstance(request.protocol, Connection)
+            request.protocol.answered()
+
+    async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
         path, run_id = request.path.removesuffix("/"), None
         if path not in self._endpoints and (match := _IN_A_RUN.fullmatch(path)):
             run_id, path = match[1], match[2]

@@ -46,8 +46,8 @@ class HttpWire:
     async def drained(self) -> bool:
         if self._connection.writing_paused:
             await self._connection.drained()
-            if self._connection.writing_paused:
-                self.closed("stall", "server")
+            if self._connection.transport is None:
+                self.closed("disconnect", "client")
         return self.open
 
     def send(self, *steps: Step) -> None:
@@ -90,9 +90,12 @@ class HttpWire:
         """Note an end other than the proper one."""
         if self.open:
             self.open = self.keep_alive = False
+            if self._connection.ended_as:  # whatever the caller saw came of that
+                how, by = self._connection.ended_as, "server"
             self._run.record("close", self.id, {"how": how, "by": by})
 
     def _head(self, head: Head) -> bytes:
+        self._connection.responding = True
         body = head.body
         if body == "chunked" and self._request.version != HttpVersion11:
             body = "close"
