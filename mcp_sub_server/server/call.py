@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mcp_sub_server.protocol import jsonrpc
-from mcp_sub_server.protocol.errors import ProtocolError, refusal, shorten
+from mcp_sub_server.protocol.errors import PARSE_ERROR, ProtocolError, refusal, shorten
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import NEWEST, Revision
 from mcp_sub_server.protocol.rules import RULES
@@ -76,7 +76,14 @@ class Call:
         if self.finding(rule_id, detail) and self.run.settings.strict:
             raise refusal(f"{detail} (rule {rule_id})", status, rule_id)
 
+    def misplaced(self, what: str) -> None:
+        """Record something that may not be sent at all, under the rule of its transport."""
+        posted = self.revision.streamable_http and not self.outlet.ordered
+        self.finding("c.body" if posted else "c.channel", f"{what} was sent")
+
     def refuse(self, error: ProtocolError) -> Frame:
+        if error.code == PARSE_ERROR:
+            self.finding("json.syntax", error.message)
         method = shorten(self.method)
         self.event("refused", method=method, code=error.code, message=error.message)
         # What is owed no reply may still need an HTTP error body, which has no id at all.

@@ -105,7 +105,7 @@ async def _receive_batch(call: Call) -> Answer | None:
     if call.session is None or not call.session.revision:
         raise refusal("send initialize first, and not in a batch", rule="c.init-first")
     if not call.revision.batches:
-        call.finding("c.channel" if call.outlet.ordered else "c.body", "a batch was sent")
+        call.misplaced("a batch")
         raise refusal(f"{call.revision} has no batches")
     if not call.message:
         raise refusal("a batch cannot be empty", rule="rpc.batch")

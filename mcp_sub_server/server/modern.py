@@ -25,7 +25,7 @@ def describes_itself(message: Any) -> bool:
 async def admit(call: Call) -> Kind:
     """Raises ProtocolError for what may not go on to `dispatch.answer`."""
     if type(call.message) is list:
-        call.finding("c.body", "a batch was sent")
+        call.misplaced("a batch")
         raise refusal(f"{call.revision} has no batches")
     kind = dispatch.check_envelope(call)
     if kind is Kind.NOTIFICATION:
@@ -34,7 +34,7 @@ async def admit(call: Call) -> Kind:
         dispatch.check_notification(call)
         return kind
     if kind is not Kind.REQUEST:
-        call.finding("c.body", "a response was sent")
+        call.misplaced("a response")
         raise refusal(f"in {call.revision} the server asks nothing, so it takes no responses")
     fields = _check_meta(call)
     if call.header:

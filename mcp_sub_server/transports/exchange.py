@@ -85,10 +85,13 @@ class Exchange:
         self.call.message = None
         self.call.message = jsonrpc.parse(self.body.removeprefix(codecs.BOM_UTF8))
 
-    def check_manners(self) -> None:
-        """What a Streamable HTTP client must do, though we can serve it if it does not."""
+    def check_for_bom(self) -> None:
         if self.body.startswith(codecs.BOM_UTF8):
             self.call.tolerate("json.syntax", "the body begins with a byte order mark")
+
+    def check_manners(self) -> None:
+        """What a Streamable HTTP client must do, though we can serve it if it does not."""
+        self.check_for_bom()
         self.body = b""  # a stream may stay open for days
         accept = self.header("Accept") or ""
         listed = headers.accepted_types(accept)

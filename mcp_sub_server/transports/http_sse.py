@@ -51,6 +51,7 @@ async def serve_post(exchange: Exchange) -> None:
     legacy.join(call, session)
     exchange.parse()
     legacy.join(call, session)  # an initialize names its own revision
+    exchange.check_for_bom()
     outlet = call.outlet = _Relay(run, session.id, exchange.wire_id)
     answer = await legacy.receive(call)
     exchange.accept()
