@@ -4,6 +4,7 @@ The order is what makes it safe. Subscribing comes before reading, so no change 
 the two; and nothing is replayed, so after any ending everything is read again.
 """
 
+import asyncio
 import logging
 import math
 import time
@@ -25,6 +26,7 @@ from mcp_sub_server.client.errors import (
 from mcp_sub_server.client.pacing import STEADY_SECONDS, Backoff, Pace
 from mcp_sub_server.client.subscription import Subscription
 from mcp_sub_server.protocol.changes import Change, ResourcesListChanged, ResourceUpdated
+from mcp_sub_server.protocol.errors import INTERNAL_ERROR
 from mcp_sub_server.protocol.jsonrpc import Json
 
 _log = logging.getLogger(__package__)
@@ -48,8 +50,8 @@ async def follow(
     """Each reading of `uris`, or of all listed resources, for as long as the caller iterates.
 
     An ending or an error is followed by a pause and a fresh start, until `patience` seconds have
-    passed with no progress: then it is raised. A resource that cannot be read is logged and left
-    until its next change, unless `strict`, which raises every refused or invalid list or read.
+    passed with no progress: then it is raised. A resource that cannot be read is logged and does
+    not hold up the others, unless `strict`, which raises every refused or invalid list or read.
     """
     follower = _Follower(client, list(uris), strict)
     backoff, last_reported = Backoff(), ""
@@ -89,6 +91,10 @@ class _Follower:
         self._due: dict[str, bool] = {}
         self._digests: dict[str, int] = {}
         self._unchanged: set[str] = set()
+        # Those whose read met a fault of the server's own, which may pass with no notification.
+        self._faulty: set[str] = set()
+        self._faulty_backoff = Backoff()
+        self._retry_at: float | None = None
         self._listening = AsyncExitStack()
         self._changes: AsyncIterator[Change] | None = None
         # Why no update can come, if none can.
@@ -114,6 +120,9 @@ class _Follower:
                         relist = self._client.modern
                     continue
                 change = await self._next_change()
+                if change is None:
+                    self._make_due(self._faulty)
+                    continue
                 self._note(change)
                 if isinstance(change, ResourcesListChanged):
                     relist = True
@@ -187,15 +196,24 @@ class _Follower:
         self._changes = None
         await self._listening.aclose()
 
-    async def _next_change(self) -> Change:
+    async def _next_change(self) -> Change | None:
+        """The next change, or None when it is time to try the faulty reads again."""
         if self._refusal or self._changes is None:
             # Starting afresh after each pause is then a way of polling.
             lost = SubscriptionLost(f"no updates can come: {self._refusal}")
             lost.retry_after = self._refusal.retry_after if self._refusal else 0
             raise lost
         waiting_since = time.monotonic()
+        if not self._faulty:
+            self._faulty_backoff.reset()
+        elif self._retry_at is None:
+            self._retry_at = asyncio.get_running_loop().time() + self._faulty_backoff.next_pause()
         try:
-            return await anext(self._changes)
+            async with asyncio.timeout_at(self._retry_at):
+                return await anext(self._changes)
+        except TimeoutError:
+            self._retry_at = None
+            return None
         except StopAsyncIteration:
             raise SubscriptionLost("the server ended the subscription") from None
         finally:
@@ -225,10 +243,15 @@ class _Follower:
                 raise
             if self._strict and (uri not in self._uris or uri in await self._list()):
                 raise  # it was not just removed
-            _log.warning("cannot read %s: %s", quote(uri), error)
+            if uri not in self._faulty:
+                _log.warning("cannot read %s: %s", quote(uri), error)
+            self._faulty.discard(uri)
+            if _may_pass(error) and len(self._faulty) < _MAX_REMEMBERED:
+                self._faulty.add(uri)
             del self._due[uri]
             self._digests.pop(uri, None)
             return []
+        self._faulty.discard(uri)
         was_reported = self._due.pop(uri)
         items = tuple(map(_item, contents))
         is_same = self._digests.get(uri) == hash(items)
@@ -237,6 +260,11 @@ class _Follower:
             self._unchanged.discard(uri)
             self.progress_at = time.monotonic()
         return [Reading(*item, is_repeat=is_same and not was_reported) for item in items]
+
+
+def _may_pass(error: ClientError) -> bool:
+    is_internal = isinstance(error, ServerError) and error.code == INTERNAL_ERROR
+    return is_internal or error.status == 429 or (error.status or 0) >= 500
 
 
 def _item(content: Json) -> tuple[str, str | None, str | None]:

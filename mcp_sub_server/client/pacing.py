@@ -19,9 +19,12 @@ class Backoff:
     def reset(self) -> None:
         self._pause = self.FIRST
 
-    async def wait(self, at_least: float = 0) -> None:
+    def next_pause(self) -> float:
         pause, self._pause = self._pause, min(self._pause * self.GROWTH, self.LONGEST)
-        await asyncio.sleep(max(at_least, pause * random.uniform(1, 1.2)))
+        return pause * random.uniform(1, 1.2)
+
+    async def wait(self, at_least: float = 0) -> None:
+        await asyncio.sleep(max(at_least, self.next_pause()))
 
 
 class Pace:

@@ -5,6 +5,7 @@ import math
 import os
 import sys
 import traceback
+import warnings
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -80,7 +81,8 @@ async def follow(client):
     if client.server_capabilities.resources is None:
         raise RuntimeError("the server offers no resources")
     with suppress(ListenNotSupportedError):
-        for pause in (0.15, 0.2, 0.3, 0.4, 0.6, 0):
+        for pause in (0.15, 0.2, 0.3, 0):
+            last.clear()
             uris = await list_uris(client)
             while uris is not None:
                 uris = await listen(client, uris)
@@ -118,6 +120,7 @@ async def main(target):
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "resources/subscribe")  # a legacy server leaves no choice
     try:
         anyio.run(main, sys.argv[-1])
     except Exception:

@@ -36,7 +36,7 @@ async function subscribe(client, uris, added) {
 
 async function follow(client) {
   if (!client.getServerCapabilities()?.resources) throw new Error("the server offers no resources");
-  const last = new Map(), pauses = [150, 200, 300, 400, 600];
+  const last = new Map(), pauses = [150, 200, 300];
   for (let isSubscribed = true; due.size || isSubscribed; ) {
     while (!due.size) await new Promise((resolve) => (stir = resolve));
     const [key] = due;

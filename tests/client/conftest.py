@@ -1,7 +1,14 @@
 import pytest
 from aiohttp import web
 
+from mcp_sub_server.client import streamable
 from tests.client.mock import LEGACY, MODERN, Mock
+
+
+@pytest.fixture(autouse=True)
+def wait_for_the_get_stream(monkeypatch):
+    """On a busy machine it could open late, which the client rightly reports as a gap."""
+    monkeypatch.setattr(streamable, "_GET_WAIT_SECONDS", 30)
 
 
 @pytest.fixture

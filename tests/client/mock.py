@@ -59,7 +59,8 @@ class Exchange:
         return self.request.headers
 
     def result(self, value):
-        return {"jsonrpc": "2.0", "id": self.id, "result": {**HINTS, **value}}
+        hints = HINTS if meta.PROTOCOL_VERSION in meta.of(self.message) else {}
+        return {"jsonrpc": "2.0", "id": self.id, "result": {**hints, **value}}
 
     def error(self, code, **more):
         return {"jsonrpc": "2.0", "id": self.id, "error": {"code": code, "message": "no", **more}}

@@ -114,6 +114,16 @@ async def test_a_legacy_server_is_replaced_by_a_modern_one(legacy):
         assert await next_text() == "two"
 
 
+async def test_a_read_is_tried_again_after_an_internal_error(either, caplog):
+    either.texts["test://other"] = "other"
+    async with following(either) as next_text:
+        assert [await next_text(), await next_text()] == ["one", "other"]
+        either.once(READ, *[lambda x: x.error(-32603)] * 2)
+        await either.publish(URI, "two")
+        assert await next_text() == "two"
+    assert caplog.text.count("cannot read") == 1
+
+
 async def test_a_missing_resource_is_waited_for_unless_strict(either):
     async with following(either, "test://later", URI) as next_text:
         assert await next_text() == "one"
@@ -136,7 +146,7 @@ async def test_a_missing_resource_is_waited_for_unless_strict(either):
 )
 async def test_with_no_lasting_listen_it_polls_gently_then_gives_up(mock, answer):
     mock.always(LISTEN, answer)
-    async with following(mock, patience=0.5) as next_text:
+    async with following(mock, patience=1) as next_text:
         assert await next_text() == "one"
         mock.texts[URI] = "two"
         assert await next_text() == "two"

@@ -12,6 +12,7 @@ from mcp_sub_server.client import (
     ResourcesListChanged,
     ResourceUpdated,
     SubscriptionLost,
+    streamable,
 )
 from tests.client.mock import URI, contents, event, hold, notification, status, stream, updated
 
@@ -107,7 +108,8 @@ async def test_the_get_stream_is_resumed_and_the_gap_reported(legacy):
 @pytest.mark.parametrize(
     "answer", [*map(status, (400, 404, 405, 500)), status(200, text="hi"), stream(), hold]
 )
-async def test_trouble_on_the_get_stream_spares_requests(legacy, answer):
+async def test_trouble_on_the_get_stream_spares_requests(legacy, answer, monkeypatch):
+    monkeypatch.setattr(streamable, "_GET_WAIT_SECONDS", 0.1 if answer is hold else 30)
     legacy.always("GET", answer)
     async with Client(legacy.url) as client:
         assert await client.read_resource(URI)
