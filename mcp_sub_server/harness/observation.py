@@ -152,3 +152,4 @@ async def observe(
     finally:
         gathering.cancel()
         await seen.catch_up()
+        await server.runs.delete(run)
