@@ -1,10 +1,12 @@
 import json
+import re
 import tomllib
 from pathlib import Path
 
 import pytest
 
 from mcp_sub_server.harness import profiles
+from tests.support.outside import ROOT
 
 GOOD = 'format = 1\ncommand = ["a", "{url}", "{model_url}", "{other}"]\n'
 
@@ -59,3 +61,14 @@ def test_a_bad_profile_names_the_cause(tmp_path, text, cause):
     with pytest.raises(profiles.ProfileError) as raised:
         profiles.load(path)
     assert cause in str(raised.value).removeprefix(f"{path}: ")
+
+
+def test_the_manuals_example_loads_and_its_table_is_of_the_pinned_versions(tmp_path):
+    manual = (ROOT / "docs" / "matrix.md").read_text("utf-8")
+    path = tmp_path / "mine.toml"
+    path.write_text(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])
+    assert profiles.load(path).name == "My agent"
+    script = (ROOT / "scripts" / "install-agents").read_text("utf-8")
+    measured = re.findall(r"^\| [\w ]+ \| ([\d.]+) \|", manual, re.MULTILINE)
+    assert measured == re.findall(r"[@=](\d+\.\d+\.\d+)", script)
+    assert len(measured) == 7
