@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from mcp_sub_server.protocol.errors import refusal
+from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.schema import BUILT_IN, Schemas
 from mcp_sub_server.scenarios.base import Scenario
 from mcp_sub_server.scenarios.board import Board
@@ -26,6 +27,7 @@ from mcp_sub_server.transports.stdio import Stdio
 from mcp_sub_server.transports.wire import Arrival, Wire
 from mcp_sub_server.web import control
 from mcp_sub_server.web.site import Site
+from mcp_sub_server.web.viewer.routes import Viewer
 
 _FLUSH_SECONDS = 0.3
 
@@ -57,8 +59,9 @@ class ServerSettings:
 class Server:
     """Serves from `async with` to the end of the block."""
 
-    def __init__(self, settings: ServerSettings) -> None:
+    def __init__(self, settings: ServerSettings, saved_trace: Json | None = None) -> None:
         self.settings = settings
+        self._viewer = Viewer(settings.token, saved_trace)
         self.port = settings.port
         self._exposed = not is_loopback(settings.host)
         self._stack = AsyncExitStack()
@@ -168,7 +171,7 @@ class Server:
         http = HttpSettings(
             guards, settings.token, settings.path, settings.max_body_bytes, settings.max_streams
         )
-        site = Site(self.runs, http, self.api_token, control.ROUTES)
+        site = Site(self.runs, http, self.api_token, (*control.ROUTES, *self._viewer.routes))
         self._http = HttpServer(self.runs, http, site, self._tamper)
         self.port = await self._http.listen(settings.host, settings.port)
         self._stack.push_async_callback(self._http.close)

@@ -53,6 +53,8 @@ class Route(NamedTuple):
     required: Sequence[str] = ()
     # It holds nothing of any run, so it needs no token.
     public: bool = False
+    # Its body is not JSON, so it reads and bounds that itself.
+    reads_body: bool = False
 
 
 def json_response(value: Any, status: int = 200) -> web.Response:
@@ -76,6 +78,8 @@ class Site:
         path = request.path.removesuffix("/")
         if path == "/healthz":
             return await self._health()
+        if not path and request.method not in ("GET", "HEAD"):
+            return None  # an MCP client that left out /mcp, which is told so and traced
         found = {
             route.verb: (route, match)
             for pattern, route in self._routes
@@ -116,7 +120,7 @@ class Site:
             if found:
                 raise refusal(f"{request.method} is not served here", 405)
             raise refusal("the control API has no such route", 404)
-        body = await self._body(request, route)
+        body = {} if route.reads_body else await self._body(request, route)
         answer = await route.handle(Request(request, self._runs, match.groupdict(), body))
         return answer if isinstance(answer, web.StreamResponse) else json_response(answer)
 

@@ -95,8 +95,9 @@ class _Run:
         return wire
 
     def _take_request(self, line: int, record: Record) -> None:
-        sent = {name.lower(): value for name, value in record.fields["headers"]}
-        session = sent.get(headers.SESSION_ID.lower()) or _session_in(record.fields["target"])
+        head = record._replace(data=b"").to_json()  # as text, which a live record's is not yet
+        sent = {name.lower(): value for name, value in head["headers"]}
+        session = sent.get(headers.SESSION_ID.lower()) or _session_in(head["target"])
         wire = self._open(record.wire, session or line)
         wire.is_http, wire.version_header = True, sent.get(headers.PROTOCOL_VERSION.lower(), "")
         if record.data:

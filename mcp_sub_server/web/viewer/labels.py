@@ -1,0 +1,105 @@
+"""The few words that stand for a record or a message in the sequence."""
+
+from typing import Any, NamedTuple
+
+from mcp_sub_server.protocol.errors import shorten
+from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.trace.records import Record
+from mcp_sub_server.verdicts.check.model import member, members
+
+# Any other event only repeats the request before it.
+_TELLING_EVENTS = (
+    *("resource/update", "review/restart", "run/reset", "session/end"),
+    *("refused", "hint", "error"),
+)
+_ENDINGS = {
+    "end": "end of stream",
+    "drop": "connection dropped",
+    "reset": "connection reset",
+    "stall": "dropped, as the client stopped reading",
+    "disconnect": "disconnected",
+}
+_LISTS = ("resources", "resourceTemplates", "tools", "prompts")
+
+
+class Label(NamedTuple):
+    # Chooses the row's look.
+    type: str
+    title: str
+    gist: str = ""
+    # Hidden unless every record is asked for.
+    minor: bool = False
+
+
+def of_message(message: Any, method: str | None) -> Label:
+    """`method` is the message's own, or the one that it answers."""
+    if isinstance(message, list):
+        names = [member(each, "method") or show(member(each, "id")) for each in message[:5]]
+        return Label("batch", f"batch of {len(message)}", ", ".join(map(_word, names)))
+    if member(message, "method") is not None:
+        kind = "request" if "id" in message else "notification"
+        return Label(kind, _word(message["method"]), _gist(members(message, "params")))
+    if error := members(message, "error"):
+        return Label("error", f"error {show(error.get('code'))}", _word(error.get("message", "")))
+    if member(message, "result") is not None:
+        return Label("result", f"{shorten(method or '')} result".strip(), _gist(message["result"]))
+    return Label("bytes", "not a JSON-RPC message", show(message))
+
+
+def of_record(record: Record) -> Label:
+    """For a record that completes no message."""
+    fields, text = record.fields, shorten(record.data[:500].decode(errors="replace").strip())
+    match record.kind:
+        case "request":
+            return Label("http", _word(fields["verb"]), _word(record.to_json()["target"]))
+        case "out" if fields.get("step") == "head":
+            return Label("http", text.partition("\r\n")[0].partition(" ")[2], minor=True)
+        case "out" if fields.get("replay"):
+            return Label("bytes", _word(fields.get("method") or "response"), "replayed")
+        case "out" | "in":
+            step = _word(fields.get("step", "line"))
+            return Label("bytes", step, text, minor=step in ("keep-alive", "priming"))
+        case "close":
+            how = _word(fields["how"])
+            return Label("close", _ENDINGS.get(how, how), minor=how == "end")
+        case "event":
+            name = _word(fields["event"])
+            gist = _pairs(record, "event", "client", "session")
+            return Label("event", name, gist, minor=name not in _TELLING_EVENTS)
+        case "finding":
+            return Label("finding", _word(fields["rule"]), _word(fields["detail"]))
+        case "fault":
+            return Label("fault", "fault", _word(fields["case"]))
+        case "output":
+            return Label("output", _word(fields["stream"]), text)
+        case "gap":
+            return Label("gap", "gap", f"{show(fields['dropped'])} records were dropped here")
+    return Label("event", record.kind, _pairs(record))
+
+
+def _word(value: Any) -> str:
+    return shorten(value) if isinstance(value, str) else show(value)
+
+
+def _pairs(record: Record, *left_out: str) -> str:
+    shown = (item for item in record.fields.items() if item[0] not in left_out)
+    return shorten(" ".join(f"{name}={_word(value)}" for name, value in shown), 200)
+
+
+def _gist(body: Any) -> str:
+    """What one would ask first of these params, or of this result."""
+    for name in ("uri", "name", "protocolVersion", "reason"):
+        if isinstance(value := member(body, name), str):
+            return shorten(value)
+    for name in _LISTS:
+        if isinstance(items := member(body, name), list):
+            return f"{len(items)} listed"
+    for name in ("contents", "content"):
+        if isinstance(items := member(body, name), list) and items:
+            return _word(member(items[0], "text") or "").replace("\n", " · ")
+    if isinstance(versions := member(body, "supportedVersions"), list):
+        return shorten(" ".join(map(_word, versions)))
+    wanted = members(body, "notifications")
+    uris = wanted.get("resourceSubscriptions")
+    kinds = [kind for kind, value in wanted.items() if value is True]
+    return shorten(" ".join(map(_word, [*(uris if isinstance(uris, list) else ()), *kinds])))

@@ -1,0 +1,54 @@
+// Requests to our own server, with the token that the page was opened with.
+
+const token = new URLSearchParams(location.search).get("token");
+
+export async function request(verb, path, { body, type, signal } = {}) {
+  const headers = {};
+  if (token) headers.Authorization = `Bearer ${token}`;
+  if (type) headers["Content-Type"] = type;
+  const response = await fetch(path, { method: verb, headers, body, signal });
+  if (response.ok) return response;
+  const answer = await response.json().catch(() => null);
+  const message = answer?.error?.message ?? `HTTP ${response.status}`;
+  throw Object.assign(new Error(message), { status: response.status });
+}
+
+export async function call(verb, path, value) {
+  const options = value && { body: JSON.stringify(value), type: "application/json" };
+  return (await request(verb, path, options)).json();
+}
+
+const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+/** A hidden tab holds no connection: a browser allows only six to a host. */
+export async function whenVisible() {
+  while (document.hidden) {
+    await new Promise((resolve) => addEventListener("visibilitychange", resolve, { once: true }));
+  }
+}
+
+/** Hands each reading of a run to `take` until `signal` aborts, or the run is gone. */
+export async function follow(runId, { signal, position, take, report }) {
+  let after = null;
+  while (!signal.aborted) {
+    await whenVisible();
+    try {
+      const query = after === null ? "" : `?after=${after}`;
+      const response = await request("GET", `/viewer/api/runs/${runId}/feed${query}`, { signal });
+      const reading = response.status === 204 ? null : await response.json();
+      if (signal.aborted) return;
+      report("live");
+      if (!reading) continue;
+      take(reading);
+      after = position();
+      // The longer a trace takes to judge, the less often we ask: the server has clients to serve.
+      await pause(Math.max(50, reading.seconds * 3000));
+    } catch (error) {
+      if (signal.aborted) return;
+      if (error.status === 404) return report("ended");
+      report("offline", error.message);
+      after = null; // it may come back as a new process, with a new trace
+      await pause(1000);
+    }
+  }
+}

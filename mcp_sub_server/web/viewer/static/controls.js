@@ -1,0 +1,56 @@
+// The buttons that drive a live run.
+
+import { call } from "./api.js";
+import { byId, reporting, setOptions, toast } from "./dom.js";
+import { plain } from "./text.js";
+
+let run = null;
+let lastError = null;
+
+const control = (action, body) => call("POST", `/api/runs/${run.id}/${action}`, body);
+
+/** `next` is null for a saved trace. */
+export function driveRun(next) {
+  run = next;
+  lastError = undefined;
+  byId("controls").hidden = !run;
+  if (run) setOptions(byId("revision"), run.revisions.toSorted().reverse().map((name) => [name, name]));
+}
+
+export async function refreshControls() {
+  const asked = run;
+  const state = asked && (await call("GET", `/viewer/api/runs/${asked.id}/state`));
+  if (asked && asked === run) showState(state);
+}
+
+function showState({ uris, player }) {
+  setOptions(byId("uri"), uris.map((uri) => [uri, plain(uri)]));
+  byId("publish").disabled = !uris.length;
+  byId("stop").disabled = !player?.playing;
+  const error = player?.error ?? null;
+  if (error && lastError === null) toast(`The reference client gave up: ${plain(error)}`, true);
+  lastError = error;
+}
+
+byId("play").onclick = byId("first-play").onclick = reporting(async () => {
+  showState(await call("POST", `/viewer/api/runs/${run.id}/player`, { revision: byId("revision").value }));
+});
+
+byId("stop").onclick = reporting(async () => showState(await call("DELETE", `/viewer/api/runs/${run.id}/player`)));
+
+byId("publish").onclick = reporting(async () => {
+  await control("publish", { method: "notifications/resources/updated", uri: byId("uri").value });
+  toast("Published to whoever is subscribed");
+});
+
+for (const button of document.querySelectorAll("[data-ending]")) {
+  button.onclick = reporting(async () => {
+    await control("end-streams", { how: button.dataset.ending });
+    toast("Ended any open stream");
+  });
+}
+
+byId("expire").onclick = reporting(async () => {
+  const { expired } = await control("expire-sessions");
+  toast(expired ? `Sessions expired: ${expired}` : "There is no session: only the legacy era has them");
+});

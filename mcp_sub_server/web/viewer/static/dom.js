@@ -1,0 +1,64 @@
+// Building the page. Strings only ever become text nodes, so nothing in a trace can be markup.
+
+export const byId = (id) => document.getElementById(id);
+
+/** `el("span.a.b", child, ...)`. Children that are false, null or undefined are left out. */
+export function el(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag);
+  if (classes.length) element.className = classes.join(" ");
+  return fill(element, ...children);
+}
+
+export function fill(element, ...children) {
+  const fragment = document.createDocumentFragment();
+  for (const child of children.flat(Infinity)) if (child || child === 0) fragment.append(child);
+  element.replaceChildren(fragment);
+  return element;
+}
+
+export function button(selector, label, action) {
+  return Object.assign(el(`button${selector}`, label), { onclick: action });
+}
+
+/** Leaves an unchanged list alone, since it may be open. */
+export function setOptions(select, pairs) {
+  const current = [...select.options].map((option) => [option.value, option.textContent]);
+  if (JSON.stringify(current) === JSON.stringify(pairs)) return;
+  const chosen = select.value;
+  fill(select, pairs.map(([value, label]) => new Option(label, value)));
+  if (pairs.some(([value]) => value === chosen)) select.value = chosen;
+}
+
+let toastTimer;
+
+export function toast(message, isError = false) {
+  const element = fill(byId("toast"), message);
+  element.className = isError ? "shown error" : "shown";
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => element.classList.remove("shown"), isError ? 10_000 : 2500);
+}
+
+/** An event handler that shows its failure. */
+export const reporting = (action) => async (event) => {
+  try {
+    await action(event);
+  } catch (error) {
+    toast(error.message, true);
+  }
+};
+
+export async function copy(text) {
+  if (navigator.clipboard) {
+    await navigator.clipboard.writeText(text);
+  } else {
+    // Plain HTTP beyond loopback has no clipboard API.
+    const take = (event) => {
+      event.clipboardData.setData("text/plain", text);
+      event.preventDefault();
+    };
+    document.addEventListener("copy", take, { once: true });
+    if (!document.execCommand("copy")) throw new Error("The browser would not copy.");
+  }
+  toast("Copied");
+}

@@ -1,0 +1,103 @@
+// One run's rows, as the server described them, with the links that point forwards in time.
+
+// As in sequence.css.
+const MAX_LANES = 5;
+const LANE_COLOURS = 3;
+
+export class Trace {
+  rows = [];
+  /** The record that opened a long-lived stream -> its lane. */
+  lanes = new Map();
+  /** A request's record -> the row that answered it, and -> the head of its HTTP response. */
+  replies = new Map();
+  heads = new Map();
+  /** Characters held, so that a page left open does not grow for ever. */
+  size = 0;
+  #indexes = new Map();
+  #columns = [];
+
+  get last() {
+    return this.rows.at(-1)?.n ?? 0;
+  }
+
+  row(n) {
+    return this.rows[this.#indexes.get(n)];
+  }
+
+  /** A row that is already here is replaced. */
+  add(rows) {
+    for (const row of rows) {
+      const { n, time, text, base64 } = Object.assign(row, { n: row.record.n }).record;
+      row.time = time;
+      if (!this.#indexes.has(n)) {
+        this.#indexes.set(n, this.rows.length);
+        this.size += (text ?? base64 ?? "").length;
+      }
+      this.rows[this.#indexes.get(n)] = row;
+      for (const asked of row.answers ?? []) this.replies.set(asked, row);
+      if (row.status && row.request) this.heads.set(row.request, row);
+      if (row.lane) this.#extendLane(row);
+    }
+  }
+
+  #extendLane(row) {
+    if (!this.lanes.has(row.lane)) {
+      // Streams beyond the last column share it.
+      const free = this.#columns.findIndex((lanes) => lanes.every((lane) => lane.end < row.lane));
+      const column = free >= 0 ? free : Math.min(this.#columns.length, MAX_LANES - 1);
+      const lane = { start: row.lane, end: Infinity, column, colour: this.lanes.size % LANE_COLOURS };
+      if (free >= 0) this.#columns[column] = [];
+      (this.#columns[column] ??= []).push(lane);
+      this.lanes.set(row.lane, lane);
+    }
+    if (row.ends) this.lanes.get(row.lane).end = row.n;
+  }
+
+  /** The lanes that are open anywhere from record `first` to record `last`. */
+  lanesBetween(first, last) {
+    return [...this.lanes.values()].filter((lane) => lane.start <= last && lane.end >= first);
+  }
+
+  laneOf(row) {
+    return this.lanes.get(row.lane ?? row.n);
+  }
+
+  /** Seconds since the request that a row answers, or for a stream's end since it opened. */
+  took(row) {
+    const since = this.row(row.answers?.[0] ?? (row.ends ? row.lane : undefined));
+    return since ? row.time - since.time : null;
+  }
+
+  /** The numbers of the records that belong with a row. */
+  relatives(row) {
+    return [...(row.answers ?? []), row.subscription, row.lane, this.replies.get(row.n)?.n];
+  }
+
+  /** "error", "warning" or null. */
+  severity(row) {
+    const problems = (row.checks ?? []).flatMap((check) => check.problems);
+    if (problems.some((problem) => problem.severity === "error")) return "error";
+    return problems.length ? "warning" : null;
+  }
+
+  isProblem(row) {
+    const status = this.heads.get(row.n)?.status;
+    const broke = row.type === "close" && !["end", "disconnect"].includes(row.record.how);
+    return ["finding", "fault", "error", "gap"].includes(row.type) || broke || status >= 400 || this.severity(row);
+  }
+
+  /** Every word must occur, and none that begins with "-". */
+  matching({ text, problems, everything }) {
+    const words = text.toLowerCase().split(/\s+/).filter((word) => word && word !== "-");
+    const matches = (row) => words.every((word) =>
+      (word[0] === "-" ? !searchable(row).includes(word.slice(1)) : searchable(row).includes(word)));
+    return this.rows.filter((row) => (everything || !row.minor) && (!problems || this.isProblem(row)) && matches(row));
+  }
+}
+
+function searchable(row) {
+  const { text, headers, target, session } = row.record;
+  row.searchable ??= [row.title, row.gist, target, session, headers?.map((it) => it.join(": ")), text]
+    .flat().join("\n").toLowerCase();
+  return row.searchable;
+}
