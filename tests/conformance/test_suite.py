@@ -57,12 +57,13 @@ def test_every_required_scenario_passes_and_the_unscored_ones(server, tmp_path, 
     assert not [it for it in server.control.default.trace() if it.get("event") == "error"]
 
 
-def test_a_server_that_knows_only_2025_06_18_passes_that_revisions_scenarios(server, tmp_path):
+@pytest.mark.parametrize(("revision", "count"), [("2025-03-26", 1), ("2025-06-18", 27)])
+def test_a_server_held_to_an_older_revision_passes_its_scenarios(server, tmp_path, revision, count):
     """Left the choice, the suite would agree on 2025-11-25 for nearly all of them."""
-    run = server.control.create_run("conformance", ["2025-06-18"])
-    code, faults = run_suite(run.url, tmp_path, "--spec-version", "2025-06-18")
+    run = server.control.create_run("conformance", [revision])
+    code, faults = run_suite(run.url, tmp_path, "--spec-version", revision)
     assert {name: checks for name, checks in faults.items() if checks} == {}
-    assert (code, len(faults)) == (0, 27)
+    assert (code, len(faults)) == (0, count)
 
 
 def test_the_suite_fails_a_server_without_the_fixtures(server, tmp_path):
