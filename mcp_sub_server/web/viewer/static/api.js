@@ -31,6 +31,7 @@ export async function whenVisible() {
 export async function follow(runId, { signal, position, take, report }) {
   let after = null;
   while (!signal.aborted) {
+    if (document.hidden) after = null; // the server may restart meanwhile, unnoticed
     await whenVisible();
     try {
       const query = after === null ? "" : `?after=${after}`;

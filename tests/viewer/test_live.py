@@ -1,0 +1,170 @@
+"""The page in a real browser, watching a real server."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from mcp_sub_server.app import ServerSettings
+from mcp_sub_server.scenarios.review import URI
+from mcp_sub_server.testing import serving
+from tests.viewer.support import POSTING, UPDATED, initialize, post, row, send
+
+
+def play(page, run, revision):
+    page.get_by_label("Revision").select_option(revision)
+    page.locator("#play").click()
+    expect(page.locator("#level")).to_have_text("level 4 of 7")
+    expect(row(page, "resources/read result")).to_have_count(1)
+    run.wait_for_subscriber(URI)
+
+
+@pytest.mark.parametrize(
+    ("revision", "subscribe", "opener"),
+    [
+        ("2026-07-28", "subscriptions/listen", "subscriptions/listen"),
+        ("2025-11-25", "resources/subscribe", "GET"),
+        ("2024-11-05", "resources/subscribe", "GET"),
+    ],
+)
+def test_the_reference_client_is_followed_live(live, run, revision, subscribe, opener):
+    play(live, run, revision)
+    expect(live.locator("#empty")).to_be_hidden()
+    expect(row(live, opener).locator(".lane.opens")).to_have_count(1)
+    run.advance()
+
+    update = row(live, UPDATED)
+    expect(update).to_contain_text(f"for #{row(live, subscribe).get_attribute('data-n')}")
+    expect(update.locator(".lane.here")).to_have_count(1)
+    reread = row(live, "resources/read result").nth(1)
+    expect(reread).to_contain_text("status: reviewed")
+    expect(reread.locator(".took")).to_have_text(re.compile(r"[\d.]+ m?s"))
+    expect(live.locator("#steps .reached", has_text="was sent the update")).to_be_visible()
+
+    update.click()
+    detail = live.locator("#detail")
+    expect(detail.locator(".card.good")).to_have_text(
+        f"valid ResourceUpdatedNotification {revision}"
+    )
+    expect(detail.locator(".json")).to_contain_text(f'"uri": "{URI}"')
+    sent = next(it["text"] for it in run.trace() if it.get("method") == UPDATED)
+    assert detail.locator(".bytes").first.text_content() == sent.replace("\n", "\\n\n")
+    expect(detail.locator(".bytes").last).to_contain_text("Content-Type: text/event-stream\\r\\n")
+
+    live.locator("#stop").click()
+    expect(live.locator(".lane.closes")).to_have_count(1)
+    expect(live.locator("#stop")).to_be_disabled()
+    live.get_by_label("Problems only").check()
+    expect(live.locator("#no-match")).to_be_visible()
+
+
+def test_the_buttons_publish_and_end_a_stream_in_each_way(live, run):
+    play(live, run, "2026-07-28")
+    live.get_by_role("button", name="Publish update").click()
+    expect(row(live, UPDATED)).to_have_count(1)
+
+    live.set_viewport_size({"width": 1440, "height": 2400})
+    result, cancelled = "subscriptions/listen result", "notifications/cancelled"
+    for count, (how, titles) in enumerate(
+        {
+            "result": [result, "end of stream"],
+            "cancelled": [cancelled, "end of stream"],
+            "both": [cancelled, result, "end of stream"],
+            "drop": ["connection dropped"],
+        }.items(),
+        1,
+    ):
+        acknowledgment = row(live, "notifications/subscriptions/acknowledged").nth(count - 1)
+        after = int(acknowledgment.get_attribute("data-n"))
+        live.get_by_role("button", name=how, exact=True).click()
+        expect(live.locator(".lane.closes")).to_have_count(count)
+        on_lanes = live.locator(".from-server.on-lane").evaluate_all(
+            "rows => rows.map(row => [+row.dataset.n, row.querySelector('.title').textContent])"
+        )
+        ending = [title for n, title in on_lanes if n > after and title != UPDATED]
+        assert ending[: len(titles)] == titles
+
+
+def test_a_session_is_expired_and_the_client_begins_again(live, run):
+    play(live, run, "2025-06-18")
+    live.get_by_role("button", name="Expire sessions").click()
+    expect(row(live, "session/end")).to_contain_text("reason=expired")
+    expect(row(live, "initialize")).to_have_count(2)
+
+
+def test_a_broken_frame_shows_its_path_and_rule(live, run):
+    post(run.url, initialize(5, request_id=2**53 + 1))
+    live.locator("#findings").get_by_role("button").click()
+    expect(live.locator("[aria-selected=true]")).to_contain_text("rpc.schema")
+
+    row(live, "initialize").click()
+    card = live.locator("#detail .card.bad")
+    expect(card).to_contain_text("invalid InitializeRequest 2025-11-25")
+    expect(card).to_contain_text("$.params.clientInfo.nameexpected string, got 5")
+    expect(card.get_by_role("link", name="rpc.schema")).to_have_attribute(
+        "href", re.compile(r"https://modelcontextprotocol\.io/specification/")
+    )
+    expect(live.locator(".faulty")).to_have_text('"name": 5,')
+    expect(live.locator(".json")).to_contain_text('"id": 9007199254740993')
+
+
+def test_filter_and_selection_work_by_keyboard(live, run):
+    post(run.url, initialize("first"))
+    post(run.url, initialize("second"))
+    expect(live.locator(".row")).to_have_count(4)
+    title, keys = live.locator("#detail h2"), live.keyboard
+
+    keys.press("/")
+    keys.type("INITIALIZE -first -result")
+    expect(live.locator(".row")).to_have_count(1)
+    keys.press("Enter")
+    expect(live.locator("#detail .json")).to_contain_text("second")
+    keys.press("Enter")  # to its response, which the filter was hiding
+    expect(title).to_have_text("initialize result")
+    expect(live.locator(".row")).to_have_count(4)
+    keys.press("Home")
+    expect(live.locator("#detail .json")).to_contain_text("first")
+    keys.press("ArrowDown")
+    expect(live.locator("#scroller")).to_have_attribute(
+        "aria-activedescendant", live.locator(".row").nth(1).get_attribute("id")
+    )
+    expect(live.locator(".related .title")).to_have_text("initialize")
+    keys.press("c")
+    expect(live.locator("#toast")).to_have_text("Copied")
+    assert '"name":"first"' in live.evaluate("navigator.clipboard.readText()")
+
+    live.get_by_label("Every record").check()
+    expect(live.locator(".row")).to_have_count(len(run.trace()))
+
+
+def test_runs_are_started_and_chosen(live, run, mcp_server):
+    post(run.url, initialize("earlier"))
+    live.get_by_role("button", name="New run").click()
+    live.get_by_label("Scenario").select_option("board")
+    live.get_by_role("button", name="Start run").click()
+    expect(live.get_by_label("Resource")).to_have_value(re.compile("board://"))
+    expect(live.locator("#checklist")).to_be_hidden()
+    expect(live.locator(".row")).to_have_count(0)
+
+    mcp_server.request("DELETE", f"/api/runs/{live.url.partition('#')[2]}")
+    expect(live.locator("#status")).to_have_text("ended")
+    live.get_by_label("Run", exact=True).select_option(run.id)
+    expect(row(live, "initialize")).to_have_count(1)
+
+
+def test_the_page_carries_its_token_and_outlives_a_restart(page):
+    def settings(port):
+        return ServerSettings(port=port, log_level="silent", token="s3cret/+")
+
+    with serving(settings(0)) as control:
+        page.goto(f"{control.origin}/?token=s3cret%2F%2B")
+        page.locator("#first-play").click()
+        expect(row(page, "resources/read result").first).to_be_visible()
+        row(page, "server/discover").click()
+        expect(page.locator(".bytes").first).to_contain_text("Authorization: [redacted]")
+    expect(page.locator("#status")).to_have_text("offline")
+
+    with serving(settings(int(control.origin.rpartition(":")[2]))):
+        send("POST", control.default.url, b"{", POSTING | {"Authorization": "Bearer s3cret/+"})
+        expect(page.locator(".row").first).to_contain_text("not JSON")
+        expect(row(page, "server/discover")).to_have_count(0)

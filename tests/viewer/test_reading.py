@@ -1,0 +1,109 @@
+"""From records to rows, and from a file to records."""
+
+import orjson
+import pytest
+from click.testing import CliRunner
+
+from mcp_sub_server.cli import view
+from mcp_sub_server.scenarios.review import URI
+from mcp_sub_server.trace import records
+from mcp_sub_server.trace.records import TraceError
+from mcp_sub_server.web.viewer import saved
+from mcp_sub_server.web.viewer.rows import MAX_CHECKS, rows
+from tests.viewer.support import acknowledged, flood, listen, piped, tagged
+
+TWO_LISTENS = piped(
+    ("in", listen(1)),
+    ("in", listen("1")),
+    ("out", acknowledged(1)),
+    ("out", acknowledged("1")),
+    ("out", tagged("1", uri=URI)),
+    ("event", {"event": "subscriptions/end", "id": 1, "how": "client"}),
+    ("fault", {"case": "some/case"}),
+    ("out", tagged(2, uri=URI)),
+)
+
+
+def test_each_listen_on_a_pipe_has_its_own_lane():
+    found = rows(TWO_LISTENS)
+    assert [row.get("lane") for row in found] == [None, None, 1, 2, 2, 1, None, None]
+    assert [row.get("subscription") for row in found] == [None, None, 1, 2, 2, None, None, None]
+    assert [row["record"]["n"] for row in found if row.get("ends")] == [6]
+
+
+def test_a_frame_after_a_fault_names_it_and_is_judged():
+    *_, stray = rows(TWO_LISTENS)
+    assert stray["fault"] == 7
+    assert [problem["rule"] for problem in stray["checks"][0]["problems"]] == ["listen.tag"]
+
+
+@pytest.mark.parametrize("after", range(len(TWO_LISTENS) + 1))
+def test_later_rows_are_the_same_without_the_earlier(after):
+    assert rows(TWO_LISTENS, after) == rows(TWO_LISTENS)[after:]
+
+
+def test_a_long_batch_keeps_its_invalid_member():
+    pings = [{"jsonrpc": "2.0", "id": n, "method": "ping"} for n in range(200)]
+    (row,) = rows(piped(("in", [*pings, {"jsonrpc": "1.0", "id": 200, "method": "ping"}])))
+    assert (row["title"], len(row["checks"])) == ("batch of 201", MAX_CHECKS)
+    assert row["checks"][0]["problems"][0]["path"] == "$[200].jsonrpc"
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda data: b"\xef\xbb\xbf" + data,
+        lambda data: data.replace(b"\n", b"\r\n"),
+        lambda data: data.replace(b"\n", b"\r"),
+        lambda data: b"\n" + data.replace(b"\n", b" \n\n").rstrip(),
+    ],
+)
+def test_a_file_as_people_save_it_reads_the_same(resave):
+    assert saved.read(resave(flood(4))) == saved.read(flood(4))
+
+
+def test_joined_traces_stay_apart():
+    runs = saved.read(flood(4) + flood(3) + records.dump("other", TWO_LISTENS))
+    sizes = {run["id"]: len(run["rows"]) for run in runs}
+    assert sizes == {"default": 4, "default (2)": 3, "other": 8}
+
+
+def with_record(**members):
+    line = {"run": "a", "n": 1, "time": 0, "kind": "out", "wire": 1} | members
+    return records.header_line() + orjson.dumps(line)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "not a trace"),
+        (records.header_line(), "it holds no records"),
+        (flood(3).decode().encode("utf-16"), "save the file as UTF-8"),
+        (flood(3)[:-20], "line 4 is not a trace record"),
+        (flood(3).replace(b'"version":1', b'"version":2', 1), "version 1 only"),
+        (with_record(time="noon"), "run a has a damaged record.*time"),
+        (with_record(kind="request"), "run a has a damaged record"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_file_is_refused_with_its_cause(data, cause):
+    with pytest.raises(TraceError, match=cause):
+        saved.read(data)
+
+
+def test_a_file_past_the_limit_is_refused():
+    with pytest.raises(TraceError, match="limit of 64 MiB"):
+        saved.read(bytes(saved.MAX_BYTES + 1))
+
+
+def test_view_exits_2_for_what_is_no_trace():
+    result = CliRunner().invoke(view.command, ["-"], input=b'{"jsonrpc":"2.0"}')
+    assert result.exit_code == 2
+    assert "not a trace" in result.output
+
+
+def test_view_names_a_port_that_is_taken(mcp_server):
+    port = mcp_server.origin.rpartition(":")[2]
+    result = CliRunner().invoke(view.command, ["-", "--port", port], input=flood(3))
+    assert result.exit_code == 1
+    assert f"cannot listen on port {port}" in result.output
