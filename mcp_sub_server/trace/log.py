@@ -95,7 +95,7 @@ def wire_lines(record: Record) -> list[str]:
         return [f"#{record.wire} * {record.fields['how']} by {record.fields['by']}"]
     if record.kind not in ("request", "in", "out"):
         return []
-    text = record.data.decode(errors="backslashreplace")
+    text = record.shown_data.decode(errors="backslashreplace")
     if record.kind == "request":
         request = record.to_json()
         head = [f"{request['verb']} {request['target']} HTTP/{request['http']}"]

@@ -29,7 +29,7 @@ Kind = Literal[
 REDACTED = "[redacted]"
 _SECRET = r"authorization|cookie|token|secret|password|api[-_]?key"
 _SECRET_HEADER = re.compile(_SECRET, re.IGNORECASE)
-_SECRET_QUERY = re.compile(rf"([?&][^=&]{{0,40}}(?:{_SECRET})[^=&]{{0,40}}=)[^&]*", re.IGNORECASE)
+_SECRET_QUERY = re.compile(rf"([?&][^=&]{{0,40}}(?:{_SECRET})[^=&]{{0,40}}=)[^&\s]*", re.IGNORECASE)
 
 
 class Record(NamedTuple):
@@ -42,6 +42,13 @@ class Record(NamedTuple):
     fields: Mapping[str, Any]
     data: bytes = b""
 
+    @property
+    def shown_data(self) -> bytes:
+        """An `endpoint` event repeats a token that came in the query."""
+        if self.fields.get("step") != "endpoint":
+            return self.data
+        return _SECRET_QUERY.sub(rf"\1{REDACTED}", _text(self.data)).encode("latin-1")
+
     def to_json(self) -> Json:
         """The record as it may leave the process: credentials are redacted here."""
         line: Json = {"n": self.n, "time": self.time, "kind": self.kind, "wire": self.wire}
@@ -51,11 +58,11 @@ class Record(NamedTuple):
             line["headers"] = [
                 _redact(_text(name), _text(value)) for name, value in line["headers"]
             ]
-        if self.data:
+        if data := self.shown_data:
             try:
-                line["text"] = self.data.decode()
+                line["text"] = data.decode()
             except UnicodeDecodeError:
-                line["base64"] = base64.b64encode(self.data).decode()
+                line["base64"] = base64.b64encode(data).decode()
         return line
 
     @classmethod
