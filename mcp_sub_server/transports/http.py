@@ -109,16 +109,16 @@ class HttpServer:
         try:
             if path not in self._endpoints and (page := await self._pages(request)) is not None:
                 return page
-            run = await self._runs.get(run_id) if run_id else await self._runs.default()
-            if run is None:
-                self._settings.guards.check(request)
-                raise refusal(f"there is no run {show(run_id)}: it may have expired", 404)
+            named = await self._runs.get(run_id) if run_id else None
+            run = named or await self._runs.default()
         except ProtocolError as error:
             return refusal_response(error)
         except StoreUnavailable as error:
             return refusal_response(unavailable(error))
         transport, serve = self._endpoints.get(path, ("", _not_found))
-        if transport == "http+sse" and not run.legacy:
+        if run_id and not named:  # refused like any unknown path: behind the guards, with CORS
+            transport, serve = "", _no_run
+        elif transport == "http+sse" and not run.legacy:
             transport, serve = "", _not_found
         return await self._exchange(run, request, transport, serve)
 
@@ -179,6 +179,11 @@ def _record_request(exchange: Exchange) -> None:
         "head_bytes": sum([len(name) + len(value) for name, value in headers]),
     }
     exchange.run.record("request", exchange.wire_id, fields, exchange.body)
+
+
+async def _no_run(exchange: Exchange) -> None:
+    run_id = exchange.request.path.split("/")[2]
+    raise refusal(f"there is no run {show(run_id)}: it may have expired", 404)
 
 
 async def _not_found(exchange: Exchange) -> None:
