@@ -56,6 +56,8 @@ class Feed:
 
     def end(self, how: Ending) -> None:
         self._ending = self._ending or how
+        if how == "drop" and self.outlet.congested:
+            self.outlet.drop()
         self._woken.set()
 
     async def serve(self) -> None:
@@ -89,7 +91,7 @@ class Feed:
     async def _send(self, session: Session, unsent: deque[Change]) -> None:
         """If this connection ends midway, the rest are left for the session's next."""
         try:
-            while unsent and self._ending != "silence":
+            while unsent and await self.outlet.drained() and self._ending != "silence":
                 change = unsent.popleft()
                 params = changes.params_of(change)
                 message = jsonrpc.notification(change.method, params or None)

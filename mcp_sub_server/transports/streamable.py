@@ -13,13 +13,14 @@ _LEGACY_NAMES = frozenset(revision.name for revision in LEGACY)
 
 
 async def serve(exchange: Exchange) -> None:
-    run = exchange.run
     if exchange.verb == "POST":
         await _post(exchange)
-    elif exchange.verb in ("GET", "DELETE") and run.legacy and not _has_modern_headers(exchange):
+        return
+    is_legacy = exchange.run.legacy and not _has_modern_headers(exchange)
+    if is_legacy and exchange.verb in ("GET", "DELETE"):
         await streamable_legacy.serve(exchange)
     else:  # http.modern-only
-        exchange.more_headers = (("Allow", "GET, POST, DELETE" if run.legacy else "POST"),)
+        exchange.more_headers = (("Allow", "GET, POST, DELETE" if is_legacy else "POST"),)
         raise refusal(f"{exchange.verb} is not served here: POST a message", 405)
 
 

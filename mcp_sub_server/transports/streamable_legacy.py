@@ -89,7 +89,8 @@ async def _get(exchange: Exchange) -> None:
         exchange.expect_long_stream()
         kept = await run.store.replay(call.session.id, name, number) if name else []
         # A request's stream that has been heard to its end, or is forgotten, has no more to give.
-        if name.startswith("p") and kept and not (kept[-1].last and kept[-1].number == number):
+        unheard = any(sent.data and sent.number > number for sent in kept)
+        if name.startswith("p") and kept and (unheard or not kept[-1].last):
             call.event("stream/open", resumed=True)
             await ResumableStream(exchange, name).follow_request(number)
             return
