@@ -1,11 +1,14 @@
 """What all the connections of a server may hold together."""
 
 import sys
+from collections.abc import Callable
 
 # A request of this size is always let in. It is more than nearly any needs.
 FREE_BYTES = 32 * 2**10
 # Of larger requests, from their first byte until they are answered.
 MAX_HELD_BYTES = 128 * 2**20
+# Of output that clients have yet to take.
+MAX_WAITING_BYTES = 256 * 2**20
 # For requests beside the streams, so that a server full of streams can still be driven.
 _SPARE_CONNECTIONS = 4096
 # For the files that we open, and for telling a client that there is no room.
@@ -18,6 +21,21 @@ class Capacity:
         self.connections = 0
         self.max_held_bytes = max(MAX_HELD_BYTES, 2 * max_body_bytes)
         self.held_bytes = 0
+        # How to drop each connection whose output is waiting, and its size. The oldest is first.
+        self._waiting: dict[Callable[[], None], int] = {}
+        self._waiting_bytes = 0
+
+    def start_waiting(self, drop: Callable[[], None], size: int) -> None:
+        """Beyond the bound, those who have kept us waiting longest make room."""
+        self._waiting_bytes += size
+        while self._waiting and self._waiting_bytes > MAX_WAITING_BYTES:
+            drop_oldest = next(iter(self._waiting))
+            self.stop_waiting(drop_oldest)
+            drop_oldest()
+        self._waiting[drop] = size
+
+    def stop_waiting(self, drop: Callable[[], None]) -> None:
+        self._waiting_bytes -= self._waiting.pop(drop, 0)
 
 
 def _descriptors() -> int:

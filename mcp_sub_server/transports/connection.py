@@ -11,7 +11,7 @@ import orjson
 from aiohttp import web
 
 from mcp_sub_server.protocol import jsonrpc
-from mcp_sub_server.protocol.errors import ProtocolError, limit_reached, refusal, shorten
+from mcp_sub_server.protocol.errors import limit_reached, refusal, shorten
 from mcp_sub_server.protocol.revisions import NEWEST
 from mcp_sub_server.transports import wire
 from mcp_sub_server.transports.capacity import FREE_BYTES, Capacity
@@ -33,6 +33,7 @@ class Connection(web.RequestHandler):
     __slots__ = (
         "_capacity",
         "_held",
+        "_refusal",
         "_socket",
         "_stall_timer",
         "_unanswered",
@@ -58,6 +59,7 @@ class Connection(web.RequestHandler):
         self._capacity = capacity
         self._unanswered = 0
         self._held = 0
+        self._refusal = b""
         self._stall_timer: asyncio.TimerHandle | None = None
         self._writable: asyncio.Event | None = None
 
@@ -69,7 +71,7 @@ class Connection(web.RequestHandler):
         super().connection_made(transport)
         self._capacity.connections += 1
         if self._capacity.connections > self._capacity.max_connections:
-            self._turn_away(limit_reached("connections", self._capacity.max_connections))
+            self._turn_away("connections", self._capacity.max_connections)
 
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
@@ -80,17 +82,22 @@ class Connection(web.RequestHandler):
     # What comes in
 
     def data_received(self, data: bytes) -> None:
-        if self.ended_as:
-            return
         self._unanswered += len(data)
-        if self._unanswered > FREE_BYTES:
-            capacity = self._capacity
-            if capacity.held_bytes - self._held + self._unanswered > capacity.max_held_bytes:
-                self._turn_away(limit_reached("bytes of large requests", capacity.max_held_bytes))
-                return
-            capacity.held_bytes += self._unanswered - self._held
-            self._held = self._unanswered
-        super().data_received(data)
+        if self._unanswered > FREE_BYTES and not self.ended_as:
+            self._hold_input()
+        if not self.ended_as:
+            super().data_received(data)
+        elif self._refusal:
+            self._socket.write(self._refusal)
+            self._refusal = b""
+
+    def _hold_input(self) -> None:
+        capacity, more = self._capacity, self._unanswered - self._held
+        if capacity.held_bytes + more > capacity.max_held_bytes:
+            self._turn_away("bytes of large requests", capacity.max_held_bytes)
+        else:
+            capacity.held_bytes += more
+            self._held += more
 
     def answered(self) -> None:
         """The request is over, and what it held is free."""
@@ -98,12 +105,12 @@ class Connection(web.RequestHandler):
         self._held = self._unanswered = 0
         self.responding = False
 
-    def _turn_away(self, error: ProtocolError) -> None:
-        """Refuse, without reading any more of the request."""
+    def _turn_away(self, what: str, limit: int) -> None:
+        """Parse nothing more, and refuse the request as soon as some of it has come."""
         self.ended_as = "drop"
         if not self.responding:
-            body = orjson.dumps(jsonrpc.error(None, error, NEWEST))
-            self._socket.write(_NO_ROOM % (len(body), body))
+            body = orjson.dumps(jsonrpc.error(None, limit_reached(what, limit), NEWEST))
+            self._refusal = _NO_ROOM % (len(body), body)
         # Closing on unread bytes sends a reset, which could overtake the refusal.
         asyncio.get_running_loop().call_later(_TURN_AWAY_SECONDS, self.drop)
 
@@ -112,6 +119,7 @@ class Connection(web.RequestHandler):
     def pause_writing(self) -> None:
         super().pause_writing()
         self._watch_for_stall()
+        self._capacity.start_waiting(self._give_up, self._socket.get_write_buffer_size())
 
     def resume_writing(self) -> None:
         super().resume_writing()
@@ -123,10 +131,14 @@ class Connection(web.RequestHandler):
             loop = asyncio.get_running_loop()
             self._stall_timer = loop.call_later(wire.STALL_SECONDS, self._watch_for_stall, unsent)
         else:
-            self.ended_as = "stall"
-            self.drop()
+            self._give_up()
+
+    def _give_up(self) -> None:
+        self.ended_as = "stall"
+        self.drop()
 
     def _stop_waiting(self) -> None:
+        self._capacity.stop_waiting(self._give_up)
         if self._stall_timer:
             self._stall_timer.cancel()
         if self._writable:
