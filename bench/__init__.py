@@ -1,0 +1,1 @@
+"""The benchmark and the abuse runs. docs/performance.md has their method and figures."""

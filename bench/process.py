@@ -1,0 +1,54 @@
+"""A server in a process of its own on loopback, and what the system says that it uses."""
+
+import asyncio
+import os
+import re
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parents[1]
+BOARD_OPTIONS = ("--port", "0", "--scenario", "board", "--log-level", "silent")
+OURS = (sys.executable, "-m", "mcp_sub_server", *BOARD_OPTIONS)
+MIB = 2**20
+
+
+class Served:
+    def __init__(self, process: subprocess.Popen[bytes], port: int) -> None:
+        self.process = process
+        self.port = port
+        self._usage = psutil.Process(process.pid)
+
+    def cpu_seconds(self) -> float:
+        times = self._usage.cpu_times()
+        return float(times.user + times.system)
+
+    def resident_bytes(self) -> int:
+        return int(self._usage.memory_info().rss)
+
+    def descriptors(self) -> int:
+        return int(self._usage.num_fds())
+
+
+@asynccontextmanager
+async def started(command: Sequence[str], stderr: int | None = None) -> AsyncIterator[Served]:
+    """The command's first line must hold its URL. Nothing reads its output after that."""
+    # A setting of ours that the user has exported would change what is measured.
+    variables = {k: v for k, v in os.environ.items() if not k.startswith("MCP_TEST_")}
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=stderr, cwd=ROOT, env=variables
+    ) as process:
+        try:
+            assert process.stdout
+            line = await asyncio.to_thread(process.stdout.readline)
+            url = re.search(rb"http://127\.0\.0\.1:(\d+)", line)
+            if url is None:
+                raise RuntimeError(f"{' '.join(command)} did not start: it printed {line!r}")
+            yield Served(process, int(url[1]))
+        finally:
+            process.kill()

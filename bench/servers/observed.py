@@ -1,0 +1,35 @@
+"""Our own command, under limits, with a way to look inside.
+
+The first argument is a JSON object. Its `RLIMIT_` members are limits of the process, and the
+others replace constants, such as `transports.wire.STALL_SECONDS`. Each line on stdin is answered
+with a census on stderr.
+"""
+
+import asyncio
+import gc
+import importlib
+import json
+import resource
+import sys
+import threading
+
+from mcp_sub_server.cli.main import main
+
+
+def answer_census():
+    for _ in sys.stdin:
+        gc.collect()
+        tasks = sum(type(it) is asyncio.Task and not it.done() for it in gc.get_objects())
+        print(f"census {tasks} {sys.getallocatedblocks()}", file=sys.stderr, flush=True)
+
+
+if __name__ == "__main__":
+    for name, value in json.loads(sys.argv.pop(1)).items():
+        if name.startswith("RLIMIT_"):
+            resource.setrlimit(getattr(resource, name), (value, value))
+        else:
+            module, _, constant = f"mcp_sub_server.{name}".rpartition(".")
+            getattr(importlib.import_module(module), constant)
+            setattr(sys.modules[module], constant, value)
+    threading.Thread(target=answer_census, daemon=True).start()
+    main()

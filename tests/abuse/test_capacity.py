@@ -1,0 +1,57 @@
+"""Whom the server drops when too much output is waiting, and what the trace says of it."""
+
+import asyncio
+from urllib.parse import urlsplit
+
+import pytest
+
+from bench.clients import Modern
+from bench.link import connect
+from mcp_sub_server.app import ServerSettings
+from mcp_sub_server.testing import serving
+from mcp_sub_server.transports import capacity, wire
+
+# More than a kernel holds for a connection that is not read.
+LARGE = "x" * 7_000_000
+
+
+@pytest.fixture
+def run():
+    with serving(ServerSettings(port=0, log_level="silent", max_body_bytes=2**23)) as control:
+        control.default.set_resource("test://large", LARGE)
+        yield control.default
+
+
+async def ask_without_reading(run):
+    """Returns once the server has written its answer."""
+    port, seen = urlsplit(run.url).port, run.trace()[-1]["n"]
+    link = await connect(port, narrow=True)
+    link.transport.pause_reading()
+    answer = link.request(Modern(port).read("test://large"))
+    while not any(record["kind"] == "close" for record in run.trace(seen)):
+        await asyncio.sleep(0.01)
+    return link, answer
+
+
+async def test_the_client_that_has_waited_longest_makes_room(run, monkeypatch):
+    monkeypatch.setattr(capacity, "MAX_WAITING_BYTES", 1)
+    first, first_answer = await ask_without_reading(run)
+    second, second_answer = await ask_without_reading(run)
+    first.transport.resume_reading()
+    second.transport.resume_reading()
+    with pytest.raises(ConnectionError):
+        await first_answer
+    assert (await second_answer).json()["result"]["contents"][0]["text"] == LARGE
+    second.close()
+
+
+async def test_the_trace_says_that_the_server_dropped_a_stalled_stream(run, monkeypatch):
+    monkeypatch.setattr(wire, "STALL_SECONDS", 0.05)
+    port = urlsplit(run.url).port
+    link = await Modern(port).subscribe("test://a", lambda _: None, narrow=True)
+    link.transport.pause_reading()
+    while not (closes := [record for record in run.trace() if record["kind"] == "close"]):
+        for _ in range(20):
+            run.publish("resources/updated", "test://a/" + "x" * 2000)
+    assert [(close["how"], close["by"]) for close in closes] == [("stall", "server")]
+    link.close()
