@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from mcp_sub_server.app import ServerSettings
 from mcp_sub_server.scenarios.review import URI
+from mcp_sub_server.store import base
 from mcp_sub_server.testing import serving
 from tests.viewer.support import POSTING, UPDATED, initialize, post, row, send
 
@@ -168,3 +169,17 @@ def test_the_page_carries_its_token_and_outlives_a_restart(page):
         send("POST", control.default.url, b"{", POSTING | {"Authorization": "Bearer s3cret/+"})
         expect(page.locator(".row").first).to_contain_text("not JSON")
         expect(row(page, "server/discover")).to_have_count(0)
+
+
+def test_a_lane_outlasts_the_start_of_its_trace(live, run, monkeypatch):
+    play(live, run, "2026-07-28")
+    expect(row(live, "resources/list result")).to_have_count(2)
+    monkeypatch.setattr(base, "MAX_TRACE_RECORDS", 12)
+    for count in range(1, 4):
+        run.publish("resources/updated", URI)
+        expect(row(live, "resources/read result")).to_have_count(1 + count)
+    expect(row(live, UPDATED).locator(".lane.here")).to_have_count(3)
+    row(live, UPDATED).last.click()
+    expect(live.locator("#detail .verdict")).to_have_text("not checked")
+    live.locator("#stop").click()
+    expect(live.locator(".lane.closes")).to_have_count(1)

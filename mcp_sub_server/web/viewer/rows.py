@@ -48,8 +48,6 @@ def _row(record: Record, frames: list[Frame], judgements: list[Judgement], ties:
     row: Json = {"record": record.to_json(), "from": sender, **ties}
     if not frames:
         label = labels.of_record(record)
-        if "lane" in ties and "ends" in ties:
-            label = label._replace(minor=False)
     else:
         first = frames[0]
         if first.not_json or first.passed_over:

@@ -26,7 +26,8 @@ def read(data: bytes) -> list[Json]:
                 name = f"{run_id} ({index + 1})" if index else str(run_id)
                 found.append({"id": name, **reading.read(part)})
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise TraceError(f"run {run_id} has a damaged record: {error!r}") from None
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise TraceError(f"run {run_id} has a damaged record: {cause}") from None
     if not found:
         raise TraceError("it holds no records")
     return found
@@ -37,7 +38,9 @@ def _parts(its_records: list[Record]) -> list[list[Record]]:
     parts: list[list[Record]] = []
     for record in its_records:
         if not (type(record.n) is type(record.wire) is int and type(record.time) in (int, float)):
-            raise ValueError(f"n, wire and time must be numbers in record {record.n}")
+            raise ValueError(
+                f"in record {record.n!r}, n and wire must be integers and time a number"
+            )
         if record.n < 1 or not isinstance(record.kind, str):
             raise ValueError(f"record {record.n} needs a kind, and a number from 1")
         if not parts or record.n <= parts[-1][-1].n:

@@ -14,7 +14,14 @@ export function driveRun(next) {
   run = next;
   lastError = undefined;
   byId("controls").hidden = !run;
-  if (run) setOptions(byId("revision"), run.revisions.toSorted().reverse().map((name) => [name, name]));
+  if (run)
+    setOptions(
+      byId("revision"),
+      run.revisions
+        .toSorted()
+        .reverse()
+        .map((name) => [name, name]),
+    );
 }
 
 export async function refreshControls() {
@@ -24,7 +31,10 @@ export async function refreshControls() {
 }
 
 function showState({ uris, player }) {
-  setOptions(byId("uri"), uris.map((uri) => [uri, plain(uri)]));
+  setOptions(
+    byId("uri"),
+    uris.map((uri) => [uri, plain(uri)]),
+  );
   byId("publish").disabled = !uris.length;
   byId("stop").disabled = !player?.playing;
   const error = player?.error ?? null;
@@ -33,10 +43,14 @@ function showState({ uris, player }) {
 }
 
 byId("play").onclick = byId("first-play").onclick = reporting(async () => {
-  showState(await call("POST", `/viewer/api/runs/${run.id}/player`, { revision: byId("revision").value }));
+  showState(
+    await call("POST", `/viewer/api/runs/${run.id}/player`, { revision: byId("revision").value }),
+  );
 });
 
-byId("stop").onclick = reporting(async () => showState(await call("DELETE", `/viewer/api/runs/${run.id}/player`)));
+byId("stop").onclick = reporting(async () =>
+  showState(await call("DELETE", `/viewer/api/runs/${run.id}/player`)),
+);
 
 byId("publish").onclick = reporting(async () => {
   await control("publish", { method: "notifications/resources/updated", uri: byId("uri").value });
@@ -52,5 +66,7 @@ for (const button of document.querySelectorAll("[data-ending]")) {
 
 byId("expire").onclick = reporting(async () => {
   const { expired } = await control("expire-sessions");
-  toast(expired ? `Sessions expired: ${expired}` : "There is no session: only the legacy era has them");
+  toast(
+    expired ? `Sessions expired: ${expired}` : "There is no session: only the legacy era has them",
+  );
 });

@@ -25,9 +25,14 @@ const asBytes = (text) => text.replace(/[^\0-\xff]/g, "?");
 
 /** It always goes to `origin`, whichever host the request named. */
 export function asCurl(record, origin) {
-  const path = asBytes(record.target).replace(/^\w+:\/\/[^/?]*/, "").replace(/^\/?/, "/");
-  const url = origin + path.replace(/[^!-~]/g, (it) => `%${it.charCodeAt(0).toString(16).padStart(2, "0")}`);
-  const verb = /^[A-Z]+$/.test(record.verb) ? record.verb : quoted(String(record.verb).replace(/[^\w-]/g, ""));
+  const path = asBytes(record.target)
+    .replace(/^\w+:\/\/[^/?]*/, "")
+    .replace(/^\/?/, "/");
+  const url =
+    origin + path.replace(/[^!-~]/g, (it) => `%${it.charCodeAt(0).toString(16).padStart(2, "0")}`);
+  const verb = /^[A-Z]+$/.test(record.verb)
+    ? record.verb
+    : quoted(String(record.verb).replace(/[^\w-]/g, ""));
   const options = [verb === "HEAD" ? "-I" : `-X ${verb}`];
   if (/[[\]{}]/.test(path)) options.push("--globoff");
   if (path.includes("/.")) options.push("--path-as-is");
@@ -43,7 +48,8 @@ export function asCurl(record, origin) {
   const body = bytesOf(record);
   // Otherwise curl adds its own, and the server may answer differently.
   for (const name of body ? ["Accept", "Content-Type"] : ["Accept"]) {
-    if (!headers.some(([sent]) => sent.toLowerCase() === name.toLowerCase())) lines.push(`-H '${name}:'`);
+    if (!headers.some(([sent]) => sent.toLowerCase() === name.toLowerCase()))
+      lines.push(`-H '${name}:'`);
   }
   if (body.length > MAX_ARGUMENT || !PRINTABLE.test(body)) {
     lines[0] = `${printf(body)} | ${lines[0]}`;

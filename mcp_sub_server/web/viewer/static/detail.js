@@ -14,33 +14,64 @@ const KEYS = [
   ["c", "copy as curl"],
 ];
 
+const UNCHECKED = {
+  status: "not checked",
+  not_checked_because: "It completes no new message, or its stream's start is not in the trace.",
+  problems: [],
+};
+
 let drawn;
 
 export function showDetail(trace, row) {
   // Redrawing what has not changed would lose the reader's selection and focus.
-  const key = JSON.stringify(row ? [row.record, row.checks, trace.relatives(row), trace.heads.has(row.n)] : null);
+  const key = JSON.stringify(
+    row ? [row.record, row.checks, trace.relatives(row), trace.heads.has(row.n)] : null,
+  );
   if (key === drawn) return;
   drawn = key;
   if (!row) {
-    const keys = el("dl.keys", KEYS.map(([name, meaning]) => [el("dt", el("kbd", name)), el("dd", meaning)]));
+    const keys = el(
+      "dl.keys",
+      KEYS.map(([name, meaning]) => [el("dt", el("kbd", name)), el("dd", meaning)]),
+    );
     fill(byId("detail"), el("div.hint", el("p", "Select a record to see its exact bytes."), keys));
     return;
   }
   const { record } = row;
-  const faultyPaths = (row.checks ?? []).flatMap((check) => check.problems.map((problem) => problem.path));
+  const faultyPaths = (row.checks ?? []).flatMap((check) =>
+    check.problems.map((problem) => problem.path),
+  );
   const fault = row.type === "fault" ? row : trace.row(row.fault);
   const hasBytes = record.kind === "request" || record.text || record.base64;
-  const head = trace.heads.get(record.kind === "request" ? row.n : record.kind === "out" && row.request);
+  const head = trace.heads.get(
+    record.kind === "request" ? row.n : record.kind === "out" && row.request,
+  );
   fill(
     byId("detail"),
     heading(trace, row),
-    fault && el("section", el("h3", fault === row ? "Injected fault" : ["After the fault ", recordLink(fault.n)]),
-      el("div.card.fault", caseNote(fault.record.case))),
-    row.type === "finding" && el("section", el("h3", "Finding"),
-      el("div.card.warn", el("p", visible(record.detail)), ruleNote(record.rule))),
+    fault &&
+      el(
+        "section",
+        el("h3", fault === row ? "Injected fault" : ["After the fault ", recordLink(fault.n)]),
+        el("div.card.fault", caseNote(fault.record.case)),
+      ),
+    row.type === "finding" &&
+      el(
+        "section",
+        el("h3", "Finding"),
+        el("div.card.warn", el("p", visible(record.detail)), ruleNote(record.rule)),
+      ),
     row.checks && el("section", el("h3", "Schema and rules"), row.checks.map(checkCard)),
-    row.json?.length > 0 && el("section", el("h3", "JSON"), row.json.map((text) => indented(text, faultyPaths))),
-    hasBytes ? bytesSection("Bytes", record) : el("section", el("h3", "Record"), indented(JSON.stringify(record), [])),
+    !row.checks && record.step === "frame" && el("section", checkCard(UNCHECKED)),
+    row.json?.length > 0 &&
+      el(
+        "section",
+        el("h3", "JSON"),
+        row.json.map((text) => indented(text, faultyPaths)),
+      ),
+    hasBytes
+      ? bytesSection("Bytes", record)
+      : el("section", el("h3", "Record"), indented(JSON.stringify(record), [])),
     head && head.n !== row.n && bytesSection("Response head", head.record),
   );
 }
@@ -61,7 +92,10 @@ export async function copyAsCurl(trace, row) {
 function heading(trace, row) {
   const direction = { client: "Client → server", server: "Server → client" }[row.from];
   const clock = new Date(row.time * 1000).toLocaleTimeString("en-GB", {
-    hour: "2-digit", minute: "2-digit", second: "2-digit", fractionalSecondDigits: 3,
+    hour: "2-digit",
+    minute: "2-digit",
+    second: "2-digit",
+    fractionalSecondDigits: 3,
   });
   const tie = (words, n) => {
     const other = trace.row(n);
@@ -72,42 +106,76 @@ function heading(trace, row) {
   const named = [...(row.answers ?? []), row.subscription];
   return el(
     "section.heading",
-    el("div.title-line", el("h2.mono", visible(row.title)),
-      requestOf(trace, row) && button("", "Copy as curl", reporting(() => copyAsCurl(trace, row)))),
-    el("p.muted", [`#${row.n}`, direction, clock, row.record.wire && `wire ${row.record.wire}`].filter(Boolean).join(" · ")),
+    el(
+      "div.title-line",
+      el("h2.mono", visible(row.title)),
+      requestOf(trace, row) &&
+        button(
+          "",
+          "Copy as curl",
+          reporting(() => copyAsCurl(trace, row)),
+        ),
+    ),
+    el(
+      "p.muted",
+      [`#${row.n}`, direction, clock, row.record.wire && `wire ${row.record.wire}`]
+        .filter(Boolean)
+        .join(" · "),
+    ),
     el(
       "ul.ties",
       (row.answers ?? []).slice(0, 10).map((n) => tie("Answers", n)),
       tie("Answered by", trace.replies.get(row.n)?.n),
       tie("For the subscription", row.subscription),
-      !named.includes(row.request) && tie(row.lane ? "On the stream opened by" : "In the exchange of", row.request),
+      !named.includes(row.request) &&
+        tie(row.lane ? "On the stream opened by" : "In the exchange of", row.request),
     ),
   );
 }
 
 function checkCard(check) {
-  const look = { valid: check.problems.length ? "warn" : "good", invalid: "bad" }[check.status] ?? "plain";
-  const revision = check.revision && `${check.revision}${check.revision_assumed ? ", assumed" : ""}`;
+  const look =
+    { valid: check.problems.length ? "warn" : "good", invalid: "bad" }[check.status] ?? "plain";
+  const revision =
+    check.revision && `${check.revision}${check.revision_assumed ? ", assumed" : ""}`;
   return el(
     `div.card.${look}`,
-    el("p", el("b.verdict", check.status), " ", check.definition && el("code", check.definition), " ", el("span.muted", revision)),
+    el(
+      "p",
+      el("b.verdict", check.status),
+      " ",
+      check.definition && el("code", check.definition),
+      " ",
+      el("span.muted", revision),
+    ),
     check.not_checked_because && el("p", visible(check.not_checked_because)),
-    check.problems.map((problem) => el(
-      "div.problem",
-      el("p", el("code.path", visible(problem.path))),
-      el("p", "expected ", el("code", visible(problem.expected)), ", got ", el("code", visible(problem.got))),
-      ruleNote(problem.rule),
-    )),
+    check.problems.map((problem) =>
+      el(
+        "div.problem",
+        el("p", el("code.path", visible(problem.path))),
+        el(
+          "p",
+          "expected ",
+          el("code", visible(problem.expected)),
+          ", got ",
+          el("code", visible(problem.got)),
+        ),
+        ruleNote(problem.rule),
+      ),
+    ),
   );
 }
 
 function bytesSection(title, record) {
   // The head's spelling is not recorded, only its parts: each is exact, and they are in order.
-  const head = record.kind !== "request" ? "" : [
-    `${record.verb} ${record.target} HTTP/${record.http}`,
-    ...record.headers.map(([name, value]) => `${name}: ${value}`),
-    "\r\n",
-  ].join("\r\n");
+  const head =
+    record.kind !== "request"
+      ? ""
+      : [
+          `${record.verb} ${record.target} HTTP/${record.http}`,
+          ...record.headers.map(([name, value]) => `${name}: ${value}`),
+          "\r\n",
+        ].join("\r\n");
   const body = record.text ?? bytesOf(record);
   const size = record.text ? new Blob([record.text]).size : body.length;
   const block = el("pre.bytes", el("span.head", visible(head, { bytes: true, lines: true })));

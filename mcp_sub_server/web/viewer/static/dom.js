@@ -26,7 +26,10 @@ export function setOptions(select, pairs) {
   const current = [...select.options].map((option) => [option.value, option.textContent]);
   if (JSON.stringify(current) === JSON.stringify(pairs)) return;
   const chosen = select.value;
-  fill(select, pairs.map(([value, label]) => new Option(label, value)));
+  fill(
+    select,
+    pairs.map(([value, label]) => new Option(label, value)),
+  );
   if (pairs.some(([value]) => value === chosen)) select.value = chosen;
 }
 

@@ -29,7 +29,8 @@ function* lines(text) {
       if (!closes && inside.isArray) line.path = `${inside.path}[${inside.index++}]`;
       else if (!closes) [line.path, look] = [inside.path + step(JSON.parse(token)), "key"];
     }
-    if (token === "{" || token === "[") open.push({ path: line.path, isArray: token === "[", index: 0 });
+    if (token === "{" || token === "[")
+      open.push({ path: line.path, isArray: token === "[", index: 0 });
     const shown = token.length > MAX_TOKEN ? `${token.slice(0, MAX_TOKEN)}…` : token;
     if ("{}[],:".includes(token)) line.parts.push(token === ":" ? ": " : token);
     else line.parts.push(el(`span.${look}`, visible(shown)));
@@ -38,7 +39,8 @@ function* lines(text) {
   yield line;
 }
 
-const isWithin = (path, outer) => path.startsWith(outer) && /^($|[.[])/.test(path.slice(outer.length));
+const isWithin = (path, outer) =>
+  path.startsWith(outer) && /^($|[.[])/.test(path.slice(outer.length));
 
 /** Each of `faultyPaths` is marked, or for a missing member the value that lacks it. */
 export function indented(text, faultyPaths) {
@@ -50,10 +52,15 @@ export function indented(text, faultyPaths) {
     }
     shown.push(line);
   }
-  const faulty = faultyPaths.map((path) => shown.findLast((it) => it.path && isWithin(path, it.path)));
-  return el("pre.json", shown.map((line) => {
-    const element = el(faulty.includes(line) ? "div.faulty" : "div", line.parts);
-    element.style.setProperty("--depth", Math.min(line.depth, 20));
-    return element;
-  }));
+  const faulty = faultyPaths.map((path) =>
+    shown.findLast((it) => it.path && isWithin(path, it.path)),
+  );
+  return el(
+    "pre.json",
+    shown.map((line) => {
+      const element = el(faulty.includes(line) ? "div.faulty" : "div", line.parts);
+      element.style.setProperty("--depth", Math.min(line.depth, 20));
+      return element;
+    }),
+  );
 }

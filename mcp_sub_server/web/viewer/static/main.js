@@ -51,7 +51,11 @@ function choose(run) {
   byId("run").value = run.key;
   byId("endpoint").hidden = byId("download").hidden = !live;
   byId("endpoint").textContent = byId("empty-url").textContent = run.url ?? "";
-  history.replaceState(null, "", live && run.id !== "default" ? `#${run.id}` : location.pathname + location.search);
+  history.replaceState(
+    null,
+    "",
+    live && run.id !== "default" ? `#${run.id}` : location.pathname + location.search,
+  );
   sequence.show((trace = new Trace()), { following: true });
   showDetail(trace, null);
   driveRun(live);
@@ -61,7 +65,8 @@ function choose(run) {
     take({ ...run.reading, whole: true });
     return;
   }
-  const position = () => (trace.rows.length > MAX_ROWS || trace.size > MAX_CHARACTERS ? null : trace.last);
+  const position = () =>
+    trace.rows.length > MAX_ROWS || trace.size > MAX_CHARACTERS ? null : trace.last;
   follow(run.id, { signal: watching.signal, position, take, report: showStatus });
   refreshRun().catch(() => {});
 }
@@ -70,7 +75,10 @@ function listRuns() {
   const runs = [...savedRuns, ...liveRuns];
   // One that has expired stays for as long as it is looked at.
   if (current && !runs.some((run) => run.key === current.key)) runs.push(current);
-  setOptions(byId("run"), runs.map((run) => [run.key, run.label]));
+  setOptions(
+    byId("run"),
+    runs.map((run) => [run.key, run.label]),
+  );
   byId("run").onchange = () => choose(runs[byId("run").selectedIndex]);
 }
 
@@ -115,10 +123,15 @@ byId("file").onchange = reporting(async ({ target }) => {
   const [file] = target.files;
   if (!file) return;
   try {
-    if (file.size > MAX_FILE_MIB * 2 ** 20) throw new Error(`it is larger than the limit of ${MAX_FILE_MIB} MiB`);
+    if (file.size > MAX_FILE_MIB * 2 ** 20)
+      throw new Error(`it is larger than the limit of ${MAX_FILE_MIB} MiB`);
     toast(`Reading ${plain(file.name)}`);
-    const response = await request("POST", "/viewer/api/read", { body: file, type: "application/jsonl" });
+    const response = await request("POST", "/viewer/api/read", {
+      body: file,
+      type: "application/jsonl",
+    });
     openSaved({ name: file.name, runs: await response.json() });
+    toast(`Opened ${plain(file.name)}`);
   } catch (error) {
     throw new Error(plain(`Cannot read ${file.name}: ${error.message}`));
   } finally {
@@ -139,19 +152,34 @@ addEventListener("select-record", ({ detail }) => {
   sequence.select(detail);
   byId("scroller").focus();
 });
-addEventListener("hashchange", reporting(() => chooseLive(location.hash.slice(1) || "default")));
-addEventListener("keydown", reporting(async (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("[type=search], select, dialog")) return;
-  if (event.key === "/") {
-    event.preventDefault();
-    byId("filter").select();
-  } else if (event.key === "c") {
-    await copyAsCurl(trace, sequence.selected);
-  }
-}));
+addEventListener(
+  "hashchange",
+  reporting(() => chooseLive(location.hash.slice(1) || "default")),
+);
+addEventListener(
+  "keydown",
+  reporting(async (event) => {
+    if (
+      event.ctrlKey ||
+      event.metaKey ||
+      event.altKey ||
+      event.target.closest("[type=search], select, dialog")
+    )
+      return;
+    if (event.key === "/") {
+      event.preventDefault();
+      byId("filter").select();
+    } else if (event.key === "c") {
+      await copyAsCurl(trace, sequence.selected);
+    }
+  }),
+);
 
 await reporting(async () => {
-  const [start, catalogue] = await Promise.all([call("GET", "/viewer/api/start"), call("GET", "/api/cases").catch(() => [])]);
+  const [start, catalogue] = await Promise.all([
+    call("GET", "/viewer/api/start"),
+    call("GET", "/api/cases").catch(() => []),
+  ]);
   for (const [id, rule] of Object.entries(start.rules)) rules.set(id, rule);
   for (const found of catalogue) cases.set(found.id, found);
   offerNewRuns(start.scenarios, chooseLive);

@@ -7,8 +7,12 @@ import { caseNote, cases } from "./references.js";
 function listCases() {
   const words = byId("case-filter").value.toLowerCase().split(/\s+/);
   // A run that is made here is reached over HTTP.
-  const overHttp = [...cases.values()].filter((it) => it.transports.some((name) => name !== "stdio"));
-  const found = overHttp.filter((it) => words.every((word) => `${it.id} ${it.class} ${it.description}`.toLowerCase().includes(word)));
+  const overHttp = [...cases.values()].filter((it) =>
+    it.transports.some((name) => name !== "stdio"),
+  );
+  const found = overHttp.filter((it) =>
+    words.every((word) => `${it.id} ${it.class} ${it.description}`.toLowerCase().includes(word)),
+  );
   const none = words.join("") ? [] : [["", "no fault"]];
   setOptions(byId("cases"), [...none, ...found.map((it) => [it.id, it.id])]);
   if (byId("cases").selectedIndex < 0) byId("cases").selectedIndex = 0;
@@ -19,15 +23,21 @@ function describeCase() {
   const chosen = cases.get(byId("cases").value);
   byId("run-start").disabled = byId("cases").selectedIndex < 0;
   byId("scenario").disabled = Boolean(chosen);
-  fill(byId("case-about"), chosen && [
-    caseNote(chosen.id),
-    el("p.muted", `${chosen.revisions.join(", ")} · ${chosen.transports.join(", ")}`),
-  ]);
+  fill(
+    byId("case-about"),
+    chosen && [
+      caseNote(chosen.id),
+      el("p.muted", `${chosen.revisions.join(", ")} · ${chosen.transports.join(", ")}`),
+    ],
+  );
 }
 
 export function offerNewRuns(scenarios, onStarted) {
   const dialog = byId("run-dialog");
-  setOptions(byId("scenario"), scenarios.map((name) => [name, name]));
+  setOptions(
+    byId("scenario"),
+    scenarios.map((name) => [name, name]),
+  );
   byId("new-run").onclick = () => {
     fill(byId("run-error"));
     listCases();
@@ -39,7 +49,11 @@ export function offerNewRuns(scenarios, onStarted) {
   byId("run-start").onclick = async () => {
     const chosen = byId("cases").value;
     try {
-      const run = await call("POST", "/api/runs", chosen ? { case: chosen } : { scenario: byId("scenario").value });
+      const run = await call(
+        "POST",
+        "/api/runs",
+        chosen ? { case: chosen } : { scenario: byId("scenario").value },
+      );
       await onStarted(run.id);
       dialog.close();
     } catch (error) {

@@ -10,7 +10,11 @@ export const cases = new Map();
 export function ruleNote(id) {
   const rule = rules.get(id);
   if (!rule) return el("p.rule", visible(id));
-  const link = Object.assign(el("a", `${id} ↗`), { href: rule.link, target: "_blank", rel: "noreferrer" });
+  const link = Object.assign(el("a", `${id} ↗`), {
+    href: rule.link,
+    target: "_blank",
+    rel: "noreferrer",
+  });
   return el("p.rule", link, " ", rule.text);
 }
 
@@ -24,5 +28,7 @@ export function caseNote(id) {
 }
 
 export function recordLink(n) {
-  return button(".link", `#${n}`, () => dispatchEvent(new CustomEvent("select-record", { detail: n })));
+  return button(".link", `#${n}`, () =>
+    dispatchEvent(new CustomEvent("select-record", { detail: n })),
+  );
 }

@@ -31,7 +31,11 @@ function label(trace, row, status) {
     row.id && el("span.chip.id", "id ", visible(row.id)),
     row.subscription && el("span.chip.tie", `for #${row.subscription}`),
     status >= 400 && el("span.chip.bad", visible(status)),
-    severity && el(severity === "error" ? "span.chip.bad" : "span.chip.warn", severity === "error" ? "invalid" : "warning"),
+    severity &&
+      el(
+        severity === "error" ? "span.chip.bad" : "span.chip.warn",
+        severity === "error" ? "invalid" : "warning",
+      ),
     row.gist && el("span.gist", visible(row.gist)),
   ];
 }
@@ -40,7 +44,8 @@ function label(trace, row, status) {
 function laneMarks(trace, row, lanes) {
   const own = trace.laneOf(row);
   const columns = new Map();
-  for (const lane of lanes) if (lane.start <= row.n && row.n <= lane.end) columns.set(lane.column, lane);
+  for (const lane of lanes)
+    if (lane.start <= row.n && row.n <= lane.end) columns.set(lane.column, lane);
   if (own) columns.set(own.column, own);
   return [...columns.values()].map((lane) => {
     const mark = el(`i.lane.colour-${lane.colour}`);

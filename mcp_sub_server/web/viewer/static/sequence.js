@@ -20,7 +20,8 @@ export class Sequence {
     this.#onSelect = onSelect;
     const scroller = this.#scroller;
     scroller.onscroll = () => {
-      this.#following = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < ROW_HEIGHT / 2;
+      this.#following =
+        scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < ROW_HEIGHT / 2;
       this.#draw();
     };
     // Not on click: a live trace may redraw the row between press and release.
@@ -64,7 +65,8 @@ export class Sequence {
       everything: byId("everything").checked,
     });
     const total = this.#trace.rows.length;
-    byId("shown").textContent = `${this.#shown.length.toLocaleString("en")} of ${counted(total, "record")}`;
+    byId("shown").textContent =
+      `${this.#shown.length.toLocaleString("en")} of ${counted(total, "record")}`;
     byId("no-match").hidden = !total || this.#shown.length > 0;
     byId("rows").style.height = `${this.#shown.length * ROW_HEIGHT}px`;
     if (this.#following) this.#scroller.scrollTop = this.#scroller.scrollHeight;
@@ -84,7 +86,10 @@ export class Sequence {
     this.#selected = n;
     const scroller = this.#scroller;
     const top = this.#shown.indexOf(row) * ROW_HEIGHT;
-    const wanted = Math.min(top, Math.max(scroller.scrollTop, top + ROW_HEIGHT - scroller.clientHeight));
+    const wanted = Math.min(
+      top,
+      Math.max(scroller.scrollTop, top + ROW_HEIGHT - scroller.clientHeight),
+    );
     if (wanted !== scroller.scrollTop) [scroller.scrollTop, this.#following] = [wanted, false];
     this.#draw();
     this.#onSelect();
@@ -93,7 +98,16 @@ export class Sequence {
   #onKey(event) {
     if (event.ctrlKey || event.metaKey || event.altKey || !this.#shown.length) return;
     const page = Math.floor(this.#scroller.clientHeight / ROW_HEIGHT) - 1;
-    const moves = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1, PageDown: page, PageUp: -page, Home: -Infinity, End: Infinity };
+    const moves = {
+      ArrowDown: 1,
+      j: 1,
+      ArrowUp: -1,
+      k: -1,
+      PageDown: page,
+      PageUp: -page,
+      Home: -Infinity,
+      End: Infinity,
+    };
     const row = this.selected;
     if (event.key in moves) {
       const move = moves[event.key];
@@ -112,21 +126,30 @@ export class Sequence {
   #draw() {
     const { scrollTop, clientHeight } = this.#scroller;
     const first = Math.max(0, Math.floor(scrollTop / ROW_HEIGHT) - SPARE_ROWS);
-    const rows = this.#shown.slice(first, Math.ceil((scrollTop + clientHeight) / ROW_HEIGHT) + SPARE_ROWS);
+    const rows = this.#shown.slice(
+      first,
+      Math.ceil((scrollTop + clientHeight) / ROW_HEIGHT) + SPARE_ROWS,
+    );
     const lanes = this.#trace.lanesBetween(rows[0]?.n, rows.at(-1)?.n);
     const selected = this.selected;
     const relatives = selected ? this.#trace.relatives(selected) : [];
-    fill(byId("rows"), rows.map((row, index) => {
-      const element = drawRow(this.#trace, row, lanes);
-      const related = relatives.includes(row.n) || (selected && row.subscription === selected.n);
-      element.classList.toggle("related", Boolean(related));
-      element.setAttribute("aria-selected", row === selected);
-      element.setAttribute("aria-posinset", first + index + 1);
-      element.setAttribute("aria-setsize", this.#shown.length);
-      return element;
-    }));
+    fill(
+      byId("rows"),
+      rows.map((row, index) => {
+        const element = drawRow(this.#trace, row, lanes);
+        const related = relatives.includes(row.n) || (selected && row.subscription === selected.n);
+        element.classList.toggle("related", Boolean(related));
+        element.setAttribute("aria-selected", row === selected);
+        element.setAttribute("aria-posinset", first + index + 1);
+        element.setAttribute("aria-setsize", this.#shown.length);
+        return element;
+      }),
+    );
     byId("rows").style.paddingTop = `${first * ROW_HEIGHT}px`;
-    this.#scroller.setAttribute("aria-activedescendant", rows.includes(selected) ? `record-${selected.n}` : "");
+    this.#scroller.setAttribute(
+      "aria-activedescendant",
+      rows.includes(selected) ? `record-${selected.n}` : "",
+    );
     byId("latest").hidden = this.#following || this.#shown.length * ROW_HEIGHT <= clientHeight;
   }
 }

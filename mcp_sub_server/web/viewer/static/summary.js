@@ -13,40 +13,61 @@ function redraw(id, value, draw) {
   drawn.set(id, key);
 }
 
-const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? el("code", visible(part)) : visible(part)));
+const withCode = (text) =>
+  text.split("`").map((part, index) => (index % 2 ? el("code", visible(part)) : visible(part)));
 const links = (numbers) => numbers.map((n) => [" ", recordLink(n)]);
 
 export function showSummary({ checklists, findings }) {
   const choice = byId("client");
-  const nameOf = ({ client }) => (client ? plain(`${client.revision} · ${client.name || "unnamed"}`) : "unnamed client");
+  const nameOf = ({ client }) =>
+    client ? plain(`${client.revision} · ${client.name || "unnamed"}`) : "unnamed client";
   const newest = choice.options[0]?.value;
-  setOptions(choice, checklists.map((it) => [String(it.steps[0].records[0]), nameOf(it)]));
+  setOptions(
+    choice,
+    checklists.map((it) => [String(it.steps[0].records[0]), nameOf(it)]),
+  );
   if (choice.options[0]?.value !== newest) choice.selectedIndex = 0;
   choice.hidden = !checklists.some((checklist) => checklist.level);
   choice.onchange = () => showChecklist(checklists[choice.selectedIndex]);
   choice.onchange();
 
   byId("finding-count").textContent = findings.length || "";
-  redraw("findings", findings, () => findings.length ? findings.map(findingCard) : el("p.muted", "No client has broken a rule."));
+  redraw("findings", findings, () =>
+    findings.length ? findings.map(findingCard) : el("p.muted", "No client has broken a rule."),
+  );
 }
 
 function showChecklist(checklist) {
   byId("checklist").hidden = !checklist;
   if (!checklist) return;
   byId("level").textContent = `level ${checklist.level} of ${checklist.steps.length}`;
-  redraw("steps", checklist, () => checklist.steps.map((step) => el(
-    step.reached ? "li.reached" : "li",
-    el("span.tick", step.reached ? "✓" : step.level),
-    el("div", el("div.name", step.name),
-      checklist.level > 0 || step.level === 1 ? el("div.evidence", withCode(step.evidence), links(step.records)) : null),
-  )));
+  redraw("steps", checklist, () =>
+    checklist.steps.map((step) =>
+      el(
+        step.reached ? "li.reached" : "li",
+        el("span.tick", step.reached ? "✓" : step.level),
+        el(
+          "div",
+          el("div.name", step.name),
+          checklist.level > 0 || step.level === 1
+            ? el("div.evidence", withCode(step.evidence), links(step.records))
+            : null,
+        ),
+      ),
+    ),
+  );
 }
 
 function findingCard(finding) {
   const look = finding.level === "MUST" ? "bad" : "warn";
   return el(
     `div.card.${look}`,
-    el("p", el("b.verdict", visible(finding.level)), finding.count > 1 && ` ${finding.count} times`, links(finding.records.slice(0, 3))),
+    el(
+      "p",
+      el("b.verdict", visible(finding.level)),
+      finding.count > 1 && ` ${finding.count} times`,
+      links(finding.records.slice(0, 3)),
+    ),
     el("p", visible(finding.detail)),
     ruleNote(finding.rule),
   );
@@ -55,11 +76,21 @@ function findingCard(finding) {
 /** `verdict` is null until the server has given one. */
 export function showCase(id, verdict) {
   byId("case").hidden = !id;
-  const look = { pass: "good", fail: "bad", fragile: "bad", tolerated: "warn" }[verdict?.verdict] ?? "plain";
-  redraw("case", [id, verdict], () => id && [
-    el("h2", "Fault case"),
-    el("div.card.fault", caseNote(id)),
-    verdict && el(`div.card.${look}`, el("p", el("b.verdict", verdict.verdict), links((verdict.records ?? []).slice(0, 4))),
-      el("p", visible(verdict.reason))),
-  ]);
+  const look =
+    { pass: "good", fail: "bad", fragile: "bad", tolerated: "warn" }[verdict?.verdict] ?? "plain";
+  redraw(
+    "case",
+    [id, verdict],
+    () =>
+      id && [
+        el("h2", "Fault case"),
+        el("div.card.fault", caseNote(id)),
+        verdict &&
+          el(
+            `div.card.${look}`,
+            el("p", el("b.verdict", verdict.verdict), links((verdict.records ?? []).slice(0, 4))),
+            el("p", visible(verdict.reason)),
+          ),
+      ],
+  );
 }

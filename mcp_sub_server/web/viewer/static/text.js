@@ -2,7 +2,8 @@
 
 import { el } from "./dom.js";
 
-const INVISIBLE = /[\p{C}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}\u2800]|[^\P{Zs} ]| (?=\r?\n)/gu;
+const INVISIBLE =
+  /[\p{C}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}\u2800]|[^\P{Zs} ]| (?=\r?\n)/gu;
 const NOT_PLAIN_ASCII = /[^ -~]| (?=\r?\n)/g;
 const NAMES = { "\n": "\\n", "\r": "\\r", "\t": "\\t", " ": "·" };
 
@@ -17,23 +18,26 @@ function nameOf(character, isByte) {
 export const plain = (text) => String(text).replace(INVISIBLE, (it) => `<${nameOf(it)}>`);
 
 /** Nodes for `text`. With `bytes`, each character is one byte. With `lines`, a newline breaks too. */
-export function visible(text, { bytes = false, lines = false } = {}) {
+export function visible(value, { bytes = false, lines = false } = {}) {
+  const text = String(value);
   const nodes = [];
   let done = 0;
-  for (const match of String(text).matchAll(bytes ? NOT_PLAIN_ASCII : INVISIBLE)) {
+  for (const match of text.matchAll(bytes ? NOT_PLAIN_ASCII : INVISIBLE)) {
     const [character] = match;
     const look = "\r\n".includes(character) ? "eol" : "invisible";
     nodes.push(text.slice(done, match.index), el(`span.${look}`, nameOf(character, bytes)));
     if (lines && character === "\n") nodes.push("\n");
     done = match.index + character.length;
   }
-  return [...nodes, String(text).slice(done)];
+  return [...nodes, text.slice(done)];
 }
 
 /** A record's bytes, one to a character. */
 export function bytesOf(record) {
   if (record.base64) return atob(record.base64);
-  return Array.from(new TextEncoder().encode(record.text ?? ""), (it) => String.fromCharCode(it)).join("");
+  return Array.from(new TextEncoder().encode(record.text ?? ""), (it) =>
+    String.fromCharCode(it),
+  ).join("");
 }
 
 export function duration(seconds) {
@@ -42,4 +46,5 @@ export function duration(seconds) {
   return `${seconds.toFixed(seconds < 100 ? 2 : 0)} s`;
 }
 
-export const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+export const counted = (number, noun) =>
+  `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;

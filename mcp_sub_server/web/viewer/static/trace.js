@@ -15,6 +15,7 @@ export class Trace {
   size = 0;
   #indexes = new Map();
   #columns = [];
+  #laneByWire = new Map();
 
   get last() {
     return this.rows.at(-1)?.n ?? 0;
@@ -27,8 +28,13 @@ export class Trace {
   /** A row that is already here is replaced. */
   add(rows) {
     for (const row of rows) {
-      const { n, time, text, base64 } = Object.assign(row, { n: row.record.n }).record;
+      const { n, time, kind, wire, text, base64 } = Object.assign(row, { n: row.record.n }).record;
       row.time = time;
+      // The server forgets a stream's start once its trace is full. We need not.
+      if (this.row(n)?.request && !row.request) continue;
+      if (["out", "close"].includes(kind)) row.lane ??= this.#laneByWire.get(wire);
+      if (row.lane && row.ends) row.minor = false;
+      if (row.request && row.lane) this.#laneByWire.set(wire, row.lane);
       if (!this.#indexes.has(n)) {
         this.#indexes.set(n, this.rows.length);
         this.size += (text ?? base64 ?? "").length;
@@ -45,7 +51,12 @@ export class Trace {
       // Streams beyond the last column share it.
       const free = this.#columns.findIndex((lanes) => lanes.every((lane) => lane.end < row.lane));
       const column = free >= 0 ? free : Math.min(this.#columns.length, MAX_LANES - 1);
-      const lane = { start: row.lane, end: Infinity, column, colour: this.lanes.size % LANE_COLOURS };
+      const lane = {
+        start: row.lane,
+        end: Infinity,
+        column,
+        colour: this.lanes.size % LANE_COLOURS,
+      };
       if (free >= 0) this.#columns[column] = [];
       (this.#columns[column] ??= []).push(lane);
       this.lanes.set(row.lane, lane);
@@ -83,21 +94,42 @@ export class Trace {
   isProblem(row) {
     const status = this.heads.get(row.n)?.status;
     const broke = row.type === "close" && !["end", "disconnect"].includes(row.record.how);
-    return ["finding", "fault", "error", "gap"].includes(row.type) || broke || status >= 400 || this.severity(row);
+    return (
+      ["finding", "fault", "error", "gap"].includes(row.type) ||
+      broke ||
+      status >= 400 ||
+      this.severity(row)
+    );
   }
 
   /** Every word must occur, and none that begins with "-". */
   matching({ text, problems, everything }) {
-    const words = text.toLowerCase().split(/\s+/).filter((word) => word && word !== "-");
-    const matches = (row) => words.every((word) =>
-      (word[0] === "-" ? !searchable(row).includes(word.slice(1)) : searchable(row).includes(word)));
-    return this.rows.filter((row) => (everything || !row.minor) && (!problems || this.isProblem(row)) && matches(row));
+    const words = text
+      .toLowerCase()
+      .split(/\s+/)
+      .filter((word) => word && word !== "-");
+    const matches = (row) =>
+      words.every((word) =>
+        word[0] === "-" ? !searchable(row).includes(word.slice(1)) : searchable(row).includes(word),
+      );
+    return this.rows.filter(
+      (row) => (everything || !row.minor) && (!problems || this.isProblem(row)) && matches(row),
+    );
   }
 }
 
 function searchable(row) {
   const { text, headers, target, session } = row.record;
-  row.searchable ??= [row.title, row.gist, target, session, headers?.map((it) => it.join(": ")), text]
-    .flat().join("\n").toLowerCase();
+  row.searchable ??= [
+    row.title,
+    row.gist,
+    target,
+    session,
+    headers?.map((it) => it.join(": ")),
+    text,
+  ]
+    .flat()
+    .join("\n")
+    .toLowerCase();
   return row.searchable;
 }
