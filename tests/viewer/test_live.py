@@ -179,7 +179,6 @@ def test_a_lane_outlasts_the_start_of_its_trace(live, run, monkeypatch):
         run.publish("resources/updated", URI)
         expect(row(live, "resources/read result")).to_have_count(1 + count)
     expect(row(live, UPDATED).locator(".lane.here")).to_have_count(3)
-    row(live, UPDATED).last.click()
-    expect(live.locator("#detail .verdict")).to_have_text("not checked")
+    assert run.trace()[0]["kind"] == "gap"
     live.locator("#stop").click()
     expect(live.locator(".lane.closes")).to_have_count(1)

@@ -54,10 +54,8 @@ def of_record(record: Record) -> Label:
             return Label("http", _word(fields["verb"]), _word(record.to_json()["target"]))
         case "out" if fields.get("step") == "head":
             return Label("http", text.partition("\r\n")[0].partition(" ")[2], minor=True)
-        case "out" if fields.get("step") == "frame" and "method" in fields:
-            # A replay, or on a stream whose start is no longer in the trace.
-            gist = "replayed" if fields.get("replay") else _word(fields.get("uri", ""))
-            return Label("bytes", _word(fields["method"]), gist)
+        case "out" if fields.get("replay") and "method" in fields:
+            return Label("bytes", _word(fields["method"]), "replayed")
         case "out" | "in":
             step = _word(fields.get("step", "line"))
             return Label("bytes", step, text, minor=step in ("keep-alive", "priming"))

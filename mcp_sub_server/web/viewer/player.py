@@ -35,6 +35,7 @@ class Player:
     """Follows every resource, and stays on so that there is a stream to publish to and to end."""
 
     def __init__(self, run: Run, url: str, revision: Revision, token: str | None) -> None:
+        self._run = run
         self._revision = revision
         self._error: str | None = None
         headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -43,7 +44,7 @@ class Player:
 
     @property
     def playing(self) -> bool:
-        return not self._task.done()
+        return not (self._task.done() or self._run.closed)
 
     def to_json(self) -> Json:
         return {"revision": self._revision.name, "playing": self.playing, "error": self._error}

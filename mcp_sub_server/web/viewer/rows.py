@@ -51,7 +51,7 @@ def _row(record: Record, frames: list[Frame], judgements: list[Judgement], ties:
     else:
         first = frames[0]
         if first.not_json or first.passed_over:
-            label = labels.Label("bytes", "not JSON" if first.not_json else "no message")
+            label = labels.Label("bytes", "not JSON" if first.not_json else "not checked")
             label = label._replace(gist=first.not_json or first.passed_over)
         else:
             label = labels.of_message(first.value, judgements[0].method)

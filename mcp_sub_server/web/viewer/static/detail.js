@@ -16,7 +16,7 @@ const KEYS = [
 
 const UNCHECKED = {
   status: "not checked",
-  not_checked_because: "It completes no new message, or its stream's start is not in the trace.",
+  not_checked_because: "It is a replay, or it completes no message.",
   problems: [],
 };
 
