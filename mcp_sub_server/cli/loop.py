@@ -1,6 +1,7 @@
 """Running a command's coroutine, and hearing Ctrl-C and SIGTERM on every platform."""
 
 import asyncio
+import gc
 import signal
 import sys
 from collections.abc import Coroutine
@@ -28,6 +29,12 @@ def stop_request() -> asyncio.Event:
         except NotImplementedError:  # Windows
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
     return stop
+
+
+def collect_less_often() -> None:
+    """A few dozen requests at work are enough to set off the collector, which finds nothing."""
+    gc.freeze()
+    gc.set_threshold(5000)
 
 
 def allow_many_connections() -> None:

@@ -23,6 +23,7 @@ def command(**options: Any) -> None:
     try:
         settings = to_settings(options)
         loop.allow_many_connections()
+        loop.collect_less_often()
         loop.run(_serve(settings))
     except ProtocolError as error:
         raise click.UsageError(error.message) from None

@@ -1,6 +1,6 @@
 """JSON-RPC 2.0 as MCP uses it: reading bytes, telling messages apart, building them."""
 
-from enum import Enum
+from enum import StrEnum
 from typing import Any, TypeGuard
 
 import orjson
@@ -15,7 +15,7 @@ RequestId = str | int | float
 MAX_DEPTH = 64
 
 
-class Kind(Enum):
+class Kind(StrEnum):
     REQUEST = "request"
     NOTIFICATION = "notification"
     RESULT = "result"

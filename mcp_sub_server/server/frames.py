@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple, Protocol
 
+import orjson
+
 from mcp_sub_server.protocol.jsonrpc import Json
 
 
@@ -14,6 +16,11 @@ class Frame(NamedTuple):
     about: Json
     # The HTTP status of a response that is the whole answer to a POST.
     status: int = 200
+
+
+def encode(message: Any) -> bytes:
+    """A copy, since what orjson returns takes 4 KiB however short it is, and frames are kept."""
+    return memoryview(orjson.dumps(message)).tobytes()
 
 
 class Outlet(Protocol):

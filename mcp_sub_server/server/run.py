@@ -7,8 +7,6 @@ from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, Protocol, TypeVar
 
-import orjson
-
 from mcp_sub_server.protocol import jsonrpc, revisions
 from mcp_sub_server.protocol.changes import Change, audience
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR, ProtocolError
@@ -16,7 +14,7 @@ from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.scenarios.settings import RunSettings
 from mcp_sub_server.server.environment import Environment
-from mcp_sub_server.server.frames import Frame, Outlet
+from mcp_sub_server.server.frames import Frame, Outlet, encode
 from mcp_sub_server.server.mail import Mailboxes, address
 from mcp_sub_server.server.rate import RateLimit
 from mcp_sub_server.server.world import World
@@ -74,7 +72,8 @@ class Run:
     # The trace
 
     def record(self, kind: Kind, wire: int, fields: Mapping[str, Any], data: bytes = b"") -> None:
-        record = Record(next(self.numbers), time.time(), kind, wire, fields, data)
+        # Record's own constructor would take twice as long, five times for each request.
+        record = tuple.__new__(Record, (next(self.numbers), time.time(), kind, wire, fields, data))
         self.store.append(record)
         for sink in self._sinks:
             sink(self.id, record)
@@ -111,7 +110,7 @@ class Run:
         if violation := self.schemas[revision].check(message, about.get("answers")):
             self.event("error", message=f"withheld a frame that fails its schema: {violation}")
             return None
-        return Frame(message, orjson.dumps(message), about)
+        return Frame(message, encode(message), about)
 
     def error_frame(
         self, revision: Revision, request_id: RequestId | None, error: ProtocolError, answers: str
@@ -123,7 +122,7 @@ class Run:
         if self.frame(revision, checked, about) is None:
             error = ProtocolError(INTERNAL_ERROR, "internal error")
             message = jsonrpc.error(request_id, error, revision)
-        return Frame(message, orjson.dumps(message), about, error.status)
+        return Frame(message, encode(message), about, error.status)
 
     # Work that belongs to no connection
 

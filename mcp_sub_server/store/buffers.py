@@ -40,7 +40,8 @@ class TraceBuffer:
         size = len(record.data)
         if size > base.MAX_RECORD_BYTES:
             record, size = cut(record), base.MAX_RECORD_BYTES
-        size += record.fields.get("head_bytes", 0)
+        if record.kind == "request":
+            size += record.fields.get("head_bytes", 0) + len(record.fields["target"])
         self._records.append(record)
         self._sizes.append(size)
         self._size += size

@@ -150,6 +150,12 @@ class Exchange:
         else:
             self.stream(Message(frame, "sse"), END)
 
+    def finish(self) -> None:
+        """Undo the cycle with the call. Collecting it would add a sixth to a request's cost."""
+        if self.call.outlet is self:  # else it is a legacy request, which may still be at work
+            self.call.header = None
+            del self.call.outlet
+
     # As an outlet
 
     @property

@@ -4,12 +4,14 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import orjson
-from aiohttp import web
+from aiohttp import HttpVersion, web
 
 from mcp_sub_server.protocol import jsonrpc
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR, ProtocolError, refusal
+from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import NEWEST
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.server.dispatch import unavailable
@@ -18,7 +20,7 @@ from mcp_sub_server.server.runs import Runs
 from mcp_sub_server.store.base import StoreUnavailable
 from mcp_sub_server.transports import guards, http_sse, streamable
 from mcp_sub_server.transports.body import read_body
-from mcp_sub_server.transports.capacity import Capacity
+from mcp_sub_server.transports.capacity import FREE_BYTES, Capacity
 from mcp_sub_server.transports.connection import Connection
 from mcp_sub_server.transports.exchange import COME_BACK_SOON, Exchange
 from mcp_sub_server.transports.http_wire import HttpWire, Written
@@ -144,6 +146,7 @@ class HttpServer:
         finally:
             self._exchanges.remove(exchange)
             wire.closed("disconnect", "client")
+            exchange.finish()
         return Written(wire.keep_alive)
 
     async def _admit(self, exchange: Exchange) -> bool:
@@ -170,15 +173,24 @@ class HttpServer:
 
 def _record_request(exchange: Exchange) -> None:
     request = exchange.request
-    headers = request.raw_headers
-    fields = {
-        "verb": request.method,
-        "target": request.raw_path.encode(errors="surrogateescape"),
-        "http": "1.1" if request.version.minor else "1.0",
+    fields = _describe_head(request.method, request.raw_path, request.version, request.raw_headers)
+    if fields["head_bytes"] > FREE_BYTES:
+        _describe_head.cache_clear()  # too large to keep
+    exchange.run.record("request", exchange.wire_id, fields, exchange.body)
+
+
+@lru_cache(maxsize=256)
+def _describe_head(
+    verb: str, target: str, version: HttpVersion, headers: tuple[tuple[bytes, bytes], ...]
+) -> Json:
+    """A client's requests mostly have the same head, which their records can then share."""
+    return {
+        "verb": verb,
+        "target": target.encode(errors="surrogateescape"),
+        "http": "1.1" if version.minor else "1.0",
         "headers": headers,
         "head_bytes": sum([len(name) + len(value) for name, value in headers]),
     }
-    exchange.run.record("request", exchange.wire_id, fields, exchange.body)
 
 
 async def _no_run(exchange: Exchange) -> None:

@@ -54,7 +54,9 @@ class HttpWire:
         transport = self._connection.transport
         if transport is None or transport.is_closing():
             self.closed("disconnect", "client")
-        elif self.congested and transport.get_write_buffer_size() > MAX_UNSENT_BYTES:
+        elif (
+            self._connection.writing_paused and transport.get_write_buffer_size() > MAX_UNSENT_BYTES
+        ):
             self.closed("stall", "server")
             self._connection.drop()
         if transport is None or not self.open:

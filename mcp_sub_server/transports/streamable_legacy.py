@@ -71,11 +71,13 @@ async def _post(exchange: Exchange) -> None:
         stream.begin_early = True
     answer = await legacy.receive(call)
     if answer is None:
+        call.outlet = exchange  # see `Exchange.finish`
         exchange.accept()
         return
     finished = exchange.run.spawn(stream.carry(answer))
     await asyncio.wait((finished, stream.interrupted), return_when=asyncio.FIRST_COMPLETED)
     if finished.done() and not finished.cancelled():
+        call.outlet = exchange
         finished.result()
 
 
