@@ -12,6 +12,7 @@ OnChunk = Callable[[bytes], None]
 
 BOARD = "board://sprint"
 UPDATED = b"notifications/resources/updated"
+_IDS = itertools.count(1)
 _INFO = {"name": "bench", "version": "1"}
 
 
@@ -21,7 +22,6 @@ class Modern:
     def __init__(self, port: int, path: str = "/mcp") -> None:
         self.port = port
         self.path = path
-        self._ids = itertools.count(1)
 
     async def begin(self, link: Link) -> None:
         """There is no handshake."""
@@ -59,7 +59,7 @@ class Modern:
         return link
 
     def _message(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
-        return {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params}
+        return {"jsonrpc": "2.0", "id": next(_IDS), "method": method, "params": params}
 
 
 class Legacy(Modern):

@@ -5,6 +5,7 @@ publisher, with no queue. One subscriber that stopped reading would stop them al
 """
 
 import asyncio
+import gc
 import itertools
 import socket
 from collections import defaultdict
@@ -118,4 +119,6 @@ async def main():
 
 
 if __name__ == "__main__":
+    gc.freeze()  # as ours does
+    gc.set_threshold(5000)
     uvloop.run(main())

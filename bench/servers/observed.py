@@ -6,6 +6,7 @@ with a census on stderr.
 """
 
 import asyncio
+import functools
 import gc
 import importlib
 import json
@@ -15,9 +16,15 @@ import threading
 
 from mcp_sub_server.cli.main import main
 
+_CACHE = type(functools.lru_cache(print))
+
 
 def answer_census():
     for _ in sys.stdin:
+        gc.unfreeze()
+        for cache in [it for it in gc.get_objects() if type(it) is _CACHE]:
+            if cache.cache_info().maxsize:  # then its filling up is no leak
+                cache.cache_clear()
         gc.collect()
         tasks = sum(type(it) is asyncio.Task and not it.done() for it in gc.get_objects())
         print(f"census {tasks} {sys.getallocatedblocks()}", file=sys.stderr, flush=True)

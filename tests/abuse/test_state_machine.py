@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
+    precondition,
     rule,
     run_state_machine_as_test,
 )
@@ -71,6 +72,13 @@ class Subscriber:
         if self.link:
             self.link.close()
             self.link = None
+
+    async def read_until_owed(self, count):
+        while len(self.owed) > count:
+            self.heard.clear()
+            self.link.transport.resume_reading()
+            await self.heard.wait()
+            self.link.transport.pause_reading()
 
     async def catch_up(self, mark):
         self.link.transport.resume_reading()
@@ -187,26 +195,23 @@ class Subscriptions(RuleBasedStateMachine):
         if link := self.subscribers[who].link:
             link.transport.pause_reading()
 
-    @rule(who=ANYONE)
-    def read_a_little(self, who):
-        if link := self.subscribers[who].link:
-            for _ in range(20):
-                link.transport.resume_reading()
-                self.wait(asyncio.sleep(0))
-            link.transport.pause_reading()
-
     @rule(uri=URIS)
     def publish(self, uri):
         self.run.publish("resources/updated", uri)
         for subscriber in self.subscribers:
             subscriber.expect(uri)
 
-    @rule(uri=URIS)
-    def flood(self, uri):
-        """Enough to congest a stream, but in all no more than a session keeps for replay."""
+    @precondition(lambda self: self.floods < 2)  # or a session could not replay them all
+    @rule(who=ANYONE, uri=URIS, then_reads=st.sampled_from([0, 40]))
+    def fall_behind(self, who, uri, then_reads):
+        """Congest a stream. Reading some leaves the server in the middle of its backlog."""
         self.floods += 1
-        for _ in range(90 if self.floods <= 2 else 0):
+        self.subscribe(who, uri)
+        self.stop_reading(who)
+        for _ in range(100):
             self.publish(f"{uri}/{next(self.numbers)}/{'x' * 1900}")
+        if self.subscribers[who].link:
+            self.wait(self.subscribers[who].read_until_owed(100 - then_reads))
 
     @rule(uri=URIS)
     def publish_in_another_run(self, uri):
