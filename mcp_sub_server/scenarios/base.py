@@ -24,7 +24,8 @@ class Resource:
 class Template:
     uri_template: str
     name: str
-    mime_type: str = "text/plain"
+    # Only if all that it matches have the one type.
+    mime_type: str | None = "text/plain"
     description: str | None = None
     # Variable -> the values that completion suggests.
     choices: Mapping[str, Sequence[str]] = field(default_factory=dict)

@@ -18,6 +18,7 @@ from mcp_sub_server.scenarios.base import (
     State,
     Template,
 )
+from mcp_sub_server.scenarios.watching import bursts
 
 MAX_FILES = 50_000
 MAX_FILE_BYTES = 16 * 2**20
@@ -27,7 +28,8 @@ _PREFIX = "file:///"
 
 
 def _uri(name: str) -> str:
-    return _PREFIX + quote(os.fsencode(name))
+    # Subscriptions match by spelling, so ours is the one that the template's {+path} gives.
+    return _PREFIX + quote(os.fsencode(name), safe="/:@!$&'()*+,;=")
 
 
 def _is_hidden(parts: Sequence[str]) -> bool:
@@ -54,7 +56,7 @@ class Files(Scenario):
         return self._resources
 
     def templates(self) -> Sequence[Template]:
-        return (Template(_PREFIX + "{+path}", "file", description="A file under the root."),)
+        return (Template(_PREFIX + "{+path}", "file", None, "A file under the root."),)
 
     async def read(self, state: State, uri: str) -> Contents | None:
         if not uri.startswith(_PREFIX):
@@ -123,23 +125,14 @@ class Files(Scenario):
 
     async def watch(self, stop: asyncio.Event) -> AsyncIterator[Edit]:
         """Yield what each burst of activity in the folder amounts to."""
-        import watchfiles  # only now: it is slow to import, and only this scenario needs it
-
-        async for burst in watchfiles.awatch(
-            self._root,
-            watch_filter=None,
-            debounce=400,
-            stop_event=stop,
-            ignore_permission_denied=True,
-        ):
-            seen = [(kind, Path(path)) for kind, path in burst]
-            seen = [(kind, path) for kind, path in seen if self._is_visible(path)]
+        async for burst in bursts(self._root, stop):
+            touched = set(filter(self._is_visible, burst.touched))
+            replaced = touched & burst.replaced
             before = self._files
             # An editor may save by renaming, so events alone cannot tell an edit from a new file.
-            if any(kind != watchfiles.Change.modified or path.is_dir() for kind, path in seen):
+            if replaced or any(path.is_dir() for path in touched):
                 self._adopt(await asyncio.to_thread(self._scan))
-            replaced = {path for kind, path in seen if kind != watchfiles.Change.modified}
-            if edit := self._compare(before, {path for _, path in seen}, replaced):
+            if edit := self._compare(before, touched, replaced):
                 yield edit
 
     def _is_visible(self, path: Path) -> bool:

@@ -45,7 +45,7 @@ class Conformance(Scenario):
         if uri == running.WATCHED.uri:
             return Contents(f"version {state['version']}", version=state["version"])
         if (match := _FROM_TEMPLATE.fullmatch(uri)) and content.is_uri(uri):
-            return Contents(orjson.dumps({"id": unquote(match[1])}).decode(), _TEMPLATE.mime_type)
+            return Contents(orjson.dumps({"id": unquote(match[1])}).decode(), "application/json")
         return next((it for resource, it in content.STATIC.items() if resource.uri == uri), None)
 
     def tools(self, state: State) -> Sequence[Tool]:
