@@ -81,6 +81,14 @@ async def _comment_on_task(context: Context, arguments: Arguments) -> str:
     return f"{arguments['task']}: comment added"
 
 
+def _came_or_went(draft: Draft, name: str, board: State, versions_on: int) -> None:
+    """Its tasks come and go with it, and may have subscribers of their own."""
+    draft.updated(_uri(name), board["version"] + versions_on)
+    for task in board["tasks"]:
+        draft.updated(_uri(name, task["name"]), task["version"] + versions_on)
+    draft.changes.append(ResourcesListChanged())
+
+
 async def _add_board(context: Context, arguments: Arguments) -> str:
     name = arguments["board"]
 
@@ -91,8 +99,7 @@ async def _add_board(context: Context, arguments: Arguments) -> str:
         if len(boards) >= MAX_BOARDS:
             raise Failure(f"too many boards: the limit is {MAX_BOARDS}")
         boards[name] = _new_board(arguments.get("tasks", ()))
-        draft.updated(_uri(name), 1)
-        draft.changes.append(ResourcesListChanged())
+        _came_or_went(draft, name, boards[name], 0)
 
     await context.edit(edit)
     return f"{_uri(name)}: added"
@@ -102,10 +109,8 @@ async def _remove_board(context: Context, arguments: Arguments) -> str:
     name = arguments["board"]
 
     def edit(draft: Draft) -> None:
-        version = _board(draft.state, name)["version"]
+        _came_or_went(draft, name, _board(draft.state, name), 1)
         del draft.state["boards"][name]
-        draft.updated(_uri(name), version + 1)
-        draft.changes.append(ResourcesListChanged())
 
     await context.edit(edit)
     return f"{_uri(name)}: removed"
