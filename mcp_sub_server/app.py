@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -100,7 +100,8 @@ class Server:
 
     async def _start(self) -> None:
         settings = self.settings
-        sinks = self._open_sinks()
+        sinks = self._open_log()
+        closed_last = self._stack.enter_context(ExitStack())
         store = self._make_store()
         await store.start()
         self._stack.push_async_callback(store.close)
@@ -120,20 +121,23 @@ class Server:
             await self._watch(self._files)
         if not settings.stdio:
             await self._listen()
+        # Only now: a server that finds its port busy must not empty the file of the one on it.
+        if settings.trace:
+            sinks.append(self._open_trace(settings.trace, closed_last))
         self._in_background(self._sweep())
 
-    def _open_sinks(self) -> list[Sink]:
+    def _open_log(self) -> list[Sink]:
         settings = self.settings
         spool = Spool(2 if settings.stdio else 1)
         self._stack.callback(spool.close, _FLUSH_SECONDS)
         self.log = Log(spool, settings.log_level, wire=settings.wire)
-        sinks: list[Sink] = [self.log] if settings.log_level != "silent" or settings.wire else []
-        if settings.trace:
-            file = self._stack.enter_context(settings.trace.open("wb", buffering=0))
-            trace_spool = Spool(file.fileno(), self._trace_failed)
-            self._stack.callback(trace_spool.close, _FLUSH_SECONDS)
-            sinks.append(TraceFile(trace_spool))
-        return sinks
+        return [self.log] if settings.log_level != "silent" or settings.wire else []
+
+    def _open_trace(self, path: Path, stack: ExitStack) -> Sink:
+        file = stack.enter_context(path.open("wb", buffering=0))
+        spool = Spool(file.fileno(), self._trace_failed)
+        stack.callback(spool.close, _FLUSH_SECONDS)
+        return TraceFile(spool)
 
     def _trace_failed(self, error: OSError) -> None:
         if self.settings.log_level != "silent":
