@@ -45,6 +45,27 @@ def _origins(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
     return values
 
 
+def _host(ctx: click.Context, param: click.Parameter, value: str) -> str:
+    try:
+        value.encode("idna")
+    except UnicodeError:
+        raise click.BadParameter(f"{value!r} is not a host name or an address.") from None
+    return value.strip("[]")
+
+
+def _hosts(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Any:
+    for value in values:
+        if "/" in value:
+            raise click.BadParameter(f"{value!r} is not a host name, such as example.com.")
+    return values
+
+
+def _text(ctx: click.Context, param: click.Parameter, value: str) -> str:
+    if re.search("[\ud800-\udfff]", value):  # what Python makes of bytes that it cannot decode
+        raise click.BadParameter(f"{value!r} is not valid text.")
+    return value
+
+
 def _token(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
     if value is not None and not re.fullmatch(r"[!-~]+", value):
         raise click.BadParameter("a token is visible ASCII, with no spaces.")
@@ -53,7 +74,7 @@ def _token(ctx: click.Context, param: click.Parameter, value: str | None) -> str
 
 # fmt: off
 _OPTIONS = (
-    setting("--host", default=_SERVER.host, help="The address to listen on."),
+    setting("--host", callback=_host, default=_SERVER.host, help="The address to listen on."),
     setting("--port", type=click.IntRange(0, 65535), default=_SERVER.port, help="0 picks a free one."),
     setting("--path", callback=_path, help="A path to serve beside /mcp."),
     click.option("--stdio", is_flag=True, help="Serve on stdin and stdout, and log to stderr."),
@@ -62,8 +83,8 @@ _OPTIONS = (
     setting("--revision", "revisions", type=click.Choice(list(revisions.BY_NAME)), multiple=True, help="Know only this revision. Repeatable."),
     setting("--update-delay-seconds", "--update-delay", type=Seconds(0, MAX_DELAY_SECONDS), default=_RUN.update_delay_seconds, help="How long the review takes."),
     setting("--update-on", type=click.Choice(TRIGGERS), default=_RUN.update_on, help="What starts that delay."),
-    setting("--initial-status", default=_RUN.initial_status, help="The review's status at first."),
-    setting("--updated-status", default=_RUN.updated_status, help="Its status after the update."),
+    setting("--initial-status", callback=_text, default=_RUN.initial_status, help="The review's status at first."),
+    setting("--updated-status", callback=_text, default=_RUN.updated_status, help="Its status after the update."),
     setting("--send-list-changed/--no-send-list-changed", help="Follow the update with list_changed."),
     setting("--tool/--no-tool", help="Add the tool get_review_status."),
     setting("--json-response/--no-json-response", help="Answer requests as JSON, not over SSE."),
@@ -79,7 +100,7 @@ _OPTIONS = (
     setting("--trace", type=click.Path(dir_okay=False, path_type=Path), help="Write the trace to this file."),
     click.option("--schemas", type=_FOLDER, help="Validate with the official schemas in this folder."),
     setting("--allow-origin", "allow_origins", multiple=True, callback=_origins, help="Let this web origin in, with CORS. Repeatable."),
-    setting("--allow-host", "allow_hosts", multiple=True, help="Answer to this host name too. Repeatable."),
+    setting("--allow-host", "allow_hosts", multiple=True, callback=_hosts, help="Answer to this host name too. Repeatable."),
     setting("--token", callback=_token, help="Require this bearer token."),
     setting("--redis", metavar="URL", help="Keep all state in Redis, to run as one of several replicas."),
     setting("--keep-alive-seconds", type=_INTERVAL, default=_SERVER.keep_alive_seconds, help="Between comments on a stream."),
@@ -103,7 +124,8 @@ def serve_options(command: F) -> F:
 def to_settings(options: dict[str, Any]) -> ServerSettings:
     def take(kind: Any) -> dict[str, Any]:
         values = {it.name: options.pop(it.name) for it in fields(kind) if it.name in options}
-        return {name: value for name, value in values.items() if value not in ((), None)}
+        # Empty means unset. An empty host, above all, must not come to mean every interface.
+        return {name: value for name, value in values.items() if value not in ((), None, "")}
 
     given = {k: list(v) if isinstance(v, tuple) else v for k, v in take(RunSettings).items()}
     run, limits = _RUN.merged(given), Limits(**take(Limits))
