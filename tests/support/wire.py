@@ -148,7 +148,9 @@ class Reply:
 
     def next(self):
         """The stream's next message, or None at its end."""
+        deadline = time.monotonic() + PATIENCE  # comments keep the socket from timing out
         while (fields := self.block()) is not None:
+            assert time.monotonic() < deadline, "no message came"
             if fields.get("data"):
                 assert fields["event"] == "message"
                 return self._peer.checked(json.loads(fields["data"]))

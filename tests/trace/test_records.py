@@ -1,0 +1,81 @@
+"""The trace's stored form, its redaction, and its bounds."""
+
+import os
+
+import pytest
+
+from mcp_sub_server.trace import records, sinks
+from mcp_sub_server.trace.log import wire_lines
+from mcp_sub_server.trace.records import Record
+from tests.support.wire import connect, until
+
+
+def request(target=b"/mcp", headers=(), body=b""):
+    fields = {"verb": "POST", "target": target, "http": "1.1", "headers": headers}
+    return Record(1, 1.5, "request", 7, fields, body)
+
+
+@pytest.mark.parametrize("data", [b"", "é\u2028\r\n".encode(), b"\xff\0"])
+def test_any_bytes_survive_a_file(data):
+    record = Record(1, 1.5, "out", 7, {"step": "raw"}, data)
+    assert records.load(records.dump("a", [record]).decode()) == {"a": [record]}
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("", "not a trace"),
+        ('{"n":1}', "not a trace"),
+        ('{"format":"mcp-sub-server-trace","version":2}', "version 1 only"),
+        (records.header_line().decode() + '{"run":"a"', "line 2"),
+    ],
+)
+def test_what_is_no_trace(text, complaint):
+    with pytest.raises(records.TraceError, match=complaint):
+        records.load(text)
+
+
+def test_credentials_are_redacted_and_nothing_else_is():
+    names = (b"Authorization", b"Proxy-Authorization", b"cookie", b"X-Api-Key", b"X-Auth-Token")
+    headers = [(name, b"s3cret") for name in names]
+    headers += [(b"Referer", b"http://localhost/?token=s3cret"), (b"Accept", b"\xff")]
+    line = request(b"/mcp?a=1&access_token=s3cret&b=2", headers).to_json()
+    assert line["target"] == "/mcp?a=1&access_token=[redacted]&b=2"
+    assert [value for _, value in line["headers"]] == [
+        *["[redacted]"] * 5,
+        "http://localhost/?token=[redacted]",
+        "ÿ",
+    ]
+
+
+def test_each_wire_line_is_marked_and_inert():
+    assert wire_lines(request(headers=[(b"X", b"\x9b")], body=b"a\n[initialize]\r\x1b\xff")) == [
+        "#7 > POST /mcp HTTP/1.1",
+        "#7 > X: \\x9b",
+        "#7 >",
+        "#7 > a",
+        "#7 > [initialize]\\r\\x1b\\xff",
+    ]
+
+
+def test_a_gap_in_a_run_s_trace_is_itself_recorded(review, monkeypatch):
+    monkeypatch.setattr("mcp_sub_server.store.base.MAX_TRACE_RECORDS", 3)
+    connect(review)
+    gap, *kept = review.trace()
+    assert (gap["kind"], gap["dropped"], len(kept)) == ("gap", kept[0]["n"] - 1, 3)
+
+
+def test_a_blocked_log_drops_lines_and_says_so(monkeypatch):
+    monkeypatch.setattr(sinks, "MAX_UNWRITTEN_BYTES", 0)
+    reading, writing = os.pipe()
+    spool = sinks.Spool(writing)
+    log, long = sinks.Log(spool, "debug"), "x" * 2**20
+    for text in (long, "lost", "lost"):
+        log.print(text)
+    with open(reading) as output:
+        assert output.readline() == f"{long}\n"
+        until(lambda: spool.write(b""))
+        log.print("next")
+        spool.close(30)
+        os.close(writing)
+        assert output.read() == "[log] dropped=2 while output was blocked\nnext\n"
