@@ -15,7 +15,7 @@ import orjson
 from bench import machine, measure
 from bench.clients import Legacy, Modern
 from bench.measure import Command, Era
-from bench.process import OURS, ROOT
+from bench.process import OURS, ROOT, set_a_core_aside
 from mcp_sub_server.cli import loop
 
 T = TypeVar("T")
@@ -100,6 +100,7 @@ def _scaling(servers: dict[str, Command], rounds: int, seconds: float) -> str:
 def main(rounds: int, seconds: float, sdks: bool) -> None:
     """Load servers that this starts on loopback, and print the figures as Markdown."""
     loop.allow_many_connections()
+    set_a_core_aside()
     # As pip would have, even where Python has been told to write no bytecode.
     compileall.compile_dir(ROOT / "mcp_sub_server", quiet=1)
     servers = _servers(sdks)

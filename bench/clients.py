@@ -12,7 +12,8 @@ OnChunk = Callable[[bytes], None]
 
 BOARD = "board://sprint"
 UPDATED = b"notifications/resources/updated"
-_IDS = itertools.count(1)
+# All of one length, and no two streams share one.
+IDS = itertools.count(10**8)
 _INFO = {"name": "bench", "version": "1"}
 
 
@@ -59,7 +60,7 @@ class Modern:
         return link
 
     def _message(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
-        return {"jsonrpc": "2.0", "id": next(_IDS), "method": method, "params": params}
+        return {"jsonrpc": "2.0", "id": next(IDS), "method": method, "params": params}
 
 
 class Legacy(Modern):

@@ -1,12 +1,13 @@
 """The measurements. Each starts a server of its own, and checks what that server sends."""
 
 import asyncio
+import re
 import statistics
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from bench.clients import BOARD, UPDATED, Modern, repeat
+from bench.clients import BOARD, IDS, UPDATED, Modern, repeat
 from bench.link import Link, ask, connect
 from bench.process import started
 
@@ -34,46 +35,50 @@ async def start_up(command: Command) -> float:
         return time.perf_counter() - began
 
 
+class _Reader(asyncio.Protocol):
+    """Asks again at the end of each answer. A `Link` would cost as much as the floor does."""
+
+    def __init__(self, client: Modern, link: Link) -> None:
+        # Only the id changes, since a session may not use one twice. Its length does not.
+        self._before, self._after = re.split(rb'(?<="id":)\d+', client.read())
+        self._answer = b""
+        self.answered = self.wrong = 0
+        self.transport = link.transport
+        self.transport.set_protocol(self)
+        self._ask()
+
+    def _ask(self) -> None:
+        self.transport.write(b"%b%d%b" % (self._before, next(IDS), self._after))
+
+    def data_received(self, data: bytes) -> None:
+        self._answer += data
+        if self._answer.endswith((b"\r\n0\r\n\r\n", b"}")):
+            self.answered += 1
+            self.wrong += b"[ ] design" not in self._answer
+            self._answer = b""
+            self._ask()
+
+
 async def read(command: Command, era: Era, seconds: float) -> float:
     """The server's CPU seconds for each resources/read."""
     async with started(command) as server:
 
-        async def join(_: int) -> tuple[Modern, Link]:
+        async def join(_: int) -> _Reader:
             client, link = era(server.port), await connect(server.port)
             await client.begin(link)
-            return client, link
+            return _Reader(client, link)
 
-        async def keep_reading(client: Modern, link: Link, until: float) -> int:
-            # Only the id changes, since a session may not use one twice.
-            before, after = client.read().split(b'"id":')
-            length = len(after.partition(b",")[0])
-            before, after = _lengthen(before, 10 - length) + b'"id":', after[length:]
-            count = 0
-            while time.perf_counter() < until:
-                response = await link.request(b"%b%d%b" % (before, next(ids), after))
-                assert b"[ ] design" in response.body, response
-                count += 1
-            return count
+        async def totals_after(seconds: float) -> tuple[float, int]:
+            await asyncio.sleep(seconds)
+            return server.cpu_seconds(), sum(reader.answered for reader in readers)
 
-        async def load(seconds: float) -> int:
-            until = time.perf_counter() + seconds
-            return sum(await asyncio.gather(*(keep_reading(*pair, until) for pair in pairs)))
-
-        ids = iter(range(10**9, 10**10))
-        pairs = await repeat(CONNECTIONS, join)
-        await load(seconds * _WARM_UP)
-        before = server.cpu_seconds()
-        count = await load(seconds)
-        used = server.cpu_seconds() - before
-        for _, link in pairs:
-            link.close()
-        return used / count
-
-
-def _lengthen(request: bytes, more: int) -> bytes:
-    before, _, rest = request.partition(b"Content-Length: ")
-    length, _, after = rest.partition(b"\r\n")
-    return b"%bContent-Length: %d\r\n%b" % (before, int(length) + more, after)
+        readers = await repeat(CONNECTIONS, join)
+        used_before, answered_before = await totals_after(seconds * _WARM_UP)
+        used, answered = await totals_after(seconds)
+        for reader in readers:
+            assert reader.answered and not reader.wrong and not reader.transport.is_closing()
+            reader.transport.abort()
+        return (used - used_before) / (answered - answered_before)
 
 
 class _Audience:

@@ -16,6 +16,16 @@ BOARD_OPTIONS = ("--port", "0", "--scenario", "board", "--log-level", "silent")
 OURS = (sys.executable, "-m", "mcp_sub_server", *BOARD_OPTIONS)
 MIB = 2**20
 
+_servers_core: list[int] = []
+
+
+def set_a_core_aside() -> None:
+    """For servers, where we may choose. Else the load may be woken on it, in each write."""
+    load = psutil.Process()
+    if hasattr(load, "cpu_affinity") and len(cores := load.cpu_affinity()) > 1:
+        _servers_core.append(cores.pop())
+        load.cpu_affinity(cores)
+
 
 class Served:
     def __init__(self, process: subprocess.Popen[bytes], port: int) -> None:
@@ -44,6 +54,8 @@ async def started(command: Sequence[str], stderr: int | None = None) -> AsyncIte
         command, stdin=pipe, stdout=pipe, stderr=stderr, cwd=ROOT, env=variables
     ) as process:
         try:
+            if _servers_core:
+                psutil.Process(process.pid).cpu_affinity(_servers_core)
             assert process.stdout
             line = await asyncio.to_thread(process.stdout.readline)
             url = re.search(rb"http://127\.0\.0\.1:(\d+)", line)
