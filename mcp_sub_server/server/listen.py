@@ -1,6 +1,7 @@
 """Modern subscriptions: a request whose stream stays open, and carries what its filter names."""
 
 import asyncio
+from functools import lru_cache
 
 from mcp_sub_server.protocol import changes, jsonrpc, meta
 from mcp_sub_server.protocol.changes import Change, ResourceUpdated
@@ -24,6 +25,12 @@ async def listen(call: Call) -> Json | None:
     honored = filters.honored(run, call.params["notifications"])
     with run.environment.streams.one():
         return await Listen(call, honored).serve()
+
+
+@lru_cache(maxsize=16)
+def _about(method: str, uri: str | None) -> Json:
+    """For the trace, where all the streams that hear of one change can share it."""
+    return {"step": "frame", "method": method, **({} if uri is None else {"uri": uri})}
 
 
 class Listen:
@@ -113,16 +120,13 @@ class Listen:
 
     def _deliver(self, change: Change) -> None:
         if type(change) is ResourceUpdated:
-            self._write(change.method, {"uri": change.uri}, uri=change.uri)
+            self._write(change.method, {"uri": change.uri})
         else:
             self._write(change.method, {})
 
-    def _write(self, method: str, params: Json, **about: str) -> None:
-        message = jsonrpc.notification(method, {"_meta": self._tag, **params})
-        call = self._call
-        if frame := call.run.frame(
-            call.revision, message, {"step": "frame", "method": method, **about}
-        ):
+    def _write(self, method: str, params: Json) -> None:
+        call, message = self._call, jsonrpc.notification(method, {"_meta": self._tag, **params})
+        if frame := call.run.frame(call.revision, message, _about(method, params.get("uri"))):
             self.outlet.write(frame)
 
     def _register(self) -> None:

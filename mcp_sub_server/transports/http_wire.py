@@ -21,6 +21,7 @@ class HttpWire:
         "_chunked",
         "_connection",
         "_extra_headers",
+        "_has_body",
         "_request",
         "_run",
         "id",
@@ -37,6 +38,7 @@ class HttpWire:
         self._request = request
         self._connection = request.protocol
         self._extra_headers = extra_headers
+        self._has_body = request.method != "HEAD"
         self._chunked = False
 
     @property
@@ -51,14 +53,13 @@ class HttpWire:
         return self.open
 
     def send(self, *steps: Step) -> None:
-        transport = self._connection.transport
+        connection = self._connection
+        transport = connection.transport
         if transport is None or transport.is_closing():
             self.closed("disconnect", "client")
-        elif (
-            self._connection.writing_paused and transport.get_write_buffer_size() > MAX_UNSENT_BYTES
-        ):
+        elif connection.writing_paused and transport.get_write_buffer_size() > MAX_UNSENT_BYTES:
             self.closed("stall", "server")
-            self._connection.drop()
+            connection.drop()
         if transport is None or not self.open:
             return
         output = []
@@ -74,9 +75,9 @@ class HttpWire:
             elif isinstance(step, Drop):
                 transport.write(b"".join(output))
                 self.closed("reset" if step.reset else "drop", "server")
-                self._connection.drop(reset=step.reset)
+                connection.drop(reset=step.reset)
                 return
-            elif self._request.method != "HEAD":
+            elif self._has_body:
                 if isinstance(step, Message):
                     data, about = step.encode(), step.frame.about
                 else:
@@ -103,7 +104,7 @@ class HttpWire:
             body = "close"
         if body == "close" or not self._request.content.is_eof():
             self.keep_alive = False
-        self._chunked = body == "chunked" and self._request.method != "HEAD"
+        self._chunked = body == "chunked" and self._has_body
         data = _encode_head(head.status, head.headers + self._extra_headers, self.keep_alive)
         if body == "chunked":
             data += b"Transfer-Encoding: chunked\r\n"
