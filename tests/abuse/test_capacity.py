@@ -1,6 +1,7 @@
-"""Whom the server drops when too much output is waiting, and what the trace says of it."""
+"""What the server keeps for clients that do not read, whom it drops, and what the trace says."""
 
 import asyncio
+import tracemalloc
 from urllib.parse import urlsplit
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from bench.clients import Modern
 from bench.link import connect
 from mcp_sub_server.app import ServerSettings
+from mcp_sub_server.server import frames
 from mcp_sub_server.testing import serving
 from mcp_sub_server.transports import capacity, wire
 
@@ -55,3 +57,12 @@ async def test_the_trace_says_that_the_server_dropped_a_stalled_stream(run, monk
             run.publish("resources/updated", "test://a/" + "x" * 2000)
     assert [(close["how"], close["by"]) for close in closes] == [("stall", "server")]
     link.close()
+
+
+def test_a_frame_that_is_kept_takes_no_more_room_than_it_is_counted_for():
+    tracemalloc.start()
+    try:
+        kept = [frames.encode({"id": number}) for number in range(1000)]
+        assert tracemalloc.get_traced_memory()[0] < 1000 * len(kept)
+    finally:
+        tracemalloc.stop()
