@@ -297,6 +297,17 @@ def test_a_signal_ends_each_stream_properly(tmp_path, how):
     assert not any("Traceback" in line or "Warning" in line for line in lines)
 
 
+def test_beyond_loopback_the_api_s_token_is_printed_in_a_url():
+    # It only takes itself for exposed: the socket stays on loopback.
+    code = "from mcp_sub_server import app; app.is_loopback = lambda _: False\n"
+    code += "from mcp_sub_server.cli.main import main; main()"
+    with server_process("--log-level", "silent", command=[sys.executable, "-c", code]) as server:
+        url = server.wait_for_line("?token=").split()[-1]
+        runs = f"{server.origin}/api/runs"
+        replies = Reply(url), Reply(f"{runs}?{urlsplit(url).query}"), Reply(runs)
+        assert [reply.status for reply in replies] == [200, 200, 401]
+
+
 @pytest.mark.rule("rpc.schema")
 def test_with_the_official_schemas():
     with server_process("--schemas", official_schemas(), "--update-delay", 0) as server:

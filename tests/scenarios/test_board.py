@@ -5,20 +5,24 @@ import re
 import jsonschema
 import pytest
 
-from tests.support.wire import ERAS, MODERN, NEWEST_LEGACY, REVISIONS, SPRINT, connect, gist
+from tests.support.wire import (
+    ERAS,
+    LIST_CHANGED,
+    MODERN,
+    NEWEST_LEGACY,
+    REVISIONS,
+    SPRINT,
+    connect,
+    gist,
+    told,
+)
 
 FRESH = "[ ] design\n[ ] build\n[ ] ship"
-LIST_CHANGED = "notifications/resources/list_changed"
 
 
 @pytest.fixture(params=ERAS)
 def client(request, board):
     return connect(board, request.param)
-
-
-def told(run, stream):
-    run.end_streams()
-    return [gist(message) for message in stream.rest() if "method" in message]
 
 
 def names(client, kind):

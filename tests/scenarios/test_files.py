@@ -7,9 +7,8 @@ import sys
 
 import pytest
 
-from tests.support.wire import ERAS, Http, connect, gist, until
+from tests.support.wire import ERAS, LIST_CHANGED, Http, connect, gist, until
 
-LIST_CHANGED = "notifications/resources/list_changed"
 LOG = "file:///build.log"
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs links and named pipes")
 

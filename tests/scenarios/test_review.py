@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.wire import (
     ERAS,
+    LIST_CHANGED,
     NEWEST_LEGACY,
     PENDING,
     REVIEW,
@@ -16,10 +17,9 @@ from tests.support.wire import (
     connect,
     events,
     gist,
+    told,
     until,
 )
-
-LIST_CHANGED = "notifications/resources/list_changed"
 
 
 def follow_to_the_end(client):
@@ -34,11 +34,6 @@ def leave(run, stream):
     ended = len(events(run.trace(), "subscriptions/end"))
     stream.close()
     until(lambda: len(events(run.trace(), "subscriptions/end")) > ended)
-
-
-def told(run, stream):
-    run.end_streams()
-    return [gist(message) for message in stream.rest() if "method" in message]
 
 
 @pytest.mark.rule("res.updated", "res.scheme")

@@ -10,18 +10,13 @@ from tests.support.wire import (
     SPRINT,
     UPDATED,
     connect,
-    gist,
     notification,
+    told,
 )
 
 every_route = pytest.mark.parametrize(
     ("revision", "transport"), [it for it in ROUTES if it[0] != MODERN]
 )
-
-
-def heard(run, stream):
-    run.end_streams()
-    return [gist(message) for message in stream.rest()]
 
 
 @pytest.mark.rule("res.updated")
@@ -38,7 +33,7 @@ def test_updates_come_between_subscribe_and_unsubscribe(board, revision, transpo
     for _ in range(2):
         assert client.result("resources/unsubscribe", uri=SPRINT) == {}
     board.publish(UPDATED, SPRINT)
-    assert heard(board, stream) == []
+    assert told(board, stream) == []
 
 
 @pytest.mark.rule("list.changed")
@@ -59,7 +54,7 @@ def test_a_subscription_belongs_to_its_session(board):
     subscriber, bystander = connect(board, NEWEST_LEGACY), connect(board, NEWEST_LEGACY)
     streams = subscriber.follow(SPRINT), bystander.follow()
     bystander.call("comment_on_task", board="sprint", task="ship", comment="soon")
-    assert [heard(board, it) for it in streams] == [[f"{SPRINT}/tasks/ship"], []]
+    assert [told(board, it) for it in streams] == [[f"{SPRINT}/tasks/ship"], []]
 
 
 @pytest.mark.parametrize("revision", LEGACY)
@@ -68,7 +63,7 @@ def test_updates_wait_for_the_get_stream_and_identical_ones_merge(board, revisio
     client.result("resources/subscribe", uri=SPRINT)
     for uri in (SPRINT, f"{SPRINT}/a", SPRINT):
         board.publish(UPDATED, uri)
-    assert heard(board, client.get()) == [SPRINT, f"{SPRINT}/a"]
+    assert told(board, client.get()) == [SPRINT, f"{SPRINT}/a"]
 
 
 def test_unsubscribing_withdraws_what_was_waiting(board):
@@ -76,7 +71,7 @@ def test_unsubscribing_withdraws_what_was_waiting(board):
     client.result("resources/subscribe", uri=SPRINT)
     board.publish(UPDATED, SPRINT)
     client.result("resources/unsubscribe", uri=SPRINT)
-    assert heard(board, client.get()) == []
+    assert told(board, client.get()) == []
 
 
 @pytest.mark.parametrize(

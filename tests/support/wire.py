@@ -33,6 +33,7 @@ SPRINT = "board://sprint"
 MCP = "io.modelcontextprotocol/"
 TAG = f"{MCP}subscriptionId"
 UPDATED = "notifications/resources/updated"
+LIST_CHANGED = "notifications/resources/list_changed"
 CLIENT_INFO = {"name": "by-hand", "version": "1"}
 PATIENCE = 30
 
@@ -90,6 +91,12 @@ def notification(method, **params):
 def gist(message):
     """The URI of an update, or else the method."""
     return message["params"]["uri"] if message["method"] == UPDATED else message["method"]
+
+
+def told(run, stream):
+    """All that a stream has been told by now. This ends the run's streams."""
+    run.end_streams()
+    return [gist(message) for message in stream.rest() if "method" in message]
 
 
 def _encode(message):

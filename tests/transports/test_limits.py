@@ -107,7 +107,7 @@ def test_runs(new_server):
 
 
 def test_what_is_idle_expires_and_what_has_a_stream_does_not(new_server):
-    server = new_server(session_idle_seconds=1, run_idle_seconds=1)
+    server = new_server(session_idle_seconds=2, run_idle_seconds=2)
     watched = server.create_run(update_on="manual")
     connect(watched).listen(REVIEW)
     streaming = connect(server.default, NEWEST_LEGACY)

@@ -119,6 +119,15 @@ def test_input_that_is_piped_in_at_once_is_all_answered():
     assert sorted(it["id"] for it in answers if "result" in it) == list(range(1, 204))
 
 
+@pytest.mark.rule("cancel.ignore", "c.cancel")
+def test_cancelling_an_id_that_was_never_used_is_a_finding_and_a_late_one_is_not():
+    client = Stdio(NEWEST_LEGACY).connect()
+    for id in (1, 99):
+        client.tell(notification("notifications/cancelled", requestId=id))
+    assert client.result("ping") == {}
+    assert findings(client.finish()) == ["c.cancel"]
+
+
 @pytest.mark.rule("ver.name-versions")
 def test_modern_only():
     client = Stdio(NEWEST_LEGACY, "--revision", MODERN)

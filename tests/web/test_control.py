@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.wire import (
     ERAS,
+    LIST_CHANGED,
     MODERN,
     NEWEST_LEGACY,
     PENDING,
@@ -17,11 +18,10 @@ from tests.support.wire import (
     Http,
     Reply,
     connect,
-    gist,
+    told,
 )
 
 JSON = {"Content-Type": "application/json"}
-LIST_CHANGED = "notifications/resources/list_changed"
 
 
 @pytest.fixture
@@ -29,11 +29,6 @@ def api(mcp_server):
     return lambda verb, path, body=None, headers=JSON: Reply(
         f"{mcp_server.origin}/api/runs{path}", verb, body, headers
     )
-
-
-def told(run, stream):
-    run.end_streams()
-    return [gist(message) for message in stream.rest() if "method" in message]
 
 
 def test_health(mcp_server):
