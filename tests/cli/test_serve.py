@@ -160,6 +160,13 @@ def test_a_busy_port_is_named_and_the_trace_file_is_left_alone(tmp_path):
     assert (tmp_path / "trace").read_text() == "precious"
 
 
+@posix_only
+def test_it_can_be_started_with_its_standard_streams_closed():
+    command = ["sh", "-c", 'exec "$@" --stdio <&- >&-', "sh", *COMMAND]
+    done = subprocess.run(command, capture_output=True, env=environment(), timeout=30)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
 def test_the_variables_reach_the_server():
     variables = {
         "MCP_TEST_PATH": "my/mcp",
