@@ -14,6 +14,9 @@ from bench.process import MIB
 STREAM_BYTES = {Modern: 24 * 2**10, Legacy: 40 * 2**10}
 FULL_TRACE_BYTES = 32 * MIB
 SPOOL_BYTES = 8 * MIB
+KEPT_EVENT_BYTES = 600
+# aiohttp and the event loop each hold a copy of what waits, and the heap has gaps.
+ALL_WAITING_BYTES = 6 * 256 * MIB
 
 # Long, so that a few dozen updates fill a connection that is not read.
 _PADDING = "x" * 1900
@@ -63,7 +66,7 @@ async def stalled_streams(era: type[Modern], streams: int, stall_seconds: float)
         assert sum(link.closed.is_set() for link in links) == 0, "a reader was dropped"
 
         # A session also keeps what it was sent, for a client that resumes.
-        replay = updates * (len(_PADDING) + 600) if era is Legacy else 0
+        replay = updates * KEPT_EVENT_BYTES if era is Legacy else 0
         bound = before.resident_bytes + FULL_TRACE_BYTES + streams * (STREAM_BYTES[era] + replay)
         assert peak <= bound, f"{mib(peak)} is beyond the bound of {mib(bound)}"
         for link in links:
@@ -76,9 +79,9 @@ async def stalled_streams(era: type[Modern], streams: int, stall_seconds: float)
     }
 
 
-async def unread_answers(clients: int, stall_seconds: float, **changed: float) -> Figures:
+async def unread_answers(clients: int, stall_seconds: float) -> Figures:
     """Clients ask for something large, by each way that there is, and never read it."""
-    async with subject(**{STALL_SECONDS: stall_seconds}, **changed) as server:
+    async with subject(**{STALL_SECONDS: stall_seconds}) as server:
         port, before = server.port, await server.at_rest()
         for _ in range(4):
             resource = {"uri": "test://large", "text": "x" * 1_000_000}
@@ -105,6 +108,7 @@ async def unread_answers(clients: int, stall_seconds: float, **changed: float) -
             link.transport.write(requests[number % len(requests)])
             await server.check_serves()
             peak = max(peak, server.resident_bytes())
+        assert peak <= ALL_WAITING_BYTES, mib(peak)
         await server.back_to(before)
         for link in links:
             link.close()

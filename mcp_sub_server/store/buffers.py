@@ -1,6 +1,7 @@
 """The bounded, in-memory buffers behind a trace and behind resumption."""
 
 from collections import deque
+from functools import lru_cache
 
 from mcp_sub_server.protocol.jsonrpc import RequestId
 from mcp_sub_server.store import base
@@ -58,12 +59,19 @@ class TraceBuffer:
         return with_gap(newer[::-1], after)
 
 
+@lru_cache(maxsize=64)
+def _one_copy(data: bytes) -> bytes:
+    return data
+
+
 class ReplayBuffer:
     def __init__(self) -> None:
         self._events: deque[tuple[str, Sent]] = deque()
         self._size = 0
 
     def append(self, stream: str, sent: Sent) -> None:
+        if "uri" in sent.about:  # an update, which every subscriber keeps
+            sent = Sent(sent.number, _one_copy(sent.data), sent.about, sent.last)
         self._events.append((stream, sent))
         self._size += len(sent.data)
         # The newest event stays whatever its size: a resumed request may be waiting for it.
