@@ -1,0 +1,45 @@
+"""What a fault can do besides the steps that any transport takes."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from mcp_sub_server.protocol.jsonrpc import RequestId
+from mcp_sub_server.server.run import Run
+from mcp_sub_server.transports.steps import Step
+
+
+@dataclass(frozen=True, slots=True)
+class Pause:
+    """The default is just enough to keep two writes from arriving as one read."""
+
+    seconds: float = 0.03
+
+
+@dataclass(frozen=True, slots=True)
+class Ping:
+    """Send a ping, and wait a while for the answer."""
+
+    id: RequestId
+
+
+@dataclass(frozen=True, slots=True)
+class Until:
+    """Wait, for so long at most, until the trace has this event, or with "fault" a fault."""
+
+    event: str
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Effect:
+    """Do something real to the run, such as ending its sessions."""
+
+    do: Callable[[Run], Awaitable[object]]
+
+
+@dataclass(frozen=True, slots=True)
+class StopListening:
+    """End a subscription's stream. On stdio, where it has none of its own, it just falls silent."""
+
+
+Action = Step | Pause | Ping | Until | Effect | StopListening

@@ -1,0 +1,61 @@
+"""What cases of several groups are made of."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mcp_sub_server.faults.actions import Action, Pause
+from mcp_sub_server.faults.case import Fault, On, always
+from mcp_sub_server.faults.hit import Hit, Moment, put
+from mcp_sub_server.protocol.revisions import ALL, V2025_03_26, V2025_11_25, Revision, span
+from mcp_sub_server.transports.steps import Raw
+
+SESSIONS = span(V2025_03_26, V2025_11_25)
+PRIMED = tuple(revision for revision in ALL if revision.priming)
+
+PY_SDK = "modelcontextprotocol/python-sdk"
+TS_SDK = "modelcontextprotocol/typescript-sdk"
+GO_SDK = "modelcontextprotocol/go-sdk"
+RUST_SDK = "modelcontextprotocol/rust-sdk"
+
+LINE_SEPARATORS = "\na\u2028b\u2029c\u0085d"
+WIDE_CHARACTER = "\U0001f9ea"
+
+
+def all_but(*revisions: Revision) -> tuple[Revision, ...]:
+    return tuple(revision for revision in ALL if revision not in revisions)
+
+
+def unchanged(hit: Hit) -> list[Action]:
+    """For a case whose awkwardness lies in the text or the URI."""
+    return list(hit.steps)
+
+
+def changed(path: str, value: Any) -> Fault:
+    return lambda hit: hit.changed(path, value)
+
+
+def decoy_with(path: str, value: Any) -> Fault:
+    """A spoiled decoy, and then the right message."""
+    return lambda hit: hit.before(put(hit.decoy, path, value))
+
+
+def in_pieces(data: bytes, *cuts: int, seconds: float = 0.03) -> Iterator[Action]:
+    for start, end in zip((0, *cuts), (*cuts, len(data)), strict=True):
+        if start:
+            yield Pause(seconds)
+        yield Raw(data[start:end])
+
+
+def split_in_a_character(hit: Hit) -> list[Action]:
+    data = hit.step.encode()
+    at = data.index(WIDE_CHARACTER.encode())
+    return hit.instead(*in_pieces(data, at + 1, at + 3))
+
+
+def byte_by_byte(hit: Hit) -> list[Action]:
+    data = hit.step.encode()
+    return hit.instead(*in_pieces(data, *range(1, len(data)), seconds=0.001))
+
+
+def declaring(capability: str) -> On:
+    return always(Moment.HELLO, changed(f"result capabilities {capability}", {}), quiet=True)

@@ -1,0 +1,108 @@
+"""Meeting the server: the handshake, finding the era, and sessions."""
+
+from mcp_sub_server.faults.actions import Action, Effect, Pause
+from mcp_sub_server.faults.case import STDIO, STREAMABLE, Group, On, always
+from mcp_sub_server.faults.cases.common import GO_SDK, RUST_SDK, TS_SDK, changed, decoy_with
+from mcp_sub_server.faults.hit import JSON, REMOVE, Hit, Moment, put
+from mcp_sub_server.protocol import errors, meta
+from mcp_sub_server.protocol.jsonrpc import notification, request
+from mcp_sub_server.protocol.revisions import LEGACY, MODERN
+from mcp_sub_server.server.run import Run
+from mcp_sub_server.transports.steps import END, Drop
+
+HELLO, PROBE, READ = Moment.HELLO, Moment.PROBE, Moment.READ
+_PROBED = {"revisions": LEGACY, "needs": "try server/discover on a legacy server"}
+_OVER_HTTP = {"transports": (STREAMABLE,)}
+_LOG = notification("notifications/message", {"level": "info", "data": "starting"})
+group = Group("lifecycle")
+
+
+def _unknown_members(hit: Hit) -> list[Action]:
+    info = f"result _meta {meta.SERVER_INFO}" if hit.revision.modern else "result serverInfo"
+    message = hit.message
+    for place in ("result", "result capabilities resources", info):
+        message = put(message, f"{place} somethingNew", {"since": 2030})
+    return hit.instead(message)
+
+
+def _unknown_capabilities(hit: Hit) -> list[Action]:
+    message = put(hit.message, "result capabilities teleport", {"range": 3})
+    return hit.instead(put(message, "result capabilities experimental", {"com.example/x": {}}))
+
+
+def _log_first(hit: Hit) -> list[Action]:
+    return hit.instead(_LOG, put(hit.message, "result capabilities logging", {}))
+
+
+def _no_common_version(hit: Hit) -> list[Action]:
+    data = {"supported": ["2099-01-01"], "requested": hit.revision.name}
+    error = hit.error(errors.UNSUPPORTED_VERSION, "unsupported protocol version", data=data)
+    return hit.instead(error) if hit.transport == STDIO else hit.reply(400, JSON, error)
+
+
+def _probe_refused(hit: Hit) -> list[Action]:
+    error = hit.error(errors.INVALID_PARAMS, "Invalid request parameters")
+    return hit.instead(error) if hit.transport == STDIO else hit.reply(200, JSON, error)
+
+
+def _session_gone(hit: Hit) -> list[Action]:
+    error = hit.error(errors.INVALID_REQUEST, "there is no such session")
+    return [Effect(Run.expire_sessions), *hit.reply(404, JSON, error)]
+
+
+# fmt: off
+group.legal("unknown-members", "The server's greeting has unknown members at every level.", "rpc.schema",
+    always(HELLO, _unknown_members), report="modelcontextprotocol/java-sdk/issues/76")
+group.legal("unknown-capabilities", "The server declares a capability of its own, and an experimental one.", "caps.declare",
+    always(HELLO, _unknown_capabilities))
+group.legal("instructions", "The greeting has 8 KiB of instructions, in several scripts.", "rpc.schema",
+    always(HELLO, changed("result instructions", "Read, 読む, читать.\n" * 300)))
+group.legal("list-changed-undeclared", "The server offers subscriptions, but not listChanged.", "caps.declare",
+    always(HELLO, changed("result capabilities resources", {"subscribe": True})), revisions=LEGACY)
+group.legal("slow-greeting", "The greeting takes half a second.", "req.timeout",
+    On(HELLO, lambda hit: [Pause(0.5), *hit.steps]))
+group.legal("log-before-greeting", "A log message precedes the result of initialize.", "init.quiet",
+    always(HELLO, _log_first), revisions=LEGACY, report=f"{RUST_SDK}/issues/468")
+group.legal("ping-before-greeting", "A ping precedes the result of initialize.", "init.quiet",
+    On(HELLO, lambda hit: hit.before(request("early", "ping"))), revisions=LEGACY, transports=(STDIO,))
+group.legal("greeting-refused", "The greeting is an error, each time.", "rpc.errors",
+    always(HELLO, lambda hit: hit.instead(hit.error(errors.INTERNAL_ERROR, "not ready"))), ends=True)
+group.legal("no-common-version", "The server knows only a version from the future, and says so each time.", "c.version-retry",
+    always(HELLO, _no_common_version), revisions=MODERN, ends=True, needs="send server/discover")
+group.legal("anonymous-server", "Results do not name the server.", "meta.server-info",
+    always(HELLO | Moment.LIST | READ, changed("result _meta", REMOVE)), revisions=MODERN)
+group.grey("unknown-version-offered", "The server offers a version that nobody knows.", "c.version",
+    always(HELLO, changed("result protocolVersion", "2099-01-01")), revisions=LEGACY, ends=True)
+group.grey("result-type-absent", "A result has no resultType, as from an earlier revision.", "c.result-type",
+    On(READ, changed("result resultType", REMOVE)), revisions=MODERN)
+group.illegal("result-type-unknown", "A result has a resultType that nobody has defined.", "c.result-type",
+    On(READ, lambda hit: hit.instead(put(hit.decoy, "result resultType", "partial"))), revisions=MODERN, forbidden=True)
+group.illegal("input-required-for-nothing", "A result asks for input, and names neither a request nor a state.", "input.result",
+    On(READ, changed("result", {"resultType": "input_required"})), revisions=MODERN)
+group.illegal("capabilities-null", "The greeting has capabilities: null.", "rpc.schema",
+    On(HELLO, changed("result capabilities", None)), sole_answer=True)
+group.illegal("capability-a-flag", "The resources capability is true, not an object.", "rpc.schema",
+    On(HELLO, changed("result capabilities resources", True)), sole_answer=True)
+group.illegal("server-info-missing", "The result of initialize has no serverInfo.", "rpc.schema",
+    On(HELLO, changed("result serverInfo", REMOVE)), revisions=LEGACY, sole_answer=True)
+group.illegal("version-a-number", "The agreed version is a number.", "rpc.schema",
+    On(HELLO, changed("result protocolVersion", 20241105)), revisions=LEGACY, sole_answer=True)
+group.illegal("versions-a-string", "supportedVersions is one string, not an array.", "rpc.schema",
+    On(HELLO, lambda hit: hit.changed("result supportedVersions", hit.revision.name)), revisions=MODERN, sole_answer=True)
+group.illegal("undeclared-list-changed", "The tool list changes, on a server that declares no tools.", "caps.negotiated",
+    On(Moment.UPDATE, lambda hit: hit.before(notification("notifications/tools/list_changed"))), revisions=LEGACY)
+group.legal("probe-gets-invalid-params", "A legacy server refuses server/discover with -32602.", "c.probe",
+    always(PROBE, _probe_refused), transports=(STREAMABLE, STDIO), **_PROBED, report=f"{RUST_SDK}/issues/1040")
+group.legal("probe-gets-plain-400", "A legacy server refuses server/discover with a 400 in plain text.", "c.probe",
+    always(PROBE, lambda hit: hit.reply(400, "text/plain", b"Bad Request")), **_OVER_HTTP, **_PROBED)
+group.illegal("probe-gets-empty-200", "A legacy server answers server/discover with an empty 200.", "http.reply-type",
+    always(PROBE, lambda hit: hit.reply(200)), **_OVER_HTTP, **_PROBED, report=f"{TS_SDK}/pull/2620")
+group.grey("probe-unanswered", "A legacy server ignores server/discover.", "c.probe",
+    always(PROBE, lambda hit: []), transports=(STDIO,), **_PROBED)
+group.grey("probe-ends-server", "A legacy server exits when its first message is not initialize.", "c.probe",
+    always(PROBE, lambda hit: [Drop()]), transports=(STDIO,), ends=True, **_PROBED, report=f"{GO_SDK}/issues/1177")
+group.legal("session-gone-at-request", "The session expires, and a read gets 404.", "c.reinit-404",
+    On(READ, _session_gone), revisions=LEGACY, ends=True, **_OVER_HTTP, report=f"{RUST_SDK}/issues/733")
+group.legal("initialized-refused", "notifications/initialized gets 400.", "http.accepted-202",
+    On(Moment.INITIALIZED, lambda hit: hit.reply(400)), revisions=LEGACY, ends=True, **_OVER_HTTP)
+# fmt: on

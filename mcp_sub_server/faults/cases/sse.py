@@ -1,0 +1,146 @@
+"""How events are spelled. Each fires on the long-lived stream and on a request's, where it can."""
+
+from codecs import BOM_UTF8
+
+import orjson
+
+from mcp_sub_server.faults.actions import Action
+from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE, Fault, Group, On, always
+from mcp_sub_server.faults.cases import common
+from mcp_sub_server.faults.cases.common import PRIMED, PY_SDK, SESSIONS, all_but, in_pieces
+from mcp_sub_server.faults.hit import Hit, Moment
+from mcp_sub_server.protocol import sse
+from mcp_sub_server.protocol.revisions import LEGACY
+from mcp_sub_server.transports.steps import END, Message, Raw
+
+BOTH, READ, UPDATE = Moment.BOTH, Moment.READ, Moment.UPDATE
+group = Group("sse", transports=(STREAMABLE, HTTP_SSE))
+_OWN_STREAM = {"transports": (STREAMABLE,)}
+_ENDPOINT = {"transports": (HTTP_SSE,), "revisions": LEGACY}
+
+
+def _spell(hit: Hit, template: bytes) -> bytes:
+    """MESSAGE is the right frame, FRONT and BACK its halves, and DECOY the decoy."""
+    front, comma, back = hit.data.partition(b",")
+    text = template.replace(b"DECOY", hit.decoy_data).replace(b"FRONT", front + comma)
+    return text.replace(b"BACK", back).replace(b"MESSAGE", hit.data)
+
+
+def spelled(template: bytes) -> Fault:
+    return lambda hit: hit.instead(Raw(_spell(hit, template)))
+
+
+def preceded(template: bytes) -> Fault:
+    return lambda hit: hit.before(Raw(_spell(hit, template)))
+
+
+def _crlf_split(hit: Hit) -> list[Action]:
+    data = _spell(hit, b"event: message\r\ndata: FRONT\r\ndata: BACK\r\n\r\n")
+    cuts = [at + 1 for at, byte in enumerate(data) if byte == ord("\r")]
+    return hit.instead(*in_pieces(data, *cuts))
+
+
+def _bom_first(hit: Hit) -> list[Action]:
+    """The field after the BOM is one that matters, or losing it would go unnoticed."""
+    return [
+        Raw(BOM_UTF8 + b"data: %b\n\n" % step.frame.data) if isinstance(step, Message)
+        else Raw(BOM_UTF8 + step.data) if isinstance(step, Raw)
+        else step
+        for step in hit.steps
+    ]  # fmt: skip
+
+
+def _pretty(hit: Hit) -> list[Action]:
+    lines = orjson.dumps(hit.message, option=orjson.OPT_INDENT_2).split(b"\n")
+    return hit.instead(Raw(b"".join(b"data: %b\n" % line for line in lines) + b"\n"))
+
+
+def _endpoint(hit: Hit) -> bytes:
+    return next(it.data for it in hit.steps if isinstance(it, Raw)).split(b"data: ")[1].strip()
+
+
+def _naming_endpoint(hit: Hit, uri: bytes) -> list[Action]:
+    return [hit.head, Raw(sse.encode(uri, event="endpoint"))]
+
+
+# fmt: off
+group.legal("crlf", "Lines end in CRLF.", "sse.lines",
+    always(BOTH, spelled(b"event: message\r\ndata: MESSAGE\r\n\r\n")), report="modelcontextprotocol/php-sdk/pull/401")
+group.legal("bare-cr", "Lines end in a bare CR, and no byte follows the last.", "sse.lines",
+    always(BOTH, spelled(b"event: message\rdata: MESSAGE\r\r")))
+group.legal("mixed-line-ends", "One event has lines that end in CR, in CRLF and in LF.", "sse.lines",
+    always(BOTH, spelled(b"event: message\rdata: MESSAGE\r\n\n")))
+group.legal("crlf-split", "The CR and the LF of each line end come in separate writes.", "sse.lines",
+    always(BOTH, _crlf_split))
+group.legal("bom-opens-stream", "A byte order mark opens the long-lived stream.", "sse.lines",
+    always(Moment.FIRST_BYTES, _bom_first))
+group.legal("bom-opens-response", "A byte order mark opens a request's stream.", "sse.lines",
+    always(READ, _bom_first), **_OWN_STREAM)
+group.legal("unicode-line-separators", "A string holds raw U+2028, U+2029 and U+0085, which end no line.", "sse.lines",
+    always(READ, common.unchanged), text=lambda: common.LINE_SEPARATORS, report=f"{PY_SDK}/issues/1356")
+group.legal("character-split", "A four-byte character is spread over three writes.", "sse.lines",
+    always(READ, common.split_in_a_character), text=lambda: common.WIDE_CHARACTER)
+group.legal("byte-by-byte", "Each byte of an event comes in a write of its own.", "sse.lines",
+    always(UPDATE, common.byte_by_byte))
+group.legal("comments", "Comments stand before an event and between its fields.", "sse.fields",
+    always(BOTH, spelled(b": keep-alive\n\n:\nevent: message\n: inside\ndata: MESSAGE\n\n")), report="modelcontextprotocol/java-sdk/issues/685")
+group.legal("comment-holds-message", "A comment holds what looks like a data line.", "sse.fields",
+    always(BOTH, preceded(b":data: DECOY\n\n")))
+group.legal("multi-line-data", "A message is indented over many data lines.", "sse.fields",
+    always(BOTH, _pretty), report="stacklok/toolhive/issues/6102")
+group.legal("no-space", "No space follows the colon.", "sse.fields",
+    always(BOTH, spelled(b"event:message\ndata:MESSAGE\n\n")))
+group.legal("no-event-name", "An event has only a data line, and so is a message.", "sse.fields",
+    always(BOTH, spelled(b"data: MESSAGE\n\n")), **_OWN_STREAM, report="simonx1/ruby-mcp-client/pull/158")
+group.legal("empty-event-name", "The event name is empty, which means message.", "sse.fields",
+    always(BOTH, spelled(b"event:\ndata: MESSAGE\n\n")), **_OWN_STREAM)
+group.legal("name-after-data", "The event name follows the data, and overrides an earlier one.", "sse.fields",
+    always(BOTH, spelled(b"event: other\ndata: MESSAGE\nevent: message\n\n")))
+group.legal("name-does-not-linger", "A named block with no data precedes an event with no name.", "sse.fields",
+    always(BOTH, spelled(b"event: other\n\ndata: MESSAGE\n\n")), **_OWN_STREAM)
+group.legal("unknown-fields", "An event has fields that SSE does not define.", "sse.fields",
+    always(BOTH, spelled(b"origin: here\nevent: message\ndatabase: main\ndata: MESSAGE\n\n")))
+group.legal("field-name-case", "A field is named Data, which is not data.", "sse.fields",
+    always(BOTH, preceded(b"Data: DECOY\n\n")))
+group.legal("field-without-colon", "A line holds only the word data, which adds an empty line.", "sse.fields",
+    always(BOTH, spelled(b"event: message\ndata: FRONT\ndata\ndata: BACK\n\n")))
+group.legal("extra-blank-lines", "Blank lines stand around an event.", "sse.fields",
+    always(BOTH, spelled(b"\n\n\nevent: message\ndata: MESSAGE\n\n\n")))
+group.legal("retry-not-a-number", "A retry field is no number, and so is ignored.", "sse.fields",
+    always(BOTH, spelled(b"retry: soon\nevent: message\ndata: MESSAGE\n\n")))
+group.legal("field-names-in-text", "A text quotes SSE fields and blank lines.", "sse.fields",
+    always(READ, common.unchanged), text=lambda: "\n\ndata: one\n\nevent: two\nid: 3\n: four")
+group.legal("priming", "Each stream opens with an id and empty data.", "http.prime",
+    always(BOTH, common.unchanged), resumable=True, revisions=PRIMED, **_OWN_STREAM, report=f"{PY_SDK}/issues/1672")
+group.legal("id-without-data", "A block has an id and no data, so it is no event.", "sse.fields",
+    always(BOTH, lambda hit: hit.before(Raw(b"id: mark:%b 1\n\n" % hit.story.token(hit.moment.name or "").encode()))),
+    revisions=SESSIONS, **_OWN_STREAM)
+group.grey("heartbeat-event", "An event named keepalive holds an empty object.", "sse.fields",
+    On(BOTH, preceded(b"event: keepalive\ndata: {}\n\n")), report="IBM/mcp-context-forge/issues/689")
+group.grey("message-in-other-event", "An event with another name holds a whole message.", "sse.fields",
+    On(BOTH, preceded(b"event: other\ndata: DECOY\n\n")))
+group.grey("long-comment", "A comment is 256 KiB long.", "sse.fields",
+    On(BOTH, preceded(b":" + b"-" * 2**18 + b"\n\n")))
+group.grey("cut-mid-event", "A request's stream ends in the middle of the response.", "http.stream-end",
+    On(READ, lambda hit: hit.instead(Raw(hit.step.encode()[:60]))), ends=True, **_OWN_STREAM, report=f"{PY_SDK}/pull/3052")
+group.illegal("empty-data", "An event has empty data, in a revision with no priming.", "rpc.schema",
+    On(BOTH, preceded(b"event: message\ndata:\n\n")), revisions=all_but(*PRIMED))
+group.illegal("done-marker", "An event holds [DONE], as model APIs send it.", "json.syntax",
+    On(BOTH, preceded(b"data: [DONE]\n\n")))
+group.illegal("two-messages-in-one-event", "The blank line between two messages is missing.", "sse.fields",
+    On(BOTH, preceded(b"data: DECOY\ndata: DECOY\n\n")))
+group.illegal("no-field-name", "A line holds a message with no data: before it.", "sse.fields",
+    On(BOTH, preceded(b"DECOY\n\n")))
+group.illegal("bom-mid-stream", "A byte order mark stands before a later data line.", "sse.lines",
+    On(BOTH, preceded(b":\n" + BOM_UTF8 + b"data: DECOY\n\n")))
+group.illegal("unfinished-at-end", "The stream ends before the blank line, so the event must be discarded.", "sse.fields",
+    On(READ, spelled(b"event: message\ndata: DECOY\n")), **_OWN_STREAM)
+group.illegal("unfinished-held-open", "The blank line after a response never comes, and the stream stays open.", "sse.fields",
+    On(READ, lambda hit: [hit.head, Raw(_spell(hit, b"event: message\ndata: DECOY\n"))]), **_OWN_STREAM, report="vercel/ai/pull/16867")
+group.legal("endpoint-absolute", "The endpoint is a whole URL.", "sse.endpoint",
+    always(Moment.OPEN, lambda hit: _naming_endpoint(hit, f"http://{hit.header('Host')}".encode() + _endpoint(hit))), **_ENDPOINT)
+group.legal("endpoint-relative", "The endpoint is relative to the stream's own path.", "sse.endpoint",
+    always(Moment.OPEN, lambda hit: _naming_endpoint(hit, _endpoint(hit).rpartition(b"/")[2])), **_ENDPOINT)
+group.illegal("endpoint-missing", "The stream ends without naming an endpoint.", "sse.endpoint",
+    On(Moment.OPEN, lambda hit: [hit.head, END]), **_ENDPOINT)
+# fmt: on

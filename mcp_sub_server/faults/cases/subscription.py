@@ -1,0 +1,117 @@
+"""Subscriptions while they last: the acknowledgment, tags, the filter, order and floods."""
+
+from mcp_sub_server.faults.actions import Action, Effect, Pause
+from mcp_sub_server.faults.case import HTTP_SSE, STDIO, STREAMABLE, Group, On, always
+from mcp_sub_server.faults.cases.common import changed, decoy_with
+from mcp_sub_server.faults.hit import REMOVE, TAG, Hit, Moment, put, retyped
+from mcp_sub_server.protocol import meta
+from mcp_sub_server.protocol.jsonrpc import notification, result
+from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CANCELLED
+from mcp_sub_server.protocol.revisions import LEGACY, MODERN
+from mcp_sub_server.server.run import Run
+
+ACK = SUBSCRIBED = Moment.SUBSCRIBED
+UPDATE, READ = Moment.UPDATE, Moment.READ
+_LISTEN = {"revisions": MODERN}
+_BAD_ACK = {"revisions": MODERN, "sole_answer": True}
+_PROVOKED = {"demands": {"provoked": ["resources/read"]}}
+_LIST_CHANGED = "notifications/resources/list_changed"
+_FILTER = "params notifications"
+group = Group("subscription")
+
+
+def _second_ack(hit: Hit) -> list[Action]:
+    honored = {"notifications": {"resourceSubscriptions": [hit.story.uri]}}
+    return hit.before(hit.notification(ACKNOWLEDGED, honored))
+
+
+def _foreign_result(hit: Hit) -> list[Action]:
+    ended = {"resultType": "complete", "_meta": {meta.SUBSCRIPTION_ID: "another"}}
+    return hit.before(result("another", ended))
+
+
+def _foreign_cancel(hit: Hit) -> list[Action]:
+    tag = {meta.SUBSCRIPTION_ID: "another"}
+    return hit.before(notification(CANCELLED, {"_meta": tag, "requestId": "another"}))
+
+
+def _many_parts(hit: Hit) -> list[Action]:
+    return hit.before(hit.joined(*(hit.update(f"{hit.story.uri}/line/{n}") for n in range(1100))))
+
+
+# fmt: off
+group.legal("ack-late", "The acknowledgment comes most of a second after the listen.", "listen.ack-first",
+    On(ACK, lambda hit: hit.before(Pause(0.8))), **_LISTEN)
+group.legal("ack-partial", "The acknowledgment grants the URI, and none of the list changes.", "listen.ack-first",
+    always(ACK, lambda hit: hit.changed(_FILTER, {"resourceSubscriptions": [hit.story.uri]})), **_LISTEN)
+group.legal("ack-spells-out-false", "The acknowledgment has false for each kind that it does not grant.", "listen.ack-first",
+    always(ACK, lambda hit: hit.changed(_FILTER, {"toolsListChanged": False, "promptsListChanged": False, **hit.message["params"]["notifications"]})), **_LISTEN)
+group.legal("ack-with-update", "An update of a part shares a write with the acknowledgment.", "listen.ack-first",
+    On(ACK, lambda hit: hit.instead(hit.joined(hit.step, hit.update(hit.story.part_uri)))), **_LISTEN)
+group.illegal("ack-missing", "Updates come, but the acknowledgment never does.", "listen.ack-first",
+    On(ACK, lambda hit: hit.instead()), **_BAD_ACK)
+group.illegal("update-before-ack", "An update precedes the acknowledgment.", "listen.ack-first",
+    On(ACK, lambda hit: hit.before(hit.decoy)), **_LISTEN)
+group.illegal("ack-twice", "A second acknowledgment comes in mid-stream.", "listen.ack-first",
+    On(UPDATE, _second_ack), **_LISTEN)
+group.illegal("ack-untagged", "The acknowledgment has no subscription id.", "listen.tag",
+    On(ACK, changed("params _meta", REMOVE)), **_BAD_ACK)
+group.illegal("ack-foreign-id", "An acknowledgment for another subscription precedes the right one.", "listen.tag",
+    On(ACK, lambda hit: hit.before(put(put(hit.message, TAG, "another"), _FILTER, {}))), **_LISTEN, transports=(STREAMABLE,))
+group.illegal("ack-retyped-id", "The acknowledgment has the right id in the wrong type.", "listen.tag",
+    On(ACK, lambda hit: hit.changed(TAG, retyped(hit.listen_id))), **_BAD_ACK)
+group.illegal("ack-without-filter", "The acknowledgment does not say what it grants.", "rpc.schema",
+    On(ACK, changed(_FILTER, REMOVE)), **_BAD_ACK)
+group.illegal("ack-wider-than-asked", "The acknowledgment grants a URI that was not asked for.", "listen.ack-first",
+    On(ACK, lambda hit: hit.changed(f"{_FILTER} resourceSubscriptions", [hit.story.uri, hit.story.stranger_uri])), **_LISTEN)
+group.illegal("update-untagged", "An update has no subscription id.", "listen.tag",
+    On(UPDATE, decoy_with("params _meta", REMOVE)), **_LISTEN)
+group.illegal("update-foreign-id", "An update has another subscription's id.", "listen.tag",
+    On(UPDATE, decoy_with(TAG, "another")), **_LISTEN)
+group.illegal("update-retyped-id", "An update has the right id in the wrong type.", "listen.tag",
+    On(UPDATE, lambda hit: hit.before(put(hit.decoy, TAG, retyped(hit.listen_id)))), **_LISTEN)
+group.illegal("result-foreign-id", "The result that would end another subscription comes on this one.", "listen.tag",
+    On(UPDATE, _foreign_result), **_LISTEN)
+group.illegal("cancelled-foreign-id", "The cancellation of another subscription comes on this one.", "listen.tag",
+    On(UPDATE, _foreign_cancel), **_LISTEN)
+group.illegal("uri-outside-filter", "An update names a URI that was not subscribed to.", "res.updated",
+    On(UPDATE, lambda hit: hit.before(hit.update(hit.story.stranger_uri))))
+group.illegal("kind-outside-filter", "A change of the prompt list comes, though it was not granted.", "listen.filter",
+    On(UPDATE, lambda hit: hit.before(hit.notification("notifications/prompts/list_changed"))), **_LISTEN)
+group.illegal("log-on-listen", "A log message comes on the listen stream.", "listen.filter",
+    On(UPDATE, lambda hit: hit.before(hit.notification("notifications/message", {"level": "info", "data": "hello"}))), **_LISTEN)
+group.illegal("update-on-request-stream", "An update comes on the stream of a read.", "http.related",
+    On(READ, lambda hit: hit.before(hit.update(hit.story.decoy_uri))), **_LISTEN, transports=(STREAMABLE,))
+group.illegal("update-without-uri", "An update names no URI.", "rpc.schema",
+    On(UPDATE, decoy_with("params uri", REMOVE)))
+group.illegal("update-with-uri-list", "An update has an array of URIs.", "rpc.schema",
+    On(UPDATE, lambda hit: hit.before(put(hit.decoy, "params uri", [hit.story.decoy_uri]))))
+group.illegal("update-as-request", "An update has an id, like a request.", "rpc.schema",
+    On(UPDATE, decoy_with("id", "update")))
+group.illegal("subscribe-result-a-flag", "resources/subscribe gets true before it gets its result.", "rpc.schema",
+    On(SUBSCRIBED, lambda hit: hit.before(put(hit.message, "result", True))), revisions=LEGACY)
+group.legal("subscribe-result-with-meta", "The empty result of resources/subscribe has _meta.", "rpc.schema",
+    always(SUBSCRIBED, changed("result _meta", {"com.example/note": 1})), revisions=LEGACY)
+group.legal("update-before-subscribed", "An update overtakes the result of resources/subscribe.", "res.updated",
+    On(SUBSCRIBED, lambda hit: hit.before(hit.update(hit.story.uri))), revisions=LEGACY)
+group.legal("sub-resource", "The update names a sub-resource of the subscribed URI.", "res.updated",
+    always(UPDATE, lambda hit: hit.instead(hit.update(hit.story.part_uri))))
+group.legal("update-twice", "The same update comes twice, in one write.", "res.updated",
+    On(UPDATE, lambda hit: hit.instead(hit.joined(hit.step, hit.step))))
+group.legal("update-behind-list-change", "A list change that changes nothing shares a write with the update.", "list.changed",
+    On(UPDATE, lambda hit: hit.instead(hit.joined(hit.notification(_LIST_CHANGED), hit.step))), demands={"provoked": ["subscriptions/listen"]})
+group.legal("update-during-read", "The resource changes while a read is under way, so its answer is stale.", "res.updated",
+    On(Moment.FIRST_READ, lambda hit: [Effect(Run.advance), Pause(0.2), *hit.steps], when=lambda hit: hit.subscribed),
+    transports=(STREAMABLE,), needs="read after it subscribes")
+group.legal("change-before-response", "A list change stands just ahead of a response that the client waits for.", "list.changed",
+    On(READ, lambda hit: hit.before(notification(_LIST_CHANGED))), revisions=LEGACY, transports=(STDIO, HTTP_SSE), report="microsoft/agent-framework/issues/4896")
+group.legal("long-silence", "The stream is silent for three seconds, without even a comment.", "res.updated",
+    On(UPDATE, lambda hit: hit.before(Pause(3))), report="render-oss/render-mcp-server/issues/26")
+group.grey("update-on-post-stream", "The only word of an update comes on the stream of an earlier read.", "http.related",
+    On(Moment.FIRST_READ, lambda hit: hit.before(Effect(Run.advance), hit.update(hit.story.uri)), when=lambda hit: hit.subscribed),
+    always(UPDATE, lambda hit: hit.instead(), quiet=True), revisions=LEGACY, transports=(STREAMABLE,), needs="read after it subscribes")
+group.grey("flood-of-one", "The same update comes 2,000 times.", "res.updated",
+    On(UPDATE, lambda hit: hit.instead(hit.joined(*[hit.step] * 2000))), **_PROVOKED)
+group.grey("flood-of-many", "Updates of 1,100 sub-resources precede the one that matters.", "res.updated",
+    On(UPDATE, _many_parts), **_PROVOKED)
+# fmt: on

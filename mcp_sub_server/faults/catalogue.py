@@ -1,0 +1,41 @@
+"""Every case, by id."""
+
+from mcp_sub_server.faults.actions import Pause
+from mcp_sub_server.faults.case import Case, On
+from mcp_sub_server.faults.cases import (
+    envelope,
+    http_framing,
+    http_status,
+    json_text,
+    lifecycle,
+    resource,
+    sse,
+    stdio,
+    subscription,
+    subscription_endings,
+)
+from mcp_sub_server.faults.hit import Moment
+
+_MODULES = (
+    sse,
+    http_framing,
+    http_status,
+    json_text,
+    envelope,
+    lifecycle,
+    subscription,
+    subscription_endings,
+    resource,
+    stdio,
+)
+
+CASES = {case.id: case for module in _MODULES for case in module.group.cases}
+
+# The update is held back for a while, which shows up a client that reads without being told.
+CONTROL = Case(
+    "control",
+    "legal",
+    "The plainest possible traffic.",
+    "res.updated",
+    (On(Moment.UPDATE, lambda hit: hit.before(Pause(1.5))),),
+)

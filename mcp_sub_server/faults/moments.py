@@ -1,0 +1,74 @@
+"""Recognising, in what a transport writes, the moments at which a case can fire."""
+
+import re
+from collections.abc import Sequence
+
+from mcp_sub_server.faults.hit import Moment
+from mcp_sub_server.faults.story import FAULTED, FIRST, Story
+from mcp_sub_server.protocol.changes import ResourceUpdated
+from mcp_sub_server.protocol.methods import ACKNOWLEDGED, INITIALIZED
+from mcp_sub_server.transports.steps import Head, Message, Raw, Step
+from mcp_sub_server.transports.wire import Arrival
+
+_RESULTS = {
+    "initialize": Moment.HELLO,
+    "server/discover": Moment.HELLO,
+    "resources/list": Moment.LIST,
+    "resources/subscribe": Moment.SUBSCRIBED,
+}
+_READS = {FIRST: Moment.FIRST_READ, FAULTED: Moment.READ}
+_VERSION = re.compile(r"status: (?!decoy)\w+\nversion: (\d)")
+
+
+def moments_of(
+    steps: Sequence[Step], arrival: Arrival, story: Story, version: int, body_has_begun: bool
+) -> Moment:
+    head = next((step for step in steps if isinstance(step, Head)), None)
+    message = next((step for step in steps if isinstance(step, Message)), None)
+    found = _of_message(message, story, version) if message else Moment(0)
+    is_listen = message is not None and message.frame.about.get("method") == ACKNOWLEDGED
+    if arrival.verb == "GET" or (is_listen and head):
+        if head and head.status != 200:
+            return found
+        if head:
+            found |= Moment.OPEN
+        if not body_has_begun and any(isinstance(step, Message | Raw) for step in steps):
+            found |= Moment.FIRST_BYTES
+    elif head and head.status == 202:
+        posted = arrival.message
+        if isinstance(posted, dict) and posted.get("method") == INITIALIZED:
+            found |= Moment.INITIALIZED
+    return found
+
+
+def _of_message(step: Message, story: Story, version: int) -> Moment:
+    message, about = step.frame.message, step.frame.about
+    answers = about.get("answers")
+    if answers == "server/discover" and "error" in message:
+        return Moment.PROBE
+    # A client that accepts JSON alone can be sent nothing beside the one response.
+    if step.framing == "json" or about.get("replay"):
+        return Moment(0)
+    if about.get("method") == ACKNOWLEDGED:
+        uris = message["params"]["notifications"].get("resourceSubscriptions", ())
+        return Moment.SUBSCRIBED if story.uri in uris else Moment(0)
+    if about.get("method") == ResourceUpdated.method:
+        return Moment.UPDATE if version == FAULTED else Moment(0)
+    if answers == "resources/read":
+        return _READS.get(version_read([step]), Moment(0))
+    # A case may have given out a cursor, which the server itself refuses.
+    if answers == "resources/list" or (answers in _RESULTS and "result" in message):
+        return _RESULTS[answers]
+    return Moment(0)
+
+
+def version_read(steps: Sequence[Step]) -> int:
+    """The version of the review whose text these steps hold, or 0."""
+    for step in steps:
+        if isinstance(step, Message):
+            value = step.frame.message
+            for message in value if isinstance(value, list) else [value]:
+                for item in message.get("result", {}).get("contents", ()):
+                    if match := _VERSION.match(item.get("text", "")):
+                        return int(match[1])
+    return 0
