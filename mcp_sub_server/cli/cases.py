@@ -1,0 +1,37 @@
+"""`cases`: list the catalogue."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+import click
+import orjson
+
+from mcp_sub_server.faults.case import Case
+from mcp_sub_server.faults.catalogue import CASES
+
+
+def select(globs: Sequence[str]) -> list[Case]:
+    """The cases that match any glob, or all. A group's name stands for its cases."""
+    patterns = [part.strip() for glob in globs for part in glob.split(",") if part.strip()]
+
+    def matches(case: Case, pattern: str) -> bool:
+        return fnmatchcase(case.id, pattern) or case.group == pattern
+
+    for pattern in patterns:
+        if not any(matches(case, pattern) for case in CASES.values()):
+            raise click.UsageError(f"no case matches {pattern!r}: see `mcp-sub-server cases`")
+    return [it for it in CASES.values() if not patterns or any(matches(it, p) for p in patterns)]
+
+
+@click.command("cases")
+@click.argument("globs", metavar="[GLOB]...", nargs=-1)
+@click.option("--json", "as_json", is_flag=True, help="Print an array, with every detail.")
+def command(globs: tuple[str, ...], as_json: bool) -> None:
+    """List the cases that fuzz can put a client through."""
+    cases = select(globs)
+    if as_json:
+        click.echo(orjson.dumps([case.to_json() for case in cases], option=orjson.OPT_INDENT_2))
+        return
+    width = max(len(case.id) for case in cases)
+    for case in cases:
+        click.echo(f"{case.id:<{width}}  {case.kind:<7}  {case.description}")

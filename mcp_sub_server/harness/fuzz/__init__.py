@@ -1,0 +1,1 @@
+"""Putting a client through cases: one process and one run for each."""

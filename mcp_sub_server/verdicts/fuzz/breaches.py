@@ -1,0 +1,129 @@
+"""What a client can be shown to have done wrong. Where a race could explain it, nothing is said."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import orjson
+
+from mcp_sub_server.protocol import headers
+from mcp_sub_server.protocol.changes import ResourceUpdated
+from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.trace.records import Record
+from mcp_sub_server.verdicts.fuzz.evidence import FAULTED, FINAL, Evidence, header
+
+STORM_COUNT, STORM_SECONDS = 10, 1.0
+# Timers are coarse, on Windows above all.
+_RETRY_SLACK_SECONDS = 0.05
+
+
+class Breach(NamedTuple):
+    reason: str
+    records: list[Record]
+
+
+def breaches(evidence: Evidence) -> Iterator[Breach]:
+    """Each is a fail, whatever else happened."""
+    for check in (_garbled, _pings, _answered_notification, _early_retry, _dead_session, _cursor):
+        yield from check(evidence)
+
+
+def _garbled(evidence: Evidence) -> Iterator[Breach]:
+    for name in ("faulted", "final") if evidence.terms.get("intact", True) else ("final",):
+        for line in evidence.shown(name):
+            if line.fields["digest"] != evidence.terms["digests"][name]:
+                yield Breach("printed a text that differs from the one that was sent", [line])
+
+
+def _pings(evidence: Evidence) -> Iterator[Breach]:
+    for ping in evidence.events("fault/ping"):
+        wanted = orjson.dumps(ping.fields["id"])
+        answers = [
+            (record, message)
+            for record, message in evidence.messages
+            if "method" not in message and orjson.dumps(message.get("id")) == wanted
+        ]
+        which = f"the ping with id {show(ping.fields['id'])}"
+        if answers and "error" in answers[0][1]:
+            yield Breach(f"answered {which} with an error (c.ping)", [ping, answers[0][0]])
+        for wait in evidence.events("fault/unanswered") if not answers else ():
+            if wait.fields["id"] == ping.fields["id"]:
+                reason = f"did not answer {which} within {wait.fields['seconds']:g} s (c.ping)"
+                yield Breach(reason, [ping, wait])
+
+
+def _answered_notification(evidence: Evidence) -> Iterator[Breach]:
+    for record, message in evidence.messages if evidence.terms["demands"].get("no_reply") else ():
+        if "method" not in message and ("result" in message or "error" in message):
+            yield Breach("replied to a notification (rpc.reply)", [record])
+
+
+def _early_retry(evidence: Evidence) -> Iterator[Breach]:
+    wanted = evidence.terms["demands"].get("retry_ms", 0) / 1000
+    fault = evidence.faults[0]
+    requests = evidence.of_kind("request") if wanted else []
+    closed = next((it for it in requests if it.wire == fault.wire), None)
+    for request in requests:
+        # One that starts a new session has not reconnected, but begun again.
+        if closed and request.n > fault.n and request.fields["verb"] == "GET":
+            same = header(request, headers.SESSION_ID) == header(closed, headers.SESSION_ID)
+            waited = request.time - fault.time
+            if same and waited < wanted - _RETRY_SLACK_SECONDS:
+                reason = f"reconnected after {waited:.2f} s, but retry said {wanted:g} s (c.retry)"
+                yield Breach(reason, [fault, request])
+
+
+def _dead_session(evidence: Evidence) -> Iterator[Breach]:
+    ended = {it.fields["session"]: it for it in evidence.events("session/end")}
+    for record, message in evidence.messages:
+        if message.get("method") == "initialize" and record.kind == "request":
+            end = ended.get(header(record, headers.SESSION_ID))
+            if end and end.n < record.n:
+                reason = "sent initialize with the id of the session that had ended (c.reinit-404)"
+                yield Breach(reason, [end, record])
+
+
+def _cursor(evidence: Evidence) -> Iterator[Breach]:
+    given = evidence.terms["demands"].get("cursors")
+    for record, message in evidence.messages if given else ():
+        params = message.get("params") if message.get("method") == "resources/list" else None
+        cursor = params.get("cursor") if isinstance(params, dict) else None
+        if cursor is not None and cursor not in given:
+            yield Breach(f"sent the cursor {show(cursor)}, which it was never given (c.cursor)", [record])
+
+
+def abandoned_stream(evidence: Evidence) -> Breach | None:
+    """Closing a healthy stream, and getting by through opening another, is refusing what it held."""
+    terms = evidence.terms
+    if terms.get("reopens") or "subscriptions/listen" in terms["demands"].get("provoked", ()):
+        return None
+    wires = {it.wire for it in evidence.faults_at("open", "first_bytes", "subscribed", "update")}
+    reads = evidence.reads(FAULTED) + evidence.reads(FINAL)
+    for close in evidence.of_kind("close"):
+        if close.wire in wires and close.fields["by"] == "client" and reads and close.n < reads[0].n:
+            if reopened := evidence.events("subscriptions/listen", "stream/open", after=close.n):
+                reason = "dropped the stream that carried a legal message, and opened another"
+                return Breach(reason, [close, reopened[0]])
+    return None
+
+
+def storm(evidence: Evidence) -> Breach | None:
+    provoked = evidence.terms["demands"].get("provoked", ())
+    repeats: dict[str, list[Record]] = defaultdict(list)
+    for request in evidence.of_kind("request"):
+        if request.fields["verb"] == "GET":
+            repeats["the same GET"].append(request)
+    for record, message in evidence.messages:
+        method, params = message.get("method"), message.get("params")
+        if isinstance(method, str) and method not in provoked:
+            named = [params.get(key) for key in ("uri", "cursor", "requestId")] if type(params) is dict else []
+            repeats[f"the same {show(method)[1:-1]}\n{named}"].append(record)
+    # Each update that we sent is a reason to read.
+    updates = sum(it.fields.get("method") == ResourceUpdated.method for it in evidence.records)
+    for key, records in repeats.items():
+        count = STORM_COUNT + 1 + (updates if "resources/read" in key else 0)
+        for first, last in zip(records, records[count - 1 :], strict=False):
+            if last.time - first.time <= STORM_SECONDS:
+                what = key.partition("\n")[0]
+                return Breach(f"stormed: {what} more than {STORM_COUNT} times within a second", [first, last])
+    return None

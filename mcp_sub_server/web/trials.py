@@ -1,0 +1,33 @@
+"""The control API's routes for fault cases. They import what they need late, to spare start-up."""
+
+from mcp_sub_server.protocol.errors import refusal
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.web.control import RUN
+from mcp_sub_server.web.site import Request, Route
+
+
+async def _cases(request: Request) -> list[Json]:
+    from mcp_sub_server.faults.catalogue import CASES
+
+    return [case.to_json() for case in CASES.values()]
+
+
+async def _verdict(request: Request) -> Json:
+    from mcp_sub_server.verdicts.findings import findings
+    from mcp_sub_server.verdicts.fuzz.judge import judge
+
+    run = await request.run()
+    if run.settings.case is None:
+        raise refusal("this run has no case, and so no verdict", 409)
+    records = await run.store.records()
+    verdict = judge(records)
+    return {
+        "case": run.settings.case,
+        "verdict": verdict.grade,
+        "reason": verdict.reason,
+        "records": verdict.records,
+        "findings": [finding.to_json() for finding in findings(records)],
+    }
+
+
+ROUTES = (Route("GET", "/api/cases", _cases), Route("GET", f"{RUN}/verdict", _verdict))
