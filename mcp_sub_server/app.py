@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -25,9 +26,12 @@ from mcp_sub_server.transports.guards import Guards, is_loopback
 from mcp_sub_server.transports.http import HttpServer, HttpSettings
 from mcp_sub_server.transports.stdio import Stdio
 from mcp_sub_server.transports.wire import Arrival, Wire
-from mcp_sub_server.web import control
+from mcp_sub_server.web import control, trials
 from mcp_sub_server.web.site import Site
 from mcp_sub_server.web.viewer.routes import Viewer
+
+if TYPE_CHECKING:
+    from mcp_sub_server.faults.injection import Injection
 
 _FLUSH_SECONDS = 0.3
 
@@ -73,6 +77,12 @@ class Server:
         everywhere = {"0.0.0.0": "127.0.0.1", "::": "::1"}
         host = everywhere.get(self.settings.host, self.settings.host)
         return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+
+    @cached_property
+    def injection(self) -> "Injection":
+        from mcp_sub_server.faults.injection import Injection  # most servers never need it
+
+        return Injection()
 
     def url_of(self, run: Run, endpoint: str = "mcp") -> str:
         prefix = "" if run.id == DEFAULT_RUN else f"/r/{run.id}"
@@ -155,6 +165,8 @@ class Server:
             self.log.print(f"[store] {news}")
 
     def _make_scenario(self, settings: RunSettings) -> Scenario:
+        if settings.case is not None:
+            return self.injection.scenario(settings)
         if settings.scenario == "files":
             if self._files is None:
                 raise refusal("the files scenario needs a server that was started with --root")
@@ -166,7 +178,7 @@ class Server:
         return Board() if settings.scenario == "board" else Review(settings)
 
     def _tamper(self, run: Run, wire: Wire, arrival: Arrival) -> Wire:
-        return wire
+        return wire if run.settings.case is None else self.injection.tamper(run, wire, arrival)
 
     async def _listen(self) -> None:
         settings = self.settings
@@ -175,7 +187,8 @@ class Server:
         http = HttpSettings(
             guards, settings.token, settings.path, settings.max_body_bytes, settings.max_streams
         )
-        site = Site(self.runs, http, self.api_token, (*control.ROUTES, *self._viewer.routes))
+        routes = (*control.ROUTES, *trials.ROUTES, *self._viewer.routes)
+        site = Site(self.runs, http, self.api_token, routes)
         self._http = HttpServer(self.runs, http, site, self._tamper)
         self.port = await self._http.listen(settings.host, settings.port)
         self._stack.push_async_callback(self._http.close)

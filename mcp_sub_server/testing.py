@@ -118,6 +118,10 @@ class RunControl:
         """The rules that clients have broken so far."""
         return [record for record in self.trace() if record["kind"] == "finding"]
 
+    def verdict(self) -> Json:
+        """For a run with a case: its `verdict` and the `reason`, from the wire alone."""
+        return dict(self._call("GET", "/verdict"))
+
     def reset(self) -> None:
         self._call("POST", "/reset")
 

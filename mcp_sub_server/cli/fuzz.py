@@ -60,19 +60,56 @@ class _Options:
 @click.command("fuzz", context_settings={"allow_interspersed_args": False, "show_default": True})
 @click.argument("words", metavar="-- COMMAND...", nargs=-1)
 @click.option("--cases", "globs", metavar="GLOB", multiple=True, help="Only these. Repeatable.")
-@click.option("--revision", "revisions", type=click.Choice([*BY_NAME, "all"]), multiple=True, help="Repeatable. By default, the one that the client chooses.")
-@click.option("--transport", "transports", type=click.Choice([*TRANSPORTS, *_SHORT_NAMES]), multiple=True, help=f"Repeatable. By default, {STREAMABLE}.")
-@click.option("--client", "clients", metavar="NAME=COMMAND", multiple=True, help="Another client to compare. Repeatable.")
-@click.option("--jobs", type=click.IntRange(1, MAX_JOBS), default=min(4 * (os.cpu_count() or 1), 16), help="Cases at once.")
-@click.option("--deadline", type=Seconds(0, 600, min_open=True), default=DEFAULT_DEADLINE, help="How long a client may go without a step forward.")
+@click.option(
+    "--revision",
+    "revisions",
+    type=click.Choice([*BY_NAME, "all"]),
+    multiple=True,
+    help="Repeatable. By default, the one that the client chooses.",
+)
+@click.option(
+    "--transport",
+    "transports",
+    type=click.Choice([*TRANSPORTS, *_SHORT_NAMES]),
+    multiple=True,
+    help=f"Repeatable. By default, {STREAMABLE}.",
+)
+@click.option(
+    "--client",
+    "clients",
+    metavar="NAME=COMMAND",
+    multiple=True,
+    help="Another client to compare. Repeatable.",
+)
+@click.option(
+    "--jobs",
+    type=click.IntRange(1, MAX_JOBS),
+    default=min(4 * (os.cpu_count() or 1), 16),
+    help="Cases at once.",
+)
+@click.option(
+    "--deadline",
+    type=Seconds(0, 600, min_open=True),
+    default=DEFAULT_DEADLINE,
+    help="How long a client may go without a step forward.",
+)
 @click.option("--baseline", type=_INPUT, help="Known results, as --json printed them.")
 @click.option("--junit", type=_OUTPUT, help="Write JUnit XML here.")
 @click.option("--report", type=_OUTPUT, help="Write an HTML report here.")
 @click.option("--traces", type=_FOLDER, help="Write each case's trace into this folder.")
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON, alone on stdout.")
-@click.option("--mutations", type=click.IntRange(1, 100_000), help="Run so many mutations instead of the catalogue.")
+@click.option(
+    "--mutations",
+    type=click.IntRange(1, 100_000),
+    help="Run so many mutations instead of the catalogue.",
+)
 @click.option("--seed", type=click.IntRange(0), default=1, help="Of the mutations.")
-@click.option("--out", type=_FOLDER, default="fuzz-findings", help="Where a mutation that broke the client is saved.")
+@click.option(
+    "--out",
+    type=_FOLDER,
+    default="fuzz-findings",
+    help="Where a mutation that broke the client is saved.",
+)
 @click.option("--replay", type=_INPUT, help="Run a saved mutation.")
 def command(**given: Any) -> None:
     """Put a client through malformed and awkward traffic, and grade what it does.
@@ -85,13 +122,17 @@ def command(**given: Any) -> None:
     """
     options = _Options(**given)
     subjects, cases = _plan(options)
-    baseline = _load("--baseline", options.baseline, stored.read_baseline) if options.baseline else []
+    baseline = (
+        _load("--baseline", options.baseline, stored.read_baseline) if options.baseline else []
+    )
     try:
         _prepare_outputs(options)
         columns = run_interruptibly(_run(options, subjects, cases))
         results = [result for _, its in columns for result in its]
         stale = stored.apply_baseline(baseline, results, CASES)
         _present(options, columns, stale)
+    except StartError as error:
+        raise click.UsageError(str(error)) from None
     except OSError as error:
         raise click.UsageError(f"cannot write {error.filename}: {error.strerror}") from None
     if any(subject.habits.problem for subject, _ in columns):
@@ -117,17 +158,23 @@ def _clients(options: _Options) -> dict[str, Sequence[str]]:
         except ValueError as error:
             raise click.UsageError(f"--client {name}: {error}") from None
         if not name or not words or name in clients:
-            raise click.UsageError(f"--client takes NAME=COMMAND, with a name of its own: {client!r}")
+            raise click.UsageError(
+                f"--client takes NAME=COMMAND, with a name of its own: {client!r}"
+            )
         clients[name] = words
     if not clients:
-        raise click.UsageError("name the client to test: mcp-sub-server fuzz -- python my_client.py")
+        raise click.UsageError(
+            "name the client to test: mcp-sub-server fuzz -- python my_client.py"
+        )
     return clients
 
 
 def _plan(options: _Options) -> tuple[list[Subject], list[Case]]:
     if sum(map(bool, (options.globs, options.mutations, options.replay))) > 1:
         raise click.UsageError("--cases, --mutations and --replay exclude each other")
-    revisions: Sequence[str | None] = list(BY_NAME) if "all" in options.revisions else options.revisions
+    revisions: Sequence[str | None] = (
+        list(BY_NAME) if "all" in options.revisions else options.revisions
+    )
     transports = [_SHORT_NAMES.get(name, name) for name in options.transports]
     cases = select(options.globs)
     if options.replay:
@@ -176,7 +223,9 @@ async def _run(options: _Options, subjects: list[Subject], cases: list[Case]) ->
                 chosen = applicable(subject, cases)
                 bar.reset(task, description="cases", total=options.mutations or len(chosen))
                 if options.mutations:
-                    work = run_mutations(campaign, subject, options.mutations, options.seed, options.out)
+                    work = run_mutations(
+                        campaign, subject, options.mutations, options.seed, options.out
+                    )
                 else:
                     work = campaign.run(subject, chosen)
                 columns.append((subject, await work))
@@ -196,7 +245,9 @@ def _present(options: _Options, columns: Columns, stale: list[str]) -> None:
             "format": stored.FORMAT,
             "version": stored.VERSION,
             "results": [result.to_json() for result in results],
-            "failed_controls": [{"client": column, "reason": problem} for column, problem in failed],
+            "failed_controls": [
+                {"client": column, "reason": problem} for column, problem in failed
+            ],
             "stale": stale,
         }
         click.echo(orjson.dumps(document, option=orjson.OPT_INDENT_2))

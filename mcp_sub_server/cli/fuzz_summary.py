@@ -38,14 +38,19 @@ def print_summary(
         for result in () if subject.habits.problem else _worth_a_line(results):
             grade = result.verdict.grade
             known = " (known)" if result.known else ""
-            say((f"{grade:<12}", _STYLES.get(grade, "dim")), f" {result.case}{known}: {result.verdict.reason}")
+            say(
+                (f"{grade:<12}", _STYLES.get(grade, "dim")),
+                f" {result.case}{known}: {result.verdict.reason}",
+            )
             if result.is_new_problem:
                 records = ", ".join(map(str, result.verdict.records))
                 say((f"{'':<13}{result.description} ({result.kind}; records {records})", "dim"))
                 say((f"{'':<13}{result.command}", "dim"))
         for line in _findings(results):
             say((f"{'finding':<13}", "magenta"), line)
-        counts = [(f"{count} {grade}", _STYLES.get(grade, "")) for grade, count in tally(results).items()]
+        counts = [
+            (f"{count} {grade}", _STYLES.get(grade, "")) for grade, count in tally(results).items()
+        ]
         duplicates = sum("duplicate_of" in result.more for result in results)
         merged = f" ({duplicates} merged as duplicates)" if duplicates else ""
         say(f"{len(results)} cases: ", *_commas(counts), merged)
@@ -70,8 +75,11 @@ def _findings(results: Sequence[Result]) -> list[str]:
     by_rule: dict[str, list[tuple[Result, str]]] = {}
     for result in results:
         for finding in result.findings:
-            by_rule.setdefault(f"{finding.rule} ({finding.level})", []).append((result, finding.detail))
+            by_rule.setdefault(f"{finding.rule} ({finding.level})", []).append(
+                (result, finding.detail)
+            )
     return [
-        f"{rule}: {times[0][1]}, in {times[0][0].case}" + (f" and {len(times) - 1} more" if times[1:] else "")
+        f"{rule}: {times[0][1]}, in {times[0][0].case}"
+        + (f" and {len(times) - 1} more" if times[1:] else "")
         for rule, times in by_rule.items()
     ]

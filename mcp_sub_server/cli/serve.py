@@ -79,7 +79,8 @@ async def _serve_stdio(server: Server, stop: asyncio.Event) -> None:
     wire = StdoutWire(run)
     serving = asyncio.create_task(server.serve_stdio(run, wire, read_stdin()))
     stopping = asyncio.create_task(stop.wait())
-    await asyncio.wait([serving, stopping], return_when=asyncio.FIRST_COMPLETED)
+    ended = asyncio.create_task(wire.ended.wait())  # as some cases end it
+    await asyncio.wait([serving, stopping, ended], return_when=asyncio.FIRST_COMPLETED)
     serving.cancel()
     await asyncio.wait([serving])
     # Output is worth waiting for at the end of input, but not for long after a signal.

@@ -4,7 +4,9 @@ import asyncio
 from contextlib import suppress
 
 from mcp_sub_server.app import Server
+from mcp_sub_server.server.run import Run
 from mcp_sub_server.store.base import StoreUnavailable
+from mcp_sub_server.trace.log import printable
 from mcp_sub_server.verdicts.levels import assess_each
 
 MAX_CLIENTS = 50
@@ -26,7 +28,9 @@ async def print_summary(server: Server) -> None:
 
 async def _gather(server: Server, blocks: list[str]) -> bool:
     for run in reversed(server.runs.local):
-        if run.settings.scenario != "review":
+        if run.settings.case is not None:
+            blocks += await _verdict(run)
+        if run.settings.scenario != "review" or run.settings.case is not None:
             continue
         for assessment in assess_each(await run.store.records(0)):
             if len(blocks) == MAX_CLIENTS:
@@ -34,3 +38,10 @@ async def _gather(server: Server, blocks: list[str]) -> bool:
             blocks.append("\n".join(assessment.lines()))
             await asyncio.sleep(0)  # where the time limit can strike
     return True
+
+
+async def _verdict(run: Run) -> list[str]:
+    from mcp_sub_server.verdicts.fuzz.judge import judge  # most servers never need it
+
+    verdict = judge(await run.store.records(0))
+    return [printable(f"[verdict] case={run.settings.case} {verdict.grade}: {verdict.reason}")]

@@ -48,7 +48,8 @@ class Case:
     forbidden: bool = False
     # The faulty frame is the only answer, so going on without asking again is acting on it.
     sole_answer: bool = False
-    # What else the verdict checks: {"retry_ms": N} or {"no_reply": True}.
+    # For the verdict: the `retry_ms` to wait, the `cursors` given out, that `no_reply` is owed,
+    # and the methods whose repeats are `provoked`, and so no storm.
     demands: Json = field(default_factory=dict)
     # What a client must do for the fault to be reached, where not every follower does.
     needs: str = ""

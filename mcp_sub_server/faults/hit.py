@@ -81,6 +81,8 @@ class Hit:
     # That request's path.
     path: str
     subscribed: bool
+    # The case has fired before.
+    after_fault: bool
     # What a fault that is made on the spot has found out about itself, for the verdict.
     terms: Json = field(default_factory=dict)
 
@@ -162,7 +164,11 @@ class Hit:
         return self.instead(put(self.message, path, value))
 
     def reply(
-        self, status: int, media_type: str | None = None, body: Json | bytes = b"", *more: tuple[str, str]
+        self,
+        status: int,
+        media_type: str | None = None,
+        body: Json | bytes = b"",
+        *more: tuple[str, str],
     ) -> list[Action]:
         """Another HTTP response altogether."""
         data = body if isinstance(body, bytes) else orjson.dumps(body)

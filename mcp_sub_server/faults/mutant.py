@@ -21,7 +21,11 @@ VERSION = 1
 
 # What a client steers by. One that is told something else here may be right to wait for ever.
 _STEERING = {
-    "hello": ("result capabilities resources", "result protocolVersion", "result supportedVersions"),
+    "hello": (
+        "result capabilities resources",
+        "result protocolVersion",
+        "result supportedVersions",
+    ),
     "list": ("result resources 0 uri", "result nextCursor"),
     "subscribed": ("params notifications resourceSubscriptions",),
     "update": (),
@@ -99,7 +103,13 @@ def from_replay(data: bytes) -> tuple[Mutant, str, str]:
         "drop": {"type": "integer", "minimum": 0},
         "insert": {"type": "string", "pattern": "^([0-9a-fA-F]{2})*$"},
     }
-    edit = {"anyOf": [_exactly({"remove": path}), _exactly({"set": path, "to": {}}), _exactly(bytes_edit)]}
+    edit = {
+        "anyOf": [
+            _exactly({"remove": path}),
+            _exactly({"set": path, "to": {}}),
+            _exactly(bytes_edit),
+        ]
+    }
     members = {
         "format": {"const": FORMAT},
         "version": {"const": VERSION},
@@ -111,8 +121,17 @@ def from_replay(data: bytes) -> tuple[Mutant, str, str]:
     schema = {**_exactly(members), "additionalProperties": True}
     if violation := Checker("replay", schema).check(document):
         raise ValueError(str(violation))
-    return Mutant(document["moment"], document["edits"]), document["revision"], document["transport"]
+    return (
+        Mutant(document["moment"], document["edits"]),
+        document["revision"],
+        document["transport"],
+    )
 
 
 def _exactly(members: Json) -> Json:
-    return {"type": "object", "properties": members, "required": list(members), "additionalProperties": False}
+    return {
+        "type": "object",
+        "properties": members,
+        "required": list(members),
+        "additionalProperties": False,
+    }

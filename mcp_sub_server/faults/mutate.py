@@ -113,7 +113,9 @@ def _byte_edit(chance: random.Random) -> Json:
 
 def apply(message: Json, edits: list[Json]) -> bytes:
     for edit in edits:
-        with suppress(LookupError, TypeError, AttributeError):  # an earlier edit took its place away
+        with suppress(
+            LookupError, TypeError, AttributeError
+        ):  # an earlier edit took its place away
             if "remove" in edit:
                 message = put(message, edit["remove"], REMOVE)
             elif "set" in edit:
@@ -128,7 +130,7 @@ def apply(message: Json, edits: list[Json]) -> bytes:
 
 def describe(edit: Json) -> str:
     if "at" not in edit:
-        path = "$." + edit.get("set", edit.get("remove", "")).replace(" ", ".")
+        path = "$." + (edit.get("set") or edit["remove"]).replace(" ", ".")
         value = orjson.dumps(edit.get("to")).decode()
         shown = value if len(value) < 40 else f"{len(value):,} bytes"
         return f"remove {path}" if "remove" in edit else f"set {path} to {shown}"

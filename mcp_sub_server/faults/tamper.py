@@ -101,6 +101,7 @@ class TamperedWire:
             arrival.header,
             arrival.path,
             await director.is_subscribed(),
+            director.has_seen("fault"),
         )
         trigger = await director.choose(moments, hit) if self.open else None
         actions = trigger.fault(hit) if trigger else steps

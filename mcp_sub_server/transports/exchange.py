@@ -67,6 +67,10 @@ class Exchange:
     def message(self) -> Any:
         return None if self.call.message is NO_MESSAGE else self.call.message
 
+    @property
+    def path(self) -> str:
+        return self.request.path
+
     def header(self, name: str) -> str | None:
         return guards.header(self.request, name)
 

@@ -105,10 +105,11 @@ class HttpWire:
         if body == "close" or not self._request.content.is_eof():
             self.keep_alive = False
         self._chunked = body == "chunked" and self._has_body
-        data = _encode_head(head.status, head.headers + self._extra_headers, self.keep_alive)
+        goes_on = self.keep_alive or head.status < 200  # the real head is still to come
+        data = _encode_head(head.status, head.headers + self._extra_headers, goes_on)
         if body == "chunked":
             data += b"Transfer-Encoding: chunked\r\n"
-        elif body != "close" and head.status not in (204, 304):
+        elif body != "close" and head.status not in (103, 204, 304):
             data += b"Content-Length: %d\r\n" % body
         data += _date_line(int(time.time()))
         self._run.record("out", self.id, _HEAD, data)

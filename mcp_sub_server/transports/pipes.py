@@ -44,6 +44,8 @@ class LineWire:
     def __init__(self, run: Run) -> None:
         self.id = run.environment.store.next_wire()
         self.open = True
+        self.ended = asyncio.Event()
+        self.ended_as = ""
         self._run = run
 
     def send(self, *steps: Step) -> None:
@@ -67,6 +69,8 @@ class LineWire:
     def closed(self, how: str, by: str) -> None:
         if self.open:
             self.open = False
+            self.ended_as = how
+            self.ended.set()
             self._run.record("close", self.id, {"how": how, "by": by})
 
 
@@ -75,7 +79,7 @@ class StdoutWire(LineWire):
         super().__init__(run)
         self._loop = asyncio.get_running_loop()
         # Bounded by `_unsent`.
-        self._queue: SimpleQueue[bytes] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[int, bytes]] = SimpleQueue()
         self._unsent = 0
         self._progress = asyncio.Event()
         threading.Thread(target=self._work, daemon=True).start()
@@ -89,7 +93,7 @@ class StdoutWire(LineWire):
             self.closed("stall", "server")
         else:
             self._unsent += len(data)
-            self._queue.put(data)
+            self._queue.put((2 if about["step"] == "stderr" else 1, data))
 
     async def drained(self) -> bool:
         await self._until_unsent(_CHUNK_BYTES)
@@ -99,21 +103,23 @@ class StdoutWire(LineWire):
         await self._until_unsent(0)
 
     async def _until_unsent(self, most: int) -> None:
-        while self.open and self._unsent > most:
+        while self.ended_as in ("", "end", "drop") and self._unsent > most:
             self._progress.clear()
             try:
                 async with asyncio.timeout(wire.STALL_SECONDS):
                     await self._progress.wait()
             except TimeoutError:
                 self.closed("stall", "server")
+                return
 
     def _work(self) -> None:
         with suppress(RuntimeError):  # the server has stopped
             try:
                 while True:
-                    data = memoryview(self._queue.get())
+                    descriptor, whole = self._queue.get()
+                    data = memoryview(whole)
                     while data:
-                        written = os.write(1, data[:_CHUNK_BYTES])
+                        written = os.write(descriptor, data[:_CHUNK_BYTES])
                         data = data[written:]
                         self._loop.call_soon_threadsafe(self._wrote, written)
             except OSError:

@@ -30,7 +30,7 @@ class Stdio:
 
     ordered = True
     transport = "stdio"
-    verb = ""
+    verb = path = ""
     message = None
 
     def __init__(self, run: Run, wire: Wire, tamper: Tamper, max_line_bytes: int) -> None:

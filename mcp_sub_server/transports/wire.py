@@ -41,6 +41,9 @@ class Arrival(Protocol):
     def message(self) -> Any:
         """What was posted, once it has been read."""
 
+    @property
+    def path(self) -> str: ...
+
     def header(self, name: str) -> str | None: ...
 
 

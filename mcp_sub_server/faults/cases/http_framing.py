@@ -25,22 +25,20 @@ def labelled(media_type: str) -> Fault:
     return lambda hit: hit.with_head(headers=hit.headers(media_type))
 
 
-def by_hand(*headers: tuple[str, str], body: Fault) -> Fault:
-    """A body whose framing is the case's own doing."""
-    return lambda hit: [Head(200, hit.headers(None, *headers), "close"), *body(hit), END]
-
-
 def chunked(template: bytes) -> Fault:
-    def body(hit: Hit) -> list[Action]:
-        data = hit.step.encode()
-        return [Raw(template % (len(data), data))]
+    """Chunks of the case's own making, which the wire passes on as they are."""
 
-    return by_hand(("Content-Type", EVENTS), ("Transfer-Encoding", "chunked"), body=body)
+    def fault(hit: Hit) -> list[Action]:
+        head = Head(200, hit.headers(EVENTS, ("Transfer-Encoding", "chunked")), "close")
+        data = hit.step.encode()
+        return [head, Raw(template % (len(data), data)), END]
+
+    return fault
 
 
 def _short_body(hit: Hit) -> list[Action]:
     length = ("Content-Length", str(len(hit.decoy_data) + 10))
-    return by_hand(("Content-Type", JSON), length, body=lambda _: [Raw(hit.decoy_data)])(hit)
+    return [Head(200, hit.headers(JSON, length), "close"), Raw(hit.decoy_data), END]
 
 
 def _corrupt_gzip(hit: Hit) -> list[Action]:

@@ -23,11 +23,18 @@ def _redirect(hit: Hit) -> list[Action]:
 
 def _without_get(answer: Fault, seconds: float) -> tuple[On, On]:
     """The subscription is answered only once the GET has been, so the client has seen that."""
-    held = On(Moment.SUBSCRIBED, lambda hit: [Until("fault", 0.5), Pause(seconds), *hit.steps], quiet=True)
+    held = On(
+        Moment.SUBSCRIBED, lambda hit: [Until("fault", 0.5), Pause(seconds), *hit.steps], quiet=True
+    )
     return always(OPEN, answer), held
 
 
-_NO_GET = {"revisions": LEGACY, "no_updates": True, "needs": "open the GET stream before it reads"}
+_NO_GET = {
+    "revisions": LEGACY,
+    "ends": True,
+    "no_updates": True,
+    "needs": "open the GET stream before it reads",
+}
 
 # fmt: off
 group.legal("error-500", "A read gets 500, with a JSON-RPC error.", "http.semantics",

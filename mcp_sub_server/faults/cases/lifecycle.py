@@ -2,13 +2,13 @@
 
 from mcp_sub_server.faults.actions import Action, Effect, Pause
 from mcp_sub_server.faults.case import STDIO, STREAMABLE, Group, On, always
-from mcp_sub_server.faults.cases.common import GO_SDK, RUST_SDK, TS_SDK, changed, decoy_with
+from mcp_sub_server.faults.cases.common import GO_SDK, RUST_SDK, TS_SDK, changed
 from mcp_sub_server.faults.hit import JSON, REMOVE, Hit, Moment, put
 from mcp_sub_server.protocol import errors, meta
 from mcp_sub_server.protocol.jsonrpc import notification, request
 from mcp_sub_server.protocol.revisions import LEGACY, MODERN
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.transports.steps import END, Drop
+from mcp_sub_server.transports.steps import Drop
 
 HELLO, PROBE, READ = Moment.HELLO, Moment.PROBE, Moment.READ
 _PROBED = {"revisions": LEGACY, "needs": "try server/discover on a legacy server"}

@@ -55,7 +55,9 @@ def paged(*cursors: str) -> Fault:
 
 
 def listing(*entries: Any) -> Fault:
-    return lambda hit: hit.changed("result resources", [*entries, *hit.message["result"]["resources"]])
+    return lambda hit: hit.changed(
+        "result resources", [*entries, *hit.message["result"]["resources"]]
+    )
 
 
 def _described(hit: Hit) -> list[Action]:
@@ -129,9 +131,9 @@ group.grey("uri-not-normalized", "The URI has capitals in its host and a dot seg
 group.legal("entry-in-full", "A list entry has a title, a size of 0 and annotations.", "rpc.schema",
     always(LIST, _described), revisions=span(V2025_06_18))
 group.legal("pages", "The resource is on the third page, and the first two are empty.", "c.cursor",
-    always(LIST, paged("second", "third")))
+    always(LIST, paged("second", "third")), demands={"cursors": ["second", "third"]})
 group.legal("cursor-is-opaque", "A cursor has spaces, JSON, escapes and a line break.", "c.cursor",
-    always(LIST, paged(_ODD_CURSOR)))
+    always(LIST, paged(_ODD_CURSOR)), demands={"cursors": [_ODD_CURSOR]})
 group.legal("cursor-is-empty", "The next cursor is the empty string, which is a cursor.", "c.cursor",
     always(LIST, paged("")), revisions=MODERN, report="PrefectHQ/fastmcp/issues/5025")
 group.grey("cursor-repeats", "Every page has the same next cursor.", "page.cursor",

@@ -37,12 +37,14 @@ def _indented(hit: Hit) -> list[Action]:
 
 
 def _with_length(hit: Hit) -> list[Action]:
-    return stray(b"Content-Length: %d\r\n\r\nDECOY\n" % len(hit.decoy_data))(hit)
+    return hit.before(
+        Raw(b"Content-Length: %d\r\n\r\n%b\n" % (len(hit.decoy_data), hit.decoy_data))
+    )
 
 
 def _endless_line(hit: Hit) -> list[Action]:
-    megabyte = Raw(b"x" * 2**20)
-    return hit.before(*[megabyte, Pause(0)] * 12, Raw(b"\n"))
+    megabyte: list[Action] = [Raw(b"x" * 2**20), Pause(0)]
+    return hit.before(*megabyte * 12, Raw(b"\n"))
 
 
 # fmt: off

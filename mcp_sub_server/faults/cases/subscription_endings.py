@@ -43,10 +43,6 @@ def _not_found(hit: Hit) -> list[Action]:
     return hit.reply(404, JSON, hit.error(errors.METHOD_NOT_FOUND, "method not found"))
 
 
-def _closed_at_once(hit: Hit) -> list[Action]:
-    return [*hit.steps, END]
-
-
 def _is_resuming(hit: Hit) -> bool:
     return (hit.header("Last-Event-ID") or "").startswith("p")
 
@@ -94,7 +90,7 @@ group.legal("change-during-gap", "The resource changes between two listens, so o
 group.legal("repeated-results", "For a second and a half, each listen is ended as soon as it is acknowledged.", "listen.graceful",
     On(ACK, lambda hit: hit.after(_result(hit), STOP), seconds=1.5), **_LISTEN)
 group.legal("repeated-closes", "For a second and a half, each long-lived stream closes as soon as it opens.", "http.framing",
-    On(OPEN, _closed_at_once, seconds=1.5), transports=(STREAMABLE,), report=f"{PY_SDK}/issues/3257")
+    On(OPEN, lambda hit: [*hit.steps, END], seconds=1.5), transports=(STREAMABLE,), report=f"{PY_SDK}/issues/3257")
 group.grey("reopening-refused", "The GET stream closes, and the next GET gets 409.", "http.get",
     On(UPDATE, lambda hit: hit.after(END)), On(OPEN, lambda hit: hit.reply(409), when=lambda hit: hit.after_fault),
     **_GET, report="render-oss/render-mcp-server/issues/26")

@@ -25,6 +25,7 @@ from mcp_sub_server.verdicts.fuzz.evidence import Evidence
 
 MAX_JOBS = 64
 
+_UNKNOWN = Control("")
 _TICK_SECONDS = 0.05
 _KEPT_OUTPUT_BYTES = 4096
 _OUTPUT_LIMITS = process.Limits(total_lines=5000)
@@ -41,7 +42,7 @@ class Subject:
     # None: whichever the client chooses.
     revision: str | None = None
     # Set once the control has run.
-    habits: Control = Control("")
+    habits: Control = _UNKNOWN
 
 
 class Bench:
@@ -86,7 +87,7 @@ class Bench:
         run.record("exit", 0, ending._asdict())
 
     def _patience(self, subject: Subject, case: Case) -> float:
-        """How long the story waits for a text to be printed, before the next update overtakes it."""
+        """How long the story waits for a text to be printed, before it moves on."""
         if not subject.habits.prints_at_once:
             return 0.5
         if case.kind == "illegal" or case.ends:
@@ -94,7 +95,11 @@ class Bench:
         return self.deadline / 2 if case.kind == "grey" else 3600
 
     async def _watch(
-        self, client: process.Process, director: Director, subject: Subject, started: Callable[[], None]
+        self,
+        client: process.Process,
+        director: Director,
+        subject: Subject,
+        started: Callable[[], None],
     ) -> None:
         """Returns when the client has exited, stormed, or run out of time."""
         run, clock = director.run, Clock(self.deadline)

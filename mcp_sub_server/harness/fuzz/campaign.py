@@ -56,7 +56,9 @@ class Campaign:
         records = await self.bench.run(subject, CONTROL)
         habits = judge_control(records)
         name = subject.name or habits.name or "client"
-        subject = replace(subject, name=name, revision=subject.revision or habits.revision, habits=habits)
+        subject = replace(
+            subject, name=name, revision=subject.revision or habits.revision, habits=habits
+        )
         self._save(subject, CONTROL, records)
         if self.keep_logs and habits.problem:
             self._control_logs[column_of(subject)] = wire_log(records, ())

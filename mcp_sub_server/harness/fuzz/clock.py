@@ -40,7 +40,11 @@ class Clock:
         step: tuple[object, ...]
         if record.kind == "fault" or fields.get("event") == "fault/wait":
             step, most = (record.kind,), _MAX_COUNTED_FAULTS
-        elif record.kind == "event" and fields["event"] not in ("refused", "ping", "resources/miss"):
+        elif record.kind == "event" and fields["event"] not in (
+            "refused",
+            "ping",
+            "resources/miss",
+        ):
             step = fields["event"], fields.get("uri"), fields.get("version")
             most = _MAX_COUNTED_REPEATS
         else:

@@ -1,4 +1,4 @@
-"""Mutations against a client. A hang or crash is confirmed, shrunk, merged with its like, and saved."""
+"""Mutations against a client. A hang or crash is confirmed, shrunk, merged and saved."""
 
 from itertools import islice
 from pathlib import Path
@@ -54,7 +54,9 @@ async def _examine(
     result, at = again, 0
     while at < len(mutant.edits) > 1:
         smaller = Mutant(mutant.moment, mutant.edits[:at] + mutant.edits[at + 1 :])
-        tried = await campaign.trial(subject, smaller.as_case(f"{case_id}.{len(mutant.edits)}.{at}"))
+        tried = await campaign.trial(
+            subject, smaller.as_case(f"{case_id}.{len(mutant.edits)}.{at}")
+        )
         if _alike(tried, result):
             mutant, result = smaller, tried
         else:
@@ -77,6 +79,10 @@ def _signature(mutant: Mutant, result: Result) -> object:
 def _save(subject: Subject, mutant: Mutant, result: Result, folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{file_name(f'{column_of(subject)} {result.case}')}.json"
-    notes = {"description": str(mutant), "verdict": result.verdict.grade, "reason": result.verdict.reason}
+    notes = {
+        "description": str(mutant),
+        "verdict": result.verdict.grade,
+        "reason": result.verdict.reason,
+    }
     path.write_bytes(to_replay(mutant, subject.revision or "", subject.transport, **notes))
     return path

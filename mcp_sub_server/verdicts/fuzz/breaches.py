@@ -89,21 +89,25 @@ def _cursor(evidence: Evidence) -> Iterator[Breach]:
         params = message.get("params") if message.get("method") == "resources/list" else None
         cursor = params.get("cursor") if isinstance(params, dict) else None
         if cursor is not None and cursor not in given:
-            yield Breach(f"sent the cursor {show(cursor)}, which it was never given (c.cursor)", [record])
+            yield Breach(
+                f"sent the cursor {show(cursor)}, which it was never given (c.cursor)", [record]
+            )
 
 
 def abandoned_stream(evidence: Evidence) -> Breach | None:
-    """Closing a healthy stream, and getting by through opening another, is refusing what it held."""
+    """To close a healthy stream and get by with another is to refuse what it held."""
     terms = evidence.terms
     if terms.get("reopens") or "subscriptions/listen" in terms["demands"].get("provoked", ()):
         return None
     wires = {it.wire for it in evidence.faults_at("open", "first_bytes", "subscribed", "update")}
     reads = evidence.reads(FAULTED) + evidence.reads(FINAL)
     for close in evidence.of_kind("close"):
-        if close.wire in wires and close.fields["by"] == "client" and reads and close.n < reads[0].n:
-            if reopened := evidence.events("subscriptions/listen", "stream/open", after=close.n):
-                reason = "dropped the stream that carried a legal message, and opened another"
-                return Breach(reason, [close, reopened[0]])
+        if close.wire not in wires or close.fields["by"] != "client":
+            continue
+        reopened = evidence.events("subscriptions/listen", "stream/open", after=close.n)
+        if reopened and all(close.n < read.n for read in reads):
+            reason = "dropped the stream that carried a legal message, and opened another"
+            return Breach(reason, [close, reopened[0]])
     return None
 
 
@@ -116,7 +120,11 @@ def storm(evidence: Evidence) -> Breach | None:
     for record, message in evidence.messages:
         method, params = message.get("method"), message.get("params")
         if isinstance(method, str) and method not in provoked:
-            named = [params.get(key) for key in ("uri", "cursor", "requestId")] if type(params) is dict else []
+            named = (
+                [params.get(key) for key in ("uri", "cursor", "requestId")]
+                if type(params) is dict
+                else []
+            )
             repeats[f"the same {show(method)[1:-1]}\n{named}"].append(record)
     # Each update that we sent is a reason to read.
     updates = sum(it.fields.get("method") == ResourceUpdated.method for it in evidence.records)
@@ -125,5 +133,7 @@ def storm(evidence: Evidence) -> Breach | None:
         for first, last in zip(records, records[count - 1 :], strict=False):
             if last.time - first.time <= STORM_SECONDS:
                 what = key.partition("\n")[0]
-                return Breach(f"stormed: {what} more than {STORM_COUNT} times within a second", [first, last])
+                return Breach(
+                    f"stormed: {what} more than {STORM_COUNT} times within a second", [first, last]
+                )
     return None

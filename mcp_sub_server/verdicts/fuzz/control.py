@@ -49,7 +49,11 @@ def _problem(evidence: Evidence) -> str:
     if evidence.first("deadline") or ending is None or ending.fields["code"] != 0:
         return f"the client printed the final text, but must then exit 0; {_ending(evidence)}"
     verdict = judge(evidence.records)
-    return "" if verdict.grade == "pass" or abandoned_stream(evidence) else f"the client {verdict.reason}"
+    return (
+        ""
+        if verdict.grade == "pass" or abandoned_stream(evidence)
+        else f"the client {verdict.reason}"
+    )
 
 
 def _first_step_not_taken(evidence: Evidence) -> str:
@@ -70,7 +74,9 @@ def _first_step_not_taken(evidence: Evidence) -> str:
     )
     missing = next((text for taken, text in steps if not taken), "")
     refusals = evidence.events("refused") if missing and not subscribed else []
-    return missing + (f" (it was last refused with: {refusals[-1].fields['message']})" if refusals else "")
+    return missing + (
+        f" (it was last refused with: {refusals[-1].fields['message']})" if refusals else ""
+    )
 
 
 def _reads_unprompted(evidence: Evidence) -> bool:

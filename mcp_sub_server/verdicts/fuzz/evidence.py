@@ -72,7 +72,9 @@ class Evidence:
 def _objects(data: bytes) -> Iterator[Json]:
     with suppress(orjson.JSONDecodeError):
         value = orjson.loads(data)
-        yield from (it for it in (value if isinstance(value, list) else [value]) if type(it) is dict)
+        yield from (
+            it for it in (value if isinstance(value, list) else [value]) if type(it) is dict
+        )
 
 
 def header(request: Record, name: str) -> str | None:

@@ -44,7 +44,9 @@ class Verdict(NamedTuple):
     symptom: str = ""
 
 
-def _verdict(grade: Grade, reason: str, shown: Iterable[Record | None], symptom: str = "") -> Verdict:
+def _verdict(
+    grade: Grade, reason: str, shown: Iterable[Record | None], symptom: str = ""
+) -> Verdict:
     return Verdict(grade, reason, tuple(sorted({it.n for it in shown if it})), symptom)
 
 
@@ -56,8 +58,12 @@ def judge(records: Sequence[Record]) -> Verdict:
         return _verdict("inconclusive", "the trace has lost its beginning", [evidence.first("gap")])
     if "tokens" not in evidence.terms or not evidence.faults:
         needs = evidence.terms.get("needs")
-        reason = "the fault was never reached" + (f": the client would have to {needs}" if needs else "")
-        return _verdict("inconclusive", reason, [evidence.first("deadline"), evidence.first("exit")])
+        reason = "the fault was never reached" + (
+            f": the client would have to {needs}" if needs else ""
+        )
+        return _verdict(
+            "inconclusive", reason, [evidence.first("deadline"), evidence.first("exit")]
+        )
     for breach in breaches(evidence):
         return _verdict("fail", breach.reason, breach.records)
     if evidence.decoy_taken and "acted" not in evidence.terms["accepts"]:
@@ -86,7 +92,9 @@ def _by_its_ending(evidence: Evidence) -> Verdict:
     if final := evidence.shown("final"):
         return _finished(evidence, final[0])
     if code == 0 and evidence.reads(FINAL):
-        return _verdict("inconclusive", "read the final text and exited, but did not print it", [ending])
+        return _verdict(
+            "inconclusive", "read the final text and exited, but did not print it", [ending]
+        )
     how = f"reported an error{last_words(evidence)}" if code else "stopped following"
     if grade := evidence.terms["accepts"].get("gave up"):
         return _verdict(grade, f"gave up after {_place(fault)}: {how}", [fault, ending])
@@ -121,7 +129,9 @@ def _finished(evidence: Evidence, final: Record) -> Verdict:
         if any(terms["tokens"]["faulted"].encode() in it.data for it in evidence.of_kind("output")):
             return _verdict("inconclusive", "printed the text, but not as a line of JSON", [lost])
         grade: Grade = "fail" if terms["kind"] == "legal" else "tolerated"
-        return _verdict(grade, "lost the answer to its read: the text was never printed", [lost, final])
+        return _verdict(
+            grade, "lost the answer to its read: the text was never printed", [lost, final]
+        )
     did = "survived" if terms["kind"] == "illegal" else "coped"
     return _verdict("pass", f"{did}, and went on to the final text", [fault, final])
 
@@ -172,7 +182,9 @@ def last_words(evidence: Evidence) -> str:
     """The last line on the client's stderr that says anything, ready to end a sentence with."""
     for record in reversed(evidence.of_kind("output")):
         text = record.data[:1000].decode(errors="replace").strip(" \t|+-")
-        noise = text.startswith(("at ", "Node.js v", "For further")) or not any(map(str.isalpha, text))
+        noise = text.startswith(("at ", "Node.js v", "For further")) or not any(
+            map(str.isalpha, text)
+        )
         if record.fields["stream"] == "stderr" and not noise:
             return f" ({printable(shorten(text, 160))})"
     return ""

@@ -30,7 +30,9 @@ def to_junit(results: Sequence[Result], failed_controls: Sequence[tuple[str, str
             failure = ElementTree.SubElement(test, "failure", type=grade, message=message)
             failure.text = f"{result.description}\n{printable(result.command)}"
         elif result.known or grade == "inconclusive":
-            ElementTree.SubElement(test, "skipped", message=f"known {message}" if result.known else message)
+            ElementTree.SubElement(
+                test, "skipped", message=f"known {message}" if result.known else message
+            )
         else:
             ElementTree.SubElement(test, "system-out").text = message
     counted = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}

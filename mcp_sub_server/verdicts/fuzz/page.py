@@ -1,4 +1,4 @@
-"""Results as one HTML page that needs nothing else: cases by client, a wire log behind each cell."""
+"""Results as one self-contained HTML page: cases by client, a wire log behind each cell."""
 
 from collections.abc import Sequence
 from importlib import resources

@@ -1,4 +1,4 @@
-"""The results of a fuzz run, their form as JSON, and comparing them with a baseline in that form."""
+"""The results of a fuzz run, their form as JSON, and baselines, which have that form too."""
 
 import json
 from collections import Counter
