@@ -42,7 +42,8 @@ class _Reader(asyncio.Protocol):
         # Only the id changes, since a session may not use one twice. Its length does not.
         self._before, self._after = re.split(rb'(?<="id":)\d+', client.read())
         self._answer = b""
-        self.answered = self.wrong = 0
+        self.answered = 0
+        self.wrong: bytes | None = None
         self.transport = link.transport
         self.transport.set_protocol(self)
         self._ask()
@@ -54,7 +55,8 @@ class _Reader(asyncio.Protocol):
         self._answer += data
         if self._answer.endswith((b"\r\n0\r\n\r\n", b"}")):
             self.answered += 1
-            self.wrong += b"[ ] design" not in self._answer
+            if b"[ ] design" not in self._answer:
+                self.wrong = self._answer
             self._answer = b""
             self._ask()
 
@@ -76,7 +78,8 @@ async def read(command: Command, era: Era, seconds: float) -> float:
         used_before, answered_before = await totals_after(seconds * _WARM_UP)
         used, answered = await totals_after(seconds)
         for reader in readers:
-            assert reader.answered and not reader.wrong and not reader.transport.is_closing()
+            assert reader.wrong is None, (command, reader.wrong)
+            assert reader.answered and not reader.transport.is_closing(), (command, "no answer")
             reader.transport.abort()
         return (used - used_before) / (answered - answered_before)
 
