@@ -7,6 +7,8 @@ from contextlib import aclosing, suppress
 from yarl import URL
 
 from mcp_sub_server.client import Client, ClientError, follow
+from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE
+from mcp_sub_server.faults.trial import Trial
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import Revision
@@ -27,8 +29,19 @@ def own_url(request: Request, run: Run, revision: Revision) -> str:
     if address is None:
         raise refusal("the connection was closed")
     prefix = "" if run.id == DEFAULT_RUN else f"/r/{run.id}"
-    path = f"{prefix}/{'mcp' if revision.streamable_http else 'sse'}"
+    path = f"{prefix}/{_endpoint(run, revision)}"
     return str(URL.build(scheme="http", host=address[0], port=address[1], path=path))
+
+
+def _endpoint(run: Run, revision: Revision) -> str:
+    """That of the revision's own transport, unless the run's case fires only on the other."""
+    transports = [STREAMABLE, HTTP_SSE] if revision.streamable_http else [HTTP_SSE, STREAMABLE]
+    if isinstance(run.scenario, Trial):
+        case = run.scenario.case
+        transports = [each for each in transports if case.applies(revision, each)]
+        if not transports:
+            raise refusal(f"the case {case.id} does not apply to {revision} over HTTP", 409)
+    return "mcp" if transports[0] == STREAMABLE else "sse"
 
 
 class Player:
@@ -54,8 +67,11 @@ class Player:
         await asyncio.wait([self._task], timeout=PATIENCE_SECONDS)
 
     async def _play(self, client: Client) -> None:
+        # A case is judged on whether the client copes or gives up, so it may not pass things over.
+        strict = self._run.settings.case is not None
+        readings = follow(client, patience=PATIENCE_SECONDS, strict=strict)
         try:
-            async with client, aclosing(follow(client, patience=PATIENCE_SECONDS)) as readings:
+            async with client, aclosing(readings):
                 with suppress(TimeoutError):
                     async with asyncio.timeout(PLAY_SECONDS):
                         async for _ in readings:

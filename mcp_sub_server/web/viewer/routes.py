@@ -164,13 +164,13 @@ class Viewer:
         from mcp_sub_server.web.viewer.player import Player, own_url
 
         run, revision = await request.run(), revisions.BY_NAME[request.body["revision"]]
+        url = own_url(request, run, revision)
         async with self._changing_players:
             if earlier := self._players.get(run.id):
                 await earlier.stop()
             self._players = {name: each for name, each in self._players.items() if each.playing}
             if len(self._players) >= MAX_PLAYERS:
                 raise refusal(f"the client is playing in {MAX_PLAYERS} runs: stop one first", 429)
-            url = own_url(request, run, revision)
             self._players[run.id] = Player(run, url, revision, self._mcp_token)
         return await self._state(request)
 

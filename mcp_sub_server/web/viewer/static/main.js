@@ -39,7 +39,7 @@ function take(reading) {
   else sequence.refresh();
   byId("empty").hidden = trace.rows.length > 0;
   showDetail(trace, sequence.selected);
-  const isReview = current.reading || current.scenario === "review";
+  const isReview = !current.case && (current.reading || current.scenario === "review");
   showSummary({ ...reading, checklists: isReview ? reading.checklists : [] });
 }
 
@@ -178,7 +178,7 @@ addEventListener(
 await reporting(async () => {
   const [start, catalogue] = await Promise.all([
     call("GET", "/viewer/api/start"),
-    call("GET", "/api/cases").catch(() => []),
+    call("GET", "/api/cases"),
   ]);
   for (const [id, rule] of Object.entries(start.rules)) rules.set(id, rule);
   for (const found of catalogue) cases.set(found.id, found);
