@@ -13,7 +13,7 @@ from mcp_sub_server import testing
 from mcp_sub_server.cli import serve
 from mcp_sub_server.scenarios.settings import RunSettings
 from mcp_sub_server.trace import log
-from mcp_sub_server.web import control
+from mcp_sub_server.web import control, trials
 from tests.support.outside import ROOT, program
 from tests.support.server import environment
 from tests.support.wire import PENDING, REVIEWED, connect
@@ -57,7 +57,7 @@ def test_each_route_is_listed_with_its_members():
     listed = {route.strip("`"): body for route, body, _ in rows("control-api", "Route")}
     real = {
         f"{it.verb} {it.pattern.replace(control.RUN, '/api/runs/{id}')}": it
-        for it in control.ROUTES
+        for it in (*control.ROUTES, *trials.ROUTES)
     }
     assert listed.keys() == real.keys()
     for name, route in real.items():
