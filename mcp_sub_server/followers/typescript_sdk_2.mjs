@@ -3,85 +3,51 @@ import { createRequire } from "node:module";
 import { setTimeout as sleep } from "node:timers/promises";
 
 // The SDK is the one installed in the current directory, wherever this file is.
-const require = createRequire(`${process.cwd()}/`);
-const { Client, SSEClientTransport, StreamableHTTPClientTransport } = require("@modelcontextprotocol/client");
-const { StdioClientTransport } = require("@modelcontextprotocol/client/stdio");
+const sdk = (path = "") => createRequire(`${process.cwd()}/`)(`@modelcontextprotocol/client${path}`);
+const target = process.argv.at(-1);
+const transport = target.includes("://")
+  ? new (target.endsWith("/sse") ? sdk().SSEClientTransport : sdk().StreamableHTTPClientTransport)(new URL(target))
+  : new (sdk("/stdio").StdioClientTransport)({ command: target, env: process.env });
 
-const LIST = Symbol("the list"), ENDED = Symbol("the end of the listen");
-const due = new Set([LIST]); // what to do next, in order and without repeats
-let stir = () => {}, subscription;
-const note = (key) => (due.add(key), stir());
+const due = new Map(); // what to read next, and with which cache mode
+const pauses = [150, 200, 300];
+let stir = () => {};
+const note = (uri, cacheMode) => (due.set(uri, due.get(uri) ?? cacheMode), stir());
 const exit = (code) => process.stdout.write("", () => process.exit(code));
 const giveUp = (error) => (console.error(String(error)), exit(3));
 
-function transport(target) {
-  if (!target.includes("://")) return new StdioClientTransport({ command: target, env: process.env });
-  const url = new URL(target);
-  return url.pathname.endsWith("/sse") ? new SSEClientTransport(url) : new StreamableHTTPClientTransport(url);
+async function subscribe(uris) {
+  if (client.getProtocolEra() === "modern") {
+    const { closed } = await client.listen({ resourceSubscriptions: uris });
+    const again = () => (pauses.length ? sleep(pauses.shift(), uris).then(subscribe) : giveUp("the subscription keeps ending"));
+    closed.then((how) => how === "local" || again()).catch(giveUp);
+  } else for (const uri of uris) await client.subscribeResource({ uri });
+  for (const uri of uris) note(uri, "refresh"); // after a gap, the cache may be stale
 }
 
-// Returns whether updates can be expected.
-async function subscribe(client, uris, added) {
-  if (client.getProtocolEra() !== "modern") {
-    if (!client.getServerCapabilities().resources.subscribe) return false;
-    for (const uri of added) await client.subscribeResource({ uri });
-    return true;
-  }
-  const previous = subscription;
-  subscription = await client.listen({ resourcesListChanged: true, resourceSubscriptions: uris });
-  subscription.closed.then((how) => how === "local" || note(ENDED));
-  await previous?.close();
-  return !uris.length || subscription.honoredFilter.resourceSubscriptions?.length > 0;
-}
-
-async function follow(client) {
-  if (!client.getServerCapabilities()?.resources) throw new Error("the server offers no resources");
-  const last = new Map(), pauses = [150, 200, 300];
-  for (let isSubscribed = true; due.size || isSubscribed; ) {
+async function follow() {
+  await subscribe((await client.listResources()).resources.map(({ uri }) => uri)); // all pages
+  for (;;) {
     while (!due.size) await new Promise((resolve) => (stir = resolve));
-    const [key] = due;
-    due.delete(key);
-    let fetched;
-    if (key === ENDED) {
-      if (!pauses.length) throw new Error("the subscription keeps ending");
-      await sleep(pauses.shift());
-      last.clear();
-      due.add(LIST);
-      continue;
-    } else if (key === LIST) {
-      const { resources } = await client.listResources(undefined, { cacheMode: "refresh" }); // all pages
-      fetched = resources.map(({ uri }) => uri);
-      const added = fetched.filter((uri) => !last.get(LIST)?.includes(uri));
-      if (added.length || !last.has(LIST)) isSubscribed = await subscribe(client, fetched, added);
-      for (const uri of added) due.add(uri);
-    } else {
-      // After a gap the cache may be stale. After an update, the SDK has emptied it.
-      const cacheMode = last.has(key) ? "use" : "refresh";
-      fetched = (await client.readResource({ uri: key }, { cacheMode })).contents;
-      for (const { uri, text } of fetched.filter((item) => typeof item.text === "string")) {
-        console.log(JSON.stringify({ uri, text }));
-        if (text.includes("status: reviewed")) return;
-      }
+    const [[next, cacheMode]] = due;
+    due.delete(next);
+    for (const { uri, text } of (await client.readResource({ uri: next }, { cacheMode })).contents) {
+      if (typeof text !== "string") continue;
+      console.log(JSON.stringify({ uri, text }));
+      if (text.includes("status: reviewed")) return;
     }
-    // A flood of updates must not become a flood of reads.
-    if (JSON.stringify(last.get(key)) === JSON.stringify(fetched)) await sleep(150);
-    last.set(key, fetched);
   }
-  throw new Error("the server honours no subscription");
 }
 
-const client = new Client(
-  { name: "typescript-sdk-2-follower", version: "1.0.0" },
-  { versionNegotiation: { mode: "auto" } },
-);
-client.setNotificationHandler("notifications/resources/updated", ({ params }) => note(params.uri));
-client.setNotificationHandler("notifications/resources/list_changed", () => note(LIST));
+const info = { name: "typescript-sdk-2-follower", version: "1.0.0" };
+const client = new (sdk().Client)(info, { versionNegotiation: { mode: "auto" } });
+client.setNotificationHandler("notifications/resources/updated", ({ params }) => note(params.uri, "use"));
 // The SDK may yet recover from what it reports here, so it gets a moment to.
 client.onerror = (error) => (console.error(`the SDK reports: ${error}`), setTimeout(giveUp, 2000, error));
 try {
-  await client.connect(transport(process.argv.at(-1)));
+  await client.connect(transport);
   client.onclose = () => setTimeout(giveUp, 100, "the connection was closed");
-  await follow(client);
+  await follow();
   client.onerror = client.onclose = undefined;
   await client.close();
   exit(0);

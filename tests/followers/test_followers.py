@@ -51,19 +51,17 @@ def expect(process, uri, text):
         *((name, "sse_url", "2024-11-05") for name in INTERPRETERS),
     ],
 )
-def test_pages_updates_and_new_resources(mcp_server, name, url, revision):
+def test_pages_and_updates(mcp_server, name, url, revision):
     run = mcp_server.create_run("board", [revision], page_size=1)
     run.set_resource("test://second/page", "é\u2028")
     with running(name, getattr(run, url)) as process:
         expect(process, "test://second/page", "é\u2028")
         run.set_resource("test://second/page", "updated")
         expect(process, "test://second/page", "updated")
-        run.set_resource("test://new/one", "listed")
-        expect(process, "test://new/one", "listed")
         if revision == MODERN:
             run.end_streams("drop")
-        run.set_resource("test://new/one", "status: reviewed")
-        expect(process, "test://new/one", "status: reviewed")
+        run.set_resource("test://second/page", "status: reviewed")
+        expect(process, "test://second/page", "status: reviewed")
         assert process.wait(30) == 0
 
 
