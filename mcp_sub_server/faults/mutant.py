@@ -121,11 +121,12 @@ def from_replay(data: bytes) -> tuple[Mutant, str, str]:
     schema = {**_exactly(members), "additionalProperties": True}
     if violation := Checker("replay", schema).check(document):
         raise ValueError(str(violation))
-    return (
-        Mutant(document["moment"], document["edits"]),
-        document["revision"],
-        document["transport"],
-    )
+    try:
+        orjson.dumps(document["edits"])
+    except orjson.JSONEncodeError as error:
+        raise ValueError(f"an edit has a value that cannot be sent: {error}") from None
+    mutant = Mutant(document["moment"], document["edits"])
+    return mutant, document["revision"], document["transport"]
 
 
 def _exactly(members: Json) -> Json:

@@ -113,9 +113,8 @@ def _byte_edit(chance: random.Random) -> Json:
 
 def apply(message: Json, edits: list[Json]) -> bytes:
     for edit in edits:
-        with suppress(
-            LookupError, TypeError, AttributeError
-        ):  # an earlier edit took its place away
+        # An earlier edit may have taken its place away.
+        with suppress(LookupError, TypeError, AttributeError):
             if "remove" in edit:
                 message = put(message, edit["remove"], REMOVE)
             elif "set" in edit:
