@@ -53,7 +53,9 @@ class _Reader(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._answer += data
-        if self._answer.endswith((b"\r\n0\r\n\r\n", b"}")):
+        # A body of a stated length is JSON, or in the TypeScript SDK one event.
+        ends = b"\r\n0\r\n\r\n" if b"chunked" in self._answer else (b"}", b"}\n\n")
+        if self._answer.endswith(ends):
             self.answered += 1
             if b"[ ] design" not in self._answer:
                 self.wrong = self._answer
