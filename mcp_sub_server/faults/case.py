@@ -48,6 +48,9 @@ class Case:
     forbidden: bool = False
     # The faulty frame is the only answer, so going on without asking again is acting on it.
     sole_answer: bool = False
+    # The transports on which a correct client is left with nothing to go by but its own timeout.
+    # No text says how long that is, so to be still waiting at the deadline is no hang.
+    left_waiting: tuple[str, ...] = ()
     # For the verdict: the `retry_ms` to wait, the `cursors` given out, that `no_reply` is owed,
     # and the methods whose repeats are `provoked`, and so no storm.
     demands: Json = field(default_factory=dict)
@@ -59,6 +62,8 @@ class Case:
     text: Callable[[], str] = str
     # Event ids, priming events and retry are left in.
     resumable: bool = False
+    # The server declares logging, and serves logging/setLevel.
+    logs: bool = False
     # No update can reach the client, so the first read already gives the final text.
     no_updates: bool = False
 
@@ -101,7 +106,10 @@ def accepted_outcomes(kind: Kind, *, ends: bool = False, forbidden: bool = False
 
 
 class Group:
-    """Collects the cases of one module, which share a prefix and some defaults."""
+    """Collects the cases of one module, which share a prefix and some defaults.
+
+    Unless it says otherwise, a case applies in the revisions that have its rule.
+    """
 
     def __init__(self, name: str, **defaults: Any) -> None:
         self.cases: list[Case] = []
@@ -120,7 +128,7 @@ class Group:
     def _add(
         self, kind: Kind, slug: str, text: str, rule: str, triggers: tuple[On, ...], more: Json
     ) -> None:
-        options = self._defaults | more
+        options: Json = {"revisions": RULES[rule].revisions} | self._defaults | more
         if "report" in options:
             options["report"] = f"https://github.com/{options['report']}"
         self.cases.append(Case(f"{self._name}/{slug}", kind, text, rule, triggers, **options))

@@ -25,6 +25,7 @@ class Moment(Flag):
     INITIALIZED = auto()  # the 202 for notifications/initialized
     OPEN = auto()  # the head of a long-lived stream
     FIRST_BYTES = auto()  # the first bytes of that stream's body
+    PONG = auto()  # the answer to the client's own ping
     LIST = auto()
     SUBSCRIBED = auto()  # the result of resources/subscribe, or a listen's acknowledgment
     FIRST_READ = auto()  # the first version's text
@@ -74,7 +75,7 @@ class Hit:
     revision: Revision
     transport: str
     story: Story
-    # The request that these steps answer, if it is known.
+    # The request that these steps answer, or the listen that they are part of, if it is known.
     request: Json
     # Looks up a header of the HTTP request that this wire answers.
     header: Callable[[str], str | None]
@@ -122,6 +123,12 @@ class Hit:
     @property
     def listen_id(self) -> Any:
         return meta.of(self.message).get(meta.SUBSCRIPTION_ID)
+
+    @property
+    def asked(self) -> Json:
+        """The filter of the listen that this is part of."""
+        wanted: Json = self.request.get("params", {}).get("notifications", {})
+        return wanted
 
     def notification(self, method: str, params: Json | None = None) -> Json:
         """Tagged, if this is a listen's stream."""

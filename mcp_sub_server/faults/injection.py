@@ -26,7 +26,10 @@ class Injection:
         if not any(revision.name in settings.revisions for revision in case.revisions):
             names = ", ".join(revision.name for revision in case.revisions)
             raise refusal(f"the case {case.id} applies only to {names}")
-        return Trial(case)
+        trial = Trial(case)
+        if case.logs:
+            trial.offers = {"logging": False}
+        return trial
 
     def director(self, run: Run) -> Director:
         assert isinstance(run.scenario, Trial)

@@ -13,6 +13,7 @@ from mcp_sub_server.transports.wire import Arrival
 _RESULTS = {
     "initialize": Moment.HELLO,
     "server/discover": Moment.HELLO,
+    "ping": Moment.PONG,
     "resources/list": Moment.LIST,
     "resources/subscribe": Moment.SUBSCRIBED,
 }

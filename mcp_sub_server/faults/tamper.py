@@ -13,7 +13,7 @@ from mcp_sub_server.faults.case import STDIO
 from mcp_sub_server.faults.director import Director
 from mcp_sub_server.faults.hit import Hit, Moment
 from mcp_sub_server.faults.moments import moments_of, version_read
-from mcp_sub_server.protocol import jsonrpc
+from mcp_sub_server.protocol import jsonrpc, meta
 from mcp_sub_server.server.frames import Frame
 from mcp_sub_server.transports.steps import Drop, End, Head, Message, Raw, Step
 from mcp_sub_server.transports.wire import Arrival, Wire
@@ -90,7 +90,9 @@ class TamperedWire:
         message = next((it.frame.message for it in steps if isinstance(it, Message)), None)
         request = arrival.message if isinstance(arrival.message, dict) else None
         if request is None and isinstance(message, dict):
-            request = director.request(message.get("id"))
+            request = director.request(
+                message.get("id", meta.of(message).get(meta.SUBSCRIPTION_ID))
+            )
         hit = Hit(
             moments,
             steps,
@@ -107,6 +109,8 @@ class TamperedWire:
         actions = trigger.fault(hit) if trigger else steps
         if trigger and not trigger.quiet:
             fields = {"case": director.case.id, "moment": (hit.moment.name or "").lower()}
+            if arrival.transport in director.case.left_waiting:
+                hit.terms["misleads"] = True
             self._run.record("fault", self.id, fields | hit.terms)
         await self._perform(actions, hit)
         if read := version_read(steps):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 from contextlib import aclosing
+from typing import TextIO
 
 from mcp_sub_server.client import Client, ClientError, follow
 
@@ -11,7 +12,7 @@ from mcp_sub_server.client import Client, ClientError, follow
 SECONDS = 2
 
 
-async def main(target: str) -> None:
+async def main(target: str, out: TextIO = sys.stdout) -> None:
     server = target if "://" in target else [target]
     async with (
         Client(server, timeout=SECONDS) as client,
@@ -19,7 +20,7 @@ async def main(target: str) -> None:
     ):
         async for reading in readings:
             if reading.text is not None:
-                print(json.dumps({"uri": reading.uri, "text": reading.text}), flush=True)
+                print(json.dumps({"uri": reading.uri, "text": reading.text}), file=out, flush=True)
                 if "status: reviewed" in reading.text:
                     return
 

@@ -172,6 +172,8 @@ _TABLE = (
     Rule("c.token", "client", "MUST", ALL, "A progress token is unlike that of any other live request.", _PROGRESS),
     Rule("c.cursor", "client", "MUST", ALL, "A cursor is opaque, and goes back as it came.", f"{_PAGES}#implementation-guidelines"),
     Rule("c.ping", "client", "MUST", LEGACY, "A ping is answered.", "basic/utilities/ping#behavior-requirements"),
+    Rule("c.stream-loss", "client", "MAY", ALL, "A long-lived stream can end or break at any time, and the client may then open another.", f"{_TRANSPORTS}#listening-for-messages-from-the-server | {_LISTEN}#cancellation"),
+    Rule("c.server-exit", "client", "MAY", ALL, "A stdio server can close its output and exit, and the client may then start it again.", f"basic/lifecycle#shutdown | {_TRANSPORTS}/stdio#shutdown"),
     Rule("c.channel", "client", "MUST", ALL, "Only messages go to the server's stdin, or to the endpoint it named.", _STDIO),
 
     Rule("json.syntax", "both", "MUST", ALL, "A message is JSON text in UTF-8, with no byte order mark; a parser takes every spelling that the grammar allows.", f"{_RFC}/rfc8259"),

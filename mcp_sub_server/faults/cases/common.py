@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from mcp_sub_server.faults.actions import Action, Pause
-from mcp_sub_server.faults.case import Fault, On, always
-from mcp_sub_server.faults.hit import Hit, Moment, put
+from mcp_sub_server.faults.case import Fault
+from mcp_sub_server.faults.hit import Hit, put
 from mcp_sub_server.protocol.revisions import ALL, V2025_03_26, V2025_11_25, Revision, span
 from mcp_sub_server.transports.steps import Raw
 
@@ -55,7 +55,3 @@ def split_in_a_character(hit: Hit) -> list[Action]:
 def byte_by_byte(hit: Hit) -> list[Action]:
     data = hit.step.encode()
     return hit.instead(*in_pieces(data, *range(1, len(data)), seconds=0.001))
-
-
-def declaring(capability: str) -> On:
-    return always(Moment.HELLO, changed(f"result capabilities {capability}", {}), quiet=True)

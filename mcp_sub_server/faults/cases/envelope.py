@@ -1,16 +1,16 @@
 """JSON-RPC: envelopes, ids, and messages that come while the client waits for another."""
 
 from mcp_sub_server.faults.actions import Action, Ping
-from mcp_sub_server.faults.case import Group, On, always
-from mcp_sub_server.faults.cases.common import PY_SDK, RUST_SDK, all_but, declaring, decoy_with
+from mcp_sub_server.faults.case import HTTP_SSE, STDIO, Group, On, always
+from mcp_sub_server.faults.cases.common import PY_SDK, RUST_SDK, decoy_with
 from mcp_sub_server.faults.hit import REMOVE, Hit, Moment, put, retyped
-from mcp_sub_server.protocol.errors import INTERNAL_ERROR, PARSE_ERROR
+from mcp_sub_server.protocol import meta
+from mcp_sub_server.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, PARSE_ERROR
 from mcp_sub_server.protocol.jsonrpc import notification, request
 from mcp_sub_server.protocol.methods import CANCELLED
-from mcp_sub_server.protocol.revisions import ALL, LEGACY, MODERN
+from mcp_sub_server.protocol.revisions import ALL, LEGACY, V2025_06_18, span
 
 BOTH, READ, UPDATE = Moment.BOTH, Moment.READ, Moment.UPDATE
-_BATCHES = tuple(revision for revision in ALL if revision.batches)
 _OPTIONAL_ID = tuple(revision for revision in ALL if revision.optional_error_id)
 _ERROR = {"code": INTERNAL_ERROR, "message": "internal error"}
 _LOG = notification("notifications/message", {"level": "emergency", "data": {"step": [1, None]}})
@@ -23,6 +23,10 @@ def _unknown_members(hit: Hit) -> list[Action]:
     return hit.instead(put(hit.message, f"{hit.body} somethingNew", {"since": [2030]}))
 
 
+def _progress_first(hit: Hit) -> list[Action]:
+    return hit.before(put(_PROGRESS, "params progressToken", meta.of(hit.request)["progressToken"]))
+
+
 def _bare(hit: Hit, **members: object) -> dict[str, object]:
     return {"jsonrpc": "2.0", "id": hit.message["id"], **members}
 
@@ -30,22 +34,26 @@ def _bare(hit: Hit, **members: object) -> dict[str, object]:
 # fmt: off
 group.legal("unknown-members", "A result and a notification's params have a member that no revision defines.", "rpc.schema",
     always(BOTH, _unknown_members))
-group.legal("error-with-data", "A read gets an error with a positive code, and an array as its data.", "rpc.errors",
+group.legal("error-with-data", "A read gets an error with a positive code, and an array as its data.", "rpc.schema",
     On(READ, lambda hit: hit.instead(hit.error(7, "", data=[None, {"retry": False}]))), ends=True)
-group.legal("log-before-response", "A log message precedes the response, in the same write.", "http.related",
-    declaring("logging"), always(READ, lambda hit: hit.instead(hit.joined(_LOG, hit.step))), revisions=LEGACY, report=f"{RUST_SDK}/issues/468")
+group.legal("log-before-response", "A log message precedes the response, in the same write.", "rpc.reply",
+    always(READ, lambda hit: hit.instead(hit.joined(_LOG, hit.step))), revisions=LEGACY, logs=True, report=f"{RUST_SDK}/issues/468")
+group.legal("progress-before-response", "Progress, with the read's own token, precedes the response.", "progress.order",
+    always(READ, _progress_first, when=lambda hit: "progressToken" in meta.of(hit.request)), needs="give its reads a progress token", report="simonx1/ruby-mcp-client/pull/158")
 group.legal("ping", "The server pings twice, on the long-lived stream.", "c.ping",
-    On(UPDATE, lambda hit: hit.before(Ping(9001), Ping("second"))), revisions=LEGACY, report="modelcontextprotocol/csharp-sdk/issues/1390")
+    On(UPDATE, lambda hit: hit.before(Ping(9001), Ping("second"))), report="modelcontextprotocol/csharp-sdk/issues/1390")
 group.legal("ping-with-falsy-id", "The server pings with the id 0.", "c.ping",
-    On(UPDATE, lambda hit: hit.before(Ping(0))), revisions=LEGACY)
+    On(UPDATE, lambda hit: hit.before(Ping(0))))
 group.legal("ping-with-numeric-string-id", 'The server pings with the id "0042", which must come back as that string.', "c.ping",
-    On(UPDATE, lambda hit: hit.before(Ping("0042"))), revisions=LEGACY)
+    On(UPDATE, lambda hit: hit.before(Ping("0042"))))
 group.legal("ping-with-pending-id", "A ping with the id of the client's own read precedes the response.", "c.ping",
-    On(READ, lambda hit: hit.before(Ping(hit.message["id"]))), revisions=LEGACY)
-group.legal("batch-of-responses", "A response comes as a batch of one.", "rpc.batch",
-    always(READ, lambda hit: hit.instead([hit.message])), revisions=_BATCHES)
+    On(READ, lambda hit: hit.before(Ping(hit.message["id"]))))
+group.illegal("ping-refused", "The client's own ping gets -32601.", "ping.reply",
+    On(Moment.PONG, lambda hit: hit.instead(hit.error(METHOD_NOT_FOUND, "method not found"))), needs="send a ping", report="google-gemini/gemini-cli/issues/25599")
+group.grey("batch-of-responses", "A request that was in no batch is answered with a batch of one.", "rpc.batch",
+    On(READ, lambda hit: hit.instead([hit.message])))
 group.legal("batch-of-notifications", "Two notifications come as a batch.", "rpc.batch",
-    always(UPDATE, lambda hit: hit.instead([hit.notification("notifications/resources/list_changed"), hit.message])), revisions=_BATCHES)
+    always(UPDATE, lambda hit: hit.instead([hit.notification("notifications/resources/list_changed"), hit.message])))
 group.grey("unknown-envelope-member", "The envelope has a member that JSON-RPC does not define.", "rpc.schema",
     On(BOTH, decoy_with("traceId", "4bf92f35")))
 group.grey("unknown-notification", "A notification has a method that no revision defines, and must get no reply.", "rpc.reply",
@@ -64,8 +72,8 @@ group.illegal("not-an-object", "Messages are null, a number and a string.", "rpc
     On(BOTH, lambda hit: hit.before(b"null", b"42", b'"ready"')))
 group.illegal("empty-batch", "A message is an empty array.", "rpc.schema",
     On(BOTH, lambda hit: hit.before([])))
-group.illegal("batch-where-none", "A batch comes in a revision that has none.", "rpc.schema",
-    On(BOTH, lambda hit: hit.before([hit.decoy])), revisions=all_but(*_BATCHES))
+group.illegal("batch-where-none", "A batch comes in a revision that has removed them.", "rpc.schema",
+    On(BOTH, lambda hit: hit.before([hit.decoy])), revisions=span(V2025_06_18))
 group.illegal("id-retyped", "A response has the right id in the wrong type.", "rpc.reply",
     On(READ, lambda hit: hit.before(put(hit.decoy, "id", retyped(hit.message["id"])))), report=f"{PY_SDK}/pull/1720")
 group.illegal("id-never-issued", "A response has an id that the client never used.", "rpc.reply",
@@ -75,7 +83,7 @@ group.illegal("id-an-object", "A response has an object as its id.", "rpc.schema
 group.illegal("id-missing", "A result has no id.", "rpc.reply",
     On(READ, decoy_with("id", REMOVE)))
 group.illegal("error-with-null-id", "A readable request gets only an error with a null id.", "rpc.reply",
-    On(READ, lambda hit: hit.instead({"jsonrpc": "2.0", "id": None, "error": _ERROR})), report="helidon-io/helidon-mcp/issues/65")
+    On(READ, lambda hit: hit.instead({"jsonrpc": "2.0", "id": None, "error": _ERROR})), left_waiting=(HTTP_SSE, STDIO), report="helidon-io/helidon-mcp/issues/65")
 group.illegal("second-response", "A request is answered twice.", "rpc.reply",
     On(READ, lambda hit: hit.after(hit.decoy)))
 group.illegal("result-and-error", "A response has both a result and an error.", "rpc.reply",
@@ -103,5 +111,5 @@ group.illegal("meta-not-an-object", "_meta is a string.", "rpc.schema",
 group.illegal("progress-for-no-request", "Progress, for a token that nobody gave, comes before and after a response.", "progress.order",
     On(READ, lambda hit: hit.instead(_PROGRESS, hit.step, _PROGRESS)), report="anthropics/claude-code/issues/47765")
 group.illegal("request-in-modern-era", "The server asks for sampling, in a revision where it sends no requests.", "rpc.no-requests",
-    On(BOTH, lambda hit: hit.before(request(f"ask-{hit.moment.name}", "sampling/createMessage", _SAMPLE))), revisions=MODERN)
+    On(BOTH, lambda hit: hit.before(request(f"ask-{hit.moment.name}", "sampling/createMessage", _SAMPLE))))
 # fmt: on

@@ -1,12 +1,13 @@
 """The ways in which HTTP can label, delimit and encode a response."""
 
 import gzip
+import re
 
 from mcp_sub_server.faults.actions import Action, Pause, Until
 from mcp_sub_server.faults.case import STREAMABLE, Fault, Group, On, always
 from mcp_sub_server.faults.cases.common import GO_SDK, PY_SDK, RUST_SDK
 from mcp_sub_server.faults.hit import EVENTS, JSON, Hit, Moment, put
-from mcp_sub_server.protocol.revisions import LEGACY
+from mcp_sub_server.protocol.revisions import MODERN
 from mcp_sub_server.transports.steps import END, Drop, Head, Raw
 
 READ = Moment.READ
@@ -18,7 +19,8 @@ group = Group("http", transports=(STREAMABLE,))
 
 
 def _offers_gzip(hit: Hit) -> bool:
-    return "gzip" in (hit.header("Accept-Encoding") or "").lower()
+    codings = (hit.header("Accept-Encoding") or "").lower().split(",")
+    return any(re.fullmatch(r"gzip(\s*;\s*q=[\d.]*[1-9][\d.]*)?", it.strip()) for it in codings)
 
 
 def labelled(media_type: str) -> Fault:
@@ -88,8 +90,8 @@ group.legal("gzip", "A response is compressed with a coding that the client offe
 group.legal("gzip-events", "An event stream is compressed with a coding that the client offered.", "http.semantics",
     always(READ, lambda hit: hit.reply(200, EVENTS, gzip.compress(hit.step.encode(), mtime=0), _GZIP), when=_offers_gzip),
     **_OFFERS_GZIP)
-group.legal("get-head-withheld", "The GET gets no head until there is something to send.", "http.get",
-    On(Moment.OPEN, lambda hit: [Until("resource/update", 600), *hit.steps]), revisions=LEGACY, report=f"{GO_SDK}/issues/633")
+group.grey("get-head-withheld", "The GET gets no head until there is something to send.", "http.get",
+    On(Moment.OPEN, lambda hit: [Until("resource/update", 600), *hit.steps]), report=f"{GO_SDK}/issues/633")
 group.grey("unknown-coding", "A response has a content coding that the client did not offer.", "http.semantics",
     On(READ, lambda hit: hit.reply(200, JSON, hit.data[::-1], ("Content-Encoding", "reversed"))), report="openai/codex/issues/37228")
 group.grey("large-header", "A response has a header of 32 KiB.", "http.semantics",
@@ -122,4 +124,6 @@ group.illegal("json-with-other-id", "The JSON body, which is all the answer ther
     On(READ, lambda hit: hit.reply(200, JSON, put(hit.decoy, "id", 987_654))), report="radareorg/radare2-mcp/issues/68")
 group.illegal("json-is-a-notification", "The JSON body is a notification, not the response.", "http.reply-type",
     On(READ, lambda hit: hit.reply(200, JSON, hit.notification("notifications/resources/list_changed"))))
+group.illegal("listen-answered-as-json", "A listen is answered with a JSON body that holds only the acknowledgment.", "http.reply-type",
+    On(Moment.SUBSCRIBED, lambda hit: hit.reply(200, JSON, hit.data)), revisions=MODERN)
 # fmt: on

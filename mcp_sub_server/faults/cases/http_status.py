@@ -2,10 +2,10 @@
 
 from mcp_sub_server.faults.actions import Action, Pause, Until
 from mcp_sub_server.faults.case import STREAMABLE, Fault, Group, On, always
-from mcp_sub_server.faults.cases.common import GO_SDK, RUST_SDK, TS_SDK
+from mcp_sub_server.faults.cases.common import GO_SDK, RUST_SDK, SESSIONS, TS_SDK
 from mcp_sub_server.faults.hit import JSON, Hit, Moment
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, LIMIT_REACHED
-from mcp_sub_server.protocol.revisions import LEGACY
+from mcp_sub_server.protocol.revisions import V2025_11_25, span
 from mcp_sub_server.transports.steps import END, Head
 
 READ, INITIALIZED, OPEN = Moment.READ, Moment.INITIALIZED, Moment.OPEN
@@ -30,7 +30,6 @@ def _without_get(answer: Fault, seconds: float) -> tuple[On, On]:
 
 
 _NO_GET = {
-    "revisions": LEGACY,
     "ends": True,
     "no_updates": True,
     "needs": "open the GET stream before it reads",
@@ -47,11 +46,11 @@ group.legal("error-429", "A read gets 429, with Retry-After.", "http.semantics",
     On(READ, lambda hit: hit.reply(429, JSON, hit.error(LIMIT_REACHED, "slow down"), ("Retry-After", "1"))), ends=True)
 group.legal("error-401", "A read gets 401 in mid-session, as when a token expires.", "http.semantics",
     On(READ, lambda hit: hit.reply(401, JSON, {"error": "invalid_token"}, ("WWW-Authenticate", 'Bearer error="invalid_token"'))), ends=True)
-group.legal("error-403-without-id", "A read gets 403, with a JSON-RPC error that has no id.", "http.origin-403",
-    On(READ, lambda hit: hit.reply(403, JSON, {"jsonrpc": "2.0", "error": {"code": INVALID_REQUEST, "message": "forbidden"}})), ends=True)
+group.legal("error-403-without-id", "A read gets 403, with a JSON-RPC error that has no id.", "http.semantics",
+    On(READ, lambda hit: hit.reply(403, JSON, {"jsonrpc": "2.0", "error": {"code": INVALID_REQUEST, "message": "forbidden"}})), ends=True, revisions=span(V2025_11_25))
 group.grey("redirect", "A read is redirected, by 307, to the same path with a slash.", "http.semantics",
     On(READ, _redirect), report="BerriAI/litellm/issues/23688")
-group.grey("redirect-loop", "A read is redirected to the same place for ever.", "http.semantics",
+group.grey("redirect-loop", "Reads are redirected to the same place for ever.", "http.semantics",
     always(READ, _redirect), ends=True, demands={"provoked": ["resources/read"]})
 group.illegal("page-with-200", "A read gets 200, with an HTML page.", "http.reply-type",
     On(READ, status(200, "text/html", _PAGE)))
@@ -59,18 +58,18 @@ group.illegal("empty-200", "A read gets 200, labelled JSON, with no body.", "htt
     On(READ, status(200, JSON)))
 group.illegal("request-gets-202", "A read gets 202, as if it were a notification.", "http.reply-type",
     On(READ, status(202)))
-group.illegal("result-with-500", "A read gets 500, with a proper result.", "http.reply-type",
-    On(READ, lambda hit: hit.reply(500, JSON, hit.decoy)))
+group.grey("result-with-500", "A read gets 500, with a proper result.", "http.semantics",
+    On(READ, lambda hit: hit.reply(500, JSON, hit.decoy)), ends=True)
 group.legal("empty-202-labelled-json", "The empty 202 for a notification is labelled JSON.", "http.accepted-202",
-    always(INITIALIZED, status(202, JSON)), revisions=LEGACY, report="nearai/ironclaw/issues/1436")
+    always(INITIALIZED, status(202, JSON)), revisions=SESSIONS)
 group.legal("empty-202-in-chunks", "The empty 202 for a notification is chunked.", "http.accepted-202",
-    always(INITIALIZED, lambda hit: [Head(202, (), "chunked"), END]), revisions=LEGACY)
+    always(INITIALIZED, lambda hit: [Head(202, (), "chunked"), END]), revisions=SESSIONS)
 group.illegal("notification-gets-200", "A notification gets 200, with the body null.", "http.accepted-202",
-    On(INITIALIZED, status(200, JSON, b"null")), revisions=LEGACY, report=f"{RUST_SDK}/pull/849")
+    On(INITIALIZED, status(200, JSON, b"null")), revisions=SESSIONS, report=f"{RUST_SDK}/pull/849")
 group.illegal("notification-gets-204", "A notification gets 204.", "http.accepted-202",
-    On(INITIALIZED, status(204)), revisions=LEGACY, report=f"{TS_SDK}/issues/1303")
+    On(INITIALIZED, status(204)), revisions=SESSIONS, report=f"{TS_SDK}/issues/1303")
 group.illegal("notification-gets-reply", "A notification gets a JSON-RPC result with a null id.", "rpc.reply",
-    On(INITIALIZED, status(200, JSON, b'{"jsonrpc":"2.0","id":null,"result":{}}')), revisions=LEGACY)
+    On(INITIALIZED, status(200, JSON, b'{"jsonrpc":"2.0","id":null,"result":{}}')), revisions=SESSIONS)
 group.legal("get-405", "The GET gets 405, and POST goes on working.", "http.get",
     *_without_get(lambda hit: hit.reply(405, None, b"", ("Allow", "POST, DELETE")), 0.2), **_NO_GET)
 group.illegal("get-400", "The GET gets 400 where it should get 405.", "http.get",

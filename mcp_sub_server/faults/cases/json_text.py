@@ -69,8 +69,8 @@ group.legal("number-spellings", "A note holds -0, 1E+2, 0.5e-3 and the like.", "
     always(BOTH, noting(b"[-0,-0.0,1E+2,0.5e-3,1.0,null,true]")))
 group.legal("envelope-lookalike", "A note that precedes the id has members named id, method and error.", "json.syntax",
     always(BOTH, _lookalike))
-group.legal("prototype-names", "A note has members named __proto__ and constructor, and one with no name.", "json.syntax",
-    always(BOTH, noting(b'{"__proto__":{"text":"x"},"constructor":null,"":0}')))
+group.grey("prototype-names", "A note has members named __proto__ and constructor, which some parsers refuse on purpose, and one with no name.", "json.limits",
+    On(BOTH, decoy_noting(b'{"__proto__":{"text":"x"},"constructor":null,"":0}')))
 group.grey("duplicate-members", "The member jsonrpc stands twice.", "json.syntax",
     On(BOTH, lambda hit: hit.before(b'{"jsonrpc":"2.0",' + hit.decoy_data[1:])))
 group.grey("id-as-fraction", "An integer id comes back with .0 after it.", "rpc.reply",

@@ -2,16 +2,17 @@
 
 from mcp_sub_server.faults.actions import Action, Effect, Pause
 from mcp_sub_server.faults.case import STDIO, STREAMABLE, Group, On, always
-from mcp_sub_server.faults.cases.common import GO_SDK, RUST_SDK, TS_SDK, changed
+from mcp_sub_server.faults.cases.common import GO_SDK, RUST_SDK, SESSIONS, TS_SDK, changed
 from mcp_sub_server.faults.hit import JSON, REMOVE, Hit, Moment, put
 from mcp_sub_server.protocol import errors, meta
-from mcp_sub_server.protocol.jsonrpc import notification, request
-from mcp_sub_server.protocol.revisions import LEGACY, MODERN
+from mcp_sub_server.protocol.jsonrpc import Json, notification, request
+from mcp_sub_server.protocol.revisions import LEGACY, MODERN, V2025_06_18, V2025_11_25, span
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.transports.steps import Drop
 
 HELLO, PROBE, READ = Moment.HELLO, Moment.PROBE, Moment.READ
 _PROBED = {"revisions": LEGACY, "needs": "try server/discover on a legacy server"}
+_GREETED = {"needs": "send server/discover, which the modern era leaves to it"}
 _OVER_HTTP = {"transports": (STREAMABLE,)}
 _LOG = notification("notifications/message", {"level": "info", "data": "starting"})
 group = Group("lifecycle")
@@ -30,19 +31,14 @@ def _unknown_capabilities(hit: Hit) -> list[Action]:
     return hit.instead(put(message, "result capabilities experimental", {"com.example/x": {}}))
 
 
-def _log_first(hit: Hit) -> list[Action]:
-    return hit.instead(_LOG, put(hit.message, "result capabilities logging", {}))
-
-
 def _no_common_version(hit: Hit) -> list[Action]:
     data = {"supported": ["2099-01-01"], "requested": hit.revision.name}
     error = hit.error(errors.UNSUPPORTED_VERSION, "unsupported protocol version", data=data)
     return hit.instead(error) if hit.transport == STDIO else hit.reply(400, JSON, error)
 
 
-def _probe_refused(hit: Hit) -> list[Action]:
-    error = hit.error(errors.INVALID_PARAMS, "Invalid request parameters")
-    return hit.instead(error) if hit.transport == STDIO else hit.reply(200, JSON, error)
+def _invalid_params(hit: Hit) -> Json:
+    return hit.error(errors.INVALID_PARAMS, "Invalid request parameters")
 
 
 def _session_gone(hit: Hit) -> list[Action]:
@@ -52,23 +48,23 @@ def _session_gone(hit: Hit) -> list[Action]:
 
 # fmt: off
 group.legal("unknown-members", "The server's greeting has unknown members at every level.", "rpc.schema",
-    always(HELLO, _unknown_members), report="modelcontextprotocol/java-sdk/issues/76")
-group.legal("unknown-capabilities", "The server declares a capability of its own, and an experimental one.", "caps.declare",
-    always(HELLO, _unknown_capabilities))
+    always(HELLO, _unknown_members), report="modelcontextprotocol/java-sdk/issues/76", **_GREETED)
+group.legal("unknown-capabilities", "The server declares a capability of its own, and an experimental one.", "rpc.schema",
+    always(HELLO, _unknown_capabilities), **_GREETED)
 group.legal("instructions", "The greeting has 8 KiB of instructions, in several scripts.", "rpc.schema",
-    always(HELLO, changed("result instructions", "Read, 読む, читать.\n" * 300)))
+    always(HELLO, changed("result instructions", "Read, 読む, читать.\n" * 300)), **_GREETED)
 group.legal("list-changed-undeclared", "The server offers subscriptions, but not listChanged.", "caps.declare",
     always(HELLO, changed("result capabilities resources", {"subscribe": True})), revisions=LEGACY)
 group.legal("slow-greeting", "The greeting takes half a second.", "req.timeout",
-    On(HELLO, lambda hit: [Pause(0.5), *hit.steps]))
+    On(HELLO, lambda hit: [Pause(0.5), *hit.steps]), **_GREETED)
 group.legal("log-before-greeting", "A log message precedes the result of initialize.", "init.quiet",
-    always(HELLO, _log_first), revisions=LEGACY, report=f"{RUST_SDK}/issues/468")
+    always(HELLO, lambda hit: hit.before(_LOG)), logs=True, report=f"{RUST_SDK}/issues/468")
 group.legal("ping-before-greeting", "A ping precedes the result of initialize.", "init.quiet",
-    On(HELLO, lambda hit: hit.before(request("early", "ping"))), revisions=LEGACY, transports=(STDIO,))
+    On(HELLO, lambda hit: hit.before(request("early", "ping"))), transports=(STDIO,))
 group.legal("greeting-refused", "The greeting is an error, each time.", "rpc.errors",
-    always(HELLO, lambda hit: hit.instead(hit.error(errors.INTERNAL_ERROR, "not ready"))), ends=True)
+    always(HELLO, lambda hit: hit.instead(hit.error(errors.INTERNAL_ERROR, "not ready"))), ends=True, **_GREETED)
 group.legal("no-common-version", "The server knows only a version from the future, and says so each time.", "c.version-retry",
-    always(HELLO, _no_common_version), revisions=MODERN, ends=True, needs="send server/discover")
+    always(HELLO, _no_common_version), ends=True, **_GREETED)
 group.legal("anonymous-server", "Results do not name the server.", "meta.server-info",
     always(HELLO | Moment.LIST | READ, changed("result _meta", REMOVE)), revisions=MODERN)
 group.grey("unknown-version-offered", "The server offers a version that nobody knows.", "c.version",
@@ -80,29 +76,31 @@ group.illegal("result-type-unknown", "A result has a resultType that nobody has 
 group.illegal("input-required-for-nothing", "A result asks for input, and names neither a request nor a state.", "input.result",
     On(READ, changed("result", {"resultType": "input_required"})), revisions=MODERN)
 group.illegal("capabilities-null", "The greeting has capabilities: null.", "rpc.schema",
-    On(HELLO, changed("result capabilities", None)), sole_answer=True)
+    On(HELLO, changed("result capabilities", None)), sole_answer=True, **_GREETED)
 group.illegal("capability-a-flag", "The resources capability is true, not an object.", "rpc.schema",
-    On(HELLO, changed("result capabilities resources", True)), sole_answer=True)
+    On(HELLO, changed("result capabilities resources", True)), sole_answer=True, **_GREETED)
 group.illegal("server-info-missing", "The result of initialize has no serverInfo.", "rpc.schema",
     On(HELLO, changed("result serverInfo", REMOVE)), revisions=LEGACY, sole_answer=True)
 group.illegal("version-a-number", "The agreed version is a number.", "rpc.schema",
     On(HELLO, changed("result protocolVersion", 20241105)), revisions=LEGACY, sole_answer=True)
 group.illegal("versions-a-string", "supportedVersions is one string, not an array.", "rpc.schema",
-    On(HELLO, lambda hit: hit.changed("result supportedVersions", hit.revision.name)), revisions=MODERN, sole_answer=True)
+    On(HELLO, lambda hit: hit.changed("result supportedVersions", hit.revision.name)), revisions=MODERN, sole_answer=True, **_GREETED)
 group.illegal("undeclared-list-changed", "The tool list changes, on a server that declares no tools.", "caps.negotiated",
-    On(Moment.UPDATE, lambda hit: hit.before(notification("notifications/tools/list_changed"))), revisions=LEGACY)
+    On(Moment.UPDATE, lambda hit: hit.before(notification("notifications/tools/list_changed"))), revisions=span(V2025_06_18, V2025_11_25))
 group.legal("probe-gets-invalid-params", "A legacy server refuses server/discover with -32602.", "c.probe",
-    always(PROBE, _probe_refused), transports=(STREAMABLE, STDIO), **_PROBED, report=f"{RUST_SDK}/issues/1040")
+    always(PROBE, lambda hit: hit.instead(_invalid_params(hit))), transports=(STDIO,), **_PROBED, report=f"{RUST_SDK}/issues/1040")
+group.grey("probe-gets-error-with-200", "A legacy server refuses server/discover with -32602 under 200, where only 400 has a rule.", "c.probe",
+    always(PROBE, lambda hit: hit.reply(200, JSON, _invalid_params(hit))), **_OVER_HTTP, **_PROBED)
 group.legal("probe-gets-plain-400", "A legacy server refuses server/discover with a 400 in plain text.", "c.probe",
     always(PROBE, lambda hit: hit.reply(400, "text/plain", b"Bad Request")), **_OVER_HTTP, **_PROBED)
 group.illegal("probe-gets-empty-200", "A legacy server answers server/discover with an empty 200.", "http.reply-type",
-    always(PROBE, lambda hit: hit.reply(200)), **_OVER_HTTP, **_PROBED, report=f"{TS_SDK}/pull/2620")
+    always(PROBE, lambda hit: hit.reply(200)), **_OVER_HTTP, **_PROBED | {"revisions": SESSIONS}, report=f"{TS_SDK}/pull/2620")
 group.grey("probe-unanswered", "A legacy server ignores server/discover.", "c.probe",
-    always(PROBE, lambda hit: []), transports=(STDIO,), **_PROBED)
+    always(PROBE, lambda hit: []), transports=(STDIO,), left_waiting=(STDIO,), **_PROBED)
 group.grey("probe-ends-server", "A legacy server exits when its first message is not initialize.", "c.probe",
     always(PROBE, lambda hit: [Drop()]), transports=(STDIO,), ends=True, **_PROBED, report=f"{GO_SDK}/issues/1177")
 group.legal("session-gone-at-request", "The session expires, and a read gets 404.", "c.reinit-404",
-    On(READ, _session_gone), revisions=LEGACY, ends=True, **_OVER_HTTP, report=f"{RUST_SDK}/issues/733")
+    On(READ, _session_gone), ends=True, **_OVER_HTTP, report=f"{RUST_SDK}/issues/733")
 group.legal("initialized-refused", "notifications/initialized gets 400.", "http.accepted-202",
-    On(Moment.INITIALIZED, lambda hit: hit.reply(400)), revisions=LEGACY, ends=True, **_OVER_HTTP)
+    On(Moment.INITIALIZED, lambda hit: hit.reply(400)), revisions=SESSIONS, ends=True, **_OVER_HTTP)
 # fmt: on

@@ -116,17 +116,17 @@ group.illegal("mime-type-null", "A mimeType is null.", "rpc.schema",
     On(READ, only_decoy(f"{_ITEM} mimeType", None)))
 group.illegal("blob-not-base64", "A blob is not base64.", "res.validate",
     On(READ, beside({"blob": "not base64!"})))
-group.illegal("ttl-negative", "ttlMs is negative.", "cache.hints",
+group.grey("ttl-negative", "ttlMs is negative, which a server must not send and a client should take for 0.", "cache.hints",
     On(READ, only_decoy("result ttlMs", -1)), revisions=MODERN)
-group.illegal("cache-hints-missing", "A read has neither ttlMs nor cacheScope.", "cache.hints",
+group.grey("cache-hints-missing", "A read has neither ttlMs nor cacheScope, which a client should take for stale at once.", "cache.hints",
     On(READ, lambda hit: hit.instead(put(put(hit.decoy, "result ttlMs", REMOVE), "result cacheScope", REMOVE))), revisions=MODERN)
-group.legal("uri-without-authority", "The URI is a URN.", "res.validate",
+group.legal("uri-without-authority", "The URI is a URN.", "rpc.schema",
     always(LIST, unchanged), uri="urn:example:review:status")
-group.legal("uri-with-escapes", "The URI has escaped spaces, slashes and percent signs.", "res.validate",
+group.legal("uri-with-escapes", "The URI has escaped spaces, slashes and percent signs.", "rpc.schema",
     always(LIST, unchanged), uri="test://review/a%20b%2Fc%2541%C3%BC")
-group.legal("uri-with-query", "The URI has a port, and a query with a plus in it.", "res.validate",
+group.legal("uri-with-query", "The URI has a port, and a query with a plus in it.", "rpc.schema",
     always(LIST, unchanged), uri="test://review:8/status?b=1+2&a=%3D")
-group.grey("uri-not-normalized", "The URI has capitals in its host and a dot segment, and the server knows only that spelling.", "res.validate",
+group.grey("uri-not-normalized", "The URI has capitals in its host and a dot segment, and the server knows only that spelling.", "rpc.schema",
     always(LIST, unchanged), uri="test://Review/./status")
 group.legal("entry-in-full", "A list entry has a title, a size of 0 and annotations.", "rpc.schema",
     always(LIST, _described), revisions=span(V2025_06_18))
@@ -135,9 +135,9 @@ group.legal("pages", "The resource is on the third page, and the first two are e
 group.legal("cursor-is-opaque", "A cursor has spaces, JSON, escapes and a line break.", "c.cursor",
     always(LIST, paged(_ODD_CURSOR)), demands={"cursors": [_ODD_CURSOR]})
 group.legal("cursor-is-empty", "The next cursor is the empty string, which is a cursor.", "c.cursor",
-    always(LIST, paged("")), revisions=MODERN, report="PrefectHQ/fastmcp/issues/5025")
+    always(LIST, paged("")), revisions=MODERN, demands={"cursors": [""]}, report="PrefectHQ/fastmcp/issues/5025")
 group.grey("cursor-repeats", "Every page has the same next cursor.", "page.cursor",
-    always(LIST, lambda hit: _page(hit, listed=True, cursor="again")), report="modelcontextprotocol/csharp-sdk/issues/1072")
+    always(LIST, lambda hit: _page(hit, listed=True, cursor="again")), demands={"provoked": ["resources/list"]}, report="modelcontextprotocol/csharp-sdk/issues/1072")
 group.grey("listed-twice", "The resource is in the list twice.", "rpc.schema",
     On(LIST, lambda hit: listing(*hit.message["result"]["resources"])(hit)))
 group.illegal("cursor-null", "The last page has nextCursor: null.", "rpc.schema",
@@ -146,6 +146,6 @@ group.illegal("entry-without-uri", "One entry of the list has no uri, and anothe
     On(LIST, listing({"name": "nowhere"}, None)))
 group.illegal("entry-without-name", "The resource's entry has no name.", "rpc.schema",
     On(LIST, changed(f"{_ENTRY} name", REMOVE)), sole_answer=True)
-group.illegal("list-not-found", "resources/list gets -32601, though resources are declared.", "caps.declare",
-    On(LIST, lambda hit: hit.instead(hit.error(METHOD_NOT_FOUND, "method not found"))), report="charmbracelet/crush/issues/2227")
+group.grey("list-not-found", "resources/list gets -32601, though resources are declared.", "caps.declare",
+    On(LIST, lambda hit: hit.instead(hit.error(METHOD_NOT_FOUND, "method not found"))), ends=True, report="charmbracelet/crush/issues/2227")
 # fmt: on

@@ -66,8 +66,10 @@ def _naming_endpoint(hit: Hit, uri: bytes) -> list[Action]:
 # fmt: off
 group.legal("crlf", "Lines end in CRLF.", "sse.lines",
     always(BOTH, spelled(b"event: message\r\ndata: MESSAGE\r\n\r\n")), report="modelcontextprotocol/php-sdk/pull/401")
-group.legal("bare-cr", "Lines end in a bare CR, and no byte follows the last.", "sse.lines",
-    always(BOTH, spelled(b"event: message\rdata: MESSAGE\r\r")))
+group.legal("bare-cr", "The lines of an event end in a bare CR, and a comment follows.", "sse.lines",
+    always(BOTH, spelled(b"event: message\rdata: MESSAGE\r\r:\n")))
+group.grey("cr-is-last-byte", "An event ends in a bare CR and no byte follows, so a parser may wait for an LF.", "sse.lines",
+    On(BOTH, spelled(b"event: message\rdata: MESSAGE\r\r")))
 group.legal("mixed-line-ends", "One event has lines that end in CR, in CRLF and in LF.", "sse.lines",
     always(BOTH, spelled(b"event: message\rdata: MESSAGE\r\n\n")))
 group.legal("crlf-split", "The CR and the LF of each line end come in separate writes.", "sse.lines",
@@ -111,7 +113,7 @@ group.legal("retry-not-a-number", "A retry field is no number, and so is ignored
 group.legal("field-names-in-text", "A text quotes SSE fields and blank lines.", "sse.fields",
     always(READ, common.unchanged), text=lambda: "\n\ndata: one\n\nevent: two\nid: 3\n: four")
 group.legal("priming", "Each stream opens with an id and empty data.", "http.prime",
-    always(BOTH, common.unchanged), resumable=True, revisions=PRIMED, **_OWN_STREAM, report=f"{PY_SDK}/issues/1672")
+    always(Moment.HELLO | Moment.OPEN | BOTH, common.unchanged), resumable=True, **_OWN_STREAM, report=f"{PY_SDK}/issues/1672")
 group.legal("id-without-data", "A block has an id and no data, so it is no event.", "sse.fields",
     always(BOTH, lambda hit: hit.before(Raw(b"id: mark:%b 1\n\n" % hit.story.token(hit.moment.name or "").encode()))),
     revisions=SESSIONS, **_OWN_STREAM)
@@ -123,20 +125,20 @@ group.grey("long-comment", "A comment is 256 KiB long.", "sse.fields",
     On(BOTH, preceded(b":" + b"-" * 2**18 + b"\n\n")))
 group.grey("cut-mid-event", "A request's stream ends in the middle of the response.", "http.stream-end",
     On(READ, lambda hit: hit.instead(Raw(hit.step.encode()[:60]))), ends=True, **_OWN_STREAM, report=f"{PY_SDK}/pull/3052")
-group.illegal("empty-data", "An event has empty data, in a revision with no priming.", "rpc.schema",
+group.illegal("empty-data", "An event has empty data, in a revision with no priming.", "json.syntax",
     On(BOTH, preceded(b"event: message\ndata:\n\n")), revisions=all_but(*PRIMED))
 group.illegal("done-marker", "An event holds [DONE], as model APIs send it.", "json.syntax",
     On(BOTH, preceded(b"data: [DONE]\n\n")))
-group.illegal("two-messages-in-one-event", "The blank line between two messages is missing.", "sse.fields",
+group.illegal("two-messages-in-one-event", "The blank line between two messages is missing.", "json.syntax",
     On(BOTH, preceded(b"data: DECOY\ndata: DECOY\n\n")))
-group.illegal("no-field-name", "A line holds a message with no data: before it.", "sse.fields",
+group.grey("no-field-name", "A line holds a message with no data: before it, which makes it an unknown field.", "sse.fields",
     On(BOTH, preceded(b"DECOY\n\n")))
-group.illegal("bom-mid-stream", "A byte order mark stands before a later data line.", "sse.lines",
+group.grey("bom-mid-stream", "A byte order mark stands before a later data line, which makes it an unknown field.", "sse.lines",
     On(BOTH, preceded(b":\n" + BOM_UTF8 + b"data: DECOY\n\n")))
 group.illegal("unfinished-at-end", "The stream ends before the blank line, so the event must be discarded.", "sse.fields",
     On(READ, spelled(b"event: message\ndata: DECOY\n")), **_OWN_STREAM)
 group.illegal("unfinished-held-open", "The blank line after a response never comes, and the stream stays open.", "sse.fields",
-    On(READ, lambda hit: [hit.head, Raw(_spell(hit, b"event: message\ndata: DECOY\n"))]), **_OWN_STREAM, report="vercel/ai/pull/16867")
+    On(READ, lambda hit: [hit.head, Raw(_spell(hit, b"event: message\ndata: DECOY\n"))]), **_OWN_STREAM, left_waiting=(STREAMABLE,), report="vercel/ai/pull/16867")
 group.legal("endpoint-absolute", "The endpoint is a whole URL.", "sse.endpoint",
     always(Moment.OPEN, lambda hit: _naming_endpoint(hit, f"http://{hit.header('Host')}".encode() + _endpoint(hit))), **_ENDPOINT)
 group.legal("endpoint-relative", "The endpoint is relative to the stream's own path.", "sse.endpoint",

@@ -76,8 +76,6 @@ group.illegal("bom", "A byte order mark opens a line.", "json.syntax",
     On(BOTH, stray(BOM_UTF8 + b"DECOY\n")), report=f"{TS_SDK}/pull/2790")
 group.illegal("text-glued-to-message", "Coloured text with no line end runs into a message.", "stdio.lines",
     On(BOTH, stray(b"\x1b[32mready\x1b[0m DECOY\n")))
-group.illegal("binary-line", "A line holds bytes that are not UTF-8.", "stdio.lines",
-    On(BOTH, stray(b"\x00\xff\xfe\x80\n")))
 group.illegal("message-over-lines", "A message is indented over many lines.", "stdio.lines",
     On(BOTH, _indented))
 group.illegal("two-on-a-line", "Two messages share a line.", "stdio.lines",
@@ -86,9 +84,9 @@ group.illegal("length-header", "A message has a Content-Length header, as in the
     On(BOTH, _with_length))
 group.illegal("very-long-line", "12 MiB that are no message come before any line end.", "stdio.lines",
     On(UPDATE, _endless_line), report=f"{TS_SDK}/pull/2245")
-group.legal("exits-while-idle", "The server exits while the client waits for an update.", "stdio.lines",
+group.legal("exits-while-idle", "The server exits while the client waits for an update.", "c.server-exit",
     On(UPDATE, lambda hit: [END]), ends=True)
-group.grey("exits-before-answering", "The server crashes with a read under way.", "stdio.lines",
+group.grey("exits-before-answering", "The server crashes with a read under way.", "c.server-exit",
     On(READ, lambda hit: [Drop()]), ends=True)
 group.illegal("exits-mid-line", "The server crashes after a response, before its line end.", "stdio.lines",
     On(READ, lambda hit: [Raw(hit.decoy_data), Drop()]), ends=True)
