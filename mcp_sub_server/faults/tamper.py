@@ -48,6 +48,8 @@ class TamperedWire:
 
     def send(self, *steps: Step) -> None:
         self._server_is_done |= any(isinstance(step, End | Drop) for step in steps)
+        if not self.open:  # a stream that is told of the end answers with steps of its own
+            return
         if len(self._batches) > 2 * _MAX_WAITING_BATCHES:
             self._wire.send(Drop())
         elif batch := self._plain(steps):
