@@ -1,0 +1,179 @@
+"""List, subscribe, read, and read again. After an ending: back off, and do it all again."""
+
+import sys
+import time
+
+from . import Failure, Lost, switches
+from .links import connect
+from .output import Output
+from .session import Session
+from .switches import on
+
+_PAUSES = (0.15, 0.3, 0.6, 1.0, 1.0)
+_MAX_PAGES = 8
+
+
+class Reviewed(Exception):
+    pass
+
+
+class Follower:
+    def __init__(self, target, output):
+        self._target = target
+        self._output = output
+        self._session = None
+        self._uris = []
+        self._unread = []
+        self._granted = None
+        self._fresh_until = {}
+
+    def run(self):
+        pauses = iter(_PAUSES)
+        again = False
+        while True:
+            try:
+                self._start(again)
+                self._follow()
+            except Lost:
+                pause = 0 if on("reconnects-at-once") else next(pauses, None)
+                if pause is None or on("gives-up"):
+                    raise
+                again = True
+                time.sleep(
+                    max(3 if on("backs-off-long") else pause, self._session.link.retry_seconds)
+                )
+
+    def _start(self, again):
+        if self._session is None or (self._session.link.fragile and not self._session.link.version):
+            if self._session:
+                self._session.link.close()
+            self._session = Session(connect(self._target), self._notice)
+        if not self._session.link.version:
+            self._greet()
+        self._uris = self._list()
+        if on("reads-first") or on("reads-first-only"):
+            self._read(*self._uris)
+        self._open_stream()
+        if not (self._session.modern or (again and on("no-subscribe-after-expiry"))):
+            for uri in self._uris:
+                self._session.request("resources/subscribe", {"uri": uri})
+        if on("reopens"):
+            self._open_stream()
+        if not (on("no-read-after-gap") if again else on("reads-first-only")):
+            self._read(*self._uris)
+
+    def _greet(self):
+        while True:
+            try:
+                return self._session.greet()
+            except Failure:
+                if not on("retries-greeting-at-once"):
+                    raise
+
+    def _list(self):
+        uris, params, pages = {}, {}, 0
+        while pages < _MAX_PAGES or on("pages-for-ever"):
+            page, pages = self._session.request("resources/list", params), pages + 1
+            uris |= dict.fromkeys(it["uri"] for it in _items(page, "resources"))
+            cursor = page.get("nextCursor")
+            if cursor is None or on("first-page-only") or (on("falsy-cursor") and not cursor):
+                if not uris:
+                    raise Failure("there is nothing to follow")
+                return list(uris)
+            if type(cursor) is not str:
+                raise Failure("a cursor is no string")
+            params = {"cursor": cursor.strip() if on("trims-cursor") else cursor}
+        raise Failure("the list has no end")
+
+    def _open_stream(self):
+        session = self._session
+        if not session.modern:
+            session.stream, session.ended = session.link.open_stream(), None
+            return
+        if session.stream and not session.link.drop(session.stream) and not session.ended:
+            session.send(method="notifications/cancelled", params={"requestId": session.stream})
+        session.ended = self._granted = None
+        wanted = {"resourceSubscriptions": self._uris}
+        session.stream = session.ask("subscriptions/listen", {"notifications": wanted})
+        session.wait_for(lambda: session.ended or self._granted is not None, "the listen")
+        if self._granted is None:
+            raise session.ended
+        if any(uri not in self._granted for uri in self._uris):
+            raise Failure("the subscription was not granted")
+
+    def _follow(self):
+        session = self._session
+        while True:
+            while session.take(0):
+                pass
+            if self._unread:
+                uri = self._unread.pop(0)
+                if on("reopens"):
+                    self._open_stream()
+                self._read(uri)
+            elif session.ended:
+                raise session.ended
+            elif not session.take(0.3 if on("pings") else None):
+                session.request("server/discover" if session.modern else "ping")
+
+    def _notice(self, method, params):
+        """Whether the notification is one that it knows."""
+        uri = params.get("uri")
+        is_due = on("reads-every-update") or uri not in self._unread
+        if method == "notifications/subscriptions/acknowledged" and self._granted is None:
+            granted = params.get("notifications")
+            uris = granted.get("resourceSubscriptions") if type(granted) is dict else None
+            self._granted = uris if type(uris) is list else []
+        elif method == "notifications/resources/updated" and self._is_followed(uri) and is_due:
+            self._unread.append(uri)
+        return method.split("/")[1:2] in (["resources"], ["subscriptions"], ["message"])
+
+    def _is_followed(self, uri):
+        if self._session.ended or (self._session.modern and self._granted is None):
+            return False
+        below = () if on("exact-uri") else tuple(f"{it}/" for it in self._uris)
+        return type(uri) is str and (uri in self._uris or uri.startswith(below))
+
+    def _read(self, *uris):
+        for uri in uris:
+            if time.monotonic() < self._fresh_until.get(uri, 0):
+                continue
+            result = self._session.request("resources/read", {"uri": uri})
+            if on("caches-despite-update"):
+                self._fresh_until[uri] = time.monotonic() + result.get("ttlMs", 0) / 1000
+            if on("clears-updates-after-read"):
+                self._unread.clear()
+            items = _items(result, "contents")
+            for item in items[:1] if on("first-item-only") else items:
+                if "blob" in item and not on("assumes-text"):
+                    continue
+                text = item["text"] if on("assumes-text") else item.get("text")
+                if type(text) is not str:
+                    raise Failure("an item has neither a text nor a blob")
+                self._output.print(item["uri"], text)
+                if "status: reviewed" in text:
+                    raise Reviewed
+
+
+def _items(result, name):
+    items = result.get(name)
+    if type(items) is not list or not all(
+        type(it) is dict and type(it.get("uri")) is str for it in items
+    ):
+        raise Failure(f"the result has no proper {name}")
+    return items
+
+
+def main(arguments):
+    target = switches.choose(arguments)
+    output = Output()
+    try:
+        Follower(target, output).run()
+    except Reviewed:
+        output.exit(0)
+    except (Failure, OSError) as error:
+        print(error, file=sys.stderr, flush=True)
+        output.exit(3)
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        output.exit(1)

@@ -1,0 +1,269 @@
+"""The three transports. Their threads put `(source, text or error)` into the link's inbox.
+
+A source is the id of the request whose answer it is, or STREAM for what is long-lived.
+"""
+
+import json
+import queue
+import threading
+import time
+
+from . import Failure, Lost
+from .framing import EventReader, stdio_lines
+from .http import Exchange
+from .switches import on
+
+STREAM = object()
+JSON, EVENTS = "application/json", "text/event-stream"
+_MAX_REDIRECTS = _MAX_RESUMPTIONS = 3
+_CONNECT_SECONDS = 3
+
+
+class Refusal(Failure):
+    """An HTTP error or a JSON-RPC one. `code` is that of the latter."""
+
+    def __init__(self, text, error):
+        self.code = error.get("code") if isinstance(error, dict) else None
+        super().__init__(text if self.code is None else f"{text}: {self.code}")
+
+
+class Link:
+    # All is lost with the stream, so coming back takes a new link.
+    fragile = True
+    # The revision that is spoken, once that is known.
+    version = None
+    retry_seconds = 0
+
+    def __init__(self):
+        self.inbox = queue.SimpleQueue()
+
+    def open_stream(self):
+        """Open the long-lived stream of the legacy era, where that is a step of its own."""
+        return STREAM
+
+    def drop(self, source):
+        """Close what carries an answer or a stream. False if it has nothing of its own."""
+        return False
+
+    def forget_session(self):
+        pass
+
+    def _in_background(self, source, texts):
+        def work():
+            try:
+                for text in texts:
+                    if on("hangs-on-bad-json"):
+                        json.loads(text)
+                    self.inbox.put((source, text))
+                raise Lost("the stream ended")
+            except OSError as error:
+                self.inbox.put((source, Lost(str(error))))
+            except Failure as error:
+                self.inbox.put((source, error))
+
+        threading.Thread(target=work, daemon=True).start()
+
+
+def _messages(events):
+    for name, data in events:
+        if name == "message" and (data or on("parses-priming")):
+            yield data
+
+
+def _resolve(base, reference):
+    from urllib.parse import urljoin  # slow to load, and seldom needed
+
+    url = urljoin(base, reference)
+    if url.split("/")[:3] != base.split("/")[:3]:
+        raise Failure(f"{url} is another server")
+    return url
+
+
+class Streamable(Link):
+    fragile = False
+
+    def __init__(self, url):
+        super().__init__()
+        self._url = url
+        self._session = None
+        self._reader = EventReader()
+        self._open = {}
+        self._stream_source = None
+
+    @property
+    def retry_seconds(self):
+        return self._reader.retry_seconds
+
+    def forget_session(self):
+        self.version, self._reader = None, EventReader()
+        if not on("keeps-dead-session"):
+            self._session = None
+
+    def send(self, message):
+        headers = self._headers(f"{JSON}, {EVENTS}")
+        params = message.get("params", {})
+        if "_meta" in params:
+            headers["MCP-Protocol-Version"] = params["_meta"][
+                "io.modelcontextprotocol/protocolVersion"
+            ]
+            headers["Mcp-Method"] = message["method"]
+            if "uri" in params:
+                headers["Mcp-Name"] = _as_header(params["uri"])
+        body = json.dumps(message).encode()
+        if "method" in message and "id" in message:
+            self._in_background(message["id"], self._answer(message["id"], headers, body))
+            return
+        exchange = self._start(None, "POST", headers, body)
+        if exchange.media_type == JSON and on("parses-empty-202"):
+            json.loads(b"".join(exchange.body()))
+        exchange.close()
+
+    def open_stream(self):
+        self.drop(self._stream_source)
+        source = self._stream_source = object()
+        opened = threading.Event()
+        self._in_background(source, self._stream(source, opened))
+        # A server may keep the head back until it has something to send.
+        opened.wait(None if on("waits-for-get") else 0.2)
+        return source
+
+    def drop(self, source):
+        if exchange := self._open.pop(source, None):
+            exchange.hang_up()
+        return True
+
+    def close(self):
+        for source in list(self._open):
+            self.drop(source)
+
+    def _headers(self, accept, last_id=""):
+        given = {
+            "Accept": accept,
+            "Mcp-Session-Id": self._session,
+            "MCP-Protocol-Version": self.version,
+            "Last-Event-ID": last_id,
+        }
+        return {name: value for name, value in given.items() if value}
+
+    def _start(self, source, verb, headers, body=b""):
+        url = self._url
+        for _ in range(_MAX_REDIRECTS):
+            exchange = self._open[source] = Exchange(verb, url, headers, body)
+            if exchange.read_head().status not in (307, 308):
+                break
+            url = _resolve(url, exchange.headers.get("location", ""))
+        if exchange.status == 404 and "Mcp-Session-Id" in headers:
+            self.forget_session()
+            raise Lost("the session has ended")
+        if exchange.status >= 500 and on("swallows-http-errors"):
+            raise RuntimeError(f"HTTP {exchange.status}")
+        if exchange.status >= 300:
+            raise Refusal(f"HTTP {exchange.status}", _error_in(b"".join(exchange.body())))
+        self._session = exchange.headers.get("mcp-session-id", self._session)
+        return exchange
+
+    def _answer(self, source, headers, body):
+        exchange, reader = self._start(source, "POST", headers, body), EventReader()
+        if exchange.media_type == JSON and not on("events-only"):
+            encoding = "latin-1" if on("json-as-latin-1") else "utf-8"
+            yield b"".join(exchange.body()).decode(encoding, "replace")
+            raise Failure("the body is not the response")
+        if exchange.media_type != EVENTS and not on("events-only"):
+            raise Failure(f"the answer is {exchange.media_type or 'not labelled'}")
+        yield from _messages(reader.events(exchange.body()))
+        for _ in range(_MAX_RESUMPTIONS if reader.retry_seconds and reader.last_id else 0):
+            time.sleep(reader.retry_seconds)
+            if source in self._open:
+                exchange = self._start(source, "GET", self._headers(EVENTS, reader.last_id))
+                yield from _messages(reader.events(exchange.body()))
+        if on("ignores-stream-end"):
+            threading.Event().wait()
+
+    def _stream(self, source, opened):
+        try:
+            exchange = self._start(source, "GET", self._headers(EVENTS, self._reader.last_id))
+        except Refusal as refusal:
+            if on("needs-get"):
+                self.inbox.put((None, refusal))
+            raise
+        finally:
+            opened.set()
+        if exchange.media_type != EVENTS:
+            raise Failure(f"the stream is {exchange.media_type or 'not labelled'}")
+        yield from _messages(self._reader.events(exchange.body()))
+
+
+def _error_in(body):
+    try:
+        return json.loads(body)["error"]
+    except (ValueError, LookupError, TypeError):
+        return None
+
+
+def _as_header(value):
+    if value.isascii() and value.isprintable() and value == value.strip():
+        return value
+    from base64 import b64encode
+
+    return f"=?base64?{b64encode(value.encode(errors='replace')).decode()}?="
+
+
+class HttpSse(Link):
+    def __init__(self, url):
+        super().__init__()
+        self._url, self._endpoint = url, None
+        self._exchange = Exchange("GET", url, {"Accept": EVENTS})
+        self._named = threading.Event()
+        self._in_background(STREAM, self._stream())
+
+    def _stream(self):
+        try:
+            if self._exchange.read_head().media_type != EVENTS:
+                raise Failure(f"HTTP {self._exchange.status}, and no event stream")
+            for name, data in EventReader().events(self._exchange.body()):
+                if name == "endpoint":
+                    self._endpoint = _resolve(self._url, data)
+                    self._named.set()
+                yield from _messages([(name, data)])
+        finally:
+            self._named.set()
+
+    def send(self, message):
+        if not self._named.wait(_CONNECT_SECONDS) or not self._endpoint:
+            raise Lost("no endpoint was named")
+        exchange = Exchange("POST", self._endpoint, {}, json.dumps(message).encode()).read_head()
+        exchange.close()
+        if exchange.status >= 300:
+            raise Lost(f"HTTP {exchange.status}")
+
+    def close(self):
+        self._exchange.hang_up()
+
+
+class Stdio(Link):
+    def __init__(self, path):
+        import subprocess  # slow to load, and HTTP does without
+
+        super().__init__()
+        pipe, stderr = subprocess.PIPE, subprocess.DEVNULL
+        if on("never-reads-stderr") or on("merges-stderr"):
+            stderr = subprocess.STDOUT if on("merges-stderr") else pipe
+        self._server = subprocess.Popen([path], 0, stdin=pipe, stdout=pipe, stderr=stderr)
+        self._in_background(STREAM, self._stream())
+
+    def _stream(self):
+        yield from stdio_lines(iter(lambda: self._server.stdout.read(2**20), b""))
+        if on("ignores-exit"):
+            threading.Event().wait()
+
+    def send(self, message):
+        self._server.stdin.write(json.dumps(message).encode() + b"\n")
+
+    def close(self):
+        self._server.stdin.close()
+
+
+def connect(target):
+    if "://" not in target:
+        return Stdio(target)
+    return HttpSse(target) if target.endswith("/sse") else Streamable(target)

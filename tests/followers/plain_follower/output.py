@@ -1,0 +1,45 @@
+"""Printing what was read, and leaving."""
+
+import json
+import os
+import sys
+import time
+from codecs import BOM_UTF8
+
+from .switches import on
+
+
+class Output:
+    def __init__(self):
+        # Its own buffer, whatever PYTHONUNBUFFERED says.
+        self._file = open(1, "wb", 2**26, closefd=False) if on("buffers") else sys.stdout.buffer  # noqa: SIM115
+        self._printer = None
+        if on("prints-late"):
+            from concurrent.futures import ThreadPoolExecutor
+
+            self._printer = ThreadPoolExecutor(1)
+        if on("crlf"):
+            self._file.write(BOM_UTF8)
+
+    def print(self, uri, text):
+        if on("normalizes-line-ends"):
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
+        line = json.dumps({"uri": uri, "text": text}) + ("\r\n" if on("crlf") else "\n")
+        if self._printer:
+            self._printer.submit(self._write, line, time.monotonic() + 0.8)
+        else:
+            self._write(line)
+
+    def _write(self, line, due=0):
+        time.sleep(max(0, due - time.monotonic()))
+        self._file.write(line.encode())
+        if not on("buffers"):
+            self._file.flush()
+
+    def exit(self, code):
+        if self._printer:
+            self._printer.shutdown()
+        self._file.flush()
+        if on("exits-late"):
+            time.sleep(2)
+        os._exit(code)  # threads may be in the middle of a read
