@@ -33,6 +33,7 @@ class Schema:
         self.definitions: Json = document[self._section]
         self._methods = METHODS[revision]
         self._checkers: dict[str, Checker] = {}
+        self._notifications: dict[str, Checker] = {}
         self._envelopes = {
             Kind.REQUEST: "JSONRPCRequest",
             Kind.NOTIFICATION: "JSONRPCNotification",
@@ -45,6 +46,16 @@ class Schema:
         if checker is None:
             root = {**self.document, "$ref": f"#/{self._section}/{definition}"}
             checker = self._checkers[definition] = Checker(definition, root)
+        return checker
+
+    def notification_checker(self, method: str) -> Checker:
+        """The envelope and the definition of a known notification, to be checked in one pass."""
+        checker = self._notifications.get(method)
+        if checker is None:
+            names = (self._envelopes[Kind.NOTIFICATION], self._methods[method].definition)
+            both = [{"$ref": f"#/{self._section}/{name}"} for name in names]
+            checker = Checker(names[1], {**self.document, "allOf": both})
+            self._notifications[method] = checker
         return checker
 
     def check_envelope(self, message: Any) -> Violation | None:

@@ -8,7 +8,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 
 
 class Frame(NamedTuple):
-    """Made only by `Run.frame` and `Run.error_frame`, which validate."""
+    """Made only by `Run.frame` and its two siblings, which validate."""
 
     message: Any
     data: bytes

@@ -3,7 +3,7 @@
 import asyncio
 from functools import lru_cache
 
-from mcp_sub_server.protocol import changes, jsonrpc, meta
+from mcp_sub_server.protocol import changes, meta
 from mcp_sub_server.protocol.changes import Change, ResourceUpdated
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -55,7 +55,7 @@ class Listen:
         # Nothing can run between these two: no change is missed, and none precedes the
         # acknowledgment (listen.ack-first).
         self._register()
-        self._write(ACKNOWLEDGED, {"notifications": self._honored})
+        self._write(ACKNOWLEDGED, {"_meta": self._tag, "notifications": self._honored})
         key = str(id(self))
         try:
             await run.store.open_listen(self.outlet.wire_id, key, uris)
@@ -113,20 +113,21 @@ class Listen:
         """The result is the graceful end (listen.graceful). The others are there to test with."""
         if self._ending in ("cancelled", "both"):
             listen_id = self._tag[meta.SUBSCRIPTION_ID]
-            self._write(CANCELLED, {"requestId": listen_id, "reason": "ended by the server"})
+            reason = "ended by the server"
+            self._write(CANCELLED, {"_meta": self._tag, "requestId": listen_id, "reason": reason})
         elif self._ending == "drop":
             self.outlet.drop()
         return {"_meta": self._tag} if self._ending in ("result", "both") else None
 
     def _deliver(self, change: Change) -> None:
         if type(change) is ResourceUpdated:
-            self._write(change.method, {"uri": change.uri})
+            self._write(change.method, {"_meta": self._tag, "uri": change.uri})
         else:
-            self._write(change.method, {})
+            self._write(change.method, {"_meta": self._tag})
 
     def _write(self, method: str, params: Json) -> None:
-        call, message = self._call, jsonrpc.notification(method, {"_meta": self._tag, **params})
-        if frame := call.run.frame(call.revision, message, _about(method, params.get("uri"))):
+        call, about = self._call, _about(method, params.get("uri"))
+        if frame := call.run.notification_frame(call.revision, method, params, about):
             self.outlet.write(frame)
 
     def _register(self) -> None:

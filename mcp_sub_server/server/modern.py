@@ -62,10 +62,11 @@ def _check_meta(call: Call) -> Json:
 
 
 def _check_headers(call: Call, version: str) -> None:
+    method = call.method
     check_mirrored(call, headers.PROTOCOL_VERSION, version)
-    check_mirrored(call, headers.METHOD, call.method)
-    name = call.params.get(headers.NAMED_BY.get(call.method, ""))
-    if call.method in headers.NAMED_BY and type(name) is str:  # else the schema says what is wrong
+    check_mirrored(call, headers.METHOD, method)
+    name = call.params.get(headers.NAMED_BY[method]) if method in headers.NAMED_BY else None
+    if type(name) is str:  # else the schema says what is wrong
         check_mirrored(call, headers.NAME, name, encoded=True)
 
 

@@ -112,6 +112,15 @@ class Run:
             return None
         return Frame(message, encode(message), about)
 
+    def notification_frame(
+        self, revision: Revision, method: str, params: Json | None, about: Json
+    ) -> Frame | None:
+        """As `frame`, but quicker, since one change may make thousands of these."""
+        message = jsonrpc.notification(method, params)
+        if self.schemas[revision].notification_checker(method).is_valid(message):
+            return Frame(message, encode(message), about)
+        return self.frame(revision, message, about)  # which says what is wrong
+
     def error_frame(
         self, revision: Revision, request_id: RequestId | None, error: ProtocolError, answers: str
     ) -> Frame:

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 
-from mcp_sub_server.protocol import changes, jsonrpc
+from mcp_sub_server.protocol import changes
 from mcp_sub_server.protocol.changes import Change, ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import BY_NAME
@@ -90,13 +90,13 @@ class Feed:
 
     async def _send(self, session: Session, unsent: deque[Change]) -> None:
         """If this connection ends midway, the rest are left for the session's next."""
+        run, revision = self._run, BY_NAME[session.revision]
         try:
             while unsent and await self.outlet.drained() and self._ending != "silence":
                 change = unsent.popleft()
                 params = changes.params_of(change)
-                message = jsonrpc.notification(change.method, params or None)
                 about = {"step": "frame", "method": change.method, **params, "session": session.id}
-                if frame := self._run.frame(BY_NAME[session.revision], message, about):
+                if frame := run.notification_frame(revision, change.method, params or None, about):
                     await self.outlet.send(frame)
         finally:
-            self._run.store.settle_pending(session.id, unsent)
+            run.store.settle_pending(session.id, unsent)

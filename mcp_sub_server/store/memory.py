@@ -45,6 +45,7 @@ class MemoryRun:
         self._listens: dict[tuple[int, str], Sequence[str]] = {}
         self._listened_uris: Counter[str] = Counter()
         self._trace = TraceBuffer()
+        self.append = self._trace.append
         self._listener: Listener | None = None
         self._closed = False
 
@@ -238,9 +239,6 @@ class MemoryRun:
             for session_id in session_ids
         }
         return len(sessions) + (listens if copy in (None, SHARED) else 0)
-
-    def append(self, record: Record) -> None:
-        self._trace.append(record)
 
     async def records(self, after: int = 0) -> list[Record]:
         return self._trace.after(after)

@@ -8,7 +8,7 @@ from aiohttp.http import HttpProcessingError
 from mcp_sub_server.protocol import headers
 from mcp_sub_server.protocol.errors import ProtocolError, refusal
 from mcp_sub_server.protocol.violation import show
-from mcp_sub_server.transports.guards import header
+from mcp_sub_server.transports.request_head import RequestHead, head_of
 
 BODY_SECONDS = 30.0
 
@@ -19,8 +19,6 @@ def too_large(limit: int) -> ProtocolError:
 
 async def read_body(request: web.BaseRequest, limit: int) -> bytes:
     content = request.content
-    if (request.content_length or 0) > limit:
-        raise too_large(limit)
     try:
         body = content.read_nowait()
         if not content.at_eof():
@@ -35,7 +33,9 @@ async def read_body(request: web.BaseRequest, limit: int) -> bytes:
 
 
 async def _read_rest(request: web.BaseRequest, body: bytearray, limit: int) -> bytes:
-    waiting = (header(request, "Expect") or "").lower() == "100-continue"
+    if (request.content_length or 0) > limit:
+        raise too_large(limit)
+    waiting = (head_of(request).header("Expect") or "").lower() == "100-continue"
     if waiting and request.transport and request.version == HttpVersion11:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     async with asyncio.timeout(BODY_SECONDS):
@@ -44,10 +44,10 @@ async def _read_rest(request: web.BaseRequest, body: bytearray, limit: int) -> b
     return bytes(body)
 
 
-def check_is_json(request: web.BaseRequest) -> None:
+def check_is_json(head: RequestHead) -> None:
     """This also keeps out web forms, which can be posted to any origin without asking."""
-    content_type = header(request, "Content-Type") or ""
+    content_type = head.header("Content-Type") or ""
     if headers.media_type(content_type) != headers.JSON_MEDIA_TYPE:
         raise refusal(f"Content-Type must be application/json, not {show(content_type)}", 415)
-    if (coding := header(request, "Content-Encoding") or "identity").lower() != "identity":
+    if (coding := head.header("Content-Encoding") or "identity").lower() != "identity":
         raise refusal(f"Content-Encoding {show(coding)} is not supported", 415)

@@ -38,6 +38,7 @@ class Connection(web.RequestHandler):
         "_stall_timer",
         "_unanswered",
         "_writable",
+        "congested",
         "ended_as",
         "responding",
     )
@@ -52,6 +53,8 @@ class Connection(web.RequestHandler):
             max_headers=100,
             auto_decompress=False,
         )
+        # The kernel has not taken all that was written.
+        self.congested = False
         # A response has begun, so no refusal can be written.
         self.responding = False
         # How the trace should say that it ended, if one of the limits here has ended it.
@@ -118,11 +121,13 @@ class Connection(web.RequestHandler):
 
     def pause_writing(self) -> None:
         super().pause_writing()
+        self.congested = True
         self._watch_for_stall()
         self._capacity.start_waiting(self._give_up, self._socket.get_write_buffer_size())
 
     def resume_writing(self) -> None:
         super().resume_writing()
+        self.congested = False
         self._stop_waiting()
 
     def _watch_for_stall(self, unsent_before: int | None = None) -> None:
@@ -146,7 +151,7 @@ class Connection(web.RequestHandler):
         self._stall_timer = self._writable = None
 
     async def drained(self) -> None:
-        while self.transport and self.writing_paused:
+        while self.transport and self.congested:
             self._writable = self._writable or asyncio.Event()
             await self._writable.wait()
 

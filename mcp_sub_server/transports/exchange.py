@@ -12,9 +12,9 @@ from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.server.call import Call
 from mcp_sub_server.server.frames import Frame
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.transports import guards
 from mcp_sub_server.transports.body import check_is_json
 from mcp_sub_server.transports.connection import Connection
+from mcp_sub_server.transports.request_head import RequestHead
 from mcp_sub_server.transports.steps import END, Drop, Head, Headers, Message, Step
 from mcp_sub_server.transports.wire import Wire
 
@@ -40,6 +40,8 @@ class Exchange:
     __slots__ = (
         "body",
         "call",
+        "head",
+        "header",
         "more_headers",
         "request",
         "run",
@@ -51,9 +53,13 @@ class Exchange:
     )
     ordered = False
 
-    def __init__(self, run: Run, request: web.BaseRequest, wire: Wire, transport: str) -> None:
+    def __init__(
+        self, run: Run, request: web.BaseRequest, head: RequestHead, wire: Wire, transport: str
+    ) -> None:
         self.run = run
         self.request = request
+        self.head = head
+        self.header = head.header
         self.wire = wire
         self.wire_id = wire.id
         self.transport = transport
@@ -71,9 +77,6 @@ class Exchange:
     def path(self) -> str:
         return self.request.path
 
-    def header(self, name: str) -> str | None:
-        return guards.header(self.request, name)
-
     def _likely_revision(self) -> Revision:
         """What to word a refusal in, until a session or a message says more."""
         named, known = self.header(headers.PROTOCOL_VERSION), self.run.revisions
@@ -85,7 +88,7 @@ class Exchange:
         return known[-1]
 
     def parse(self) -> None:
-        check_is_json(self.request)
+        check_is_json(self.head)
         self.call.message = None
         self.call.message = jsonrpc.parse(self.body.removeprefix(codecs.BOM_UTF8))
 
@@ -157,7 +160,6 @@ class Exchange:
     def finish(self) -> None:
         """Undo the cycle with the call. Collecting it would add a sixth to a request's cost."""
         if self.call.outlet is self:  # else it is a legacy request, which may still be at work
-            self.call.header = None
             del self.call.outlet
 
     # As an outlet
@@ -170,7 +172,10 @@ class Exchange:
         return await self.wire.drained()
 
     def write(self, frame: Frame) -> None:
-        self.stream(Message(frame, "sse"))
+        if self.streaming:
+            self.wire.send(Message(frame, "sse"))
+        else:
+            self.stream(Message(frame, "sse"))
 
     async def send(self, frame: Frame) -> None:
         self.write(frame)

@@ -10,18 +10,10 @@ from aiohttp import web
 
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.transports.request_head import RequestHead, head_of
 from mcp_sub_server.transports.steps import Headers
 
 _EXPOSED = "Mcp-Session-Id, MCP-Protocol-Version, WWW-Authenticate"
-
-
-def header(request: web.BaseRequest, name: str) -> str | None:
-    """A header's value, repeats joined as HTTP joins them, each byte as one character."""
-    values = request.headers.getall(name, None)
-    if values is None:
-        return None
-    value = ", ".join(values).strip(" \t")
-    return value if value.isascii() else value.encode(errors="surrogateescape").decode("latin-1")
 
 
 def is_loopback(name: str) -> bool:
@@ -52,8 +44,8 @@ class Guards:
         self._hosts = {host.lower() for host in hosts}
         self._allows_host = lru_cache(maxsize=64)(self._judge_host)
 
-    def check(self, request: web.BaseRequest) -> None:
-        host, origin = header(request, "Host"), header(request, "Origin")
+    def check(self, head: RequestHead) -> None:
+        host, origin = head.header("Host"), head.header("Origin")
         if host is not None and not self._allows_host(host):
             message = f"Host {show(host)} is not allowed: see --allow-host"
             raise refusal(message, 403, "http.origin-403")
@@ -74,34 +66,27 @@ class Guards:
     def _is_listed(self, origin: str) -> bool:
         return origin.lower() in self._origins or "*" in self._origins
 
-    def cors_headers(self, request: web.BaseRequest) -> Headers:
+    def cors_headers(self, head: RequestHead) -> Headers:
         """Only a page that `--allow-origin` names may read our answers."""
-        origin = header(request, "Origin") if self._origins else None
+        origin = head.header("Origin") if self._origins else None
         if origin is None or not self._is_listed(origin):
             return ()
         headers = [("Access-Control-Allow-Origin", origin), ("Vary", "Origin")]
-        if not is_preflight(request):
+        if not head.is_preflight:
             return (*headers, ("Access-Control-Expose-Headers", _EXPOSED))
         return (
             *headers,
             ("Access-Control-Allow-Methods", "GET, POST, PUT, DELETE"),
-            (
-                "Access-Control-Allow-Headers",
-                header(request, "Access-Control-Request-Headers") or "",
-            ),
+            ("Access-Control-Allow-Headers", head.header("Access-Control-Request-Headers") or ""),
             ("Access-Control-Max-Age", "600"),
         )
-
-
-def is_preflight(request: web.BaseRequest) -> bool:
-    return request.method == "OPTIONS" and "Access-Control-Request-Method" in request.headers
 
 
 def check_token(request: web.BaseRequest, token: str | None) -> None:
     """The query is for a browser, which cannot put a header on a page that it opens."""
     if token is None:
         return
-    scheme, _, given = (header(request, "Authorization") or "").partition(" ")
+    scheme, _, given = (head_of(request).header("Authorization") or "").partition(" ")
     if scheme.lower() != "bearer":
         given = request.query.get("token", "")
     if not secrets.compare_digest(given.strip().encode(errors="replace"), token.encode()):

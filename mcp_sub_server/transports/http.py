@@ -4,14 +4,12 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from functools import lru_cache
 
 import orjson
-from aiohttp import HttpVersion, web
+from aiohttp import web
 
 from mcp_sub_server.protocol import jsonrpc
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR, ProtocolError, refusal
-from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import NEWEST
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.server.dispatch import unavailable
@@ -20,10 +18,11 @@ from mcp_sub_server.server.runs import Runs
 from mcp_sub_server.store.base import StoreUnavailable
 from mcp_sub_server.transports import guards, http_sse, streamable
 from mcp_sub_server.transports.body import read_body
-from mcp_sub_server.transports.capacity import FREE_BYTES, Capacity
+from mcp_sub_server.transports.capacity import Capacity
 from mcp_sub_server.transports.connection import Connection
 from mcp_sub_server.transports.exchange import COME_BACK_SOON, Exchange
 from mcp_sub_server.transports.http_wire import HttpWire, Written
+from mcp_sub_server.transports.request_head import head_of
 from mcp_sub_server.transports.steps import END, KEEP_ALIVE, Drop, Head
 from mcp_sub_server.transports.wire import Tamper
 
@@ -127,13 +126,17 @@ class HttpServer:
     async def _exchange(
         self, run: Run, request: web.BaseRequest, transport: str, serve: Serve
     ) -> web.StreamResponse:
-        wire = HttpWire(run, request, self._settings.guards.cors_headers(request))
-        exchange = Exchange(run, request, wire, transport)
+        head = head_of(request)
+        wire = HttpWire(run, request, self._settings.guards.cors_headers(head))
+        exchange = Exchange(run, request, head, wire, transport)
         exchange.wire = self._tamper(run, wire, exchange)
         self._exchanges.add(exchange)
         try:
             try:
-                if await self._admit(exchange):
+                await self._admit(exchange)
+                if head.is_preflight:
+                    exchange.wire.send(Head(204), END)
+                else:
                     await serve(exchange)
             except ProtocolError as error:
                 exchange.refuse(error)
@@ -149,15 +152,12 @@ class HttpServer:
             exchange.finish()
         return Written(wire.keep_alive)
 
-    async def _admit(self, exchange: Exchange) -> bool:
-        """Check and record the request. False if that has answered it."""
-        request, settings = exchange.request, self._settings
+    async def _admit(self, exchange: Exchange) -> None:
+        """Check who is asking, and only then read the body. The request is recorded either way."""
+        request, head, settings = exchange.request, exchange.head, self._settings
         try:
-            settings.guards.check(request)
-            if guards.is_preflight(request):
-                preflight = True
-            else:
-                preflight = False
+            settings.guards.check(head)
+            if not head.is_preflight:  # which a browser sends without the token
                 guards.check_token(request, settings.token)
                 exchange.body = await read_body(request, settings.max_body_bytes)
         except ProtocolError as error:
@@ -165,32 +165,7 @@ class HttpServer:
                 exchange.call.message = None  # there was a message, but its id cannot be read
             raise
         finally:
-            _record_request(exchange)
-        if preflight:
-            exchange.wire.send(Head(204), END)
-        return not preflight
-
-
-def _record_request(exchange: Exchange) -> None:
-    request = exchange.request
-    fields = _describe_head(request.method, request.raw_path, request.version, request.raw_headers)
-    if fields["head_bytes"] > FREE_BYTES:
-        _describe_head.cache_clear()  # too large to keep
-    exchange.run.record("request", exchange.wire_id, fields, exchange.body)
-
-
-@lru_cache(maxsize=256)
-def _describe_head(
-    verb: str, target: str, version: HttpVersion, headers: tuple[tuple[bytes, bytes], ...]
-) -> Json:
-    """A client's requests mostly have the same head, which their records can then share."""
-    return {
-        "verb": verb,
-        "target": target.encode(errors="surrogateescape"),
-        "http": "1.1" if version.minor else "1.0",
-        "headers": headers,
-        "head_bytes": sum([len(name) + len(value) for name, value in headers]),
-    }
+            exchange.run.record("request", exchange.wire_id, head.fields, exchange.body)
 
 
 async def _no_run(exchange: Exchange) -> None:

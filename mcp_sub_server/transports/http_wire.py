@@ -7,9 +7,10 @@ from http.client import responses
 
 from aiohttp import HttpVersion11, web
 
+from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.transports.connection import Connection
-from mcp_sub_server.transports.steps import Drop, End, Head, Headers, Message, Step
+from mcp_sub_server.transports.steps import End, Head, Headers, Message, Raw, Step
 from mcp_sub_server.transports.wire import MAX_UNSENT_BYTES
 
 _HEAD = {"step": "head"}
@@ -43,10 +44,10 @@ class HttpWire:
 
     @property
     def congested(self) -> bool:
-        return self._connection.writing_paused
+        return self._connection.congested
 
     async def drained(self) -> bool:
-        if self._connection.writing_paused:
+        if self._connection.congested:
             await self._connection.drained()
             if self._connection.transport is None:
                 self.closed("disconnect", "client")
@@ -57,37 +58,28 @@ class HttpWire:
         transport = connection.transport
         if transport is None or transport.is_closing():
             self.closed("disconnect", "client")
-        elif connection.writing_paused and transport.get_write_buffer_size() > MAX_UNSENT_BYTES:
+        elif connection.congested and transport.get_write_buffer_size() > MAX_UNSENT_BYTES:
             self.closed("stall", "server")
             connection.drop()
         if transport is None or not self.open:
             return
-        output = []
+        output = b""
         for step in steps:
-            if isinstance(step, Head):
-                output.append(self._head(step))
+            if isinstance(step, Message):
+                output += self._body(step.encode(), step.frame.about)
+            elif isinstance(step, Head):
+                output += self._head(step)
             elif isinstance(step, End):
-                self.open = False
-                self._run.record("close", self.id, _ENDED)
-                if self._chunked:
-                    output.append(b"0\r\n\r\n")
+                output += self._end()
                 break
-            elif isinstance(step, Drop):
-                transport.write(b"".join(output))
+            elif isinstance(step, Raw):
+                output += self._body(step.data, {"step": step.purpose})
+            else:
+                transport.write(output)
                 self.closed("reset" if step.reset else "drop", "server")
                 connection.drop(reset=step.reset)
                 return
-            elif self._has_body:
-                if isinstance(step, Message):
-                    data, about = step.encode(), step.frame.about
-                else:
-                    data, about = step.data, {"step": step.purpose}
-                self._run.record("out", self.id, about, data)
-                # An empty chunk would end the body.
-                output.append(
-                    b"%x\r\n%b\r\n" % (len(data), data) if self._chunked and data else data
-                )
-        transport.write(b"".join(output))
+        transport.write(output)
 
     def closed(self, how: str, by: str) -> None:
         """Note an end other than the proper one."""
@@ -106,28 +98,40 @@ class HttpWire:
             self.keep_alive = False
         self._chunked = body == "chunked" and self._has_body
         goes_on = self.keep_alive or head.status < 200  # the real head is still to come
-        data = _encode_head(head.status, head.headers + self._extra_headers, goes_on)
-        if body == "chunked":
-            data += b"Transfer-Encoding: chunked\r\n"
-        elif body != "close" and head.status not in (103, 204, 304):
-            data += b"Content-Length: %d\r\n" % body
-        data += _date_line(int(time.time()))
+        headers = head.headers + self._extra_headers
+        data = _encode_head(head.status, headers, body, goes_on, int(time.time()))
         self._run.record("out", self.id, _HEAD, data)
         return data
 
+    def _body(self, data: bytes, about: Json) -> bytes:
+        if not self._has_body:
+            return b""
+        self._run.record("out", self.id, about, data)
+        # An empty chunk would end the body.
+        return b"%x\r\n%b\r\n" % (len(data), data) if self._chunked and data else data
+
+    def _end(self) -> bytes:
+        self.open = False
+        self._run.record("close", self.id, _ENDED)
+        return b"0\r\n\r\n" if self._chunked else b""
+
 
 @lru_cache(maxsize=256)
-def _encode_head(status: int, headers: Headers, keep_alive: bool) -> bytes:
+def _encode_head(status: int, headers: Headers, body: int | str, goes_on: bool, now: int) -> bytes:
     lines = [f"HTTP/1.1 {status} {responses.get(status, '')}"]
     lines += [f"{name}: {value}" for name, value in headers]
-    if not keep_alive:
+    if not goes_on:
         lines.append("Connection: close")
-    return "".join(f"{line}\r\n" for line in lines).encode("latin-1")
+    if body == "chunked":
+        lines.append("Transfer-Encoding: chunked")
+    elif body != "close" and status not in (103, 204, 304):
+        lines.append(f"Content-Length: {body}")
+    return "\r\n".join([*lines, _date_line(now), "", ""]).encode("latin-1")
 
 
 @lru_cache(maxsize=1)
-def _date_line(now: int) -> bytes:
-    return f"Date: {formatdate(now, usegmt=True)}\r\n\r\n".encode()
+def _date_line(now: int) -> str:
+    return f"Date: {formatdate(now, usegmt=True)}"
 
 
 class Written(web.StreamResponse):

@@ -18,6 +18,7 @@ from mcp_sub_server.store.base import DEFAULT_RUN, StoreUnavailable
 from mcp_sub_server.transports import guards
 from mcp_sub_server.transports.body import check_is_json, read_body
 from mcp_sub_server.transports.http import HttpSettings, refusal_response
+from mcp_sub_server.transports.request_head import head_of
 
 
 @dataclass(slots=True)
@@ -37,9 +38,10 @@ class Request:
 
     def url_of(self, run: Run, endpoint: str = "mcp") -> str:
         """By the host that the caller used, which in a container is not the one that we bound."""
-        secure = guards.header(self.http, "X-Forwarded-Proto") == "https"
+        head = head_of(self.http)
+        secure = head.header("X-Forwarded-Proto") == "https"
         prefix = "" if run.id == DEFAULT_RUN else f"/r/{run.id}"
-        host = guards.header(self.http, "Host") or self.http.host
+        host = head.header("Host") or self.http.host
         return f"{'https' if secure else 'http'}://{host}{prefix}/{endpoint}"
 
 
@@ -93,7 +95,7 @@ class Site:
             response = refusal_response(error)
             if error.status == 405:
                 response.headers["Allow"] = ", ".join(found)
-        response.headers.update(self._settings.guards.cors_headers(request))
+        response.headers.update(self._settings.guards.cors_headers(head_of(request)))
         response.headers.update({"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})
         return response
 
@@ -108,8 +110,9 @@ class Site:
     async def _serve(
         self, request: web.BaseRequest, found: dict[str, tuple[Route, re.Match[str]]]
     ) -> web.StreamResponse:
-        self._settings.guards.check(request)
-        if guards.is_preflight(request):
+        head = head_of(request)
+        self._settings.guards.check(head)
+        if head.is_preflight:
             return web.Response(status=204)
         route, match = found.get(
             "GET" if request.method == "HEAD" else request.method, (None, None)
@@ -127,7 +130,7 @@ class Site:
     async def _body(self, request: web.BaseRequest, route: Route) -> Json:
         data = await read_body(request, self._settings.max_body_bytes)
         if data or (request.method == "POST" and "Content-Type" in request.headers):
-            check_is_json(request)
+            check_is_json(head_of(request))
         body: Json = jsonrpc.parse(data.removeprefix(b"\xef\xbb\xbf")) if data else {}
         schema = {
             "type": "object",
