@@ -1,5 +1,6 @@
 """Finding the frames in one of our traces, from the bytes that crossed the wire."""
 
+import zlib
 from bisect import bisect
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -8,11 +9,14 @@ from urllib.parse import parse_qs
 import orjson
 
 from mcp_sub_server.protocol import headers, sse
+from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.trace import records
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.verdicts.check.model import Frame, UnreadableCapture, member
 
 _NO_LIMIT = 2**31  # the file has one already
+# So that a small file cannot fill the memory.
+_MAX_INFLATION = 20
 
 
 def frames(text: str) -> list[Frame]:
@@ -55,10 +59,28 @@ class _Wire:
     version_header: str = ""
     status: int = 0
     events: sse.Parser | None = None
+    coding: str = ""
+    inflater: "zlib._Decompress | None" = None
     # A JSON body, or a line of stdout, and the line of the trace that last added to it.
     pending: bytearray = field(default_factory=bytearray)
     pending_line: int = 0
     found: list[Frame] = field(default_factory=list)
+
+
+def _decoded(wire: _Wire, line: int, data: bytes) -> bytes:
+    """Part of a body that has a Content-Encoding. What cannot be decoded is not checked."""
+    why = f"a body in the coding {show(wire.coding)}"
+    if wire.inflater:
+        try:
+            data = wire.inflater.decompress(data, _MAX_INFLATION * len(data))
+            if not wire.inflater.unconsumed_tail:
+                return data
+            why += f" that inflates more than {_MAX_INFLATION} times"
+        except zlib.error:
+            why += " that does not inflate"
+        wire.inflater = None
+    wire.found.append(Frame(line, sender="server", passed_over=why))
+    return b""
 
 
 class _Run:
@@ -113,13 +135,17 @@ class _Run:
             wire.conversation = sent.get(headers.SESSION_ID.lower(), wire.conversation)
             is_stream = headers.media_type(sent.get("content-type", "")) == sse.MEDIA_TYPE
             wire.events = sse.Parser(_NO_LIMIT) if is_stream else None
-        elif wire.events:
-            for event in wire.events.feed(record.data):
+            wire.coding = sent.get("content-encoding", "").lower()
+            wire.inflater = zlib.decompressobj(wbits=31) if wire.coding == "gzip" else None
+            return
+        data = _decoded(wire, line, record.data) if wire.coding else record.data
+        if wire.events:
+            for event in wire.events.feed(data):
                 self._take_event(wire, line, event)
-        elif record.data:
-            wire.pending += record.data
+        elif data:
+            wire.pending += data
             wire.pending_line = line
-            if not wire.is_http and b"\n" in record.data:
+            if not wire.is_http and b"\n" in data:
                 *ended, wire.pending = wire.pending.split(b"\n")
                 wire.found += [Frame.parse(line, bytes(each), "server") for each in ended if each]
 

@@ -1,6 +1,7 @@
 """Traces that the real server wrote, of the official SDK's client and of lines on stdin."""
 
 import asyncio
+import gzip
 import json
 import subprocess
 import urllib.request
@@ -100,3 +101,32 @@ def test_a_trace_as_windows_saves_it(stdio_trace):
 def test_a_damaged_record_is_named(stdio_trace, line):
     with pytest.raises(UnreadableCapture, match="line 2 is not a trace record"):
         capture.read(stdio_trace.partition(b"\n")[0] + b"\n" + line)
+
+
+RESULT = b'{"jsonrpc":"2.0","id":1,"result":{}}'
+
+
+@pytest.mark.parametrize(
+    ("media_type", "coding", "body", "why"),
+    [
+        ("application/json", "gzip", gzip.compress(RESULT), ""),
+        ("text/event-stream", "GZIP", gzip.compress(b"data: %b\n\n" % RESULT), ""),
+        ("application/json", "gzip", RESULT, 'coding "gzip" that does not inflate'),
+        ("application/json", "gzip", gzip.compress(RESULT + b" " * 2**20), "more than 20 times"),
+        ("application/json", "br", RESULT, 'coding "br"'),
+    ],
+    ids=range(5),
+)
+def test_a_body_with_a_coding_is_decoded_or_passed_over(media_type, coding, body, why):
+    head = f"HTTP/1.1 200 OK\r\nContent-Type: {media_type}\r\nContent-Encoding: {coding}\r\n\r\n"
+    request = {"verb": "POST", "target": "/mcp", "http": "1.1", "headers": []}
+    (frame,) = traces.frames_of(
+        [
+            records.Record(1, 0, "request", 1, request),
+            records.Record(2, 0, "out", 1, {"step": "head"}, head.encode()),
+            records.Record(3, 0, "out", 1, {"step": "raw"}, body),
+        ]
+    )
+    assert frame.value == (None if why else json.loads(RESULT))
+    assert why in frame.passed_over
+    assert not frame.not_json
