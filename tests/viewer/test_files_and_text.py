@@ -45,7 +45,7 @@ def test_view_shows_ten_thousand_records_with_a_screenful_of_rows(page, tmp_path
         try:
             page.goto(process.stdout.readline().removeprefix("viewer at ").strip())
             expect(page.locator("#shown")).to_have_text("10,000 of 10,000 records")
-            expect(page.locator("#run option:checked")).to_have_text("long.jsonl · default")
+            expect(page.locator("#run option:checked")).to_have_text("default · long.jsonl")
             expect(page.locator(".row").first).to_contain_text("subscriptions/listen")
             page.locator("#scroller").press("End")
             expect(page.locator("#record-10000")).to_be_in_viewport()

@@ -33,8 +33,21 @@ def test_each_listen_on_a_pipe_has_its_own_lane():
 
 def test_a_frame_after_a_fault_names_it_and_is_judged():
     *_, stray = rows(TWO_LISTENS)
-    assert stray["fault"] == 7
+    assert (stray["fault"], stray["injected"]) == (7, True)
     assert [problem["rule"] for problem in stray["checks"][0]["problems"]] == ["listen.tag"]
+
+
+def test_a_fault_that_leaves_something_out_marks_no_later_frame():
+    entries = [("fault", {"case": "some/case"}), ("in", listen(1)), ("out", acknowledged(1))]
+    *_, later = rows(piped(*entries))
+    assert (later["fault"], later.get("injected")) == (1, None)
+
+
+def test_a_fault_that_is_only_a_head_is_not_hidden():
+    fault, head = piped(("fault", {"case": "http/redirect"}), ("out", None))
+    head = head._replace(fields={"step": "head"}, data=b"HTTP/1.1 307 Temporary Redirect\r\n\r\n")
+    *_, row = rows([fault, head])
+    assert (row["title"], row["injected"], row["minor"]) == ("307 Temporary Redirect", True, False)
 
 
 @pytest.mark.parametrize("after", range(len(TWO_LISTENS) + 1))

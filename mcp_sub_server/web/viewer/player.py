@@ -48,7 +48,7 @@ class Player:
     """Follows every resource, and stays on so that there is a stream to publish to and to end."""
 
     def __init__(self, run: Run, url: str, revision: Revision, token: str | None) -> None:
-        self._run = run
+        self.run = run
         self._revision = revision
         self._error: str | None = None
         headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -57,7 +57,7 @@ class Player:
 
     @property
     def playing(self) -> bool:
-        return not (self._task.done() or self._run.closed)
+        return not (self._task.done() or self.run.closed)
 
     def to_json(self) -> Json:
         return {"revision": self._revision.name, "playing": self.playing, "error": self._error}
@@ -68,7 +68,7 @@ class Player:
 
     async def _play(self, client: Client) -> None:
         # A case is judged on whether the client copes or gives up, so it may not pass things over.
-        strict = self._run.settings.case is not None
+        strict = self.run.settings.case is not None
         readings = follow(client, patience=PATIENCE_SECONDS, strict=strict)
         try:
             async with client, aclosing(readings):

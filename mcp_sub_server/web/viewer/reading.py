@@ -8,16 +8,36 @@ from mcp_sub_server.trace.records import Record
 from mcp_sub_server.verdicts import levels
 from mcp_sub_server.verdicts.clients import by_client, events
 from mcp_sub_server.verdicts.findings import findings
+from mcp_sub_server.verdicts.fuzz.judge import judge
 from mcp_sub_server.web.viewer.rows import rows
 
 MAX_CHECKLISTS = 8
 
 
 def read(records: Sequence[Record], after: int = 0) -> Json:
+    trial = _trial(records)
     return {
         "rows": rows(records, after),
-        "checklists": [_checklist(each) for each in _assessments(records)],
+        "trial": trial,
+        "checklists": [] if trial else [_checklist(each) for each in _assessments(records)],
         "findings": [finding.to_json() for finding in findings(records)],
+    }
+
+
+def _trial(records: Sequence[Record]) -> Json | None:
+    """The fault case that the records name, if any, and the verdict on them."""
+    naming = events(records, "trial") or [it for it in records if it.kind == "fault"]
+    if not naming:
+        return None
+    case = naming[-1].fields["case"]
+    if naming[-1].kind == "fault" and records[0].kind != "gap":  # an excerpt, without the terms
+        return {"case": case}
+    verdict = judge(records)
+    return {
+        "case": case,
+        "verdict": verdict.grade,
+        "reason": verdict.reason,
+        "records": verdict.records,
     }
 
 

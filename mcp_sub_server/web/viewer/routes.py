@@ -168,9 +168,13 @@ class Viewer:
         async with self._changing_players:
             if earlier := self._players.get(run.id):
                 await earlier.stop()
-            self._players = {name: each for name, each in self._players.items() if each.playing}
-            if len(self._players) >= MAX_PLAYERS:
+            # One that has given up stays as long as its run, to say why.
+            self._players = {name: it for name, it in self._players.items() if not it.run.closed}
+            if sum(it.playing for it in self._players.values()) >= MAX_PLAYERS:
                 raise refusal(f"the client is playing in {MAX_PLAYERS} runs: stop one first", 429)
+            # Most faults fire only once, and a verdict is on one client.
+            if run.settings.case and await run.store.records(0):
+                await run.reset()
             self._players[run.id] = Player(run, url, revision, self._mcp_token)
         return await self._state(request)
 

@@ -67,6 +67,8 @@ def _row(record: Record, frames: list[Frame], judgements: list[Judgement], ties:
         if len(judgements) > MAX_CHECKS:
             judgements = sorted(judgements, key=lambda each: each.status != "invalid")
         row["checks"] = report.as_json(judgements[:MAX_CHECKS])["messages"]
+    if ties.get("injected") and ties.get("status") != "200":  # it may be all there is to see
+        label = label._replace(minor=False)
     return row | label._asdict()
 
 
@@ -99,7 +101,20 @@ class _Wire:
     request: int | None = None
     lane: int | None = None
     fault: int | None = None
+    # The number that a record has if it was written along with the fault.
+    with_fault: int | None = None
     may_last: bool = False
+
+
+def _of_the_fault(wire: _Wire, record: Record) -> Json:
+    """A fault shows in what the server does straight after it, and in a case's own bytes."""
+    if wire.fault is None or record.fields.get("by") == "client":
+        return {"fault": wire.fault}
+    step = record.fields.get("step")
+    if record.n == wire.with_fault and step == "head":
+        wire.with_fault = record.n + 1
+        return {"fault": wire.fault, "injected": True}
+    return {"fault": wire.fault, "injected": record.n == wire.with_fault or step == "raw"}
 
 
 class _Wires:
@@ -121,13 +136,14 @@ class _Wires:
         wire = self._wires.setdefault(record.wire, _Wire())
         ties: Json = {"request": wire.request, "subscription": subscription}
         if record.kind == "fault":
-            wire.fault = record.n
+            wire.fault, wire.with_fault = record.n, record.n + 1
         elif record.kind in ("out", "close"):
             if record.fields.get("step") == "head":
                 ties["status"] = record.data[9:12].decode("latin-1")
                 if wire.may_last and sse.MEDIA_TYPE.encode() in record.data.lower():
                     wire.lane = wire.request
-            ties |= {"lane": wire.lane, "fault": wire.fault, "ends": record.kind == "close"}
+            ties |= {"lane": wire.lane, "ends": record.kind == "close"}
+            ties |= _of_the_fault(wire, record)
         if wire.request is None:
             ties |= self._on_pipes(record, frames, subscription)
         return {name: value for name, value in ties.items() if value}

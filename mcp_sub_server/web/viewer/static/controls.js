@@ -5,14 +5,13 @@ import { byId, reporting, setOptions, toast } from "./dom.js";
 import { plain } from "./text.js";
 
 let run = null;
-let lastError = null;
 
 const control = (action, body) => call("POST", `/api/runs/${run.id}/${action}`, body);
 
 /** `next` is null for a saved trace. */
 export function driveRun(next) {
   run = next;
-  lastError = undefined;
+  byId("gave-up").hidden = true;
   byId("controls").hidden = !run;
   if (run)
     setOptions(
@@ -37,9 +36,9 @@ function showState({ uris, player }) {
   );
   byId("publish").disabled = !uris.length;
   byId("stop").disabled = !player?.playing;
-  const error = player?.error ?? null;
-  if (error && lastError === null) toast(`The reference client gave up: ${plain(error)}`, true);
-  lastError = error;
+  const why = plain(player?.error ?? "");
+  byId("gave-up").hidden = !why;
+  if (byId("gave-up-why").textContent !== why) byId("gave-up-why").textContent = why;
 }
 
 byId("play").onclick = byId("first-play").onclick = reporting(async () => {

@@ -50,9 +50,10 @@ export function showDetail(trace, row) {
     byId("detail"),
     heading(trace, row),
     fault &&
+      (fault === row || row.injected) &&
       el(
         "section",
-        el("h3", fault === row ? "Injected fault" : ["After the fault ", recordLink(fault.n)]),
+        el("h3", "Injected fault", fault !== row && recordLink(fault.n)),
         el("div.card.fault", caseNote(fault.record.case)),
       ),
     row.type === "finding" &&
@@ -127,6 +128,7 @@ function heading(trace, row) {
       (row.answers ?? []).slice(0, 10).map((n) => tie("Answers", n)),
       tie("Answered by", trace.replies.get(row.n)?.n),
       tie("For the subscription", row.subscription),
+      !row.injected && tie("After the fault", row.fault),
       !named.includes(row.request) &&
         tie(row.lane ? "On the stream opened by" : "In the exchange of", row.request),
     ),

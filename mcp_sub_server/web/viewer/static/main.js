@@ -39,6 +39,7 @@ function take(reading) {
   else sequence.refresh();
   byId("empty").hidden = trace.rows.length > 0;
   showDetail(trace, sequence.selected);
+  showCase(reading.trial ?? (current.case && { case: current.case }));
   const isReview = !current.case && (current.reading || current.scenario === "review");
   showSummary({ ...reading, checklists: isReview ? reading.checklists : [] });
 }
@@ -49,6 +50,7 @@ function choose(run) {
   current = run;
   const live = run.reading ? null : run;
   byId("run").value = run.key;
+  byId("run").title = run.label;
   byId("endpoint").hidden = byId("download").hidden = !live;
   byId("endpoint").textContent = byId("empty-url").textContent = run.url ?? "";
   history.replaceState(
@@ -59,7 +61,7 @@ function choose(run) {
   sequence.show((trace = new Trace()), { following: true });
   showDetail(trace, null);
   driveRun(live);
-  showCase(run.case, null);
+  showCase(run.case && { case: run.case });
   if (!live) {
     showStatus("saved");
     take({ ...run.reading, whole: true });
@@ -68,7 +70,7 @@ function choose(run) {
   const position = () =>
     trace.rows.length > MAX_ROWS || trace.size > MAX_CHARACTERS ? null : trace.last;
   follow(run.id, { signal: watching.signal, position, take, report: showStatus });
-  refreshRun().catch(() => {});
+  refreshControls().catch(() => {});
 }
 
 function listRuns() {
@@ -84,19 +86,19 @@ function listRuns() {
 
 async function refreshRuns() {
   liveRuns = (await call("GET", "/api/runs")).runs.map(({ id, url, settings }) => {
-    const applies = (name) => cases.get(settings.case)?.revisions.includes(name) ?? true;
-    const label = plain(`${id.slice(0, 8)} · ${settings.case ?? settings.scenario}`);
-    return { ...settings, key: id, id, url, label, revisions: settings.revisions.filter(applies) };
+    const found = cases.get(settings.case);
+    const applies = (name) => found?.revisions.includes(name) ?? true;
+    const onlyOverSse = found && !found.transports.includes("streamable-http");
+    return {
+      ...settings,
+      key: id,
+      id,
+      url: onlyOverSse ? url.replace(/mcp$/, "sse") : url,
+      label: plain(`${id.slice(0, 8)} · ${settings.case ?? settings.scenario}`),
+      revisions: settings.revisions.filter(applies),
+    };
   });
   listRuns();
-}
-
-async function refreshRun() {
-  const run = current;
-  await refreshControls();
-  if (run.reading || !run.case) return;
-  const verdict = await call("GET", `/api/runs/${run.id}/verdict`);
-  if (run === current) showCase(run.case, verdict);
 }
 
 async function chooseLive(id) {
@@ -109,8 +111,7 @@ async function chooseLive(id) {
 function openSaved({ name, runs }) {
   savedRuns = runs.map((reading, index) => ({
     key: `saved ${index}`,
-    label: plain(`${name} · ${reading.id}`),
-    case: reading.rows.find((row) => row.type === "fault")?.gist,
+    label: plain(`${reading.id} · ${name}`),
     reading,
   }));
   current = savedRuns[0];
@@ -192,5 +193,5 @@ for (;;) {
   await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
   await whenVisible();
   // The feed reports an outage, so a failure here needs no word of its own.
-  await Promise.allSettled([refreshRuns(), refreshRun()]);
+  await Promise.allSettled([refreshRuns(), refreshControls()]);
 }

@@ -14,7 +14,7 @@ function listCases() {
     words.every((word) => `${it.id} ${it.class} ${it.description}`.toLowerCase().includes(word)),
   );
   const none = words.join("") ? [] : [["", "no fault"]];
-  setOptions(byId("cases"), [...none, ...found.map((it) => [it.id, it.id])]);
+  setOptions(byId("cases"), [...none, ...found.map((it) => [it.id, `${it.id} · ${it.class}`])]);
   if (byId("cases").selectedIndex < 0) byId("cases").selectedIndex = 0;
   describeCase();
 }
@@ -23,6 +23,10 @@ function describeCase() {
   const chosen = cases.get(byId("cases").value);
   byId("run-start").disabled = byId("cases").selectedIndex < 0;
   byId("scenario").disabled = Boolean(chosen);
+  if (byId("cases").selectedIndex < 0) {
+    fill(byId("case-about"), el("p.muted", "No case over HTTP matches."));
+    return;
+  }
   fill(
     byId("case-about"),
     chosen && [

@@ -30,6 +30,7 @@ function label(trace, row, status) {
     el("span.title", visible(row.title)),
     row.id && el("span.chip.id", "id ", visible(row.id)),
     row.subscription && el("span.chip.tie", `for #${row.subscription}`),
+    row.injected && el("span.chip.fault", "injected"),
     status >= 400 && el("span.chip.bad", visible(status)),
     severity &&
       el(

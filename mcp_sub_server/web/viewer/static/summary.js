@@ -73,24 +73,26 @@ function findingCard(finding) {
   );
 }
 
-/** `verdict` is null until the server has given one. */
-export function showCase(id, verdict) {
-  byId("case").hidden = !id;
-  const look =
-    { pass: "good", fail: "bad", fragile: "bad", tolerated: "warn" }[verdict?.verdict] ?? "plain";
+const VERDICT_LOOKS = { pass: "good", tolerated: "warn", fragile: "bad", fail: "bad" };
+
+/** `trial` is null for a run with no case, and has no verdict before its first request. */
+export function showCase(trial) {
+  byId("case").hidden = !trial;
   redraw(
     "case",
-    [id, verdict],
+    trial,
     () =>
-      id && [
+      trial && [
         el("h2", "Fault case"),
-        el("div.card.fault", caseNote(id)),
-        verdict &&
+        el("div.card.fault", caseNote(trial.case)),
+        trial.verdict && [
+          el("h2", "Verdict"),
           el(
-            `div.card.${look}`,
-            el("p", el("b.verdict", verdict.verdict), links((verdict.records ?? []).slice(0, 4))),
-            el("p", visible(verdict.reason)),
+            `div.card.${VERDICT_LOOKS[trial.verdict] ?? "plain"}`,
+            el("p", el("b.verdict", visible(trial.verdict)), links(trial.records.slice(0, 4))),
+            el("p", visible(trial.reason)),
           ),
+        ],
       ],
   );
 }

@@ -96,6 +96,7 @@ export class Trace {
     const broke = row.type === "close" && !["end", "disconnect"].includes(row.record.how);
     return (
       ["finding", "fault", "error", "gap"].includes(row.type) ||
+      row.injected ||
       broke ||
       status >= 400 ||
       this.severity(row)

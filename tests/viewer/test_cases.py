@@ -1,0 +1,65 @@
+"""Runs with a fault case, in a real browser."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.viewer.support import UPDATED, row
+
+FOREIGN_ID = "subscription/update-foreign-id"
+
+
+@pytest.fixture
+def start(live, mcp_server, run):
+    """Starts a run through the dialog, by keyboard."""
+
+    def start(case):
+        live.get_by_role("button", name="New run").click()
+        live.get_by_placeholder("Search the catalogue").fill(case)
+        expect(live.locator("#case-about b")).to_have_text(case)
+        live.keyboard.press("Enter")
+        expect(live.locator("#case .fault")).to_contain_text(case)
+        expect(live.locator("#run-dialog")).to_be_hidden()
+        started.append(live.url.partition("#")[2])
+
+    started = []
+    yield start
+    for run_id in started:
+        mcp_server.request("DELETE", f"/api/runs/{run_id}")
+
+
+def test_a_case_is_started_and_its_fault_and_verdict_are_shown(live, start):
+    start(FOREIGN_ID)
+    expect(live.locator("#checklist")).to_be_hidden()
+    expect(live.get_by_label("Revision").locator("option")).to_have_text(["2026-07-28"])
+    live.locator("#first-play").click()
+    verdict = live.locator("#case .verdict")
+    expect(verdict).to_have_text("pass")
+
+    injected = live.locator(".row", has=live.locator(".chip.fault"))
+    expect(injected.locator(".title")).to_have_text([UPDATED])
+    injected.click()
+    detail = live.locator("#detail")
+    expect(detail.locator(".card.fault")).to_contain_text(f"{FOREIGN_ID} illegal")
+    expect(detail.locator(".card.bad")).to_contain_text("listen.tag")
+    expect(detail.locator(".faulty")).to_contain_text("subscriptionId")
+
+    row(live, UPDATED).last.click()
+    expect(detail.locator(".ties")).to_contain_text("After the fault")
+    expect(detail.locator(".card")).to_have_text("valid ResourceUpdatedNotification 2026-07-28")
+    live.locator("#case .good .link").first.click()
+    expect(live.locator(".is-fault")).to_have_attribute("aria-selected", "true")
+
+    # The fault fires only once, so playing again starts the case over.
+    live.locator("#play").click()
+    expect(injected).to_have_count(2)
+    second = live.locator(".is-fault").last.get_attribute("data-n")
+    expect(live.locator("#case .good .link").first).to_have_text(f"#{second}")
+
+
+def test_a_client_that_gives_up_says_why(live, start):
+    start("lifecycle/greeting-refused")
+    live.locator("#first-play").click()
+    expect(live.locator("#gave-up")).to_be_visible()
+    expect(live.locator("#case .verdict")).to_have_text("inconclusive")
+    refusal = live.locator(".is-error", has=live.locator(".chip.fault")).last
+    expect(live.locator("#gave-up")).to_contain_text(refusal.locator(".gist").text_content())
