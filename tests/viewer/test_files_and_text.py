@@ -51,6 +51,13 @@ def test_view_shows_ten_thousand_records_with_a_screenful_of_rows(page, tmp_path
             expect(page.locator("#record-10000")).to_be_in_viewport()
             expect(page.locator("#record-10000")).to_contain_text("for #1")
             assert page.locator(".row").count() < 70
+            # Rows are added and removed one by one, and must stay in order and in place.
+            page.locator("#scroller").evaluate("scroller => scroller.scrollBy(0, -400)")
+            expect(page.locator("#record-10000")).to_have_count(0)
+            places = page.locator(".row").evaluate_all(
+                "rows => rows.map(row => [+row.dataset.n, row.offsetTop / row.offsetHeight + 1])"
+            )
+            assert places == [[n, n] for n in range(places[0][0], places[-1][0] + 1)]
             page.get_by_label("Filter").fill("status/7777.")
             expect(page.locator(".row .number")).to_have_text(["7777"])
         finally:

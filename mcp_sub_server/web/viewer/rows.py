@@ -137,6 +137,8 @@ class _Wires:
         ties: Json = {"request": wire.request, "subscription": subscription}
         if record.kind == "fault":
             wire.fault, wire.with_fault = record.n, record.n + 1
+        elif record.kind == "event" and record.n == wire.with_fault:  # the case notes what it does
+            wire.with_fault = record.n + 1
         elif record.kind in ("out", "close"):
             if record.fields.get("step") == "head":
                 ties["status"] = record.data[9:12].decode("latin-1")

@@ -1,16 +1,17 @@
 // The scrolling list. Only the rows in sight exist in the page, however long the trace is.
 
-import { byId, fill } from "./dom.js";
+import { byId } from "./dom.js";
 import { drawRow } from "./row.js";
 import { counted } from "./text.js";
 import { Trace } from "./trace.js";
 
 const ROW_HEIGHT = 30; // as in sequence.css
-const SPARE_ROWS = 10;
+const SPARE_ROWS = 6;
 
 export class Sequence {
   #trace = new Trace();
   #shown = [];
+  #elements = new Map();
   #selected = null;
   #following = true;
   #scroller = byId("scroller");
@@ -68,6 +69,7 @@ export class Sequence {
     byId("shown").textContent =
       `${this.#shown.length.toLocaleString("en")} of ${counted(total, "record")}`;
     byId("no-match").hidden = !total || this.#shown.length > 0;
+    this.#keepOnly([], 0);
     byId("rows").style.height = `${this.#shown.length * ROW_HEIGHT}px`;
     if (this.#following) this.#scroller.scrollTop = this.#scroller.scrollHeight;
     this.#draw();
@@ -130,26 +132,38 @@ export class Sequence {
       first,
       Math.ceil((scrollTop + clientHeight) / ROW_HEIGHT) + SPARE_ROWS,
     );
-    const lanes = this.#trace.lanesBetween(rows[0]?.n, rows.at(-1)?.n);
+    this.#keepOnly(rows, first);
     const selected = this.selected;
     const relatives = selected ? this.#trace.relatives(selected) : [];
-    fill(
-      byId("rows"),
-      rows.map((row, index) => {
-        const element = drawRow(this.#trace, row, lanes);
-        const related = relatives.includes(row.n) || (selected && row.subscription === selected.n);
-        element.classList.toggle("related", Boolean(related));
-        element.setAttribute("aria-selected", row === selected);
-        element.setAttribute("aria-posinset", first + index + 1);
-        element.setAttribute("aria-setsize", this.#shown.length);
-        return element;
-      }),
-    );
-    byId("rows").style.paddingTop = `${first * ROW_HEIGHT}px`;
+    for (const [row, element] of this.#elements) {
+      const related = relatives.includes(row.n) || (selected && row.subscription === selected.n);
+      element.classList.toggle("related", Boolean(related));
+      if (element.ariaSelected !== String(row === selected)) element.ariaSelected = row === selected;
+    }
     this.#scroller.setAttribute(
       "aria-activedescendant",
       rows.includes(selected) ? `record-${selected.n}` : "",
     );
     byId("latest").hidden = this.#following || this.#shown.length * ROW_HEIGHT <= clientHeight;
+  }
+
+  /** Rows that stay in sight are left as they are, so that scrolling costs only the new ones. */
+  #keepOnly(rows, first) {
+    const [list, wanted] = [byId("rows"), new Set(rows)];
+    for (const [row, element] of this.#elements) {
+      if (wanted.has(row)) continue;
+      element.remove();
+      this.#elements.delete(row);
+    }
+    const lanes = this.#trace.lanesBetween(rows[0]?.n, rows.at(-1)?.n);
+    rows.forEach((row, index) => {
+      if (this.#elements.has(row)) return;
+      const element = drawRow(this.#trace, row, lanes);
+      element.ariaPosInSet = first + index + 1;
+      element.ariaSetSize = this.#shown.length;
+      element.style.top = `${(first + index) * ROW_HEIGHT}px`;
+      list.insertBefore(element, list.children[index] ?? null);
+      this.#elements.set(row, element);
+    });
   }
 }
