@@ -10,7 +10,7 @@ from mcp_sub_server.transports.steps import Step
 
 @dataclass(frozen=True, slots=True)
 class Pause:
-    """The default is just enough to keep two writes from arriving as one read."""
+    """The default keeps two writes from arriving as one read, and 0 only keeps them two."""
 
     seconds: float = 0.03
 

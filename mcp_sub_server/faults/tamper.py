@@ -150,6 +150,8 @@ class TamperedWire:
     async def _act(self, action: Pause | Ping | Until | Effect | StopListening, hit: Hit) -> None:
         director = self._director
         match action:
+            case Pause(0):
+                pass
             case Pause(seconds):
                 self._excuse(seconds)
                 await self._wait_for(lambda: False, seconds)

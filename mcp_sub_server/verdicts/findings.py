@@ -50,8 +50,10 @@ class Finding:
 
 def findings(records: Sequence[Record]) -> list[Finding]:
     by_rule: dict[tuple[str, str], list[tuple[str, int]]] = {}
+    # A request that a case has redirected must be sent again as it was, id and all.
+    redirected = any(it.kind == "out" and it.data.startswith(b"HTTP/1.1 307") for it in records)
     for record in records:
-        if record.kind == "finding":
+        if record.kind == "finding" and not (redirected and record.fields["rule"] == "c.id"):
             key = record.fields["rule"], record.fields["level"]
             by_rule.setdefault(key, []).append((record.fields["detail"], record.n))
     recorded = {rule for rule, _ in by_rule}

@@ -39,10 +39,10 @@ def decoy_with(path: str, value: Any) -> Fault:
     return lambda hit: hit.before(put(hit.decoy, path, value))
 
 
-def in_pieces(data: bytes, *cuts: int, seconds: float = 0.03) -> Iterator[Action]:
+def in_pieces(data: bytes, *cuts: int) -> Iterator[Action]:
     for start, end in zip((0, *cuts), (*cuts, len(data)), strict=True):
         if start:
-            yield Pause(seconds)
+            yield Pause()
         yield Raw(data[start:end])
 
 
@@ -53,5 +53,8 @@ def split_in_a_character(hit: Hit) -> list[Action]:
 
 
 def byte_by_byte(hit: Hit) -> list[Action]:
-    data = hit.step.encode()
-    return hit.instead(*in_pieces(data, *range(1, len(data)), seconds=0.001))
+    # A pause for every byte would add up, on a busy machine, to more than a client need wait.
+    actions: list[Action] = []
+    for at, byte in enumerate(hit.step.encode()):
+        actions += [Pause(0 if at % 16 else 0.005), Raw(bytes([byte]))]
+    return hit.instead(*actions)

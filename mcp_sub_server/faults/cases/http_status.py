@@ -21,6 +21,10 @@ def _redirect(hit: Hit) -> list[Action]:
     return hit.reply(307, None, b"", ("Location", hit.path.rstrip("/") + "/"))
 
 
+def _not_allowed(hit: Hit) -> list[Action]:
+    return hit.reply(405, None, b"", ("Allow", "POST, DELETE"))
+
+
 def _without_get(answer: Fault, seconds: float) -> tuple[On, On]:
     """The subscription is answered only once the GET has been, so the client has seen that."""
     held = On(
@@ -50,7 +54,7 @@ group.legal("error-403-without-id", "A read gets 403, with a JSON-RPC error that
     On(READ, lambda hit: hit.reply(403, JSON, {"jsonrpc": "2.0", "error": {"code": INVALID_REQUEST, "message": "forbidden"}})), ends=True, revisions=span(V2025_11_25))
 group.grey("redirect", "A read is redirected, by 307, to the same path with a slash.", "http.semantics",
     On(READ, _redirect), report="BerriAI/litellm/issues/23688")
-group.grey("redirect-loop", "Reads are redirected to the same place for ever.", "http.semantics",
+group.grey("redirect-loop", "A read is redirected to the same place, however often it is sent.", "http.semantics",
     always(READ, _redirect), ends=True, demands={"provoked": ["resources/read"]})
 group.illegal("page-with-200", "A read gets 200, with an HTML page.", "http.reply-type",
     On(READ, status(200, "text/html", _PAGE)))
@@ -71,7 +75,9 @@ group.illegal("notification-gets-204", "A notification gets 204.", "http.accepte
 group.illegal("notification-gets-reply", "A notification gets a JSON-RPC result with a null id.", "rpc.reply",
     On(INITIALIZED, status(200, JSON, b'{"jsonrpc":"2.0","id":null,"result":{}}')), revisions=SESSIONS)
 group.legal("get-405", "The GET gets 405, and POST goes on working.", "http.get",
-    *_without_get(lambda hit: hit.reply(405, None, b"", ("Allow", "POST, DELETE")), 0.2), **_NO_GET)
+    *_without_get(_not_allowed, 0.2), **_NO_GET)
+group.legal("get-405-on-reopening", "The GET stream closes at once, the next GET gets 405, and POST goes on working.", "http.get",
+    On(OPEN, lambda hit: [hit.head, END]), *_without_get(_not_allowed, 1.2), **_NO_GET, report=f"{GO_SDK}/issues/1175")
 group.illegal("get-400", "The GET gets 400 where it should get 405.", "http.get",
     *_without_get(status(400, "text/plain", b"Bad Request"), 0.2), **_NO_GET, report=f"{GO_SDK}/issues/610")
 group.illegal("get-plain-text", "Each GET gets 200, with a short text.", "http.get",

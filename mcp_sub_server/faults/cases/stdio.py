@@ -53,7 +53,7 @@ group.legal("crlf", "Lines end in CRLF, as from a program on Windows.", "stdio.l
 group.legal("byte-by-byte", "Each byte of a line comes in a write of its own.", "stdio.lines",
     always(UPDATE, common.byte_by_byte))
 group.legal("character-split", "A four-byte character is spread over three writes.", "stdio.lines",
-    always(READ, common.split_in_a_character), text=lambda: common.WIDE_CHARACTER, report=f"{TS_SDK}/pull/2041")
+    always(READ, common.split_in_a_character), text=lambda: common.WIDE_CHARACTER)
 group.legal("line-and-a-half", "One write has a line and half of the next.", "stdio.lines",
     On(UPDATE, _straddling))
 group.legal("late-line-end", "The line end comes well after the message.", "stdio.lines",

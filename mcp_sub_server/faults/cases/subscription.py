@@ -115,7 +115,7 @@ group.legal("update-during-read", "The resource changes while a read is under wa
 group.legal("change-before-response", "A list change stands just ahead of a response that the client waits for.", "list.changed",
     On(READ, lambda hit: hit.before(notification(_LIST_CHANGED))), revisions=LEGACY, transports=(STDIO, HTTP_SSE), report="microsoft/agent-framework/issues/4896")
 group.grey("long-silence", "The stream is silent for six seconds, past the default read timeout of some HTTP libraries.", "c.stream-loss",
-    On(UPDATE, lambda hit: hit.before(Pause(6))))
+    On(UPDATE, lambda hit: hit.before(Pause(6))), transports=(STREAMABLE,))
 group.grey("update-on-post-stream", "The only word of an update comes on the stream of an earlier read.", "http.related",
     On(Moment.FIRST_READ, lambda hit: hit.before(Effect(Run.advance), hit.update(hit.story.uri)), when=lambda hit: hit.subscribed),
     always(UPDATE, lambda hit: hit.instead(), quiet=True), revisions=SESSIONS, transports=(STREAMABLE,), needs="read after it subscribes")

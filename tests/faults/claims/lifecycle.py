@@ -1,0 +1,68 @@
+from tests.faults.claims.words import code, delivers, is_decoy, on, preceded_by
+from tests.support.official import REVISIONS
+
+GREETING = {"protocolVersion", "supportedVersions", "capabilities", "serverInfo", "_meta"}
+GREETING |= {"instructions", "resultType", "ttlMs", "cacheScope"}
+CAPABILITIES = {"resources", "tools", "prompts", "logging", "completions", "extensions"}
+SERVER_INFO = "io.modelcontextprotocol/serverInfo"
+
+
+def greeting(check):
+    return lambda t: check(t.hello.result)
+
+
+def unknown_members(t):
+    result = t.hello.result
+    info = result["_meta"][SERVER_INFO] if t.modern else result["serverInfo"]
+    in_resources = set(result["capabilities"]["resources"]) - {"subscribe", "listChanged"}
+    return set(result) - GREETING and in_resources and set(info) - {"name", "version", "title"}
+
+
+def first_message(t):
+    first, result = t.hello.messages
+    assert result is t.hello.answer
+    return first
+
+
+def no_common_version(t):
+    supported = t.hello.answer["error"]["data"]["supported"]
+    return code(t.hello) == -32022 and t.hello.status in (400, None) and min(supported) > t.revision
+
+
+def probe(check):
+    """And initialize works afterwards."""
+    return lambda t: check(t.probe) and t.hello.result
+
+
+# fmt: off
+CLAIMS = {
+    "unknown-members": unknown_members,
+    "unknown-capabilities": greeting(lambda r: r["capabilities"]["experimental"] and len(set(r["capabilities"]) - CAPABILITIES) == 2),
+    "instructions": greeting(lambda r: len(r["instructions"].encode()) // 1024 == 8 and not r["instructions"].isascii()),
+    "list-changed-undeclared": greeting(lambda r: r["capabilities"]["resources"] == {"subscribe": True}),
+    "slow-greeting": on("hello", lambda p: p.seconds >= 0.5 and p.result),
+    "log-before-greeting": lambda t: first_message(t)["method"] == "notifications/message" and "logging" in t.hello.result["capabilities"],
+    "ping-before-greeting": lambda t: first_message(t)["method"] == "ping",
+    "greeting-refused": lambda t: code(t.hello) == -32603,
+    "no-common-version": no_common_version,
+    "anonymous-server": lambda t: all(SERVER_INFO not in p.result.get("_meta", {}) for p in (t.hello, t.listing, t.read)),
+    "unknown-version-offered": greeting(lambda r: isinstance(r["protocolVersion"], str) and r["protocolVersion"] not in REVISIONS),
+    "result-type-absent": on("read", lambda p: "resultType" not in p.result and delivers(p)),
+    "result-type-unknown": on("read", lambda p: p.result["resultType"] not in ("complete", "input_required") and is_decoy(p.result)),
+    "input-required-for-nothing": lambda t: t.read.result == {"resultType": "input_required"},
+    "capabilities-null": greeting(lambda r: r["capabilities"] is None),
+    "capability-a-flag": greeting(lambda r: r["capabilities"]["resources"] is True),
+    "server-info-missing": greeting(lambda r: "serverInfo" not in r),
+    "version-a-number": greeting(lambda r: type(r["protocolVersion"]) is int),
+    "versions-a-string": lambda t: t.hello.result["supportedVersions"] == t.revision,
+    "undeclared-list-changed": lambda t: "tools" not in t.hello.result["capabilities"] and preceded_by(lambda m: m["method"] == "notifications/tools/list_changed")(t.update),
+    "probe-gets-invalid-params": probe(lambda p: code(p) == -32602),
+    "probe-gets-error-with-200": probe(lambda p: (p.status, code(p)) == (200, -32602)),
+    "probe-gets-plain-400": probe(lambda p: (p.status, p.media_type) == (400, "text/plain") and p.body),
+    "probe-gets-empty-200": probe(lambda p: (p.status, p.body, p.ending) == (200, b"", "end")),
+    "probe-unanswered": on("probe", lambda p: (p.body, p.ending) == (b"", None)),
+    "probe-ends-server": on("probe", lambda p: (p.body, p.ending) == (b"", "exit")),
+    "session-gone-at-request": lambda t: (t.read.status, t.retry.status) == (404, 404) and t.read.sent_headers["Mcp-Session-Id"],
+    "initialized-refused": lambda t: t.initialized.status == 400,
+}
+# fmt: on

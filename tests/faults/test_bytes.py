@@ -1,0 +1,122 @@
+"""Each case sends what it says, over a real socket or pipe, and is of the class that it says."""
+
+import asyncio
+from contextlib import ExitStack
+
+from mcp_sub_server.app import Server, ServerSettings
+from mcp_sub_server.faults.case import Case
+from mcp_sub_server.faults.catalogue import CASES
+from mcp_sub_server.harness.fuzz.relay import Relay
+from mcp_sub_server.scenarios.settings import RunSettings
+from tests.faults import choice
+from tests.faults.claims import CLAIMS
+from tests.faults.script import Script, texts
+from tests.faults.wires import NOT_JSON, events
+from tests.support.official import assert_official
+from tests.support.outside import official_schemas
+
+UNFAULTED = Case("unfaulted", "legal", "Nothing fires.", "rpc.schema", ())
+JOBS = 24
+# To break one of these is to send a frame that a parser or the official schema refuses.
+OF_FORM = ("rpc.schema", "json.syntax", "stdio.lines")
+
+
+async def converse(trials, examine):
+    """What `examine` makes of each (case, revision, transport), given the finished script."""
+    jobs = asyncio.Semaphore(JOBS)
+
+    async def one(case, revision, transport):
+        async with jobs:
+            server.injection.cases[case.id] = case
+            run = await server.runs.create(RunSettings(revisions=(revision,), case=case.id))
+            server.injection.director(run).patience = 3600  # the script moves the story on
+            with ExitStack() as stack:
+                if transport == "stdio":
+                    target = stack.enter_context(relay.executable(run))
+                else:
+                    target = server.url_of(run, "sse" if transport == "http+sse" else "mcp")
+                script = await Script(run, revision, transport).play(target)
+            records = await run.store.records()
+            await server.runs.delete(run)
+            await run.stop_work()
+        assert not [it for it in records if it.fields.get("event") == "error"], case.id
+        script.reached_fault = any(it.kind == "fault" for it in records)
+        return examine(case, script)
+
+    async with Server(ServerSettings(port=0, log_level="silent")) as server, Relay(server) as relay:
+        return await asyncio.gather(*(one(*trial) for trial in trials))
+
+
+def holds(case_id, script):
+    try:
+        return bool(CLAIMS[case_id](script))
+    except (AssertionError, AttributeError, LookupError, OSError, TypeError, ValueError):
+        return False  # what it looks for is not there
+
+
+def flaws(script):
+    """Why h11, `json` or the official schema refuses something that came."""
+    found = []
+    for part in script.parts:
+        if part.ending == "malformed":
+            found.append(f"not HTTP: {part}")
+        is_http_error = (part.status or 0) >= 400
+        if script.revision != "2025-11-25" and (b"message", b"") in events(part.body):
+            found.append(f"an event is empty, which only priming may be: {part}")
+        for message in part.messages:
+            if is_http_error and "jsonrpc" not in message:
+                continue  # any server on the way may have made this error
+            # The older texts allow an HTTP error to have no id, though their schemas do not.
+            is_loose = part is script.probe or (is_http_error and "id" not in message)
+            revision = "2025-11-25" if is_loose else script.revision
+            try:
+                assert message != NOT_JSON, f"not JSON: {part}"
+                answered = script.asked.get(message["id"]) if "result" in message else None
+                assert_official(message, revision, answered)
+            except (AssertionError, LookupError, TypeError) as error:
+                found.append(repr(error)[:300])
+        if part.media_type == "lines" and part.ending and part.body.rpartition(b"\n")[2]:
+            found.append(f"a line has no end: {part}")
+    return found
+
+
+def faults_in(case, script):
+    found = flaws(script)
+    complaints = {
+        "the fault was not reached": not script.reached_fault,
+        "its claim does not hold": not holds(case.id, script),
+        f"it is legal, but: {found}": case.kind == "legal" and found,
+        "it is legal and ends nothing, but the final text never came": (
+            case.kind == "legal" and not case.ends and not reaches_the_end(script)
+        ),
+        f"it is said to break {case.rule}, but every frame is valid": (
+            case.kind == "illegal" and case.rule in OF_FORM and not found
+        ),
+    }
+    place = f"{case.id} {script.revision} {script.transport}"
+    return [f"{place}: {text}" for text, is_so in complaints.items() if is_so]
+
+
+def reaches_the_end(script):
+    return script.final and "status: reviewed" in texts(script.final)[-1]
+
+
+def test_each_case_has_a_claim_and_each_claim_a_case():
+    assert sorted(CLAIMS) == sorted(CASES)
+
+
+async def test_each_case_sends_what_it_claims():
+    official_schemas()
+    found = await converse(choice.trials("bytes"), faults_in)
+    complaints = [line for lines in found for line in lines]
+    assert not complaints, "\n".join(complaints)
+
+
+async def test_no_claim_holds_of_unfaulted_traffic():
+    official_schemas()
+    trials = [(UNFAULTED, *place) for place in choice.places(UNFAULTED)]
+    for script in await converse(trials, lambda _, script: script):
+        place = script.revision, script.transport
+        assert reaches_the_end(script) and not flaws(script), place
+        applicable = [it.id for it in CASES.values() if place in choice.places(it)]
+        assert [it for it in applicable if holds(it, script)] == [], place
