@@ -1,10 +1,14 @@
 """A message that has passed its schema, and the place that it is sent to."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import orjson
 
+from mcp_sub_server.protocol.changes import Change
 from mcp_sub_server.protocol.jsonrpc import Json
+
+_MAX_KEPT_BYTES = 512
 
 
 class Frame(NamedTuple):
@@ -21,6 +25,24 @@ class Frame(NamedTuple):
 def encode(message: Any) -> bytes:
     """A copy, since what orjson returns takes 4 KiB however short it is, and frames are kept."""
     return memoryview(orjson.dumps(message)).tobytes()
+
+
+class LastFrame:
+    """A resource that changes again makes the very same frame, so a stream keeps its last one."""
+
+    __slots__ = ("_change", "_frame")
+
+    def __init__(self) -> None:
+        self._change: Change | None = None
+        self._frame: Frame | None = None
+
+    def of(self, change: Change, make: Callable[[Change], Frame | None]) -> Frame | None:
+        if change == self._change:
+            return self._frame
+        frame = make(change)
+        if frame and len(frame.data) <= _MAX_KEPT_BYTES:
+            self._change, self._frame = change, frame
+        return frame
 
 
 class Outlet(Protocol):

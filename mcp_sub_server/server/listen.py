@@ -1,15 +1,16 @@
 """Modern subscriptions: a request whose stream stays open, and carries what its filter names."""
 
-import asyncio
 from functools import lru_cache
 
 from mcp_sub_server.protocol import changes, meta
-from mcp_sub_server.protocol.changes import Change, ResourceUpdated
+from mcp_sub_server.protocol.changes import Change
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CANCELLED
 from mcp_sub_server.server import filters
+from mcp_sub_server.server.bell import Bell
 from mcp_sub_server.server.call import Call
+from mcp_sub_server.server.frames import Frame, LastFrame
 from mcp_sub_server.server.run import Ending
 
 # Each message of a subscription repeats its id.
@@ -34,7 +35,9 @@ def _about(method: str, uri: str | None) -> Json:
 
 
 class Listen:
-    __slots__ = ("_backlog", "_call", "_ending", "_honored", "_tag", "_woken", "outlet")
+    """A change is written as it happens. Its task wakes only for a backlog, or to end."""
+
+    __slots__ = ("_backlog", "_bell", "_call", "_ending", "_honored", "_last", "_tag", "outlet")
     session_id: str | None = None
 
     def __init__(self, call: Call, honored: Json) -> None:
@@ -45,7 +48,8 @@ class Listen:
         # What a congested client has yet to hear: a set that keeps its order, so repeats merge.
         self._backlog: dict[Change, None] = {}
         self._ending: Ending | None = None
-        self._woken: asyncio.Future[None] | None = None
+        self._bell = Bell()
+        self._last = LastFrame()
 
     async def serve(self) -> Json | None:
         call, run = self._call, self._call.run
@@ -55,7 +59,7 @@ class Listen:
         # Nothing can run between these two: no change is missed, and none precedes the
         # acknowledgment (listen.ack-first).
         self._register()
-        self._write(ACKNOWLEDGED, {"_meta": self._tag, "notifications": self._honored})
+        self._write(ACKNOWLEDGED, {"notifications": self._honored})
         key = str(id(self))
         try:
             await run.store.open_listen(self.outlet.wire_id, key, uris)
@@ -73,7 +77,7 @@ class Listen:
         self._ending = self._ending or how
         if how == "drop" and self.outlet.congested:
             self.outlet.drop()
-        self._wake()
+        self._bell.ring()
 
     def _hear(self, change: Change) -> None:
         if self._ending:
@@ -86,7 +90,7 @@ class Listen:
             # It has missed too much to be told. Ending makes it listen again and refetch.
             self._backlog.clear()
             self._ending = "result"
-        self._wake()
+        self._bell.ring()
 
     async def _until_ended(self) -> None:
         while not self._call.run.closed:
@@ -101,34 +105,33 @@ class Listen:
             elif self._ending:
                 return
             else:
-                self._woken = asyncio.get_running_loop().create_future()
-                await self._woken
+                await self._bell.wait()
         self._ending = self._ending or "result"
-
-    def _wake(self) -> None:
-        if self._woken and not self._woken.done():
-            self._woken.set_result(None)
 
     def _close(self) -> Json | None:
         """The result is the graceful end (listen.graceful). The others are there to test with."""
         if self._ending in ("cancelled", "both"):
             listen_id = self._tag[meta.SUBSCRIPTION_ID]
-            reason = "ended by the server"
-            self._write(CANCELLED, {"_meta": self._tag, "requestId": listen_id, "reason": reason})
+            self._write(CANCELLED, {"requestId": listen_id, "reason": "ended by the server"})
         elif self._ending == "drop":
             self.outlet.drop()
         return {"_meta": self._tag} if self._ending in ("result", "both") else None
 
     def _deliver(self, change: Change) -> None:
-        if type(change) is ResourceUpdated:
-            self._write(change.method, {"_meta": self._tag, "uri": change.uri})
-        else:
-            self._write(change.method, {"_meta": self._tag})
+        if frame := self._last.of(change, self._frame_of):
+            self.outlet.write(frame)
 
     def _write(self, method: str, params: Json) -> None:
-        call, about = self._call, _about(method, params.get("uri"))
-        if frame := call.run.notification_frame(call.revision, method, params, about):
+        if frame := self._frame(method, params):
             self.outlet.write(frame)
+
+    def _frame_of(self, change: Change) -> Frame | None:
+        return self._frame(change.method, changes.params_of(change))
+
+    def _frame(self, method: str, params: Json) -> Frame | None:
+        call, about = self._call, _about(method, params.get("uri"))
+        tagged = {"_meta": self._tag, **params}
+        return call.run.notification_frame(call.revision, method, tagged, about)
 
     def _register(self) -> None:
         run = self._call.run

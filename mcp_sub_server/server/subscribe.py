@@ -1,6 +1,5 @@
 """Legacy subscriptions. They belong to the session, and changes wait in the store for a stream."""
 
-import asyncio
 from collections import deque
 
 from mcp_sub_server.protocol import changes
@@ -8,8 +7,9 @@ from mcp_sub_server.protocol.changes import Change, ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.server import filters
+from mcp_sub_server.server.bell import Bell
 from mcp_sub_server.server.call import Call
-from mcp_sub_server.server.frames import Outlet
+from mcp_sub_server.server.frames import Frame, LastFrame, Outlet
 from mcp_sub_server.server.mail import address
 from mcp_sub_server.server.run import Ending, Run
 from mcp_sub_server.store.base import Session
@@ -51,14 +51,15 @@ class Feed:
         self.session_id: str | None = session_id
         self._run = run
         self._session_id = session_id
-        self._woken = asyncio.Event()
+        self._bell = Bell()
+        self._last = LastFrame()
         self._ending: Ending | None = None
 
     def end(self, how: Ending) -> None:
         self._ending = self._ending or how
         if how == "drop" and self.outlet.congested:
             self.outlet.drop()
-        self._woken.set()
+        self._bell.ring()
 
     async def serve(self) -> None:
         """Returns when the stream should close."""
@@ -66,7 +67,7 @@ class Feed:
         run.streams[self] = None
         try:
             with (
-                run.mail.open(pending, lambda _: self._woken.set()),
+                run.mail.open(pending, lambda _: self._bell.ring()),
                 run.mail.open(address("ended", self._session_id), lambda _: self.end("result")),
             ):
                 await self._pump()
@@ -78,7 +79,6 @@ class Feed:
     async def _pump(self) -> None:
         store = self._run.store
         while not self._run.closed and self._ending != "silence" and await self.outlet.drained():
-            self._woken.clear()
             session = await store.session(self._session_id)
             if session is None:
                 return
@@ -86,17 +86,19 @@ class Feed:
                 await self._send(session, deque(waiting))
             if self._ending:
                 return
-            await self._woken.wait()
+            await self._bell.wait()
 
     async def _send(self, session: Session, unsent: deque[Change]) -> None:
         """If this connection ends midway, the rest are left for the session's next."""
-        run, revision = self._run, BY_NAME[session.revision]
+
+        def frame_of(change: Change) -> Frame | None:
+            revision, params = BY_NAME[session.revision], changes.params_of(change)
+            about = {"step": "frame", "method": change.method, **params, "session": session.id}
+            return self._run.notification_frame(revision, change.method, params or None, about)
+
         try:
             while unsent and await self.outlet.drained() and self._ending != "silence":
-                change = unsent.popleft()
-                params = changes.params_of(change)
-                about = {"step": "frame", "method": change.method, **params, "session": session.id}
-                if frame := run.notification_frame(revision, change.method, params or None, about):
+                if frame := self._last.of(unsent.popleft(), frame_of):
                     await self.outlet.send(frame)
         finally:
-            run.store.settle_pending(session.id, unsent)
+            self._run.store.settle_pending(session.id, unsent)

@@ -3,7 +3,7 @@
 from collections import deque
 from functools import lru_cache
 
-from mcp_sub_server.protocol.jsonrpc import RequestId
+from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.store import base
 from mcp_sub_server.store.base import Sent
 from mcp_sub_server.trace.records import Record
@@ -66,19 +66,21 @@ def _one_copy(data: bytes) -> bytes:
 
 class ReplayBuffer:
     def __init__(self) -> None:
-        self._events: deque[tuple[str, Sent]] = deque()
+        # A stream's name, then the members of a `Sent`. Few of these are ever asked for.
+        self._events: deque[tuple[str, int, bytes, Json, bool]] = deque()
         self._size = 0
 
-    def append(self, stream: str, sent: Sent) -> None:
-        if "uri" in sent.about:  # an update, which every subscriber keeps
-            sent = Sent(sent.number, _one_copy(sent.data), sent.about, sent.last)
-        self._events.append((stream, sent))
-        self._size += len(sent.data)
+    def append(self, stream: str, number: int, data: bytes, about: Json, last: bool) -> None:
+        if "uri" in about:  # an update, which every subscriber keeps
+            data = _one_copy(data)
+        self._events.append((stream, number, data, about, last))
+        self._size += len(data)
         # The newest event stays whatever its size: a resumed request may be waiting for it.
         while len(self._events) > base.MAX_REPLAY_EVENTS or (
             self._size > base.MAX_REPLAY_BYTES and len(self._events) > 1
         ):
-            self._size -= len(self._events.popleft()[1].data)
+            self._size -= len(self._events.popleft()[2])
 
     def since(self, stream: str, number: int) -> list[Sent]:
-        return [sent for name, sent in self._events if name == stream and sent.number >= number]
+        kept = (Sent(*event[1:]) for event in self._events if event[0] == stream)
+        return [sent for sent in kept if sent.number >= number]

@@ -65,9 +65,11 @@ class MemoryRun:
         self._set_timer(copy, commit.due)
         woken: dict[str, None] = {}
         for change in commit.changes if self._subscribed else ():
+            waiting = {change: None}  # merging this spares hashing the change for each session
             for interest in audience(change):
                 for session_id in self._subscribed.get((copy, interest), ()):
-                    self._sessions[session_id].pending[change] = woken[session_id] = None
+                    self._sessions[session_id].pending |= waiting
+                    woken[session_id] = None
         if commit.changes and self._listener:
             self._listener.on_changes(copy, commit.changes, list(woken))
         for session_id in woken:
@@ -209,7 +211,7 @@ class MemoryRun:
         if session is None:
             return 0
         number = next(session.event_numbers)
-        session.replay[stream[0]].append(stream, Sent(number, data, about, last))
+        session.replay[stream[0]].append(stream, number, data, about, last)
         return number
 
     async def replay(self, session_id: str, stream: str, since: int) -> list[Sent]:

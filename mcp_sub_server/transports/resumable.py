@@ -12,6 +12,7 @@ import orjson
 
 from mcp_sub_server.protocol import headers, sse
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.server.bell import Bell
 from mcp_sub_server.server.frames import Frame, Outlet
 from mcp_sub_server.server.legacy import Answer
 from mcp_sub_server.server.mail import address
@@ -45,7 +46,7 @@ class ResumableStream:
         self._store = exchange.run.store
         self._name = name
         self._begun = False
-        self._woken = asyncio.Event()
+        self._bell = Bell()
 
     @property
     def session_id(self) -> str | None:
@@ -77,14 +78,13 @@ class ResumableStream:
         try:
             with (
                 self._yielding_to_resumption(),
-                run.mail.open(self._address("sent"), lambda _: self._woken.set()),
+                run.mail.open(self._address("sent"), lambda _: self._bell.ring()),
                 run.mail.open(address("ended", self.session_id or ""), lambda _: self.give_up()),
             ):
                 while await self.drained():
-                    self._woken.clear()
                     after = await self._replay(after)
                     if self._exchange.wire.open:
-                        await self._woken.wait()
+                        await self._bell.wait()
         finally:
             del run.streams[follower]
 
@@ -109,14 +109,14 @@ class ResumableStream:
         return self._exchange.congested
 
     async def drained(self) -> bool:
-        return await self._exchange.drained()
+        return await self._exchange.wire.drained()
 
     def write(self, frame: Frame) -> None:
         self._exchange.write(frame)
 
     async def send(self, frame: Frame) -> None:
         await self._emit(frame)
-        await self.drained()
+        await self._exchange.wire.drained()
 
     async def interrupt(self) -> None:
         if self._call.revision.priming:  # before that, a client need not come back
@@ -132,7 +132,7 @@ class ResumableStream:
             self._exchange.stream(_RETRY, END)  # http.prime
         else:
             self._exchange.stream(END)
-        self._woken.set()
+        self._bell.ring()
         if not self.interrupted.done():
             self.interrupted.set_result(None)
 
@@ -148,7 +148,9 @@ class ResumableStream:
             steps.append(Message(frame, "sse", event_id))
         elif last and kept:
             await self._remember(b"", {}, last)
-        self._exchange.stream(*steps, *([END] if last else []))
+        if last:
+            steps.append(END)
+        self._exchange.stream(*steps)
         if begun and kept and self._name.startswith("p"):
             await self._store.signal({"to": self._address("sent")})
 

@@ -1,0 +1,23 @@
+"""How a stream's task sleeps until there is work. An `asyncio.Event` takes ten times the memory."""
+
+import asyncio
+
+
+class Bell:
+    __slots__ = ("_rung", "_sleeper")
+
+    def __init__(self) -> None:
+        self._rung = False
+        self._sleeper: asyncio.Future[None] | None = None
+
+    def ring(self) -> None:
+        self._rung = True
+        if self._sleeper is not None and not self._sleeper.done():
+            self._sleeper.set_result(None)
+
+    async def wait(self) -> None:
+        """Returns at once if it has rung since the last wait. For one task at a time."""
+        if not self._rung:
+            self._sleeper = asyncio.get_running_loop().create_future()
+            await self._sleeper
+        self._rung = False
