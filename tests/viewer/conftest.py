@@ -4,26 +4,28 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support import outside
 
 WAIT_MS = 30_000
+SWITCHES = ["--disable-gpu", "--disable-quic", "--renderer-process-limit=1"]
 
 
-# For a module only: while Playwright is open, its thread can run no async test.
-@pytest.fixture(scope="module")
-def browser():
+# For this folder only: while Playwright is open, its thread can run no async test.
+@pytest.fixture(scope="package")
+def tab():
+    """One for all the tests, since a new one costs more than most of them do."""
     path = outside.program("chromium", "chromium-browser", "google-chrome")
     expect.set_options(timeout=WAIT_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=path, args=["--disable-gpu", "--disable-quic"]
-        )
+        browser = playwright.chromium.launch(executable_path=path, args=SWITCHES)
+        yield browser.new_page(permissions=["clipboard-read", "clipboard-write"])
+        browser.close()
 
 
 @pytest.fixture
-def page(browser):
+def page(tab):
     """A test fails if its page throws, breaks its own policy, or asks anything of another host."""
-    context = browser.new_context(
-        viewport={"width": 1440, "height": 1200}, permissions=["clipboard-read", "clipboard-write"]
-    )
-    page, faults = context.new_page(), []
+    faults = []
+
+    def note_error(error):
+        faults.append(error)
 
     def note_request(request):
         if not request.url.removeprefix("blob:").startswith("http://127.0.0.1:"):
@@ -33,11 +35,14 @@ def page(browser):
         if message.type == "error" and not message.text.startswith("Failed to load resource"):
             faults.append(message.text)
 
-    page.on("pageerror", faults.append)
-    page.on("request", note_request)
-    page.on("console", note_message)
-    yield page
-    context.close()
+    listeners = {"pageerror": note_error, "request": note_request, "console": note_message}
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    tab.set_viewport_size({"width": 1200, "height": 1200})
+    yield tab
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    tab.goto("about:blank")
     assert not faults
 
 

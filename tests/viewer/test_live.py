@@ -64,7 +64,7 @@ def test_the_buttons_publish_and_end_a_stream_in_each_way(live, run):
     live.get_by_role("button", name="Publish update").click()
     expect(row(live, UPDATED)).to_have_count(1)
 
-    live.set_viewport_size({"width": 1440, "height": 2400})
+    live.set_viewport_size({"width": 1200, "height": 2400})
     result, cancelled = "subscriptions/listen result", "notifications/cancelled"
     for count, (how, titles) in enumerate(
         {

@@ -1,5 +1,7 @@
 """From records to rows, and from a file to records."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import orjson
 import pytest
 from click.testing import CliRunner
@@ -117,6 +119,8 @@ def test_view_exits_2_for_what_is_no_trace():
 
 def test_view_names_a_port_that_is_taken(mcp_server):
     port = mcp_server.origin.rpartition(":")[2]
-    result = CliRunner().invoke(view.command, ["-", "--port", port], input=flood(3))
+    with ThreadPoolExecutor() as pool:  # Playwright's event loop may be on this thread
+        arguments = (view.command, ["-", "--port", port], flood(3))
+        result = pool.submit(CliRunner().invoke, *arguments).result()
     assert result.exit_code == 1
     assert f"cannot listen on port {port}" in result.output

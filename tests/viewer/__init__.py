@@ -1,0 +1,1 @@
+"""A package, so that the browser closes before the tests of the next folder."""
