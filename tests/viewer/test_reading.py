@@ -1,6 +1,6 @@
 """From records to rows, and from a file to records."""
 
-from concurrent.futures import ThreadPoolExecutor
+import subprocess
 
 import orjson
 import pytest
@@ -12,6 +12,7 @@ from mcp_sub_server.trace import records
 from mcp_sub_server.trace.records import TraceError
 from mcp_sub_server.web.viewer import saved
 from mcp_sub_server.web.viewer.rows import MAX_CHECKS, rows
+from tests.support.server import COMMAND, environment
 from tests.viewer.support import acknowledged, flood, listen, piped, tagged
 
 TWO_LISTENS = piped(
@@ -119,8 +120,7 @@ def test_view_exits_2_for_what_is_no_trace():
 
 def test_view_names_a_port_that_is_taken(mcp_server):
     port = mcp_server.origin.rpartition(":")[2]
-    with ThreadPoolExecutor() as pool:  # Playwright's event loop may be on this thread
-        arguments = (view.command, ["-", "--port", port], flood(3))
-        result = pool.submit(CliRunner().invoke, *arguments).result()
-    assert result.exit_code == 1
-    assert f"cannot listen on port {port}" in result.output
+    command = [*COMMAND, "view", "-", "--port", port]
+    result = subprocess.run(command, input=flood(3), capture_output=True, env=environment())
+    assert result.returncode == 1
+    assert f"cannot listen on port {port}" in result.stderr.decode()
