@@ -103,7 +103,7 @@ group.grey("stream-ends-unanswered", "A request's stream ends properly, with no 
 group.grey("reset-before-head", "The connection is reset before any of the response.", "http.framing",
     On(READ, lambda hit: [Drop(reset=True)]), ends=True)
 group.grey("drop-after-head", "The connection breaks after the head of the response.", "http.framing",
-    On(READ, lambda hit: [hit.head, Pause(), Drop()]), ends=True, report=f"{PY_SDK}/issues/1811")
+    On(READ, lambda hit: [hit.head, Pause(), Drop()]), ends=True)
 group.grey("drop-after-response", "The connection breaks after the response, before the last chunk.", "http.framing",
     On(READ, lambda hit: [hit.head, hit.step, Pause(0.1), Drop()]), ends=True)
 group.illegal("corrupt-gzip", "A body that is labelled gzip does not inflate.", "http.semantics",

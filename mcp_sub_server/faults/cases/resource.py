@@ -95,7 +95,7 @@ group.legal("not-found", "A resource that was reported updated is gone when it i
 group.legal("fresh-for-an-hour", "The first read may be cached for an hour, which the update must override.", "cache.hints",
     always(Moment.FIRST_READ, changed("result ttlMs", 3_600_000)), revisions=MODERN)
 group.grey("text-over-64-kib", "A message is just over 64 KiB.", "json.limits",
-    always(READ, unchanged), **_of_size(2**16), report="modelcontextprotocol/go-sdk/issues/726")
+    always(READ, unchanged), **_of_size(2**16), report="mark3labs/mcp-go/issues/61")
 group.grey("text-of-2-mib", "A message is 2 MiB.", "json.limits",
     always(READ, unchanged), **_of_size(2 * 2**20), report=f"{PY_SDK}/issues/3332")
 group.grey("text-of-11-mib", "A message is 11 MiB.", "json.limits",
