@@ -6,14 +6,16 @@ does not fire again on a reconnect or on another replica.
 
 import secrets
 import time
+from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
 
-from mcp_sub_server.faults.case import On
+from mcp_sub_server.faults.case import HTTP_SSE, On
 from mcp_sub_server.faults.hit import Hit, Moment
-from mcp_sub_server.faults.story import FAULTED, FINAL, Story
+from mcp_sub_server.faults.story import FAULTED, FINAL, FIRST, Story
 from mcp_sub_server.faults.trial import Trial
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -25,9 +27,33 @@ from mcp_sub_server.trace.readings import digest
 
 # A client that read before it subscribed gets this long to read again, before anything changes.
 _SECOND_LOOK_SECONDS = 0.3
-# Without a runner to say that a text was printed, the story moves on by itself.
-_UNWATCHED_SECONDS = 0.5
 _MAX_REMEMBERED = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    """What the story waits for. The defaults suit a client of which nothing is known."""
+
+    # How long it waits, after the second version was read, for that text to be printed.
+    patience: float = 0.5
+    # How often the client reads as it starts. A change before the last of those reads would reach
+    # it with or without the update.
+    first_reads: int = 1
+    # How long it waits for those reads, and for the first text to be printed.
+    settling: float = 0.5
+    # How long the first version stays in any event.
+    stillness: float = 0
+
+    def wait(self, state: State) -> float:
+        """The seconds until the next version, once a subscribed client has read this one."""
+        version, unprinted = state["version"], state["printed"] < state["version"]
+        waits = [0 if state["read_by_subscriber"] >= version else _SECOND_LOOK_SECONDS]
+        if version == FIRST:
+            unsettled = unprinted or state["first_reads"] < self.first_reads
+            waits += [self.stillness, self.settling if unsettled else 0]
+        elif unprinted:
+            waits.append(self.patience)
+        return max(waits)
 
 
 class Director:
@@ -35,13 +61,12 @@ class Director:
         self.run = run
         self.case = trial.case
         self.revision: Revision = run.revisions[-1]
-        # How long after a read the story waits for the text to be printed.
-        self.patience = _UNWATCHED_SECONDS
+        self.pace = Pace()
         self._trial = trial
         self._heard_until = 0
         self._requests: dict[bytes, Json] = {}
         self._answers: dict[bytes, None] = {}
-        self._events: set[str] = set()
+        self._events: Counter[str] = Counter()
 
     async def state(self) -> State:
         return await self.run.world.state(SHARED)
@@ -65,11 +90,15 @@ class Director:
         self.run.event(
             "trial",
             case=case.id,
-            kind=case.kind,
+            **{"class": case.kind},
+            revisions=[revision.name for revision in case.revisions],
+            transports=list(case.transports),
             rule=case.rule,
             accepts=case.accepts,
             ends=case.ends,
             sole_answer=case.sole_answer,
+            lasting=any(it.times is None and not it.quiet for it in case.triggers),
+            left_waiting=bool(case.left_waiting),
             demands=case.demands,
             needs=case.needs,
             decoy=story.token("decoy"),
@@ -81,14 +110,16 @@ class Director:
 
     async def catch_up(self) -> None:
         for record in await self.run.store.records(self._heard_until):
+            if record.n <= self._heard_until:  # another wire's call was answered first
+                continue
             self._heard_until = record.n
             if record.kind in ("request", "in"):
                 with suppress(orjson.JSONDecodeError):
                     self._hear(orjson.loads(record.data))
             elif record.kind == "fault":
-                self._events.add("fault")
+                self._events["fault"] += 1
             elif record.kind == "event":
-                self._events.add(record.fields["event"])
+                self._events[record.fields["event"]] += 1
                 if record.fields["event"] == "client":
                     self.revision = BY_NAME[record.fields["revision"]]
                 elif record.fields["event"] == "run/reset":
@@ -120,6 +151,8 @@ class Director:
     # Firing
 
     async def choose(self, moments: Moment, hit: Hit) -> On | None:
+        if hit.transport == HTTP_SSE and hit.revision.modern and self.run.legacy:
+            hit.revision = self.run.legacy[-1]  # its stream opens before any revision is agreed
         if not self.case.applies(hit.revision, hit.transport):
             return None
         for index, trigger in enumerate(self.case.triggers):
@@ -152,13 +185,10 @@ class Director:
             for name in [what, "read_by_subscriber"] if what == "read" and subscribed else [what]:
                 if name:
                     state[name] = max(state[name], version)
-            current = state["version"]
-            if subscribed and current < FINAL and state["read"] >= current:
-                if state["printed"] < current:
-                    wait = self.patience
-                else:
-                    wait = 0 if state["read_by_subscriber"] >= current else _SECOND_LOOK_SECONDS
-                draft.due = min(draft.now + wait, draft.due or draft.now + wait)
+            state["first_reads"] += (what, version) == ("read", FIRST)
+            if subscribed and state["read"] >= state["version"] < FINAL:
+                due = draft.now + self.pace.wait(state)
+                draft.due = min(due, draft.due or due)
 
         await self.run.world.edit(SHARED, edit)
 
@@ -166,5 +196,5 @@ class Director:
         """A legacy client that cannot resume has no way to learn what a dead stream swallowed."""
         state = await self.state()
         unread = FAULTED <= state["version"] > state["read"]
-        if unread and self.has_seen("fault") and not self.case.resumable:
+        if unread and self._events["stream/open"] > 1 and not self.case.resumable:
             await self.run.world.announce(SHARED, ResourceUpdated(self.case.uri))

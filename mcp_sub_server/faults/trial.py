@@ -19,6 +19,8 @@ class Trial(Scenario):
             "read": 0,
             "read_by_subscriber": 0,
             "printed": 0,
+            # How often the first version was read.
+            "first_reads": 0,
             # When each trigger first fired.
             "fired": {},
         }

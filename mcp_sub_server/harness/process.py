@@ -78,6 +78,10 @@ class Process(asyncio.SubprocessProtocol):
     def running(self) -> bool:
         return not self._exited.is_set()
 
+    @property
+    def pid(self) -> int:
+        return self._transport.get_pid()
+
     async def wait(self) -> Exit:
         """Wait until the client has exited and its last line is delivered. Safe to cancel."""
         await self._exited.wait()

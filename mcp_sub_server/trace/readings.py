@@ -17,7 +17,8 @@ def describe_line(line: bytes) -> Json:
     """The members that an `output` record gets for a reading, which may be too long to keep."""
     try:
         # Unlike orjson, this takes a BOM, and the lone surrogates of a text that was mangled.
-        text = json.loads(line)["text"]
+        reading = json.loads(line)
+        _, text = reading["uri"], reading["text"]  # a log line may have a "text" too
         start = text[:_START_LENGTH].encode(errors="replace").decode()
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         return {}

@@ -2,34 +2,32 @@
 
 import asyncio
 import os
-import re
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import ExitStack, asynccontextmanager, suppress
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from mcp_sub_server.app import Server, ServerSettings
 from mcp_sub_server.faults.case import HTTP_SSE, STDIO, Case
-from mcp_sub_server.faults.director import Director
+from mcp_sub_server.faults.catalogue import CONTROL
+from mcp_sub_server.faults.director import Director, Pace
 from mcp_sub_server.faults.story import FAULTED
 from mcp_sub_server.harness import process
-from mcp_sub_server.harness.fuzz.clock import Clock
+from mcp_sub_server.harness.fuzz.clock import TICK_SECONDS, Clock, seconds_starved
+from mcp_sub_server.harness.fuzz.listener import Listener
 from mcp_sub_server.harness.fuzz.relay import Relay
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.scenarios.settings import RunSettings
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.trace.readings import describe_line
 from mcp_sub_server.trace.records import Record
-from mcp_sub_server.verdicts.fuzz.breaches import storm
-from mcp_sub_server.verdicts.fuzz.control import Control
+from mcp_sub_server.verdicts.fuzz.breaches import STORM_COUNT, storm
+from mcp_sub_server.verdicts.fuzz.control import STILL_SECONDS, Control, stillness_needed
 from mcp_sub_server.verdicts.fuzz.evidence import Evidence
 
 MAX_JOBS = 64
 
 _UNKNOWN = Control("")
-_TICK_SECONDS = 0.05
-_KEPT_OUTPUT_BYTES = 4096
-_OUTPUT_LIMITS = process.Limits(total_lines=5000)
-_VERSION = re.compile(r"\nversion: (\d)\n")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,21 +55,40 @@ class Bench:
 
     async def run(self, subject: Subject, case: Case) -> list[Record]:
         async with self._jobs:
-            self._server.injection.cases[case.id] = case
-            known = (subject.revision,) if subject.revision else tuple(revisions.BY_NAME)
-            run = await self._server.runs.create(RunSettings(revisions=known, case=case.id))
-            try:
-                await self._play(subject, self._server.injection.director(run))
-                return await run.store.records()
-            finally:
-                await self._server.runs.delete(run)
-                await run.stop_work()
+            if case is not CONTROL:
+                return await self._run(subject, case, self._pace(subject.habits, case))
+            records = await self._run(subject, case, Pace(stillness=STILL_SECONDS))
+            if longer := stillness_needed(records):
+                return await self._run(subject, case, Pace(stillness=longer))
+            return records
+
+    def _pace(self, habits: Control, case: Case) -> Pace:
+        if not habits.prints_at_once:  # so there is nothing to wait for but its reads
+            settling = self.deadline / 2 if habits.first_reads > 1 else Pace().settling
+            return Pace(first_reads=habits.first_reads, settling=settling)
+        # A legal text must be printed, and an update must not rescue a client that has lost it.
+        patience = 3600 if case.kind == "legal" and not case.ends else self.deadline / 2
+        return Pace(patience, habits.first_reads, self.deadline / 2)
+
+    async def _run(self, subject: Subject, case: Case, pace: Pace) -> list[Record]:
+        self._server.injection.cases[case.id] = case
+        known = (subject.revision,) if subject.revision else tuple(revisions.BY_NAME)
+        run = await self._server.runs.create(RunSettings(revisions=known, case=case.id))
+        try:
+            director = self._server.injection.director(run)
+            director.pace = pace
+            await self._play(subject, director)
+            return await run.store.records()
+        finally:
+            await self._server.runs.delete(run)
+            await run.stop_work()
 
     async def _play(self, subject: Subject, director: Director) -> None:
         run = director.run
-        await director.story()
-        run.event("trial/watched", reopens=subject.habits.reopens, modern=revisions.NEWEST.name)
-        director.patience = self._patience(subject, director.case)
+        listener = Listener(director, await director.story())
+        run.event(
+            "trial/watched", reopens=subject.habits.reopens, stillness=director.pace.stillness
+        )
         with ExitStack() as stack:
             if subject.transport == STDIO:
                 target = stack.enter_context(self._relay.executable(run))
@@ -81,82 +98,63 @@ class Bench:
             await self._starts.acquire()
             starting = stack.enter_context(ExitStack())
             starting.callback(self._starts.release)
-            async with process.start(command, _hearing(director), limits=_OUTPUT_LIMITS) as client:
-                await self._watch(client, director, subject, starting.close)
+            async with process.start(command, listener.hear) as client:
+                run.spawn(_first_request(run)).add_done_callback(lambda _: starting.close())
+                await self._watch(client, director)
                 ending = await client.stop()
+        listener.finish()
         run.record("exit", 0, ending._asdict())
 
-    def _patience(self, subject: Subject, case: Case) -> float:
-        """How long the story waits for a text to be printed, before it moves on."""
-        if not subject.habits.prints_at_once:
-            return 0.5
-        if case.kind == "illegal" or case.ends:
-            return min(1.0, self.deadline / 2)
-        return self.deadline / 2 if case.kind == "grey" else 3600
-
-    async def _watch(
-        self,
-        client: process.Process,
-        director: Director,
-        subject: Subject,
-        started: Callable[[], None],
-    ) -> None:
+    async def _watch(self, client: process.Process, director: Director) -> None:
         """Returns when the client has exited, stormed, or run out of time."""
-        run, clock = director.run, Clock(self.deadline)
+        run = director.run
+        starved = partial(seconds_starved, getattr(client, "pid", None))
+        clock = Clock(self.deadline, director.pace.stillness, starved)
+        exited = run.spawn(client.wait())
         seen = requests = 0
-        next_look = 10
-        while not await _exits_within(client, _TICK_SECONDS):
+        next_look = STORM_COUNT
+        while True:
+            await asyncio.wait([exited], timeout=TICK_SECONDS)
+            if not client.running:
+                return
+            clock.tick(time.monotonic())
             for record in await run.store.records(seen):
                 seen = record.n
                 requests += record.kind in ("request", "in")
                 clock.notice(record)
-            if clock.started:
-                started()
             if requests > next_look:
                 next_look = requests * 5 // 4
-                if _is_storming(await run.store.records()):
+                evidence = Evidence(await run.store.records())
+                if evidence.first("gap") or storm(evidence):
                     return
-            if clock.left <= 0:
+            if clock.is_up():
                 run.record("deadline", 0, {"seconds": clock.seconds})
-                if subject.habits.prints_at_once and await _nudge(run, director):
-                    await _exits_within(client, self.deadline / 2)
+                if await _nudge(director):
+                    await asyncio.wait([exited], timeout=self.deadline)
+                return
+            if clock.elapsed > clock.longest:
+                run.event("trial/overtime", seconds=clock.longest)
                 return
 
 
-def _is_storming(records: list[Record]) -> bool:
-    evidence = Evidence(records)
-    return "demands" not in evidence.terms or storm(evidence) is not None
+async def _first_request(run: Run) -> None:
+    seen = 0
+    while records := await run.next_record(seen):
+        if any(record.kind in ("request", "in") for record in records):
+            return
+        seen = records[-1].n
 
 
-async def _exits_within(client: process.Process, seconds: float) -> bool:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await client.wait()
-    return not client.running
-
-
-async def _nudge(run: Run, director: Director) -> bool:
+async def _nudge(director: Director) -> bool:
     """Send a plain update. A client that acts on it was not stuck, but missed a legal message."""
+    run = director.run
     evidence, state = Evidence(await run.store.records()), await director.state()
     missed = evidence.faults and state["version"] == FAULTED > state["printed"]
-    if not missed or evidence.terms["kind"] != "legal" or evidence.terms["ends"]:
+    if not missed or not evidence.must_get_through or not await director.is_subscribed():
         return False
     run.event("trial/nudge")
     await run.advance()
     return True
-
-
-def _hearing(director: Director) -> Callable[[process.Line], None]:
-    def hear(line: process.Line) -> None:
-        reading = describe_line(line.data) if line.stream == "stdout" else {}
-        fields = {"stream": line.stream, **reading}
-        if (omitted := len(line.data) - _KEPT_OUTPUT_BYTES) > 0:
-            fields["omitted"] = omitted
-        director.run.record("output", 0, fields, line.data[:_KEPT_OUTPUT_BYTES])
-        if version := _VERSION.search(reading.get("start", "")):
-            director.run.spawn(director.note("printed", int(version[1])))
-
-    return hear
 
 
 @asynccontextmanager

@@ -1,55 +1,131 @@
-"""When a client's time is up: so many seconds after its last step forward."""
+"""When a client's time is up: so many seconds after its last step forward.
 
-import time
+Time for which we keep it waiting does not count, nor does time for which it, or we, had no core.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 from mcp_sub_server.trace.records import Record
 
+TICK_SECONDS = 0.1
 # Starting an interpreter, or a build tool before it, is no part of any case.
-START_SECONDS = 30.0
-# A client that goes round in circles must not earn time by it.
-_MAX_COUNTED_FAULTS = 30
+_START_SECONDS = 30.0
+# A longer wait of ours is a stream held open, which the client is meant to leave.
+_MAX_EXCUSED_SECONDS = 30
+# However busy the machine, a hang is called after so many deadlines more.
+_MAX_STARVED_DEADLINES = 5
+
+# A client that goes round in circles must not earn time by it. A fault that fires again counts
+# a few times, and beyond that for as long as one that lets up by itself can last.
 _MAX_COUNTED_REPEATS = 2
+_MAX_COUNTED_FAULTS, _SPELL_SECONDS = 4, 2.0
 _MAX_STEPS = 4096
+_NO_PROGRESS = ("refused", "ping", "resources/miss", "fault/unanswered")
+
+_TOLD_TO_WAIT = re.compile(rb"^(?:retry: ?(\d{1,9})|Retry-After: (\d{1,9}))\r?$", re.MULTILINE)
 
 
 class Clock:
-    def __init__(self, deadline: float) -> None:
-        self.started = False
+    def __init__(self, deadline: float, stillness: float, starved: Callable[[], float]) -> None:
+        self.elapsed = 0.0
+        # For a whole case, however steadily the client moves.
+        self.longest = max(60, 12 * deadline)
         self._deadline = deadline
-        self._due = time.time() + self.seconds
-        self._steps: dict[tuple[object, ...], int] = {}
+        self._stillness = stillness
+        self._starved = starved
+        self._starved_before = 0.0
+        self._started = False
+        self._due = self.seconds
+        self._last_tick: float | None = None
+        self._steps: Counter[tuple[object, ...]] = Counter()
+        self._faults: dict[str, tuple[float, int]] = {}
+        # The wire on which the latest fault is still being written.
+        self._faulty_wire: int | None = None
+        self._circling = False
 
     @property
     def seconds(self) -> float:
-        return self._deadline if self.started else max(self._deadline, START_SECONDS)
+        to_start = max(self._deadline, min(_START_SECONDS, 10 * self._deadline))
+        return self._deadline if self._started else to_start
 
-    @property
-    def left(self) -> float:
-        return self._due - time.time()
+    def tick(self, now: float) -> None:
+        """A late tick means that the server stood still, and so could not have heard anything."""
+        if self._last_tick is not None:
+            self.elapsed += min(now - self._last_tick, 1.5 * TICK_SECONDS)
+        self._last_tick = now
+
+    def is_up(self) -> bool:
+        over = self.elapsed - self._due - self._stillness
+        if over < 0:
+            return False
+        starved = self._starved() - self._starved_before
+        return over >= min(starved, _MAX_STARVED_DEADLINES * self._deadline)
 
     def notice(self, record: Record) -> None:
-        fields = record.fields
-        if not self.started and record.kind in ("request", "in"):
-            self.started, self._due = True, record.time + self._deadline
-        elif self.started and self._is_progress(record):
-            excused = fields["seconds"] if fields.get("event") == "fault/wait" else 0
-            self._due = max(self._due, record.time + excused + self._deadline)
+        if not self._started:
+            if record.kind in ("request", "in"):
+                self._started, self._due = True, self.elapsed + self._deadline
+                self._starved_before = self._starved()
+        elif (excused := self._progress(record)) is not None:
+            excused = excused if excused <= _MAX_EXCUSED_SECONDS else 0
+            self._due = max(self._due, self.elapsed + excused + self._deadline)
 
-    def _is_progress(self, record: Record) -> bool:
+    def _progress(self, record: Record) -> float | None:
+        """None if it is no step forward, or else the seconds before another can be expected."""
         fields = record.fields
-        step: tuple[object, ...]
-        if record.kind == "fault" or fields.get("event") == "fault/wait":
-            step, most = (record.kind,), _MAX_COUNTED_FAULTS
-        elif record.kind == "event" and fields["event"] not in (
-            "refused",
-            "ping",
-            "resources/miss",
-        ):
-            step = fields["event"], fields.get("uri"), fields.get("version")
-            most = _MAX_COUNTED_REPEATS
-        else:
-            return False
+        event = fields["event"] if record.kind == "event" else None
+        if record.kind == "fault":
+            return self._fault(record)
+        if event == "fault/wait":
+            return None if self._circling else fields["seconds"]
+        if record.kind == "out" and record.wire == self._faulty_wire:
+            return _told_to_wait(record)
+        if record.kind == "output" and "digest" in fields:
+            return self._step(fields["digest"] if "\nversion: " in fields["start"] else "")
+        if event == "resource/update":
+            self._stillness = 0
+        if event and event not in _NO_PROGRESS:
+            return self._step(event, fields.get("uri"), fields.get("version"))
+        return None
+
+    def _fault(self, record: Record) -> float | None:
+        moment = record.fields["moment"]
+        since, count = self._faults.get(moment, (record.time, 0))
+        self._faults[moment] = since, count + 1
+        self._circling = count >= _MAX_COUNTED_FAULTS and record.time - since > _SPELL_SECONDS
+        self._faulty_wire = None if self._circling else record.wire
+        if self._circling:
+            return None
+        self._steps.clear()  # it may have to do everything again
+        return 0
+
+    def _step(self, *step: object) -> float | None:
         if step not in self._steps and len(self._steps) >= _MAX_STEPS:
-            return False
-        self._steps[step] = self._steps.get(step, 0) + 1
-        return self._steps[step] <= most
+            return None
+        self._steps[step] += 1
+        return 0 if self._steps[step] <= _MAX_COUNTED_REPEATS else None
+
+
+def _told_to_wait(sent: Record) -> float | None:
+    step = sent.fields["step"]
+    if step in ("head", "retry") and (told := _TOLD_TO_WAIT.search(sent.data)):
+        return int(told[1]) / 1000 if told[1] else int(told[2])
+    # A fault may come a byte at a time. Frames are answers, which a client can go on asking for.
+    return 0 if step in ("raw", "stderr") else None
+
+
+def seconds_starved(pid: int | None) -> float:
+    """How long a process and its children have waited for a core. Only Linux tells: else 0."""
+    total = 0.0
+    with suppress(OSError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with suppress(OSError):
+                total += int((thread / "schedstat").read_text().split()[1]) / 1e9
+                total += sum(
+                    map(seconds_starved, map(int, (thread / "children").read_text().split()))
+                )
+    return total

@@ -10,7 +10,7 @@ from mcp_sub_server.protocol import headers
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.trace.records import Record
-from mcp_sub_server.verdicts.fuzz.evidence import FAULTED, FINAL, Evidence, header
+from mcp_sub_server.verdicts.fuzz.evidence import FAULTED, FINAL, OPENINGS, Evidence, header
 
 STORM_COUNT, STORM_SECONDS = 10, 1.0
 # Timers are coarse, on Windows above all.
@@ -30,9 +30,10 @@ def breaches(evidence: Evidence) -> Iterator[Breach]:
 
 def _garbled(evidence: Evidence) -> Iterator[Breach]:
     for name in ("faulted", "final") if evidence.terms.get("intact", True) else ("final",):
-        for line in evidence.shown(name):
-            if line.fields["digest"] != evidence.terms["digests"][name]:
-                yield Breach("printed a text that differs from the one that was sent", [line])
+        lines = evidence.shown(name)
+        if lines and all(it.fields["digest"] != evidence.terms["digests"][name] for it in lines):
+            reason = "printed a text that differs from the one that was sent"
+            yield Breach(reason, [evidence.faults[0], lines[0]])
 
 
 def _pings(evidence: Evidence) -> Iterator[Breach]:
@@ -61,24 +62,33 @@ def _answered_notification(evidence: Evidence) -> Iterator[Breach]:
 def _early_retry(evidence: Evidence) -> Iterator[Breach]:
     wanted = evidence.terms["demands"].get("retry_ms", 0) / 1000
     fault = evidence.faults[0]
-    requests = evidence.of_kind("request") if wanted else []
+    # One that replaces its streams unasked may have done so before it heard.
+    requests = evidence.of_kind("request") if wanted and not evidence.terms.get("reopens") else []
     closed = next((it for it in requests if it.wire == fault.wire), None)
     for request in requests:
         # One that starts a new session has not reconnected, but begun again.
         if closed and request.n > fault.n and request.fields["verb"] == "GET":
             same = header(request, headers.SESSION_ID) == header(closed, headers.SESSION_ID)
+            of_a_post = (header(request, headers.LAST_EVENT_ID) or "").startswith("p")
             waited = request.time - fault.time
-            if same and waited < wanted - _RETRY_SLACK_SECONDS:
+            if same and not of_a_post and waited < wanted - _RETRY_SLACK_SECONDS:
                 reason = f"reconnected after {waited:.2f} s, but retry said {wanted:g} s (c.retry)"
                 yield Breach(reason, [fault, request])
 
 
 def _dead_session(evidence: Evidence) -> Iterator[Breach]:
-    ended = {it.fields["session"]: it for it in evidence.events("session/end")}
-    for record, message in evidence.messages:
+    """The rule binds a client only once it has had the 404."""
+    requests = {it.wire: it for it in evidence.of_kind("request")}
+    told = {
+        header(requests[it.wire], headers.SESSION_ID): it
+        for it in reversed(evidence.of_kind("out"))
+        if it.data.startswith(b"HTTP/1.1 404 ") and it.wire in requests
+    }
+    ended = {it.fields["session"] for it in evidence.events("session/end")}
+    for record, message in evidence.messages if ended else ():
         if message.get("method") == "initialize" and record.kind == "request":
-            end = ended.get(header(record, headers.SESSION_ID))
-            if end and end.n < record.n:
+            session = header(record, headers.SESSION_ID)
+            if session in ended and (end := told.get(session)) and end.n < record.n:
                 reason = "sent initialize with the id of the session that had ended (c.reinit-404)"
                 yield Breach(reason, [end, record])
 
@@ -88,7 +98,7 @@ def _cursor(evidence: Evidence) -> Iterator[Breach]:
     for record, message in evidence.messages if given else ():
         params = message.get("params") if message.get("method") == "resources/list" else None
         cursor = params.get("cursor") if isinstance(params, dict) else None
-        if cursor is not None and cursor not in given:
+        if cursor is not None and cursor not in given and record.n > evidence.faults[0].n:
             yield Breach(
                 f"sent the cursor {show(cursor)}, which it was never given (c.cursor)", [record]
             )
@@ -99,16 +109,24 @@ def abandoned_stream(evidence: Evidence) -> Breach | None:
     terms = evidence.terms
     if terms.get("reopens") or "subscriptions/listen" in terms["demands"].get("provoked", ()):
         return None
-    wires = {it.wire for it in evidence.faults_at("open", "first_bytes", "subscribed", "update")}
+    streams = {it.wire for it in evidence.events(*OPENINGS)}
+    faults = evidence.faults_at("open", "first_bytes", "subscribed", "update")
+    # To leave a stream that has been silent since the fault is to refuse nothing.
+    wires = {it.wire for it in faults if it.wire in streams and _has_message(evidence, it)}
     reads = evidence.reads(FAULTED) + evidence.reads(FINAL)
     for close in evidence.of_kind("close"):
         if close.wire not in wires or close.fields["by"] != "client":
             continue
-        reopened = evidence.events("subscriptions/listen", "stream/open", after=close.n)
+        reopened = evidence.events(*OPENINGS, after=close.n)
         if reopened and all(close.n < read.n for read in reads):
             reason = "dropped the stream that carried a legal message, and opened another"
             return Breach(reason, [close, reopened[0]])
     return None
+
+
+def _has_message(evidence: Evidence, fault: Record) -> bool:
+    sent = evidence.sent_after(fault)
+    return any(it.fields["step"] != "head" or fault.fields["moment"] == "open" for it in sent)
 
 
 def storm(evidence: Evidence) -> Breach | None:

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.trace.records import Record
-from mcp_sub_server.verdicts.fuzz.breaches import abandoned_stream
-from mcp_sub_server.verdicts.fuzz.evidence import FAULTED, FINAL, Evidence
+from mcp_sub_server.verdicts.fuzz.breaches import breaches, storm
+from mcp_sub_server.verdicts.fuzz.evidence import FAULTED, FINAL, FIRST, OPENINGS, Evidence
 from mcp_sub_server.verdicts.fuzz.judge import judge, last_words
 
-# A read this long after the client was ready, with no update sent, is not part of its start.
-_UNPROMPTED_SECONDS = 0.7
+# Nothing changes for so long. A read in the second half of it is no part of the client's start.
+STILL_SECONDS = 1.5
 
 
 class Control(NamedTuple):
@@ -22,25 +23,46 @@ class Control(NamedTuple):
     prints_at_once: bool = False
     # It closes its stream and opens another, even when nothing is wrong.
     reopens: bool = False
+    # How often it reads as it starts.
+    first_reads: int = 1
 
 
 def judge_control(records: Sequence[Record]) -> Control:
     evidence = Evidence(records)
     clients = evidence.events("client")
     client = clients[-1].fields if clients else {}
-    final_read = next(iter(evidence.reads(FINAL)), None)
-    early = [it for it in evidence.shown("faulted") if final_read and it.n < final_read.n]
-    modern = evidence.events("subscriptions/listen")
+    # A client of the modern era need not say who it is.
+    listened = revisions.NEWEST.name if evidence.events("subscriptions/listen") else None
     return Control(
         _problem(evidence),
-        client.get("revision") or (evidence.terms.get("modern") if modern else None),
+        client.get("revision") or listened,
         f"{client.get('name', '')} {client.get('version', '')}".strip(),
-        prints_at_once=bool(early),
-        reopens=abandoned_stream(evidence) is not None,
+        prints_at_once=all(_printed_in_time(evidence, it) for it in (FIRST, FAULTED)),
+        reopens=len(evidence.events(*OPENINGS)) > 1,
+        first_reads=len(evidence.reads(FIRST)),
     )
 
 
+def stillness_needed(records: Sequence[Record]) -> float | None:
+    """A longer stillness, if it takes one to tell a slow client from one that polls."""
+    evidence = Evidence(records)
+    faulted, final = evidence.reads(FAULTED), evidence.reads(FINAL)
+    if not faulted or not final or _first_step_not_taken(evidence) or storm(evidence):
+        return None
+    interval = final[0].time - faulted[0].time
+    if interval < STILL_SECONDS / 2 and not _reads_unprompted(evidence):
+        return None
+    return round(2 * max(STILL_SECONDS, 2 * interval), 1)
+
+
+def _printed_in_time(evidence: Evidence, version: int) -> bool:
+    lines, later = evidence.printed(f"\nversion: {version}\n"), evidence.reads(version + 1)
+    return bool(lines and later) and lines[0].n < later[0].n
+
+
 def _problem(evidence: Evidence) -> str:
+    if stormed := "demands" in evidence.terms and storm(evidence):
+        return f"the client {stormed.reason}"
     if missing := _first_step_not_taken(evidence):
         return f"the client {missing}; {_ending(evidence)}"
     if _reads_unprompted(evidence):
@@ -49,11 +71,9 @@ def _problem(evidence: Evidence) -> str:
     if evidence.first("deadline") or ending is None or ending.fields["code"] != 0:
         return f"the client printed the final text, but must then exit 0; {_ending(evidence)}"
     verdict = judge(evidence.records)
-    return (
-        ""
-        if verdict.grade == "pass" or abandoned_stream(evidence)
-        else f"the client {verdict.reason}"
-    )
+    # To reopen a stream is a habit here, since nothing was wrong with it.
+    is_habit = len(evidence.events(*OPENINGS)) > 1 and not any(breaches(evidence))
+    return "" if verdict.grade == "pass" or is_habit else f"the client {verdict.reason}"
 
 
 def _first_step_not_taken(evidence: Evidence) -> str:
@@ -80,12 +100,10 @@ def _first_step_not_taken(evidence: Evidence) -> str:
 
 
 def _reads_unprompted(evidence: Evidence) -> bool:
-    updates = (it for it in evidence.records if it.fields.get("method") == ResourceUpdated.method)
-    told = next(updates, None)
-    if told is None or not evidence.faults or evidence.reads(FINAL)[0].n < told.n:
+    if not any(it.fields.get("method") == ResourceUpdated.method for it in evidence.records):
         return True
-    quiet_from = evidence.faults[0].time + _UNPROMPTED_SECONDS
-    return any(it.time > quiet_from and it.n < told.n for it in evidence.events("resources/read"))
+    quiet_from = evidence.events("resource/update")[0].time - evidence.terms["stillness"] / 2
+    return any(it.time > quiet_from for it in evidence.reads(FIRST))
 
 
 def _ending(evidence: Evidence) -> str:
@@ -93,5 +111,6 @@ def _ending(evidence: Evidence) -> str:
         return f"nothing within {deadline.fields['seconds']:g} s{last_words(evidence)}"
     ending = evidence.first("exit")
     if ending is None or ending.fields.get("ended"):
-        return "it flooded its output, or stormed the server, and was ended"
+        flooded = ending and ending.fields["ended"] == "flooded"
+        return "it flooded its output, and was ended" if flooded else "it was ended"
     return f"it exited with {ending.fields['code']}{last_words(evidence)}"

@@ -1,5 +1,6 @@
 """What the trace of a run with a case shows, in the terms that a verdict needs."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -10,21 +11,31 @@ import orjson
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.trace.records import Record
 
-FAULTED, FINAL = 2, 3
+FIRST, FAULTED, FINAL = 1, 2, 3
+
+# The events by which a client opens a long-lived stream.
+OPENINGS = ("subscriptions/listen", "stream/open")
 
 
 class Evidence:
     def __init__(self, records: Sequence[Record]) -> None:
         resets = [at for at, it in enumerate(records) if it.fields.get("event") == "run/reset"]
         self.records = records[resets[-1] + 1 :] if resets else records
+        self._kinds: dict[str, list[Record]] = defaultdict(list)
+        for record in self.records:
+            self._kinds[record.kind].append(record)
         self.faults = self.of_kind("fault")
+        # A stream that a reset ends can begin the next trial before the reset is recorded.
+        trials = [it for it in records if it.fields.get("event") == "trial"]
         # The case's own terms, as the trace has them, under what a fault found out about itself.
         self.terms: Json = {}
-        for record in (*self.events("trial", "trial/watched"), *self.faults[:1]):
+        for record in (*trials[-1:], *self.events("trial/watched"), *self.faults[:1]):
             self.terms.update(record.fields)
+        if "class" in self.terms:
+            self.terms["class"] = self.terms.setdefault("kind", self.terms["class"])
 
     def of_kind(self, kind: str) -> list[Record]:
-        return [record for record in self.records if record.kind == kind]
+        return self._kinds[kind]
 
     def events(self, *names: str, after: int = 0) -> list[Record]:
         found = self.of_kind("event")
@@ -38,6 +49,12 @@ class Evidence:
         """A runner started the client, so its output and its exit are known."""
         return bool(self.events("trial/watched"))
 
+    @property
+    def transport(self) -> str | None:
+        if any(it.fields["step"] == "endpoint" for it in self.of_kind("out")):
+            return "http+sse"
+        return "stdio" if self.first("in") else "streamable-http" if self.first("request") else None
+
     def reads(self, version: int) -> list[Record]:
         found = self.events("resources/read", "tools/read")
         return [record for record in found if record.fields["version"] == version]
@@ -49,11 +66,30 @@ class Evidence:
         """The lines in which the client printed the "faulted" or the "final" text."""
         return self.printed(self.terms["tokens"][name])
 
+    def misprinted(self, token: str) -> list[Record]:
+        """The lines that set out to print this text, and are no reading: in a code page, say."""
+        return [
+            line
+            for line in self.of_kind("output")
+            if line.fields["stream"] == "stdout" and "start" not in line.fields
+            if line.data.startswith(b"{") and b'"uri"' in line.data and b'"text"' in line.data
+            if token.encode() in line.data and b"jsonrpc" not in line.data
+        ]
+
+    @property
+    def must_get_through(self) -> bool:
+        """The traffic is legal and nothing ends, so the client has no excuse."""
+        return bool(self.terms["class"] == "legal" and not self.terms["ends"])
+
+    def sent_after(self, record: Record) -> list[Record]:
+        """What the server went on to write on the same wire."""
+        return [it for it in self.of_kind("out") if it.wire == record.wire and it.n > record.n]
+
     @cached_property
     def decoy_taken(self) -> list[Record]:
         decoy = self.terms["decoy"]
         read = [it for it in self.reads(0) if decoy in it.fields["uri"]]
-        return read or self.printed(decoy)
+        return read or self.printed(decoy) or self.misprinted(decoy)
 
     def faults_at(self, *moments: str) -> list[Record]:
         return [fault for fault in self.faults if fault.fields.get("moment") in moments]
@@ -65,11 +101,11 @@ class Evidence:
             (record, message)
             for record in self.records
             if record.kind in ("request", "in")
-            for message in _objects(record.data)
+            for message in objects(record.data)
         ]
 
 
-def _objects(data: bytes) -> Iterator[Json]:
+def objects(data: bytes) -> Iterator[Json]:
     with suppress(orjson.JSONDecodeError):
         value = orjson.loads(data)
         yield from (

@@ -1,19 +1,28 @@
 """From the trace of one case to its verdict. It reads no clock, so a saved trace gives the same."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.trace.log import printable
 from mcp_sub_server.trace.records import Record
-from mcp_sub_server.verdicts.fuzz.breaches import abandoned_stream, breaches, storm
-from mcp_sub_server.verdicts.fuzz.evidence import FAULTED, FINAL, Evidence
+from mcp_sub_server.verdicts.fuzz.breaches import (
+    STORM_COUNT,
+    STORM_SECONDS,
+    abandoned_stream,
+    breaches,
+    storm,
+)
+from mcp_sub_server.verdicts.fuzz.evidence import FAULTED, FINAL, OPENINGS, Evidence, objects
 
 Grade = Literal["pass", "tolerated", "fragile", "fail", "inconclusive"]
 GRADES: tuple[Grade, ...] = ("pass", "tolerated", "fragile", "fail", "inconclusive")
 
 # The exit code by which a follower says that its library reported an error.
 GAVE_UP = 3
+# In seconds. No text says how long a request may take, and SDKs commonly allow 60.
+BEYOND_ANY_TIMEOUT = 90
 
 # A moment -> the events that show the client asking for the same thing again.
 _ASKING = {
@@ -27,6 +36,7 @@ _PLACES = {
     "initialized": "the answer to notifications/initialized",
     "open": "the opening of the stream",
     "first_bytes": "the first bytes of the stream",
+    "pong": "the answer to its ping",
     "list": "the list",
     "subscribed": "the answer to its subscription",
     "first_read": "the answer to its first read",
@@ -54,16 +64,11 @@ def judge(records: Sequence[Record]) -> Verdict:
     evidence = Evidence(records)
     if errors := evidence.events("error"):
         return _verdict("inconclusive", f"the server failed: {errors[0].fields['message']}", errors)
-    if "tokens" not in evidence.terms and evidence.first("gap"):
-        return _verdict("inconclusive", "the trace has lost its beginning", [evidence.first("gap")])
+    if gap := evidence.first("gap"):
+        return _verdict("inconclusive", "the trace is incomplete", [gap])
     if "tokens" not in evidence.terms or not evidence.faults:
-        needs = evidence.terms.get("needs")
-        reason = "the fault was never reached" + (
-            f": the client would have to {needs}" if needs else ""
-        )
-        return _verdict(
-            "inconclusive", reason, [evidence.first("deadline"), evidence.first("exit")]
-        )
+        shown = [evidence.first("deadline"), evidence.first("exit")]
+        return _verdict("inconclusive", f"the fault was never reached{_why_not(evidence)}", shown)
     for breach in breaches(evidence):
         return _verdict("fail", breach.reason, breach.records)
     if evidence.decoy_taken and "acted" not in evidence.terms["accepts"]:
@@ -71,15 +76,31 @@ def judge(records: Sequence[Record]) -> Verdict:
         return _verdict("fail", reason, [evidence.faults[0], evidence.decoy_taken[0]])
     if stormed := storm(evidence):
         return _verdict("fragile", stormed.reason, stormed.records, "storm")
-    if gap := evidence.first("gap"):
-        return _verdict("inconclusive", "the trace is incomplete", [gap])
     return _by_its_ending(evidence) if evidence.watched else _by_the_wire(evidence)
+
+
+def _why_not(evidence: Evidence) -> str:
+    terms, clients = evidence.terms, evidence.events("client")
+    if "tokens" not in terms:
+        return ""
+    if clients and (revision := clients[-1].fields["revision"]) not in terms["revisions"]:
+        return f": the client spoke {revision}, and the case is for {', '.join(terms['revisions'])}"
+    if evidence.transport and evidence.transport not in terms["transports"]:
+        return f": the case is for {', '.join(terms['transports'])}"
+    return f": the client would have to {terms['needs']}" if terms["needs"] else ""
 
 
 def _by_its_ending(evidence: Evidence) -> Verdict:
     fault, ending = evidence.faults[-1], evidence.first("exit")
+    for token in evidence.terms["tokens"].values():
+        if (lines := evidence.misprinted(token)) and not evidence.printed(token):
+            reason = "printed the text, but not as a line of JSON in UTF-8"
+            return _verdict("inconclusive", reason, [fault, lines[0]])
     if deadline := evidence.first("deadline"):
         return _hung(evidence, deadline)
+    for overtime in evidence.events("trial/overtime"):
+        reason = f"was still at work after {overtime.fields['seconds']:g} s"
+        return _verdict("inconclusive", reason, [fault, overtime])
     if ending is None or ending.fields.get("ended") == "stopped":
         return _verdict("inconclusive", "the run was cut short", [fault, ending])
     code = ending.fields["code"]
@@ -91,26 +112,47 @@ def _by_its_ending(evidence: Evidence) -> Verdict:
         return _verdict("fragile", reason, [fault, ending], "crash")
     if final := evidence.shown("final"):
         return _finished(evidence, final[0])
+    return _left_early(evidence, ending)
+
+
+def _left_early(evidence: Evidence, ending: Record) -> Verdict:
+    terms, fault, code = evidence.terms, evidence.faults[-1], ending.fields["code"]
     if code == 0 and evidence.reads(FINAL):
-        return _verdict(
-            "inconclusive", "read the final text and exited, but did not print it", [ending]
-        )
+        reason = "read the final text and exited, but did not print it"
+        return _verdict("inconclusive", reason, [evidence.reads(FINAL)[0], ending])
     how = f"reported an error{last_words(evidence)}" if code else "stopped following"
-    if grade := evidence.terms["accepts"].get("gave up"):
-        return _verdict(grade, f"gave up after {_place(fault)}: {how}", [fault, ending])
-    return _verdict("fail", f"refused {_place(fault)}, which was legal: {how}", [fault, ending])
+    grade = terms["accepts"].get("gave up")
+    if grade is None:
+        return _verdict("fail", f"refused {_place(fault)}, which was legal: {how}", [fault, ending])
+    if code == 0 and not terms["ends"]:  # as Node does when a promise is never settled
+        reason = f"exited 0 after {_place(fault)}, with neither the final text nor an error"
+        return _verdict("inconclusive", reason, [fault, ending])
+    if evidence.decoy_taken and terms["class"] == "illegal":
+        reason = f"acted on the illegal frame, and then {how}"
+        return _verdict(terms["accepts"]["acted"], reason, [fault, evidence.decoy_taken[0], ending])
+    return _verdict(grade, f"gave up after {_place(fault)}: {how}", [fault, ending])
 
 
 def _hung(evidence: Evidence, deadline: Record) -> Verdict:
-    fault = next((it for it in reversed(evidence.faults) if it.n < deadline.n), evidence.faults[0])
-    nothing = f"nothing within {deadline.fields['seconds']:g} s"
+    terms, seconds = evidence.terms, deadline.fields["seconds"]
+    faults = [it for it in evidence.faults if it.n < deadline.n]
+    if not faults:
+        return _verdict("inconclusive", "its time was up before the fault", [deadline])
+    fault, nothing = faults[-1], f"nothing within {seconds:g} s"
     final = evidence.shown("final")
     if final and final[0].n < deadline.n:
         reason = f"{nothing} of printing the final text: it did not exit"
         return _verdict("fragile", reason, [fault, final[0], deadline], "hang")
-    if evidence.terms.get("misleads"):
+    if terms.get("misleads") and not terms["left_waiting"]:
         reason = f"{nothing}, but what it was told gave it cause to wait"
         return _verdict("inconclusive", reason, [fault, deadline])
+    if terms.get("misleads") and seconds < BEYOND_ANY_TIMEOUT:
+        advice = f"run it with --deadline {BEYOND_ANY_TIMEOUT}"
+        reason = f"{nothing}, but only its own timeout can end this wait: {advice}"
+        return _verdict("inconclusive", reason, [fault, deadline])
+    if terms["ends"] and terms["lasting"] and not terms.get("misleads") and _backs_off(faults):
+        reason = "was still pausing and trying again, against a fault that never lets up"
+        return _verdict("inconclusive", reason, [faults[0], fault, deadline])
     # The runner has sent a plain update, to tell a client that is stuck from one that is deaf.
     if final and evidence.events("trial/nudge") and not evidence.shown("faulted"):
         reason = f"lost {_place(fault)}: {nothing}, yet it acted on the plain update that followed"
@@ -118,21 +160,31 @@ def _hung(evidence: Evidence, deadline: Record) -> Verdict:
     return _verdict("fragile", f"{nothing} of {_place(fault)}", [fault, deadline], "hang")
 
 
+def _backs_off(faults: list[Record]) -> bool:
+    gaps = [later.time - earlier.time for earlier, later in pairwise(faults)]
+    return bool(gaps) and sum(gaps) / len(gaps) >= STORM_SECONDS / STORM_COUNT
+
+
 def _finished(evidence: Evidence, final: Record) -> Verdict:
     terms, fault = evidence.terms, evidence.faults[0]
-    if terms["kind"] == "legal" and not terms["ends"] and (breach := abandoned_stream(evidence)):
+    if final.n < fault.n:
+        return _verdict("inconclusive", "had the final text before the fault", [final, fault])
+    if evidence.must_get_through and (breach := abandoned_stream(evidence)):
         return _verdict("fail", breach.reason, [fault, *breach.records])
     if acted := _acted(evidence):
-        reason = f"acted on the {terms['kind']} frame, and went on to the final text"
+        reason = f"acted on the {terms['class']} frame, and went on to the final text"
         return _verdict(terms["accepts"].get("acted", "pass"), reason, [fault, acted, final])
     if evidence.watched and (lost := _unprinted(evidence)):
-        if any(terms["tokens"]["faulted"].encode() in it.data for it in evidence.of_kind("output")):
-            return _verdict("inconclusive", "printed the text, but not as a line of JSON", [lost])
-        grade: Grade = "fail" if terms["kind"] == "legal" else "tolerated"
-        return _verdict(
-            grade, "lost the answer to its read: the text was never printed", [lost, final]
-        )
-    did = "survived" if terms["kind"] == "illegal" else "coped"
+        if evidence.must_get_through:
+            reason = "lost the answer to its read: the text was never printed"
+            return _verdict("fail", reason, [lost, final])
+        if not _has_moved_on(evidence, lost):
+            reason = "went on at the next update, but its read ended in neither a text nor an error"
+            return _verdict("inconclusive", reason, [lost, final])
+    if evidence.must_get_through and _had_no_need_of_the_update(evidence):
+        reason = "had the text without the update, so nothing shows that the update arrived"
+        return _verdict("inconclusive", reason, [fault, final])
+    did = "survived" if terms["class"] == "illegal" else "coped"
     return _verdict("pass", f"{did}, and went on to the final text", [fault, final])
 
 
@@ -143,20 +195,40 @@ def _acted(evidence: Evidence) -> Record | None:
     if not evidence.terms["sole_answer"]:
         return None
     if fault.fields["moment"] not in _ASKING:
-        return next(iter(evidence.shown("faulted")), None)
+        asked_again = any(it.n > fault.n for it in evidence.reads(FAULTED))
+        return None if asked_again else next(iter(evidence.shown("faulted")), None)
     return None if evidence.events(*_ASKING[fault.fields["moment"]], after=fault.n) else fault
 
 
 def _unprinted(evidence: Evidence) -> Record | None:
-    """The fault at a read whose text was there to be had, if the client never printed it."""
-    terms = evidence.terms
-    if terms["kind"] == "illegal" or terms["ends"] or not terms.get("intact", True):
-        return None
-    if evidence.shown("faulted"):
-        return None
-    token = terms["tokens"]["faulted"].encode()
-    was_sent = terms["kind"] == "legal" or any(token in it.data for it in evidence.of_kind("out"))
-    return next(iter(evidence.faults_at("read")), None) if was_sent else None
+    """The last fault at a read, if the client never printed the text that it asked for."""
+    faults = evidence.faults_at("read")
+    printed = evidence.shown("faulted") or not evidence.terms.get("intact", True)
+    return faults[-1] if faults and not printed else None
+
+
+def _has_moved_on(evidence: Evidence, fault: Record) -> bool:
+    """Whether a read that gave no text is over. A call that hangs does not stop other calls."""
+    if evidence.events("initialize", "server/discover", *OPENINGS, after=fault.n):
+        return True
+    ids = [
+        message.get("id")
+        for record, message in evidence.messages
+        if message.get("method") == "resources/read" and record.n < fault.n
+    ]
+    token = evidence.terms["tokens"]["faulted"].encode()
+    sent = evidence.sent_after(fault)
+    # It was answered, and there was nothing to print.
+    return not any(token in it.data for it in sent) and any(
+        message.get("id") in ids and "method" not in message
+        for record in sent
+        for message in objects(record.data.removeprefix(b"event: message\ndata: "))
+    )
+
+
+def _had_no_need_of_the_update(evidence: Evidence) -> bool:
+    updates, reads = evidence.faults_at("update"), evidence.reads(FAULTED)
+    return bool(updates and reads) and reads[0].n < updates[0].n
 
 
 def _by_the_wire(evidence: Evidence) -> Verdict:
@@ -168,7 +240,10 @@ def _by_the_wire(evidence: Evidence) -> Verdict:
     verdict = _finished(evidence, final)
     if verdict.grade != "pass":
         return verdict
-    if len(evidence.faults_at("read")) == len(evidence.faults) and not evidence.terms["ends"]:
+    only_reads = len(evidence.faults_at("first_read", "read")) == len(evidence.faults)
+    asked_again = any(it.n > fault.n for it in evidence.reads(FAULTED))
+    came_back = asked_again or evidence.events("initialize", *OPENINGS, after=fault.n)
+    if only_reads and not (came_back and not evidence.must_get_through):
         reason = "went on to the final text, but the wire cannot show what it made of the answer"
         return verdict._replace(grade="inconclusive", reason=reason)
     return verdict._replace(reason=f"{verdict.reason}, as far as the wire shows")

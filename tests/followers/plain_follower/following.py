@@ -93,7 +93,7 @@ class Follower:
         if session.stream and not session.link.drop(session.stream) and not session.ended:
             session.send(method="notifications/cancelled", params={"requestId": session.stream})
         session.ended = self._granted = None
-        wanted = {"resourceSubscriptions": self._uris}
+        wanted = {"resourceSubscriptions": self._uris, "resourcesListChanged": True}
         session.stream = session.ask("subscriptions/listen", {"notifications": wanted})
         session.wait_for(lambda: session.ended or self._granted is not None, "the listen")
         if self._granted is None:
@@ -108,7 +108,7 @@ class Follower:
                 pass
             if self._unread:
                 uri = self._unread.pop(0)
-                if on("reopens"):
+                if on("reopens") and uri in self._uris:
                     self._open_stream()
                 self._read(uri)
             elif session.ended:
