@@ -46,6 +46,11 @@ class Modern:
         arguments = {"board": "sprint", "task": "design"}
         return self.post("tools/call", {"name": "complete_task", "arguments": arguments})
 
+    def comment(self, task: str) -> bytes:
+        """A change to a resource below the board."""
+        arguments = {"board": "sprint", "task": task, "comment": "seen"}
+        return self.post("tools/call", {"name": "comment_on_task", "arguments": arguments})
+
     def listen(self, *uris: str) -> bytes:
         return self.post("subscriptions/listen", {"notifications": {"resourceSubscriptions": uris}})
 

@@ -1,29 +1,25 @@
-"""The measurements. Each starts a server of its own, and checks what that server sends."""
+"""The measurements. Each starts a server of its own, and checks what that server sends.
+
+A load is set up once and then sampled in short spells, so that servers can take turns.
+"""
 
 import asyncio
+import itertools
 import re
-import statistics
 import time
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
 from bench.clients import BOARD, IDS, UPDATED, Modern, repeat
 from bench.link import Link, ask, connect
-from bench.process import started
+from bench.process import Served, started
 
 Command = Sequence[str]
 Era = type[Modern]
 
 CONNECTIONS = 32
-# Enough for a JIT to settle, and for our trace to reach its bound and begin to evict.
-_WARM_UP = 0.5
-
-
-class Fanout(NamedTuple):
-    cpu_seconds: float  # for each notification
-    stream_bytes: float
-    p50_seconds: float
-    p99_seconds: float
+# Keeps a small audience's publisher below our limit on tool calls in a second.
+_PUBLISH_PAUSE_SECONDS = 0.001
 
 
 async def start_up(command: Command) -> float:
@@ -42,29 +38,49 @@ class _Reader(asyncio.Protocol):
         # Only the id changes, since a session may not use one twice. Its length does not.
         self._before, self._after = re.split(rb'(?<="id":)\d+', client.read())
         self._answer = b""
-        self.answered = 0
-        self.wrong: bytes | None = None
         self.transport = link.transport
         self.transport.set_protocol(self)
+
+    def read_until(self, deadline: float) -> asyncio.Future[int]:
+        """How many answers came."""
+        self._deadline, self._answered = deadline, 0
+        self._done: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._ask()
+        return self._done
 
     def _ask(self) -> None:
         self.transport.write(b"%b%d%b" % (self._before, next(IDS), self._after))
 
     def data_received(self, data: bytes) -> None:
         self._answer += data
-        # A body of a stated length is JSON, or in the TypeScript SDK one event.
+        # A body of a stated length is JSON, or from the TypeScript SDK one event.
         ends = b"\r\n0\r\n\r\n" if b"chunked" in self._answer else (b"}", b"}\n\n")
-        if self._answer.endswith(ends):
-            self.answered += 1
-            if b"[ ] design" not in self._answer:
-                self.wrong = self._answer
-            self._answer = b""
+        if not self._answer.endswith(ends):
+            return
+        answer, self._answer = self._answer, b""
+        self._answered += 1
+        if b"[ ] design" not in answer:
+            self._done.set_exception(AssertionError(f"a wrong answer: {answer!r}"))
+        elif time.perf_counter() < self._deadline:
             self._ask()
+        else:
+            self._done.set_result(self._answered)
 
 
-async def read(command: Command, era: Era, seconds: float) -> float:
-    """The server's CPU seconds for each resources/read."""
+class Reads:
+    def __init__(self, server: Served, readers: list[_Reader]) -> None:
+        self._server = server
+        self._readers = readers
+
+    async def sample(self, seconds: float) -> float:
+        """The server's CPU seconds for each resources/read."""
+        before, deadline = self._server.cpu_seconds(), time.perf_counter() + seconds
+        answered = await asyncio.gather(*(it.read_until(deadline) for it in self._readers))
+        return (self._server.cpu_seconds() - before) / sum(answered)
+
+
+@asynccontextmanager
+async def reads(command: Command, era: Era) -> AsyncIterator[Reads]:
     async with started(command) as server:
 
         async def join(_: int) -> _Reader:
@@ -72,73 +88,80 @@ async def read(command: Command, era: Era, seconds: float) -> float:
             await client.begin(link)
             return _Reader(client, link)
 
-        async def totals_after(seconds: float) -> tuple[float, int]:
-            await asyncio.sleep(seconds)
-            return server.cpu_seconds(), sum(reader.answered for reader in readers)
-
         readers = await repeat(CONNECTIONS, join)
-        used_before, answered_before = await totals_after(seconds * _WARM_UP)
-        used, answered = await totals_after(seconds)
+        yield Reads(server, readers)
         for reader in readers:
-            assert reader.wrong is None, (command, reader.wrong)
-            assert reader.answered and not reader.transport.is_closing(), (command, "no answer")
             reader.transport.abort()
-        return (used - used_before) / (answered - answered_before)
 
 
-class _Audience:
+class Fanout:
     """Streams that each expect one notification for each publish."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self.arrivals: list[float] = []
-        self.complete = asyncio.Event()
+    def __init__(self, server: Served, client: Modern, link: Link, size: int, vary: bool) -> None:
+        self.stream_bytes = 0.0
+        # Of each notification in each sample, from sending the publish to its arrival.
+        self.delays: list[list[float]] = []
+        self._server = server
+        self._client = client
+        self._link = link
+        self._size = size
+        self._tasks = itertools.cycle(["design", "build"] if vary else [None])
+        self._arrivals: list[float] = []
+        self._complete = asyncio.Event()
 
     def hear(self, chunk: bytes) -> None:
         if UPDATED in chunk:
-            self.arrivals.append(time.perf_counter())
-            if len(self.arrivals) == self.size:
-                self.complete.set()
+            self._arrivals.append(time.perf_counter())
+            if len(self._arrivals) == self._size:
+                self._complete.set()
 
-    async def publish_for(self, seconds: float, client: Modern, link: Link) -> list[float]:
-        """Each notification's delay. A publish waits for the one before to reach everyone."""
-        delays: list[float] = []
-        until = time.perf_counter() + seconds
-        while (sent := time.perf_counter()) < until:
-            self.arrivals.clear()
-            self.complete.clear()
-            response = await link.request(client.publish())
-            assert b"done" in response.body, response
-            await self.complete.wait()
-            assert len(self.arrivals) == self.size, "a stream heard of one publish twice"
-            delays += [arrival - sent for arrival in self.arrivals]
-        return delays
+    async def publish(self) -> list[float]:
+        """Returns once everyone has heard of it."""
+        self._arrivals.clear()
+        self._complete.clear()
+        task, sent = next(self._tasks), time.perf_counter()
+        request = self._client.comment(task) if task else self._client.publish()
+        response = await self._link.request(request)
+        assert "content" in response.json().get("result", ()), response
+        await self._complete.wait()
+        await asyncio.sleep(_PUBLISH_PAUSE_SECONDS)
+        assert len(self._arrivals) == self._size, "a stream heard of one publish twice"
+        return [arrival - sent for arrival in self._arrivals]
+
+    async def sample(self, seconds: float) -> float:
+        """The server's CPU seconds for each notification."""
+        before, deadline = self._server.cpu_seconds(), time.perf_counter() + seconds
+        self.delays.append(delays := [])
+        while time.perf_counter() < deadline:
+            delays += await self.publish()
+        return (self._server.cpu_seconds() - before) / len(delays)
 
 
+@asynccontextmanager
 async def fan_out(
-    command: Command, era: Era, seconds: float, streams: int, bystanders: int = 0
-) -> Fanout:
-    """`streams` follow the board, and each of the `bystanders` a resource of its own."""
+    command: Command, era: Era, streams: int, bystanders: int = 0, vary: bool = False
+) -> AsyncIterator[Fanout]:
+    """`streams` follow the board, and each of the `bystanders` a resource of its own.
+
+    With `vary`, two resources below the board change in turn, and not the board itself.
+    """
     async with started(command) as server:
-        port, audience = server.port, _Audience(streams)
+        port = server.port
+        client, link = era(port), await connect(port)
+        await client.begin(link)
+        fanout = Fanout(server, client, link, streams, vary)
 
         async def subscribe(number: int) -> Link:
             uri = BOARD if number < streams else f"board://other-{number}"
-            return await era(port).subscribe(uri, audience.hear)
+            return await era(port).subscribe(uri, fanout.hear)
 
         # What is loaded or compiled at first use is no part of the cost of a stream.
-        links = [await era(port).subscribe("board://first", audience.hear)]
+        links = [link, await era(port).subscribe("board://first", fanout.hear)]
+        await link.request(client.publish())
         empty = server.resident_bytes()
         links += await repeat(streams + bystanders, subscribe)
-        stream_bytes = (server.resident_bytes() - empty) / (streams + bystanders)
-
-        client, link = era(port), await connect(port)
-        await client.begin(link)
-        await audience.publish_for(seconds * _WARM_UP, client, link)
-        before = server.cpu_seconds()
-        delays = await audience.publish_for(seconds, client, link)
-        used = server.cpu_seconds() - before
-        for each in (link, *links):
+        await fanout.publish()
+        fanout.stream_bytes = (server.resident_bytes() - empty) / (streams + bystanders)
+        yield fanout
+        for each in links:
             each.close()
-    percentiles = statistics.quantiles(delays, n=100)
-    return Fanout(used / len(delays), stream_bytes, percentiles[49], percentiles[98])

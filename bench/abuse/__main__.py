@@ -12,7 +12,7 @@ from bench.abuse import churn, limits, stalls
 from bench.clients import Legacy, Modern
 from mcp_sub_server.cli import loop
 
-_RUN_SECONDS = 300
+_RUN_SECONDS = 900
 
 RUNS = {
     "stalled": partial(stalls.stalled_streams, Modern, streams=10_000, stall_seconds=30),

@@ -1,4 +1,4 @@
-"""The floor: the least that aiohttp, orjson and uvloop can do and still send our framing.
+"""The floor: bare aiohttp with orjson and uvloop, which sends the same messages as we do.
 
 It has no router, checks nothing, keeps no trace, and writes to each subscriber straight from the
 publisher, with no queue. One subscriber that stopped reading would stop them all.
@@ -55,8 +55,12 @@ async def handle(request):
     elif method == "subscriptions/listen":
         return await serve_listen(request, message["id"], params["notifications"])
     elif method == "tools/call":
-        tasks[params["arguments"]["task"]] = True
-        await publish(BOARD)
+        task = params["arguments"]["task"]
+        if params["name"] == "complete_task":
+            tasks[task] = True
+            await publish(BOARD)
+        else:
+            await publish(f"{BOARD}/tasks/{task}")
         result = {"content": [{"type": "text", "text": "done"}]}
     elif method == "resources/subscribe":
         subscribed[params["uri"]].add(session)
@@ -77,10 +81,10 @@ async def handle(request):
 
 async def publish(uri):
     method = "notifications/resources/updated"
-    for response, listen_id in list(listens[uri].items()):
+    for response, listen_id in list(listens[BOARD].items()):
         await response.write(notification(method, {"_meta": {TAG: listen_id}, "uri": uri}))
     data = notification(method, {"uri": uri})
-    for session in list(subscribed[uri]):
+    for session in list(subscribed[BOARD]):
         if (response := streams.get(session)) is not None:
             await response.write(b"id: %d\n%b" % (next(numbers), data))
 

@@ -45,7 +45,8 @@ def main():
         on_subscriptions_listen=ListenHandler(bus, max_subscriptions=20_000),
         on_call_tool=complete_task,
     )
-    config = uvicorn.Config(server.streamable_http_app(max_sessions=None), log_level="error")
+    app = server.streamable_http_app(max_sessions=None)
+    config = uvicorn.Config(app, log_level="error", timeout_keep_alive=120)
     listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)

@@ -1,5 +1,6 @@
 """The `mcp-sub-server` command, which is `serve` unless another command is named."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -9,6 +10,17 @@ from mcp_sub_server import __version__
 
 # Each is the `command` of the module with its name, imported only when it is asked for.
 COMMANDS = ("serve", "watch", "probe", "matrix", "fuzz", "cases", "check", "view")
+
+
+def _import_aiohttp_without_certificates() -> None:
+    """It loads the system's twice, for a client that `serve` never uses: a fifth of start-up."""
+    chosen = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    import_module("aiohttp")
+    if chosen is None:
+        del os.environ["SSL_CERT_FILE"]
+    else:
+        os.environ["SSL_CERT_FILE"] = chosen
 
 
 class _Commands(click.Group):
@@ -25,6 +37,8 @@ class _Commands(click.Group):
         own_options = ("-h", "--help", "--version")
         if not args or (args[0].startswith("-") and args[0] not in own_options):
             args = ["serve", *args]
+        if args[0] == "serve":
+            _import_aiohttp_without_certificates()
         return super().parse_args(ctx, args)
 
 

@@ -55,9 +55,13 @@ async def test_each_sdk_serves_the_board_in_both_eras(sdk):
         message, *_, update = await conversation(command, era)
         assert message["result"]["contents"][0]["text"] == "[ ] design\n[ ] build\n[ ] ship"
         assert BOARD.encode() in update
+    async with measure.reads(command, Legacy) as reads:  # each frames that answer in its own way
+        await asyncio.wait_for(reads.sample(0), 30)
 
 
 async def test_the_measurements_run():
-    assert await measure.read(OURS, Legacy, 0.5) > 0
-    fanout = await measure.fan_out(OURS, Modern, 0.5, streams=20, bystanders=5)
-    assert 0 < fanout.p50_seconds <= fanout.p99_seconds
+    async with measure.reads(OURS, Legacy) as reads:
+        await reads.sample(0.1)  # which checks each answer
+    async with measure.fan_out(OURS, Modern, streams=2, bystanders=5, vary=True) as fanout:
+        await fanout.sample(0.1)
+    assert fanout.delays[0] and len(fanout.delays[0]) % 2 == 0
