@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
+import orjson
+
 from bench.abuse.subject import Figures, mib, subject, until
 from bench.clients import BOARD, Legacy, Modern, repeat
 from bench.link import Link, ask, connect, http
@@ -50,6 +52,15 @@ def _cases(port: int, batching: Legacy) -> Iterator[Case]:
     def tool(**arguments: object) -> bytes:
         return modern.post("tools/call", {"name": "add_board", "arguments": arguments})
 
+    def listen_with_id(length: int) -> bytes:
+        message = orjson.loads(modern.listen(BOARD).partition(b"\r\n\r\n")[2])
+        mirrored = {"MCP-Protocol-Version": modern.revision, "Mcp-Method": message["method"]}
+        return raw(message | {"id": "x" * length}, mirrored)
+
+    def put(number: int) -> bytes:
+        resource = {"uri": f"test://{number}", "text": "x" * 10**6}
+        return http(port, "PUT", "/api/runs/default/resources", resource)
+
     yield "a body of 1 MiB", _padded(port, MIB), 200, ok
     yield "a byte more", _padded(port, MIB + 1), 413, "too large"
     yield "a body that claims 1 TiB", raw(b"{", {"Content-Length": 2**40}), 413, "too large"
@@ -70,6 +81,8 @@ def _cases(port: int, batching: Legacy) -> Iterator[Case]:
     yield "of 10,001", modern.listen(*uris), 429, "the limit is 10000"
     yield "a URI of 8,192", modern.listen("a:" + "/" * 8190), 200, "acknowledged"
     yield "of 8,193", modern.listen("a:" + "/" * 8191), 400, "too long"
+    yield "a listen's id of 1,024", listen_with_id(1024), 200, "acknowledged"
+    yield "of 1,025", listen_with_id(1025), 400, "too long"
     yield "a batch of 100", pings(100), 200, "100-99"
     yield "of 101", pings(101), 429, "the limit is 100"
     wrong = {"notifications": {"resourceSubscriptions": [0] * 500_000}}
@@ -81,6 +94,9 @@ def _cases(port: int, batching: Legacy) -> Iterator[Case]:
     yield "a union wrong in 40,000 places", read(inputResponses=answers), 200, "inputResponses"
     settings = {"settings": {f"{number}": 0 for number in range(90_000)}}
     yield "90,000 unknown settings", http(port, "POST", "/api/runs", settings), 400, "bad setting"
+    for number in range(1, 9):
+        yield f"a run's state of {number} MB", put(number), 200, "}"
+    yield "of 9 MB", put(9), 413, "limit"
 
 
 async def _first_answer(port: int, request: bytes) -> tuple[int, bytes]:
