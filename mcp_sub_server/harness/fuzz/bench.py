@@ -18,8 +18,10 @@ from mcp_sub_server.harness.fuzz.clock import TICK_SECONDS, Clock, seconds_starv
 from mcp_sub_server.harness.fuzz.listener import Listener
 from mcp_sub_server.harness.fuzz.relay import Relay
 from mcp_sub_server.protocol import revisions
+from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.scenarios.settings import RunSettings
 from mcp_sub_server.server.run import Run
+from mcp_sub_server.store.base import SHARED
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.verdicts.fuzz.breaches import STORM_COUNT, storm
 from mcp_sub_server.verdicts.fuzz.control import STILL_SECONDS, Control, stillness_needed
@@ -154,6 +156,9 @@ async def _nudge(director: Director) -> bool:
         return False
     run.event("trial/nudge")
     await run.advance()
+    await asyncio.sleep(TICK_SECONDS)
+    # The first may have done no more than end an event that the client took to be unfinished.
+    await run.world.announce(SHARED, ResourceUpdated(director.case.uri))
     return True
 
 

@@ -13,6 +13,8 @@ from mcp_sub_server.trace.records import Record
 from mcp_sub_server.verdicts.fuzz.evidence import FAULTED, FINAL, OPENINGS, Evidence, header
 
 STORM_COUNT, STORM_SECONDS = 10, 1.0
+# Repeats that a case provokes have a limit too: over any flood, and under what a trace holds.
+_MAX_PROVOKED = 2200
 # Timers are coarse, on Windows above all.
 _RETRY_SLACK_SECONDS = 0.05
 
@@ -131,27 +133,29 @@ def _has_message(evidence: Evidence, fault: Record) -> bool:
 
 def storm(evidence: Evidence) -> Breach | None:
     provoked = evidence.terms["demands"].get("provoked", ())
-    repeats: dict[str, list[Record]] = defaultdict(list)
+    repeats: dict[tuple[str, str], list[Record]] = defaultdict(list)
     for request in evidence.of_kind("request"):
         if request.fields["verb"] == "GET":
-            repeats["the same GET"].append(request)
+            repeats["GET", ""].append(request)
     for record, message in evidence.messages:
         method, params = message.get("method"), message.get("params")
-        if isinstance(method, str) and method not in provoked:
+        if isinstance(method, str):
             named = (
                 [params.get(key) for key in ("uri", "cursor", "requestId")]
                 if type(params) is dict
                 else []
             )
-            repeats[f"the same {show(method)[1:-1]}\n{named}"].append(record)
+            repeats[method, str(named)].append(record)
     # Each update that we sent is a reason to read.
     updates = sum(it.fields.get("method") == ResourceUpdated.method for it in evidence.records)
-    for key, records in repeats.items():
-        count = STORM_COUNT + 1 + (updates if "resources/read" in key else 0)
-        for first, last in zip(records, records[count - 1 :], strict=False):
+    for (method, _), records in repeats.items():
+        stormed = f"stormed: the same {show(method)[1:-1]} more than"
+        if method in provoked:
+            if len(records) > _MAX_PROVOKED:
+                return Breach(f"{stormed} {_MAX_PROVOKED:,} times", [records[0], records[-1]])
+            continue
+        allowed = STORM_COUNT + (updates if method == "resources/read" else 0)
+        for first, last in zip(records, records[allowed:], strict=False):
             if last.time - first.time <= STORM_SECONDS:
-                what = key.partition("\n")[0]
-                return Breach(
-                    f"stormed: {what} more than {STORM_COUNT} times within a second", [first, last]
-                )
+                return Breach(f"{stormed} {STORM_COUNT} times within a second", [first, last])
     return None

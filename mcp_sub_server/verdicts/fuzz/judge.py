@@ -157,6 +157,9 @@ def _hung(evidence: Evidence, deadline: Record) -> Verdict:
     if final and evidence.events("trial/nudge") and not evidence.shown("faulted"):
         reason = f"lost {_place(fault)}: {nothing}, yet it acted on the plain update that followed"
         return _verdict("fail", reason, [fault, deadline, final[0]])
+    if len(faults) > STORM_COUNT and deadline.time - fault.time < seconds / 2:
+        reason = f"{nothing} but the same again: it goes round in circles at {_place(fault)}"
+        return _verdict("fragile", reason, [faults[0], fault, deadline], "hang")
     return _verdict("fragile", f"{nothing} of {_place(fault)}", [fault, deadline], "hang")
 
 

@@ -1,5 +1,7 @@
 """List, subscribe, read, and read again. After an ending: back off, and do it all again."""
 
+import itertools
+import os
 import sys
 import time
 
@@ -28,13 +30,15 @@ class Follower:
         self._fresh_until = {}
 
     def run(self):
-        pauses = iter(_PAUSES)
+        pauses = itertools.repeat(0.5) if on("never-gives-up") else iter(_PAUSES)
         again = False
         while True:
             try:
                 self._start(again)
                 self._follow()
-            except Lost:
+            except Failure as error:
+                if not isinstance(error, Lost) and not on("never-gives-up"):
+                    raise
                 pause = 0 if on("reconnects-at-once") else next(pauses, None)
                 if pause is None or on("gives-up"):
                     raise
@@ -108,6 +112,8 @@ class Follower:
                 pass
             if self._unread:
                 uri = self._unread.pop(0)
+                if on("starved") and os.nice(0) < 19:
+                    _starve(2)
                 if on("reopens") and uri in self._uris:
                     self._open_stream()
                 self._read(uri)
@@ -138,7 +144,12 @@ class Follower:
         for uri in uris:
             if time.monotonic() < self._fresh_until.get(uri, 0):
                 continue
-            result = self._session.request("resources/read", {"uri": uri})
+            try:
+                result = self._session.request("resources/read", {"uri": uri})
+            except Lost:
+                if on("leaves-read-pending"):
+                    continue
+                raise
             if on("caches-despite-update"):
                 self._fresh_until[uri] = time.monotonic() + result.get("ttlMs", 0) / 1000
             if on("clears-updates-after-read"):
@@ -153,6 +164,17 @@ class Follower:
                 self._output.print(item["uri"], text)
                 if "status: reviewed" in text:
                     raise Reviewed
+
+
+def _starve(seconds):
+    """Want a core for so long, while a child with a better claim to it has it."""
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    until, is_child = time.monotonic() + seconds, os.fork() == 0
+    os.nice(0 if is_child else 19)
+    while time.monotonic() < until:
+        pass
+    if is_child:
+        os._exit(0)
 
 
 def _items(result, name):

@@ -3,7 +3,7 @@
 import codecs
 import re
 
-from . import Failure
+from . import Failure, Lost
 from .switches import on
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -36,6 +36,8 @@ def _event_lines(pieces):
 
     def split(text):
         nonlocal after_cr
+        if on("needs-whole-events") and not text.endswith("\n\n"):
+            raise Lost("an event is cut short")
         if on("lf-only"):
             return text.split("\n")
         if on("splits-at-unicode-separators"):

@@ -102,10 +102,8 @@ class Streamable(Link):
     def send(self, message):
         headers = self._headers(f"{JSON}, {EVENTS}")
         params = message.get("params", {})
-        if "_meta" in params:
-            headers["MCP-Protocol-Version"] = params["_meta"][
-                "io.modelcontextprotocol/protocolVersion"
-            ]
+        if version := params.get("_meta", {}).get("io.modelcontextprotocol/protocolVersion"):
+            headers["MCP-Protocol-Version"] = version
             headers["Mcp-Method"] = message["method"]
             if "uri" in params:
                 headers["Mcp-Name"] = _as_header(params["uri"])
@@ -182,10 +180,6 @@ class Streamable(Link):
     def _stream(self, source, opened):
         try:
             exchange = self._start(source, "GET", self._headers(EVENTS, self._reader.last_id))
-        except Refusal as refusal:
-            if on("needs-get"):
-                self.inbox.put((None, refusal))
-            raise
         finally:
             opened.set()
         if exchange.media_type != EVENTS:

@@ -14,6 +14,7 @@ class Output:
         # Its own buffer, whatever PYTHONUNBUFFERED says.
         self._file = open(1, "wb", 2**26, closefd=False) if on("buffers") else sys.stdout.buffer  # noqa: SIM115
         self._printer = None
+        self._known = set()
         if on("prints-late"):
             from concurrent.futures import ThreadPoolExecutor
 
@@ -24,7 +25,11 @@ class Output:
     def print(self, uri, text):
         if on("normalizes-line-ends"):
             text = text.replace("\r\n", "\n").replace("\r", "\n")
-        line = json.dumps({"uri": uri, "text": text}) + ("\r\n" if on("crlf") else "\n")
+        if on("prints-changes-only") and uri not in self._known:
+            self._known.add(uri)
+            return
+        line = json.dumps({"uri": uri, "text": text}, ensure_ascii=not on("prints-in-latin-1"))
+        line += "\r\n" if on("crlf") else "\n"
         if self._printer:
             self._printer.submit(self._write, line, time.monotonic() + 0.8)
         else:
@@ -32,7 +37,7 @@ class Output:
 
     def _write(self, line, due=0):
         time.sleep(max(0, due - time.monotonic()))
-        self._file.write(line.encode())
+        self._file.write(line.encode("latin-1", "replace"))
         if not on("buffers"):
             self._file.flush()
 

@@ -104,7 +104,10 @@ class Session:
         if on("slow"):
             time.sleep(0.8)
         request_id = next(self._ids)
-        params = {**(params or {}), **({"_meta": _META} if self.modern else {})}
+        meta = _META if self.modern else {}
+        if on("asks-for-progress") and method == "resources/read":
+            meta = {**meta, "progressToken": request_id}
+        params = {**(params or {}), **({"_meta": meta} if meta else {})}
         self.send(id=request_id, method=method, params=params)
         return request_id
 
@@ -144,7 +147,7 @@ class Session:
         if not isinstance(item, Failure):
             for message in self._parse(item):
                 self._dispatch(message)
-        elif source is STREAM or source is None:
+        elif source is STREAM:
             self.link.version = None
             raise item
         elif source == self._awaited and self._outcome is None:

@@ -11,6 +11,7 @@ DEFECTS = {
     "needs-event-name": "drops an event that has no name",
     "rejects-comments": "reports a comment as an invalid response",
     "parses-priming": "gives the empty data of a priming event to its JSON parser",
+    "needs-whole-events": "takes a read that ends in mid-event for a broken stream",
     "dispatches-unfinished": "dispatches what is left when a stream ends",
     # HTTP
     "exact-media-type": "compares the whole of Content-Type",
@@ -20,7 +21,7 @@ DEFECTS = {
     "parses-empty-202": "parses a 202 that is labelled JSON",
     "swallows-http-errors": "lets an HTTP error end a background task, and waits on",
     "ignores-stream-end": "goes on waiting when a request's stream has ended",
-    "needs-get": "ends the session when the GET gets 405",
+    "leaves-read-pending": "never ends a read whose stream has ended, while other reads go on",
     "waits-for-get": "does nothing until the GET has its head",
     # JSON-RPC
     "crashes-on-unknown-member": "unpacks a result into a constructor",
@@ -56,6 +57,7 @@ DEFECTS = {
     "assumes-text": "takes every item for a text",
     "normalizes-line-ends": "turns each CRLF and CR of a text into LF",
     "caches-despite-update": "keeps a read for its ttlMs, even after an update",
+    "prints-in-latin-1": "prints in a code page, and not in UTF-8",
     "caps-at-1-mib": "reports an error for a message of over 1 MiB",
     # stdio
     "never-reads-stderr": "gives the server a pipe for stderr, and never reads it",
@@ -81,6 +83,10 @@ HABITS = {
     "pings": "pings three times a second while it waits",
     "string-ids": "uses strings as ids",
     "strict": "reports an error for any frame that it cannot use",
+    "never-gives-up": "takes an error for an ending, and comes back for ever",
+    "prints-changes-only": "does not print the first text",
+    "starved": "gets next to no CPU for two seconds, as the first update comes (Linux only)",
+    "asks-for-progress": "gives each read a progress token",
     "reads-every-update": "reads once for each update, merging none",
 }
 
