@@ -1,9 +1,11 @@
 """Runs with a fault case, in a real browser."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
-from tests.viewer.support import UPDATED, row
+from tests.viewer.support import UPDATED, open_file, row
 
 FOREIGN_ID = "subscription/update-foreign-id"
 
@@ -54,6 +56,20 @@ def test_a_case_is_started_and_its_fault_and_verdict_are_shown(live, start):
     expect(injected).to_have_count(2)
     second = live.locator(".is-fault").last.get_attribute("data-n")
     expect(live.locator("#case .good .link").first).to_have_text(f"#{second}")
+
+    shown = live.locator("#case").text_content()
+    with live.expect_download() as download:
+        live.get_by_role("button", name="Download").click()
+    open_file(live, download.value.path().read_bytes())
+    expect(live.locator("#status")).to_have_text("saved")
+    expect(live.locator("#case")).to_have_text(shown)
+
+
+def test_a_case_of_the_old_transport_is_offered_and_played_there(live, start):
+    start("sse/endpoint-relative")
+    expect(live.locator("#empty-url")).to_have_text(re.compile(r"/r/\w+/sse$"))
+    live.locator("#first-play").click()
+    expect(live.locator("#case .verdict")).to_have_text("pass")
 
 
 def test_a_client_that_gives_up_says_why(live, start):

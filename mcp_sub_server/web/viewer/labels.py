@@ -72,6 +72,9 @@ def of_record(record: Record) -> Label:
             return Label("fault", "fault", _word(fields["case"]))
         case "output":
             return Label("output", _word(fields["stream"]), text)
+        case "exit":
+            ended = f", {_word(fields['ended'])} by the runner" if fields.get("ended") else ""
+            return Label("output", "exit", f"code {show(fields.get('code'))}{ended}")
         case "gap":
             return Label("gap", "gap", f"{show(fields['dropped'])} records were dropped here")
     return Label("event", record.kind, _pairs(record))
