@@ -1,6 +1,5 @@
 """Every case, by id."""
 
-from mcp_sub_server.faults.actions import Pause
 from mcp_sub_server.faults.case import Case, On
 from mcp_sub_server.faults.cases import (
     envelope,
@@ -31,11 +30,10 @@ _MODULES = (
 
 CASES = {case.id: case for module in _MODULES for case in module.group.cases}
 
-# The update is held back for a while, which shows up a client that reads without being told.
 CONTROL = Case(
     "control",
     "legal",
     "The plainest possible traffic.",
     "res.updated",
-    (On(Moment.UPDATE, lambda hit: hit.before(Pause(1.5))),),
+    (On(Moment.UPDATE, lambda hit: hit.steps),),
 )

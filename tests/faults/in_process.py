@@ -21,6 +21,8 @@ from mcp_sub_server.verdicts.fuzz.control import judge_control
 class _Follower:
     """As much of `process.Process` as the runner uses."""
 
+    pid = None
+
     def __init__(self, target, on_line):
         self._on_line = on_line
         self._task = asyncio.create_task(self._follow(target))

@@ -87,7 +87,6 @@ class Script:
         await self._list()
         if self.modern:
             await self._listen("subscribed")
-            self.stream = self.stream or self._whole(self.subscribed.wire)
             is_live = not self._has_ended(self.subscribed)
         else:
             await self._ask("subscribed", "resources/subscribe", {"uri": self.uri})
@@ -122,6 +121,7 @@ class Script:
     async def _listen(self, name):
         wanted = {"resourcesListChanged": True, "resourceSubscriptions": [self.uri]}
         part = await self._send(name, "subscriptions/listen", {"notifications": wanted})
+        self.stream = self.stream or self._whole(part.wire)
         await self._finish(part, lambda: part.calls(ACKNOWLEDGED) or self._has_ended(part))
 
     async def _read(self, name, path=None):
@@ -137,9 +137,14 @@ class Script:
             named = [it.get("params") for it in part.calls(UPDATED)]
             return any(isinstance(it, dict) and it.get("uri") in ours for it in named)
 
+        def is_between_frames():
+            return part.body.endswith((b"\n", b"\r"))
+
         ours = (self.uri, f"{self.uri}/part")
         await self._run.advance()
-        await self._finish(part, lambda: is_told() or self._has_ended(part))
+        await self._finish(
+            part, lambda: (is_told() and is_between_frames()) or self._has_ended(part)
+        )
         return is_told()
 
     async def _insist(self):

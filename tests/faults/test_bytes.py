@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from mcp_sub_server.app import Server, ServerSettings
 from mcp_sub_server.faults.case import Case
 from mcp_sub_server.faults.catalogue import CASES
+from mcp_sub_server.faults.director import Pace
 from mcp_sub_server.harness.fuzz.relay import Relay
 from mcp_sub_server.scenarios.settings import RunSettings
 from tests.faults import choice
@@ -16,6 +17,8 @@ from tests.support.official import assert_official
 from tests.support.outside import official_schemas
 
 UNFAULTED = Case("unfaulted", "legal", "Nothing fires.", "rpc.schema", ())
+# The script moves the story on by itself.
+STILL = Pace(patience=3600, stillness=3600)
 JOBS = 24
 # To break one of these is to send a frame that a parser or the official schema refuses.
 OF_FORM = ("rpc.schema", "json.syntax", "stdio.lines")
@@ -29,7 +32,7 @@ async def converse(trials, examine):
         async with jobs:
             server.injection.cases[case.id] = case
             run = await server.runs.create(RunSettings(revisions=(revision,), case=case.id))
-            server.injection.director(run).patience = 3600  # the script moves the story on
+            server.injection.director(run).pace = STILL
             with ExitStack() as stack:
                 if transport == "stdio":
                     target = stack.enter_context(relay.executable(run))
