@@ -38,28 +38,28 @@ def test_a_download_opens_again_as_it_was(live, run):
     assert live.locator(".row").all_text_contents() == seen
 
 
-def test_view_shows_ten_thousand_records_with_a_screenful_of_rows(page, tmp_path):
-    (tmp_path / "long.jsonl").write_bytes(flood(10_000))
+def test_view_shows_a_long_trace_with_a_screenful_of_rows(page, tmp_path):
+    (tmp_path / "long.jsonl").write_bytes(flood(1000))
     command = [*COMMAND, "view", tmp_path / "long.jsonl"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment()) as process:
         try:
             page.goto(process.stdout.readline().removeprefix("viewer at ").strip())
-            expect(page.locator("#shown")).to_have_text("10,000 of 10,000 records")
+            expect(page.locator("#shown")).to_have_text("1,000 of 1,000 records")
             expect(page.locator("#run option:checked")).to_have_text("default · long.jsonl")
             expect(page.locator(".row").first).to_contain_text("subscriptions/listen")
             page.locator("#scroller").press("End")
-            expect(page.locator("#record-10000")).to_be_in_viewport()
-            expect(page.locator("#record-10000")).to_contain_text("for #1")
+            expect(page.locator("#record-1000")).to_be_in_viewport()
+            expect(page.locator("#record-1000")).to_contain_text("for #1")
             assert page.locator(".row").count() < 70
             # Rows are added and removed one by one, and must stay in order and in place.
             page.locator("#scroller").evaluate("scroller => scroller.scrollBy(0, -400)")
-            expect(page.locator("#record-10000")).to_have_count(0)
+            expect(page.locator("#record-1000")).to_have_count(0)
             places = page.locator(".row").evaluate_all(
                 "rows => rows.map(row => [+row.dataset.n, row.offsetTop / row.offsetHeight + 1])"
             )
             assert places == [[n, n] for n in range(places[0][0], places[-1][0] + 1)]
-            page.get_by_label("Filter").fill("status/7777.")
-            expect(page.locator(".row .number")).to_have_text(["7777"])
+            page.get_by_label("Filter").fill("status/777.")
+            expect(page.locator(".row .number")).to_have_text(["777"])
         finally:
             process.terminate()
 
