@@ -24,7 +24,7 @@ _MAX_STARVED_DEADLINES = 5
 _MAX_COUNTED_REPEATS = 2
 _MAX_COUNTED_FAULTS, _SPELL_SECONDS = 4, 2.0
 _MAX_STEPS = 4096
-_NO_PROGRESS = ("refused", "ping", "resources/miss", "fault/unanswered")
+_NO_PROGRESS = ("ping", "resources/miss", "fault/unanswered")
 
 _TOLD_TO_WAIT = re.compile(rb"^(?:retry: ?(\d{1,9})|Retry-After: (\d{1,9}))\r?$", re.MULTILINE)
 
@@ -89,7 +89,7 @@ class Clock:
         if event == "resource/update":
             self._stillness = 0
         if event and event not in _NO_PROGRESS:
-            return self._step(event, fields.get("uri"), fields.get("version"))
+            return self._step(event, *map(fields.get, ("uri", "version", "method")))
         return None
 
     def _fault(self, record: Record) -> float | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mcp_sub_server.faults.catalogue import CASES, CONTROL
 from mcp_sub_server.harness.fuzz.bench import MAX_JOBS, Subject, open_bench
-from mcp_sub_server.harness.fuzz.campaign import DEFAULT_DEADLINE
+from mcp_sub_server.harness.fuzz.campaign import DEFAULT_DEADLINE, together
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.trace import records as trace
 from mcp_sub_server.verdicts.fuzz.control import judge_control
@@ -40,21 +40,22 @@ class Trial(NamedTuple):
         return Subject("plain", (*PLAIN, *self.switches.split()), transport, revision)
 
 
-async def traces_of(trials, deadline=DEFAULT_DEADLINE):
+async def traces_of(trials):
     """The records of each trial, which follows a control as it does in the command."""
-    async with open_bench(deadline, MAX_JOBS) as bench:
+    trials = list(dict.fromkeys(trials))
+    for trial in trials:
+        assert CASES[trial.case].applies(BY_NAME[trial.place[0]], trial.place[1]), trial
+    async with open_bench(DEFAULT_DEADLINE, MAX_JOBS) as bench, asyncio.TaskGroup() as group:
 
         async def play(trial):
             case, subject = CASES[trial.case], trial.subject
-            assert case.applies(BY_NAME[subject.revision], subject.transport), trial
             habits = judge_control(await controls[subject])
             assert not habits.problem, (trial, habits.problem)
             return trial, await bench.run(replace(subject, habits=habits), case)
 
-        trials = list(dict.fromkeys(trials))
         subjects = dict.fromkeys(trial.subject for trial in trials)
-        controls = {it: asyncio.create_task(bench.run(it, CONTROL)) for it in subjects}
-        return dict(await asyncio.gather(*map(play, trials)))
+        controls = {it: group.create_task(bench.run(it, CONTROL)) for it in subjects}
+        return dict(await together(map(play, trials)))
 
 
 def saved_and_loaded(records):
