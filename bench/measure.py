@@ -69,14 +69,14 @@ class _Reader(asyncio.Protocol):
 
 class Reads:
     def __init__(self, server: Served, readers: list[_Reader]) -> None:
-        self._server = server
+        self.server = server
         self._readers = readers
 
     async def sample(self, seconds: float) -> float:
         """The server's CPU seconds for each resources/read."""
-        before, deadline = self._server.cpu_seconds(), time.perf_counter() + seconds
+        before, deadline = self.server.cpu_seconds(), time.perf_counter() + seconds
         answered = await asyncio.gather(*(it.read_until(deadline) for it in self._readers))
-        return (self._server.cpu_seconds() - before) / sum(answered)
+        return (self.server.cpu_seconds() - before) / sum(answered)
 
 
 @asynccontextmanager

@@ -31,6 +31,7 @@ class Call:
 
     @property
     def method(self) -> str:
+        """Empty for a message that has none."""
         method = self.message.get("method") if type(self.message) is dict else None
         return method if type(method) is str else ""
 
@@ -59,7 +60,7 @@ class Call:
         return "result" not in message and "error" not in message
 
     def event(self, event: str, /, **fields: Any) -> None:
-        self.run.record("event", self.outlet.wire_id, self._signed({"event": event, **fields}))
+        self.run.record("event", self.outlet.wire_id, self._with_sender({"event": event, **fields}))
 
     def finding(self, rule_id: str, detail: str) -> bool:
         """Record that the client broke a rule, if its revision has it. True for a MUST."""
@@ -68,7 +69,7 @@ class Call:
             return False
         level = rule.level_in(self.revision)
         fields = {"rule": rule_id, "level": level, "detail": detail, "revision": self.revision.name}
-        self.run.record("finding", self.outlet.wire_id, self._signed(fields))
+        self.run.record("finding", self.outlet.wire_id, self._with_sender(fields))
         return level == "MUST"
 
     def tolerate(self, rule_id: str, detail: str, status: int = 400) -> None:
@@ -82,6 +83,7 @@ class Call:
         self.finding("c.body" if posted else "c.channel", f"{what} was sent")
 
     def refuse(self, error: ProtocolError) -> Frame:
+        """Record a refusal, and make its error response. Sending that is up to the caller."""
         if error.code == PARSE_ERROR:
             self.finding("json.syntax", error.message)
         method = shorten(self.method)
@@ -96,7 +98,7 @@ class Call:
         if frame := self.run.frame(self.revision, message, {"step": "frame", "method": method}):
             await self.outlet.send(frame)
 
-    def _signed(self, fields: Json) -> Json:
+    def _with_sender(self, fields: Json) -> Json:
         fields["client"] = self.client
         if self.session:
             fields["session"] = self.session.id

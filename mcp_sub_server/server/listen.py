@@ -18,6 +18,7 @@ MAX_ID_LENGTH = 1024
 
 
 async def listen(call: Call) -> Json | None:
+    """Returns only when the subscription is over: its result is the last thing on the stream."""
     run = call.run
     if run.settings.refuse_listen:
         raise filters.refused()
@@ -60,7 +61,7 @@ class Listen:
         # acknowledgment (listen.ack-first).
         self._register()
         self._write(ACKNOWLEDGED, {"notifications": self._honored})
-        key = str(id(self))
+        key = str(id(self))  # on stdio, one wire has many listens
         try:
             await run.store.open_listen(self.outlet.wire_id, key, uris)
             await run.world.was_subscribed(call.copy, uris)

@@ -62,6 +62,7 @@ def _check_meta(call: Call) -> Json:
 
 
 def _check_headers(call: Call, version: str) -> None:
+    """Over HTTP, headers repeat the version, the method and what it acts on, for gateways."""
     method = call.method
     check_mirrored(call, headers.PROTOCOL_VERSION, version)
     check_mirrored(call, headers.METHOD, method)

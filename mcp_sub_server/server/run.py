@@ -23,7 +23,9 @@ from mcp_sub_server.trace.records import Kind, Record
 
 T = TypeVar("T")
 
-# How the server ends a stream. "silence" sends nothing more: the wire has ended already.
+# How the server ends a stream. A listen's proper end is its "result"; "cancelled" sends that
+# notification instead, and "both" the two. "drop" breaks the connection. "silence" sends nothing
+# more, since the wire has ended already.
 Ending = Literal["result", "cancelled", "both", "drop", "silence"]
 
 MAX_TOOL_CALLS_PER_SECOND = 2000
@@ -37,7 +39,9 @@ class Stream(Protocol):
     """A listen, or a legacy session's long-lived stream."""
 
     outlet: Outlet
-    session_id: str | None
+
+    @property
+    def session_id(self) -> str | None: ...
 
     def end(self, how: Ending) -> None: ...
 
@@ -60,10 +64,11 @@ class Run:
         self.closed = False
         # The streams that are open on this replica. Dicts, as sets that keep their order.
         self.streams: dict[Stream, None] = {}
+        # What the modern ones among them have asked to hear of -> how to tell each.
         self.listeners: dict[Change, dict[Callable[[Change], None], None]] = {}
         self._on_close = on_close
         self._sinks = environment.sinks
-        self.numbers: Iterator[int] = itertools.count(1)
+        self.record_numbers: Iterator[int] = itertools.count(1)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._trace_grew: asyncio.Event | None = None
         self._clients: set[str] = set()
@@ -72,8 +77,9 @@ class Run:
     # The trace
 
     def record(self, kind: Kind, wire: int, fields: Mapping[str, Any], data: bytes = b"") -> None:
+        number = next(self.record_numbers)
         # Record's own constructor would take twice as long, five times for each request.
-        record = tuple.__new__(Record, (next(self.numbers), time.time(), kind, wire, fields, data))
+        record = tuple.__new__(Record, (number, time.time(), kind, wire, fields, data))
         self.store.append(record)
         for sink in self._sinks:
             sink(self.id, record)
@@ -174,14 +180,19 @@ class Run:
 
     def on_changes(self, copy: str, changes: Sequence[Change], sessions: Sequence[str]) -> None:
         self.world.log_updates(copy, changes)
-        for change in changes if copy == SHARED and self.listeners else ():
-            hearers: dict[Callable[[Change], None], None] = {}
-            for interest in audience(change):
-                hearers.update(self.listeners.get(interest, ()))
-            for hear in hearers:
-                hear(change)
+        if copy == SHARED and self.listeners:  # modern clients see no other copy
+            for change in changes:
+                self._tell_listens(change)
         for session_id in sessions:
             self.mail.deliver({"to": address("pending", session_id)})
+
+    def _tell_listens(self, change: Change) -> None:
+        """Once each, though a filter may name both a resource and one above it."""
+        hearers: dict[Callable[[Change], None], None] = {}
+        for interest in audience(change):
+            hearers.update(self.listeners.get(interest, ()))
+        for hear in hearers:
+            hear(change)
 
     def on_signal(self, signal: Json) -> None:
         if signal["to"] == "streams":

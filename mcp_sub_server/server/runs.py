@@ -65,12 +65,12 @@ class Runs:
         run = self._open.get(store)
         if run is None:
             run = self._open[store] = Run(self.environment, store, lambda: self._forget(store))
-            run.numbers = self._numbers.pop(run.id, run.numbers)
+            run.record_numbers = self._numbers.pop(run.id, run.record_numbers)
         return run
 
     def _forget(self, store: RunStore) -> None:
         if run := self._open.pop(store, None):
-            self._numbers[run.id] = run.numbers
+            self._numbers[run.id] = run.record_numbers
             if len(self._numbers) > self.environment.limits.max_runs + 1:
                 del self._numbers[next(iter(self._numbers))]
 

@@ -48,9 +48,8 @@ class Feed:
 
     def __init__(self, run: Run, session_id: str, outlet: Outlet) -> None:
         self.outlet = outlet
-        self.session_id: str | None = session_id
+        self.session_id = session_id
         self._run = run
-        self._session_id = session_id
         self._bell = Bell()
         self._last = LastFrame()
         self._ending: Ending | None = None
@@ -63,12 +62,12 @@ class Feed:
 
     async def serve(self) -> None:
         """Returns when the stream should close."""
-        run, pending = self._run, address("pending", self._session_id)
+        run, pending = self._run, address("pending", self.session_id)
         run.streams[self] = None
         try:
             with (
                 run.mail.open(pending, lambda _: self._bell.ring()),
-                run.mail.open(address("ended", self._session_id), lambda _: self.end("result")),
+                run.mail.open(address("ended", self.session_id), lambda _: self.end("result")),
             ):
                 await self._pump()
         finally:
@@ -79,10 +78,10 @@ class Feed:
     async def _pump(self) -> None:
         store = self._run.store
         while not self._run.closed and self._ending != "silence" and await self.outlet.drained():
-            session = await store.session(self._session_id)
+            session = await store.session(self.session_id)
             if session is None:
                 return
-            if waiting := await store.take_pending(self._session_id):
+            if waiting := await store.take_pending(self.session_id):
                 await self._send(session, deque(waiting))
             if self._ending:
                 return

@@ -26,6 +26,7 @@ class _SessionData:
         self.pending: dict[Change, None] = {}
         self.id_hashes: dict[int, None] = {}
         self.event_numbers = itertools.count(1)
+        # One for GET streams and one for requests, by the first letter of a stream's name.
         self.replay: defaultdict[str, ReplayBuffer] = defaultdict(ReplayBuffer)
 
 
@@ -41,6 +42,7 @@ class MemoryRun:
         self._touched: dict[str, float] = {}
         self._claims: set[str] = set()
         self._sessions: dict[str, _SessionData] = {}
+        # A copy and an interest in it -> the sessions. Modern listens are only counted here.
         self._subscribed: dict[tuple[str, Change], set[str]] = {}
         self._listens: dict[tuple[int, str], Sequence[str]] = {}
         self._listened_uris: Counter[str] = Counter()
@@ -63,18 +65,23 @@ class MemoryRun:
             return
         self._states[copy] = commit.state
         self._set_timer(copy, commit.due)
-        woken: dict[str, None] = {}
-        for change in commit.changes if self._subscribed else ():
+        woken = self._mark_pending(copy, commit.changes) if self._subscribed else []
+        if commit.changes and self._listener:
+            self._listener.on_changes(copy, commit.changes, woken)
+        for session_id in woken:
+            if len(self._sessions[session_id].pending) > self._limits.max_backlog:
+                await self.end_session(session_id, "backlog")
+
+    def _mark_pending(self, copy: str, changes: Sequence[Change]) -> list[str]:
+        """Returns the sessions that have subscribed to any of them."""
+        marked: dict[str, None] = {}
+        for change in changes:
             waiting = {change: None}  # merging this spares hashing the change for each session
             for interest in audience(change):
                 for session_id in self._subscribed.get((copy, interest), ()):
                     self._sessions[session_id].pending |= waiting
-                    woken[session_id] = None
-        if commit.changes and self._listener:
-            self._listener.on_changes(copy, commit.changes, list(woken))
-        for session_id in woken:
-            if len(self._sessions[session_id].pending) > self._limits.max_backlog:
-                await self.end_session(session_id, "backlog")
+                    marked[session_id] = None
+        return list(marked)
 
     def _set_timer(self, copy: str, due: float | None) -> None:
         if timer := self._timers.pop(copy, None):

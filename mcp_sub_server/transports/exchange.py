@@ -100,17 +100,19 @@ class Exchange:
         """What a Streamable HTTP client must do, though we can serve it if it does not."""
         self.check_for_bom()
         self.body = b""  # a stream may stay open for days
-        accept = self.header("Accept") or ""
-        listed = headers.accepted_types(accept)
-        if sse.MEDIA_TYPE not in listed:
-            self.call.tolerate("c.accept", f"Accept {show(accept)} lacks {sse.MEDIA_TYPE}", 406)
-        elif self.verb == "POST" and headers.JSON_MEDIA_TYPE not in listed:
-            self.call.tolerate("c.accept", f"Accept {show(accept)} lacks application/json", 406)
+        if sse.MEDIA_TYPE not in self.head.accepted:
+            self._lacks(sse.MEDIA_TYPE)
+        elif self.verb == "POST" and headers.JSON_MEDIA_TYPE not in self.head.accepted:
+            self._lacks(headers.JSON_MEDIA_TYPE)
+
+    def _lacks(self, media_type: str) -> None:
+        accept = show(self.header("Accept") or "")
+        self.call.tolerate("c.accept", f"Accept {accept} lacks {media_type}", 406)
 
     @property
     def prefers_json(self) -> bool:
-        listed = headers.accepted_types(self.header("Accept") or "*/*")
-        if listed.isdisjoint(_TAKES_STREAMS):
+        listed = self.head.accepted
+        if listed.isdisjoint(_TAKES_STREAMS) and self.header("Accept"):  # with none, all will do
             return True
         return self.run.settings.json_response and listed != {sse.MEDIA_TYPE}
 

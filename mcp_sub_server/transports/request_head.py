@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from aiohttp import HttpVersion, web
 
+from mcp_sub_server.protocol.headers import accepted_types
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.transports.capacity import FREE_BYTES
 
@@ -11,7 +12,7 @@ RawHeaders = tuple[tuple[bytes, bytes], ...]
 
 
 class RequestHead:
-    __slots__ = ("_values", "fields", "is_preflight", "size")
+    __slots__ = ("_values", "accepted", "fields", "is_preflight", "size")
 
     def __init__(self, verb: str, target: str, version: HttpVersion, headers: RawHeaders) -> None:
         self._values: dict[str, str] = {}
@@ -23,6 +24,7 @@ class RequestHead:
                 value = f"{self._values[name]}, {value}"
             self._values[name] = value.strip(" \t")
         self.is_preflight = verb == "OPTIONS" and "access-control-request-method" in self._values
+        self.accepted = accepted_types(self._values.get("accept", ""))
         # For the trace.
         self.fields: Json = {
             "verb": verb,

@@ -22,6 +22,8 @@ from mcp_sub_server.transports.exchange import Exchange
 from mcp_sub_server.transports.steps import END, Message, Raw, Step
 
 RETRY_MILLISECONDS = 500
+# How the names of the two kinds of stream begin.
+POSTED, STANDALONE = "p", "g"
 
 _EVENT_ID = re.compile(r"([gp][0-9]{1,18})-([0-9]{1,18})")
 _RETRY = Raw(sse.retry(RETRY_MILLISECONDS), "retry")
@@ -38,6 +40,7 @@ class ResumableStream:
 
     def __init__(self, exchange: Exchange, name: str) -> None:
         self.wire_id = exchange.wire_id
+        # Open the stream before the answer is ready.
         self.begin_early = False
         # Done once this connection has been given up, though the stream goes on.
         self.interrupted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -151,7 +154,7 @@ class ResumableStream:
         if last:
             steps.append(END)
         self._exchange.stream(*steps)
-        if begun and kept and self._name.startswith("p"):
+        if begun and kept and self._name.startswith(POSTED):  # a client may have resumed it
             await self._store.signal({"to": self._address("sent")})
 
     async def _remember(self, data: bytes, about: Json, last: bool = False) -> str:

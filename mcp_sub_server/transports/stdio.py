@@ -2,7 +2,7 @@
 
 import asyncio
 import codecs
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Coroutine
 from typing import Any
 
 from mcp_sub_server.protocol import jsonrpc
@@ -29,6 +29,7 @@ class Stdio:
     """It is the outlet of every request that it reads."""
 
     ordered = True
+    # As an `Arrival`, it has none of what HTTP has.
     transport = "stdio"
     verb = path = ""
     message = None
@@ -91,7 +92,7 @@ class Stdio:
         await asyncio.sleep(0)  # let the request begin before the next one is looked at
 
     def _settle_era(self, call: Call) -> bool:
-        """True for the modern one."""
+        """Give the call its revision. True if that is a modern one."""
         run = self._run
         if not run.legacy or not run.modern:
             is_modern = not run.legacy
@@ -156,8 +157,8 @@ class Stdio:
         if frame := await answer:
             self.write(frame)
 
-    def _start(self, work: Any) -> asyncio.Task[None]:
-        task: asyncio.Task[None] = self._run.spawn(work)
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = self._run.spawn(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task

@@ -44,7 +44,7 @@ async def _post(exchange: Exchange) -> None:
 
 def _is_modern(exchange: Exchange) -> bool:
     run, call = exchange.run, exchange.call
-    if not run.legacy or not run.modern:
+    if not run.legacy or not run.modern:  # the run knows one era only
         return not run.legacy
     if modern.describes_itself(call.message):
         return True
@@ -53,6 +53,7 @@ def _is_modern(exchange: Exchange) -> bool:
 
 
 def _has_modern_headers(exchange: Exchange) -> bool:
+    """No session, and a version that is not a legacy one, even if we do not know it."""
     version = exchange.header(headers.PROTOCOL_VERSION)
     return bool(
         exchange.run.modern

@@ -9,7 +9,7 @@ from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.server import dispatch, legacy
 from mcp_sub_server.server.subscribe import Feed
 from mcp_sub_server.transports.exchange import Exchange
-from mcp_sub_server.transports.resumable import ResumableStream, parse_event_id
+from mcp_sub_server.transports.resumable import POSTED, STANDALONE, ResumableStream, parse_event_id
 from mcp_sub_server.transports.steps import END, Head
 
 
@@ -62,9 +62,10 @@ def _check_version_header(exchange: Exchange) -> None:
 
 
 async def _post(exchange: Exchange) -> None:
+    """The answer is carried by a task of its own, which a client may leave and come back to."""
     call = exchange.call
     exchange.check_manners()
-    stream = call.outlet = ResumableStream(exchange, f"p{exchange.wire_id}")
+    stream = call.outlet = ResumableStream(exchange, f"{POSTED}{exchange.wire_id}")
     call.streamed = not exchange.prefers_json
     # A tool may take its time, and a client can resume only a stream that has begun.
     if call.method == "tools/call" and call.streamed:
@@ -82,6 +83,7 @@ async def _post(exchange: Exchange) -> None:
 
 
 async def _get(exchange: Exchange) -> None:
+    """Open the session's stream, or resume whichever stream Last-Event-ID belongs to."""
     run, call = exchange.run, exchange.call
     assert call.session is not None
     exchange.check_manners()
@@ -92,13 +94,13 @@ async def _get(exchange: Exchange) -> None:
         kept = await run.store.replay(call.session.id, name, number) if name else []
         # A request's stream that has been heard to its end, or is forgotten, has no more to give.
         unheard = any(sent.data and sent.number > number for sent in kept)
-        if name.startswith("p") and kept and (unheard or not kept[-1].last):
+        if name.startswith(POSTED) and kept and (unheard or not kept[-1].last):
             call.event("stream/open", resumed=True)
             await ResumableStream(exchange, name).follow_request(number)
             return
-        resumed = name.startswith("g")
+        resumed = name.startswith(STANDALONE)
         call.event("stream/open", resumed=resumed)
-        stream = ResumableStream(exchange, name if resumed else f"g{exchange.wire_id}")
+        stream = ResumableStream(exchange, name if resumed else f"{STANDALONE}{exchange.wire_id}")
         if resumed and not (kept and kept[0].number == number):
             # Some of what it missed is gone, so have it read everything again.
             await run.store.repeat_all(call.session.id)

@@ -17,18 +17,17 @@ pytest.importorskip("uvloop")
 FLOOR = (sys.executable, "-m", "bench.servers.floor")
 
 
-async def conversation(command, era):
+async def conversation(port, era):
     """The body of a read and the event of an update, with any number in them made 0."""
-    async with started(command) as server:
-        chunks, client, link = asyncio.Queue(), era(server.port), await connect(server.port)
-        stream = await era(server.port).subscribe(BOARD, chunks.put_nowait)
-        await client.begin(link)
-        read = await link.request(client.read())
-        await link.request(client.publish())
-        while b"updated" not in (update := await chunks.get()):
-            pass
-        link.close()
-        stream.close()
+    chunks, client, link = asyncio.Queue(), era(port), await connect(port)
+    stream = await era(port).subscribe(BOARD, chunks.put_nowait)
+    await client.begin(link)
+    read = await link.request(client.read())
+    await link.request(client.publish())
+    while b"updated" not in (update := await chunks.get()):
+        pass
+    link.close()
+    stream.close()
     read_message = read.json()
     read_message["id"] = 0
     framing = re.sub(rb"\{.*\}", b"{}", bytes(read.body))
@@ -40,9 +39,10 @@ async def conversation(command, era):
     )
 
 
-@pytest.mark.parametrize("era", [Modern, Legacy])
-async def test_the_floor_sends_the_same_messages_in_the_same_framing(era):
-    assert await conversation(FLOOR, era) == await conversation(OURS, era)
+async def test_the_floor_sends_the_same_messages_in_the_same_framing():
+    async with started(FLOOR) as floor, started(OURS) as ours:
+        for era in (Modern, Legacy):
+            assert await conversation(floor.port, era) == await conversation(ours.port, era)
 
 
 @pytest.mark.parametrize("sdk", ["python", "typescript"])
@@ -51,17 +51,21 @@ async def test_each_sdk_serves_the_board_in_both_eras(sdk):
         command = (sys.executable, "-m", "bench.servers.python_sdk")
     else:
         command = (outside.node_tool(), "bench/servers/typescript_sdk.mjs")
-    for era in (Modern, Legacy):
-        message, *_, update = await conversation(command, era)
-        assert message["result"]["contents"][0]["text"] == "[ ] design\n[ ] build\n[ ] ship"
-        assert BOARD.encode() in update
-    async with measure.reads(command, Legacy) as reads:  # each frames that answer in its own way
-        await asyncio.wait_for(reads.sample(0), 30)
+    async with measure.reads(command, Legacy) as reads:
+        await reads.sample(0)  # which must see where an answer ends, however that is framed
+        for era, mark in ((Modern, " "), (Legacy, "x")):
+            message, *_, update = await conversation(reads.server.port, era)
+            text = message["result"]["contents"][0]["text"]
+            assert text == f"[{mark}] design\n[ ] build\n[ ] ship"
+            assert BOARD.encode() in update
 
 
-async def test_the_measurements_run():
-    async with measure.reads(OURS, Legacy) as reads:
-        await reads.sample(0.1)  # which checks each answer
-    async with measure.fan_out(OURS, Modern, streams=2, bystanders=5, vary=True) as fanout:
-        await fanout.sample(0.1)
-    assert fanout.delays[0] and len(fanout.delays[0]) % 2 == 0
+async def test_a_wrong_answer_stops_the_measurement():
+    async with measure.reads((*OURS, "--scenario", "review"), Modern) as reads:
+        with pytest.raises(AssertionError, match="resource not found"):
+            await reads.sample(0)
+
+
+async def test_each_stream_that_matches_is_timed_for_each_publish():
+    async with measure.fan_out(OURS, Modern, streams=3, bystanders=5, vary=True) as fanout:
+        assert [len(await fanout.publish()) for _ in range(2)] == [3, 3]
