@@ -18,7 +18,7 @@ KEPT_EVENT_BYTES = 600
 # aiohttp and the event loop each hold a copy of what waits, and the heap has gaps.
 ALL_WAITING_BYTES = 6 * 256 * MIB
 
-# Long, so that a few dozen updates fill a connection that is not read.
+# Long, so that these few updates fill a connection that is not read.
 _PADDING = "x" * 1900
 _NUMBER = re.compile(rb'"board://sprint/(\d+)/')
 
@@ -38,7 +38,7 @@ class Reader:
 
 async def stalled_streams(era: type[Modern], streams: int, stall_seconds: float) -> Figures:
     """A tenth of the streams never read. The others must hear every update, once and in order."""
-    updates = 60
+    updates = 80
     async with subject(**{STALL_SECONDS: stall_seconds}) as server:
         port, before = server.port, await server.at_rest()
         readers = [Reader() for _ in range(streams)]

@@ -19,8 +19,9 @@ from mcp_sub_server.transports.capacity import FREE_BYTES, Capacity
 # With no request under way, which takes in a request whose head never ends.
 IDLE_SECONDS = 120
 MAX_HEADER_BYTES = 16 * 2**10
-# Left alone, the kernel would hold megabytes for each stream that is not being read.
-_STREAM_SEND_BUFFER = 32 * 2**10
+# Left alone, the kernel would hold megabytes for each stream that is not being read. With less
+# than this, loopback has room for one segment only, and each waits for a delayed acknowledgment.
+_STREAM_SEND_BUFFER = 64 * 2**10
 _LINGER_NOT_AT_ALL = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
 _TURN_AWAY_SECONDS = 1
 _NO_ROOM = (
