@@ -30,6 +30,7 @@ from mcp_sub_server.verdicts.fuzz.evidence import Evidence
 MAX_JOBS = 64
 
 _UNKNOWN = Control("")
+_STALL_SECONDS = 0.2
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +113,7 @@ class Bench:
         run = director.run
         starved = partial(seconds_starved, getattr(client, "pid", None))
         clock = Clock(self.deadline, director.pace.stillness, starved)
+        clock.tick(time.monotonic())
         exited = run.spawn(client.wait())
         seen = requests = 0
         next_look = STORM_COUNT
@@ -119,7 +121,8 @@ class Bench:
             await asyncio.wait([exited], timeout=TICK_SECONDS)
             if not client.running:
                 return
-            clock.tick(time.monotonic())
+            if (late := clock.tick(time.monotonic())) > _STALL_SECONDS:
+                run.event("trial/stalled", seconds=round(late, 2))
             for record in await run.store.records(seen):
                 seen = record.n
                 requests += record.kind in ("request", "in")

@@ -24,7 +24,7 @@ _MAX_STARVED_DEADLINES = 5
 _MAX_COUNTED_REPEATS = 2
 _MAX_COUNTED_FAULTS, _SPELL_SECONDS = 4, 2.0
 _MAX_STEPS = 4096
-_NO_PROGRESS = ("ping", "resources/miss", "fault/unanswered")
+_NO_PROGRESS = ("ping", "trial/stalled", "resources/miss", "fault/unanswered")
 
 _TOLD_TO_WAIT = re.compile(rb"^(?:retry: ?(\d{1,9})|Retry-After: (\d{1,9}))\r?$", re.MULTILINE)
 
@@ -52,11 +52,13 @@ class Clock:
         to_start = max(self._deadline, min(_START_SECONDS, 10 * self._deadline))
         return self._deadline if self._started else to_start
 
-    def tick(self, now: float) -> None:
-        """A late tick means that the server stood still, and so could not have heard anything."""
-        if self._last_tick is not None:
-            self.elapsed += min(now - self._last_tick, 1.5 * TICK_SECONDS)
+    def tick(self, now: float) -> float:
+        """Returns how late it is: so long the server stood still, and could not hear anything."""
+        passed = 0 if self._last_tick is None else now - self._last_tick
+        counted = min(passed, 1.5 * TICK_SECONDS)
+        self.elapsed += counted
         self._last_tick = now
+        return passed - counted
 
     def is_up(self) -> bool:
         over = self.elapsed - self._due - self._stillness

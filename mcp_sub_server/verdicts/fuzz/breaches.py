@@ -156,6 +156,15 @@ def storm(evidence: Evidence) -> Breach | None:
             continue
         allowed = STORM_COUNT + (updates if method == "resources/read" else 0)
         for first, last in zip(records, records[allowed:], strict=False):
-            if last.time - first.time <= STORM_SECONDS:
+            if last.time - first.time <= STORM_SECONDS and not _piled_up(evidence, first, last):
                 return Breach(f"{stormed} {STORM_COUNT} times within a second", [first, last])
     return None
+
+
+def _piled_up(evidence: Evidence, first: Record, last: Record) -> bool:
+    """What came while the server stood still is recorded in a bunch, however it was spaced."""
+    spare = STORM_SECONDS - (last.time - first.time)
+    return any(
+        abs(stall.time - first.time) < stall.fields["seconds"] > spare
+        for stall in evidence.events("trial/stalled")
+    )

@@ -12,6 +12,8 @@ from mcp_sub_server.verdicts.fuzz.judge import judge, last_words
 
 # Nothing changes for so long. A read in the second half of it is no part of the client's start.
 STILL_SECONDS = 1.5
+# So many reads after it has subscribed are no start either, whenever they come.
+_MAX_FIRST_READS = 3
 
 
 class Control(NamedTuple):
@@ -50,7 +52,8 @@ def stillness_needed(records: Sequence[Record]) -> float | None:
     if not faulted or not final or _first_step_not_taken(evidence) or storm(evidence):
         return None
     interval = final[0].time - faulted[0].time
-    if interval < STILL_SECONDS / 2 and not _reads_unprompted(evidence):
+    in_doubt = evidence.events("trial/stalled") or _reads_unprompted(evidence)
+    if interval < STILL_SECONDS / 2 and not in_doubt:
         return None
     return round(2 * max(STILL_SECONDS, 2 * interval), 1)
 
@@ -103,7 +106,9 @@ def _reads_unprompted(evidence: Evidence) -> bool:
     if not any(it.fields.get("method") == ResourceUpdated.method for it in evidence.records):
         return True
     quiet_from = evidence.events("resource/update")[0].time - evidence.terms["stillness"] / 2
-    return any(it.time > quiet_from for it in evidence.reads(FIRST))
+    subscribed = evidence.events("resources/subscribe", "subscriptions/listen")[0]
+    reads = [it for it in evidence.reads(FIRST) if it.n > subscribed.n]
+    return len(reads) > _MAX_FIRST_READS or any(it.time > quiet_from for it in reads)
 
 
 def _ending(evidence: Evidence) -> str:

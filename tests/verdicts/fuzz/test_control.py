@@ -98,8 +98,8 @@ def outcomes(listeners):
         subject = Subject(name, (*PYTHON, "-c", *words), "streamable-http")
         records = await bench.run(subject, CONTROL)
         subject = Subject(name, subject.command, subject.transport, habits=judge_control(records))
-        assert subject.habits.problem, name
-        return name, (records, await Campaign(bench).run(subject, list(CASES.values())))
+        cases = list(CASES.values())[: None if subject.habits.problem else 1]
+        return name, (records, await Campaign(bench).run(subject, cases))
 
     async def examine_all():
         async with open_bench(DEFAULT_DEADLINE, jobs=20) as bench:

@@ -106,6 +106,12 @@ def test_a_storm_is_more_than_ten_within_a_second(traces, count, step, grade):
     assert verdict_of(records).grade == grade
 
 
+def test_requests_that_piled_up_while_the_server_stood_still_are_no_storm(traces):
+    again = "in", {}, b'{"jsonrpc":"2.0","id":1,"method":"tools/list"}'
+    stall = "event", {"event": "trial/stalled", "seconds": 3}
+    assert verdict_of(after_fault(traces[ENDS], *[again] * 15, stall, exits(3))).grade == "pass"
+
+
 def test_a_dead_session_is_held_against_a_client_only_after_its_404(traces):
     assert judge(traces["expired"]).grade == "fail"
     untold = [it for it in traces["expired"] if not it.data.startswith(b"HTTP/1.1 404")]
