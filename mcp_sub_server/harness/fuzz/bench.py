@@ -111,7 +111,7 @@ class Bench:
     async def _watch(self, client: process.Process, director: Director) -> None:
         """Returns when the client has exited, stormed, or run out of time."""
         run = director.run
-        starved = partial(seconds_starved, getattr(client, "pid", None))
+        starved = partial(seconds_starved, client.pid)
         clock = Clock(self.deadline, director.pace.stillness, starved)
         clock.tick(time.monotonic())
         exited = run.spawn(client.wait())

@@ -120,7 +120,7 @@ def _told_to_wait(sent: Record) -> float | None:
     return 0 if step in ("raw", "stderr") else None
 
 
-def seconds_starved(pid: int | None) -> float:
+def seconds_starved(pid: int) -> float:
     """How long a process and its children have waited for a core. Only Linux tells: else 0."""
     total = 0.0
     with suppress(OSError):

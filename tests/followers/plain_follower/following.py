@@ -71,6 +71,7 @@ class Follower:
             try:
                 return self._session.greet()
             except Failure:
+                self._session.link.forget_session()
                 if not on("retries-greeting-at-once"):
                     raise
 

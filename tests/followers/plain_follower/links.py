@@ -46,7 +46,7 @@ class Link:
         return False
 
     def forget_session(self):
-        pass
+        self.version = None
 
     def _in_background(self, source, texts):
         def work():

@@ -1,6 +1,5 @@
 """Each seeded defect is caught by the case meant for it, which the sound follower passes."""
 
-import asyncio
 import re
 
 import pytest
@@ -16,7 +15,6 @@ from tests.verdicts.fuzz.trials import (
     MODERN_STDIO,
     OLDEST,
     Trial,
-    traces_of,
     verdict_of,
 )
 
@@ -114,11 +112,7 @@ EXPECTED[
 SOUND = list(dict.fromkeys(trial._replace(switches="") for trial in EXPECTED))
 # With no end to the list, a clean error is the best that a client can do.
 AT_BEST = {"resource/cursor-repeats": "tolerated"}
-
-
-@pytest.fixture(scope="module")
-def traces():
-    return asyncio.run(traces_of([*reversed(EXPECTED), *SOUND]))
+TRIALS = [*EXPECTED, *SOUND]
 
 
 @pytest.mark.parametrize("trial", EXPECTED, ids=str)

@@ -1,25 +1,23 @@
 """The grades, on real traces whose endings are then changed."""
 
-import asyncio
-
 import pytest
 
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.verdicts.fuzz.judge import judge
-from tests.verdicts.fuzz.trials import LEGACY, Trial, traces_of, verdict_of
+from tests.verdicts.fuzz.trials import LEGACY, Trial, verdict_of
 
 LEGAL, GREY, ILLEGAL = "sse/crlf", "sse/heartbeat-event", "sse/done-marker"
 ENDS, LEFT_WAITING = "subscription/stream-closes", "subscription/ack-untagged"
-TRIALS = {case: Trial("", case) for case in (LEGAL, GREY, ILLEGAL, ENDS, LEFT_WAITING)} | {
+NAMED = {case: Trial("", case) for case in (LEGAL, GREY, ILLEGAL, ENDS, LEFT_WAITING)} | {
     "acted": Trial("--defect loose-ids", "jsonrpc/id-retyped"),
     "expired": Trial("--defect keeps-dead-session", "lifecycle/session-gone-at-request", LEGACY),
 }
+TRIALS = list(NAMED.values())
 
 
 @pytest.fixture(scope="module")
-def traces():
-    found = asyncio.run(traces_of(TRIALS.values()))
-    return {name: found[trial] for name, trial in TRIALS.items()}
+def runs(traces):
+    return {name: traces[trial] for name, trial in NAMED.items()}
 
 
 def until(records, condition):
@@ -61,72 +59,72 @@ def deadline(seconds):
     ],
     ids=["error", "quiet", "crash", "signal", "flood", "hang", "late error", "stopped", "no end"],
 )
-def test_each_ending_in_each_class(traces, ending, grades):
+def test_each_ending_in_each_class(runs, ending, grades):
     cases = LEGAL, GREY, ILLEGAL, ENDS
-    found = [verdict_of(after_fault(traces[case], *ending)).grade for case in cases]
+    found = [verdict_of(after_fault(runs[case], *ending)).grade for case in cases]
     assert found == grades.split()
 
 
 @pytest.mark.parametrize("ending", [[exits(1)], [exits(3)], [deadline(5), exits(-15, "stopped")]])
-def test_nothing_before_the_fault_is_an_accusation(traces, ending):
-    before = until(traces[LEGAL], lambda it: it.kind == "fault")[:-1]
+def test_nothing_before_the_fault_is_an_accusation(runs, ending):
+    before = until(runs[LEGAL], lambda it: it.kind == "fault")[:-1]
     verdict = verdict_of(followed_by(before, *ending))
     assert verdict[:2] == ("inconclusive", "the fault was never reached")
 
 
-def test_a_gap_an_error_of_ours_or_overtime_is_no_accusation(traces):
+def test_a_gap_an_error_of_ours_or_overtime_is_no_accusation(runs):
     for record, reason in [
         (("gap", {"dropped": 1}), "the trace is incomplete"),
         (("event", {"event": "error", "message": "oops"}), "the server failed: oops"),
         (("event", {"event": "trial/overtime", "seconds": 60}), "was still at work after 60 s"),
     ]:
-        verdict = verdict_of(after_fault(traces[LEGAL], record, exits(1)))
+        verdict = verdict_of(after_fault(runs[LEGAL], record, exits(1)))
         assert verdict[:2] == ("inconclusive", reason)
 
 
-def test_to_act_and_then_give_up_is_no_pass(traces):
-    acted = until(traces["acted"], lambda it: "decoy" in it.fields.get("start", ""))
+def test_to_act_and_then_give_up_is_no_pass(runs):
+    acted = until(runs["acted"], lambda it: "decoy" in it.fields.get("start", ""))
     assert verdict_of(followed_by(acted, exits(3))).grade == "tolerated"
 
 
-def test_a_wait_that_only_a_timeout_ends_is_a_hang_only_beyond_any_timeout(traces):
-    short = verdict_of(after_fault(traces[LEFT_WAITING], deadline(5)))
+def test_a_wait_that_only_a_timeout_ends_is_a_hang_only_beyond_any_timeout(runs):
+    short = verdict_of(after_fault(runs[LEFT_WAITING], deadline(5)))
     assert short.grade == "inconclusive"
     assert short.reason.endswith("run it with --deadline 90")
-    long = verdict_of(after_fault(traces[LEFT_WAITING], deadline(90)))
+    long = verdict_of(after_fault(runs[LEFT_WAITING], deadline(90)))
     assert long[:2] == ("fragile", "nothing within 90 s of the answer to its subscription")
 
 
 @pytest.mark.parametrize(
     ("count", "step", "grade"), [(10, 0.001, "pass"), (11, 0.099, "fragile"), (99, 0.101, "pass")]
 )
-def test_a_storm_is_more_than_ten_within_a_second(traces, count, step, grade):
+def test_a_storm_is_more_than_ten_within_a_second(runs, count, step, grade):
     again = "in", {}, b'{"jsonrpc":"2.0","id":1,"method":"tools/list"}'
-    records = after_fault(traces[ENDS], *[again] * count, exits(3), step=step)
+    records = after_fault(runs[ENDS], *[again] * count, exits(3), step=step)
     assert verdict_of(records).grade == grade
 
 
-def test_requests_that_piled_up_while_the_server_stood_still_are_no_storm(traces):
+def test_requests_that_piled_up_while_the_server_stood_still_are_no_storm(runs):
     again = "in", {}, b'{"jsonrpc":"2.0","id":1,"method":"tools/list"}'
     stall = "event", {"event": "trial/stalled", "seconds": 3}
-    assert verdict_of(after_fault(traces[ENDS], *[again] * 15, stall, exits(3))).grade == "pass"
+    assert verdict_of(after_fault(runs[ENDS], *[again] * 15, stall, exits(3))).grade == "pass"
 
 
-def test_a_dead_session_is_held_against_a_client_only_after_its_404(traces):
-    assert judge(traces["expired"]).grade == "fail"
-    untold = [it for it in traces["expired"] if not it.data.startswith(b"HTTP/1.1 404")]
+def test_a_dead_session_is_held_against_a_client_only_after_its_404(runs):
+    assert judge(runs["expired"]).grade == "fail"
+    untold = [it for it in runs["expired"] if not it.data.startswith(b"HTTP/1.1 404")]
     assert "c.reinit-404" not in judge(untold).reason
 
 
-def test_a_text_that_was_read_before_its_update_shows_nothing(traces):
+def test_a_text_that_was_read_before_its_update_shows_nothing(runs):
     early = "event", {"event": "resources/read", "uri": "test://review/status", "version": 2}
-    before = until(traces[LEGAL], lambda it: it.kind == "fault")[:-1]
-    rest = [it._replace(n=it.n + 1) for it in traces[LEGAL][len(before) :]]
+    before = until(runs[LEGAL], lambda it: it.kind == "fault")[:-1]
+    rest = [it._replace(n=it.n + 1) for it in runs[LEGAL][len(before) :]]
     verdict = verdict_of(followed_by(before, early) + rest)
     assert verdict.grade == "inconclusive"
     assert verdict.reason.startswith("had the text without the update")
 
 
-def test_the_verdict_does_not_depend_on_when_it_is_asked(traces):
-    for records in traces.values():
+def test_the_verdict_does_not_depend_on_when_it_is_asked(runs):
+    for records in runs.values():
         assert judge([it._replace(time=it.time - 10**8) for it in records]) == judge(records)

@@ -1,6 +1,5 @@
 """Clients that are odd but correct. None may be accused."""
 
-import asyncio
 import os
 from dataclasses import replace
 
@@ -17,7 +16,6 @@ from tests.verdicts.fuzz.trials import (
     MODERN_STDIO,
     OLDEST,
     Trial,
-    traces_of,
     verdict_of,
 )
 
@@ -57,11 +55,7 @@ EXPECTED = {
     Trial("--habit never-gives-up", "lifecycle/no-common-version"): "inconclusive",
     Trial("--habit legacy-only", "lifecycle/probe-gets-plain-400", LEGACY): "inconclusive",
 }
-
-
-@pytest.fixture(scope="module")
-def traces():
-    return asyncio.run(traces_of(EXPECTED))
+TRIALS = list(EXPECTED)
 
 
 @pytest.mark.parametrize("trial", EXPECTED, ids=str)
