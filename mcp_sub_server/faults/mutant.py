@@ -61,7 +61,7 @@ class Mutant:
         # Whatever a client could not take for the frame that it waits for, that frame follows.
         alone = kind == "legal" or (stands_in and self.moment != "update")
         hit.terms.update(
-            kind=kind,
+            {"class": kind},
             accepts=accepted_outcomes(kind),
             sole_answer=alone and kind == "illegal",
             intact=kind == "legal" or self.moment != "read",

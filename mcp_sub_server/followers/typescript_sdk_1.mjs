@@ -43,6 +43,7 @@ client.setNotificationHandler(ResourceUpdatedNotificationSchema, ({ params }) =>
 // The SDK may yet recover from what it reports here, so it gets a moment to.
 client.onerror = (error) => (console.error(`the SDK reports: ${error}`), setTimeout(giveUp, 2000, error));
 client.onclose = () => setTimeout(giveUp, 100, "the connection was closed");
+setInterval(() => {}, 1e6); // or Node would exit with 13 when the SDK has nothing left to wait on
 try {
   await client.connect(transport);
   await follow();

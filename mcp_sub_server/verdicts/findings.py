@@ -22,6 +22,13 @@ IN_FLIGHT_SECONDS = 2.0
 MAX_CITED = 10
 
 _WORK = ("resources/list", "resources/read", "resources/subscribe", "tools/list", "tools/call")
+_RESTING_ON_THE_GREETING = (
+    "c.version-header",
+    "c.version-agreed",
+    "c.caps",
+    "c.session",
+    "c.initialized",
+)
 _Message = tuple[Record, Json]
 # The rule, what happened, and the record that shows it.
 _Breach = tuple[str, str, Record]
@@ -50,20 +57,31 @@ class Finding:
 
 def findings(records: Sequence[Record]) -> list[Finding]:
     by_rule: dict[tuple[str, str], list[tuple[str, int]]] = {}
-    # A request that a case has redirected must be sent again as it was, id and all.
-    redirected = any(it.kind == "out" and it.data.startswith(b"HTTP/1.1 307") for it in records)
     for record in records:
-        if record.kind == "finding" and not (redirected and record.fields["rule"] == "c.id"):
+        if record.kind == "finding":
             key = record.fields["rule"], record.fields["level"]
             by_rule.setdefault(key, []).append((record.fields["detail"], record.n))
     recorded = {rule for rule, _ in by_rule}
     for rule, detail, record in _of_the_whole(records):
         if rule not in recorded:
             by_rule.setdefault((rule, RULES[rule].level), []).append((detail, record.n))
+    excused = _excused_by_a_case(records)
     return [
         Finding(rule, level, times[0][0], len(times), tuple(n for _, n in times[:MAX_CITED]))
         for (rule, level), times in by_rule.items()
+        if rule not in excused
     ]
+
+
+def _excused_by_a_case(records: Sequence[Record]) -> set[str]:
+    """The server goes by what it meant to send, but the client by what a case made of that."""
+    excused = set()
+    for record in records:
+        if record.kind == "out" and record.data.startswith(b"HTTP/1.1 307"):
+            excused.add("c.id")  # a redirected request must be sent again as it was
+        elif record.kind == "fault" and record.fields.get("moment") == "hello":
+            excused.update(_RESTING_ON_THE_GREETING)
+    return excused
 
 
 def cancels_too_late(records: Sequence[Record]) -> bool:

@@ -104,3 +104,14 @@ def test_a_late_cancellation_is_noticed_but_is_no_finding():
     assert cancels_too_late(late)
     assert findings(late) == []
     assert not cancels_too_late(on_wires([asked, (3, *cancel(2)), *answered]))
+
+
+@pytest.mark.parametrize(
+    ("moment", "rules"), [("hello", ["c.body"]), ("read", ["c.caps", "c.body"])]
+)
+def test_what_rests_on_a_greeting_that_a_case_has_changed_is_no_finding(moment, rules):
+    found = [
+        ("finding", {"rule": rule, "level": "MUST", "detail": ""}, b"")
+        for rule in ("c.caps", "c.body")
+    ]
+    assert [it.rule for it in judge([("fault", {"moment": moment}, b""), *found])] == rules

@@ -91,7 +91,7 @@ class Campaign:
         self._save(subject, case, records)
         terms = Evidence(records).terms
         result.verdict = judge(records)
-        result.kind = terms.get("kind", case.kind)
+        result.kind = terms.get("class", case.kind)
         result.findings = findings(records)
         result.seconds = records[-1].time - records[0].time
         if "flaw" in terms:
