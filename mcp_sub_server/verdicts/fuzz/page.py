@@ -48,6 +48,12 @@ def _text(record: Record) -> str:
     return "\n".join(lines + more)
 
 
+def _lead_in(result: Result) -> int:
+    """How many entries to fold away, so that a log opens just before what its verdict cites."""
+    cited = (at for at, entry in enumerate(result.log) if entry[0] in result.verdict.records)
+    return max(0, next(cited, 0) - 2)
+
+
 def to_page(results: Sequence[Result], failed_controls: Sequence[tuple[str, str]]) -> str:
     columns: dict[tuple[str, str | None, str], list[Result]] = {}
     groups: dict[str, dict[str, dict[object, tuple[int, Result]]]] = {}
@@ -66,4 +72,5 @@ def to_page(results: Sequence[Result], failed_controls: Sequence[tuple[str, str]
         failed_controls=failed_controls,
         rules=RULES,
         bad=BAD,
+        lead_in=_lead_in,
     )
