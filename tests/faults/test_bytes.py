@@ -110,7 +110,11 @@ def test_each_case_has_a_claim_and_each_claim_a_case():
 
 async def test_each_case_sends_what_it_claims():
     official_schemas()
-    found = await converse(choice.trials("bytes"), faults_in)
+    trials = choice.trials("bytes")
+    # A fault that lasts only so long must be met twice in that time, so these go before the crowd.
+    brief = [it for it in trials if any(trigger.seconds for trigger in it[0].triggers)]
+    rest = [it for it in trials if it not in brief]
+    found = await converse(brief, faults_in) + await converse(rest, faults_in)
     complaints = [line for lines in found for line in lines]
     assert not complaints, "\n".join(complaints)
 

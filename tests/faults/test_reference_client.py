@@ -25,5 +25,15 @@ async def test_the_reference_client_reaches_each_case_and_is_neither_failed_nor_
     assert not complaints, "\n".join(complaints)
 
 
+async def test_a_client_is_not_held_to_what_a_case_kept_from_it():
+    ids = ("http/redirect", "lifecycle/greeting-refused")
+    found = await traces([(CASES[it], "2025-06-18", "streamable-http") for it in ids], JOBS)
+    recorded = [
+        {it.fields["rule"] for it in each if it.kind == "finding"} for each in found.values()
+    ]
+    assert recorded == [{"c.id"}, {"c.version-agreed"}]
+    assert not any(map(findings, found.values()))
+
+
 def test_a_case_that_it_cannot_reach_says_what_it_needs():
     assert all(CASES[case_id].needs for case_id in OUT_OF_REACH)
