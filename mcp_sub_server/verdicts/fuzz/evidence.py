@@ -31,8 +31,6 @@ class Evidence:
         self.terms: Json = {}
         for record in (*trials[-1:], *self.events("trial/watched"), *self.faults[:1]):
             self.terms.update(record.fields)
-        if "class" in self.terms:
-            self.terms["class"] = self.terms.setdefault("kind", self.terms["class"])
 
     def of_kind(self, kind: str) -> list[Record]:
         return self._kinds[kind]

@@ -2,6 +2,8 @@
 
 import pytest
 
+from mcp_sub_server.faults.mutant import Mutant
+from mcp_sub_server.harness.fuzz.bench import open_bench
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.verdicts.fuzz.judge import judge
 from tests.verdicts.fuzz.trials import LEGACY, Trial, verdict_of
@@ -128,3 +130,11 @@ def test_a_text_that_was_read_before_its_update_shows_nothing(runs):
 def test_the_verdict_does_not_depend_on_when_it_is_asked(runs):
     for records in runs.values():
         assert judge([it._replace(time=it.time - 10**8) for it in records]) == judge(records)
+
+
+async def test_a_mutation_is_judged_by_the_class_that_it_found_itself_to_have():
+    case = Mutant("update", [{"remove": "jsonrpc"}]).as_case("mutation/one")
+    async with open_bench(deadline=5, jobs=1) as bench:
+        records = await bench.run(Trial("--habit strict", "").subject, case)
+    assert case.kind == "grey"  # in which giving up would only be tolerated
+    assert verdict_of(records).grade == "pass"
