@@ -8,7 +8,10 @@ if [ ! -d "$venv" ]; then
     [ -n "$python" ] || { echo "mcp-sub-server needs Python 3.11 or later" >&2; exit 1; }
     "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break
   done
+  # Half a venv, as Debian leaves one without python3-venv, would spoil every later run.
+  trap 'rm -rf "$venv"' EXIT
   "$python" -m venv "$venv" >&2
+  trap - EXIT
 fi
 bin="$venv/bin"
 [ -d "$bin" ] || bin="$venv/Scripts"
