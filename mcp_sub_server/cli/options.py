@@ -1,6 +1,8 @@
-"""Options whose errors name the flag and its environment variable, in one line."""
+"""What the commands share in reading their options."""
 
 import math
+import shlex
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -24,3 +26,8 @@ def setting(*names: str, **attributes: Any) -> Callable[[F], F]:
     flag = names[0].partition("/")[0].removeprefix("--")
     attributes.setdefault("envvar", f"MCP_TEST_{flag.upper().replace('-', '_')}")
     return click.option(*names, show_envvar=True, show_default=True, **attributes)
+
+
+def split_command(line: str) -> list[str]:
+    """Words as a POSIX shell reads them, except that a Windows path keeps its backslashes."""
+    return shlex.split(line.replace("\\", "\\\\") if sys.platform == "win32" else line)

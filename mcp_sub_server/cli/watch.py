@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import math
 import re
 import shutil
 from contextlib import AsyncExitStack, aclosing
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from mcp_sub_server.cli.options import Seconds, split_command
 from mcp_sub_server.protocol import revisions
 
 if TYPE_CHECKING:
@@ -24,15 +24,14 @@ class _Failure(click.ClickException):
     exit_code = 3
 
 
-@click.command("watch")
+@click.command("watch", short_help="Follow the resources of any MCP server.")
 @click.argument("url")
 @click.argument("uris", metavar="[URI]...", nargs=-1)
 @click.option("--json", "as_json", is_flag=True, help='Print one {"uri","text"} a line.')
 @click.option("--until", metavar="TEXT", help="Exit once a resource contains TEXT.")
 @click.option(
     "--timeout",
-    type=click.FloatRange(0, min_open=True),
-    metavar="SECONDS",
+    type=Seconds(0, min_open=True),
     help="Stop after this long.",
 )
 @click.option(
@@ -52,8 +51,8 @@ def command(
 ) -> None:
     """Follow the resources of any MCP server, and print each as it changes.
 
-    With no URI it follows all that are listed. In place of a URL, name a program to start it as
-    a stdio server.
+    With no URI it follows all that are listed. In place of a URL, give the command of a stdio
+    server as one argument, such as 'python server.py'.
 
     Exits 0 once --until is met (or, without it, at --timeout), 1 if --timeout comes first, 2 for
     wrong usage and 3 if the server cannot be followed.
@@ -61,15 +60,12 @@ def command(
     from mcp_sub_server.client import Client, ClientError
     from mcp_sub_server.protocol.violation import format_checks
 
-    if timeout is not None and math.isnan(timeout):
-        raise click.UsageError("--timeout must be a number of seconds")
     for uri in uris:
         if not format_checks()["uri"](uri):
             raise click.UsageError(f"not a URI: {uri!r} (it needs a scheme, and percent-encoding)")
-    program = None if "://" in url else shutil.which(url)
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     try:
-        client = Client([program] if program else url, revision=revision, headers=headers)
+        client = Client(_server(url), revision=revision, headers=headers)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     logging.basicConfig(format="%(message)s")
@@ -77,6 +73,19 @@ def command(
         asyncio.run(_watch(client, uris, as_json, until, timeout))
     except ClientError as error:
         raise _Failure(str(error)) from None
+
+
+def _server(named: str) -> str | list[str]:
+    if re.match(r"[\w+.-]+://", named):
+        return named
+    try:
+        # The whole of it first, since a program's path may have spaces.
+        words = [named] if shutil.which(named) else split_command(named)
+    except ValueError as error:
+        raise click.UsageError(f"cannot read the command {named!r}: {error}") from None
+    if not words or not (program := shutil.which(words[0])):
+        raise click.UsageError(f"{named!r} is not an http or https URL, nor an installed program")
+    return [program, *words[1:]]
 
 
 async def _watch(

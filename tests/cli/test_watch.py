@@ -69,10 +69,15 @@ def test_token():
 
 @pytest.mark.skipif(os.name != "posix", reason="starts the server from a shell script")
 def test_a_program_is_a_stdio_server(tmp_path):
-    program = tmp_path / "server"
+    program = tmp_path / "my server"
     program.write_text(f"#!/bin/sh\nexec {shlex.join(COMMAND)} --stdio --update-delay 0\n")
     program.chmod(0o755)
     assert watch(str(program), "--until", "status: reviewed").returncode == 0
+
+
+def test_a_stdio_server_may_have_arguments():
+    arguments = ["--stdio", "--update-delay", "0", "--updated-status", "see http://a b"]
+    assert watch(shlex.join([*COMMAND, *arguments]), "--until", "see http://a b").returncode == 0
 
 
 def test_no_server():
@@ -83,8 +88,18 @@ def test_no_server():
     assert done.stderr.startswith("error: cannot connect to 127.0.0.1:")
 
 
-@pytest.mark.parametrize("uris", [[], ["no uri"]])
-def test_wrong_usage(uris):
-    done = watch("localhost:8089", *uris)
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["localhost:8089"], "not an http or https URL"),
+        (["no-such-program --stdio"], "nor an installed program"),
+        ([" "], "nor an installed program"),
+        (["python 'server.py"], "No closing quotation"),
+        (["localhost:8089", "no uri"], "not a URI"),
+        (["localhost:8089", "--timeout", "nan"], "not a number"),
+    ],
+)
+def test_wrong_usage(arguments, complaint):
+    done = watch(*arguments)
     assert done.returncode == 2
-    assert ("not a URI" if uris else "not an http or https URL") in done.stderr
+    assert complaint in done.stderr
