@@ -6,7 +6,7 @@ import click
 
 from mcp_sub_server.cli.options import Seconds
 
-FORMAT = 1
+FORMAT = {"format": "mcp-sub-server-probe", "version": 1}
 COMMAND_TIMEOUT, BY_HAND_TIMEOUT = 30, 900
 TIMEOUT = Seconds(0, 86_400, min_open=True)
 
@@ -95,7 +95,7 @@ def command(
     if as_json:
         ending = seen.exit and {**seen.exit._asdict(), "timed_out": seen.timed_out}
         extra = {"required": require, "passed": passed, "exit": ending, "output": list(seen.tail)}
-        click.echo(orjson.dumps({"format": FORMAT, **result.to_json(), **extra}))
+        click.echo(orjson.dumps({**FORMAT, **result.to_json(), **extra}))
     else:
         *lines, level = result.lines()
         if client:

@@ -16,7 +16,7 @@ from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.trace.log import printable
 from mcp_sub_server.verdicts.levels import STEPS
 
-FORMAT = 1
+FORMAT = {"format": "mcp-sub-server-matrix", "version": 1}
 _STEP_HEADS = [f"{level} {key}" for level, (key, _) in STEPS.items()]
 _MORE_HEADS = ["Scripted second read", "Resource-only server", "On list_changed"]
 _NONE = "-"
@@ -83,7 +83,7 @@ def to_json(rows: Sequence[Row], date: str, traces: Mapping[str, Path]) -> Json:
         }
         for row in rows
     ]
-    return {"format": FORMAT, "date": date, "results": results}
+    return {**FORMAT, "date": date, "results": results}
 
 
 def to_markdown(rows: Sequence[Row]) -> str:

@@ -20,6 +20,7 @@ def test_seven_are_missing_and_the_control_passes(tmp_path):
     done = matrix("--json", "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     results = json.loads(done.stdout)
+    assert (results["format"], results["version"]) == ("mcp-sub-server-matrix", 1)
     *agents, control = results["results"]
     assert [(row["status"], row["level"]) for row in agents] == [("not installed", None)] * 7
     assert "npm install -g @openai/codex" in agents[0]["note"]

@@ -23,6 +23,7 @@ def test_json_is_alone_on_stdout_and_the_trace_bears_it_out(tmp_path):
     trace = tmp_path / "trace.jsonl"
     done = probe("--json", "--trace", trace, "--require=7", "--", *FAKE, "{url}", "--level=7")
     result = json.loads(done.stdout)
+    assert (result["format"], result["version"]) == ("mcp-sub-server-probe", 1)
     assert (done.returncode, result["level"], result["passed"]) == (0, 7, True)
     assert result["client"] == {"name": "fake", "version": "1.2.3", "revision": "2025-11-25"}
     (saved,) = records.load(trace.read_text("utf-8")).values()
