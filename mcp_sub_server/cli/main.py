@@ -37,6 +37,8 @@ class _Commands(click.Group):
         own_options = ("-h", "--help", "--version")
         if not args or (args[0].startswith("-") and args[0] not in own_options):
             args = ["serve", *args]
+        if args[0] not in (*COMMANDS, *own_options):
+            raise click.UsageError(f"no command {args[0]!r}: name one of {', '.join(COMMANDS)}")
         if args[0] == "serve":
             _import_aiohttp_without_certificates()
         return super().parse_args(ctx, args)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 DEFAULT_URL = "http://127.0.0.1:8089/mcp"
 
 
-@click.command()
+@click.command(short_help="Probe the agent CLIs that are installed.")
 @click.argument("clients", nargs=-1, metavar="[CLIENT]...")
 @click.option("--markdown", is_flag=True, help="Print the table as Markdown.")
 @click.option("--json", "as_json", is_flag=True, help="Print the results as one JSON object.")

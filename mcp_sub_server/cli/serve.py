@@ -15,6 +15,8 @@ from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.store.base import StoreUnavailable
 from mcp_sub_server.transports.pipes import StdoutWire, read_stdin
 
+_HINT_LEVELS = ("debug", "info", "warn")
+
 
 @click.command("serve")
 @serve_options
@@ -66,11 +68,14 @@ async def _serve(settings: ServerSettings) -> None:
 async def _announce(server: Server) -> None:
     """At every log level, since with port 0 nothing else says where the server is."""
     run, token = await server.runs.default(), await server.api_token()
+    settings = server.settings
     lines = [f"mcp-sub-server listening on {server.url_of(run)}"]
-    if server.settings.token is None and token is not None:
+    if settings.token is None and token is not None:
         lines.append(f"viewer and control API at {server.origin}/?token={quote(token)}")
-    elif server.settings.log_level != "silent":
+    elif settings.log_level != "silent":
         lines.append(f"viewer at {server.origin}/")
+    if settings.root and run.settings.scenario != "files" and settings.log_level in _HINT_LEVELS:
+        lines.append("[hint] /mcp serves the files of --root only with --scenario files")
     server.log.print("\n".join(lines))
 
 

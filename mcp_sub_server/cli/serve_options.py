@@ -132,6 +132,8 @@ def to_settings(options: dict[str, Any]) -> ServerSettings:
     settings = ServerSettings(run, limits=limits, **take(ServerSettings))
     if run.scenario == "files" and settings.root is None:
         raise click.UsageError("--scenario files needs --root DIR")
+    if run.case is not None:
+        _check_transport_of(run.case, stdio=settings.stdio)
     if settings.stdio and settings.redis:
         raise click.UsageError("--redis is for replicas on HTTP, and cannot go with --stdio")
     for name in run.revisions if settings.schemas else ():
@@ -141,3 +143,14 @@ def to_settings(options: dict[str, Any]) -> ServerSettings:
             message = f"--schemas: {name}/schema.json is not an official schema: {error}"
             raise click.UsageError(message.partition("\n")[0]) from None
     return settings
+
+
+def _check_transport_of(case_id: str, *, stdio: bool) -> None:
+    """On another transport the case would never fire, and the client would seem to cope."""
+    from mcp_sub_server.faults.case import STDIO  # most servers never need these
+    from mcp_sub_server.faults.catalogue import CASES
+
+    case = CASES.get(case_id)
+    if case and not any((it == STDIO) == stdio for it in case.transports):
+        remedy = "cannot go with" if stdio else "needs"
+        raise click.UsageError(f"the case {case_id} {remedy} --stdio")

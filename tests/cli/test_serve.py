@@ -147,6 +147,28 @@ def test_options_that_need_something_else(settings_of, tmp_path):
         settings_of("--schemas", str(tmp_path))
 
 
+def test_a_case_that_could_never_fire_is_refused(settings_of):
+    with pytest.raises(click.UsageError, match="stdio/crlf needs --stdio"):
+        settings_of("--case", "stdio/crlf")
+    with pytest.raises(click.UsageError, match="sse/crlf cannot go with --stdio"):
+        settings_of("--case", "sse/crlf", "--stdio")
+    assert settings_of("--case", "stdio/crlf", "--stdio").run.case == "stdio/crlf"
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("more", "hints"), [([], 1), (["--scenario", "files"], 0), (["--log-level", "error"], 0)]
+)
+def test_a_root_that_mcp_does_not_serve_gets_a_hint(tmp_path, more, hints):
+    with server_process("--root", tmp_path, *more) as server:
+        lines = stop(server)
+    assert sum(it.startswith("[hint] ") and "--scenario files" in it for it in lines) == hints
+
+
+def test_an_unknown_command_gets_the_real_ones():
+    assert failure("fuz").startswith("error: no command 'fuz': name one of serve, watch, ")
+
+
 def test_an_error_is_one_line_and_a_non_zero_exit(tmp_path):
     assert "MCP_TEST_PORT" in failure(MCP_TEST_PORT="x")
     assert "cannot open" in failure("serve", "--port", 0, "--trace", tmp_path / "no" / "file")
