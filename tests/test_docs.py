@@ -1,0 +1,73 @@
+"""What a new user meets first: the README's example, `scripts/run`, and the links between pages."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from functools import cache
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from markdown_it import MarkdownIt
+
+from tests.support.outside import ROOT, program
+from tests.support.server import COMMAND, environment
+
+README = ROOT / "README.md"
+PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@cache
+def tokens(page):
+    return MarkdownIt().enable("table").parse(page.read_text("utf-8"))
+
+
+def links(page):
+    """The file and the anchor of each relative link and picture."""
+    for child in (child for token in tokens(page) for child in token.children or ()):
+        target = child.attrGet("href") or child.attrGet("src")
+        if target and not (url := urlsplit(target)).scheme:
+            yield (page.parent / unquote(url.path or page.name)).resolve(), url.fragment
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    for opening, heading in zip(tokens(page), tokens(page)[1:], strict=False):
+        if opening.type == "heading_open":
+            text = "".join(child.content for child in heading.children)
+            yield re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-")
+
+
+def test_each_link_leads_to_a_file_and_a_heading():
+    broken = [
+        f"{page.name} -> {file.name}#{anchor}"
+        for page in PAGES
+        for file, anchor in links(page)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ]
+    assert broken == []
+
+
+def test_the_readme_links_each_page():
+    assert set(PAGES[1:]) <= {file for file, _ in links(README)}
+
+
+@pytest.mark.mcp_run(update_on="read", update_delay_seconds=0)
+def test_the_readme_s_example_prints_what_it_shows(mcp_run):
+    example = next(it.content for it in tokens(README) if it.info == "console")
+    typed, shown = example.replace("http://127.0.0.1:8089/mcp", mcp_run.url).split("\n", 1)
+    command = [*COMMAND, *shlex.split(typed.removeprefix("$ scripts/run "))]
+    assert subprocess.check_output(command, env=environment(), text=True, timeout=60) == shown
+
+
+@pytest.mark.skipif(os.name != "posix", reason="the scripts need bash")
+def test_a_venv_that_could_not_be_made_is_not_left_for_the_next_run(tmp_path):
+    shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
+    python = tmp_path / "python-without-ensurepip"
+    python.write_text('#!/bin/sh\n[ "$1" = -c ] && exit\nmkdir "$3"; echo no ensurepip; exit 1\n')
+    python.chmod(0o755)
+    command = [program("bash"), tmp_path / "scripts" / "run"]
+    done = subprocess.run(command, env=environment(PYTHON=str(python)), capture_output=True)
+    assert (done.returncode, done.stderr) == (1, b"no ensurepip\n")
+    assert not (tmp_path / ".venv").exists()
