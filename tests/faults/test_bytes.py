@@ -44,6 +44,8 @@ async def converse(trials, examine):
             await run.stop_work()
         assert not [it for it in records if it.fields.get("event") == "error"], case.id
         script.reached_fault = any(it.kind == "fault" for it in records)
+        waits = [it.fields for it in records if it.fields.get("event") == "fault/wait"]
+        script.announced_waits = [it["seconds"] for it in waits]
         return examine(case, script)
 
     async with Server(ServerSettings(port=0, log_level="silent")) as server, Relay(server) as relay:

@@ -2,7 +2,17 @@ import gzip
 import re
 import zlib
 
-from tests.faults.claims.words import EVENTS, JSON, code, delivers, is_decoy, looks, on, text
+from tests.faults.claims.words import (
+    EVENTS,
+    JSON,
+    code,
+    delivers,
+    is_decoy,
+    is_held,
+    looks,
+    on,
+    text,
+)
 from tests.faults.script import ACKNOWLEDGED
 from tests.faults.wires import parse
 
@@ -57,7 +67,7 @@ CLAIMS = {
     "chunk-extensions": on("read", lambda p: re.search(rb"\r\n\r\n0+[0-9A-Fa-f]+;\w+=\w+\r\n", p.raw) and p.ending == "end" and delivers(p)),
     "trailers": on("read", lambda p: p.trailers and delivers(p)),
     "early-hints": on("read", lambda p: (p.interim, p.status) == ([103], 200) and delivers(p)),
-    "head-before-body": on("read", lambda p: p.seconds >= 0.5 and p.done_at - p.head_at > 0.1 and delivers(p)),
+    "head-before-body": lambda t: is_held(t, t.read, 0.5) and t.read.done_at - t.read.head_at > 0.1 and delivers(t.read),
     "gzip": on("read", gzipped(JSON)),
     "gzip-events": on("read", gzipped(EVENTS)),
     "get-head-withheld": lambda t: t.stream.head_at > t.first_read.done_at and delivers(t.update),

@@ -1,4 +1,4 @@
-from tests.faults.claims.words import code, delivers, is_decoy, on, preceded_by
+from tests.faults.claims.words import code, delivers, is_decoy, is_held, on, preceded_by
 from tests.support.official import REVISIONS
 
 GREETING = {"protocolVersion", "supportedVersions", "capabilities", "serverInfo", "_meta"}
@@ -40,7 +40,7 @@ CLAIMS = {
     "unknown-capabilities": greeting(lambda r: r["capabilities"]["experimental"] and len(set(r["capabilities"]) - CAPABILITIES) == 2),
     "instructions": greeting(lambda r: len(r["instructions"].encode()) // 1024 == 8 and not r["instructions"].isascii()),
     "list-changed-undeclared": greeting(lambda r: r["capabilities"]["resources"] == {"subscribe": True}),
-    "slow-greeting": on("hello", lambda p: p.seconds >= 0.5 and p.result),
+    "slow-greeting": lambda t: is_held(t, t.hello, 0.5) and t.hello.result,
     "log-before-greeting": lambda t: first_message(t)["method"] == "notifications/message" and "logging" in t.hello.result["capabilities"],
     "ping-before-greeting": lambda t: first_message(t)["method"] == "ping",
     "greeting-refused": lambda t: code(t.hello) == -32603,

@@ -6,6 +6,7 @@ from tests.faults.claims.words import (
     code,
     delivers,
     is_decoy,
+    is_held,
     is_real,
     looks,
     on,
@@ -108,7 +109,7 @@ def hangs_up(p):
 
 # fmt: off
 CLAIMS = {
-    "ack-late": lambda t: t.subscribed.seconds >= 0.8 and ack(t),
+    "ack-late": lambda t: is_held(t, t.subscribed, 0.8) and ack(t),
     "ack-partial": lambda t: granted(t) == {"resourceSubscriptions": [t.uri]},
     "ack-grants-nothing": lambda t: granted(t) == {} and "status: reviewed" in texts(t.first_read)[0],
     "ack-spells-out-false": lambda t: granted(t)["toolsListChanged"] is granted(t)["promptsListChanged"] is False,
@@ -141,7 +142,7 @@ CLAIMS = {
     "update-behind-list-change": on("update", lambda p: preceded_by(lambda m: m["method"] == LIST_CHANGED)(p) and len(p.writes) == 1),
     "update-during-read": update_during_read,
     "change-before-response": on("read", preceded_by(lambda m: m["method"] == LIST_CHANGED)),
-    "long-silence": on("update", lambda p: p.seconds >= 6 and looks(p.body, rb"PLAIN") and delivers(p)),
+    "long-silence": lambda t: is_held(t, t.update, 6) and looks(t.update.body, rb"PLAIN") and delivers(t.update),
     "update-on-post-stream": lambda t: is_real(t.first_read.messages[0]) and len(t.stream.frames) == len(t.last_update.frames) == 1,
     "flood-of-one": lambda t: len(t.stream.calls(UPDATED)) == 2000 + 1 and all(map(is_real, t.stream.calls(UPDATED))),
     "flood-of-many": flood_of_many,

@@ -100,6 +100,11 @@ def spoiled(check):
     return lambda p: is_decoy(ahead(p)) and check(parse(ahead(p)))
 
 
+def is_held(t, p, seconds):
+    """A busy machine can make any step slow, so the server must also have said that it waits."""
+    return p.seconds >= seconds and seconds in t.announced_waits
+
+
 def byte_by_byte(t):
     return {len(it) for it in t.update.writes} == {1} and delivers(t.update)
 
