@@ -73,7 +73,8 @@ async def _announce(server: Server) -> None:
     if settings.token is None and token is not None:
         lines.append(f"viewer and control API at {server.origin}/?token={quote(token)}")
     elif settings.log_level != "silent":
-        lines.append(f"viewer at {server.origin}/")
+        # The user's own token may be worth keeping out of a log.
+        lines.append(f"viewer at {server.origin}/{'?token=YOUR_TOKEN' if token else ''}")
     if settings.root and run.settings.scenario != "files" and settings.log_level in _HINT_LEVELS:
         lines.append("[hint] /mcp serves the files of --root only with --scenario files")
     server.log.print("\n".join(lines))

@@ -326,6 +326,13 @@ def test_a_signal_ends_each_stream_properly(tmp_path, how):
     assert not any("Traceback" in line or "Warning" in line for line in lines)
 
 
+def test_with_a_token_the_viewer_s_address_shows_where_it_goes():
+    with server_process("--token", "s3cret") as server:
+        url = server.wait_for_line("viewer at").split()[-1]
+        assert "s3cret" not in url
+        assert Reply(url.replace("YOUR_TOKEN", "s3cret")).status == 200
+
+
 def test_beyond_loopback_the_api_s_token_is_printed_in_a_url():
     # It only takes itself for exposed: the socket stays on loopback.
     code = "from mcp_sub_server import app; app.is_loopback = lambda _: False\n"
