@@ -109,6 +109,13 @@ def test_a_broken_frame_shows_its_path_and_rule(live, run):
     expect(live.locator(".json")).to_contain_text('"id": 9007199254740993')
 
 
+def test_the_arrow_keys_work_straight_after_a_button(live, run):
+    play(live, run, "2026-07-28")
+    for title in ("server/discover", "server/discover result"):
+        live.keyboard.press("ArrowDown")
+        expect(live.locator("#detail h2")).to_have_text(title)
+
+
 def test_filter_and_selection_work_by_keyboard(live, run):
     post(run.url, initialize("first"))
     post(run.url, initialize("second"))

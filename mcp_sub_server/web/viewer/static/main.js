@@ -172,6 +172,8 @@ addEventListener(
       byId("filter").select();
     } else if (event.key === "c") {
       await copyAsCurl(trace, sequence.selected);
+    } else if (!sequence.selected && ["ArrowDown", "ArrowUp", "j", "k"].includes(event.key)) {
+      sequence.enter(event); // the empty detail panel offers these, wherever the focus is
     }
   }),
 );

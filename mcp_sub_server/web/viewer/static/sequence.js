@@ -97,6 +97,12 @@ export class Sequence {
     this.#onSelect();
   }
 
+  /** Takes the focus, and the key that was pressed elsewhere. */
+  enter(event) {
+    this.#scroller.focus();
+    this.#onKey(event);
+  }
+
   #onKey(event) {
     if (event.ctrlKey || event.metaKey || event.altKey || !this.#shown.length) return;
     const page = Math.floor(this.#scroller.clientHeight / ROW_HEIGHT) - 1;
