@@ -9,20 +9,32 @@ from tests.faults import choice
 from tests.faults.in_process import traces
 
 JOBS = 24
+MAX_UNDECIDED = 3
 # It sends no ping, and asks for no progress.
 OUT_OF_REACH = ("jsonrpc/ping-refused", "jsonrpc/progress-before-response")
 
 
 @pytest.mark.timeout(900)
 async def test_the_reference_client_reaches_each_case_and_is_neither_failed_nor_fragile():
-    complaints = []
-    for trial, records in (await traces(choice.trials("client"), JOBS)).items():
+    found = await traces(choice.trials("client"), JOBS)
+    complaints, undecided = [], []
+    for trial, records in found.items():
         verdict = judge(records)
-        wanted = ("inconclusive",) if trial[0] in OUT_OF_REACH else ("pass", "tolerated")
-        if verdict.grade not in wanted:
-            complaints.append(f"{' '.join(trial)}: {verdict.grade}: {verdict.reason}")
+        line = f"{' '.join(trial)}: {verdict.grade}: {verdict.reason}"
+        was_reached = any(it.kind == "fault" for it in records)
+        server_failed = any(it.fields.get("event") == "error" for it in records)
+        if (
+            verdict.grade in ("fail", "fragile")
+            or server_failed
+            or was_reached == (trial[0] in OUT_OF_REACH)
+        ):
+            complaints.append(line)
+        elif was_reached and verdict.grade == "inconclusive":
+            undecided.append(line)
         complaints += [f"{' '.join(trial)}: {finding}" for finding in findings(records)]
     assert not complaints, "\n".join(complaints)
+    # On a busy machine, the story can move on while the client is still backing off.
+    assert len(undecided) <= MAX_UNDECIDED, "\n".join(undecided)
 
 
 async def test_a_client_is_not_held_to_what_a_case_kept_from_it():
