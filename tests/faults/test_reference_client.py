@@ -15,7 +15,7 @@ OUT_OF_REACH = ("jsonrpc/ping-refused", "jsonrpc/progress-before-response")
 
 
 @pytest.mark.timeout(900)
-async def test_the_reference_client_reaches_each_case_and_is_neither_failed_nor_fragile():
+async def test_it_reaches_each_case_and_is_neither_failed_nor_fragile():
     found = await traces(choice.trials("client"), JOBS)
     complaints, undecided = [], []
     for trial, records in found.items():
