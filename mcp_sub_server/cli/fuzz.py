@@ -1,7 +1,6 @@
 """`fuzz`: put a client through the catalogue, or through mutations, and grade what it does."""
 
 import os
-import shlex
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,10 +9,11 @@ from typing import Any, TypeVar
 
 import click
 import orjson
+from click.core import ParameterSource
 
 from mcp_sub_server.cli.cases import select
 from mcp_sub_server.cli.fuzz_summary import print_summary, progress_bar
-from mcp_sub_server.cli.options import Seconds
+from mcp_sub_server.cli.options import Seconds, split_command
 from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE, TRANSPORTS, Case
 from mcp_sub_server.faults.catalogue import CASES
 from mcp_sub_server.faults.mutant import from_replay
@@ -112,7 +112,7 @@ class _Options:
 )
 @click.option("--replay", type=_INPUT, help="Run a saved mutation.")
 def command(**given: Any) -> None:
-    """Put a client through malformed and awkward traffic, and grade what it does.
+    """Grade a client on malformed and awkward traffic.
 
     COMMAND gets the server's URL in place of {url}, or else as its last argument. It subscribes to
     every resource, reads each, and reads again what is reported updated. It prints each text as a
@@ -154,7 +154,7 @@ def _clients(options: _Options) -> dict[str, Sequence[str]]:
     for client in options.clients:
         name, _, line = client.partition("=")
         try:
-            words = shlex.split(line.replace("\\", "\\\\") if sys.platform == "win32" else line)
+            words = split_command(line)
         except ValueError as error:
             raise click.UsageError(f"--client {name}: {error}") from None
         if not name or not words or name in clients:
@@ -172,6 +172,10 @@ def _clients(options: _Options) -> dict[str, Sequence[str]]:
 def _plan(options: _Options) -> tuple[list[Subject], list[Case]]:
     if sum(map(bool, (options.globs, options.mutations, options.replay))) > 1:
         raise click.UsageError("--cases, --mutations and --replay exclude each other")
+    source = click.get_current_context().get_parameter_source
+    for name in () if options.mutations else ("seed", "out"):
+        if source(name) is ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"--{name} needs --mutations")
     revisions: Sequence[str | None] = (
         list(BY_NAME) if "all" in options.revisions else options.revisions
     )
@@ -194,11 +198,12 @@ def _plan(options: _Options) -> tuple[list[Subject], list[Case]]:
 
 def _none_applies(subject: Subject, cases: Sequence[Case]) -> click.UsageError:
     case, where = cases[0], " over ".join(filter(None, (subject.revision, subject.transport)))
-    revisions = ", ".join(revision.name for revision in case.revisions)
-    return click.UsageError(
-        f"no chosen case applies to {where}: {case.id} is for --revision {revisions}"
-        f" and --transport {', '.join(case.transports)}"
-    )
+    needs = f"--revision {' or '.join(revision.name for revision in case.revisions)}"
+    if subject.transport not in case.transports:
+        needs = f"--transport {' or '.join(case.transports)}"
+    elif subject.transport == HTTP_SSE and subject.revision and BY_NAME[subject.revision].modern:
+        needs = "a legacy --revision there"
+    return click.UsageError(f"no chosen case applies to {where}: {case.id} needs {needs}")
 
 
 def _prepare_outputs(options: _Options) -> None:

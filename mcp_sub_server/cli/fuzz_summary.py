@@ -53,7 +53,7 @@ def print_summary(
         ]
         duplicates = sum("duplicate_of" in result.more for result in results)
         merged = f" ({duplicates} merged as duplicates)" if duplicates else ""
-        say(f"{len(results)} cases: ", *_commas(counts), merged)
+        say(f"{len(results)} case{'s' * (len(results) != 1)}: ", *_commas(counts), merged)
     for line in stale:
         say(("stale in the baseline: ", "yellow"), line)
 

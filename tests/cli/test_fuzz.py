@@ -121,6 +121,7 @@ def test_an_interrupt_ends_the_client_and_its_children(number, tmp_path):
         (["--cases", "sse/nothing", "--", "true"], "no case matches 'sse/nothing'"),
         (["--cases", "stdio", "--", "true"], "--transport stdio"),
         (["--cases", "sse", "--mutations", "1", "--", "true"], "exclude each other"),
+        (["--seed", "2", "--", "true"], "needs --mutations"),
         (["--client", "true"], "NAME=COMMAND"),
         (["--baseline", __file__, "--", "true"], "line 1"),
         (["--report", f"{__file__}/report.html", "--", "true"], "cannot write"),
