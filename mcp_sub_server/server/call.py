@@ -97,6 +97,7 @@ class Call:
         message = jsonrpc.notification(method, params)
         if frame := self.run.frame(self.revision, message, {"step": "frame", "method": method}):
             await self.outlet.send(frame)
+            await self.outlet.drained()
 
     def _with_sender(self, fields: Json) -> Json:
         fields["client"] = self.client

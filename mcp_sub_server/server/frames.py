@@ -62,8 +62,11 @@ class Outlet(Protocol):
     def write(self, frame: Frame) -> None:
         """Send at once, with no way to resume."""
 
-    async def send(self, frame: Frame) -> None:
-        """Send, and keep for a client that resumes, where the transport has that."""
+    async def send(self, frame: Frame) -> bool:
+        """Keep for a client that resumes, where the transport has that, and then write.
+
+        It waits for the store, never for the client. False if the connection had ended by then.
+        """
 
     async def interrupt(self) -> None:
         """Close the connection but not the stream, where the client can come back for the rest."""

@@ -96,8 +96,11 @@ class Feed:
             return self._run.notification_frame(revision, change.method, params or None, about)
 
         try:
-            while unsent and await self.outlet.drained() and self._ending != "silence":
-                if frame := self._last.of(unsent.popleft(), frame_of):
-                    await self.outlet.send(frame)
+            while await self.outlet.drained() and unsent and self._ending != "silence":
+                frame = self._last.of(unsent[0], frame_of)
+                # Being kept for replay is not enough: the client may have resumed just before.
+                if frame and not await self.outlet.send(frame):
+                    return
+                unsent.popleft()
         finally:
             self._run.store.settle_pending(session.id, unsent)

@@ -179,9 +179,10 @@ class Exchange:
         else:
             self.stream(Message(frame, "sse"))
 
-    async def send(self, frame: Frame) -> None:
+    async def send(self, frame: Frame) -> bool:
+        was_open = self.wire.open
         self.write(frame)
-        await self.wire.drained()
+        return was_open
 
     async def interrupt(self) -> None:
         """With no event ids, the client could not come back."""

@@ -80,9 +80,10 @@ class _Relay:
         if frame := await answer:
             await self.send(frame)
 
-    async def send(self, frame: Frame) -> None:
+    async def send(self, frame: Frame) -> bool:
         to = address("output", self._session_id)
         await self._run.store.signal({"to": to, "message": frame.message, "about": frame.about})
+        return True
 
     def write(self, frame: Frame) -> None:
         self._run.spawn(self.send(frame))

@@ -117,9 +117,8 @@ class ResumableStream:
     def write(self, frame: Frame) -> None:
         self._exchange.write(frame)
 
-    async def send(self, frame: Frame) -> None:
-        await self._emit(frame)
-        await self._exchange.wire.drained()
+    async def send(self, frame: Frame) -> bool:
+        return await self._emit(frame)
 
     async def interrupt(self) -> None:
         if self._call.revision.priming:  # before that, a client need not come back
@@ -139,8 +138,8 @@ class ResumableStream:
         if not self.interrupted.done():
             self.interrupted.set_result(None)
 
-    async def _emit(self, frame: Frame | None = None, *, last: bool = False) -> None:
-        """Open the stream if it is not open, and add to it."""
+    async def _emit(self, frame: Frame | None = None, *, last: bool = False) -> bool:
+        """Open the stream if it is not open, and add to it. False if the connection had ended."""
         steps: list[Step] = []
         revision, begun, self._begun = self._call.revision, self._begun, True
         kept = revision.resumption and self.session_id is not None
@@ -153,9 +152,11 @@ class ResumableStream:
             await self._remember(b"", {}, last)
         if last:
             steps.append(END)
+        was_open = self._exchange.wire.open
         self._exchange.stream(*steps)
         if begun and kept and self._name.startswith(POSTED):  # a client may have resumed it
             await self._store.signal({"to": self._address("sent")})
+        return was_open
 
     async def _remember(self, data: bytes, about: Json, last: bool = False) -> str:
         session_id = self.session_id or ""

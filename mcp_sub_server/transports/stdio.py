@@ -178,9 +178,10 @@ class Stdio:
     def write(self, frame: Frame) -> None:
         self._wire.send(Message(frame, "line"))
 
-    async def send(self, frame: Frame) -> None:
+    async def send(self, frame: Frame) -> bool:
+        was_open = self._wire.open
         self.write(frame)
-        await self.drained()
+        return was_open
 
     async def interrupt(self) -> None:
         """A pipe cannot be opened again."""

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import subprocess
+import threading
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ from mcp_sub_server.protocol.methods import CANCELLED
 from mcp_sub_server.scenarios.review import URI
 from mcp_sub_server.testing import Control, ControlError, RunControl
 from mcp_sub_server.trace import records
+from tests.support import wire
 from tests.support.redis_server import RedisServer
 from tests.support.server import COMMAND, environment, server_process
 from tests.support.stores import eventually
@@ -171,6 +173,42 @@ async def test_a_stream_is_resumed_elsewhere_and_the_first_gives_way(http, run):
             run.a.publish(UPDATED, "x://a/2")
             assert (await message(second))["params"]["uri"] == "x://a/2"
         assert await message(first) is None
+
+
+@pytest.mark.parametrize("hangs_up", [False, True])
+def test_an_update_on_its_way_into_redis_is_not_lost_to_a_resumption(
+    new_server, tmp_path, monkeypatch, hangs_up
+):
+    remember = pytest.importorskip("mcp_sub_server.store.redis.run").RedisRun.remember
+    reached, resumed = threading.Event(), threading.Event()
+
+    async def slow_once(*arguments, **options):
+        if not reached.is_set():
+            reached.set()
+            await asyncio.to_thread(resumed.wait, wire.PATIENCE)
+        return await remember(*arguments, **options)
+
+    with RedisServer(tmp_path) as redis:
+        one, other = (new_server(redis=redis.url) for _ in range(2))
+        run = one.create_run("board")
+        client = wire.connect(run, wire.NEWEST_LEGACY)
+        first = client.follow("x://a")
+        first.block()
+        monkeypatch.setattr("mcp_sub_server.store.redis.run.RedisRun.remember", slow_once)
+        run.publish(UPDATED, "x://a/1")
+        assert reached.wait(wire.PATIENCE)
+        if hangs_up:
+            first.close()
+            wire.until(lambda: any(it.get("how") == "disconnect" for it in run.trace()))
+        client.url = client.url.replace(one.origin, other.origin)
+        second = client.get(first.last_id)
+        run.publish(UPDATED, "x://a/2")
+        heard = []
+        while "x://a/2" not in heard:  # so the replay is over
+            heard.append(wire.gist(second.next()))
+        resumed.set()
+        if "x://a/1" not in heard:
+            assert wire.gist(second.next()) == "x://a/1"
 
 
 async def test_a_response_is_resumed_elsewhere(http, run):
