@@ -108,3 +108,10 @@ def error(request_id: RequestId | None, failure: ProtocolError, revision: Revisi
     if request_id is None and revision.optional_error_id:
         return {"jsonrpc": "2.0", "error": failure.to_json()}
     return {"jsonrpc": "2.0", "id": request_id, "error": failure.to_json()}
+
+
+def checkable(message: Any, revision: Revision) -> Any:
+    """Older schemas allow no error about an unreadable id, so it is checked as if it had one."""
+    if classify(message) is Kind.ERROR and message.get("id") is None:
+        return message if revision.optional_error_id else {**message, "id": 0}
+    return message

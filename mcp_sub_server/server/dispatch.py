@@ -56,7 +56,7 @@ _NO_TOOLS_HINT = "this server has no tools, and some clients drop such a server:
 
 def check_envelope(call: Call) -> Kind:
     """Say what kind of message this is, or refuse it as no JSON-RPC message at all."""
-    message = call.message
+    message = jsonrpc.checkable(call.message, call.revision)
     violation = call.run.schemas[call.revision].check_envelope(message)
     if violation is None and "id" in message and not jsonrpc.is_id(message["id"]):
         expected = "a string, or an integer that fits 64 bits"

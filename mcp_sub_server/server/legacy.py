@@ -51,7 +51,7 @@ async def receive(call: Call) -> Answer | None:
     if kind is Kind.NOTIFICATION:
         dispatch.check_notification(call)
         await _take_notification(call)
-    elif call.session and "id" in call.message:
+    elif call.session and call.message.get("id") is not None:
         to = address("response", call.session.id, call.message["id"])
         await call.run.store.signal({"to": to, "message": call.message})
     return None

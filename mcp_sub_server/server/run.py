@@ -132,9 +132,7 @@ class Run:
     ) -> Frame:
         about = {"step": "frame", "answers": answers}
         message = jsonrpc.error(request_id, error, revision)
-        # No schema allows JSON-RPC's null id, so all but that is checked.
-        checked = {**message, "id": 0} if message.get("id", 0) is None else message
-        if self.frame(revision, checked, about) is None:
+        if self.frame(revision, jsonrpc.checkable(message, revision), about) is None:
             error = ProtocolError(INTERNAL_ERROR, "internal error")
             message = jsonrpc.error(request_id, error, revision)
         return Frame(message, encode(message), about, error.status)

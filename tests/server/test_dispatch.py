@@ -156,6 +156,16 @@ def test_a_posted_response_is_accepted_in_the_legacy_era_alone(review, revision)
         assert (reply.status, reply.body) == (202, b"")
 
 
+@pytest.mark.parametrize("revision", LEGACY)
+@pytest.mark.parametrize("id", [{}, {"id": None}], ids=["absent", "null"])
+def test_a_client_may_say_that_it_could_not_read_an_id(review, revision, id):
+    error = {"jsonrpc": "2.0", **id, "error": {"code": -32700, "message": "Parse error"}}
+    reply = connect(review, revision).post(error)
+    has_a_valid_way = id and revision == LEGACY[-1]
+    expected = (400, ["rpc.schema"]) if has_a_valid_way else (202, [])
+    assert (reply.status, broken_rules(review)) == expected
+
+
 @pytest.mark.rule("rpc.batch")
 @pytest.mark.parametrize("transport", ["http", "sse"])
 def test_a_batch_is_answered_member_by_member(review, transport):

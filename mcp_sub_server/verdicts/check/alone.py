@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mcp_sub_server.protocol import changes, errors, meta, revisions
-from mcp_sub_server.protocol.jsonrpc import Json, Kind, classify
+from mcp_sub_server.protocol.jsonrpc import Json, Kind, checkable, classify
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CLIENT, METHODS, SERVER
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.rules import RULES
@@ -66,8 +66,7 @@ def judge(
     judgement = Judgement(line, method if isinstance(method, str) else None, sender, revision)
     judgement.sender = sender or sender_of(message, revision)
     kind = classify(message)
-    if kind is Kind.ERROR and message.get("id") is None and not revision.optional_error_id:
-        message = {**message, "id": 0}  # these schemas leave no valid way to say "id unreadable"
+    message = checkable(message, revision)
     if violation := BUILT_IN[revision].check_envelope(message):
         judgement.problems.append(_problem(violation, kind, revision))
         return judgement
