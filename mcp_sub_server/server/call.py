@@ -6,7 +6,7 @@ from typing import Any
 
 from mcp_sub_server.protocol import jsonrpc
 from mcp_sub_server.protocol.errors import PARSE_ERROR, ProtocolError, refusal, shorten
-from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.protocol.revisions import NEWEST, Revision
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.server.frames import Frame, Outlet
@@ -28,6 +28,9 @@ class Call:
     header: Callable[[str], str | None] | None = None
     # False where the answer is to be one JSON body, which has room for nothing but the response.
     streamed: bool = True
+    # Whether the client may have sent a request with this id. Only a pipe can rule that out: over
+    # HTTP a cancellation can overtake its request.
+    may_have_sent: Callable[[RequestId], bool] | None = None
 
     @property
     def method(self) -> str:

@@ -95,8 +95,7 @@ async def _take_notification(call: Call) -> None:
     elif call.method == CANCELLED and "requestId" in call.params:
         request_id = call.params["requestId"]
         call.event("request/cancel", id=errors.shorten(str(request_id)))
-        # Over HTTP a cancellation can overtake its request, so there this proves nothing.
-        if call.outlet.ordered and not await store.may_have_used_id(session.id, request_id):
+        if call.may_have_sent and not call.may_have_sent(request_id):
             call.finding("c.cancel", f"{show(request_id)} is the id of no request")
         await store.signal({"to": address("cancel", session.id, request_id)})
 

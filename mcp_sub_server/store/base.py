@@ -128,8 +128,6 @@ class RunStore(Protocol):
     async def use_id(self, session_id: str, request_id: RequestId) -> bool:
         """Remember a request id. False if it is among those remembered already."""
 
-    async def may_have_used_id(self, session_id: str, request_id: RequestId) -> bool: ...
-
     async def subscribe(self, session_id: str, interest: Change) -> None:
         """From now on, matching changes wait for the session. Too many waiting end it."""
 

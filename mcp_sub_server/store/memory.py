@@ -162,12 +162,6 @@ class MemoryRun:
             del data.id_hashes[next(iter(data.id_hashes))]
         return fresh
 
-    async def may_have_used_id(self, session_id: str, request_id: RequestId) -> bool:
-        data = self._sessions.get(session_id)
-        if data is None or len(data.id_hashes) >= base.MAX_REMEMBERED_IDS:
-            return True
-        return hash(id_text(request_id)) in data.id_hashes
-
     async def subscribe(self, session_id: str, interest: Change) -> None:
         data = self._sessions.get(session_id)
         if data is None or interest in data.interests:

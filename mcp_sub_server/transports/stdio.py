@@ -16,9 +16,10 @@ from mcp_sub_server.server.call import Call
 from mcp_sub_server.server.frames import Frame
 from mcp_sub_server.server.run import Run, Stream
 from mcp_sub_server.server.subscribe import Feed
-from mcp_sub_server.store.base import StoreUnavailable
+from mcp_sub_server.store.base import MAX_REMEMBERED_IDS, StoreUnavailable
+from mcp_sub_server.store.buffers import id_text
 from mcp_sub_server.transports.body import too_large
-from mcp_sub_server.transports.steps import Drop, Message
+from mcp_sub_server.transports.steps import END, Drop, Message
 from mcp_sub_server.transports.wire import Tamper, Wire
 
 # How long requests that are under way get, once the input has ended.
@@ -42,6 +43,8 @@ class Stdio:
         self._session_id: str | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._modern_requests: dict[RequestId, asyncio.Task[None]] = {}
+        # Of every request on the pipe, in either era, served or not, up to a bound.
+        self._id_hashes: set[int] = set()
 
     async def serve(self, chunks: AsyncIterator[bytes]) -> None:
         """Returns once the input has ended (stdio.eof), or nobody takes the output."""
@@ -73,13 +76,14 @@ class Stdio:
         if line is not None and not line.strip():
             return
         run.record("in", self.wire_id, {}, b"" if line is None else line + b"\n")
-        call = Call(run, run.revisions[-1], None, self)
+        call = Call(run, run.revisions[-1], None, self, may_have_sent=self._may_have_sent)
         try:
             if self._session_id:
                 legacy.join(call, await run.store.session(self._session_id))
             if line is None:
                 raise too_large(self._limit)
             call.message = jsonrpc.parse(line.removeprefix(codecs.BOM_UTF8))
+            self._note_ids(call.message)
             serve = self._serve_modern if self._settle_era(call) else self._serve_legacy
             if line.startswith(codecs.BOM_UTF8):
                 call.tolerate("json.syntax", "the line begins with a byte order mark")
@@ -90,6 +94,15 @@ class Stdio:
             if call.expects_reply:
                 self.write(frame)
         await asyncio.sleep(0)  # let the request begin before the next one is looked at
+
+    def _note_ids(self, line: Any) -> None:
+        for request_id in map(jsonrpc.readable_id, line if type(line) is list else [line]):
+            if request_id is not None and len(self._id_hashes) < MAX_REMEMBERED_IDS:
+                self._id_hashes.add(hash(id_text(request_id)))
+
+    def _may_have_sent(self, request_id: RequestId) -> bool:
+        has_lost_count = len(self._id_hashes) >= MAX_REMEMBERED_IDS
+        return has_lost_count or hash(id_text(request_id)) in self._id_hashes
 
     def _settle_era(self, call: Call) -> bool:
         """Give the call its revision. True if that is a modern one."""
@@ -151,7 +164,13 @@ class Stdio:
         await self._carry(answer)  # what follows may need the session, and may be here already
         if call.session and call.session.id != self._session_id:
             self._session_id = call.session.id
-            self._start(Feed(self._run, call.session.id, self).serve())
+            self._start(self._feed(call.session.id))
+
+    async def _feed(self, session_id: str) -> None:
+        await Feed(self._run, session_id, self).serve()
+        if not self._run.closed and await self._run.store.session(session_id) is None:
+            # With no 404 to say that the session is gone, the client would wait for ever.
+            self._wire.send(END)
 
     async def _carry(self, answer: Awaitable[Frame | None]) -> None:
         if frame := await answer:

@@ -263,7 +263,6 @@ async def test_an_unknown_session_is_harmless(it, unknown):
     await run.unsubscribe(unknown, A)
     await run.repeat_all(unknown)
     assert await run.use_id(unknown, 1)
-    assert await run.may_have_used_id(unknown, 2)
     assert await run.remember(unknown, "g", b"x", {}) == 0
     assert await run.replay(unknown, "g", 0) == await run.take_pending(unknown) == []
     assert await run.session(unknown) is None
@@ -282,11 +281,8 @@ async def test_the_limit_on_sessions_is_for_all_runs(replicas):
 
 async def test_request_ids(it):
     await join(it.here, "s")
-    assert not await it.here.may_have_used_id("s", 1)
     assert [await it.here.use_id("s", each) for each in (1, "1", 1.0)] == [True, True, False]
-    assert await it.there.may_have_used_id("s", 1)
     await asyncio.gather(*(it.there.use_id("s", -n) for n in range(base.MAX_REMEMBERED_IDS - 1)))
-    assert await it.here.may_have_used_id("s", "never used")
     assert [await it.here.use_id("s", each) for each in ("1", 1)] == [False, True]
 
 

@@ -128,6 +128,27 @@ def test_cancelling_an_id_that_was_never_used_is_a_finding_and_a_late_one_is_not
     assert findings(client.finish()) == ["c.cancel"]
 
 
+@pytest.mark.rule("c.cancel")
+def test_a_request_that_the_session_never_saw_may_be_cancelled_too():
+    client = Stdio(LEGACY[1])
+    client.tell(Http("").request("server/discover", id="probe"))
+    client.tell(client.request("ping", id="early"))
+    client.tell(client.initialize_request())
+    client.tell([client.request("ping", {"_meta": 5}, id="refused")])
+    for id in ("probe", "early", "refused"):
+        client.tell(notification("notifications/cancelled", requestId=id))
+    assert findings(client.finish()) == ["rpc.schema"]
+
+
+def test_the_server_ends_with_a_session_that_has_missed_too_much():
+    client = Stdio(NEWEST_LEGACY, "--scenario", "board", "--max-backlog", 2).connect()
+    client.follow(SPRINT)
+    remove = {"name": "remove_board", "arguments": {"board": "sprint"}}  # five changes at once
+    client.tell(client.request("tools/call", remove))
+    assert not [it for it in client.rest() if "method" in it]
+    assert "[session/end] reason=backlog" in client.finish()
+
+
 @pytest.mark.rule("ver.name-versions")
 def test_modern_only():
     client = Stdio(NEWEST_LEGACY, "--revision", MODERN)

@@ -129,10 +129,6 @@ class RedisRun:
     async def use_id(self, session_id: str, request_id: RequestId) -> bool:
         return bool(await self._call("use_id", session_id, _digest(request_id)) != b"reused")
 
-    async def may_have_used_id(self, session_id: str, request_id: RequestId) -> bool:
-        answer = await self._call("may_have_used_id", session_id, _digest(request_id))
-        return bool(answer != b"never")
-
     async def subscribe(self, session_id: str, interest: Change) -> None:
         limit = self._limits.max_subscriptions
         if await self._call("subscribe", session_id, codec.dump_change(interest), limit) == b"full":

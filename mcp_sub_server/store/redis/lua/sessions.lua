@@ -63,11 +63,6 @@ function on_session.use_id(run, session, digest)
   return not fresh and 'reused'
 end
 
-function on_session.may_have_used_id(run, session, digest)
-  local ids = session_key(run, session, 'ids')
-  return call('ZCARD', ids) < MAX_REMEMBERED_IDS and not call('ZSCORE', ids, digest) and 'never'
-end
-
 function on_session.subscribe(run, session, interest, limit)
   local interests = session_key(run, session, 'interests')
   if call('ZSCORE', interests, interest) then return end
