@@ -37,7 +37,7 @@ class HttpSse(Transport):
         revision = self._receiver.revision
         if revision.version_header and message.get("method") != "initialize":
             headers[names.PROTOCOL_VERSION] = revision.name
-        url = self._post_url.result()
+        url = await asyncio.shield(self._post_url)  # a ping may have overtaken it
         async with self._endpoint.request("POST", headers, orjson.dumps(message), url) as response:
             if response.status == 404:
                 self._receiver.expire()

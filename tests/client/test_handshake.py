@@ -1,5 +1,7 @@
 """Finding the era, the revision and the transport."""
 
+import asyncio
+
 import pytest
 from aiohttp import web
 
@@ -131,6 +133,25 @@ async def test_http_sse_needs_an_endpoint_of_its_own_origin(mock, answer, error)
     with pytest.raises(error):
         await Client(f"{mock.url}/sse", timeout=1 if answer is hold else 30).__aenter__()
     assert mock.order == ["GET"]
+
+
+@pytest.mark.rule("c.ping")
+async def test_a_ping_that_overtakes_the_endpoint_is_answered_there(mock):
+    async def ping_first(exchange):
+        await exchange.write({"jsonrpc": "2.0", "id": "early", "method": "ping"})
+        await asyncio.sleep(0.05)  # so that the two are not read as one
+        await mock.keep_open(exchange, b"event: endpoint\ndata: /messages\n\n")
+
+    async def welcome(exchange):
+        await mock.streams[0].write(mock.welcome(exchange))
+        return web.Response(status=202)
+
+    mock.revision = LEGACY
+    mock.once("GET", ping_first)
+    mock.once("initialize", welcome)
+    async with Client(f"{mock.url}/sse"):
+        await mock.until(lambda: mock.seen["response"])
+    assert mock.seen["response"][0].id == "early"
 
 
 async def test_a_path_that_ends_in_sse_may_still_be_streamable(mock):
