@@ -5,6 +5,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from mcp_sub_server.protocol import sse
 from mcp_sub_server.protocol.jsonrpc import Json
 
 PROTOCOL_VERSION = "MCP-Protocol-Version"
@@ -15,6 +16,7 @@ PARAM_PREFIX = "Mcp-Param-"
 LAST_EVENT_ID = "Last-Event-ID"
 
 JSON_MEDIA_TYPE = "application/json"
+_ANSWER_TYPES = frozenset({JSON_MEDIA_TYPE, "application/*", sse.MEDIA_TYPE, "text/*", "*/*"})
 
 # Method -> the parameter that Mcp-Name repeats.
 NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
@@ -71,6 +73,6 @@ def media_type(content_type: str) -> str:
 
 @lru_cache(maxsize=64)
 def accepted_types(accept: str) -> frozenset[str]:
-    """The media types that an Accept header lists, wildcards as they stand."""
+    """Which of our two media types an Accept header lists, and which wildcards that cover one."""
     wanted = (item for item in accept.split(",") if not _ZERO_WEIGHT.search(item))
-    return frozenset(filter(None, map(media_type, wanted)))
+    return _ANSWER_TYPES.intersection(map(media_type, wanted))

@@ -9,6 +9,7 @@ from aiohttp import HttpVersion11, web
 
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.server.run import Run
+from mcp_sub_server.transports.capacity import FREE_BYTES
 from mcp_sub_server.transports.connection import Connection
 from mcp_sub_server.transports.steps import End, Head, Headers, Message, Raw, Step
 from mcp_sub_server.transports.wire import MAX_UNSENT_BYTES
@@ -100,6 +101,8 @@ class HttpWire:
         goes_on = self.keep_alive or head.status < 200  # the real head is still to come
         headers = head.headers + self._extra_headers
         data = _encode_head(head.status, headers, body, goes_on, int(time.time()))
+        if len(data) > FREE_BYTES:  # it repeats a preflight's headers, and is too large to keep
+            _encode_head.cache_clear()
         self._run.record("out", self.id, _HEAD, data)
         return data
 

@@ -45,6 +45,7 @@ _recent = lru_cache(maxsize=256)(RequestHead)
 def head_of(request: web.BaseRequest) -> RequestHead:
     """A client's requests mostly have the same head, which they and their records then share."""
     head = _recent(request.method, request.raw_path, request.version, request.raw_headers)
-    if head.size > FREE_BYTES:
-        _recent.cache_clear()  # too large to keep
+    if head.size > FREE_BYTES:  # too large to keep
+        _recent.cache_clear()
+        accepted_types.cache_clear()
     return head

@@ -54,8 +54,8 @@ def test_marked_arguments_are_found_through_properties_alone():
     [
         ("application/json, text/event-stream", {"application/json", "text/event-stream"}),
         ("Text/Event-Stream ; q=0.5,*/*", {"text/event-stream", "*/*"}),
-        ("a/b;q=0, c/d;Q=0.000 , e/f;q=0.001", {"e/f"}),
-        ("a/b,,", {"a/b"}),
+        ("*/*;q=0, text/*;Q=0.000 , application/*;q=0.001", {"application/*"}),
+        ("a/b,,text/*", {"text/*"}),
         ("", set()),
     ],
 )

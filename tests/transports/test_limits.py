@@ -1,7 +1,9 @@
 """Each stated limit gives a clear refusal, and what is not even HTTP gets one too."""
 
+import gc
 import json
 import socket
+import tracemalloc
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
@@ -166,6 +168,24 @@ def test_bad_http(new_server, monkeypatch, data, status, complaint):
         body = answer.read(int(head.partition("Content-Length: ")[2].split()[0]))
     assert int(head.split()[1]) == status
     assert complaint in json.loads(body)["error"]["message"]
+
+
+@pytest.mark.parametrize("name", [b"Accept", b"Access-Control-Request-Headers"])
+def test_no_cache_keeps_a_large_head(new_server, monkeypatch, name):
+    monkeypatch.setattr("mcp_sub_server.store.base.MAX_TRACE_BYTES", 1)
+    server = new_server(allow_origins=("*",))
+    preflight = b"OPTIONS /mcp HTTP/1.1\r\nHost: localhost\r\nOrigin: http://localhost\r\n"
+    preflight += b"Access-Control-Request-Method: POST\r\nConnection: close\r\n"
+    tracemalloc.start()
+    try:
+        for number in range(30):
+            large = b"%b: %016000d\r\n" % (name, number) * 60
+            with raw(server, preflight + large + b"\r\n") as (_, answer):
+                assert answer.read().startswith(b"HTTP/1.1 204")
+        gc.collect()
+        assert tracemalloc.get_traced_memory()[0] < 15 * 2**20  # half of what was sent
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("data", [b"", POST], ids=["silent", "endless-head"])

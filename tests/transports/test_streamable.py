@@ -33,6 +33,7 @@ def test_a_request_is_answered_on_a_stream_that_then_ends(review, revision):
     [
         (True, "application/json, text/event-stream", "application/json"),
         (True, "text/event-stream", "text/event-stream"),
+        (True, "text/event-stream, text/html", "text/event-stream"),
         (False, "application/json", "application/json"),
         (False, "application/json, text/event-stream;q=0", "application/json"),
         (False, "*/*", "text/event-stream"),
