@@ -36,8 +36,19 @@ def _in_full(request: Request, run: Run) -> Json:
 
 async def _create(request: Request) -> web.Response:
     values = {**request.body.pop("settings", {}), **request.body}
-    run = await request.runs.create(RunSettings().merged(values))
+    settings = RunSettings().merged(values)
+    if settings.case is not None:
+        _check_case_has_http(settings.case)
+    run = await request.runs.create(settings)
     return json_response(_describe(request, run), 201)
+
+
+def _check_case_has_http(case_id: str) -> None:
+    from mcp_sub_server.faults.case import STDIO  # late, to spare start-up
+    from mcp_sub_server.faults.catalogue import CASES
+
+    if case_id in CASES and CASES[case_id].transports == (STDIO,):
+        raise refusal(f"the case {case_id} is for stdio alone: use serve --stdio --case")
 
 
 async def _list(request: Request) -> Json:
@@ -96,7 +107,12 @@ async def _publish(request: Request) -> Json:
 
 
 async def _advance(request: Request) -> Json:
-    await (await request.run()).advance()
+    run = await request.run()
+    if run.settings.scenario != "review":
+        raise refusal(
+            f"only a review can be advanced, and this run serves {run.settings.scenario}", 409
+        )
+    await run.advance()
     return _DONE
 
 
@@ -131,8 +147,10 @@ async def _trace(request: Request) -> Any:
     after = query.get("after", "0")
     if not (after.isascii() and after.isdigit() and len(after) < 19):
         raise refusal(f"after must be the number of a record, not {show(after)}")
+    if (form := query.get("format", "json")) not in ("json", "jsonl"):
+        raise refusal(f"format must be json or jsonl, not {show(form)}")
     found = await run.store.records(int(after))
-    if query.get("format") == "jsonl":
+    if form == "jsonl":
         return web.Response(body=records.dump(run.id, found), content_type="application/jsonl")
     return {"version": records.VERSION, "records": [record.to_json() for record in found]}
 

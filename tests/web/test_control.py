@@ -180,12 +180,19 @@ def test_the_trace_in_both_forms(api, review):
         ("POST", "/RUN/wait", {"timeout": 301}, 400, "$.timeout"),
         ("POST", "/RUN/end-streams", {"how": "silence"}, 400, "$.how"),
         ("GET", "/RUN/trace?after=-1", None, 400, "after must be"),
+        ("GET", "/RUN/trace?format=json1", None, 400, "json or jsonl"),
+        ("POST", "", {"case": "stdio/crlf"}, 400, "for stdio alone"),
     ],
 )
 def test_a_refusal_names_its_cause(api, review, verb, path, body, status, complaint):
     reply = api(verb, path.replace("RUN", review.id), body)
     assert reply.status == status
     assert complaint in reply.complaint
+
+
+def test_only_a_review_can_be_advanced(api, board):
+    reply = api("POST", f"/{board.id}/advance")
+    assert (reply.status, "serves board" in reply.complaint) == (409, True)
 
 
 @pytest.mark.parametrize("media_type", ["text/plain", "application/x-www-form-urlencoded"])
