@@ -12,6 +12,7 @@ MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 # Our own, outside the range that JSON-RPC and MCP reserve (rpc.codes).
 LIMIT_REACHED = -31000
+SUBSCRIPTION_REFUSED = -31001
 
 # Only a modern server sends these, so a client that sees one must not fall back to initialize.
 MODERN_CODES = frozenset({HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION})

@@ -1,12 +1,10 @@
 """How much of what a subscriber asks for a run will honour, in either era."""
 
 from mcp_sub_server.protocol.changes import LIST_CHANGES
-from mcp_sub_server.protocol.errors import ProtocolError, limit_reached, refusal
+from mcp_sub_server.protocol.errors import SUBSCRIPTION_REFUSED, ProtocolError, limit_reached, refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.server.run import Run
 
-# Our own code, outside the range that JSON-RPC and MCP reserve (rpc.codes).
-SUBSCRIPTION_REFUSED = -31001
 MAX_URI_LENGTH = 8192
 
 EVERY_LIST = dict.fromkeys(LIST_CHANGES, True)

@@ -12,7 +12,7 @@ _MAX_KEPT_BYTES = 512
 
 
 class Frame(NamedTuple):
-    """Made only by `Run.frame` and its two siblings, which validate."""
+    """Each message in one has been through `Run.frame` or its two siblings, which validate."""
 
     message: Any
     data: bytes

@@ -89,7 +89,7 @@ class Exchange:
 
     def parse(self) -> None:
         check_is_json(self.head)
-        self.call.message = None
+        self.call.message = None  # if parsing fails: a message came, but its id cannot be read
         self.call.message = jsonrpc.parse(self.body.removeprefix(codecs.BOM_UTF8))
 
     def check_for_bom(self) -> None:
@@ -174,7 +174,7 @@ class Exchange:
         return await self.wire.drained()
 
     def write(self, frame: Frame) -> None:
-        if self.streaming:
+        if self.streaming:  # what `stream` would do, less a call for each of a change's hearers
             self.wire.send(Message(frame, "sse"))
         else:
             self.stream(Message(frame, "sse"))

@@ -48,7 +48,7 @@ async def serve_post(exchange: Exchange) -> None:
     if session is None:
         raise refusal("there is no such session: open the event stream again", 404)
     call.revision = run.legacy[0]
-    legacy.join(call, session)
+    legacy.join(call, session)  # for the revision to word a parse error in
     exchange.parse()
     legacy.join(call, session)  # an initialize names its own revision
     exchange.check_for_bom()

@@ -1,4 +1,4 @@
-"""One HTTP response, written byte by byte."""
+"""One HTTP response: steps become bytes on the socket, and records in the trace."""
 
 import time
 from email.utils import formatdate

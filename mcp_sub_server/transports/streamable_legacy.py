@@ -78,7 +78,7 @@ async def _post(exchange: Exchange) -> None:
     finished = exchange.run.spawn(stream.carry(answer))
     await asyncio.wait((finished, stream.interrupted), return_when=asyncio.FIRST_COMPLETED)
     if finished.done() and not finished.cancelled():
-        call.outlet = exchange
+        call.outlet = exchange  # as above
         finished.result()
 
 

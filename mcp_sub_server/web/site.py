@@ -1,5 +1,6 @@
 """The routes that are not MCP, and the checks that stand before them."""
 
+import codecs
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -131,7 +132,7 @@ class Site:
         data = await read_body(request, self._settings.max_body_bytes)
         if data or (request.method == "POST" and "Content-Type" in request.headers):
             check_is_json(head_of(request))
-        body: Json = jsonrpc.parse(data.removeprefix(b"\xef\xbb\xbf")) if data else {}
+        body: Json = jsonrpc.parse(data.removeprefix(codecs.BOM_UTF8)) if data else {}
         schema = {
             "type": "object",
             "properties": route.members,
