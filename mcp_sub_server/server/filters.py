@@ -1,7 +1,12 @@
 """How much of what a subscriber asks for a run will honour, in either era."""
 
 from mcp_sub_server.protocol.changes import LIST_CHANGES
-from mcp_sub_server.protocol.errors import SUBSCRIPTION_REFUSED, ProtocolError, limit_reached, refusal
+from mcp_sub_server.protocol.errors import (
+    SUBSCRIPTION_REFUSED,
+    ProtocolError,
+    limit_reached,
+    refusal,
+)
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.server.run import Run
 
