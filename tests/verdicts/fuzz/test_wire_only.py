@@ -55,7 +55,13 @@ ROWS = [
         "url",
         "inconclusive: the fault was never reached: the client spoke",
     ),
-    ("stdio/crlf", "", None, "url", "inconclusive: the fault was never reached: the case is for"),
+    (
+        "sse/endpoint-relative",
+        "",
+        LEGACY,
+        "url",
+        "inconclusive: the fault was never reached: the case is for",
+    ),
 ]
 
 
