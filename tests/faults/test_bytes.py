@@ -3,6 +3,8 @@
 import asyncio
 from contextlib import ExitStack
 
+import pytest
+
 from mcp_sub_server.app import Server, ServerSettings
 from mcp_sub_server.faults.case import Case
 from mcp_sub_server.faults.catalogue import CASES
@@ -110,6 +112,7 @@ def test_each_case_has_a_claim_and_each_claim_a_case():
     assert sorted(CLAIMS) == sorted(CASES)
 
 
+@pytest.mark.timeout(900)
 async def test_each_case_sends_what_it_claims():
     official_schemas()
     trials = choice.trials("bytes")
