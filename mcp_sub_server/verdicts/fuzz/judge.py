@@ -214,6 +214,10 @@ def _has_moved_on(evidence: Evidence, fault: Record) -> bool:
     """Whether a read that gave no text is over. A call that hangs does not stop other calls."""
     if evidence.events("initialize", "server/discover", *OPENINGS, after=fault.n):
         return True
+    # To have asked again shows that it sees such a read end, unless the case made it ask.
+    provoked = "resources/read" in evidence.terms["demands"].get("provoked", ())
+    if len(evidence.faults_at("read")) > 1 and not provoked:
+        return True
     ids = [
         message.get("id")
         for record, message in evidence.messages

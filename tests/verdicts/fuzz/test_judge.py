@@ -12,6 +12,7 @@ LEGAL, GREY, ILLEGAL = "sse/crlf", "sse/heartbeat-event", "sse/done-marker"
 ENDS, LEFT_WAITING = "subscription/stream-closes", "subscription/ack-untagged"
 NAMED = {case: Trial("", case) for case in (LEGAL, GREY, ILLEGAL, ENDS, LEFT_WAITING)} | {
     "acted": Trial("--defect loose-ids", "jsonrpc/id-retyped"),
+    "pending": Trial("--defect leaves-read-pending", "http/stream-ends-unanswered"),
     "expired": Trial("--defect keeps-dead-session", "lifecycle/session-gone-at-request", LEGACY),
 }
 TRIALS = list(NAMED.values())
@@ -82,6 +83,12 @@ def test_a_gap_an_error_of_ours_or_overtime_is_no_accusation(runs):
     ]:
         verdict = verdict_of(after_fault(runs[LEGAL], record, exits(1)))
         assert verdict[:2] == ("inconclusive", reason)
+
+
+def test_a_client_that_asked_again_is_not_suspected_of_a_read_that_hangs(runs):
+    once = runs["pending"]
+    twice = [copy for it in once for copy in [it] * (2 if it.kind == "fault" else 1)]
+    assert [judge(records).grade for records in (once, twice)] == ["inconclusive", "pass"]
 
 
 def test_to_act_and_then_give_up_is_no_pass(runs):
