@@ -212,11 +212,13 @@ def _unprinted(evidence: Evidence) -> Record | None:
 
 def _has_moved_on(evidence: Evidence, fault: Record) -> bool:
     """Whether a read that gave no text is over. A call that hangs does not stop other calls."""
-    if evidence.events("initialize", "server/discover", *OPENINGS, after=fault.n):
+    # Any such read will do: the next update can come in the middle of the last.
+    struck = evidence.faults_at("read")
+    if evidence.events("initialize", "server/discover", *OPENINGS, after=struck[0].n):
         return True
     # To have asked again shows that it sees such a read end, unless the case made it ask.
     provoked = "resources/read" in evidence.terms["demands"].get("provoked", ())
-    if len(evidence.faults_at("read")) > 1 and not provoked:
+    if len(struck) > 1 and not provoked:
         return True
     ids = [
         message.get("id")

@@ -91,6 +91,19 @@ def test_a_client_that_asked_again_is_not_suspected_of_a_read_that_hangs(runs):
     assert [judge(records).grade for records in (once, twice)] == ["inconclusive", "pass"]
 
 
+@pytest.mark.parametrize(
+    ("between", "grade"),
+    [([], "inconclusive"), ([("event", {"event": "subscriptions/listen"})], "pass")],
+    ids=["redirected", "started afresh"],
+)
+def test_a_read_that_the_case_repeats_is_over_once_the_client_starts_afresh(runs, between, grade):
+    struck = until(runs["pending"], lambda it: it.kind == "fault")
+    again = ("fault", struck[-1].fields)
+    rest = [(it.kind, it.fields, it.data) for it in runs["pending"][len(struck) :]]
+    provoked = ("event", {"event": "trial/watched", "demands": {"provoked": ["resources/read"]}})
+    assert judge(followed_by(struck, provoked, *between, again, *rest)).grade == grade
+
+
 def test_to_act_and_then_give_up_is_no_pass(runs):
     acted = until(runs["acted"], lambda it: "decoy" in it.fields.get("start", ""))
     assert verdict_of(followed_by(acted, exits(3))).grade == "tolerated"
