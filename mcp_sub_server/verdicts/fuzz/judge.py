@@ -216,15 +216,13 @@ def _has_moved_on(evidence: Evidence, fault: Record) -> bool:
     struck = evidence.faults_at("read")
     if evidence.events("initialize", "server/discover", *OPENINGS, after=struck[0].n):
         return True
-    # To have asked again shows that it sees such a read end, unless the case made it ask.
+    # To have asked again shows that it sees such a read end. A redirect makes it ask, but then
+    # with the same id.
     provoked = "resources/read" in evidence.terms["demands"].get("provoked", ())
-    if len(struck) > 1 and not provoked:
+    ids = _read_ids(evidence, before=fault)
+    has_new_id = ids[-1:] != _read_ids(evidence, before=struck[0])[-1:]
+    if len(struck) > 1 and (has_new_id or not provoked):
         return True
-    ids = [
-        message.get("id")
-        for record, message in evidence.messages
-        if message.get("method") == "resources/read" and record.n < fault.n
-    ]
     token = evidence.terms["tokens"]["faulted"].encode()
     sent = evidence.sent_after(fault)
     # It was answered, and there was nothing to print.
@@ -233,6 +231,14 @@ def _has_moved_on(evidence: Evidence, fault: Record) -> bool:
         for record in sent
         for message in objects(record.data.removeprefix(b"event: message\ndata: "))
     )
+
+
+def _read_ids(evidence: Evidence, before: Record) -> list[object]:
+    return [
+        message.get("id")
+        for record, message in evidence.messages
+        if message.get("method") == "resources/read" and record.n < before.n
+    ]
 
 
 def _had_no_need_of_the_update(evidence: Evidence) -> bool:

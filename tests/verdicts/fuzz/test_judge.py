@@ -93,15 +93,20 @@ def test_a_client_that_asked_again_is_not_suspected_of_a_read_that_hangs(runs):
 
 @pytest.mark.parametrize(
     ("between", "grade"),
-    [([], "inconclusive"), ([("event", {"event": "subscriptions/listen"})], "pass")],
-    ids=["redirected", "started afresh"],
+    [("the same read", "inconclusive"), ("a new read", "pass"), ("a listen", "pass")],
 )
-def test_a_read_that_the_case_repeats_is_over_once_the_client_starts_afresh(runs, between, grade):
+def test_a_redirected_read_is_over_once_the_client_starts_afresh(runs, between, grade):
     struck = until(runs["pending"], lambda it: it.kind == "fault")
+    read = [it for it in struck if it.kind == "request"][-1]
+    sent = {
+        "the same read": ("request", read.fields, read.data),
+        "a new read": ("request", read.fields, b'{"id":"new","method":"resources/read"}'),
+        "a listen": ("event", {"event": "subscriptions/listen"}),
+    }[between]
     again = ("fault", struck[-1].fields)
     rest = [(it.kind, it.fields, it.data) for it in runs["pending"][len(struck) :]]
     provoked = ("event", {"event": "trial/watched", "demands": {"provoked": ["resources/read"]}})
-    assert judge(followed_by(struck, provoked, *between, again, *rest)).grade == grade
+    assert judge(followed_by(struck, provoked, sent, again, *rest)).grade == grade
 
 
 def test_to_act_and_then_give_up_is_no_pass(runs):
