@@ -181,7 +181,7 @@ def _finished(evidence: Evidence, final: Record) -> Verdict:
         if evidence.must_get_through:
             reason = "lost the answer to its read: the text was never printed"
             return _verdict("fail", reason, [lost, final])
-        if not _has_moved_on(evidence, lost):
+        if not _has_moved_on(evidence):
             reason = "went on at the next update, but its read ended in neither a text nor an error"
             return _verdict("inconclusive", reason, [lost, final])
     if evidence.must_get_through and _had_no_need_of_the_update(evidence):
@@ -210,21 +210,22 @@ def _unprinted(evidence: Evidence) -> Record | None:
     return faults[-1] if faults and not printed else None
 
 
-def _has_moved_on(evidence: Evidence, fault: Record) -> bool:
+def _has_moved_on(evidence: Evidence) -> bool:
     """Whether a read that gave no text is over. A call that hangs does not stop other calls."""
-    # Any such read will do: the next update can come in the middle of the last.
-    struck = evidence.faults_at("read")
-    if evidence.events("initialize", "server/discover", *OPENINGS, after=struck[0].n):
+    faults = evidence.faults_at("read")
+    first, last = faults[0], faults[-1]
+    # Since the first, because the next update can come in the middle of the last.
+    if evidence.events("initialize", "server/discover", *OPENINGS, after=first.n):
         return True
     # To have asked again shows that it sees such a read end. A redirect makes it ask, but then
     # with the same id.
     provoked = "resources/read" in evidence.terms["demands"].get("provoked", ())
-    ids = _read_ids(evidence, before=fault)
-    has_new_id = ids[-1:] != _read_ids(evidence, before=struck[0])[-1:]
-    if len(struck) > 1 and (has_new_id or not provoked):
+    ids = _read_ids(evidence, before=last)
+    has_new_id = ids[-1:] != _read_ids(evidence, before=first)[-1:]
+    if has_new_id or (len(faults) > 1 and not provoked):
         return True
     token = evidence.terms["tokens"]["faulted"].encode()
-    sent = evidence.sent_after(fault)
+    sent = evidence.sent_after(last)
     # It was answered, and there was nothing to print.
     return not any(token in it.data for it in sent) and any(
         message.get("id") in ids and "method" not in message
