@@ -19,16 +19,16 @@ from mcp_sub_server.scenarios.settings import RunSettings
 from mcp_sub_server.server.environment import Environment, Quota
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.runs import Runs
+from mcp_sub_server.server.transports.http import HttpServer, HttpSettings
+from mcp_sub_server.server.transports.stdio import Stdio
 from mcp_sub_server.store.base import DEFAULT_RUN, SHARED, Limits, Store, StoreUnavailable
 from mcp_sub_server.store.memory import MemoryStore
 from mcp_sub_server.trace.sinks import Log, Sink, Spool, TraceFile
-from mcp_sub_server.transports.guards import Guards, is_loopback
-from mcp_sub_server.transports.http import HttpServer, HttpSettings
-from mcp_sub_server.transports.stdio import Stdio
-from mcp_sub_server.transports.wire import Arrival, Wire
 from mcp_sub_server.web import control, trials
 from mcp_sub_server.web.site import Site
 from mcp_sub_server.web.viewer.routes import Viewer
+from mcp_sub_server.wire.base import Arrival, Wire
+from mcp_sub_server.wire.guards import Guards, is_loopback
 
 if TYPE_CHECKING:
     from mcp_sub_server.faults.injection import Injection

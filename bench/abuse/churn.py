@@ -94,7 +94,7 @@ async def abandoned_sessions(sessions: int, idle_seconds: float) -> Figures:
 
 async def slow_senders(clients: int, seconds: float) -> Figures:
     """Clients that stay connected, having sent nothing, half a head or half a body."""
-    changed = {BODY_SECONDS: seconds, "transports.connection.IDLE_SECONDS": seconds}
+    changed = {BODY_SECONDS: seconds, "wire.connection.IDLE_SECONDS": seconds}
     async with subject(**changed) as server:
         port, before = server.port, await server.at_rest()
         read = Modern(port).read()

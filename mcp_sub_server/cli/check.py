@@ -6,11 +6,12 @@ from typing import BinaryIO
 import click
 import orjson
 
+from mcp_sub_server.analysis import conversation, report
+from mcp_sub_server.analysis.decode import captures as capture
+from mcp_sub_server.analysis.model import UnreadableCapture
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.methods import METHODS
 from mcp_sub_server.trace.log import printable
-from mcp_sub_server.verdicts.check import capture, conversation, report
-from mcp_sub_server.verdicts.check.model import UnreadableCapture
 
 _REQUESTS = sorted({m.name for table in METHODS.values() for m in table.values() if m.result})
 

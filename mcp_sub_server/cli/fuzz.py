@@ -14,18 +14,18 @@ from click.core import ParameterSource
 from mcp_sub_server.cli.cases import select
 from mcp_sub_server.cli.fuzz_summary import print_summary, progress_bar
 from mcp_sub_server.cli.options import Seconds, split_command
+from mcp_sub_server.drivers.process import StartError, run_interruptibly
 from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE, TRANSPORTS, Case
 from mcp_sub_server.faults.catalogue import CASES
 from mcp_sub_server.faults.mutant import from_replay
-from mcp_sub_server.harness.fuzz.bench import MAX_JOBS, Subject, open_bench
-from mcp_sub_server.harness.fuzz.campaign import DEFAULT_DEADLINE, Campaign, applicable, column_of
-from mcp_sub_server.harness.fuzz.mutation import run_mutations
-from mcp_sub_server.harness.process import StartError, run_interruptibly
+from mcp_sub_server.fuzz.campaign import DEFAULT_DEADLINE, Campaign, applicable, column_of
+from mcp_sub_server.fuzz.case_runner import MAX_JOBS, Subject, open_bench
+from mcp_sub_server.fuzz.mutation import run_mutations
+from mcp_sub_server.fuzz.reports import results as stored
+from mcp_sub_server.fuzz.reports.junit import to_junit
+from mcp_sub_server.fuzz.reports.page import to_page
+from mcp_sub_server.fuzz.reports.results import Result
 from mcp_sub_server.protocol.revisions import BY_NAME
-from mcp_sub_server.verdicts.fuzz import results as stored
-from mcp_sub_server.verdicts.fuzz.junit import to_junit
-from mcp_sub_server.verdicts.fuzz.page import to_page
-from mcp_sub_server.verdicts.fuzz.results import Result
 
 T = TypeVar("T")
 Columns = list[tuple[Subject, list[Result]]]

@@ -6,10 +6,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.text import Text
 
-from mcp_sub_server.harness.fuzz.bench import Subject
-from mcp_sub_server.harness.fuzz.campaign import column_of
+from mcp_sub_server.fuzz.campaign import column_of
+from mcp_sub_server.fuzz.case_runner import Subject
+from mcp_sub_server.fuzz.reports.results import BAD, Result, tally
 from mcp_sub_server.trace.log import printable
-from mcp_sub_server.verdicts.fuzz.results import BAD, Result, tally
 
 _STYLES = {"pass": "green", "tolerated": "cyan", "fragile": "yellow", "fail": "bold red"}
 # A short run shows every verdict, since that is what it was for.

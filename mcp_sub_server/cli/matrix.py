@@ -9,8 +9,8 @@ import click
 from mcp_sub_server.cli.probe import TIMEOUT, write
 
 if TYPE_CHECKING:
-    from mcp_sub_server.harness.matrix import Row
-    from mcp_sub_server.harness.profiles import Profile
+    from mcp_sub_server.drivers.profiles import Profile
+    from mcp_sub_server.probe.matrix import Row
 
 DEFAULT_URL = "http://127.0.0.1:8089/mcp"
 
@@ -43,7 +43,7 @@ def command(
     CLIENT is codex, gemini, opencode, copilot, claude, goose or crush (default: all), or the
     .toml file of a profile of your own. Each runs with a temporary HOME and a dummy key.
     """
-    from mcp_sub_server.harness import profiles
+    from mcp_sub_server.drivers import profiles
 
     if markdown and as_json:
         raise click.UsageError("choose --markdown or --json; --out writes both")
@@ -75,9 +75,9 @@ def _measure(
     from rich.text import Text
 
     from mcp_sub_server.app import Server, ServerSettings
-    from mcp_sub_server.harness import matrix_report as report
-    from mcp_sub_server.harness.matrix import measure
-    from mcp_sub_server.harness.process import run_interruptibly
+    from mcp_sub_server.drivers.process import run_interruptibly
+    from mcp_sub_server.probe import matrix_report as report
+    from mcp_sub_server.probe.matrix import measure
     from mcp_sub_server.trace.log import printable
     from mcp_sub_server.trace.records import dump
 

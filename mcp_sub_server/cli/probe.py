@@ -65,11 +65,12 @@ def command(
 
     import orjson
 
+    from mcp_sub_server.analysis.levels import assess
     from mcp_sub_server.app import Server, ServerSettings
-    from mcp_sub_server.harness import probe, process
-    from mcp_sub_server.harness.observation import Observation
+    from mcp_sub_server.drivers import process
+    from mcp_sub_server.probe import runner as probe
+    from mcp_sub_server.probe.observation import Observation
     from mcp_sub_server.trace.records import dump
-    from mcp_sub_server.verdicts.levels import assess
 
     async def run() -> Observation:
         async with Server(ServerSettings(port=0, log_level="silent")) as server:

@@ -3,11 +3,11 @@
 import asyncio
 from contextlib import suppress
 
+from mcp_sub_server.analysis.levels import assess_each
 from mcp_sub_server.app import Server
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.store.base import StoreUnavailable
 from mcp_sub_server.trace.log import printable
-from mcp_sub_server.verdicts.levels import assess_each
 
 MAX_CLIENTS = 50
 # Stopping must stay quick, however much was served.
@@ -41,7 +41,7 @@ async def _gather(server: Server, blocks: list[str]) -> bool:
 
 
 async def _verdict(run: Run) -> list[str]:
-    from mcp_sub_server.verdicts.fuzz.judge import judge  # most servers never need it
+    from mcp_sub_server.analysis.verdicts.judge import judge  # most servers never need it
 
     verdict = judge(await run.store.records(0))
     return [printable(f"[verdict] case={run.settings.case} {verdict.grade}: {verdict.reason}")]

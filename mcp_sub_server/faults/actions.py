@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mcp_sub_server.protocol.jsonrpc import RequestId
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.transports.steps import Step
+from mcp_sub_server.wire.steps import Step
 
 
 @dataclass(frozen=True, slots=True)

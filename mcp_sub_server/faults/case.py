@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from mcp_sub_server.faults.actions import Action
-from mcp_sub_server.faults.hit import Hit, Moment
+from mcp_sub_server.faults.context import Hit, Moment
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import ALL, Revision
 from mcp_sub_server.protocol.rules import RULES

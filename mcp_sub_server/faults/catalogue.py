@@ -13,7 +13,7 @@ from mcp_sub_server.faults.cases import (
     subscription,
     subscription_endings,
 )
-from mcp_sub_server.faults.hit import Moment
+from mcp_sub_server.faults.context import Moment
 
 _MODULES = (
     sse,

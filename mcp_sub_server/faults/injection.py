@@ -1,14 +1,14 @@
 """Where cases meet the server: the scenario and the wires of a run that has one."""
 
 from mcp_sub_server.faults.catalogue import CASES, CONTROL
-from mcp_sub_server.faults.director import Director
+from mcp_sub_server.faults.scheduler import Director
 from mcp_sub_server.faults.tamper import TamperedWire
 from mcp_sub_server.faults.trial import Trial
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.scenarios.settings import RunSettings
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.transports.wire import Arrival, Wire
+from mcp_sub_server.wire.base import Arrival, Wire
 
 
 class Injection:

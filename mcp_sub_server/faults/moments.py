@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from mcp_sub_server.faults.hit import Moment
+from mcp_sub_server.faults.context import Moment
 from mcp_sub_server.faults.story import FAULTED, FIRST, Story
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, INITIALIZED
-from mcp_sub_server.transports.steps import Head, Message, Raw, Step
-from mcp_sub_server.transports.wire import Arrival
+from mcp_sub_server.wire.base import Arrival
+from mcp_sub_server.wire.steps import Head, Message, Raw, Step
 
 _RESULTS = {
     "initialize": Moment.HELLO,

@@ -9,7 +9,7 @@ import orjson
 from mcp_sub_server.faults import mutate
 from mcp_sub_server.faults.actions import Action
 from mcp_sub_server.faults.case import TRANSPORTS, Case, Kind, On, accepted_outcomes
-from mcp_sub_server.faults.hit import TAG, Hit, Moment
+from mcp_sub_server.faults.context import TAG, Hit, Moment
 from mcp_sub_server.protocol import jsonrpc, revisions
 from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from mcp_sub_server.faults.hit import REMOVE, put
+from mcp_sub_server.faults.context import REMOVE, put
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.schema import BUILT_IN

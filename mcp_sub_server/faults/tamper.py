@@ -10,13 +10,13 @@ import orjson
 
 from mcp_sub_server.faults.actions import Action, Effect, Pause, Ping, StopListening, Until
 from mcp_sub_server.faults.case import STDIO
-from mcp_sub_server.faults.director import Director
-from mcp_sub_server.faults.hit import Hit, Moment
+from mcp_sub_server.faults.context import Hit, Moment
 from mcp_sub_server.faults.moments import moments_of, version_read
+from mcp_sub_server.faults.scheduler import Director
 from mcp_sub_server.protocol import jsonrpc, meta
 from mcp_sub_server.server.frames import Frame
-from mcp_sub_server.transports.steps import Drop, End, Head, Message, Raw, Step
-from mcp_sub_server.transports.wire import Arrival, Wire
+from mcp_sub_server.wire.base import Arrival, Wire
+from mcp_sub_server.wire.steps import Drop, End, Head, Message, Raw, Step
 
 PING_SECONDS = 3.0
 # How long a response that a case leaves unfinished stays open.

@@ -8,20 +8,12 @@ from mcp_sub_server.protocol.errors import ProtocolError, shorten
 from mcp_sub_server.protocol.jsonrpc import Json, Kind
 from mcp_sub_server.protocol.methods import METHODS
 from mcp_sub_server.protocol.violation import Violation, show
-from mcp_sub_server.server import (
-    completion,
-    handshake,
-    listen,
-    logs,
-    prompts,
-    resources,
-    subscribe,
-    tools,
-)
 from mcp_sub_server.server.call import Call
 from mcp_sub_server.server.frames import Frame
-from mcp_sub_server.server.results import finish_result
-from mcp_sub_server.server.rounds import InputRequired
+from mcp_sub_server.server.input.modern import InputRequired
+from mcp_sub_server.server.methods import completion, handshake, logs, prompts, resources, tools
+from mcp_sub_server.server.methods.results import finish_result
+from mcp_sub_server.server.subscriptions import listen, subscribe
 from mcp_sub_server.store.base import StoreUnavailable
 
 

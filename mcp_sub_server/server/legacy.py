@@ -11,10 +11,12 @@ from mcp_sub_server.protocol.jsonrpc import Kind
 from mcp_sub_server.protocol.methods import CANCELLED, INITIALIZED, METHODS
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.protocol.violation import show
-from mcp_sub_server.server import dispatch, handshake, subscribe
+from mcp_sub_server.server import dispatch
 from mcp_sub_server.server.call import Call
 from mcp_sub_server.server.frames import Frame
-from mcp_sub_server.server.mail import address
+from mcp_sub_server.server.methods import handshake
+from mcp_sub_server.server.signals import address
+from mcp_sub_server.server.subscriptions import subscribe
 from mcp_sub_server.store.base import Session
 
 MAX_BATCH = 100

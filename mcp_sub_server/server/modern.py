@@ -11,7 +11,7 @@ from mcp_sub_server.protocol.jsonrpc import Json, Kind
 from mcp_sub_server.protocol.violation import json_path, show
 from mcp_sub_server.server import dispatch
 from mcp_sub_server.server.call import Call
-from mcp_sub_server.server.identity import introduce
+from mcp_sub_server.server.methods.identity import introduce
 from mcp_sub_server.server.mirrored import check_mirrored
 from mcp_sub_server.server.run import Run
 

@@ -15,9 +15,9 @@ from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.scenarios.settings import RunSettings
 from mcp_sub_server.server.environment import Environment
 from mcp_sub_server.server.frames import Frame, Outlet, encode
-from mcp_sub_server.server.mail import Mailboxes, address
 from mcp_sub_server.server.rate import RateLimit
-from mcp_sub_server.server.world import World
+from mcp_sub_server.server.scenario_state import World
+from mcp_sub_server.server.signals import Mailboxes, address
 from mcp_sub_server.store.base import SHARED, RunStore, StoreUnavailable
 from mcp_sub_server.trace.records import Kind, Record
 

@@ -11,8 +11,8 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.scenarios.base import Failure
 from mcp_sub_server.scenarios.settings import RunSettings
-from mcp_sub_server.server.filters import can_deliver
 from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.subscriptions.filters import can_deliver
 from mcp_sub_server.store.base import DEFAULT_RUN, SHARED
 from mcp_sub_server.trace import records
 from mcp_sub_server.web.site import Request, Route, json_response

@@ -15,11 +15,11 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.violation import Checker, show
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.runs import Runs
+from mcp_sub_server.server.transports.http import HttpSettings, refusal_response
 from mcp_sub_server.store.base import DEFAULT_RUN, StoreUnavailable
-from mcp_sub_server.transports import guards
-from mcp_sub_server.transports.body import check_is_json, read_body
-from mcp_sub_server.transports.http import HttpSettings, refusal_response
-from mcp_sub_server.transports.request_head import head_of
+from mcp_sub_server.wire import guards
+from mcp_sub_server.wire.body import check_is_json, read_body
+from mcp_sub_server.wire.request_head import head_of
 
 
 @dataclass(slots=True)

@@ -13,8 +13,8 @@ async def _cases(request: Request) -> list[Json]:
 
 
 async def _verdict(request: Request) -> Json:
-    from mcp_sub_server.verdicts.findings import findings
-    from mcp_sub_server.verdicts.fuzz.judge import judge
+    from mcp_sub_server.analysis.findings import findings
+    from mcp_sub_server.analysis.verdicts.judge import judge
 
     run = await request.run()
     if run.settings.case is None:

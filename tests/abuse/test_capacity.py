@@ -11,7 +11,8 @@ from bench.link import connect, http
 from mcp_sub_server.app import ServerSettings
 from mcp_sub_server.server import environment, frames
 from mcp_sub_server.testing import serving
-from mcp_sub_server.transports import capacity, wire
+from mcp_sub_server.wire import base as wire
+from mcp_sub_server.wire import capacity
 
 # More than a kernel holds for a connection that is not read.
 LARGE = "x" * 7_000_000

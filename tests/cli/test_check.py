@@ -5,7 +5,7 @@ import sys
 
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import notification, result
-from tests.verdicts.check.frames import URI, ack, ask, json_lines, listen, update
+from tests.analysis.check.frames import URI, ack, ask, json_lines, listen, update
 
 
 def check(*arguments, stdin=b"", cwd=None):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from mcp_sub_server.analysis.levels import assess
 from mcp_sub_server.trace import records
-from mcp_sub_server.verdicts.levels import assess
 from tests.support.server import COMMAND, environment, server_process
 
 FAKE = [sys.executable, "-S", str(Path(__file__).parents[1] / "support" / "fake_agent.py")]

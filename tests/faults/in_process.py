@@ -9,13 +9,13 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
+from mcp_sub_server.analysis.verdicts.control import judge_control
 from mcp_sub_server.client import ClientError
+from mcp_sub_server.drivers import process
 from mcp_sub_server.faults.catalogue import CONTROL
 from mcp_sub_server.followers import reference
-from mcp_sub_server.harness import process
-from mcp_sub_server.harness.fuzz.bench import Subject, open_bench
-from mcp_sub_server.harness.fuzz.campaign import DEFAULT_DEADLINE
-from mcp_sub_server.verdicts.fuzz.control import judge_control
+from mcp_sub_server.fuzz.campaign import DEFAULT_DEADLINE
+from mcp_sub_server.fuzz.case_runner import Subject, open_bench
 
 
 class _Follower:

@@ -6,10 +6,10 @@ from contextlib import ExitStack
 import pytest
 
 from mcp_sub_server.app import Server, ServerSettings
+from mcp_sub_server.drivers.stdio_relay import Relay
 from mcp_sub_server.faults.case import Case
 from mcp_sub_server.faults.catalogue import CASES
-from mcp_sub_server.faults.director import Pace
-from mcp_sub_server.harness.fuzz.relay import Relay
+from mcp_sub_server.faults.scheduler import Pace
 from mcp_sub_server.scenarios.settings import RunSettings
 from tests.faults import choice
 from tests.faults.claims import CLAIMS

@@ -2,9 +2,9 @@
 
 import pytest
 
+from mcp_sub_server.analysis.findings import findings
+from mcp_sub_server.analysis.verdicts.judge import judge
 from mcp_sub_server.faults.catalogue import CASES
-from mcp_sub_server.verdicts.findings import findings
-from mcp_sub_server.verdicts.fuzz.judge import judge
 from tests.faults import choice
 from tests.faults.in_process import traces
 

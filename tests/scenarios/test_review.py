@@ -136,7 +136,7 @@ def test_modern_clients_share_one_that_starts_over_at_discover(plain):
 
 def test_it_does_not_start_over_under_an_open_stream(plain, monkeypatch):
     follow_to_the_end(connect(plain))
-    monkeypatch.setattr("mcp_sub_server.server.world.RESTART_IDLE_SECONDS", 0)
+    monkeypatch.setattr("mcp_sub_server.server.scenario_state.RESTART_IDLE_SECONDS", 0)
     assert connect(plain).read(REVIEW) == REVIEWED
 
 
@@ -151,12 +151,12 @@ def test_listening_again_does_not_reset_it(plain):
 def test_it_starts_over_once_it_has_been_idle(plain, monkeypatch):
     client = Http(plain.url)
     leave(plain, follow_to_the_end(client))
-    monkeypatch.setattr("mcp_sub_server.server.world.RESTART_IDLE_SECONDS", 0)
+    monkeypatch.setattr("mcp_sub_server.server.scenario_state.RESTART_IDLE_SECONDS", 0)
     assert client.read(REVIEW) == PENDING
 
 
 def test_a_run_is_shared_by_all_and_never_starts_over(new_run, monkeypatch):
-    monkeypatch.setattr("mcp_sub_server.server.world.RESTART_IDLE_SECONDS", 0)
+    monkeypatch.setattr("mcp_sub_server.server.scenario_state.RESTART_IDLE_SECONDS", 0)
     run = new_run(update_delay_seconds=0)
     leave(run, follow_to_the_end(connect(run)))
     assert [connect(run, revision).read(REVIEW) for revision in ERAS] == [REVIEWED] * 2

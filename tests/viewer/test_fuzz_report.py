@@ -2,9 +2,9 @@
 
 from playwright.sync_api import expect
 
-from mcp_sub_server.verdicts.fuzz.judge import Verdict
-from mcp_sub_server.verdicts.fuzz.page import to_page
-from mcp_sub_server.verdicts.fuzz.results import Result
+from mcp_sub_server.analysis.verdicts.judge import Verdict
+from mcp_sub_server.fuzz.reports.page import to_page
+from mcp_sub_server.fuzz.reports.results import Result
 
 HOSTILE = '"></pre><img src=//elsewhere.example onerror=alert(1)><script>alert(1)</script>'
 

@@ -111,4 +111,4 @@ def test_the_server_starts_without_what_only_the_viewer_needs():
     code = "import sys, mcp_sub_server.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "mcp_sub_server.web.viewer.routes" in loaded
-    assert not {"mcp_sub_server.client", "mcp_sub_server.verdicts.check"} & set(loaded)
+    assert not {"mcp_sub_server.client", "mcp_sub_server.analysis.conversation"} & set(loaded)

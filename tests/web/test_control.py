@@ -202,6 +202,6 @@ def test_it_takes_only_json(api, review, media_type, body):
 
 
 def test_a_run_holds_only_so_much(api, review, monkeypatch):
-    monkeypatch.setattr("mcp_sub_server.server.world.MAX_STATE_BYTES", 500)
+    monkeypatch.setattr("mcp_sub_server.server.scenario_state.MAX_STATE_BYTES", 500)
     assert api("PUT", f"/{review.id}/resources", {"uri": "a:b", "text": "x" * 500}).status == 413
     assert connect(review).uris() == [REVIEW]

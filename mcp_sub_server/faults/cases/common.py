@@ -5,9 +5,9 @@ from typing import Any
 
 from mcp_sub_server.faults.actions import Action, Pause
 from mcp_sub_server.faults.case import Fault
-from mcp_sub_server.faults.hit import Hit, put
+from mcp_sub_server.faults.context import Hit, put
 from mcp_sub_server.protocol.revisions import ALL, V2025_03_26, V2025_11_25, Revision, span
-from mcp_sub_server.transports.steps import Raw
+from mcp_sub_server.wire.steps import Raw
 
 SESSIONS = span(V2025_03_26, V2025_11_25)
 PRIMED = tuple(revision for revision in ALL if revision.priming)

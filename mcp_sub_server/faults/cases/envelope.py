@@ -3,7 +3,7 @@
 from mcp_sub_server.faults.actions import Action, Ping
 from mcp_sub_server.faults.case import HTTP_SSE, STDIO, Group, On, always
 from mcp_sub_server.faults.cases.common import PY_SDK, RUST_SDK, decoy_with
-from mcp_sub_server.faults.hit import REMOVE, Hit, Moment, put, retyped
+from mcp_sub_server.faults.context import REMOVE, Hit, Moment, put, retyped
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, PARSE_ERROR
 from mcp_sub_server.protocol.jsonrpc import notification, request

@@ -6,9 +6,9 @@ import re
 from mcp_sub_server.faults.actions import Action, Pause, Until
 from mcp_sub_server.faults.case import STREAMABLE, Fault, Group, On, always
 from mcp_sub_server.faults.cases.common import GO_SDK, PY_SDK, RUST_SDK
-from mcp_sub_server.faults.hit import EVENTS, JSON, Hit, Moment, put
+from mcp_sub_server.faults.context import EVENTS, JSON, Hit, Moment, put
 from mcp_sub_server.protocol.revisions import MODERN
-from mcp_sub_server.transports.steps import END, Drop, Head, Raw
+from mcp_sub_server.wire.steps import END, Drop, Head, Raw
 
 READ = Moment.READ
 _REPLIES = Moment.HELLO | Moment.LIST | Moment.FIRST_READ | READ

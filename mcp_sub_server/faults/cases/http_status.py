@@ -3,10 +3,10 @@
 from mcp_sub_server.faults.actions import Action, Pause, Until
 from mcp_sub_server.faults.case import STREAMABLE, Fault, Group, On, always
 from mcp_sub_server.faults.cases.common import GO_SDK, RUST_SDK, SESSIONS, TS_SDK
-from mcp_sub_server.faults.hit import JSON, Hit, Moment
+from mcp_sub_server.faults.context import JSON, Hit, Moment
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, LIMIT_REACHED
 from mcp_sub_server.protocol.revisions import V2025_11_25, span
-from mcp_sub_server.transports.steps import END, Head
+from mcp_sub_server.wire.steps import END, Head
 
 READ, INITIALIZED, OPEN = Moment.READ, Moment.INITIALIZED, Moment.OPEN
 _PAGE = b"<!doctype html><title>Gateway</title><h1>Please try again later</h1>"

@@ -7,7 +7,7 @@ import orjson
 
 from mcp_sub_server.faults.actions import Action
 from mcp_sub_server.faults.case import Fault, Group, On, always
-from mcp_sub_server.faults.hit import Hit, Moment, put
+from mcp_sub_server.faults.context import Hit, Moment, put
 
 BOTH, READ = Moment.BOTH, Moment.READ
 group = Group("jsonrpc")

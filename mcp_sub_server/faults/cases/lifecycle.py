@@ -3,12 +3,12 @@
 from mcp_sub_server.faults.actions import Action, Effect, Pause
 from mcp_sub_server.faults.case import STDIO, STREAMABLE, Group, On, always
 from mcp_sub_server.faults.cases.common import GO_SDK, RUST_SDK, SESSIONS, TS_SDK, changed
-from mcp_sub_server.faults.hit import JSON, REMOVE, Hit, Moment, put
+from mcp_sub_server.faults.context import JSON, REMOVE, Hit, Moment, put
 from mcp_sub_server.protocol import errors, meta
 from mcp_sub_server.protocol.jsonrpc import Json, notification, request
 from mcp_sub_server.protocol.revisions import LEGACY, MODERN, V2025_06_18, V2025_11_25, span
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.transports.steps import Drop
+from mcp_sub_server.wire.steps import Drop
 
 HELLO, PROBE, READ = Moment.HELLO, Moment.PROBE, Moment.READ
 _PROBED = {"revisions": LEGACY, "needs": "try server/discover on a legacy server"}

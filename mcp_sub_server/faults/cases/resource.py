@@ -5,7 +5,7 @@ from typing import Any
 from mcp_sub_server.faults.actions import Action
 from mcp_sub_server.faults.case import Fault, Group, On, always
 from mcp_sub_server.faults.cases.common import PY_SDK, TS_SDK, changed, unchanged
-from mcp_sub_server.faults.hit import REMOVE, Hit, Moment, put
+from mcp_sub_server.faults.context import REMOVE, Hit, Moment, put
 from mcp_sub_server.protocol import jsonrpc
 from mcp_sub_server.protocol.errors import METHOD_NOT_FOUND
 from mcp_sub_server.protocol.jsonrpc import Json

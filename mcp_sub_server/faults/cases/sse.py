@@ -8,10 +8,10 @@ from mcp_sub_server.faults.actions import Action
 from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE, Fault, Group, On, always
 from mcp_sub_server.faults.cases import common
 from mcp_sub_server.faults.cases.common import PRIMED, PY_SDK, SESSIONS, all_but, in_pieces
-from mcp_sub_server.faults.hit import Hit, Moment
+from mcp_sub_server.faults.context import Hit, Moment
 from mcp_sub_server.protocol import sse
 from mcp_sub_server.protocol.revisions import LEGACY
-from mcp_sub_server.transports.steps import END, Message, Raw
+from mcp_sub_server.wire.steps import END, Message, Raw
 
 BOTH, READ, UPDATE = Moment.BOTH, Moment.READ, Moment.UPDATE
 group = Group("sse", transports=(STREAMABLE, HTTP_SSE))

@@ -8,8 +8,8 @@ from mcp_sub_server.faults.actions import Action, Pause
 from mcp_sub_server.faults.case import STDIO, Fault, Group, On, always
 from mcp_sub_server.faults.cases import common
 from mcp_sub_server.faults.cases.common import TS_SDK, in_pieces
-from mcp_sub_server.faults.hit import Hit, Moment
-from mcp_sub_server.transports.steps import END, Drop, Raw
+from mcp_sub_server.faults.context import Hit, Moment
+from mcp_sub_server.wire.steps import END, Drop, Raw
 
 BOTH, READ, UPDATE, HELLO = Moment.BOTH, Moment.READ, Moment.UPDATE, Moment.HELLO
 group = Group("stdio", transports=(STDIO,))

@@ -3,7 +3,7 @@
 from mcp_sub_server.faults.actions import Action, Effect, Pause
 from mcp_sub_server.faults.case import HTTP_SSE, STDIO, STREAMABLE, TRANSPORTS, Group, On, always
 from mcp_sub_server.faults.cases.common import SESSIONS, changed, decoy_with
-from mcp_sub_server.faults.hit import REMOVE, TAG, Hit, Moment, put, retyped
+from mcp_sub_server.faults.context import REMOVE, TAG, Hit, Moment, put, retyped
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import notification, result
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CANCELLED

@@ -3,12 +3,12 @@
 from mcp_sub_server.faults.actions import Action, Effect, Pause, StopListening
 from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE, Group, On, always
 from mcp_sub_server.faults.cases.common import GO_SDK, PRIMED, PY_SDK, SESSIONS, TS_SDK
-from mcp_sub_server.faults.hit import JSON, Hit, Moment
+from mcp_sub_server.faults.context import JSON, Hit, Moment
 from mcp_sub_server.protocol import errors, meta, sse
 from mcp_sub_server.protocol.jsonrpc import Json, result
 from mcp_sub_server.protocol.methods import CANCELLED
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.transports.steps import END, Drop, Raw
+from mcp_sub_server.wire.steps import END, Drop, Raw
 
 ACK = SUBSCRIBED = Moment.SUBSCRIBED
 UPDATE, READ, OPEN = Moment.UPDATE, Moment.READ, Moment.OPEN

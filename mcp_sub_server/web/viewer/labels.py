@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
+from mcp_sub_server.analysis.model import member, members
 from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.trace.records import Record
-from mcp_sub_server.verdicts.check.model import member, members
 
 # Any other event only repeats the request before it.
 _TELLING_EVENTS = (

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from mcp_sub_server.analysis import levels
+from mcp_sub_server.analysis.clients import by_client, events
+from mcp_sub_server.analysis.findings import findings
+from mcp_sub_server.analysis.verdicts.judge import judge
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.scenarios.review import URI
 from mcp_sub_server.trace.records import Record
-from mcp_sub_server.verdicts import levels
-from mcp_sub_server.verdicts.clients import by_client, events
-from mcp_sub_server.verdicts.findings import findings
-from mcp_sub_server.verdicts.fuzz.judge import judge
 from mcp_sub_server.web.viewer.rows import rows
 
 MAX_CHECKLISTS = 8

@@ -22,8 +22,8 @@ from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.scenarios.settings import SCENARIOS
 from mcp_sub_server.store.base import SHARED
 from mcp_sub_server.trace.records import TraceError
-from mcp_sub_server.transports.body import read_body
 from mcp_sub_server.web.site import Request, Route
+from mcp_sub_server.wire.body import read_body
 
 if TYPE_CHECKING:
     from mcp_sub_server.web.viewer.player import Player

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 import orjson
 
+from mcp_sub_server.analysis import conversation, report
+from mcp_sub_server.analysis.decode import traces
+from mcp_sub_server.analysis.model import Frame, Judgement, member
 from mcp_sub_server.protocol import changes, meta, sse
 from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.protocol.jsonrpc import Json, is_id
 from mcp_sub_server.protocol.methods import LISTEN
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.trace.records import Record
-from mcp_sub_server.verdicts.check import conversation, report, traces
-from mcp_sub_server.verdicts.check.model import Frame, Judgement, member
 from mcp_sub_server.web.viewer import labels
 
 _SENDERS = {"request": "client", "in": "client", "out": "server"}

@@ -1,0 +1,1 @@
+"""From records or a captured file to messages."""

@@ -1,0 +1,1 @@
+"""The rules of the specification, each checked by one function."""

@@ -1,0 +1,198 @@
+"""What one message shows by itself, given its revision and the request that it answers."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from mcp_sub_server.analysis.model import Judgement, Problem, Side, member, members
+from mcp_sub_server.protocol import changes, errors, meta, revisions
+from mcp_sub_server.protocol.jsonrpc import Json, Kind, checkable, classify
+from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CLIENT, METHODS, SERVER
+from mcp_sub_server.protocol.revisions import Revision
+from mcp_sub_server.protocol.rules import RULES
+from mcp_sub_server.protocol.schema import BUILT_IN
+from mcp_sub_server.protocol.violation import Violation, json_path, show
+
+TAG_PATH = json_path(["params", "_meta", meta.SUBSCRIPTION_ID])
+LISTEN_ONLY = (
+    ACKNOWLEDGED,
+    changes.ResourceUpdated.method,
+    *(change.method for change in changes.LIST_CHANGES.values()),
+)
+
+# Where the schema is broken in one of these places, a rule says more than "see the schema".
+_RULE_AT = {
+    "$.params._meta": "c.meta",
+    json_path(["params", "_meta", meta.PROTOCOL_VERSION]): "c.meta",
+    json_path(["params", "_meta", meta.CLIENT_CAPABILITIES]): "c.meta",
+    "$.result.resultType": "rpc.result-type",
+    "$.result.ttlMs": "cache.hints",
+    "$.result.cacheScope": "cache.hints",
+    json_path(["result", "_meta", meta.SUBSCRIPTION_ID]): "listen.tag",
+}
+_REQUEST_KEYS = {
+    meta.PROTOCOL_VERSION: "c.meta",
+    meta.CLIENT_CAPABILITIES: "c.meta",
+    meta.CLIENT_INFO: "c.client-info",
+}
+_SOLE_SENDER: dict[frozenset[str], Side] = {CLIENT: "client", SERVER: "server"}
+_RETIRED_CODES = (-32002, -32042)
+_RESERVED_CODES = range(-32099, -32019)
+_LABEL = r"[A-Za-z](?:[A-Za-z0-9-]*[A-Za-z0-9])?"
+_META_KEY = re.compile(
+    rf"(?:{_LABEL}(?:\.{_LABEL})*/)?(?:[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?)?", re.A
+)
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
+_CAPABILITY_FOR = {
+    "sampling/createMessage": "sampling",
+    "elicitation/create": "elicitation",
+    "roots/list": "roots",
+}
+
+
+def sender_of(message: Any, revision: Revision = revisions.LEGACY[-1]) -> Side | None:
+    """The one side that may send this method, if there is only one."""
+    name = member(message, "method")
+    for table in (METHODS[revision], METHODS[revisions.NEWEST], METHODS[revisions.LEGACY[-1]]):
+        if isinstance(name, str) and name in table:
+            return _SOLE_SENDER.get(table[name].senders)
+    return None
+
+
+def judge(
+    message: Any, line: int, revision: Revision, sender: Side | None, request: Json | None
+) -> Judgement:
+    method = member(request or message, "method")
+    judgement = Judgement(line, method if isinstance(method, str) else None, sender, revision)
+    judgement.sender = sender or sender_of(message, revision)
+    kind = classify(message)
+    message = checkable(message, revision)
+    if violation := BUILT_IN[revision].check_envelope(message):
+        judgement.problems.append(_problem(violation, kind, revision))
+        return judgement
+
+    if kind is Kind.RESULT:
+        judgement.unchecked = _why_result_is_unchecked(message["result"], request, revision)
+    definition = BUILT_IN[revision].definition_of(message, judgement.method)
+    if definition is None and not judgement.unchecked:
+        judgement.unchecked = _why_method_is_unchecked(judgement.method, revision)
+    found = list(_beyond_the_schema(message, revision, judgement.sender, request))
+    if definition and not judgement.unchecked:
+        judgement.definition = definition
+        if violation := BUILT_IN[revision].check_body(message, definition):
+            problem = _problem(violation, kind, revision)
+            judgement.problems.append(problem)
+            found = [other for other in found if problem.rule != other.rule]
+        elif kind is Kind.RESULT:
+            found += _in_a_sound_result(message["result"], definition, request or {})
+    judgement.problems += [each for each in found if revision in RULES[each.rule].revisions]
+    return judgement
+
+
+def _problem(violation: Violation, kind: Kind | None, revision: Revision) -> Problem:
+    rule = _RULE_AT.get(violation.path, "rpc.schema") if revision.modern else "rpc.schema"
+    if (
+        kind is Kind.REQUEST
+        and violation.path == "$.id"
+        and violation.definition == "JSONRPCRequest"
+    ):
+        rule = "c.id"
+    elif kind is Kind.REQUEST and violation.path == "$.params" and revision.modern:
+        rule = "c.meta"
+    elif kind is Kind.NOTIFICATION:
+        rule = "rpc.schema"
+    return Problem(rule, violation.path, violation.expected, violation.got)
+
+
+def _why_method_is_unchecked(method: str | None, revision: Revision) -> str:
+    if any(method in table for table in METHODS.values()):
+        return f"{revision} has no method {show(method)}"
+    return f"our schemas do not cover the method {show(method)}"
+
+
+def _why_result_is_unchecked(result: Json, request: Json | None, revision: Revision) -> str:
+    if request is None:
+        return "a result whose request is not in the capture (see --answers)"
+    if not revision.modern:
+        is_task = "task" in members(request, "params") and "task" in result
+        return "our schemas do not cover tasks" if is_task else ""
+    if result["resultType"] in ("complete", "input_required"):
+        return ""
+    return f"our schemas do not cover the resultType {show(result['resultType'])}"
+
+
+def _beyond_the_schema(
+    message: Json, revision: Revision, sender: Side | None, request: Json | None
+) -> Iterator[Problem]:
+    holder = "result" if "result" in message else "params"
+    for key in members(message, holder, "_meta"):
+        if not _META_KEY.fullmatch(key):
+            expected = "keys like name or com.example/name"
+            yield Problem("meta.keys", f"$.{holder}._meta", expected, show(key))
+    if "method" in message:
+        yield from _in_a_call(message, revision, sender)
+    elif "result" in message and revision.modern:
+        yield from _in_a_modern_result(message["result"], revision, request)
+    elif "error" in message:
+        code = message["error"]["code"]
+        if code in _RETIRED_CODES or (code in _RESERVED_CODES and code not in errors.MODERN_CODES):
+            yield Problem("rpc.codes", "$.error.code", "no retired or reserved code", show(code))
+    if "method" not in message and sender == "client" and revision.modern:
+        yield Problem("c.body", "$", "a request or a notification", "a response")
+
+
+def _in_a_call(message: Json, revision: Revision, sender: Side | None) -> Iterator[Problem]:
+    name, request_meta = message["method"], meta.of(message)
+    known = METHODS[revision].get(name)
+    if revision.modern and "id" in message and sender == "server":
+        if name not in LISTEN_ONLY:  # that is a notification with an id, as the schema has said
+            yield Problem("rpc.no-requests", "$.method", "no request from the server", show(name))
+    elif known and sender and sender not in known.senders:
+        yield Problem("rpc.schema", "$.method", f"a method that a {sender} sends", show(name))
+    elif "id" not in message:
+        if name in LISTEN_ONLY and meta.SUBSCRIPTION_ID not in request_meta:
+            yield Problem("listen.tag", TAG_PATH, "the id of a subscriptions/listen", "nothing")
+    elif absent := [key for key in _REQUEST_KEYS if key not in request_meta]:
+        path = json_path(["params", "_meta", absent[0]])
+        yield Problem(_REQUEST_KEYS[absent[0]], path, "a value", "nothing")
+
+
+def _in_a_modern_result(
+    result: Json, revision: Revision, request: Json | None
+) -> Iterator[Problem]:
+    result_type, path = result["resultType"], "$.result.resultType"
+    method = METHODS[revision].get(member(request, "method"))
+    declared = meta.of(request).get(meta.CLIENT_CAPABILITIES)
+    if result_type == "input_required":
+        if method and not method.may_need_input:
+            yield Problem("input.result", path, f'"complete" for {method.name}', show(result_type))
+        elif "inputRequests" not in result and "requestState" not in result:
+            yield Problem("input.result", "$.result", "inputRequests or requestState", "neither")
+    # An extension may add a type, so only a client that has none rules out the others.
+    elif (
+        result_type != "complete" and isinstance(declared, dict) and not declared.get("extensions")
+    ):
+        yield Problem("rpc.result-type", path, '"complete" or "input_required"', show(result_type))
+    if meta.SERVER_INFO not in members(result, "_meta"):
+        path = json_path(["result", "_meta", meta.SERVER_INFO])
+        yield Problem("meta.server-info", path, "a value", "nothing")
+
+
+def _in_a_sound_result(result: Json, definition: str, request: Json) -> Iterator[Problem]:
+    if request.get("method") == "ping" and result.keys() - {"_meta"}:
+        yield Problem("ping.reply", "$.result", "{}", show(result))
+    elif definition == "ListToolsResult":
+        names = set()
+        for index, tool in enumerate(result["tools"]):
+            if tool["name"] in names or not _TOOL_NAME.fullmatch(tool["name"]):
+                expected = f"a unique name like {_TOOL_NAME.pattern}"
+                path = f"$.result.tools[{index}].name"
+                yield Problem("tool.name", path, expected, show(tool["name"]))
+            names.add(tool["name"])
+    elif definition == "InputRequiredResult" and meta.CLIENT_CAPABILITIES in meta.of(request):
+        declared = members(meta.of(request), meta.CLIENT_CAPABILITIES)
+        for key, wanted in result.get("inputRequests", {}).items():
+            if _CAPABILITY_FOR[wanted["method"]] not in declared:
+                path = json_path(["result", "inputRequests", key, "method"])
+                expected = "a kind that the client declared"
+                yield Problem("input.declared", path, expected, show(wanted["method"]))

@@ -1,0 +1,1 @@
+"""The verdict on a client that was put through a case."""

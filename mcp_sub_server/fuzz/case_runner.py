@@ -1,0 +1,171 @@
+"""One case, against one fresh process of the client. What comes of it is a trace."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from mcp_sub_server.analysis.verdicts.breaches import STORM_COUNT, storm
+from mcp_sub_server.analysis.verdicts.control import STILL_SECONDS, Control, stillness_needed
+from mcp_sub_server.analysis.verdicts.evidence import Evidence
+from mcp_sub_server.app import Server, ServerSettings
+from mcp_sub_server.drivers import process
+from mcp_sub_server.drivers.stdio_relay import Relay
+from mcp_sub_server.faults.case import HTTP_SSE, STDIO, Case
+from mcp_sub_server.faults.catalogue import CONTROL
+from mcp_sub_server.faults.scheduler import Director, Pace
+from mcp_sub_server.faults.story import FAULTED
+from mcp_sub_server.fuzz.clock import TICK_SECONDS, Clock, seconds_starved
+from mcp_sub_server.fuzz.output import Listener
+from mcp_sub_server.protocol import revisions
+from mcp_sub_server.protocol.changes import ResourceUpdated
+from mcp_sub_server.scenarios.settings import RunSettings
+from mcp_sub_server.server.run import Run
+from mcp_sub_server.store.base import SHARED
+from mcp_sub_server.trace.records import Record
+
+MAX_JOBS = 64
+
+_UNKNOWN = Control("")
+_STALL_SECONDS = 0.2
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """A client, and how it is spoken to."""
+
+    name: str
+    command: Sequence[str]
+    transport: str
+    # None: whichever the client chooses.
+    revision: str | None = None
+    # Set once the control has run.
+    habits: Control = _UNKNOWN
+
+
+class Bench:
+    def __init__(self, server: Server, relay: Relay, deadline: float, jobs: int) -> None:
+        self.deadline = deadline
+        self._server = server
+        self._relay = relay
+        self._jobs = asyncio.Semaphore(jobs)
+        # Most of a case is waiting, but starting takes a core. Too many at once would starve
+        # those that are on the clock.
+        self._starts = asyncio.Semaphore(os.cpu_count() or 1)
+
+    async def run(self, subject: Subject, case: Case) -> list[Record]:
+        async with self._jobs:
+            if case is not CONTROL:
+                return await self._run(subject, case, self._pace(subject.habits, case))
+            records = await self._run(subject, case, Pace(stillness=STILL_SECONDS))
+            if longer := stillness_needed(records):
+                return await self._run(subject, case, Pace(stillness=longer))
+            return records
+
+    def _pace(self, habits: Control, case: Case) -> Pace:
+        if not habits.prints_at_once:  # so there is nothing to wait for but its reads
+            settling = self.deadline / 2 if habits.first_reads > 1 else Pace().settling
+            return Pace(first_reads=habits.first_reads, settling=settling)
+        # A legal text must be printed, and an update must not rescue a client that has lost it.
+        patience = 3600 if case.kind == "legal" and not case.ends else self.deadline / 2
+        return Pace(patience, habits.first_reads, self.deadline / 2)
+
+    async def _run(self, subject: Subject, case: Case, pace: Pace) -> list[Record]:
+        self._server.injection.cases[case.id] = case
+        known = (subject.revision,) if subject.revision else tuple(revisions.BY_NAME)
+        run = await self._server.runs.create(RunSettings(revisions=known, case=case.id))
+        try:
+            director = self._server.injection.director(run)
+            director.pace = pace
+            await self._play(subject, director)
+            return await run.store.records()
+        finally:
+            await self._server.runs.delete(run)
+            await run.stop_work()
+
+    async def _play(self, subject: Subject, director: Director) -> None:
+        run = director.run
+        listener = Listener(director, await director.story())
+        run.event(
+            "trial/watched", reopens=subject.habits.reopens, stillness=director.pace.stillness
+        )
+        with ExitStack() as stack:
+            if subject.transport == STDIO:
+                target = stack.enter_context(self._relay.executable(run))
+            else:
+                target = self._server.url_of(run, "sse" if subject.transport == HTTP_SSE else "mcp")
+            command = process.with_url(subject.command, target)
+            await self._starts.acquire()
+            starting = stack.enter_context(ExitStack())
+            starting.callback(self._starts.release)
+            async with process.start(command, listener.hear) as client:
+                run.spawn(_first_request(run)).add_done_callback(lambda _: starting.close())
+                await self._watch(client, director)
+                ending = await client.stop()
+        listener.finish()
+        run.record("exit", 0, ending._asdict())
+
+    async def _watch(self, client: process.Process, director: Director) -> None:
+        """Returns when the client has exited, stormed, or run out of time."""
+        run = director.run
+        starved = partial(seconds_starved, client.pid)
+        clock = Clock(self.deadline, director.pace.stillness, starved)
+        clock.tick(time.monotonic())
+        exited = run.spawn(client.wait())
+        seen = requests = 0
+        next_look = STORM_COUNT
+        while True:
+            await asyncio.wait([exited], timeout=TICK_SECONDS)
+            if not client.running:
+                return
+            if (late := clock.tick(time.monotonic())) > _STALL_SECONDS:
+                run.event("trial/stalled", seconds=round(late, 2))
+            for record in await run.store.records(seen):
+                seen = record.n
+                requests += record.kind in ("request", "in")
+                clock.notice(record)
+            if requests > next_look:
+                next_look = requests * 5 // 4
+                evidence = Evidence(await run.store.records())
+                if evidence.first("gap") or storm(evidence):
+                    return
+            if clock.is_up():
+                run.record("deadline", 0, {"seconds": clock.seconds})
+                if await _nudge(director):
+                    await asyncio.wait([exited], timeout=self.deadline)
+                return
+            if clock.elapsed > clock.longest:
+                run.event("trial/overtime", seconds=clock.longest)
+                return
+
+
+async def _first_request(run: Run) -> None:
+    seen = 0
+    while records := await run.next_record(seen):
+        if any(record.kind in ("request", "in") for record in records):
+            return
+        seen = records[-1].n
+
+
+async def _nudge(director: Director) -> bool:
+    """Send a plain update. A client that acts on it was not stuck, but missed a legal message."""
+    run = director.run
+    evidence, state = Evidence(await run.store.records()), await director.state()
+    missed = evidence.faults and state["version"] == FAULTED > state["printed"]
+    if not missed or not evidence.must_get_through or not await director.is_subscribed():
+        return False
+    run.event("trial/nudge")
+    await run.advance()
+    await asyncio.sleep(TICK_SECONDS)
+    # The first may have done no more than end an event that the client took to be unfinished.
+    await run.world.announce(SHARED, ResourceUpdated(director.case.uri))
+    return True
+
+
+@asynccontextmanager
+async def open_bench(deadline: float, jobs: int) -> AsyncIterator[Bench]:
+    async with Server(ServerSettings(port=0, log_level="silent")) as server, Relay(server) as relay:
+        yield Bench(server, relay, deadline, jobs)

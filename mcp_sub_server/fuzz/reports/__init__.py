@@ -1,0 +1,1 @@
+"""The results of a fuzz run, in each form that they are written in."""

@@ -1,1 +1,0 @@
-"""Starts clients under test, and gives them what they need to run."""

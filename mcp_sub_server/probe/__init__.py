@@ -1,0 +1,1 @@
+"""How far a client follows a subscription: the commands `probe` and `matrix`."""

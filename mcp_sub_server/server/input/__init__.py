@@ -1,0 +1,1 @@
+"""Asking the client for input while a request is served."""

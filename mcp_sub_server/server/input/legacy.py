@@ -1,0 +1,99 @@
+"""How the legacy era asks the client: a request on the stream of the one that is being served."""
+
+import asyncio
+import secrets
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any
+
+from mcp_sub_server.protocol import jsonrpc
+from mcp_sub_server.protocol.errors import shorten
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.methods import CANCELLED
+from mcp_sub_server.scenarios.base import Unanswered
+from mcp_sub_server.scenarios.questions import Question
+from mcp_sub_server.server.call import Call
+from mcp_sub_server.server.input import requests as questions
+from mcp_sub_server.server.signals import address
+from mcp_sub_server.store.base import StoreUnavailable
+
+# A client that has stopped reading must not hold up the end of a request.
+_WITHDRAW_SECONDS = 1
+
+
+async def ask(call: Call, asked: Mapping[str, Question]) -> dict[str, Any]:
+    """All are sent at once. Whatever ends the wait, those still open are cancelled."""
+    session_id = await _check_can_ask(call, asked)
+    # Any replica may be asking in this session, so a counter would repeat an id.
+    keys = {secrets.token_hex(8): key for key in asked}
+    responses: asyncio.Queue[Json] = asyncio.Queue(len(keys))
+    unanswered: dict[str, Question] = {}
+    answers: dict[str, Any] = {}
+
+    def receive(request_id: str, signal: Json) -> None:
+        if unanswered.pop(request_id, None):  # a second response is ignored
+            responses.put_nowait(signal["message"])
+
+    seconds = call.run.settings.input_timeout_seconds
+    reason = "the request that needed it has ended"
+    try:
+        with ExitStack() as mailboxes:
+            async with asyncio.timeout(seconds):
+                for request_id, key in keys.items():
+                    to = address("response", session_id, request_id)
+                    mailboxes.enter_context(call.run.mail.open(to, partial(receive, request_id)))
+                    request = _request(call, request_id, asked[key])
+                    unanswered[request_id] = asked[key]
+                    await _send(call, request)
+                for _ in keys:
+                    response = await responses.get()
+                    key = keys[response["id"]]
+                    answers[key] = _read(call, asked[key], response)
+    except TimeoutError:  # req.timeout
+        reason = f"no answer within {seconds:g} seconds"
+        methods = ", ".join(map(questions.method_of, unanswered.values()))
+        raise Unanswered(f"{methods}: {reason}") from None
+    finally:
+        with suppress(TimeoutError, StoreUnavailable):
+            async with asyncio.timeout(_WITHDRAW_SECONDS):
+                for request_id in unanswered:
+                    await call.notify(CANCELLED, {"requestId": request_id, "reason": reason})
+    return {key: answers[key] for key in asked}
+
+
+async def _check_can_ask(call: Call, asked: Mapping[str, Question]) -> str:
+    assert call.session is not None
+    if missing := questions.missing_capabilities(call, asked.values()):  # caps.negotiated
+        if "elicitation" in missing and not call.revision.elicitation:
+            raise Unanswered(f"this needs elicitation, which {call.revision} does not have")
+        names = (" ".join([*modes, name]) for name, modes in missing.items())
+        raise Unanswered(f"this needs {' and '.join(names)}, which the client has not declared")
+    if not call.streamed:
+        raise Unanswered("this request is answered as JSON, so there is no stream to ask on")
+    session = await call.run.store.session(call.session.id)
+    if session is None or not session.initialized:  # init.quiet
+        raise Unanswered("the server may ask nothing before notifications/initialized")
+    return session.id
+
+
+def _request(call: Call, request_id: str, question: Question) -> Json:
+    params = questions.params_of(question, call.revision)
+    return jsonrpc.request(request_id, questions.method_of(question), params or None)
+
+
+async def _send(call: Call, request: Json) -> None:
+    frame = call.run.frame(call.revision, request, {"step": "frame", "method": request["method"]})
+    if frame is None:
+        raise ValueError("the question fails its schema")
+    call.event("input/ask", method=request["method"])
+    await call.outlet.send(frame)
+
+
+def _read(call: Call, question: Question, response: Json) -> Any:
+    method = questions.method_of(question)
+    if error := response.get("error"):
+        raise Unanswered(f"{method}: the client said {error['code']}: {shorten(error['message'])}")
+    if violation := questions.check_result(call, question, response["result"], "$.result"):
+        raise Unanswered(f"{method}: {violation}")
+    return questions.answer_from(question, response["result"], call.revision)

@@ -1,0 +1,1 @@
+"""The handlers of requests, but for subscriptions."""

@@ -1,0 +1,51 @@
+"""Listing and getting prompts."""
+
+from mcp_sub_server.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, ProtocolError, shorten
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.scenarios.base import Failure, Prompt, Unanswered
+from mcp_sub_server.server.call import Call
+from mcp_sub_server.server.methods.content import blocks
+from mcp_sub_server.server.methods.context import run_in_context
+from mcp_sub_server.server.methods.paging import page
+
+
+async def list_prompts(call: Call) -> Json:
+    prompts = call.run.scenario.prompts(await call.run.world.state(call.copy))
+    return page(call, "prompts", prompts, lambda it: it.name, _describe)
+
+
+def _describe(prompt: Prompt) -> Json:
+    arguments = [
+        {"name": name, "description": description, "required": True}
+        for name, description in prompt.arguments.items()
+    ]
+    return {"name": prompt.name, "description": prompt.description, "arguments": arguments}
+
+
+async def find_prompt(call: Call, name: str) -> Prompt:
+    prompts = call.run.scenario.prompts(await call.run.world.state(call.copy))
+    prompt = next((prompt for prompt in prompts if prompt.name == name), None)
+    if prompt is None:
+        raise _refused(f"unknown prompt: {shorten(name)}")
+    return prompt
+
+
+async def get_prompt(call: Call) -> Json:
+    name, arguments = call.params["name"], call.params.get("arguments", {})
+    prompt = await find_prompt(call, name)
+    for argument in prompt.arguments:
+        if argument not in arguments:
+            raise _refused(f"$.params.arguments.{argument}: expected a value, got nothing")
+    call.event("prompts/get", name=name)
+    try:
+        content = await run_in_context(call, prompt.run)
+    except Unanswered as failure:  # the request itself was sound
+        raise ProtocolError(INTERNAL_ERROR, str(failure)) from None
+    except Failure as failure:
+        raise _refused(shorten(str(failure), 300)) from None
+    messages = [{"role": "user", "content": block} for block in blocks(content, call.revision)]
+    return {"description": prompt.description, "messages": messages}
+
+
+def _refused(message: str) -> ProtocolError:
+    return ProtocolError(INVALID_PARAMS, message, rule="prompt.errors")

@@ -1,0 +1,29 @@
+"""What the modern era adds to every result, since no handshake has said it."""
+
+from mcp_sub_server.protocol import meta
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.server.call import Call
+from mcp_sub_server.server.methods.identity import SERVER_INFO
+
+_CACHEABLE = frozenset(
+    {
+        "server/discover",
+        "resources/list",
+        "resources/templates/list",
+        "resources/read",
+        "tools/list",
+        "prompts/list",
+    }
+)
+
+
+def finish_result(call: Call, result: Json) -> Json:
+    if not call.revision.modern:
+        return result
+    result = {"resultType": "complete", **result}  # rpc.result-type
+    if call.method in _CACHEABLE and result["resultType"] == "complete":
+        # Anything here can change at any moment, and a token may guard it (cache.hints).
+        result["ttlMs"] = 0
+        result["cacheScope"] = "private"
+    result["_meta"] = {**result.get("_meta", {}), meta.SERVER_INFO: SERVER_INFO}
+    return result

@@ -1,0 +1,99 @@
+"""The HTTP+SSE transport of 2024-11-05: one stream for all output, and POSTs for all input."""
+
+from urllib.parse import urlencode
+
+import orjson
+
+from mcp_sub_server.protocol import sse
+from mcp_sub_server.protocol.errors import refusal
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.server import legacy
+from mcp_sub_server.server.frames import Frame
+from mcp_sub_server.server.methods import handshake
+from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.signals import address
+from mcp_sub_server.server.subscriptions.subscribe import Feed
+from mcp_sub_server.server.transports.exchange import Exchange
+from mcp_sub_server.wire.steps import END, Raw
+
+
+async def serve_stream(exchange: Exchange) -> None:
+    run = exchange.run
+    _require(exchange, "GET")
+
+    def relay(signal: Json) -> None:
+        exchange.write(Frame(signal["message"], orjson.dumps(signal["message"]), signal["about"]))
+
+    with run.environment.streams.one():
+        session = exchange.call.session = await handshake.open_session(run)
+        query = {"session": session.id}
+        if "token" in exchange.request.query:  # a client that needed it there will again
+            query["token"] = exchange.request.query["token"]
+        base = exchange.request.path.rstrip("/").removesuffix("/sse")
+        endpoint = f"{base}/messages?{urlencode(query, errors='replace')}".encode()
+        try:
+            with run.mail.open(address("output", session.id), relay):
+                exchange.expect_long_stream()
+                exchange.call.event("stream/open", resumed=False)
+                exchange.stream(Raw(sse.encode(endpoint, event="endpoint"), "endpoint"))
+                await Feed(run, session.id, exchange).serve()
+            exchange.stream(END)
+        finally:  # the session is the connection
+            run.spawn(run.store.end_session(session.id, "disconnected"))
+
+
+async def serve_post(exchange: Exchange) -> None:
+    run, call = exchange.run, exchange.call
+    _require(exchange, "POST")
+    session = await run.store.session(exchange.request.query.get("session", ""))
+    if session is None:
+        raise refusal("there is no such session: open the event stream again", 404)
+    call.revision = run.legacy[0]
+    legacy.join(call, session)  # for the revision to word a parse error in
+    exchange.parse()
+    legacy.join(call, session)  # an initialize names its own revision
+    exchange.check_for_bom()
+    outlet = call.outlet = _Relay(run, session.id, exchange.wire_id)
+    answer = await legacy.receive(call)
+    exchange.accept()
+    if answer:
+        run.spawn(outlet.carry(answer))
+
+
+def _require(exchange: Exchange, verb: str) -> None:
+    if exchange.verb != verb:
+        exchange.more_headers = (("Allow", verb),)
+        raise refusal(f"{exchange.verb} is not served here: Streamable HTTP is at /mcp", 405)
+
+
+class _Relay:
+    """The way from a POST to the session's stream, which may be open on another replica."""
+
+    ordered = False
+    congested = False
+
+    def __init__(self, run: Run, session_id: str, wire_id: int) -> None:
+        self.wire_id = wire_id
+        self._run = run
+        self._session_id = session_id
+
+    async def carry(self, answer: legacy.Answer) -> None:
+        if frame := await answer:
+            await self.send(frame)
+
+    async def send(self, frame: Frame) -> bool:
+        to = address("output", self._session_id)
+        await self._run.store.signal({"to": to, "message": frame.message, "about": frame.about})
+        return True
+
+    def write(self, frame: Frame) -> None:
+        self._run.spawn(self.send(frame))
+
+    async def drained(self) -> bool:
+        return True
+
+    async def interrupt(self) -> None:
+        """This transport has no resumption."""
+
+    def drop(self) -> None:
+        self._run.spawn(self._run.store.end_session(self._session_id, "dropped"))

@@ -1,1 +1,0 @@
-"""The logic of `mcp-sub-server check`: captured bytes in, a judgement of each message out."""

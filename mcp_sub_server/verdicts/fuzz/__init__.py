@@ -1,1 +1,0 @@
-"""Verdicts on a client that was put through a case, and reports of many."""

@@ -1,0 +1,51 @@
+"""The seam between a transport and a socket or pipe: one HTTP response, or one stdout."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from mcp_sub_server.server.run import Run
+from mcp_sub_server.wire.steps import Step
+
+# A client that takes no byte for this long, while we have some for it, is dropped.
+STALL_SECONDS = 30.0
+# So is one for which this much has piled up.
+MAX_UNSENT_BYTES = 64 * 2**20
+
+
+class Wire(Protocol):
+    id: int
+
+    @property
+    def open(self) -> bool:
+        """Neither side has ended it."""
+
+    @property
+    def congested(self) -> bool: ...
+
+    def send(self, *steps: Step) -> None:
+        """Record and write, without waiting. What is sent after the end is ignored."""
+
+    async def drained(self) -> bool:
+        """Wait until all that was sent has left. False if the wire is no longer open."""
+
+
+class Arrival(Protocol):
+    """What came in on a wire, for a tamper to go by."""
+
+    # "streamable-http", "http+sse" or "stdio".
+    transport: str
+    # The HTTP method, or nothing on stdio.
+    verb: str
+
+    @property
+    def message(self) -> Any:
+        """What was posted, once it has been read."""
+
+    @property
+    def path(self) -> str: ...
+
+    def header(self, name: str) -> str | None: ...
+
+
+# The one place where a fault can get in. It returns the wire itself for a run with no case.
+Tamper = Callable[[Run, Wire, Arrival], Wire]

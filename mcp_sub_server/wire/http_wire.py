@@ -1,0 +1,150 @@
+"""One HTTP response: steps become bytes on the socket, and records in the trace."""
+
+import time
+from email.utils import formatdate
+from functools import lru_cache
+from http.client import responses
+
+from aiohttp import HttpVersion11, web
+
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.server.run import Run
+from mcp_sub_server.wire.base import MAX_UNSENT_BYTES
+from mcp_sub_server.wire.capacity import FREE_BYTES
+from mcp_sub_server.wire.connection import Connection
+from mcp_sub_server.wire.steps import End, Head, Headers, Message, Raw, Step
+
+_HEAD = {"step": "head"}
+_ENDED = {"how": "end", "by": "server"}
+
+
+class HttpWire:
+    __slots__ = (
+        "_chunked",
+        "_connection",
+        "_extra_headers",
+        "_has_body",
+        "_request",
+        "_run",
+        "id",
+        "keep_alive",
+        "open",
+    )
+
+    def __init__(self, run: Run, request: web.BaseRequest, extra_headers: Headers) -> None:
+        assert isinstance(request.protocol, Connection)
+        self.id = run.environment.store.next_wire()
+        self.open = True
+        self.keep_alive = request.keep_alive and request.version == HttpVersion11
+        self._run = run
+        self._request = request
+        self._connection = request.protocol
+        self._extra_headers = extra_headers
+        self._has_body = request.method != "HEAD"
+        self._chunked = False
+
+    @property
+    def congested(self) -> bool:
+        return self._connection.congested
+
+    async def drained(self) -> bool:
+        if self._connection.congested:
+            await self._connection.drained()
+            if self._connection.transport is None:
+                self.closed("disconnect", "client")
+        return self.open
+
+    def send(self, *steps: Step) -> None:
+        connection = self._connection
+        transport = connection.transport
+        if transport is None or transport.is_closing():
+            self.closed("disconnect", "client")
+        elif connection.congested and transport.get_write_buffer_size() > MAX_UNSENT_BYTES:
+            self.closed("stall", "server")
+            connection.drop()
+        if transport is None or not self.open:
+            return
+        output = b""
+        for step in steps:
+            if isinstance(step, Message):
+                output += self._body(step.encode(), step.frame.about)
+            elif isinstance(step, Head):
+                output += self._head(step)
+            elif isinstance(step, End):
+                output += self._end()
+                break
+            elif isinstance(step, Raw):
+                output += self._body(step.data, {"step": step.purpose})
+            else:
+                transport.write(output)
+                self.closed("reset" if step.reset else "drop", "server")
+                connection.drop(reset=step.reset)
+                return
+        transport.write(output)
+
+    def closed(self, how: str, by: str) -> None:
+        """Note an end other than the proper one."""
+        if self.open:
+            self.open = self.keep_alive = False
+            if self._connection.ended_as:  # whatever the caller saw came of that
+                how, by = self._connection.ended_as, "server"
+            self._run.record("close", self.id, {"how": how, "by": by})
+
+    def _head(self, head: Head) -> bytes:
+        self._connection.responding = True
+        body = head.body
+        if body == "chunked" and self._request.version != HttpVersion11:
+            body = "close"
+        if body == "close" or not self._request.content.is_eof():
+            self.keep_alive = False
+        self._chunked = body == "chunked" and self._has_body
+        goes_on = self.keep_alive or head.status < 200  # the real head is still to come
+        headers = head.headers + self._extra_headers
+        data = _encode_head(head.status, headers, body, goes_on, int(time.time()))
+        if len(data) > FREE_BYTES:  # it repeats a preflight's headers, and is too large to keep
+            _encode_head.cache_clear()
+        self._run.record("out", self.id, _HEAD, data)
+        return data
+
+    def _body(self, data: bytes, about: Json) -> bytes:
+        if not self._has_body:
+            return b""
+        self._run.record("out", self.id, about, data)
+        # An empty chunk would end the body.
+        return b"%x\r\n%b\r\n" % (len(data), data) if self._chunked and data else data
+
+    def _end(self) -> bytes:
+        self.open = False
+        self._run.record("close", self.id, _ENDED)
+        return b"0\r\n\r\n" if self._chunked else b""
+
+
+@lru_cache(maxsize=256)
+def _encode_head(status: int, headers: Headers, body: int | str, goes_on: bool, now: int) -> bytes:
+    lines = [f"HTTP/1.1 {status} {responses.get(status, '')}"]
+    lines += [f"{name}: {value}" for name, value in headers]
+    if not goes_on:
+        lines.append("Connection: close")
+    if body == "chunked":
+        lines.append("Transfer-Encoding: chunked")
+    elif body != "close" and status not in (103, 204, 304):
+        lines.append(f"Content-Length: {body}")
+    return "\r\n".join([*lines, _date_line(now), "", ""]).encode("latin-1")
+
+
+@lru_cache(maxsize=1)
+def _date_line(now: int) -> str:
+    return f"Date: {formatdate(now, usegmt=True)}"
+
+
+class Written(web.StreamResponse):
+    """Tells aiohttp that the response has been written, and whether the connection can go on."""
+
+    def __init__(self, keep_alive: bool) -> None:
+        self._keep_alive = keep_alive
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        return None
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        return None

@@ -1,0 +1,106 @@
+import json
+
+import pytest
+from hypothesis import given
+
+from mcp_sub_server.analysis.decode import captures as capture
+from mcp_sub_server.analysis.model import UnreadableCapture
+from mcp_sub_server.protocol import sse
+from tests.analysis.check.frames import ack, found, goodbye, json_lines, judge, update
+from tests.protocol.strategies import bytes_of, seeded
+
+MESSAGES = [ack(), {**update(), "note": "a\u2028b\x85c"}, goodbye()]
+LINES = json_lines(MESSAGES)
+STREAM = sse.KEEP_ALIVE + sse.priming("0") + b"".join(map(sse.encode, LINES.splitlines()))
+HEAD = b"HTTP/1.1 200 OK\nContent-Type: text/event-stream\n\n"
+
+FORMS = {
+    "lines": (LINES, [1, 2, 3]),
+    "array": (json.dumps(MESSAGES).encode(), [1, 1, 1]),
+    "indented array": (json.dumps(MESSAGES, indent=1).encode(), [2, 16, 27]),
+    "indented values": ("\n".join(json.dumps(m, indent=1) for m in MESSAGES).encode(), [1, 15, 26]),
+    "event stream": (STREAM, [7, 10, 13]),
+    "curl -i": (HEAD + STREAM, [10, 13, 16]),
+}
+SAVED = {
+    "clean": lambda data: data,
+    "bom": lambda data: b"\xef\xbb\xbf" + data,
+    "crlf": lambda data: data.replace(b"\n", b"\r\n"),
+    "cr": lambda data: data.replace(b"\n", b"\r"),
+    "trailing spaces": lambda data: data.replace(b"\n", b" \t\n"),
+    "trimmed": bytes.rstrip,
+    "blank lines after": lambda data: data + b"\n \n\t\n",
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("saved", SAVED)
+def test_each_form_gives_the_same_frames_however_it_was_saved(form, saved):
+    data, lines = FORMS[form]
+    frames = capture.read(SAVED[saved](data))
+    assert [(frame.line, frame.value) for frame in frames] == list(
+        zip(lines, MESSAGES, strict=True)
+    )
+
+
+@pytest.mark.parametrize("data", [LINES, STREAM])
+def test_blank_lines_move_only_the_line_numbers(data):
+    assert [frame.value for frame in capture.read(b"\n" + data.replace(b"\n", b"\n\n"))] == MESSAGES
+
+
+@pytest.mark.rule("json.syntax")
+def test_noise_among_messages_is_an_error_and_the_rest_is_still_checked():
+    data = b"Server started\n" + json_lines([ack(), update(2)]) + b'{"a":NaN}\n'
+    assert found(data) == ["1 json.syntax", "3 listen.tag", "4 json.syntax"]
+
+
+def test_an_event_stream_is_the_servers_from_its_first_byte():
+    assert found(sse.encode(json.dumps(update()).encode())) == ["2 listen.ack-first"]
+    assert found(b'data: {"jsonrpc":"2.0","id":1,"method":"tools/list"}') == ["1 rpc.schema"]
+
+
+def test_only_message_events_are_messages():
+    stream = b"event: endpoint\ndata: /messages\n\nevent: other\ndata: {}\n\ndata: {\n\n"
+    assert found(stream) == ["5 -", "7 json.syntax"]
+
+
+def test_a_frame_beyond_our_depth_is_not_the_senders_fault():
+    assert found(LINES + b"[" * 300 + b"]" * 300) == ["4 -"]
+
+
+@pytest.mark.parametrize(
+    ("data", "complaint"),
+    [
+        (b"", "no frames"),
+        (b" []\n", "no frames"),
+        (sse.KEEP_ALIVE, "no frames"),
+        (b"hello\n1\n", "line 1 is not JSON"),
+        (b'{\n "a": [\n{}\n ],,\n}', "line 4 is not JSON"),
+        (LINES.decode().encode("utf-16"), "line 1 is not UTF-8"),
+        (LINES + b'"\xe9"', "line 4 is not UTF-8"),
+        (STREAM + LINES, "line 15 of the event stream"),
+        (b"[" * 100_000, "nested too deeply"),
+        (b'{"format":"mcp-sub-server-trace","version":99}', "version 1 only"),
+        (b'{"run":"r","n":7,"time":0,"kind":"in","wire":1}', "line 1 is part of a trace"),
+        (b'{"version":1,"records":[]}', "format=jsonl"),
+    ],
+    ids=range(12),
+)
+def test_unreadable_input_names_the_cause(data, complaint):
+    with pytest.raises(UnreadableCapture, match=complaint):
+        capture.read(data)
+
+
+def test_size_is_refused_before_anything_is_read(monkeypatch):
+    monkeypatch.setattr(capture, "MAX_BYTES", 2**20)
+    with pytest.raises(UnreadableCapture, match="limit of 1 MiB"):
+        capture.read(b" " * 2**20 + LINES)
+
+
+@seeded
+@given(bytes_of(b"{", b"}", b"[", b"]", b",", b"\n", b"data:", b"1", HEAD, LINES, STREAM))
+def test_arbitrary_bytes_get_a_report_or_a_refusal(data):
+    try:
+        assert judge(data)
+    except UnreadableCapture as error:
+        assert str(error)

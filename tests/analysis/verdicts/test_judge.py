@@ -1,0 +1,165 @@
+"""The grades, on real traces whose endings are then changed."""
+
+import pytest
+
+from mcp_sub_server.analysis.verdicts.judge import judge
+from mcp_sub_server.faults.mutant import Mutant
+from mcp_sub_server.fuzz.case_runner import open_bench
+from mcp_sub_server.trace.records import Record
+from tests.analysis.verdicts.trials import LEGACY, Trial, verdict_of
+
+LEGAL, GREY, ILLEGAL = "sse/crlf", "sse/heartbeat-event", "sse/done-marker"
+ENDS, LEFT_WAITING = "subscription/stream-closes", "subscription/ack-untagged"
+NAMED = {case: Trial("", case) for case in (LEGAL, GREY, ILLEGAL, ENDS, LEFT_WAITING)} | {
+    "acted": Trial("--defect loose-ids", "jsonrpc/id-retyped"),
+    "pending": Trial("--defect leaves-read-pending", "http/stream-ends-unanswered"),
+    "expired": Trial("--defect keeps-dead-session", "lifecycle/session-gone-at-request", LEGACY),
+}
+TRIALS = list(NAMED.values())
+
+
+@pytest.fixture(scope="module")
+def runs(traces):
+    return {name: traces[trial] for name, trial in NAMED.items()}
+
+
+def until(records, condition):
+    return records[: next(at for at, it in enumerate(records) if condition(it)) + 1]
+
+
+def after_fault(records, *more, step=0.001):
+    return followed_by(until(records, lambda it: it.kind == "fault"), *more, step=step)
+
+
+def followed_by(records, *more, step=0.001):
+    last = records[-1]
+    return records + [
+        Record(last.n + at, last.time + at * step, kind, 0, *rest)
+        for at, (kind, *rest) in enumerate(more, 1)
+    ]
+
+
+def exits(code, ended=None):
+    return "exit", {"code": code, "ended": ended}
+
+
+def deadline(seconds):
+    return "deadline", {"seconds": seconds}
+
+
+@pytest.mark.parametrize(
+    ("ending", "grades"),
+    [
+        ([exits(3)], "fail tolerated pass pass"),
+        ([exits(0)], "fail inconclusive inconclusive pass"),
+        ([exits(1)], "fragile fragile fragile fragile"),
+        ([exits(-11)], "fragile fragile fragile fragile"),
+        ([exits(-9, "flooded")], "fragile fragile fragile fragile"),
+        ([deadline(5), exits(-15, "stopped")], "fragile fragile fragile fragile"),
+        ([deadline(5), exits(3)], "fragile fragile fragile fragile"),
+        ([exits(-15, "stopped")], "inconclusive inconclusive inconclusive inconclusive"),
+        ([], "inconclusive inconclusive inconclusive inconclusive"),
+    ],
+    ids=["error", "quiet", "crash", "signal", "flood", "hang", "late error", "stopped", "no end"],
+)
+def test_each_ending_in_each_class(runs, ending, grades):
+    cases = LEGAL, GREY, ILLEGAL, ENDS
+    found = [verdict_of(after_fault(runs[case], *ending)).grade for case in cases]
+    assert found == grades.split()
+
+
+@pytest.mark.parametrize("ending", [[exits(1)], [exits(3)], [deadline(5), exits(-15, "stopped")]])
+def test_nothing_before_the_fault_is_an_accusation(runs, ending):
+    before = until(runs[LEGAL], lambda it: it.kind == "fault")[:-1]
+    verdict = verdict_of(followed_by(before, *ending))
+    assert verdict[:2] == ("inconclusive", "the fault was never reached")
+
+
+def test_a_gap_an_error_of_ours_or_overtime_is_no_accusation(runs):
+    for record, reason in [
+        (("gap", {"dropped": 1}), "the trace is incomplete"),
+        (("event", {"event": "error", "message": "oops"}), "the server failed: oops"),
+        (("event", {"event": "trial/overtime", "seconds": 60}), "was still at work after 60 s"),
+    ]:
+        verdict = verdict_of(after_fault(runs[LEGAL], record, exits(1)))
+        assert verdict[:2] == ("inconclusive", reason)
+
+
+def test_a_client_that_asked_again_is_not_suspected_of_a_read_that_hangs(runs):
+    once = runs["pending"]
+    twice = [copy for it in once for copy in [it] * (2 if it.kind == "fault" else 1)]
+    assert [judge(records).grade for records in (once, twice)] == ["inconclusive", "pass"]
+
+
+@pytest.mark.parametrize(
+    ("between", "grade"),
+    [("the same read", "inconclusive"), ("a new read", "pass"), ("a listen", "pass")],
+)
+def test_a_redirected_read_is_over_once_the_client_starts_afresh(runs, between, grade):
+    struck = until(runs["pending"], lambda it: it.kind == "fault")
+    read = [it for it in struck if it.kind == "request"][-1]
+    sent = {
+        "the same read": ("request", read.fields, read.data),
+        "a new read": ("request", read.fields, b'{"id":"new","method":"resources/read"}'),
+        "a listen": ("event", {"event": "subscriptions/listen"}),
+    }[between]
+    again = ("fault", struck[-1].fields)
+    rest = [(it.kind, it.fields, it.data) for it in runs["pending"][len(struck) :]]
+    provoked = ("event", {"event": "trial/watched", "demands": {"provoked": ["resources/read"]}})
+    assert judge(followed_by(struck, provoked, sent, again, *rest)).grade == grade
+
+
+def test_to_act_and_then_give_up_is_no_pass(runs):
+    acted = until(runs["acted"], lambda it: "decoy" in it.fields.get("start", ""))
+    assert verdict_of(followed_by(acted, exits(3))).grade == "tolerated"
+
+
+def test_a_wait_that_only_a_timeout_ends_is_a_hang_only_beyond_any_timeout(runs):
+    short = verdict_of(after_fault(runs[LEFT_WAITING], deadline(5)))
+    assert short.grade == "inconclusive"
+    assert short.reason.endswith("run it with --deadline 90")
+    long = verdict_of(after_fault(runs[LEFT_WAITING], deadline(90)))
+    assert long[:2] == ("fragile", "nothing within 90 s of the answer to its subscription")
+
+
+@pytest.mark.parametrize(
+    ("count", "step", "grade"), [(10, 0.001, "pass"), (11, 0.099, "fragile"), (99, 0.101, "pass")]
+)
+def test_a_storm_is_more_than_ten_within_a_second(runs, count, step, grade):
+    again = "in", {}, b'{"jsonrpc":"2.0","id":1,"method":"tools/list"}'
+    records = after_fault(runs[ENDS], *[again] * count, exits(3), step=step)
+    assert verdict_of(records).grade == grade
+
+
+def test_requests_that_piled_up_while_the_server_stood_still_are_no_storm(runs):
+    again = "in", {}, b'{"jsonrpc":"2.0","id":1,"method":"tools/list"}'
+    stall = "event", {"event": "trial/stalled", "seconds": 3}
+    assert verdict_of(after_fault(runs[ENDS], *[again] * 15, stall, exits(3))).grade == "pass"
+
+
+def test_a_dead_session_is_held_against_a_client_only_after_its_404(runs):
+    assert judge(runs["expired"]).grade == "fail"
+    untold = [it for it in runs["expired"] if not it.data.startswith(b"HTTP/1.1 404")]
+    assert "c.reinit-404" not in judge(untold).reason
+
+
+def test_a_text_that_was_read_before_its_update_shows_nothing(runs):
+    early = "event", {"event": "resources/read", "uri": "test://review/status", "version": 2}
+    before = until(runs[LEGAL], lambda it: it.kind == "fault")[:-1]
+    rest = [it._replace(n=it.n + 1) for it in runs[LEGAL][len(before) :]]
+    verdict = verdict_of(followed_by(before, early) + rest)
+    assert verdict.grade == "inconclusive"
+    assert verdict.reason.startswith("had the text without the update")
+
+
+def test_the_verdict_does_not_depend_on_when_it_is_asked(runs):
+    for records in runs.values():
+        assert judge([it._replace(time=it.time - 10**8) for it in records]) == judge(records)
+
+
+async def test_a_mutation_is_judged_by_the_class_that_it_found_itself_to_have():
+    case = Mutant("update", [{"remove": "jsonrpc"}]).as_case("mutation/one")
+    async with open_bench(deadline=5, jobs=1) as bench:
+        records = await bench.run(Trial("--habit strict", "").subject, case)
+    assert case.kind == "grey"  # in which giving up would only be tolerated
+    assert verdict_of(records).grade == "pass"

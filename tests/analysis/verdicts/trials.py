@@ -1,0 +1,71 @@
+"""Many trials of the plain follower at once, so that their waits overlap."""
+
+import asyncio
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from mcp_sub_server.analysis.verdicts.control import judge_control
+from mcp_sub_server.analysis.verdicts.judge import judge
+from mcp_sub_server.faults.catalogue import CASES, CONTROL
+from mcp_sub_server.fuzz.campaign import DEFAULT_DEADLINE, together
+from mcp_sub_server.fuzz.case_runner import MAX_JOBS, Subject, open_bench
+from mcp_sub_server.protocol.revisions import BY_NAME
+from mcp_sub_server.trace import records as trace
+
+PYTHON = (sys.executable, "-I", "-S")
+PLAIN = (*PYTHON, str(Path(__file__).parents[2] / "followers" / "plain.py"))
+
+MODERN = "2026-07-28", "streamable-http"
+LEGACY = "2025-11-25", "streamable-http"
+BATCHES = "2025-03-26", "streamable-http"
+OLDEST = "2024-11-05", "http+sse"
+MODERN_STDIO = "2026-07-28", "stdio"
+LEGACY_STDIO = "2025-11-25", "stdio"
+
+
+class Trial(NamedTuple):
+    # As on the command line: "--defect lf-only".
+    switches: str
+    case: str
+    place: tuple[str, str] = MODERN
+
+    def __str__(self):
+        return "-".join([*self.switches.split()[1::2], self.case, *self.place])
+
+    @property
+    def subject(self):
+        revision, transport = self.place
+        return Subject("plain", (*PLAIN, *self.switches.split()), transport, revision)
+
+
+async def traces_of(trials):
+    """The records of each trial, which follows a control as it does in the command."""
+    trials = list(dict.fromkeys(trials))
+    for trial in trials:
+        assert CASES[trial.case].applies(BY_NAME[trial.place[0]], trial.place[1]), trial
+    async with open_bench(DEFAULT_DEADLINE, MAX_JOBS) as bench, asyncio.TaskGroup() as group:
+
+        async def play(trial):
+            case, subject = CASES[trial.case], trial.subject
+            habits = judge_control(await controls[subject])
+            assert not habits.problem, (trial, habits.problem)
+            return trial, await bench.run(replace(subject, habits=habits), case)
+
+        subjects = dict.fromkeys(trial.subject for trial in trials)
+        controls = {it: group.create_task(bench.run(it, CONTROL)) for it in subjects}
+        return dict(await together(map(play, trials)))
+
+
+def saved_and_loaded(records):
+    return trace.load(trace.dump("run", records).decode())["run"]
+
+
+def verdict_of(records):
+    """Each verdict that a test looks at is also held to cite records, and to outlast saving."""
+    verdict = judge(records)
+    assert verdict.records
+    assert set(verdict.records) <= {record.n for record in records}
+    assert judge(saved_and_loaded(records)) == verdict
+    return verdict
