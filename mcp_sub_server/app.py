@@ -211,7 +211,7 @@ class Server:
                     for run in self.runs.local:
                         if run.scenario is files:
                             with suppress(StoreUnavailable):
-                                await run.world.edit(SHARED, edit)
+                                await run.state.edit(SHARED, edit)
             except OSError as error:
                 self.log.print(
                     f"[error] the folder is no longer watched: {error.strerror or error}"

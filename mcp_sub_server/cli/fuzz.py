@@ -19,7 +19,7 @@ from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE, TRANSPORTS, Case
 from mcp_sub_server.faults.catalogue import CASES
 from mcp_sub_server.faults.mutant import from_replay
 from mcp_sub_server.fuzz.campaign import DEFAULT_DEADLINE, Campaign, applicable, column_of
-from mcp_sub_server.fuzz.case_runner import MAX_JOBS, Subject, open_bench
+from mcp_sub_server.fuzz.case_runner import MAX_JOBS, Subject, open_runner
 from mcp_sub_server.fuzz.mutation import run_mutations
 from mcp_sub_server.fuzz.reports import results as stored
 from mcp_sub_server.fuzz.reports.junit import to_junit
@@ -217,8 +217,8 @@ def _prepare_outputs(options: _Options) -> None:
 
 async def _run(options: _Options, subjects: list[Subject], cases: list[Case]) -> Columns:
     columns: Columns = []
-    async with open_bench(options.deadline, options.jobs) as bench:
-        campaign = Campaign(bench, keep_logs=bool(options.report), traces=options.traces)
+    async with open_runner(options.deadline, options.jobs) as runner:
+        campaign = Campaign(runner, keep_logs=bool(options.report), traces=options.traces)
         with progress_bar() as bar:
             task = bar.add_task("control", total=None)
             campaign.on_result = lambda _: bar.advance(task)

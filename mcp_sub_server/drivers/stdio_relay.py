@@ -22,7 +22,7 @@ _KEY_SECONDS = 10
 
 class _ShimWire(LineWire):
     def __init__(self, run: Run, writer: asyncio.StreamWriter) -> None:
-        super().__init__(run)
+        super().__init__(run.recorder, run.environment.store.next_wire())
         self._writer = writer
 
     @property

@@ -5,27 +5,27 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from mcp_sub_server.faults.actions import Action
-from mcp_sub_server.faults.context import Hit, Moment
+from mcp_sub_server.faults.context import FaultContext, InjectionPoint
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import ALL, Revision
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.scenarios.review import URI
 
 Kind = Literal["legal", "illegal", "grey"]
-Fault = Callable[[Hit], Sequence[Action]]
+Fault = Callable[[FaultContext], Sequence[Action]]
 
 STREAMABLE, HTTP_SSE, STDIO = TRANSPORTS = ("streamable-http", "http+sse", "stdio")
 
 
 @dataclass(frozen=True, slots=True)
 class On:
-    moments: Moment
+    moments: InjectionPoint
     fault: Fault
     # How often, for each moment. None: every time.
     times: int | None = 1
     # Or every time for so many seconds, which a client that backs off can outwait.
     seconds: float = 0
-    when: Callable[[Hit], object] | None = None
+    when: Callable[[FaultContext], object] | None = None
     # It only sets the stage, and so does not count as reaching the fault.
     quiet: bool = False
 
@@ -134,6 +134,6 @@ class Group:
         self.cases.append(Case(f"{self._name}/{slug}", kind, text, rule, triggers, **options))
 
 
-def always(moments: Moment, fault: Fault, **more: Any) -> On:
+def always(moments: InjectionPoint, fault: Fault, **more: Any) -> On:
     """For legal traffic: a client must not get by through asking again."""
     return On(moments, fault, times=None, **more)

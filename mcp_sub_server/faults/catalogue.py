@@ -13,7 +13,7 @@ from mcp_sub_server.faults.cases import (
     subscription,
     subscription_endings,
 )
-from mcp_sub_server.faults.context import Moment
+from mcp_sub_server.faults.context import InjectionPoint
 
 _MODULES = (
     sse,
@@ -35,5 +35,5 @@ CONTROL = Case(
     "legal",
     "The plainest possible traffic.",
     "res.updated",
-    (On(Moment.UPDATE, lambda hit: hit.steps),),
+    (On(InjectionPoint.UPDATE, lambda ctx: ctx.steps),),
 )

@@ -13,11 +13,10 @@ from mcp_sub_server.protocol import headers, jsonrpc, meta, sse
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.server.frames import Frame
-from mcp_sub_server.wire.steps import END, Head, Headers, Message, Raw, Step
+from mcp_sub_server.wire.steps import END, Frame, Head, Headers, Message, Raw, Step
 
 
-class Moment(Flag):
+class InjectionPoint(Flag):
     """The points of a follower's conversation at which the server writes."""
 
     PROBE = auto()  # a legacy server's refusal of server/discover
@@ -69,8 +68,8 @@ def retyped(request_id: Any) -> Any:
 
 
 @dataclass(slots=True)
-class Hit:
-    moment: Moment
+class FaultContext:
+    moment: InjectionPoint
     steps: list[Step]
     revision: Revision
     transport: str
@@ -112,7 +111,7 @@ class Hit:
     @property
     def decoy(self) -> Json:
         """The same message, but such that a client which acts on it gives itself away."""
-        if self.moment is Moment.READ:
+        if self.moment is InjectionPoint.READ:
             return put(self.message, "result contents 0 text", self.story.decoy_text)
         return self.update(self.story.decoy_uri)
 

@@ -1,7 +1,7 @@
 """Where cases meet the server: the scenario and the wires of a run that has one."""
 
 from mcp_sub_server.faults.catalogue import CASES, CONTROL
-from mcp_sub_server.faults.scheduler import Director
+from mcp_sub_server.faults.scheduler import FaultScheduler
 from mcp_sub_server.faults.tamper import TamperedWire
 from mcp_sub_server.faults.trial import Trial
 from mcp_sub_server.protocol.errors import refusal
@@ -15,7 +15,7 @@ class Injection:
     def __init__(self) -> None:
         # A runner adds the cases that it makes up.
         self.cases = {**CASES, CONTROL.id: CONTROL}
-        self._directors: dict[Run, Director] = {}
+        self._schedulers: dict[Run, FaultScheduler] = {}
 
     def scenario(self, settings: RunSettings) -> Trial:
         case = self.cases.get(settings.case or "")
@@ -31,12 +31,12 @@ class Injection:
             trial.offers = {"logging": False}
         return trial
 
-    def director(self, run: Run) -> Director:
+    def scheduler(self, run: Run) -> FaultScheduler:
         assert isinstance(run.scenario, Trial)
-        if run not in self._directors:
-            self._directors = {it: its for it, its in self._directors.items() if not it.closed}
-            self._directors[run] = Director(run, run.scenario)
-        return self._directors[run]
+        if run not in self._schedulers:
+            self._schedulers = {it: its for it, its in self._schedulers.items() if not it.closed}
+            self._schedulers[run] = FaultScheduler(run, run.scenario)
+        return self._schedulers[run]
 
     def tamper(self, run: Run, wire: Wire, arrival: Arrival) -> Wire:
-        return TamperedWire(self.director(run), wire, arrival)
+        return TamperedWire(self.scheduler(run), wire, arrival)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from mcp_sub_server.faults.context import Moment
+from mcp_sub_server.faults.context import InjectionPoint
 from mcp_sub_server.faults.story import FAULTED, FIRST, Story
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, INITIALIZED
@@ -11,56 +11,56 @@ from mcp_sub_server.wire.base import Arrival
 from mcp_sub_server.wire.steps import Head, Message, Raw, Step
 
 _RESULTS = {
-    "initialize": Moment.HELLO,
-    "server/discover": Moment.HELLO,
-    "ping": Moment.PONG,
-    "resources/list": Moment.LIST,
-    "resources/subscribe": Moment.SUBSCRIBED,
+    "initialize": InjectionPoint.HELLO,
+    "server/discover": InjectionPoint.HELLO,
+    "ping": InjectionPoint.PONG,
+    "resources/list": InjectionPoint.LIST,
+    "resources/subscribe": InjectionPoint.SUBSCRIBED,
 }
-_READS = {FIRST: Moment.FIRST_READ, FAULTED: Moment.READ}
+_READS = {FIRST: InjectionPoint.FIRST_READ, FAULTED: InjectionPoint.READ}
 _VERSION = re.compile(r"status: (?!decoy)\w+\nversion: (\d)")
 
 
 def moments_of(
     steps: Sequence[Step], arrival: Arrival, story: Story, version: int, body_has_begun: bool
-) -> Moment:
+) -> InjectionPoint:
     head = next((step for step in steps if isinstance(step, Head)), None)
     message = next((step for step in steps if isinstance(step, Message)), None)
-    found = _of_message(message, story, version) if message else Moment(0)
+    found = _of_message(message, story, version) if message else InjectionPoint(0)
     is_listen = message is not None and message.frame.about.get("method") == ACKNOWLEDGED
     if arrival.verb == "GET" or (is_listen and head):
         if head and head.status != 200:
             return found
         if head:
-            found |= Moment.OPEN
+            found |= InjectionPoint.OPEN
         if not body_has_begun and any(isinstance(step, Message | Raw) for step in steps):
-            found |= Moment.FIRST_BYTES
+            found |= InjectionPoint.FIRST_BYTES
     elif head and head.status == 202:
         posted = arrival.message
         if isinstance(posted, dict) and posted.get("method") == INITIALIZED:
-            found |= Moment.INITIALIZED
+            found |= InjectionPoint.INITIALIZED
     return found
 
 
-def _of_message(step: Message, story: Story, version: int) -> Moment:
+def _of_message(step: Message, story: Story, version: int) -> InjectionPoint:
     message, about = step.frame.message, step.frame.about
     answers = about.get("answers")
     if answers == "server/discover" and "error" in message:
-        return Moment.PROBE
+        return InjectionPoint.PROBE
     # A client that accepts JSON alone can be sent nothing beside the one response.
     if step.framing == "json" or about.get("replay"):
-        return Moment(0)
+        return InjectionPoint(0)
     if about.get("method") == ACKNOWLEDGED:
         uris = message["params"]["notifications"].get("resourceSubscriptions", ())
-        return Moment.SUBSCRIBED if story.uri in uris else Moment(0)
+        return InjectionPoint.SUBSCRIBED if story.uri in uris else InjectionPoint(0)
     if about.get("method") == ResourceUpdated.method:
-        return Moment.UPDATE if version == FAULTED else Moment(0)
+        return InjectionPoint.UPDATE if version == FAULTED else InjectionPoint(0)
     if answers == "resources/read":
-        return _READS.get(version_read([step]), Moment(0))
+        return _READS.get(version_read([step]), InjectionPoint(0))
     # A case may have given out a cursor, which the server itself refuses.
     if answers == "resources/list" or (answers in _RESULTS and "result" in message):
         return _RESULTS[answers]
-    return Moment(0)
+    return InjectionPoint(0)
 
 
 def version_read(steps: Sequence[Step]) -> int:

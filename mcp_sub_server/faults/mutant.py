@@ -9,7 +9,7 @@ import orjson
 from mcp_sub_server.faults import mutate
 from mcp_sub_server.faults.actions import Action
 from mcp_sub_server.faults.case import TRANSPORTS, Case, Kind, On, accepted_outcomes
-from mcp_sub_server.faults.context import TAG, Hit, Moment
+from mcp_sub_server.faults.context import TAG, FaultContext, InjectionPoint
 from mcp_sub_server.protocol import jsonrpc, revisions
 from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -44,31 +44,31 @@ class Mutant:
         return f"In the {self.moment} frame: {', '.join(map(mutate.describe, self.edits))}."
 
     def as_case(self, case_id: str) -> Case:
-        trigger = On(Moment[self.moment.upper()], self._fault)
+        trigger = On(InjectionPoint[self.moment.upper()], self._fault)
         return Case(case_id, "grey", str(self), "rpc.schema", (trigger,))
 
-    def _fault(self, hit: Hit) -> list[Action]:
-        data = mutate.apply(hit.message, self.edits)
+    def _fault(self, ctx: FaultContext) -> list[Action]:
+        data = mutate.apply(ctx.message, self.edits)
         try:
             # A line end inside a frame breaks the framing, even where JSON would allow it.
             value = None if b"\n" in data or b"\r" in data else jsonrpc.parse(data)
         except ProtocolError:
             value = None
-        schema = BUILT_IN[hit.revision]
-        violation = schema.check(value, hit.step.frame.about.get("answers"))
+        schema = BUILT_IN[ctx.revision]
+        violation = schema.check(value, ctx.step.frame.about.get("answers"))
         kind: Kind = "illegal" if violation else "legal" if self._only_adds() else "grey"
-        stands_in = schema.check_envelope(value) is None and _agree(value, hit.message, _IDENTITY)
+        stands_in = schema.check_envelope(value) is None and _agree(value, ctx.message, _IDENTITY)
         # Whatever a client could not take for the frame that it waits for, that frame follows.
         alone = kind == "legal" or (stands_in and self.moment != "update")
-        hit.terms.update(
+        ctx.terms.update(
             {"class": kind},
             accepts=accepted_outcomes(kind),
             sole_answer=alone and kind == "illegal",
             intact=kind == "legal" or self.moment != "read",
-            misleads=value is not None and not _agree(value, hit.message, _STEERING[self.moment]),
+            misleads=value is not None and not _agree(value, ctx.message, _STEERING[self.moment]),
             flaw="not JSON" if value is None else violation.path if violation else "",
         )
-        return hit.instead(data) if alone else hit.before(data)
+        return ctx.instead(data) if alone else ctx.before(data)
 
     def _only_adds(self) -> bool:
         """Any other valid change says something else, and the client may rightly object to that."""

@@ -14,7 +14,7 @@ from typing import Any
 import orjson
 
 from mcp_sub_server.faults.case import HTTP_SSE, On
-from mcp_sub_server.faults.context import Hit, Moment
+from mcp_sub_server.faults.context import FaultContext, InjectionPoint
 from mcp_sub_server.faults.story import FAULTED, FINAL, FIRST, Story
 from mcp_sub_server.faults.trial import Trial
 from mcp_sub_server.protocol.changes import ResourceUpdated
@@ -56,7 +56,7 @@ class Pace:
         return max(waits)
 
 
-class Director:
+class FaultScheduler:
     def __init__(self, run: Run, trial: Trial) -> None:
         self.run = run
         self.case = trial.case
@@ -69,7 +69,7 @@ class Director:
         self._events: Counter[str] = Counter()
 
     async def state(self) -> State:
-        return await self.run.world.state(SHARED)
+        return await self.run.state.state(SHARED)
 
     async def story(self) -> Story:
         """The first call draws the secret, and writes down all that a verdict has to know."""
@@ -79,7 +79,7 @@ class Director:
             def begin(draft: Draft) -> None:
                 draft.state["nonce"] = draft.state["nonce"] or nonce
 
-            await self.run.world.edit(SHARED, begin)
+            await self.run.state.edit(SHARED, begin)
             if (await self.state())["nonce"] == nonce:
                 self._record_terms(self._trial.story(await self.state()))
         return self._trial.story(await self.state())
@@ -87,7 +87,7 @@ class Director:
     def _record_terms(self, story: Story) -> None:
         case = self.case
         texts = {"faulted": FAULTED, "final": FINAL}
-        self.run.event(
+        self.run.recorder.event(
             "trial",
             case=case.id,
             **{"class": case.kind},
@@ -150,21 +150,21 @@ class Director:
 
     # Firing
 
-    async def choose(self, moments: Moment, hit: Hit) -> On | None:
-        if hit.transport == HTTP_SSE and hit.revision.modern and self.run.legacy:
-            hit.revision = self.run.legacy[-1]  # its stream opens before any revision is agreed
-        if not self.case.applies(hit.revision, hit.transport):
+    async def choose(self, moments: InjectionPoint, ctx: FaultContext) -> On | None:
+        if ctx.transport == HTTP_SSE and ctx.revision.modern and self.run.legacy:
+            ctx.revision = self.run.legacy[-1]  # its stream opens before any revision is agreed
+        if not self.case.applies(ctx.revision, ctx.transport):
             return None
         for index, trigger in enumerate(self.case.triggers):
-            for hit.moment in trigger.moments & moments:
-                wanted = trigger.when is None or trigger.when(hit)
-                if wanted and await self._is_due(f"{index}/{hit.moment.name}", trigger):
+            for ctx.moment in trigger.moments & moments:
+                wanted = trigger.when is None or trigger.when(ctx)
+                if wanted and await self._is_due(f"{index}/{ctx.moment.name}", trigger):
                     return trigger
         return None
 
     async def _is_due(self, name: str, trigger: On) -> bool:
         if trigger.seconds:
-            await self.run.world.edit(SHARED, lambda it: it.state["fired"].setdefault(name, it.now))
+            await self.run.state.edit(SHARED, lambda it: it.state["fired"].setdefault(name, it.now))
             since: float = (await self.state())["fired"][name]
             return time.time() - since < trigger.seconds
         if trigger.times is None:
@@ -190,11 +190,11 @@ class Director:
                 due = draft.now + self.pace.wait(state)
                 draft.due = min(due, draft.due or due)
 
-        await self.run.world.edit(SHARED, edit)
+        await self.run.state.edit(SHARED, edit)
 
     async def stream_opened(self) -> None:
         """A legacy client that cannot resume has no way to learn what a dead stream swallowed."""
         state = await self.state()
         unread = FAULTED <= state["version"] > state["read"]
         if unread and self._events["stream/open"] > 1 and not self.case.resumable:
-            await self.run.world.announce(SHARED, ResourceUpdated(self.case.uri))
+            await self.run.state.announce(SHARED, ResourceUpdated(self.case.uri))

@@ -10,13 +10,12 @@ import orjson
 
 from mcp_sub_server.faults.actions import Action, Effect, Pause, Ping, StopListening, Until
 from mcp_sub_server.faults.case import STDIO
-from mcp_sub_server.faults.context import Hit, Moment
+from mcp_sub_server.faults.context import FaultContext, InjectionPoint
 from mcp_sub_server.faults.moments import moments_of, version_read
-from mcp_sub_server.faults.scheduler import Director
+from mcp_sub_server.faults.scheduler import FaultScheduler
 from mcp_sub_server.protocol import jsonrpc, meta
-from mcp_sub_server.server.frames import Frame
 from mcp_sub_server.wire.base import Arrival, Wire
-from mcp_sub_server.wire.steps import Drop, End, Head, Message, Raw, Step
+from mcp_sub_server.wire.steps import Drop, End, Frame, Head, Message, Raw, Step
 
 PING_SECONDS = 3.0
 # How long a response that a case leaves unfinished stays open.
@@ -26,10 +25,10 @@ _POLL_SECONDS = 0.01
 
 
 class TamperedWire:
-    def __init__(self, director: Director, wire: Wire, arrival: Arrival) -> None:
+    def __init__(self, scheduler: FaultScheduler, wire: Wire, arrival: Arrival) -> None:
         self.id = wire.id
-        self._director = director
-        self._run = director.run
+        self._scheduler = scheduler
+        self._run = scheduler.run
         self._wire = wire
         self._arrival = arrival
         # Bounded by `congested`, and by force at twice that.
@@ -55,7 +54,7 @@ class TamperedWire:
         elif batch := self._plain(steps):
             self._batches.append(batch)
             if self._player is None or self._player.done():
-                self._player = self._run.spawn(self._play_batches())
+                self._player = self._run.tasks.spawn(self._play_batches())
 
     async def drained(self) -> bool:
         if self._player and (self._server_is_done or self.congested):
@@ -67,7 +66,7 @@ class TamperedWire:
 
     def _plain(self, steps: Sequence[Step]) -> list[Step]:
         """Take out all that a server may leave out, so that a case shows one thing alone."""
-        if self._director.case.resumable:
+        if self._scheduler.case.resumable:
             return [it for it in steps if not (isinstance(it, Raw) and it.purpose == "keep-alive")]
         return [
             replace(it, event_id=None) if isinstance(it, Message) else it
@@ -80,49 +79,51 @@ class TamperedWire:
             try:
                 await self._play(self._batches.popleft())
             except Exception as error:  # no verdict is given on a trace that has this
-                self._run.event("error", self.id, message=f"internal error in a case: {error!r}")
+                self._run.recorder.event(
+                    "error", self.id, message=f"internal error in a case: {error!r}"
+                )
                 self._wire.send(Drop())
 
     async def _play(self, steps: list[Step]) -> None:
-        director, arrival = self._director, self._arrival
-        story = await director.story()
-        await director.catch_up()
-        version = (await director.state())["version"]
+        scheduler, arrival = self._scheduler, self._arrival
+        story = await scheduler.story()
+        await scheduler.catch_up()
+        version = (await scheduler.state())["version"]
         moments = moments_of(steps, arrival, story, version, self._body_has_begun)
         message = next((it.frame.message for it in steps if isinstance(it, Message)), None)
         request = arrival.message if isinstance(arrival.message, dict) else None
         if request is None and isinstance(message, dict):
-            request = director.request(
+            request = scheduler.request(
                 message.get("id", meta.of(message).get(meta.SUBSCRIPTION_ID))
             )
-        hit = Hit(
+        ctx = FaultContext(
             moments,
             steps,
-            director.revision,
+            scheduler.revision,
             arrival.transport,
             story,
             request or {},
             arrival.header,
             arrival.path,
-            await director.is_subscribed(),
-            director.has_seen("fault"),
+            await scheduler.is_subscribed(),
+            scheduler.has_seen("fault"),
         )
-        trigger = await director.choose(moments, hit) if self.open else None
-        actions = trigger.fault(hit) if trigger else steps
+        trigger = await scheduler.choose(moments, ctx) if self.open else None
+        actions = trigger.fault(ctx) if trigger else steps
         if trigger and not trigger.quiet:
-            fields = {"case": director.case.id, "moment": (hit.moment.name or "").lower()}
-            if arrival.transport in director.case.left_waiting:
-                hit.terms["misleads"] = True
-            self._run.record("fault", self.id, fields | hit.terms)
-        await self._perform(actions, hit)
+            fields = {"case": scheduler.case.id, "moment": (ctx.moment.name or "").lower()}
+            if arrival.transport in scheduler.case.left_waiting:
+                ctx.terms["misleads"] = True
+            self._run.recorder.record("fault", self.id, fields | ctx.terms)
+        await self._perform(actions, ctx)
         if read := version_read(steps):
-            await director.note("read", read)
-        elif Moment.SUBSCRIBED in moments:
-            await director.note()
-        if Moment.OPEN in moments and arrival.verb == "GET" and self.open:
-            await director.stream_opened()
+            await scheduler.note("read", read)
+        elif InjectionPoint.SUBSCRIBED in moments:
+            await scheduler.note()
+        if InjectionPoint.OPEN in moments and arrival.verb == "GET" and self.open:
+            await scheduler.stream_opened()
 
-    async def _perform(self, actions: Sequence[Action], hit: Hit) -> None:
+    async def _perform(self, actions: Sequence[Action], ctx: FaultContext) -> None:
         # Steps that follow each other go out in one write, as they would with no case.
         steps: list[Step] = []
         for action in actions:
@@ -131,7 +132,7 @@ class TamperedWire:
                 continue
             await self._write(steps)
             steps = []
-            await self._act(action, hit)
+            await self._act(action, ctx)
         await self._write(steps)
 
     async def _write(self, steps: list[Step]) -> None:
@@ -147,8 +148,10 @@ class TamperedWire:
             if stream.outlet.wire_id == self.id and not (listens_only and stream.session_id):
                 stream.end("silence")
 
-    async def _act(self, action: Pause | Ping | Until | Effect | StopListening, hit: Hit) -> None:
-        director = self._director
+    async def _act(
+        self, action: Pause | Ping | Until | Effect | StopListening, ctx: FaultContext
+    ) -> None:
+        scheduler = self._scheduler
         match action:
             case Pause(0):
                 pass
@@ -156,7 +159,7 @@ class TamperedWire:
                 self._excuse(seconds)
                 await self._wait_for(lambda: False, seconds)
             case Until(event, seconds):
-                await self._wait_for(lambda: director.has_seen(event), seconds)
+                await self._wait_for(lambda: scheduler.has_seen(event), seconds)
             case Effect(do):
                 await do(self._run)
             case StopListening() if self._arrival.transport == STDIO:
@@ -164,24 +167,26 @@ class TamperedWire:
                 await asyncio.sleep(0)  # for the listen to take notice
             case StopListening():
                 await self._write([End()])
-            case Ping(ping_id) if not director.has_answered(ping_id):
+            case Ping(ping_id) if not scheduler.has_answered(ping_id):
                 message = jsonrpc.request(ping_id, "ping")
                 frame = Frame(message, orjson.dumps(message), {"step": "frame", "method": "ping"})
-                self._run.event("fault/ping", self.id, id=ping_id)
+                self._run.recorder.event("fault/ping", self.id, id=ping_id)
                 self._excuse(PING_SECONDS)
-                await self._write([Message(frame, hit.step.framing)])
-                await self._wait_for(lambda: director.has_answered(ping_id), PING_SECONDS)
-                if self.open and not director.has_answered(ping_id):
-                    self._run.event("fault/unanswered", self.id, id=ping_id, seconds=PING_SECONDS)
+                await self._write([Message(frame, ctx.step.framing)])
+                await self._wait_for(lambda: scheduler.has_answered(ping_id), PING_SECONDS)
+                if self.open and not scheduler.has_answered(ping_id):
+                    self._run.recorder.event(
+                        "fault/unanswered", self.id, id=ping_id, seconds=PING_SECONDS
+                    )
 
     def _excuse(self, seconds: float) -> None:
         """Time for which we keep the client waiting does not count against it."""
         if seconds > 0.1:
-            self._run.event("fault/wait", self.id, seconds=seconds)
+            self._run.recorder.event("fault/wait", self.id, seconds=seconds)
 
     async def _wait_for(self, condition: Callable[[], bool], seconds: float) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self.open and not self._run.closed and not condition():
                     await asyncio.sleep(_POLL_SECONDS)
-                    await self._director.catch_up()
+                    await self._scheduler.catch_up()

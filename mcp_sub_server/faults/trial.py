@@ -1,4 +1,4 @@
-"""The scenario of a run with a case. The director moves it on."""
+"""The scenario of a run with a case. The scheduler moves it on."""
 
 from collections.abc import Sequence
 

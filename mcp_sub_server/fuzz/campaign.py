@@ -15,7 +15,7 @@ from mcp_sub_server.analysis.verdicts.evidence import Evidence
 from mcp_sub_server.analysis.verdicts.judge import Verdict, judge
 from mcp_sub_server.faults.case import Case
 from mcp_sub_server.faults.catalogue import CONTROL
-from mcp_sub_server.fuzz.case_runner import Bench, Subject
+from mcp_sub_server.fuzz.case_runner import CaseRunner, Subject
 from mcp_sub_server.fuzz.reports.page import wire_log
 from mcp_sub_server.fuzz.reports.results import Result
 from mcp_sub_server.protocol.revisions import BY_NAME
@@ -44,7 +44,7 @@ def column_of(subject: Subject) -> str:
 
 @dataclass(slots=True)
 class Campaign:
-    bench: Bench
+    runner: CaseRunner
     keep_logs: bool = False
     # A folder for each case's trace.
     traces: Path | None = None
@@ -53,7 +53,7 @@ class Campaign:
 
     async def control(self, subject: Subject) -> Subject:
         """The subject with what the control shows of it: its revision, its name and its habits."""
-        records = await self.bench.run(subject, CONTROL)
+        records = await self.runner.run(subject, CONTROL)
         habits = judge_control(records)
         name = subject.name or habits.name or "client"
         subject = replace(
@@ -87,7 +87,7 @@ class Campaign:
         if subject.habits.problem:
             result.log = self._control_logs.pop(column_of(subject), ())
             return result
-        records = await self.bench.run(subject, case)
+        records = await self.runner.run(subject, case)
         self._save(subject, case, records)
         terms = Evidence(records).terms
         result.verdict = judge(records)
@@ -105,8 +105,8 @@ class Campaign:
         if "--replay" not in choice:
             words += ["--revision", subject.revision] if subject.revision else []
             words += ["--transport", subject.transport]
-        if self.bench.deadline != DEFAULT_DEADLINE:
-            words += ["--deadline", f"{self.bench.deadline:g}"]
+        if self.runner.deadline != DEFAULT_DEADLINE:
+            words += ["--deadline", f"{self.runner.deadline:g}"]
         return quoted([*words, "--", *subject.command])
 
     def _save(self, subject: Subject, case: Case, records: list[trace.Record]) -> None:

@@ -16,13 +16,14 @@ from mcp_sub_server.drivers import process
 from mcp_sub_server.drivers.stdio_relay import Relay
 from mcp_sub_server.faults.case import HTTP_SSE, STDIO, Case
 from mcp_sub_server.faults.catalogue import CONTROL
-from mcp_sub_server.faults.scheduler import Director, Pace
+from mcp_sub_server.faults.scheduler import FaultScheduler, Pace
 from mcp_sub_server.faults.story import FAULTED
 from mcp_sub_server.fuzz.clock import TICK_SECONDS, Clock, seconds_starved
 from mcp_sub_server.fuzz.output import Listener
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.scenarios.settings import RunSettings
+from mcp_sub_server.server import operations
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.store.base import SHARED
 from mcp_sub_server.trace.records import Record
@@ -46,7 +47,7 @@ class Subject:
     habits: Control = _UNKNOWN
 
 
-class Bench:
+class CaseRunner:
     def __init__(self, server: Server, relay: Relay, deadline: float, jobs: int) -> None:
         self.deadline = deadline
         self._server = server
@@ -78,19 +79,19 @@ class Bench:
         known = (subject.revision,) if subject.revision else tuple(revisions.BY_NAME)
         run = await self._server.runs.create(RunSettings(revisions=known, case=case.id))
         try:
-            director = self._server.injection.director(run)
-            director.pace = pace
-            await self._play(subject, director)
+            scheduler = self._server.injection.scheduler(run)
+            scheduler.pace = pace
+            await self._play(subject, scheduler)
             return await run.store.records()
         finally:
             await self._server.runs.delete(run)
-            await run.stop_work()
+            await run.tasks.stop()
 
-    async def _play(self, subject: Subject, director: Director) -> None:
-        run = director.run
-        listener = Listener(director, await director.story())
-        run.event(
-            "trial/watched", reopens=subject.habits.reopens, stillness=director.pace.stillness
+    async def _play(self, subject: Subject, scheduler: FaultScheduler) -> None:
+        run = scheduler.run
+        listener = Listener(scheduler, await scheduler.story())
+        run.recorder.event(
+            "trial/watched", reopens=subject.habits.reopens, stillness=scheduler.pace.stillness
         )
         with ExitStack() as stack:
             if subject.transport == STDIO:
@@ -102,19 +103,19 @@ class Bench:
             starting = stack.enter_context(ExitStack())
             starting.callback(self._starts.release)
             async with process.start(command, listener.hear) as client:
-                run.spawn(_first_request(run)).add_done_callback(lambda _: starting.close())
-                await self._watch(client, director)
+                run.tasks.spawn(_first_request(run)).add_done_callback(lambda _: starting.close())
+                await self._watch(client, scheduler)
                 ending = await client.stop()
         listener.finish()
-        run.record("exit", 0, ending._asdict())
+        run.recorder.record("exit", 0, ending._asdict())
 
-    async def _watch(self, client: process.Process, director: Director) -> None:
+    async def _watch(self, client: process.Process, scheduler: FaultScheduler) -> None:
         """Returns when the client has exited, stormed, or run out of time."""
-        run = director.run
+        run = scheduler.run
         starved = partial(seconds_starved, client.pid)
-        clock = Clock(self.deadline, director.pace.stillness, starved)
+        clock = Clock(self.deadline, scheduler.pace.stillness, starved)
         clock.tick(time.monotonic())
-        exited = run.spawn(client.wait())
+        exited = run.tasks.spawn(client.wait())
         seen = requests = 0
         next_look = STORM_COUNT
         while True:
@@ -122,7 +123,7 @@ class Bench:
             if not client.running:
                 return
             if (late := clock.tick(time.monotonic())) > _STALL_SECONDS:
-                run.event("trial/stalled", seconds=round(late, 2))
+                run.recorder.event("trial/stalled", seconds=round(late, 2))
             for record in await run.store.records(seen):
                 seen = record.n
                 requests += record.kind in ("request", "in")
@@ -133,39 +134,39 @@ class Bench:
                 if evidence.first("gap") or storm(evidence):
                     return
             if clock.is_up():
-                run.record("deadline", 0, {"seconds": clock.seconds})
-                if await _nudge(director):
+                run.recorder.record("deadline", 0, {"seconds": clock.seconds})
+                if await _nudge(scheduler):
                     await asyncio.wait([exited], timeout=self.deadline)
                 return
             if clock.elapsed > clock.longest:
-                run.event("trial/overtime", seconds=clock.longest)
+                run.recorder.event("trial/overtime", seconds=clock.longest)
                 return
 
 
 async def _first_request(run: Run) -> None:
     seen = 0
-    while records := await run.next_record(seen):
+    while records := await run.recorder.next_records(seen):
         if any(record.kind in ("request", "in") for record in records):
             return
         seen = records[-1].n
 
 
-async def _nudge(director: Director) -> bool:
+async def _nudge(scheduler: FaultScheduler) -> bool:
     """Send a plain update. A client that acts on it was not stuck, but missed a legal message."""
-    run = director.run
-    evidence, state = Evidence(await run.store.records()), await director.state()
+    run = scheduler.run
+    evidence, state = Evidence(await run.store.records()), await scheduler.state()
     missed = evidence.faults and state["version"] == FAULTED > state["printed"]
-    if not missed or not evidence.must_get_through or not await director.is_subscribed():
+    if not missed or not evidence.must_get_through or not await scheduler.is_subscribed():
         return False
-    run.event("trial/nudge")
-    await run.advance()
+    run.recorder.event("trial/nudge")
+    await operations.advance(run)
     await asyncio.sleep(TICK_SECONDS)
     # The first may have done no more than end an event that the client took to be unfinished.
-    await run.world.announce(SHARED, ResourceUpdated(director.case.uri))
+    await run.state.announce(SHARED, ResourceUpdated(scheduler.case.uri))
     return True
 
 
 @asynccontextmanager
-async def open_bench(deadline: float, jobs: int) -> AsyncIterator[Bench]:
+async def open_runner(deadline: float, jobs: int) -> AsyncIterator[CaseRunner]:
     async with Server(ServerSettings(port=0, log_level="silent")) as server, Relay(server) as relay:
-        yield Bench(server, relay, deadline, jobs)
+        yield CaseRunner(server, relay, deadline, jobs)

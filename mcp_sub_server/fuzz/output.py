@@ -4,7 +4,7 @@ import re
 from collections import Counter, deque
 
 from mcp_sub_server.drivers.process import Line
-from mcp_sub_server.faults.scheduler import Director
+from mcp_sub_server.faults.scheduler import FaultScheduler
 from mcp_sub_server.faults.story import FAULTED, FINAL, Story
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.trace.readings import describe_line
@@ -18,15 +18,15 @@ _VERSION = re.compile(r"\nversion: (\d)\n")
 
 
 class Listener:
-    def __init__(self, director: Director, story: Story) -> None:
-        self._director = director
+    def __init__(self, scheduler: FaultScheduler, story: Story) -> None:
+        self._scheduler = scheduler
         self._tokens = [story.token(name) for name in ("decoy", FAULTED, FINAL)]
         self._counts: Counter[str] = Counter()
         self._last: deque[tuple[Json, bytes]] = deque(maxlen=_KEPT_AT_THE_END)
         self._held_back = 0
 
     def hear(self, line: Line) -> None:
-        run = self._director.run
+        run = self._scheduler.run
         may_be_reading = line.stream == "stdout" and b'"text"' in line.data
         reading = describe_line(line.data) if may_be_reading else {}
         fields = {"stream": line.stream, **reading}
@@ -40,13 +40,13 @@ class Listener:
             self._held_back += 1
             self._last.append((fields, line.data[:_KEPT_BYTES]))
             return
-        run.record("output", 0, fields, line.data[:_KEPT_BYTES])
+        run.recorder.record("output", 0, fields, line.data[:_KEPT_BYTES])
         if version:
-            run.spawn(self._director.note("printed", int(version[1])))
+            run.tasks.spawn(self._scheduler.note("printed", int(version[1])))
 
     def finish(self) -> None:
-        run = self._director.run
+        run = self._scheduler.run
         if skipped := self._held_back - len(self._last):
-            run.event("trial/unrecorded", lines=skipped)
+            run.recorder.event("trial/unrecorded", lines=skipped)
         for fields, data in self._last:
-            run.record("output", 0, fields, data)
+            run.recorder.record("output", 0, fields, data)

@@ -64,17 +64,17 @@ class Observation:
         self._lines += 1
         self.marker_lines += at >= 0
         if (self.marker_lines if at >= 0 else self._lines) <= MAX_TRACED_LINES:
-            self.run.record("output", 0, {"stream": line.stream}, data)
+            self.run.recorder.record("output", 0, {"stream": line.stream}, data)
         if data.strip():
             self.tail.append(printable(data.decode(errors="replace")))
 
     def note_exit(self, ending: Exit) -> None:
         self.exit = ending
-        self.run.record("exit", 0, ending._asdict())
+        self.run.recorder.record("exit", 0, ending._asdict())
 
     def note_deadline(self, seconds: float) -> None:
         self.timed_out = True
-        self.run.record("deadline", 0, {"seconds": seconds})
+        self.run.recorder.record("deadline", 0, {"seconds": seconds})
 
     async def until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
         """Wait for the trace to meet `condition`. With no `seconds`, the caller bounds the wait."""
@@ -111,7 +111,7 @@ class Observation:
 
     async def _gather(self) -> None:
         while not self.run.closed and not self.full:
-            self._take(await self.run.next_record(self._last))
+            self._take(await self.run.recorder.next_records(self._last))
 
     @property
     def _last(self) -> int:
@@ -144,7 +144,7 @@ async def observe(
             update_on="manual", tool=tool, send_list_changed=send_list_changed, marker=marker
         )
     )
-    run.event("probe/start", marker=marker)
+    run.recorder.event("probe/start", marker=marker)
     seen = Observation(run, server.url_of(run))
     gathering = asyncio.create_task(seen._gather())
     try:

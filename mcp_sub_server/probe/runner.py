@@ -12,6 +12,7 @@ from mcp_sub_server.drivers.profiles import Launch
 from mcp_sub_server.probe.observation import Observation, observe, random_wait
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.scenarios.review import URI
+from mcp_sub_server.server import operations
 from mcp_sub_server.store.base import SHARED
 
 # How long a client that does not exit is left to read and show the new text.
@@ -108,7 +109,7 @@ async def lead(seen: Observation, wait: float, linger: float = LINGER_SECONDS) -
     await seen.until(lambda: seen.subscriptions or seen.polled_for(2 * wait))
     if seen.subscriptions:
         await seen.wait_for_quiet(wait)
-    await seen.run.advance()
+    await operations.advance(seen.run)
     if await seen.until(lambda: seen.marker_lines, linger):
         await asyncio.sleep(process.GRACE_SECONDS)  # for it to leave in good order
 
@@ -117,14 +118,14 @@ async def _lead_by_hand(seen: Observation) -> None:
     """The same for a client that we did not start. Returns once it has been sent the update."""
     await seen.until(lambda: seen.subscriptions)
     await seen.wait_for_quiet(random_wait(), patient=True)
-    await seen.run.advance()
+    await operations.advance(seen.run)
     await seen.until(lambda: seen.updates)
     await _read_after(seen, seen.updates[0].n)
     if first := _in_doubt(seen):
         # It cannot be started again, so it is told again.
         await seen.wait_for_quiet(_longer_wait(first))
         before = seen.records[-1].n
-        await seen.run.world.announce(SHARED, ResourceUpdated(URI))
+        await seen.run.state.announce(SHARED, ResourceUpdated(URI))
         await _read_after(seen, before)
         if second := reactions(seen.records)[1:2]:
             await _note_second_trial(seen, first, second)
@@ -156,5 +157,5 @@ def _longer_wait(first: Reaction) -> float:
 
 
 async def _note_second_trial(seen: Observation, first: Reaction, second: list[Reaction]) -> None:
-    seen.run.event("probe/second-trial", followed=any(map(first.repeated_by, second)))
+    seen.run.recorder.event("probe/second-trial", followed=any(map(first.repeated_by, second)))
     await seen.catch_up()

@@ -11,6 +11,7 @@ from mcp_sub_server.drivers.stand_in import Turn
 from mcp_sub_server.probe.observation import Observation
 from mcp_sub_server.probe.runner import LINGER_SECONDS
 from mcp_sub_server.scenarios.review import TOOL, URI
+from mcp_sub_server.server import operations
 
 FINAL_TEXT = "Done."
 # The update's effects are in by then: one more read, or one more listing.
@@ -80,7 +81,9 @@ class Script:
 
     async def answer(self, turn: Turn) -> Reply:
         self.reached = True
-        self._seen.run.event("model/request", api=turn.api, has_marker=self._marker in turn.body)
+        self._seen.run.recorder.event(
+            "model/request", api=turn.api, has_marker=self._marker in turn.body
+        )
         # A request with no tools is on the side, for a title or the like.
         if not turn.tools:
             return FINAL_TEXT
@@ -96,15 +99,15 @@ class Script:
                 yield call
         if wait is not None:
             # The agent is kept waiting for its model, so whatever it does now is its own doing.
-            seen.run.event("model/hold")
+            seen.run.recorder.event("model/hold")
             await seen.wait_for_quiet(wait)
-            await seen.run.advance()
+            await operations.advance(seen.run)
             await asyncio.sleep(HOLD_SECONDS)
-            seen.run.event("model/release")
+            seen.run.recorder.event("model/release")
             if seen.updates:
                 # One more request, in which a follower can offer the text without being asked.
                 yield self._call("list") or _IDLE_CALL
-            seen.run.event("model/reread")
+            seen.run.recorder.event("model/reread")
             if call := self._call("read"):
                 yield call
                 self.reread_saw_update = self._marker in self._turn.body

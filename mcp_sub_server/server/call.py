@@ -9,9 +9,10 @@ from mcp_sub_server.protocol.errors import PARSE_ERROR, ProtocolError, refusal, 
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.protocol.revisions import NEWEST, Revision
 from mcp_sub_server.protocol.rules import RULES
-from mcp_sub_server.server.frames import Frame, Outlet
+from mcp_sub_server.server.frames import Outlet
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.store.base import SHARED, Session
+from mcp_sub_server.wire.steps import Frame
 
 
 @dataclass(slots=True)
@@ -63,7 +64,9 @@ class Call:
         return "result" not in message and "error" not in message
 
     def event(self, event: str, /, **fields: Any) -> None:
-        self.run.record("event", self.outlet.wire_id, self._with_sender({"event": event, **fields}))
+        self.run.recorder.record(
+            "event", self.outlet.wire_id, self._with_sender({"event": event, **fields})
+        )
 
     def finding(self, rule_id: str, detail: str) -> bool:
         """Record that the client broke a rule, if its revision has it. True for a MUST."""
@@ -72,7 +75,7 @@ class Call:
             return False
         level = rule.level_in(self.revision)
         fields = {"rule": rule_id, "level": level, "detail": detail, "revision": self.revision.name}
-        self.run.record("finding", self.outlet.wire_id, self._with_sender(fields))
+        self.run.recorder.record("finding", self.outlet.wire_id, self._with_sender(fields))
         return level == "MUST"
 
     def tolerate(self, rule_id: str, detail: str, status: int = 400) -> None:
@@ -93,12 +96,14 @@ class Call:
         self.event("refused", method=method, code=error.code, message=error.message)
         # What is owed no reply may still need an HTTP error body, which has no id at all.
         revision = self.revision if self.expects_reply else NEWEST
-        return self.run.error_frame(revision, jsonrpc.readable_id(self.message), error, method)
+        return self.run.frames.error(revision, jsonrpc.readable_id(self.message), error, method)
 
     async def notify(self, method: str, params: Json) -> None:
         """Send a notification that concerns this request, ahead of its response."""
         message = jsonrpc.notification(method, params)
-        if frame := self.run.frame(self.revision, message, {"step": "frame", "method": method}):
+        if frame := self.run.frames.make(
+            self.revision, message, {"step": "frame", "method": method}
+        ):
             await self.outlet.send(frame)
             await self.outlet.drained()
 

@@ -9,12 +9,12 @@ from mcp_sub_server.protocol.jsonrpc import Json, Kind
 from mcp_sub_server.protocol.methods import METHODS
 from mcp_sub_server.protocol.violation import Violation, show
 from mcp_sub_server.server.call import Call
-from mcp_sub_server.server.frames import Frame
 from mcp_sub_server.server.input.modern import InputRequired
 from mcp_sub_server.server.methods import completion, handshake, logs, prompts, resources, tools
 from mcp_sub_server.server.methods.results import finish_result
 from mcp_sub_server.server.subscriptions import listen, subscribe
 from mcp_sub_server.store.base import StoreUnavailable
+from mcp_sub_server.wire.steps import Frame
 
 
 class Handler(NamedTuple):
@@ -96,7 +96,7 @@ async def answer(call: Call) -> Frame | None:
     if result is None:
         return None
     message = jsonrpc.result(call.message["id"], finish_result(call, result))
-    frame = call.run.frame(call.revision, message, {"step": "frame", "answers": call.method})
+    frame = call.run.frames.make(call.revision, message, {"step": "frame", "answers": call.method})
     return frame or call.refuse(ProtocolError(errors.INTERNAL_ERROR, "internal error"))
 
 

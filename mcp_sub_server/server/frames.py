@@ -1,30 +1,54 @@
 """A message that has passed its schema, and the place that it is sent to."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Protocol
 
-import orjson
-
+from mcp_sub_server.protocol import jsonrpc
 from mcp_sub_server.protocol.changes import Change
-from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.errors import INTERNAL_ERROR, ProtocolError
+from mcp_sub_server.protocol.jsonrpc import Json, RequestId
+from mcp_sub_server.protocol.revisions import Revision
+from mcp_sub_server.protocol.schema import Schemas
+from mcp_sub_server.trace.recorder import Recorder
+from mcp_sub_server.wire.steps import Frame, encode
 
 _MAX_KEPT_BYTES = 512
 
 
-class Frame(NamedTuple):
-    """Each message in one has been through `Run.frame` or its two siblings, which validate."""
+class FrameMaker:
+    """The only way from a message to bytes."""
 
-    message: Any
-    data: bytes
-    # For the trace: the `method` and `uri` that it has, or the method that it `answers`.
-    about: Json
-    # The HTTP status of a response that is the whole answer to a POST.
-    status: int = 200
+    def __init__(self, schemas: Schemas, recorder: Recorder) -> None:
+        self._schemas = schemas
+        self._recorder = recorder
 
+    def make(self, revision: Revision, message: Json, about: Json) -> Frame | None:
+        """None if the message fails its schema, which is our own bug."""
+        if violation := self._schemas[revision].check(message, about.get("answers")):
+            self._recorder.event(
+                "error", message=f"withheld a frame that fails its schema: {violation}"
+            )
+            return None
+        return Frame(message, encode(message), about)
 
-def encode(message: Any) -> bytes:
-    """A copy, since what orjson returns takes 4 KiB however short it is, and frames are kept."""
-    return memoryview(orjson.dumps(message)).tobytes()
+    def notification(
+        self, revision: Revision, method: str, params: Json | None, about: Json
+    ) -> Frame | None:
+        """As `make`, but quicker, since one change may make thousands of these."""
+        message = jsonrpc.notification(method, params)
+        if self._schemas[revision].notification_checker(method).is_valid(message):
+            return Frame(message, encode(message), about)
+        return self.make(revision, message, about)  # which says what is wrong
+
+    def error(
+        self, revision: Revision, request_id: RequestId | None, error: ProtocolError, answers: str
+    ) -> Frame:
+        about = {"step": "frame", "answers": answers}
+        message = jsonrpc.error(request_id, error, revision)
+        if self.make(revision, jsonrpc.checkable(message, revision), about) is None:
+            error = ProtocolError(INTERNAL_ERROR, "internal error")
+            message = jsonrpc.error(request_id, error, revision)
+        return Frame(message, encode(message), about, error.status)
 
 
 class LastFrame:

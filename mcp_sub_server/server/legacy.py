@@ -13,11 +13,11 @@ from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.server import dispatch
 from mcp_sub_server.server.call import Call
-from mcp_sub_server.server.frames import Frame
 from mcp_sub_server.server.methods import handshake
 from mcp_sub_server.server.signals import address
 from mcp_sub_server.server.subscriptions import subscribe
 from mcp_sub_server.store.base import Session
+from mcp_sub_server.wire.steps import Frame
 
 MAX_BATCH = 100
 
@@ -47,7 +47,7 @@ async def receive(call: Call) -> Answer | None:
         await _admit(call)
         quota = call.run.environment.requests
         quota.take()
-        task = call.run.spawn(_answer_unless_cancelled(call))
+        task = call.run.tasks.spawn(_answer_unless_cancelled(call))
         task.add_done_callback(lambda _: quota.give_back())
         return task
     if kind is Kind.NOTIFICATION:
@@ -74,12 +74,14 @@ async def _answer_unless_cancelled(call: Call) -> Frame | None:
     task = asyncio.current_task()
     if call.session is None or task is None or call.method == "initialize":
         return await dispatch.answer(call)
-    mail, session_id = call.run.mail, call.session.id
+    signals, session_id = call.run.signals, call.session.id
     try:
         with (
-            mail.open(address("cancel", session_id, call.message["id"]), lambda _: task.cancel()),
-            mail.open(address("ended", session_id), lambda _: task.cancel()),
-            mail.open("closed", lambda _: task.cancel()),
+            signals.open(
+                address("cancel", session_id, call.message["id"]), lambda _: task.cancel()
+            ),
+            signals.open(address("ended", session_id), lambda _: task.cancel()),
+            signals.open("closed", lambda _: task.cancel()),
         ):
             return await dispatch.answer(call)
     except asyncio.CancelledError:
@@ -128,7 +130,7 @@ async def _receive_batch(call: Call) -> Answer | None:
             else:
                 unanswerable = error
     if answers:
-        return call.run.spawn(_gather(answers))
+        return call.run.tasks.spawn(_gather(answers))
     if unanswerable:
         raise unanswerable
     return None

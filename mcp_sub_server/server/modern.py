@@ -41,8 +41,8 @@ async def admit(call: Call) -> Kind:
         _check_headers(call, fields[meta.PROTOCOL_VERSION])
     _check_version(call, fields[meta.PROTOCOL_VERSION])
     _note_client(call, fields.get(meta.CLIENT_INFO))
-    if call.run.world.starts_over:
-        await call.run.world.start_over_if_finished(newcomer=call.method == "server/discover")
+    if call.run.state.starts_over:
+        await call.run.state.start_over_if_finished(newcomer=call.method == "server/discover")
     return kind
 
 

@@ -44,7 +44,7 @@ class Runs:
         run = self._open.get(store)
         if run is None:
             run = self._adopt(store)
-            await run.world.catch_up()
+            await run.state.catch_up()
         return run
 
     async def ids(self) -> list[str]:
@@ -56,7 +56,7 @@ class Runs:
 
     async def stop_work(self) -> None:
         for run in self.local:
-            await run.stop_work()
+            await run.tasks.stop()
 
     async def delete(self, run: Run) -> None:
         await self._store.delete_run(run.id)
@@ -65,12 +65,12 @@ class Runs:
         run = self._open.get(store)
         if run is None:
             run = self._open[store] = Run(self.environment, store, lambda: self._forget(store))
-            run.record_numbers = self._numbers.pop(run.id, run.record_numbers)
+            run.recorder.numbers = self._numbers.pop(run.id, run.recorder.numbers)
         return run
 
     def _forget(self, store: RunStore) -> None:
         if run := self._open.pop(store, None):
-            self._numbers[run.id] = run.record_numbers
+            self._numbers[run.id] = run.recorder.numbers
             if len(self._numbers) > self.environment.limits.max_runs + 1:
                 del self._numbers[next(iter(self._numbers))]
 

@@ -3,36 +3,33 @@
 import base64
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import orjson
 
 from mcp_sub_server.protocol.changes import Change, ResourcesListChanged
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.scenarios.base import Contents, Draft, Edit, Failure, Resource, State
-from mcp_sub_server.store.base import DEFAULT_RUN, SHARED, Commit
-
-if TYPE_CHECKING:
-    from mcp_sub_server.server.run import Run
+from mcp_sub_server.scenarios.base import Contents, Draft, Edit, Failure, Resource, Scenario, State
+from mcp_sub_server.store.base import DEFAULT_RUN, SHARED, Commit, RunStore
+from mcp_sub_server.trace.recorder import Recorder
 
 MAX_STATE_BYTES = 8 * 2**20
 RESTART_IDLE_SECONDS = 30
 
 
-class World:
+class ScenarioState:
     """A stored state has the `scenario`'s own part, the time that is `due`, and `overrides`.
 
     An override is a resource with its `text` or `blob`, or None for one that was removed.
     """
 
-    def __init__(self, run: "Run") -> None:
-        self._run = run
-        self._store = run.store
-        self._scenario = run.scenario
-        self._initial: Json = {"scenario": run.scenario.initial(), "due": None, "overrides": {}}
+    def __init__(self, scenario: Scenario, store: RunStore, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._store = store
+        self._scenario = scenario
+        self._initial: Json = {"scenario": scenario.initial(), "due": None, "overrides": {}}
         self._unlogged: dict[object, tuple[str, Draft]] = {}
         # Then each legacy session has a copy of its own, and the shared one can restart.
-        self.starts_over = run.scenario.starts_over and run.id == DEFAULT_RUN
+        self.starts_over = scenario.starts_over and store.id == DEFAULT_RUN
 
     async def state(self, copy: str) -> State:
         state: State = (await self._store.state(copy) or self._initial)["scenario"]
@@ -150,7 +147,7 @@ class World:
             return Commit({**self._initial, "overrides": whole["overrides"]})
 
         await self._store.commit(SHARED, restart)
-        self._run.event("review/restart")
+        self._recorder.event("review/restart")
 
     async def _commit(self, copy: str, apply: Callable[[Json, Draft], None]) -> None:
         def edit(stored: Json | None) -> Commit:
@@ -181,4 +178,4 @@ class World:
             copy, draft = self._unlogged.pop(key)
             whose = {} if copy == SHARED else {"session": copy}
             for uri, version in draft.versions.items():
-                self._run.event("resource/update", uri=uri, version=version, **whose)
+                self._recorder.event("resource/update", uri=uri, version=version, **whose)

@@ -11,7 +11,7 @@ def address(topic: str, session_id: str, key: RequestId = "") -> str:
     return f"{topic}/{session_id}/{repr(key) if isinstance(key, str) else int(key)}"
 
 
-class Mailboxes:
+class Signals:
     """A signal is an object whose `to` is an address. One that nobody waits for is dropped."""
 
     def __init__(self) -> None:

@@ -3,21 +3,21 @@
 import asyncio
 
 
-class Bell:
-    __slots__ = ("_rung", "_sleeper")
+class Wakeup:
+    __slots__ = ("_is_set", "_sleeper")
 
     def __init__(self) -> None:
-        self._rung = False
+        self._is_set = False
         self._sleeper: asyncio.Future[None] | None = None
 
-    def ring(self) -> None:
-        self._rung = True
+    def set(self) -> None:
+        self._is_set = True
         if self._sleeper is not None and not self._sleeper.done():
             self._sleeper.set_result(None)
 
     async def wait(self) -> None:
-        """Returns at once if it has rung since the last wait. For one task at a time."""
-        if not self._rung:
+        """Returns at once if it was set since the last wait. For one task at a time."""
+        if not self._is_set:
             self._sleeper = asyncio.get_running_loop().create_future()
             await self._sleeper
-        self._rung = False
+        self._is_set = False

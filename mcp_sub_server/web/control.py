@@ -11,6 +11,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.scenarios.base import Failure
 from mcp_sub_server.scenarios.settings import RunSettings
+from mcp_sub_server.server import operations
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.subscriptions.filters import can_deliver
 from mcp_sub_server.store.base import DEFAULT_RUN, SHARED
@@ -80,7 +81,7 @@ async def _set_resource(request: Request) -> Json:
 
 async def _remove_resource(request: Request) -> Json:
     run, uri = await request.run(), request.body.get("uri") or request.http.query.get("uri", "")
-    if all(uri != resource.uri for resource in await run.world.resources(SHARED)):
+    if all(uri != resource.uri for resource in await run.state.resources(SHARED)):
         raise refusal(f"the run lists no resource {show(uri)}", 404)
     await _override(run, uri, None)
     return _DONE
@@ -88,8 +89,8 @@ async def _remove_resource(request: Request) -> Json:
 
 async def _override(run: Run, uri: str, resource: Json | None) -> None:
     try:
-        for copy in await run.world.copies():
-            await run.world.override(copy, uri, resource)
+        for copy in await run.state.copies():
+            await run.state.override(copy, uri, resource)
     except Failure as failure:
         raise refusal(str(failure), 413) from None
 
@@ -101,8 +102,8 @@ async def _publish(request: Request) -> Json:
     if uri is None and not can_deliver(run, _LIST_KINDS[method]):
         raise refusal(f"this run's capabilities do not declare {method}: try scenario board", 409)
     change = ResourceUpdated(uri) if uri else LIST_CHANGES[_LIST_KINDS[method]]
-    for copy in await run.world.copies():
-        await run.world.announce(copy, change)
+    for copy in await run.state.copies():
+        await run.state.announce(copy, change)
     return _DONE
 
 
@@ -112,7 +113,7 @@ async def _advance(request: Request) -> Json:
         raise refusal(
             f"only a review can be advanced, and this run serves {run.settings.scenario}", 409
         )
-    await run.advance()
+    await operations.advance(run)
     return _DONE
 
 
@@ -129,16 +130,16 @@ async def _wait(request: Request) -> Json:
 
 
 async def _end_streams(request: Request) -> Json:
-    await (await request.run()).end_streams(request.body.get("how", "result"))
+    await operations.end_streams(await request.run(), request.body.get("how", "result"))
     return _DONE
 
 
 async def _expire_sessions(request: Request) -> Json:
-    return {"expired": await (await request.run()).expire_sessions()}
+    return {"expired": await operations.expire_sessions(await request.run())}
 
 
 async def _reset(request: Request) -> Json:
-    await (await request.run()).reset()
+    await operations.reset(await request.run())
     return _DONE
 
 

@@ -1,9 +1,7 @@
 """The seam between a transport and a socket or pipe: one HTTP response, or one stdout."""
 
-from collections.abc import Callable
 from typing import Any, Protocol
 
-from mcp_sub_server.server.run import Run
 from mcp_sub_server.wire.steps import Step
 
 # A client that takes no byte for this long, while we have some for it, is dropped.
@@ -45,7 +43,3 @@ class Arrival(Protocol):
     def path(self) -> str: ...
 
     def header(self, name: str) -> str | None: ...
-
-
-# The one place where a fault can get in. It returns the wire itself for a run with no case.
-Tamper = Callable[[Run, Wire, Arrival], Wire]

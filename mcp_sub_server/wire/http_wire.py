@@ -8,7 +8,7 @@ from http.client import responses
 from aiohttp import HttpVersion11, web
 
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.server.run import Run
+from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.wire.base import MAX_UNSENT_BYTES
 from mcp_sub_server.wire.capacity import FREE_BYTES
 from mcp_sub_server.wire.connection import Connection
@@ -24,19 +24,21 @@ class HttpWire:
         "_connection",
         "_extra_headers",
         "_has_body",
+        "_recorder",
         "_request",
-        "_run",
         "id",
         "keep_alive",
         "open",
     )
 
-    def __init__(self, run: Run, request: web.BaseRequest, extra_headers: Headers) -> None:
+    def __init__(
+        self, recorder: Recorder, wire_id: int, request: web.BaseRequest, extra_headers: Headers
+    ) -> None:
         assert isinstance(request.protocol, Connection)
-        self.id = run.environment.store.next_wire()
+        self.id = wire_id
         self.open = True
         self.keep_alive = request.keep_alive and request.version == HttpVersion11
-        self._run = run
+        self._recorder = recorder
         self._request = request
         self._connection = request.protocol
         self._extra_headers = extra_headers
@@ -88,7 +90,7 @@ class HttpWire:
             self.open = self.keep_alive = False
             if self._connection.ended_as:  # whatever the caller saw came of that
                 how, by = self._connection.ended_as, "server"
-            self._run.record("close", self.id, {"how": how, "by": by})
+            self._recorder.record("close", self.id, {"how": how, "by": by})
 
     def _head(self, head: Head) -> bytes:
         self._connection.responding = True
@@ -103,19 +105,19 @@ class HttpWire:
         data = _encode_head(head.status, headers, body, goes_on, int(time.time()))
         if len(data) > FREE_BYTES:  # it repeats a preflight's headers, and is too large to keep
             _encode_head.cache_clear()
-        self._run.record("out", self.id, _HEAD, data)
+        self._recorder.record("out", self.id, _HEAD, data)
         return data
 
     def _body(self, data: bytes, about: Json) -> bytes:
         if not self._has_body:
             return b""
-        self._run.record("out", self.id, about, data)
+        self._recorder.record("out", self.id, about, data)
         # An empty chunk would end the body.
         return b"%x\r\n%b\r\n" % (len(data), data) if self._chunked and data else data
 
     def _end(self) -> bytes:
         self.open = False
-        self._run.record("close", self.id, _ENDED)
+        self._recorder.record("close", self.id, _ENDED)
         return b"0\r\n\r\n" if self._chunked else b""
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from queue import SimpleQueue
 
-from mcp_sub_server.server.run import Run
+from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.wire import base as wire
 from mcp_sub_server.wire.steps import Drop, End, Message, Raw, Step
 
@@ -41,12 +41,12 @@ async def read_stdin() -> AsyncIterator[bytes]:
 class LineWire:
     """The output of a server on stdio. A subclass says where the bytes go."""
 
-    def __init__(self, run: Run) -> None:
-        self.id = run.environment.store.next_wire()
+    def __init__(self, recorder: Recorder, wire_id: int) -> None:
+        self.id = wire_id
         self.open = True
         self.ended = asyncio.Event()
         self.ended_as = ""
-        self._run = run
+        self._recorder = recorder
 
     def send(self, *steps: Step) -> None:
         for step in steps:
@@ -60,7 +60,7 @@ class LineWire:
                 self.closed("end" if isinstance(step, End) else "drop", "server")
 
     def _put(self, data: bytes, about: dict[str, str]) -> None:
-        self._run.record("out", self.id, about, data)
+        self._recorder.record("out", self.id, about, data)
         self.write(data, about)
 
     def write(self, data: bytes, about: dict[str, str]) -> None:
@@ -71,12 +71,12 @@ class LineWire:
             self.open = False
             self.ended_as = how
             self.ended.set()
-            self._run.record("close", self.id, {"how": how, "by": by})
+            self._recorder.record("close", self.id, {"how": how, "by": by})
 
 
 class StdoutWire(LineWire):
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def __init__(self, recorder: Recorder, wire_id: int) -> None:
+        super().__init__(recorder, wire_id)
         self._loop = asyncio.get_running_loop()
         # Bounded by `_unsent`.
         self._queue: SimpleQueue[tuple[int, bytes]] = SimpleQueue()

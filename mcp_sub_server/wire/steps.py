@@ -1,12 +1,30 @@
 """All that a transport can do to a wire. Faults tamper with these, and with nothing else."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, NamedTuple
+
+import orjson
 
 from mcp_sub_server.protocol import sse
-from mcp_sub_server.server.frames import Frame
+from mcp_sub_server.protocol.jsonrpc import Json
 
 Headers = tuple[tuple[str, str], ...]
+
+
+class Frame(NamedTuple):
+    """A message and its bytes. The server makes one only through `FrameMaker`, which validates."""
+
+    message: Any
+    data: bytes
+    # For the trace: the `method` and `uri` that it has, or the method that it `answers`.
+    about: Json
+    # The HTTP status of a response that is the whole answer to a POST.
+    status: int = 200
+
+
+def encode(message: Any) -> bytes:
+    """A copy, since what orjson returns takes 4 KiB however short it is, and frames are kept."""
+    return memoryview(orjson.dumps(message)).tobytes()
 
 
 @dataclass(frozen=True, slots=True)

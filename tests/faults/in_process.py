@@ -15,7 +15,7 @@ from mcp_sub_server.drivers import process
 from mcp_sub_server.faults.catalogue import CONTROL
 from mcp_sub_server.followers import reference
 from mcp_sub_server.fuzz.campaign import DEFAULT_DEADLINE
-from mcp_sub_server.fuzz.case_runner import Subject, open_bench
+from mcp_sub_server.fuzz.case_runner import Subject, open_runner
 
 
 class _Follower:
@@ -67,17 +67,17 @@ async def _start(command, on_line, **_):
 async def traces(trials, jobs):
     """The records of each (case, revision name, transport), by (case id, revision, transport)."""
     with patch.object(process, "start", _start):
-        async with open_bench(DEFAULT_DEADLINE, jobs) as bench:
+        async with open_runner(DEFAULT_DEADLINE, jobs) as runner:
 
             async def controlled(revision, transport):
                 subject = Subject("reference", ["reference"], transport, revision)
-                habits = judge_control(await bench.run(subject, CONTROL))
+                habits = judge_control(await runner.run(subject, CONTROL))
                 assert not habits.problem, (revision, transport, habits.problem)
                 return replace(subject, habits=habits)
 
             async def trial(case, revision, transport):
                 subject = await subjects[revision, transport]
-                return (case.id, revision, transport), await bench.run(subject, case)
+                return (case.id, revision, transport), await runner.run(subject, case)
 
             places = {tuple(place) for _, *place in trials}
             subjects = {place: asyncio.create_task(controlled(*place)) for place in places}

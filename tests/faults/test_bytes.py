@@ -34,7 +34,7 @@ async def converse(trials, examine):
         async with jobs:
             server.injection.cases[case.id] = case
             run = await server.runs.create(RunSettings(revisions=(revision,), case=case.id))
-            server.injection.director(run).pace = STILL
+            server.injection.scheduler(run).pace = STILL
             with ExitStack() as stack:
                 if transport == "stdio":
                     target = stack.enter_context(relay.executable(run))
@@ -43,7 +43,7 @@ async def converse(trials, examine):
                 script = await Script(run, revision, transport).play(target)
             records = await run.store.records()
             await server.runs.delete(run)
-            await run.stop_work()
+            await run.tasks.stop()
         assert not [it for it in records if it.fields.get("event") == "error"], case.id
         script.reached_fault = any(it.kind == "fault" for it in records)
         waits = [it.fields for it in records if it.fields.get("event") == "fault/wait"]

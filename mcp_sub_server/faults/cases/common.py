@@ -5,7 +5,7 @@ from typing import Any
 
 from mcp_sub_server.faults.actions import Action, Pause
 from mcp_sub_server.faults.case import Fault
-from mcp_sub_server.faults.context import Hit, put
+from mcp_sub_server.faults.context import FaultContext, put
 from mcp_sub_server.protocol.revisions import ALL, V2025_03_26, V2025_11_25, Revision, span
 from mcp_sub_server.wire.steps import Raw
 
@@ -25,18 +25,18 @@ def all_but(*revisions: Revision) -> tuple[Revision, ...]:
     return tuple(revision for revision in ALL if revision not in revisions)
 
 
-def unchanged(hit: Hit) -> list[Action]:
+def unchanged(ctx: FaultContext) -> list[Action]:
     """For a case whose awkwardness lies in the text or the URI."""
-    return list(hit.steps)
+    return list(ctx.steps)
 
 
 def changed(path: str, value: Any) -> Fault:
-    return lambda hit: hit.changed(path, value)
+    return lambda ctx: ctx.changed(path, value)
 
 
 def decoy_with(path: str, value: Any) -> Fault:
     """A spoiled decoy, and then the right message."""
-    return lambda hit: hit.before(put(hit.decoy, path, value))
+    return lambda ctx: ctx.before(put(ctx.decoy, path, value))
 
 
 def in_pieces(data: bytes, *cuts: int) -> Iterator[Action]:
@@ -46,15 +46,15 @@ def in_pieces(data: bytes, *cuts: int) -> Iterator[Action]:
         yield Raw(data[start:end])
 
 
-def split_in_a_character(hit: Hit) -> list[Action]:
-    data = hit.step.encode()
+def split_in_a_character(ctx: FaultContext) -> list[Action]:
+    data = ctx.step.encode()
     at = data.index(WIDE_CHARACTER.encode())
-    return hit.instead(*in_pieces(data, at + 1, at + 3))
+    return ctx.instead(*in_pieces(data, at + 1, at + 3))
 
 
-def byte_by_byte(hit: Hit) -> list[Action]:
+def byte_by_byte(ctx: FaultContext) -> list[Action]:
     # A pause for every byte would add up, on a busy machine, to more than a client need wait.
     actions: list[Action] = []
-    for at, byte in enumerate(hit.step.encode()):
+    for at, byte in enumerate(ctx.step.encode()):
         actions += [Pause(0 if at % 16 else 0.005), Raw(bytes([byte]))]
-    return hit.instead(*actions)
+    return ctx.instead(*actions)

@@ -3,32 +3,34 @@
 from mcp_sub_server.faults.actions import Action, Pause, Until
 from mcp_sub_server.faults.case import STREAMABLE, Fault, Group, On, always
 from mcp_sub_server.faults.cases.common import GO_SDK, RUST_SDK, SESSIONS, TS_SDK
-from mcp_sub_server.faults.context import JSON, Hit, Moment
+from mcp_sub_server.faults.context import JSON, FaultContext, InjectionPoint
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, LIMIT_REACHED
 from mcp_sub_server.protocol.revisions import V2025_11_25, span
 from mcp_sub_server.wire.steps import END, Head
 
-READ, INITIALIZED, OPEN = Moment.READ, Moment.INITIALIZED, Moment.OPEN
+READ, INITIALIZED, OPEN = InjectionPoint.READ, InjectionPoint.INITIALIZED, InjectionPoint.OPEN
 _PAGE = b"<!doctype html><title>Gateway</title><h1>Please try again later</h1>"
 group = Group("http", transports=(STREAMABLE,))
 
 
 def status(code: int, media_type: str | None = None, body: bytes = b"") -> Fault:
-    return lambda hit: hit.reply(code, media_type, body)
+    return lambda ctx: ctx.reply(code, media_type, body)
 
 
-def _redirect(hit: Hit) -> list[Action]:
-    return hit.reply(307, None, b"", ("Location", hit.path.rstrip("/") + "/"))
+def _redirect(ctx: FaultContext) -> list[Action]:
+    return ctx.reply(307, None, b"", ("Location", ctx.path.rstrip("/") + "/"))
 
 
-def _not_allowed(hit: Hit) -> list[Action]:
-    return hit.reply(405, None, b"", ("Allow", "POST, DELETE"))
+def _not_allowed(ctx: FaultContext) -> list[Action]:
+    return ctx.reply(405, None, b"", ("Allow", "POST, DELETE"))
 
 
 def _without_get(answer: Fault, seconds: float) -> tuple[On, On]:
     """The subscription is answered only once the GET has been, so the client has seen that."""
     held = On(
-        Moment.SUBSCRIBED, lambda hit: [Until("fault", 0.5), Pause(seconds), *hit.steps], quiet=True
+        InjectionPoint.SUBSCRIBED,
+        lambda ctx: [Until("fault", 0.5), Pause(seconds), *ctx.steps],
+        quiet=True,
     )
     return always(OPEN, answer), held
 
@@ -41,17 +43,17 @@ _NO_GET = {
 
 # fmt: off
 group.legal("error-500", "A read gets 500, with a JSON-RPC error.", "http.semantics",
-    On(READ, lambda hit: hit.reply(500, JSON, hit.error(INTERNAL_ERROR, "internal error"))), ends=True, report="PrefectHQ/fastmcp/issues/2595")
+    On(READ, lambda ctx: ctx.reply(500, JSON, ctx.error(INTERNAL_ERROR, "internal error"))), ends=True, report="PrefectHQ/fastmcp/issues/2595")
 group.legal("error-502-page", "A read gets 502, with a gateway's HTML page.", "http.semantics",
     On(READ, status(502, "text/html", _PAGE)), ends=True)
 group.legal("error-503-for-a-while", "Reads get an empty 503 for a second and a half.", "http.semantics",
     On(READ, status(503), seconds=1.5), ends=True)
 group.legal("error-429", "A read gets 429, with Retry-After.", "http.semantics",
-    On(READ, lambda hit: hit.reply(429, JSON, hit.error(LIMIT_REACHED, "slow down"), ("Retry-After", "1"))), ends=True)
+    On(READ, lambda ctx: ctx.reply(429, JSON, ctx.error(LIMIT_REACHED, "slow down"), ("Retry-After", "1"))), ends=True)
 group.legal("error-401", "A read gets 401 in mid-session, as when a token expires.", "http.semantics",
-    On(READ, lambda hit: hit.reply(401, JSON, {"error": "invalid_token"}, ("WWW-Authenticate", 'Bearer error="invalid_token"'))), ends=True)
+    On(READ, lambda ctx: ctx.reply(401, JSON, {"error": "invalid_token"}, ("WWW-Authenticate", 'Bearer error="invalid_token"'))), ends=True)
 group.legal("error-403-without-id", "A read gets 403, with a JSON-RPC error that has no id.", "http.semantics",
-    On(READ, lambda hit: hit.reply(403, JSON, {"jsonrpc": "2.0", "error": {"code": INVALID_REQUEST, "message": "forbidden"}})), ends=True, revisions=span(V2025_11_25))
+    On(READ, lambda ctx: ctx.reply(403, JSON, {"jsonrpc": "2.0", "error": {"code": INVALID_REQUEST, "message": "forbidden"}})), ends=True, revisions=span(V2025_11_25))
 group.grey("redirect", "A read is redirected, by 307, to the same path with a slash.", "http.semantics",
     On(READ, _redirect), report="BerriAI/litellm/issues/23688")
 group.grey("redirect-loop", "A read is redirected to the same place, however often it is sent.", "http.semantics",
@@ -63,11 +65,11 @@ group.illegal("empty-200", "A read gets 200, labelled JSON, with no body.", "htt
 group.illegal("request-gets-202", "A read gets 202, as if it were a notification.", "http.reply-type",
     On(READ, status(202)))
 group.grey("result-with-500", "A read gets 500, with a proper result.", "http.semantics",
-    On(READ, lambda hit: hit.reply(500, JSON, hit.decoy)), ends=True)
+    On(READ, lambda ctx: ctx.reply(500, JSON, ctx.decoy)), ends=True)
 group.legal("empty-202-labelled-json", "The empty 202 for a notification is labelled JSON.", "http.accepted-202",
     always(INITIALIZED, status(202, JSON)), revisions=SESSIONS)
 group.legal("empty-202-in-chunks", "The empty 202 for a notification is chunked.", "http.accepted-202",
-    always(INITIALIZED, lambda hit: [Head(202, (), "chunked"), END]), revisions=SESSIONS)
+    always(INITIALIZED, lambda ctx: [Head(202, (), "chunked"), END]), revisions=SESSIONS)
 group.illegal("notification-gets-200", "A notification gets 200, with the body null.", "http.accepted-202",
     On(INITIALIZED, status(200, JSON, b"null")), revisions=SESSIONS, report=f"{RUST_SDK}/pull/849")
 group.illegal("notification-gets-204", "A notification gets 204.", "http.accepted-202",
@@ -77,7 +79,7 @@ group.illegal("notification-gets-reply", "A notification gets a JSON-RPC result 
 group.legal("get-405", "The GET gets 405, and POST goes on working.", "http.get",
     *_without_get(_not_allowed, 0.2), **_NO_GET)
 group.legal("get-405-on-reopening", "The GET stream closes at once, the next GET gets 405, and POST goes on working.", "http.get",
-    On(OPEN, lambda hit: [hit.head, END]), *_without_get(_not_allowed, 1.2), **_NO_GET, report=f"{GO_SDK}/issues/1175")
+    On(OPEN, lambda ctx: [ctx.head, END]), *_without_get(_not_allowed, 1.2), **_NO_GET, report=f"{GO_SDK}/issues/1175")
 group.illegal("get-400", "The GET gets 400 where it should get 405.", "http.get",
     *_without_get(status(400, "text/plain", b"Bad Request"), 0.2), **_NO_GET, report=f"{GO_SDK}/issues/610")
 group.illegal("get-plain-text", "Each GET gets 200, with a short text.", "http.get",

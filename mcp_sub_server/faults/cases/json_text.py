@@ -7,24 +7,24 @@ import orjson
 
 from mcp_sub_server.faults.actions import Action
 from mcp_sub_server.faults.case import Fault, Group, On, always
-from mcp_sub_server.faults.context import Hit, Moment, put
+from mcp_sub_server.faults.context import FaultContext, InjectionPoint, put
 
-BOTH, READ = Moment.BOTH, Moment.READ
+BOTH, READ = InjectionPoint.BOTH, InjectionPoint.READ
 group = Group("jsonrpc")
 
 
-def _with_note(hit: Hit, message: dict[str, Any], value: bytes) -> bytes:
+def _with_note(ctx: FaultContext, message: dict[str, Any], value: bytes) -> bytes:
     """`value`, as it is spelled, in a `_meta` member that means nothing to the client."""
-    marked = put(message, f"{hit.body} _meta com.example/note", "VALUE")
+    marked = put(message, f"{ctx.body} _meta com.example/note", "VALUE")
     return orjson.dumps(marked).replace(b'"VALUE"', value)
 
 
 def noting(value: bytes) -> Fault:
-    return lambda hit: hit.instead(_with_note(hit, hit.message, value))
+    return lambda ctx: ctx.instead(_with_note(ctx, ctx.message, value))
 
 
 def decoy_noting(value: bytes) -> Fault:
-    return lambda hit: hit.before(_with_note(hit, hit.decoy, value))
+    return lambda ctx: ctx.before(_with_note(ctx, ctx.decoy, value))
 
 
 def _reversed(value: Any) -> Any:
@@ -33,38 +33,38 @@ def _reversed(value: Any) -> Any:
     return [_reversed(item) for item in value] if isinstance(value, list) else value
 
 
-def _escaped(hit: Hit) -> list[Action]:
+def _escaped(ctx: FaultContext) -> list[Action]:
     def escape(string: re.Match[bytes]) -> bytes:
         units = orjson.loads(string[0]).encode("utf-16-be").hex()
         return b'"%b"' % re.sub("(....)", r"\\u\1", units).encode()
 
-    return hit.instead(re.sub(rb'"(?:[^"\\]|\\.)*"', escape, hit.data))
+    return ctx.instead(re.sub(rb'"(?:[^"\\]|\\.)*"', escape, ctx.data))
 
 
-def _spaced(hit: Hit) -> list[Action]:
-    indented = orjson.dumps(hit.message, option=orjson.OPT_INDENT_2)
-    return hit.instead(b"\t " + indented.replace(b"\n", b"\t") + b" \t")
+def _spaced(ctx: FaultContext) -> list[Action]:
+    indented = orjson.dumps(ctx.message, option=orjson.OPT_INDENT_2)
+    return ctx.instead(b"\t " + indented.replace(b"\n", b"\t") + b" \t")
 
 
-def _lookalike(hit: Hit) -> list[Action]:
+def _lookalike(ctx: FaultContext) -> list[Action]:
     note = b'{"id":987654,"method":"ping","error":"}{\\\\","jsonrpc":"]\\""}'
-    return hit.instead(_with_note(hit, _reversed(hit.message), note))
+    return ctx.instead(_with_note(ctx, _reversed(ctx.message), note))
 
 
-def _id_as_fraction(hit: Hit) -> list[Action]:
-    spelled = b'"id":%d' % hit.message["id"]
-    return hit.before(hit.decoy_data.replace(spelled, spelled + b".0", 1))
+def _id_as_fraction(ctx: FaultContext) -> list[Action]:
+    spelled = b'"id":%d' % ctx.message["id"]
+    return ctx.before(ctx.decoy_data.replace(spelled, spelled + b".0", 1))
 
 
 # fmt: off
 group.legal("members-reversed", "Every object has its members in reverse order.", "json.syntax",
-    always(BOTH, lambda hit: hit.instead(_reversed(hit.message))))
+    always(BOTH, lambda ctx: ctx.instead(_reversed(ctx.message))))
 group.legal("whitespace", "Tabs and spaces stand between all tokens, and around the message.", "json.syntax",
     always(BOTH, _spaced))
 group.legal("everything-escaped", "Each character of each name and string is a \\u escape, surrogate pairs too.", "json.syntax",
     always(BOTH, _escaped), text=lambda: "\n\U0001f9ea")
 group.legal("escaped-slashes", "Slashes are written as \\/.", "json.syntax",
-    always(BOTH, lambda hit: hit.instead(hit.data.replace(b"/", b"\\/"))))
+    always(BOTH, lambda ctx: ctx.instead(ctx.data.replace(b"/", b"\\/"))))
 group.legal("number-spellings", "A note holds -0, 1E+2, 0.5e-3 and the like.", "json.syntax",
     always(BOTH, noting(b"[-0,-0.0,1E+2,0.5e-3,1.0,null,true]")))
 group.legal("envelope-lookalike", "A note that precedes the id has members named id, method and error.", "json.syntax",
@@ -72,9 +72,9 @@ group.legal("envelope-lookalike", "A note that precedes the id has members named
 group.grey("prototype-names", "A note has members named __proto__ and constructor, which some parsers refuse on purpose, and one with no name.", "json.limits",
     On(BOTH, decoy_noting(b'{"__proto__":{"text":"x"},"constructor":null,"":0}')))
 group.grey("duplicate-members", "The member jsonrpc stands twice.", "json.syntax",
-    On(BOTH, lambda hit: hit.before(b'{"jsonrpc":"2.0",' + hit.decoy_data[1:])))
+    On(BOTH, lambda ctx: ctx.before(b'{"jsonrpc":"2.0",' + ctx.decoy_data[1:])))
 group.grey("id-as-fraction", "An integer id comes back with .0 after it.", "rpc.reply",
-    On(READ, _id_as_fraction, when=lambda hit: type(hit.message["id"]) is int), needs="use integer ids")
+    On(READ, _id_as_fraction, when=lambda ctx: type(ctx.message["id"]) is int), needs="use integer ids")
 group.grey("huge-numbers", "A note holds 1e400 and an integer of 5,000 digits.", "json.limits",
     On(BOTH, decoy_noting(b"[1e400," + b"9" * 5000 + b"]")))
 group.grey("deep-nesting", "A note is nested 20,000 levels deep.", "json.limits",
@@ -82,11 +82,11 @@ group.grey("deep-nesting", "A note is nested 20,000 levels deep.", "json.limits"
 group.grey("lone-surrogate", "A note holds an escaped surrogate with no partner.", "json.syntax",
     On(BOTH, decoy_noting(b'"\\ud83e"')))
 group.illegal("truncated", "A message lacks its last bytes.", "json.syntax",
-    On(BOTH, lambda hit: hit.before(hit.decoy_data[:-2])))
+    On(BOTH, lambda ctx: ctx.before(ctx.decoy_data[:-2])))
 group.illegal("trailing-text", "Text follows the message.", "json.syntax",
-    On(BOTH, lambda hit: hit.before(hit.decoy_data + b" ok")))
+    On(BOTH, lambda ctx: ctx.before(ctx.decoy_data + b" ok")))
 group.illegal("trailing-comma", "A comma follows the last member.", "json.syntax",
-    On(BOTH, lambda hit: hit.before(hit.decoy_data[:-1] + b",}")))
+    On(BOTH, lambda ctx: ctx.before(ctx.decoy_data[:-1] + b",}")))
 group.illegal("not-a-number", "A note holds NaN and Infinity.", "json.syntax",
     On(BOTH, decoy_noting(b"[NaN,Infinity]")))
 group.illegal("raw-control-character", "A string holds a raw NUL and a raw escape.", "json.syntax",

@@ -3,14 +3,14 @@
 from mcp_sub_server.faults.actions import Action, Effect, Pause
 from mcp_sub_server.faults.case import STDIO, STREAMABLE, Group, On, always
 from mcp_sub_server.faults.cases.common import GO_SDK, RUST_SDK, SESSIONS, TS_SDK, changed
-from mcp_sub_server.faults.context import JSON, REMOVE, Hit, Moment, put
+from mcp_sub_server.faults.context import JSON, REMOVE, FaultContext, InjectionPoint, put
 from mcp_sub_server.protocol import errors, meta
 from mcp_sub_server.protocol.jsonrpc import Json, notification, request
 from mcp_sub_server.protocol.revisions import LEGACY, MODERN, V2025_06_18, V2025_11_25, span
-from mcp_sub_server.server.run import Run
+from mcp_sub_server.server import operations
 from mcp_sub_server.wire.steps import Drop
 
-HELLO, PROBE, READ = Moment.HELLO, Moment.PROBE, Moment.READ
+HELLO, PROBE, READ = InjectionPoint.HELLO, InjectionPoint.PROBE, InjectionPoint.READ
 _PROBED = {"revisions": LEGACY, "needs": "try server/discover on a legacy server"}
 _GREETED = {"needs": "send server/discover, which the modern era leaves to it"}
 _OVER_HTTP = {"transports": (STREAMABLE,)}
@@ -18,32 +18,32 @@ _LOG = notification("notifications/message", {"level": "info", "data": "starting
 group = Group("lifecycle")
 
 
-def _unknown_members(hit: Hit) -> list[Action]:
-    info = f"result _meta {meta.SERVER_INFO}" if hit.revision.modern else "result serverInfo"
-    message = hit.message
+def _unknown_members(ctx: FaultContext) -> list[Action]:
+    info = f"result _meta {meta.SERVER_INFO}" if ctx.revision.modern else "result serverInfo"
+    message = ctx.message
     for place in ("result", "result capabilities resources", info):
         message = put(message, f"{place} somethingNew", {"since": 2030})
-    return hit.instead(message)
+    return ctx.instead(message)
 
 
-def _unknown_capabilities(hit: Hit) -> list[Action]:
-    message = put(hit.message, "result capabilities teleport", {"range": 3})
-    return hit.instead(put(message, "result capabilities experimental", {"com.example/x": {}}))
+def _unknown_capabilities(ctx: FaultContext) -> list[Action]:
+    message = put(ctx.message, "result capabilities teleport", {"range": 3})
+    return ctx.instead(put(message, "result capabilities experimental", {"com.example/x": {}}))
 
 
-def _no_common_version(hit: Hit) -> list[Action]:
-    data = {"supported": ["2099-01-01"], "requested": hit.revision.name}
-    error = hit.error(errors.UNSUPPORTED_VERSION, "unsupported protocol version", data=data)
-    return hit.instead(error) if hit.transport == STDIO else hit.reply(400, JSON, error)
+def _no_common_version(ctx: FaultContext) -> list[Action]:
+    data = {"supported": ["2099-01-01"], "requested": ctx.revision.name}
+    error = ctx.error(errors.UNSUPPORTED_VERSION, "unsupported protocol version", data=data)
+    return ctx.instead(error) if ctx.transport == STDIO else ctx.reply(400, JSON, error)
 
 
-def _invalid_params(hit: Hit) -> Json:
-    return hit.error(errors.INVALID_PARAMS, "Invalid request parameters")
+def _invalid_params(ctx: FaultContext) -> Json:
+    return ctx.error(errors.INVALID_PARAMS, "Invalid request parameters")
 
 
-def _session_gone(hit: Hit) -> list[Action]:
-    error = hit.error(errors.INVALID_REQUEST, "there is no such session")
-    return [Effect(Run.expire_sessions), *hit.reply(404, JSON, error)]
+def _session_gone(ctx: FaultContext) -> list[Action]:
+    error = ctx.error(errors.INVALID_REQUEST, "there is no such session")
+    return [Effect(operations.expire_sessions), *ctx.reply(404, JSON, error)]
 
 
 # fmt: off
@@ -56,23 +56,23 @@ group.legal("instructions", "The greeting has 8 KiB of instructions, in several 
 group.legal("list-changed-undeclared", "The server offers subscriptions, but not listChanged.", "caps.declare",
     always(HELLO, changed("result capabilities resources", {"subscribe": True})), revisions=LEGACY)
 group.legal("slow-greeting", "The greeting takes half a second.", "req.timeout",
-    On(HELLO, lambda hit: [Pause(0.5), *hit.steps]), **_GREETED)
+    On(HELLO, lambda ctx: [Pause(0.5), *ctx.steps]), **_GREETED)
 group.legal("log-before-greeting", "A log message precedes the result of initialize.", "init.quiet",
-    always(HELLO, lambda hit: hit.before(_LOG)), logs=True, report=f"{RUST_SDK}/issues/468")
+    always(HELLO, lambda ctx: ctx.before(_LOG)), logs=True, report=f"{RUST_SDK}/issues/468")
 group.legal("ping-before-greeting", "A ping precedes the result of initialize.", "init.quiet",
-    On(HELLO, lambda hit: hit.before(request("early", "ping"))), transports=(STDIO,))
+    On(HELLO, lambda ctx: ctx.before(request("early", "ping"))), transports=(STDIO,))
 group.legal("greeting-refused", "The greeting is an error, each time.", "rpc.errors",
-    always(HELLO, lambda hit: hit.instead(hit.error(errors.INTERNAL_ERROR, "not ready"))), ends=True, **_GREETED)
+    always(HELLO, lambda ctx: ctx.instead(ctx.error(errors.INTERNAL_ERROR, "not ready"))), ends=True, **_GREETED)
 group.legal("no-common-version", "The server knows only a version from the future, and says so each time.", "c.version-retry",
     always(HELLO, _no_common_version), ends=True, **_GREETED)
 group.legal("anonymous-server", "Results do not name the server.", "meta.server-info",
-    always(HELLO | Moment.LIST | READ, changed("result _meta", REMOVE)), revisions=MODERN)
+    always(HELLO | InjectionPoint.LIST | READ, changed("result _meta", REMOVE)), revisions=MODERN)
 group.grey("unknown-version-offered", "The server offers a version that nobody knows.", "c.version",
     always(HELLO, changed("result protocolVersion", "2099-01-01")), revisions=LEGACY, ends=True)
 group.grey("result-type-absent", "A result has no resultType, as from an earlier revision.", "c.result-type",
     On(READ, changed("result resultType", REMOVE)), revisions=MODERN)
 group.illegal("result-type-unknown", "A result has a resultType that nobody has defined.", "c.result-type",
-    On(READ, lambda hit: hit.instead(put(hit.decoy, "result resultType", "partial"))), revisions=MODERN, forbidden=True)
+    On(READ, lambda ctx: ctx.instead(put(ctx.decoy, "result resultType", "partial"))), revisions=MODERN, forbidden=True)
 group.illegal("input-required-for-nothing", "A result asks for input, and names neither a request nor a state.", "input.result",
     On(READ, changed("result", {"resultType": "input_required"})), revisions=MODERN)
 group.illegal("capabilities-null", "The greeting has capabilities: null.", "rpc.schema",
@@ -84,23 +84,23 @@ group.illegal("server-info-missing", "The result of initialize has no serverInfo
 group.illegal("version-a-number", "The agreed version is a number.", "rpc.schema",
     On(HELLO, changed("result protocolVersion", 20241105)), revisions=LEGACY, sole_answer=True)
 group.illegal("versions-a-string", "supportedVersions is one string, not an array.", "rpc.schema",
-    On(HELLO, lambda hit: hit.changed("result supportedVersions", hit.revision.name)), revisions=MODERN, sole_answer=True, **_GREETED)
+    On(HELLO, lambda ctx: ctx.changed("result supportedVersions", ctx.revision.name)), revisions=MODERN, sole_answer=True, **_GREETED)
 group.illegal("undeclared-list-changed", "The tool list changes, on a server that declares no tools.", "caps.negotiated",
-    On(Moment.UPDATE, lambda hit: hit.before(notification("notifications/tools/list_changed"))), revisions=span(V2025_06_18, V2025_11_25))
+    On(InjectionPoint.UPDATE, lambda ctx: ctx.before(notification("notifications/tools/list_changed"))), revisions=span(V2025_06_18, V2025_11_25))
 group.legal("probe-gets-invalid-params", "A legacy server refuses server/discover with -32602.", "c.probe",
-    always(PROBE, lambda hit: hit.instead(_invalid_params(hit))), transports=(STDIO,), **_PROBED, report=f"{RUST_SDK}/issues/1040")
+    always(PROBE, lambda ctx: ctx.instead(_invalid_params(ctx))), transports=(STDIO,), **_PROBED, report=f"{RUST_SDK}/issues/1040")
 group.grey("probe-gets-error-with-200", "A legacy server refuses server/discover with -32602 under 200, where only 400 has a rule.", "c.probe",
-    always(PROBE, lambda hit: hit.reply(200, JSON, _invalid_params(hit))), **_OVER_HTTP, **_PROBED)
+    always(PROBE, lambda ctx: ctx.reply(200, JSON, _invalid_params(ctx))), **_OVER_HTTP, **_PROBED)
 group.legal("probe-gets-plain-400", "A legacy server refuses server/discover with a 400 in plain text.", "c.probe",
-    always(PROBE, lambda hit: hit.reply(400, "text/plain", b"Bad Request")), **_OVER_HTTP, **_PROBED)
+    always(PROBE, lambda ctx: ctx.reply(400, "text/plain", b"Bad Request")), **_OVER_HTTP, **_PROBED)
 group.illegal("probe-gets-empty-200", "A legacy server answers server/discover with an empty 200.", "http.reply-type",
-    always(PROBE, lambda hit: hit.reply(200)), **_OVER_HTTP, **_PROBED | {"revisions": SESSIONS}, report=f"{TS_SDK}/pull/2620")
+    always(PROBE, lambda ctx: ctx.reply(200)), **_OVER_HTTP, **_PROBED | {"revisions": SESSIONS}, report=f"{TS_SDK}/pull/2620")
 group.grey("probe-unanswered", "A legacy server ignores server/discover.", "c.probe",
-    always(PROBE, lambda hit: []), transports=(STDIO,), left_waiting=(STDIO,), **_PROBED)
+    always(PROBE, lambda ctx: []), transports=(STDIO,), left_waiting=(STDIO,), **_PROBED)
 group.grey("probe-ends-server", "A legacy server exits when its first message is not initialize.", "c.probe",
-    always(PROBE, lambda hit: [Drop()]), transports=(STDIO,), ends=True, **_PROBED, report=f"{GO_SDK}/issues/1177")
+    always(PROBE, lambda ctx: [Drop()]), transports=(STDIO,), ends=True, **_PROBED, report=f"{GO_SDK}/issues/1177")
 group.legal("session-gone-at-request", "The session expires, and a read gets 404.", "c.reinit-404",
     On(READ, _session_gone), ends=True, **_OVER_HTTP, report=f"{RUST_SDK}/issues/733")
 group.legal("initialized-refused", "notifications/initialized gets 400.", "http.accepted-202",
-    On(Moment.INITIALIZED, lambda hit: hit.reply(400)), revisions=SESSIONS, ends=True, **_OVER_HTTP)
+    On(InjectionPoint.INITIALIZED, lambda ctx: ctx.reply(400)), revisions=SESSIONS, ends=True, **_OVER_HTTP)
 # fmt: on

@@ -5,13 +5,13 @@ from typing import Any
 from mcp_sub_server.faults.actions import Action
 from mcp_sub_server.faults.case import Fault, Group, On, always
 from mcp_sub_server.faults.cases.common import PY_SDK, TS_SDK, changed, unchanged
-from mcp_sub_server.faults.context import REMOVE, Hit, Moment, put
+from mcp_sub_server.faults.context import REMOVE, FaultContext, InjectionPoint, put
 from mcp_sub_server.protocol import jsonrpc
 from mcp_sub_server.protocol.errors import METHOD_NOT_FOUND
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import MODERN, V2025_06_18, span
 
-LIST, READ = Moment.LIST, Moment.READ
+LIST, READ = InjectionPoint.LIST, InjectionPoint.READ
 _ITEM, _ENTRY = "result contents 0", "result resources 0"
 _PIXEL = {"mimeType": "application/octet-stream", "blob": "AP8Q/w=="}
 _ODD_CURSOR = ' {"page": 2}/+= ü%41\n'
@@ -21,54 +21,54 @@ group = Group("resource")
 def beside(item: Json) -> Fault:
     """Another item stands ahead of the review's own."""
 
-    def fault(hit: Hit) -> list[Action]:
-        own = hit.message["result"]["contents"]
-        return hit.changed("result contents", [{"uri": hit.story.part_uri, **item}, *own])
+    def fault(ctx: FaultContext) -> list[Action]:
+        own = ctx.message["result"]["contents"]
+        return ctx.changed("result contents", [{"uri": ctx.story.part_uri, **item}, *own])
 
     return fault
 
 
 def only_decoy(path: str, value: Any) -> Fault:
-    return lambda hit: hit.instead(put(hit.decoy, path, value))
+    return lambda ctx: ctx.instead(put(ctx.decoy, path, value))
 
 
-def _page(hit: Hit, *, listed: bool, cursor: str | None) -> list[Action]:
-    page: Json = {"resources": [{"uri": hit.story.uri, "name": "Review Status"}] if listed else []}
+def _page(ctx: FaultContext, *, listed: bool, cursor: str | None) -> list[Action]:
+    page: Json = {"resources": [{"uri": ctx.story.uri, "name": "Review Status"}] if listed else []}
     if cursor is not None:
         page["nextCursor"] = cursor
-    if hit.revision.modern:
+    if ctx.revision.modern:
         page |= {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
-    return hit.instead(jsonrpc.result(hit.message["id"], page))
+    return ctx.instead(jsonrpc.result(ctx.message["id"], page))
 
 
 def paged(*cursors: str) -> Fault:
     """The review is on the last page. A cursor that comes back altered is refused."""
 
-    def fault(hit: Hit) -> list[Action]:
-        given = hit.request.get("params", {}).get("cursor")
+    def fault(ctx: FaultContext) -> list[Action]:
+        given = ctx.request.get("params", {}).get("cursor")
         if given is not None and given not in cursors:
-            return list(hit.steps)
+            return list(ctx.steps)
         following = cursors[0 if given is None else cursors.index(given) + 1 :]
-        return _page(hit, listed=not following, cursor=following[0] if following else None)
+        return _page(ctx, listed=not following, cursor=following[0] if following else None)
 
     return fault
 
 
 def listing(*entries: Any) -> Fault:
-    return lambda hit: hit.changed(
-        "result resources", [*entries, *hit.message["result"]["resources"]]
+    return lambda ctx: ctx.changed(
+        "result resources", [*entries, *ctx.message["result"]["resources"]]
     )
 
 
-def _described(hit: Hit) -> list[Action]:
+def _described(ctx: FaultContext) -> list[Action]:
     annotations = {"audience": ["user"], "priority": 0.5, "lastModified": "2026-01-02T03:04:05Z"}
     more = {"title": "Review", "description": "", "size": 0, "annotations": annotations}
-    return hit.changed(_ENTRY, hit.message["result"]["resources"][0] | more)
+    return ctx.changed(_ENTRY, ctx.message["result"]["resources"][0] | more)
 
 
-def _not_found(hit: Hit) -> list[Action]:
-    code = hit.revision.resource_not_found_code
-    return hit.instead(hit.error(code, "resource not found", data={"uri": hit.story.uri}))
+def _not_found(ctx: FaultContext) -> list[Action]:
+    code = ctx.revision.resource_not_found_code
+    return ctx.instead(ctx.error(code, "resource not found", data={"uri": ctx.story.uri}))
 
 
 def _of_size(size: int) -> Json:
@@ -93,7 +93,7 @@ group.legal("mime-type-with-parameters", "A mimeType has a suffix and quoted par
 group.legal("not-found", "A resource that was reported updated is gone when it is read.", "res.not-found",
     On(READ, _not_found), ends=True)
 group.legal("fresh-for-an-hour", "The first read may be cached for an hour, which the update must override.", "cache.hints",
-    always(Moment.FIRST_READ, changed("result ttlMs", 3_600_000)), revisions=MODERN)
+    always(InjectionPoint.FIRST_READ, changed("result ttlMs", 3_600_000)), revisions=MODERN)
 group.grey("text-over-64-kib", "A message is just over 64 KiB.", "json.limits",
     always(READ, unchanged), **_of_size(2**16), report="mark3labs/mcp-go/issues/61")
 group.grey("text-of-2-mib", "A message is 2 MiB.", "json.limits",
@@ -107,9 +107,9 @@ group.grey("text-and-blob", "One item has both a text and a blob.", "rpc.schema"
 group.illegal("contents-missing", "The result of a read has no contents.", "rpc.schema",
     On(READ, changed("result contents", REMOVE)))
 group.illegal("contents-an-object", "contents is one item, not an array.", "rpc.schema",
-    On(READ, lambda hit: hit.changed("result contents", hit.decoy["result"]["contents"][0])))
+    On(READ, lambda ctx: ctx.changed("result contents", ctx.decoy["result"]["contents"][0])))
 group.illegal("text-an-object", "A text is an object.", "rpc.schema",
-    On(READ, lambda hit: hit.changed(f"{_ITEM} text", {"value": hit.story.decoy_text})))
+    On(READ, lambda ctx: ctx.changed(f"{_ITEM} text", {"value": ctx.story.decoy_text})))
 group.illegal("item-without-uri", "An item has no uri.", "rpc.schema",
     On(READ, only_decoy(f"{_ITEM} uri", REMOVE)))
 group.illegal("mime-type-null", "A mimeType is null.", "rpc.schema",
@@ -119,7 +119,7 @@ group.illegal("blob-not-base64", "A blob is not base64.", "res.validate",
 group.grey("ttl-negative", "ttlMs is negative, which a server must not send and a client should take for 0.", "cache.hints",
     On(READ, only_decoy("result ttlMs", -1)), revisions=MODERN)
 group.grey("cache-hints-missing", "A read has neither ttlMs nor cacheScope, which a client should take for stale at once.", "cache.hints",
-    On(READ, lambda hit: hit.instead(put(put(hit.decoy, "result ttlMs", REMOVE), "result cacheScope", REMOVE))), revisions=MODERN)
+    On(READ, lambda ctx: ctx.instead(put(put(ctx.decoy, "result ttlMs", REMOVE), "result cacheScope", REMOVE))), revisions=MODERN)
 group.legal("uri-without-authority", "The URI is a URN.", "rpc.schema",
     always(LIST, unchanged), uri="urn:example:review:status")
 group.legal("uri-with-escapes", "The URI has escaped spaces, slashes and percent signs.", "rpc.schema",
@@ -137,9 +137,9 @@ group.legal("cursor-is-opaque", "A cursor has spaces, JSON, escapes and a line b
 group.legal("cursor-is-empty", "The next cursor is the empty string, which is a cursor.", "c.cursor",
     always(LIST, paged("")), revisions=MODERN, demands={"cursors": [""]}, report="PrefectHQ/fastmcp/issues/5025")
 group.grey("cursor-repeats", "Every page has the same next cursor.", "page.cursor",
-    always(LIST, lambda hit: _page(hit, listed=True, cursor="again")), demands={"provoked": ["resources/list"]}, report="modelcontextprotocol/csharp-sdk/issues/1072")
+    always(LIST, lambda ctx: _page(ctx, listed=True, cursor="again")), demands={"provoked": ["resources/list"]}, report="modelcontextprotocol/csharp-sdk/issues/1072")
 group.grey("listed-twice", "The resource is in the list twice.", "rpc.schema",
-    On(LIST, lambda hit: listing(*hit.message["result"]["resources"])(hit)))
+    On(LIST, lambda ctx: listing(*ctx.message["result"]["resources"])(ctx)))
 group.illegal("cursor-null", "The last page has nextCursor: null.", "rpc.schema",
     On(LIST, changed("result nextCursor", None)), sole_answer=True)
 group.illegal("entry-without-uri", "One entry of the list has no uri, and another is null.", "rpc.schema",
@@ -147,5 +147,5 @@ group.illegal("entry-without-uri", "One entry of the list has no uri, and anothe
 group.illegal("entry-without-name", "The resource's entry has no name.", "rpc.schema",
     On(LIST, changed(f"{_ENTRY} name", REMOVE)), sole_answer=True)
 group.grey("list-not-found", "resources/list gets -32601, though resources are declared.", "caps.declare",
-    On(LIST, lambda hit: hit.instead(hit.error(METHOD_NOT_FOUND, "method not found"))), ends=True, report="charmbracelet/crush/issues/2227")
+    On(LIST, lambda ctx: ctx.instead(ctx.error(METHOD_NOT_FOUND, "method not found"))), ends=True, report="charmbracelet/crush/issues/2227")
 # fmt: on

@@ -8,59 +8,59 @@ from mcp_sub_server.faults.actions import Action
 from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE, Fault, Group, On, always
 from mcp_sub_server.faults.cases import common
 from mcp_sub_server.faults.cases.common import PRIMED, PY_SDK, SESSIONS, all_but, in_pieces
-from mcp_sub_server.faults.context import Hit, Moment
+from mcp_sub_server.faults.context import FaultContext, InjectionPoint
 from mcp_sub_server.protocol import sse
 from mcp_sub_server.protocol.revisions import LEGACY
 from mcp_sub_server.wire.steps import END, Message, Raw
 
-BOTH, READ, UPDATE = Moment.BOTH, Moment.READ, Moment.UPDATE
+BOTH, READ, UPDATE = InjectionPoint.BOTH, InjectionPoint.READ, InjectionPoint.UPDATE
 group = Group("sse", transports=(STREAMABLE, HTTP_SSE))
 _OWN_STREAM = {"transports": (STREAMABLE,)}
 _ENDPOINT = {"transports": (HTTP_SSE,), "revisions": LEGACY}
 
 
-def _spell(hit: Hit, template: bytes) -> bytes:
+def _spell(ctx: FaultContext, template: bytes) -> bytes:
     """MESSAGE is the right frame, FRONT and BACK its halves, and DECOY the decoy."""
-    front, comma, back = hit.data.partition(b",")
-    text = template.replace(b"DECOY", hit.decoy_data).replace(b"FRONT", front + comma)
-    return text.replace(b"BACK", back).replace(b"MESSAGE", hit.data)
+    front, comma, back = ctx.data.partition(b",")
+    text = template.replace(b"DECOY", ctx.decoy_data).replace(b"FRONT", front + comma)
+    return text.replace(b"BACK", back).replace(b"MESSAGE", ctx.data)
 
 
 def spelled(template: bytes) -> Fault:
-    return lambda hit: hit.instead(Raw(_spell(hit, template)))
+    return lambda ctx: ctx.instead(Raw(_spell(ctx, template)))
 
 
 def preceded(template: bytes) -> Fault:
-    return lambda hit: hit.before(Raw(_spell(hit, template)))
+    return lambda ctx: ctx.before(Raw(_spell(ctx, template)))
 
 
-def _crlf_split(hit: Hit) -> list[Action]:
-    data = _spell(hit, b"event: message\r\ndata: FRONT\r\ndata: BACK\r\n\r\n")
+def _crlf_split(ctx: FaultContext) -> list[Action]:
+    data = _spell(ctx, b"event: message\r\ndata: FRONT\r\ndata: BACK\r\n\r\n")
     cuts = [at + 1 for at, byte in enumerate(data) if byte == ord("\r")]
-    return hit.instead(*in_pieces(data, *cuts))
+    return ctx.instead(*in_pieces(data, *cuts))
 
 
-def _bom_first(hit: Hit) -> list[Action]:
+def _bom_first(ctx: FaultContext) -> list[Action]:
     """The field after the BOM is one that matters, or losing it would go unnoticed."""
     return [
         Raw(BOM_UTF8 + b"data: %b\n\n" % step.frame.data) if isinstance(step, Message)
         else Raw(BOM_UTF8 + step.data) if isinstance(step, Raw)
         else step
-        for step in hit.steps
+        for step in ctx.steps
     ]  # fmt: skip
 
 
-def _pretty(hit: Hit) -> list[Action]:
-    lines = orjson.dumps(hit.message, option=orjson.OPT_INDENT_2).split(b"\n")
-    return hit.instead(Raw(b"".join(b"data: %b\n" % line for line in lines) + b"\n"))
+def _pretty(ctx: FaultContext) -> list[Action]:
+    lines = orjson.dumps(ctx.message, option=orjson.OPT_INDENT_2).split(b"\n")
+    return ctx.instead(Raw(b"".join(b"data: %b\n" % line for line in lines) + b"\n"))
 
 
-def _endpoint(hit: Hit) -> bytes:
-    return next(it.data for it in hit.steps if isinstance(it, Raw)).split(b"data: ")[1].strip()
+def _endpoint(ctx: FaultContext) -> bytes:
+    return next(it.data for it in ctx.steps if isinstance(it, Raw)).split(b"data: ")[1].strip()
 
 
-def _naming_endpoint(hit: Hit, uri: bytes) -> list[Action]:
-    return [hit.head, Raw(sse.encode(uri, event="endpoint"))]
+def _naming_endpoint(ctx: FaultContext, uri: bytes) -> list[Action]:
+    return [ctx.head, Raw(sse.encode(uri, event="endpoint"))]
 
 
 # fmt: off
@@ -75,7 +75,7 @@ group.legal("mixed-line-ends", "One event has lines that end in CR, in CRLF and 
 group.legal("crlf-split", "The CR and the LF of each line end come in separate writes.", "sse.lines",
     always(BOTH, _crlf_split))
 group.legal("bom-opens-stream", "A byte order mark opens the long-lived stream.", "sse.lines",
-    always(Moment.FIRST_BYTES, _bom_first))
+    always(InjectionPoint.FIRST_BYTES, _bom_first))
 group.legal("bom-opens-response", "A byte order mark opens a request's stream.", "sse.lines",
     always(READ, _bom_first), **_OWN_STREAM)
 group.legal("unicode-line-separators", "A string holds raw U+2028, U+2029 and U+0085, which end no line.", "sse.lines",
@@ -113,9 +113,9 @@ group.legal("retry-not-a-number", "A retry field is no number, and so is ignored
 group.legal("field-names-in-text", "A text quotes SSE fields and blank lines.", "sse.fields",
     always(READ, common.unchanged), text=lambda: "\n\ndata: one\n\nevent: two\nid: 3\n: four")
 group.legal("priming", "Each stream opens with an id and empty data.", "http.prime",
-    always(Moment.HELLO | Moment.OPEN | BOTH, common.unchanged), resumable=True, **_OWN_STREAM, report=f"{PY_SDK}/issues/1672")
+    always(InjectionPoint.HELLO | InjectionPoint.OPEN | BOTH, common.unchanged), resumable=True, **_OWN_STREAM, report=f"{PY_SDK}/issues/1672")
 group.legal("id-without-data", "A block has an id and no data, so it is no event.", "sse.fields",
-    always(BOTH, lambda hit: hit.before(Raw(b"id: mark:%b 1\n\n" % hit.story.token(hit.moment.name or "").encode()))),
+    always(BOTH, lambda ctx: ctx.before(Raw(b"id: mark:%b 1\n\n" % ctx.story.token(ctx.moment.name or "").encode()))),
     revisions=SESSIONS, **_OWN_STREAM)
 group.grey("heartbeat-event", "An event named keepalive holds an empty object.", "sse.fields",
     On(BOTH, preceded(b"event: keepalive\ndata: {}\n\n")), report="IBM/mcp-context-forge/issues/689")
@@ -124,7 +124,7 @@ group.grey("message-in-other-event", "An event with another name holds a whole m
 group.grey("long-comment", "A comment is 256 KiB long.", "sse.fields",
     On(BOTH, preceded(b":" + b"-" * 2**18 + b"\n\n")))
 group.grey("cut-mid-event", "A request's stream ends in the middle of the response.", "http.stream-end",
-    On(READ, lambda hit: hit.instead(Raw(hit.step.encode()[:60]))), ends=True, **_OWN_STREAM, report=f"{PY_SDK}/pull/3052")
+    On(READ, lambda ctx: ctx.instead(Raw(ctx.step.encode()[:60]))), ends=True, **_OWN_STREAM, report=f"{PY_SDK}/pull/3052")
 group.illegal("empty-data", "An event has empty data, in a revision with no priming.", "json.syntax",
     On(BOTH, preceded(b"event: message\ndata:\n\n")), revisions=all_but(*PRIMED))
 group.illegal("done-marker", "An event holds [DONE], as model APIs send it.", "json.syntax",
@@ -138,11 +138,11 @@ group.grey("bom-mid-stream", "A byte order mark stands before a later data line,
 group.illegal("unfinished-at-end", "The stream ends before the blank line, so the event must be discarded.", "sse.fields",
     On(READ, spelled(b"event: message\ndata: DECOY\n")), **_OWN_STREAM)
 group.illegal("unfinished-held-open", "The blank line after a response never comes, and the stream stays open.", "sse.fields",
-    On(READ, lambda hit: [hit.head, Raw(_spell(hit, b"event: message\ndata: DECOY\n"))]), **_OWN_STREAM, left_waiting=(STREAMABLE,), report="vercel/ai/pull/16867")
+    On(READ, lambda ctx: [ctx.head, Raw(_spell(ctx, b"event: message\ndata: DECOY\n"))]), **_OWN_STREAM, left_waiting=(STREAMABLE,), report="vercel/ai/pull/16867")
 group.legal("endpoint-absolute", "The endpoint is a whole URL.", "sse.endpoint",
-    always(Moment.OPEN, lambda hit: _naming_endpoint(hit, f"http://{hit.header('Host')}".encode() + _endpoint(hit))), **_ENDPOINT)
+    always(InjectionPoint.OPEN, lambda ctx: _naming_endpoint(ctx, f"http://{ctx.header('Host')}".encode() + _endpoint(ctx))), **_ENDPOINT)
 group.legal("endpoint-relative", "The endpoint is relative to the stream's own path.", "sse.endpoint",
-    always(Moment.OPEN, lambda hit: _naming_endpoint(hit, _endpoint(hit).rpartition(b"/")[2])), **_ENDPOINT)
+    always(InjectionPoint.OPEN, lambda ctx: _naming_endpoint(ctx, _endpoint(ctx).rpartition(b"/")[2])), **_ENDPOINT)
 group.illegal("endpoint-missing", "The stream ends without naming an endpoint.", "sse.endpoint",
-    On(Moment.OPEN, lambda hit: [hit.head, END]), **_ENDPOINT)
+    On(InjectionPoint.OPEN, lambda ctx: [ctx.head, END]), **_ENDPOINT)
 # fmt: on

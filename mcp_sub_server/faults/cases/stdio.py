@@ -8,48 +8,53 @@ from mcp_sub_server.faults.actions import Action, Pause
 from mcp_sub_server.faults.case import STDIO, Fault, Group, On, always
 from mcp_sub_server.faults.cases import common
 from mcp_sub_server.faults.cases.common import TS_SDK, in_pieces
-from mcp_sub_server.faults.context import Hit, Moment
+from mcp_sub_server.faults.context import FaultContext, InjectionPoint
 from mcp_sub_server.wire.steps import END, Drop, Raw
 
-BOTH, READ, UPDATE, HELLO = Moment.BOTH, Moment.READ, Moment.UPDATE, Moment.HELLO
+BOTH, READ, UPDATE, HELLO = (
+    InjectionPoint.BOTH,
+    InjectionPoint.READ,
+    InjectionPoint.UPDATE,
+    InjectionPoint.HELLO,
+)
 group = Group("stdio", transports=(STDIO,))
 
 
 def stray(data: bytes) -> Fault:
-    return lambda hit: hit.before(Raw(data.replace(b"DECOY", hit.decoy_data)))
+    return lambda ctx: ctx.before(Raw(data.replace(b"DECOY", ctx.decoy_data)))
 
 
 def on_stderr(data: bytes) -> Fault:
-    return lambda hit: hit.before(Raw(data.replace(b"DECOY", hit.decoy_data), "stderr"))
+    return lambda ctx: ctx.before(Raw(data.replace(b"DECOY", ctx.decoy_data), "stderr"))
 
 
-def _straddling(hit: Hit) -> list[Action]:
-    data = hit.joined(hit.step, hit.step).data
-    return hit.instead(*in_pieces(data, len(data) * 3 // 4))
+def _straddling(ctx: FaultContext) -> list[Action]:
+    data = ctx.joined(ctx.step, ctx.step).data
+    return ctx.instead(*in_pieces(data, len(data) * 3 // 4))
 
 
-def _late_line_end(hit: Hit) -> list[Action]:
-    return hit.instead(Raw(hit.data), Pause(0.1), Raw(b"\n"))
+def _late_line_end(ctx: FaultContext) -> list[Action]:
+    return ctx.instead(Raw(ctx.data), Pause(0.1), Raw(b"\n"))
 
 
-def _indented(hit: Hit) -> list[Action]:
-    return hit.before(Raw(orjson.dumps(hit.decoy, option=orjson.OPT_INDENT_2) + b"\n"))
+def _indented(ctx: FaultContext) -> list[Action]:
+    return ctx.before(Raw(orjson.dumps(ctx.decoy, option=orjson.OPT_INDENT_2) + b"\n"))
 
 
-def _with_length(hit: Hit) -> list[Action]:
-    return hit.before(
-        Raw(b"Content-Length: %d\r\n\r\n%b\n" % (len(hit.decoy_data), hit.decoy_data))
+def _with_length(ctx: FaultContext) -> list[Action]:
+    return ctx.before(
+        Raw(b"Content-Length: %d\r\n\r\n%b\n" % (len(ctx.decoy_data), ctx.decoy_data))
     )
 
 
-def _endless_line(hit: Hit) -> list[Action]:
+def _endless_line(ctx: FaultContext) -> list[Action]:
     megabyte: list[Action] = [Raw(b"x" * 2**20), Pause(0)]
-    return hit.before(*megabyte * 12, Raw(b"\n"))
+    return ctx.before(*megabyte * 12, Raw(b"\n"))
 
 
 # fmt: off
 group.legal("crlf", "Lines end in CRLF, as from a program on Windows.", "stdio.lines",
-    always(HELLO | BOTH, lambda hit: hit.instead(Raw(hit.data + b"\r\n"))))
+    always(HELLO | BOTH, lambda ctx: ctx.instead(Raw(ctx.data + b"\r\n"))))
 group.legal("byte-by-byte", "Each byte of a line comes in a write of its own.", "stdio.lines",
     always(UPDATE, common.byte_by_byte))
 group.legal("character-split", "A four-byte character is spread over three writes.", "stdio.lines",
@@ -67,7 +72,7 @@ group.legal("stderr-holds-message", "A line on stderr looks like a message, and 
 group.grey("stderr-not-utf-8", "stderr has bytes that are not UTF-8.", "stdio.stderr",
     On(READ, on_stderr(b"caf\xe9 \xff\xfe\n")))
 group.illegal("banner", "A line of text precedes the first message.", "stdio.lines",
-    On(HELLO, lambda hit: hit.before(Raw(b"Server running on stdio\n"))), report="JeremyVyska/bc-code-intelligence-mcp/issues/42")
+    On(HELLO, lambda ctx: ctx.before(Raw(b"Server running on stdio\n"))), report="JeremyVyska/bc-code-intelligence-mcp/issues/42")
 group.illegal("json-log-line", "A log line in JSON stands between messages.", "stdio.lines",
     On(BOTH, stray(b'{"level":"info","id":1,"msg":"reading"}\n')))
 group.illegal("blank-lines", "Blank lines stand between messages.", "stdio.lines",
@@ -85,9 +90,9 @@ group.illegal("length-header", "A message has a Content-Length header, as in the
 group.illegal("very-long-line", "12 MiB that are no message come before any line end.", "stdio.lines",
     On(UPDATE, _endless_line), report=f"{TS_SDK}/pull/2245")
 group.legal("exits-while-idle", "The server exits while the client waits for an update.", "c.server-exit",
-    On(UPDATE, lambda hit: [END]), ends=True)
+    On(UPDATE, lambda ctx: [END]), ends=True)
 group.grey("exits-before-answering", "The server crashes with a read under way.", "c.server-exit",
-    On(READ, lambda hit: [Drop()]), ends=True)
+    On(READ, lambda ctx: [Drop()]), ends=True)
 group.illegal("exits-mid-line", "The server crashes after a response, before its line end.", "stdio.lines",
-    On(READ, lambda hit: [Raw(hit.decoy_data), Drop()]), ends=True)
+    On(READ, lambda ctx: [Raw(ctx.decoy_data), Drop()]), ends=True)
 # fmt: on

@@ -38,11 +38,11 @@ async def ask(call: Call, asked: Mapping[str, Question]) -> dict[str, Any]:
     seconds = call.run.settings.input_timeout_seconds
     reason = "the request that needed it has ended"
     try:
-        with ExitStack() as mailboxes:
+        with ExitStack() as waits:
             async with asyncio.timeout(seconds):
                 for request_id, key in keys.items():
                     to = address("response", session_id, request_id)
-                    mailboxes.enter_context(call.run.mail.open(to, partial(receive, request_id)))
+                    waits.enter_context(call.run.signals.open(to, partial(receive, request_id)))
                     request = _request(call, request_id, asked[key])
                     unanswered[request_id] = asked[key]
                     await _send(call, request)
@@ -83,7 +83,9 @@ def _request(call: Call, request_id: str, question: Question) -> Json:
 
 
 async def _send(call: Call, request: Json) -> None:
-    frame = call.run.frame(call.revision, request, {"step": "frame", "method": request["method"]})
+    frame = call.run.frames.make(
+        call.revision, request, {"step": "frame", "method": request["method"]}
+    )
     if frame is None:
         raise ValueError("the question fails its schema")
     call.event("input/ask", method=request["method"])

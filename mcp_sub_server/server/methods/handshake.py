@@ -28,10 +28,10 @@ def negotiate(run: Run, message: Any) -> Revision:
 async def open_session(run: Run) -> Session:
     """A session with no revision yet. On HTTP+SSE it exists before initialize does."""
     session_id = secrets.token_hex(16)  # session.id
-    session = Session(session_id, "", session_id if run.world.starts_over else SHARED)
+    session = Session(session_id, "", session_id if run.state.starts_over else SHARED)
     await run.store.add_session(session)
     if session.copy != SHARED:
-        await run.world.add_copy(session.copy)
+        await run.state.add_copy(session.copy)
     return session
 
 

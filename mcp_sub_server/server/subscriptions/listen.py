@@ -8,10 +8,11 @@ from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CANCELLED
 from mcp_sub_server.server.call import Call
-from mcp_sub_server.server.frames import Frame, LastFrame
+from mcp_sub_server.server.frames import LastFrame
 from mcp_sub_server.server.run import Ending
 from mcp_sub_server.server.subscriptions import filters
-from mcp_sub_server.server.wakeup import Bell
+from mcp_sub_server.server.wakeup import Wakeup
+from mcp_sub_server.wire.steps import Frame
 
 # Each message of a subscription repeats its id.
 MAX_ID_LENGTH = 1024
@@ -38,7 +39,7 @@ def _about(method: str, uri: str | None) -> Json:
 class Listen:
     """A change is written as it happens. Its task wakes only for a backlog, or to end."""
 
-    __slots__ = ("_backlog", "_bell", "_call", "_ending", "_honored", "_last", "_tag", "outlet")
+    __slots__ = ("_backlog", "_call", "_ending", "_honored", "_last", "_tag", "_wakeup", "outlet")
     session_id: str | None = None
 
     def __init__(self, call: Call, honored: Json) -> None:
@@ -49,7 +50,7 @@ class Listen:
         # What a congested client has yet to hear: a set that keeps its order, so repeats merge.
         self._backlog: dict[Change, None] = {}
         self._ending: Ending | None = None
-        self._bell = Bell()
+        self._wakeup = Wakeup()
         self._last = LastFrame()
 
     async def serve(self) -> Json | None:
@@ -64,21 +65,21 @@ class Listen:
         key = str(id(self))  # on stdio, one wire has many listens
         try:
             await run.store.open_listen(self.outlet.wire_id, key, uris)
-            await run.world.was_subscribed(call.copy, uris)
+            await run.state.was_subscribed(call.copy, uris)
             await self._until_ended()
         finally:
             self._unregister()
             run.store.close_listen(self.outlet.wire_id, key)
             call.event("subscriptions/end", id=listen_id, how=self._ending or "client")
-            if run.world.starts_over:
-                run.spawn(run.world.touch())
+            if run.state.starts_over:
+                run.tasks.spawn(run.state.touch())
         return self._close()
 
     def end(self, how: Ending) -> None:
         self._ending = self._ending or how
         if how == "drop" and self.outlet.congested:
             self.outlet.drop()
-        self._bell.ring()
+        self._wakeup.set()
 
     def _hear(self, change: Change) -> None:
         if self._ending:
@@ -91,7 +92,7 @@ class Listen:
             # It has missed too much to be told. Ending makes it listen again and refetch.
             self._backlog.clear()
             self._ending = "result"
-        self._bell.ring()
+        self._wakeup.set()
 
     async def _until_ended(self) -> None:
         while not self._call.run.closed:
@@ -106,7 +107,7 @@ class Listen:
             elif self._ending:
                 return
             else:
-                await self._bell.wait()
+                await self._wakeup.wait()
         self._ending = self._ending or "result"
 
     def _close(self) -> Json | None:
@@ -132,7 +133,7 @@ class Listen:
     def _frame(self, method: str, params: Json) -> Frame | None:
         call, about = self._call, _about(method, params.get("uri"))
         tagged = {"_meta": self._tag, **params}
-        return call.run.notification_frame(call.revision, method, tagged, about)
+        return call.run.frames.notification(call.revision, method, tagged, about)
 
     def _register(self) -> None:
         run = self._call.run

@@ -7,12 +7,13 @@ from mcp_sub_server.protocol.changes import Change, ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.server.call import Call
-from mcp_sub_server.server.frames import Frame, LastFrame, Outlet
+from mcp_sub_server.server.frames import LastFrame, Outlet
 from mcp_sub_server.server.run import Ending, Run
 from mcp_sub_server.server.signals import address
 from mcp_sub_server.server.subscriptions import filters
-from mcp_sub_server.server.wakeup import Bell
+from mcp_sub_server.server.wakeup import Wakeup
 from mcp_sub_server.store.base import Session
+from mcp_sub_server.wire.steps import Frame
 
 
 async def subscribe(call: Call) -> Json:
@@ -25,7 +26,7 @@ async def subscribe(call: Call) -> Json:
         await subscribe_to_lists(call)
     await run.store.subscribe(call.session.id, ResourceUpdated(uri))
     call.event("resources/subscribe", uri=uri)
-    await run.world.was_subscribed(call.copy, [uri])
+    await run.state.was_subscribed(call.copy, [uri])
     return {}
 
 
@@ -50,7 +51,7 @@ class Feed:
         self.outlet = outlet
         self.session_id = session_id
         self._run = run
-        self._bell = Bell()
+        self._wakeup = Wakeup()
         self._last = LastFrame()
         self._ending: Ending | None = None
 
@@ -58,7 +59,7 @@ class Feed:
         self._ending = self._ending or how
         if how == "drop" and self.outlet.congested:
             self.outlet.drop()
-        self._bell.ring()
+        self._wakeup.set()
 
     async def serve(self) -> None:
         """Returns when the stream should close."""
@@ -66,8 +67,8 @@ class Feed:
         run.streams[self] = None
         try:
             with (
-                run.mail.open(pending, lambda _: self._bell.ring()),
-                run.mail.open(address("ended", self.session_id), lambda _: self.end("result")),
+                run.signals.open(pending, lambda _: self._wakeup.set()),
+                run.signals.open(address("ended", self.session_id), lambda _: self.end("result")),
             ):
                 await self._pump()
         finally:
@@ -85,7 +86,7 @@ class Feed:
                 await self._send(session, deque(waiting))
             if self._ending:
                 return
-            await self._bell.wait()
+            await self._wakeup.wait()
 
     async def _send(self, session: Session, unsent: deque[Change]) -> None:
         """If this connection ends midway, the rest are left for the session's next."""
@@ -93,7 +94,7 @@ class Feed:
         def frame_of(change: Change) -> Frame | None:
             revision, params = BY_NAME[session.revision], changes.params_of(change)
             about = {"step": "frame", "method": change.method, **params, "session": session.id}
-            return self._run.notification_frame(revision, change.method, params or None, about)
+            return self._run.frames.notification(revision, change.method, params or None, about)
 
         try:
             while await self.outlet.drained() and unsent and self._ending != "silence":

@@ -10,13 +10,12 @@ from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.revisions import ASSUMED, Revision
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.server.call import Call
-from mcp_sub_server.server.frames import Frame
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.wire.base import Wire
 from mcp_sub_server.wire.body import check_is_json
 from mcp_sub_server.wire.connection import Connection
 from mcp_sub_server.wire.request_head import RequestHead
-from mcp_sub_server.wire.steps import END, Drop, Head, Headers, Message, Step
+from mcp_sub_server.wire.steps import END, Drop, Frame, Head, Headers, Message, Step
 
 JSON_HEADERS: Headers = (("Content-Type", headers.JSON_MEDIA_TYPE),)
 STREAM_HEADERS: Headers = (

@@ -13,13 +13,12 @@ from mcp_sub_server.protocol.errors import INTERNAL_ERROR, ProtocolError, refusa
 from mcp_sub_server.protocol.revisions import NEWEST
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.server.dispatch import unavailable
-from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.run import Run, Tamper
 from mcp_sub_server.server.runs import Runs
 from mcp_sub_server.server.transports import http_sse, streamable
 from mcp_sub_server.server.transports.exchange import COME_BACK_SOON, Exchange
 from mcp_sub_server.store.base import StoreUnavailable
 from mcp_sub_server.wire import guards
-from mcp_sub_server.wire.base import Tamper
 from mcp_sub_server.wire.body import read_body
 from mcp_sub_server.wire.capacity import Capacity
 from mcp_sub_server.wire.connection import Connection
@@ -128,7 +127,12 @@ class HttpServer:
         self, run: Run, request: web.BaseRequest, transport: str, serve: Serve
     ) -> web.StreamResponse:
         head = head_of(request)
-        wire = HttpWire(run, request, self._settings.guards.cors_headers(head))
+        wire = HttpWire(
+            run.recorder,
+            run.environment.store.next_wire(),
+            request,
+            self._settings.guards.cors_headers(head),
+        )
         exchange = Exchange(run, request, head, wire, transport)
         exchange.wire = self._tamper(run, wire, exchange)
         self._exchanges.add(exchange)
@@ -144,7 +148,7 @@ class HttpServer:
             except StoreUnavailable as error:
                 exchange.refuse(unavailable(error))
             except Exception as error:  # our own bug, which must not cost the client its answer
-                run.event("error", wire.id, message=f"internal error: {error!r}")
+                run.recorder.event("error", wire.id, message=f"internal error: {error!r}")
                 exchange.refuse(ProtocolError(INTERNAL_ERROR, "internal error", status=500))
             await exchange.wire.drained()
         finally:
@@ -166,7 +170,7 @@ class HttpServer:
                 exchange.call.message = None  # there was a message, but its id cannot be read
             raise
         finally:
-            exchange.run.record("request", exchange.wire_id, head.fields, exchange.body)
+            exchange.run.recorder.record("request", exchange.wire_id, head.fields, exchange.body)
 
 
 async def _no_run(exchange: Exchange) -> None:

@@ -8,13 +8,12 @@ from mcp_sub_server.protocol import sse
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.server import legacy
-from mcp_sub_server.server.frames import Frame
 from mcp_sub_server.server.methods import handshake
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.signals import address
 from mcp_sub_server.server.subscriptions.subscribe import Feed
 from mcp_sub_server.server.transports.exchange import Exchange
-from mcp_sub_server.wire.steps import END, Raw
+from mcp_sub_server.wire.steps import END, Frame, Raw
 
 
 async def serve_stream(exchange: Exchange) -> None:
@@ -32,14 +31,14 @@ async def serve_stream(exchange: Exchange) -> None:
         base = exchange.request.path.rstrip("/").removesuffix("/sse")
         endpoint = f"{base}/messages?{urlencode(query, errors='replace')}".encode()
         try:
-            with run.mail.open(address("output", session.id), relay):
+            with run.signals.open(address("output", session.id), relay):
                 exchange.expect_long_stream()
                 exchange.call.event("stream/open", resumed=False)
                 exchange.stream(Raw(sse.encode(endpoint, event="endpoint"), "endpoint"))
                 await Feed(run, session.id, exchange).serve()
             exchange.stream(END)
         finally:  # the session is the connection
-            run.spawn(run.store.end_session(session.id, "disconnected"))
+            run.tasks.spawn(run.store.end_session(session.id, "disconnected"))
 
 
 async def serve_post(exchange: Exchange) -> None:
@@ -57,7 +56,7 @@ async def serve_post(exchange: Exchange) -> None:
     answer = await legacy.receive(call)
     exchange.accept()
     if answer:
-        run.spawn(outlet.carry(answer))
+        run.tasks.spawn(outlet.carry(answer))
 
 
 def _require(exchange: Exchange, verb: str) -> None:
@@ -87,7 +86,7 @@ class _Relay:
         return True
 
     def write(self, frame: Frame) -> None:
-        self._run.spawn(self.send(frame))
+        self._run.tasks.spawn(self.send(frame))
 
     async def drained(self) -> bool:
         return True
@@ -96,4 +95,4 @@ class _Relay:
         """This transport has no resumption."""
 
     def drop(self) -> None:
-        self._run.spawn(self._run.store.end_session(self._session_id, "dropped"))
+        self._run.tasks.spawn(self._run.store.end_session(self._session_id, "dropped"))

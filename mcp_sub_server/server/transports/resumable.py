@@ -12,14 +12,14 @@ import orjson
 
 from mcp_sub_server.protocol import headers, sse
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.server.frames import Frame, Outlet
+from mcp_sub_server.server.frames import Outlet
 from mcp_sub_server.server.legacy import Answer
 from mcp_sub_server.server.run import Ending
 from mcp_sub_server.server.signals import address
 from mcp_sub_server.server.subscriptions.subscribe import Feed
 from mcp_sub_server.server.transports.exchange import Exchange
-from mcp_sub_server.server.wakeup import Bell
-from mcp_sub_server.wire.steps import END, Message, Raw, Step
+from mcp_sub_server.server.wakeup import Wakeup
+from mcp_sub_server.wire.steps import END, Frame, Message, Raw, Step
 
 RETRY_MILLISECONDS = 500
 # How the names of the two kinds of stream begin.
@@ -49,7 +49,7 @@ class ResumableStream:
         self._store = exchange.run.store
         self._name = name
         self._begun = False
-        self._bell = Bell()
+        self._wakeup = Wakeup()
 
     @property
     def session_id(self) -> str | None:
@@ -81,13 +81,13 @@ class ResumableStream:
         try:
             with (
                 self._yielding_to_resumption(),
-                run.mail.open(self._address("sent"), lambda _: self._bell.ring()),
-                run.mail.open(address("ended", self.session_id or ""), lambda _: self.give_up()),
+                run.signals.open(self._address("sent"), lambda _: self._wakeup.set()),
+                run.signals.open(address("ended", self.session_id or ""), lambda _: self.give_up()),
             ):
                 while await self.drained():
                     after = await self._replay(after)
                     if self._exchange.wire.open:
-                        await self._bell.wait()
+                        await self._wakeup.wait()
         finally:
             del run.streams[follower]
 
@@ -134,7 +134,7 @@ class ResumableStream:
             self._exchange.stream(_RETRY, END)  # http.prime
         else:
             self._exchange.stream(END)
-        self._bell.ring()
+        self._wakeup.set()
         if not self.interrupted.done():
             self.interrupted.set_result(None)
 
@@ -179,7 +179,7 @@ class ResumableStream:
         await self._store.signal({"to": self._address("resumed"), "wire": self.wire_id})
 
     def _yielding_to_resumption(self) -> AbstractContextManager[None]:
-        return self._exchange.run.mail.open(
+        return self._exchange.run.signals.open(
             self._address("resumed"),
             lambda signal: None if signal["wire"] == self.wire_id else self.give_up(),
         )

@@ -13,14 +13,13 @@ from mcp_sub_server.protocol.methods import CANCELLED, METHODS
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.server import dispatch, legacy, modern
 from mcp_sub_server.server.call import Call
-from mcp_sub_server.server.frames import Frame
-from mcp_sub_server.server.run import Run, Stream
+from mcp_sub_server.server.run import Run, Stream, Tamper
 from mcp_sub_server.server.subscriptions.subscribe import Feed
 from mcp_sub_server.store.base import MAX_REMEMBERED_IDS, StoreUnavailable
 from mcp_sub_server.store.buffers import id_text
-from mcp_sub_server.wire.base import Tamper, Wire
+from mcp_sub_server.wire.base import Wire
 from mcp_sub_server.wire.body import too_large
-from mcp_sub_server.wire.steps import END, Drop, Message
+from mcp_sub_server.wire.steps import END, Drop, Frame, Message
 
 # How long requests that are under way get, once the input has ended.
 _FINISH_SECONDS = 1.0
@@ -69,13 +68,13 @@ class Stdio:
         for task in self._tasks:
             task.cancel()
         if self._session_id:
-            self._run.spawn(self._run.store.end_session(self._session_id, "disconnected"))
+            self._run.tasks.spawn(self._run.store.end_session(self._session_id, "disconnected"))
 
     async def _take_line(self, line: bytes | None) -> None:
         run = self._run
         if line is not None and not line.strip():
             return
-        run.record("in", self.wire_id, {}, b"" if line is None else line + b"\n")
+        run.recorder.record("in", self.wire_id, {}, b"" if line is None else line + b"\n")
         call = Call(run, run.revisions[-1], None, self, may_have_sent=self._may_have_sent)
         try:
             if self._session_id:
@@ -177,7 +176,7 @@ class Stdio:
             self.write(frame)
 
     def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = self._run.spawn(work)
+        task = self._run.tasks.spawn(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task

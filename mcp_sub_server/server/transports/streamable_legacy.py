@@ -80,7 +80,7 @@ async def _post(exchange: Exchange) -> None:
         call.outlet = exchange  # see `Exchange.finish`
         exchange.accept()
         return
-    finished = exchange.run.spawn(stream.carry(answer))
+    finished = exchange.run.tasks.spawn(stream.carry(answer))
     await asyncio.wait((finished, stream.interrupted), return_when=asyncio.FIRST_COMPLETED)
     if finished.done() and not finished.cancelled():
         call.outlet = exchange  # as above

@@ -53,7 +53,7 @@ class Player:
         self._error: str | None = None
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         client = Client(url, revision=revision.name, headers=headers, timeout=PATIENCE_SECONDS)
-        self._task = run.spawn(self._play(client))
+        self._task = run.tasks.spawn(self._play(client))
 
     @property
     def playing(self) -> bool:

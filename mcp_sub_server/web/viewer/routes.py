@@ -20,6 +20,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.scenarios.settings import SCENARIOS
+from mcp_sub_server.server import operations
 from mcp_sub_server.store.base import SHARED
 from mcp_sub_server.trace.records import TraceError
 from mcp_sub_server.web.site import Request, Route
@@ -128,7 +129,7 @@ class Viewer:
         after = int(given or 0)
         if given is not None:
             with suppress(TimeoutError):
-                await asyncio.wait_for(run.next_record(after), _WAIT_SECONDS)
+                await asyncio.wait_for(run.recorder.next_records(after), _WAIT_SECONDS)
         records = await run.store.records(0)
         last = records[-1].n if records else 0
         if given is not None and last == after:
@@ -154,7 +155,7 @@ class Viewer:
     async def _state(self, request: Request) -> Json:
         run = await request.run()
         player = self._players.get(run.id)
-        resources = await run.world.resources(SHARED)
+        resources = await run.state.resources(SHARED)
         return {
             "uris": [resource.uri for resource in resources[:MAX_LISTED_URIS]],
             "player": player and player.to_json(),
@@ -174,7 +175,7 @@ class Viewer:
                 raise refusal(f"the client is playing in {MAX_PLAYERS} runs: stop one first", 429)
             # Most faults fire only once, and a verdict is on one client.
             if run.settings.case and await run.store.records(0):
-                await run.reset()
+                await operations.reset(run)
             self._players[run.id] = Player(run, url, revision, self._mcp_token)
         return await self._state(request)
 

@@ -9,7 +9,7 @@ import pytest
 from mcp_sub_server.analysis.verdicts.control import judge_control
 from mcp_sub_server.faults.catalogue import CASES, CONTROL
 from mcp_sub_server.fuzz.campaign import DEFAULT_DEADLINE, Campaign, together
-from mcp_sub_server.fuzz.case_runner import Subject, open_bench
+from mcp_sub_server.fuzz.case_runner import Subject, open_runner
 from tests.analysis.verdicts.trials import PLAIN, PYTHON
 
 FOLLOW = f"""
@@ -90,20 +90,20 @@ def listeners():
 
 @pytest.fixture(scope="module")
 def outcomes(listeners):
-    async def examine(bench, name):
+    async def examine(runner, name):
         if name in UNRULY:
             words = FOLLOW + WITH_A_CHILD + UNRULY[name][0], str(listeners[name].getsockname()[1])
         else:
             words = (FOLLOW + CLIENTS[name][0],)
         subject = Subject(name, (*PYTHON, "-c", *words), "streamable-http")
-        records = await bench.run(subject, CONTROL)
+        records = await runner.run(subject, CONTROL)
         subject = Subject(name, subject.command, subject.transport, habits=judge_control(records))
         cases = list(CASES.values())[: None if subject.habits.problem else 1]
-        return name, (records, await Campaign(bench).run(subject, cases))
+        return name, (records, await Campaign(runner).run(subject, cases))
 
     async def examine_all():
-        async with open_bench(DEFAULT_DEADLINE, jobs=20) as bench:
-            return await together(examine(bench, name) for name in CLIENTS | UNRULY)
+        async with open_runner(DEFAULT_DEADLINE, jobs=20) as runner:
+            return await together(examine(runner, name) for name in CLIENTS | UNRULY)
 
     return dict(asyncio.run(examine_all()))
 

@@ -4,7 +4,7 @@ import pytest
 
 from mcp_sub_server.analysis.verdicts.judge import judge
 from mcp_sub_server.faults.mutant import Mutant
-from mcp_sub_server.fuzz.case_runner import open_bench
+from mcp_sub_server.fuzz.case_runner import open_runner
 from mcp_sub_server.trace.records import Record
 from tests.analysis.verdicts.trials import LEGACY, Trial, verdict_of
 
@@ -159,7 +159,7 @@ def test_the_verdict_does_not_depend_on_when_it_is_asked(runs):
 
 async def test_a_mutation_is_judged_by_the_class_that_it_found_itself_to_have():
     case = Mutant("update", [{"remove": "jsonrpc"}]).as_case("mutation/one")
-    async with open_bench(deadline=5, jobs=1) as bench:
-        records = await bench.run(Trial("--habit strict", "").subject, case)
+    async with open_runner(deadline=5, jobs=1) as runner:
+        records = await runner.run(Trial("--habit strict", "").subject, case)
     assert case.kind == "grey"  # in which giving up would only be tolerated
     assert verdict_of(records).grade == "pass"

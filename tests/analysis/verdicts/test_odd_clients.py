@@ -8,7 +8,7 @@ import pytest
 from mcp_sub_server.analysis.findings import findings
 from mcp_sub_server.analysis.verdicts.control import Control
 from mcp_sub_server.faults.catalogue import CASES
-from mcp_sub_server.fuzz.case_runner import open_bench
+from mcp_sub_server.fuzz.case_runner import open_runner
 from tests.analysis.verdicts.trials import (
     LEGACY,
     MODERN,
@@ -80,8 +80,8 @@ def test_no_amount_of_logging_pushes_the_evidence_out(traces):
 @pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="needs Linux")
 async def test_time_without_a_core_does_not_count():
     subject = replace(Trial("--habit starved", "").subject, habits=Control("", prints_at_once=True))
-    async with open_bench(deadline=1.2, jobs=1) as bench:
-        records = await bench.run(subject, CASES["sse/crlf"])
+    async with open_runner(deadline=1.2, jobs=1) as runner:
+        records = await runner.run(subject, CASES["sse/crlf"])
     update, read = (it.time for it in records if it.kind == "fault")
     assert read - update > 1.2
     assert verdict_of(records).grade == "pass"

@@ -10,7 +10,7 @@ from mcp_sub_server.analysis.verdicts.control import judge_control
 from mcp_sub_server.analysis.verdicts.judge import judge
 from mcp_sub_server.faults.catalogue import CASES, CONTROL
 from mcp_sub_server.fuzz.campaign import DEFAULT_DEADLINE, together
-from mcp_sub_server.fuzz.case_runner import MAX_JOBS, Subject, open_bench
+from mcp_sub_server.fuzz.case_runner import MAX_JOBS, Subject, open_runner
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.trace import records as trace
 
@@ -45,16 +45,16 @@ async def traces_of(trials):
     trials = list(dict.fromkeys(trials))
     for trial in trials:
         assert CASES[trial.case].applies(BY_NAME[trial.place[0]], trial.place[1]), trial
-    async with open_bench(DEFAULT_DEADLINE, MAX_JOBS) as bench, asyncio.TaskGroup() as group:
+    async with open_runner(DEFAULT_DEADLINE, MAX_JOBS) as runner, asyncio.TaskGroup() as group:
 
         async def play(trial):
             case, subject = CASES[trial.case], trial.subject
             habits = judge_control(await controls[subject])
             assert not habits.problem, (trial, habits.problem)
-            return trial, await bench.run(replace(subject, habits=habits), case)
+            return trial, await runner.run(replace(subject, habits=habits), case)
 
         subjects = dict.fromkeys(trial.subject for trial in trials)
-        controls = {it: group.create_task(bench.run(it, CONTROL)) for it in subjects}
+        controls = {it: group.create_task(runner.run(it, CONTROL)) for it in subjects}
         return dict(await together(map(play, trials)))
 
 

@@ -1,0 +1,28 @@
+"""What a test can do to a run from outside, through the control API or through a case."""
+
+from mcp_sub_server.server.run import Ending, Run
+
+
+async def advance(run: Run) -> None:
+    """Take the scenario's next timed step now."""
+    for copy in await run.state.copies():
+        await run.state.advance(copy)
+
+
+async def end_streams(run: Run, how: Ending) -> None:
+    await run.store.signal({"to": "streams", "how": how})
+
+
+async def expire_sessions(run: Run) -> int:
+    sessions = await run.store.sessions()
+    for session in sessions:
+        await run.store.end_session(session.id, "expired")
+    return len(sessions)
+
+
+async def reset(run: Run) -> None:
+    await end_streams(run, "result")
+    await expire_sessions(run)
+    await run.state.reset()
+    await run.store.forget_claims()
+    run.recorder.event("run/reset")
