@@ -1,1 +1,1 @@
-"""The benchmark and the abuse runs. docs/performance.md has their method and figures."""
+"""The benchmark and the abuse runs. docs/results/performance.md has their method and figures."""

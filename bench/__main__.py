@@ -1,4 +1,4 @@
-"""Measure every server in one run, and print the tables of docs/performance.md."""
+"""Measure every server in one run, and print the tables of docs/results/performance.md."""
 
 import asyncio
 import compileall

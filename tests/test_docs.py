@@ -15,7 +15,7 @@ from tests.support.outside import ROOT, program
 from tests.support.server import COMMAND, environment
 
 README = ROOT / "README.md"
-PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @cache

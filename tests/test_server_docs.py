@@ -20,7 +20,8 @@ from tests.support.wire import PENDING, REVIEWED, connect
 
 
 def page(name):
-    return (ROOT / "docs" / f"{name}.md").read_text("utf-8")
+    [path] = (ROOT / "docs").rglob(f"{name}.md")
+    return path.read_text("utf-8")
 
 
 def rows(name, heading):

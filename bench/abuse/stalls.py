@@ -10,7 +10,7 @@ from bench.clients import BOARD, UPDATED, Legacy, Modern, control, repeat
 from bench.link import connect, http
 from bench.process import MIB
 
-# docs/performance.md states these.
+# docs/results/performance.md states these.
 STREAM_BYTES = {Modern: 24 * 2**10, Legacy: 40 * 2**10}
 FULL_TRACE_BYTES = 32 * MIB
 SPOOL_BYTES = 8 * MIB

@@ -1,4 +1,4 @@
-"""How to run an agent CLI, as a TOML file. docs/matrix.md describes the format."""
+"""How to run an agent CLI, as a TOML file. docs/reference/matrix.md describes the format."""
 
 import os
 import re

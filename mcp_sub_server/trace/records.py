@@ -1,4 +1,4 @@
-"""The records of a trace, and their form on disk. docs/trace.md lists each kind's fields."""
+"""The records of a trace, and their form on disk: see docs/reference/trace.md."""
 
 import base64
 import re

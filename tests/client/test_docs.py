@@ -1,4 +1,4 @@
-"""docs/client.md names the whole public surface, and its example runs."""
+"""docs/reference/client.md names the whole public surface, and its example runs."""
 
 import re
 import subprocess
@@ -9,7 +9,7 @@ import pytest
 from mcp_sub_server import client
 from tests.support.outside import ROOT
 
-PAGE = (ROOT / "docs" / "client.md").read_text("utf-8")
+PAGE = (ROOT / "docs/reference/client.md").read_text("utf-8")
 
 
 def test_the_public_surface_is_documented():

@@ -1,4 +1,4 @@
-"""docs/rules.md says what rules.py and the tests' markers say."""
+"""docs/reference/rules.md says what rules.py and the tests' markers say."""
 
 import runpy
 from types import SimpleNamespace

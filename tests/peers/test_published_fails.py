@@ -1,4 +1,4 @@
-"""Each fail in docs/sdk-results.md, shown without the fuzzer, the server or a follower.
+"""Each fail in docs/results/sdk-results.md, shown without the fuzzer, the server or a follower.
 
 The server here is a few lines of the standard library, and shares no code with the product. Each
 test has a twin without the fault. When an SDK is mended its test fails: then rewrite that page.

@@ -1,4 +1,4 @@
-"""The proof that schemas/ gives the same answers as the official files. See docs/schemas.md."""
+"""schemas/ gives the same answers as the official files. See docs/reference/schemas.md."""
 
 import copy
 import json

@@ -1,4 +1,4 @@
-"""The store that replicas share, on Redis or Valkey. docs/replicas.md describes its keys."""
+"""The store that replicas share, on Redis or Valkey. Its keys: docs/reference/replicas.md."""
 
 from mcp_sub_server.store.redis.store import RedisStore
 
