@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, get_args
 
 from mcp_sub_server.protocol.changes import Change, ResourceUpdated
-from mcp_sub_server.scenarios.questions import Question
+from mcp_sub_server.scenarios.input_requests import InputRequest
 
 State = dict[str, Any]
 LogLevel = Literal["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"]
@@ -24,7 +24,7 @@ class Resource:
 class Template:
     uri_template: str
     name: str
-    # Only if all that it matches have the one type.
+    # None unless every resource that matches has the same type.
     mime_type: str | None = "text/plain"
     description: str | None = None
     # Variable -> the values that completion suggests.
@@ -58,16 +58,16 @@ Content = Block | list[Block]
 
 
 class Failure(Exception):
-    """Something that was properly asked for cannot be done. The client is told why."""
+    """A valid request cannot be carried out. The client is told why."""
 
 
-class Unanswered(Failure):
+class NoInput(Failure):
     """The client could not be asked, or gave no answer that can be used."""
 
 
 @dataclass(slots=True)
 class Draft:
-    """A private copy of the state. What is done to it is stored and announced as one."""
+    """A private copy of the state. Its edits are stored and announced together."""
 
     state: State
     now: float
@@ -100,18 +100,20 @@ class Context(Protocol):
     async def log(self, level: LogLevel, data: Any) -> None:
         """Sent if the scenario offers logging, and the client wants this level."""
 
-    def can_ask(self, question: Question) -> bool:
+    def can_ask(self, question: InputRequest) -> bool:
         """Whether the client has declared the capability for it."""
 
-    async def ask(self, asked: Mapping[str, Question], *, signed: bool = True) -> dict[str, Any]:
+    async def ask(
+        self, asked: Mapping[str, InputRequest], *, signed: bool = True
+    ) -> dict[str, Any]:
         """The answers, under the same keys. No key may be used twice in one request.
 
-        In the modern era the tool runs again from its start for each round, so ask before doing
-        anything else. A `signed` answer counts only with the state of the round that asked.
+        In the modern era the tool runs again from its start on each retry, so ask before doing
+        anything else. A `signed` answer counts only if the client echoes the `requestState`.
         """
 
     async def interrupt(self) -> None:
-        """Close the connection, if the client can come back for the rest of the stream."""
+        """Close the connection, if the client can resume the stream."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,9 +140,9 @@ class Prompt:
 
 
 class Scenario:
-    # Any of "tools", "prompts", "logging" and "completions" -> whether it is a list that changes.
+    # Any of "tools", "prompts", "logging" and "completions" -> whether it declares listChanged.
     offers: dict[str, bool] = {}  # noqa: RUF012
-    # On plain /mcp, a story with an end must be there again for the next client.
+    # Whether the default run resets this scenario after its last step, for the next client.
     starts_over = False
 
     def initial(self) -> State:
@@ -168,8 +170,8 @@ class Scenario:
         return None
 
     def on_due(self, draft: Draft) -> None:
-        """Take the next step of the story."""
+        """Make the change that was scheduled with `Draft.due`."""
 
     def ending(self, state: State) -> str | None:
-        """Once the story is over, the URI that tells how it ended."""
+        """After the scenario's last step, the URI of the resource that holds the outcome."""
         return None

@@ -81,11 +81,11 @@ async def _comment_on_task(context: Context, arguments: Arguments) -> str:
     return f"{arguments['task']}: comment added"
 
 
-def _came_or_went(draft: Draft, name: str, board: State, versions_on: int) -> None:
-    """Its tasks come and go with it, and may have subscribers of their own."""
-    draft.updated(_uri(name), board["version"] + versions_on)
+def _announce_added_or_removed(draft: Draft, name: str, board: State, version_step: int) -> None:
+    """A board's tasks are added and removed with it, and may have their own subscribers."""
+    draft.updated(_uri(name), board["version"] + version_step)
     for task in board["tasks"]:
-        draft.updated(_uri(name, task["name"]), task["version"] + versions_on)
+        draft.updated(_uri(name, task["name"]), task["version"] + version_step)
     draft.changes.append(ResourcesListChanged())
 
 
@@ -99,7 +99,7 @@ async def _add_board(context: Context, arguments: Arguments) -> str:
         if len(boards) >= MAX_BOARDS:
             raise Failure(f"too many boards: the limit is {MAX_BOARDS}")
         boards[name] = _new_board(arguments.get("tasks", ()))
-        _came_or_went(draft, name, boards[name], 0)
+        _announce_added_or_removed(draft, name, boards[name], 0)
 
     await context.edit(edit)
     return f"{_uri(name)}: added"
@@ -109,7 +109,7 @@ async def _remove_board(context: Context, arguments: Arguments) -> str:
     name = arguments["board"]
 
     def edit(draft: Draft) -> None:
-        _came_or_went(draft, name, _board(draft.state, name), 1)
+        _announce_added_or_removed(draft, name, _board(draft.state, name), 1)
         del draft.state["boards"][name]
 
     await context.edit(edit)

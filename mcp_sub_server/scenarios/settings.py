@@ -32,7 +32,7 @@ class RunSettings:
     json_response: bool = False
     strict: bool = False
     page_size: int = 100
-    # How long a client has to answer a question, in either era.
+    # How long a client has to answer an input request, in either era.
     input_timeout_seconds: float = 300
     # The parts of a filter that are honoured. No list of URIs means all of them.
     honor_kinds: tuple[str, ...] = FILTER_KINDS

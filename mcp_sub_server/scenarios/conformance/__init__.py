@@ -15,10 +15,10 @@ from mcp_sub_server.scenarios.base import (
     Template,
     Tool,
 )
-from mcp_sub_server.scenarios.conformance import asking, content, running, schemas
+from mcp_sub_server.scenarios.conformance import content, inputs, notifications, schemas
 
-_TOOLS = (*content.TOOLS, *running.TOOLS, *asking.TOOLS, *schemas.TOOLS)
-_PROMPTS = (*content.PROMPTS, *asking.PROMPTS)
+_TOOLS = (*content.TOOLS, *notifications.TOOLS, *inputs.TOOLS, *schemas.TOOLS)
+_PROMPTS = (*content.PROMPTS, *inputs.PROMPTS)
 _TEMPLATE = Template(
     "test://template/{id}/data",
     "template",
@@ -36,20 +36,20 @@ class Conformance(Scenario):
         return {"version": 1, "extra_tool": False, "extra_prompt": False}
 
     def resources(self, state: State) -> Sequence[Resource]:
-        return (*content.STATIC, running.WATCHED)
+        return (*content.STATIC, notifications.WATCHED)
 
     def templates(self) -> Sequence[Template]:
         return (_TEMPLATE,)
 
     async def read(self, state: State, uri: str) -> Contents | None:
-        if uri == running.WATCHED.uri:
+        if uri == notifications.WATCHED.uri:
             return Contents(f"version {state['version']}", version=state["version"])
         if (match := _FROM_TEMPLATE.fullmatch(uri)) and content.is_uri(uri):
             return Contents(orjson.dumps({"id": unquote(match[1])}).decode(), "application/json")
         return next((it for resource, it in content.STATIC.items() if resource.uri == uri), None)
 
     def tools(self, state: State) -> Sequence[Tool]:
-        return (*_TOOLS, running.EXTRA_TOOL) if state["extra_tool"] else _TOOLS
+        return (*_TOOLS, notifications.EXTRA_TOOL) if state["extra_tool"] else _TOOLS
 
     def prompts(self, state: State) -> Sequence[Prompt]:
-        return (*_PROMPTS, running.EXTRA_PROMPT) if state["extra_prompt"] else _PROMPTS
+        return (*_PROMPTS, notifications.EXTRA_PROMPT) if state["extra_prompt"] else _PROMPTS

@@ -11,8 +11,8 @@ from mcp_sub_server.protocol import jsonrpc
 from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.methods import CANCELLED
-from mcp_sub_server.scenarios.base import Unanswered
-from mcp_sub_server.scenarios.questions import Question
+from mcp_sub_server.scenarios.base import NoInput
+from mcp_sub_server.scenarios.input_requests import InputRequest
 from mcp_sub_server.server.call import Call
 from mcp_sub_server.server.input import requests as questions
 from mcp_sub_server.server.signals import address
@@ -22,13 +22,13 @@ from mcp_sub_server.store.base import StoreUnavailable
 _WITHDRAW_SECONDS = 1
 
 
-async def ask(call: Call, asked: Mapping[str, Question]) -> dict[str, Any]:
+async def ask(call: Call, asked: Mapping[str, InputRequest]) -> dict[str, Any]:
     """All are sent at once. Whatever ends the wait, those still open are cancelled."""
     session_id = await _check_can_ask(call, asked)
     # Any replica may be asking in this session, so a counter would repeat an id.
     keys = {secrets.token_hex(8): key for key in asked}
     responses: asyncio.Queue[Json] = asyncio.Queue(len(keys))
-    unanswered: dict[str, Question] = {}
+    unanswered: dict[str, InputRequest] = {}
     answers: dict[str, Any] = {}
 
     def receive(request_id: str, signal: Json) -> None:
@@ -53,7 +53,7 @@ async def ask(call: Call, asked: Mapping[str, Question]) -> dict[str, Any]:
     except TimeoutError:  # req.timeout
         reason = f"no answer within {seconds:g} seconds"
         methods = ", ".join(map(questions.method_of, unanswered.values()))
-        raise Unanswered(f"{methods}: {reason}") from None
+        raise NoInput(f"{methods}: {reason}") from None
     finally:
         with suppress(TimeoutError, StoreUnavailable):
             async with asyncio.timeout(_WITHDRAW_SECONDS):
@@ -62,22 +62,22 @@ async def ask(call: Call, asked: Mapping[str, Question]) -> dict[str, Any]:
     return {key: answers[key] for key in asked}
 
 
-async def _check_can_ask(call: Call, asked: Mapping[str, Question]) -> str:
+async def _check_can_ask(call: Call, asked: Mapping[str, InputRequest]) -> str:
     assert call.session is not None
     if missing := questions.missing_capabilities(call, asked.values()):  # caps.negotiated
         if "elicitation" in missing and not call.revision.elicitation:
-            raise Unanswered(f"this needs elicitation, which {call.revision} does not have")
+            raise NoInput(f"this needs elicitation, which {call.revision} does not have")
         names = (" ".join([*modes, name]) for name, modes in missing.items())
-        raise Unanswered(f"this needs {' and '.join(names)}, which the client has not declared")
+        raise NoInput(f"this needs {' and '.join(names)}, which the client has not declared")
     if not call.streamed:
-        raise Unanswered("this request is answered as JSON, so there is no stream to ask on")
+        raise NoInput("this request is answered as JSON, so there is no stream to ask on")
     session = await call.run.store.session(call.session.id)
     if session is None or not session.initialized:  # init.quiet
-        raise Unanswered("the server may ask nothing before notifications/initialized")
+        raise NoInput("the server may ask nothing before notifications/initialized")
     return session.id
 
 
-def _request(call: Call, request_id: str, question: Question) -> Json:
+def _request(call: Call, request_id: str, question: InputRequest) -> Json:
     params = questions.params_of(question, call.revision)
     return jsonrpc.request(request_id, questions.method_of(question), params or None)
 
@@ -92,10 +92,10 @@ async def _send(call: Call, request: Json) -> None:
     await call.outlet.send(frame)
 
 
-def _read(call: Call, question: Question, response: Json) -> Any:
+def _read(call: Call, question: InputRequest, response: Json) -> Any:
     method = questions.method_of(question)
     if error := response.get("error"):
-        raise Unanswered(f"{method}: the client said {error['code']}: {shorten(error['message'])}")
+        raise NoInput(f"{method}: the client said {error['code']}: {shorten(error['message'])}")
     if violation := questions.check_result(call, question, response["result"], "$.result"):
-        raise Unanswered(f"{method}: {violation}")
+        raise NoInput(f"{method}: {violation}")
     return questions.answer_from(question, response["result"], call.revision)

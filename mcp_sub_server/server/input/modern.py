@@ -15,8 +15,8 @@ import orjson
 from mcp_sub_server.protocol.errors import INVALID_PARAMS, MISSING_CAPABILITY, ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.violation import json_path
-from mcp_sub_server.scenarios.base import Unanswered
-from mcp_sub_server.scenarios.questions import Question
+from mcp_sub_server.scenarios.base import NoInput
+from mcp_sub_server.scenarios.input_requests import InputRequest
 from mcp_sub_server.server.call import Call
 from mcp_sub_server.server.input import requests as questions
 
@@ -53,7 +53,7 @@ class Round:
             raise _refused("it has expired: send the request again without it")
         self._results, self._expected = payload["results"], payload["expected"]
 
-    async def ask(self, asked: Mapping[str, Question], *, signed: bool) -> dict[str, Any]:
+    async def ask(self, asked: Mapping[str, InputRequest], *, signed: bool) -> dict[str, Any]:
         call = self._call
         given = call.params.get("inputResponses", {})
         for key, question in asked.items():
@@ -69,7 +69,7 @@ class Round:
             for key, question in asked.items()
         }
 
-    async def _require(self, asked: Mapping[str, Question], *, signed: bool) -> Json:
+    async def _require(self, asked: Mapping[str, InputRequest], *, signed: bool) -> Json:
         call = self._call
         if missing := questions.missing_capabilities(call, asked.values()):  # input.declared
             raise ProtocolError(
@@ -97,7 +97,7 @@ class Round:
         expires = time.time() + self._call.run.settings.input_timeout_seconds
         payload = orjson.dumps({"results": self._results, "expected": expected, "expires": expires})
         if len(payload) > MAX_STATE_BYTES:
-            raise Unanswered(f"the answers so far are over the limit of {MAX_STATE_BYTES} bytes")
+            raise NoInput(f"the answers so far are over the limit of {MAX_STATE_BYTES} bytes")
         signed = f"{_VERSION}.{base64.urlsafe_b64encode(payload).decode()}"
         return f"{signed}.{await self._sign(signed)}"
 

@@ -10,8 +10,8 @@ from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.violation import Checker, Violation
-from mcp_sub_server.scenarios.base import Unanswered
-from mcp_sub_server.scenarios.questions import Filled, Form, Question, Roots, Sample
+from mcp_sub_server.scenarios.base import NoInput
+from mcp_sub_server.scenarios.input_requests import Form, FormResult, InputRequest, Roots, Sample
 from mcp_sub_server.server.call import Call
 
 
@@ -28,11 +28,11 @@ _KINDS = {
 }
 
 
-def method_of(question: Question) -> str:
+def method_of(question: InputRequest) -> str:
     return _KINDS[type(question)].method
 
 
-def missing_capabilities(call: Call, questions: Iterable[Question]) -> Json:
+def missing_capabilities(call: Call, questions: Iterable[InputRequest]) -> Json:
     """What the client would have to declare before it could be asked these."""
     if call.session:
         declared = call.session.capabilities
@@ -48,7 +48,7 @@ def missing_capabilities(call: Call, questions: Iterable[Question]) -> Json:
     return missing
 
 
-def params_of(question: Question, revision: Revision) -> Json:
+def params_of(question: InputRequest, revision: Revision) -> Json:
     match question:
         case Sample(prompt, max_tokens):
             message = {"role": "user", "content": {"type": "text", "text": prompt}}
@@ -63,7 +63,7 @@ def _schema(form: Form, revision: Revision) -> Json:
     if not revision.rich_forms:
         fields = {name: _plain(it) for name, it in fields.items() if it["type"] != "array"}
         if not fields.keys() >= set(form.required):
-            raise Unanswered(f"the form needs a multiple choice, which {revision} does not have")
+            raise NoInput(f"the form needs a multiple choice, which {revision} does not have")
     return {"type": "object", "properties": fields, "required": list(form.required)}
 
 
@@ -78,7 +78,7 @@ def _plain(field: Json) -> Json:
     return plain
 
 
-def check_result(call: Call, question: Question, result: Any, path: str) -> Violation | None:
+def check_result(call: Call, question: InputRequest, result: Any, path: str) -> Violation | None:
     checker = call.run.schemas[call.revision].checker(_KINDS[type(question)].result)
     violation = checker.check(result, path)
     if violation:
@@ -86,7 +86,7 @@ def check_result(call: Call, question: Question, result: Any, path: str) -> Viol
     return violation
 
 
-def answer_from(question: Question, result: Json, revision: Revision) -> Any:
+def answer_from(question: InputRequest, result: Json, revision: Revision) -> Any:
     """`result` has passed `check_result`."""
     match question:
         case Sample():
@@ -97,10 +97,10 @@ def answer_from(question: Question, result: Json, revision: Revision) -> Any:
             )
         case Form():
             if result["action"] != "accept":
-                return Filled(result["action"], {})
+                return FormResult(result["action"], {})
             schema, given = _schema(question, revision), result.get("content", {})
             values = {name: given[name] for name in schema["properties"] if name in given}
             if violation := Checker("Form", schema).check(values, "$.content"):
-                raise Unanswered(f"the answer does not meet the form: {violation}")
-            return Filled("accept", values)
+                raise NoInput(f"the answer does not meet the form: {violation}")
+            return FormResult("accept", values)
     return [root["uri"] for root in result["roots"]]

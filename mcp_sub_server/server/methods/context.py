@@ -10,7 +10,7 @@ from mcp_sub_server.protocol import jsonrpc, meta
 from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.scenarios.base import Contents, Context, Edit, LogLevel, State
-from mcp_sub_server.scenarios.questions import Question
+from mcp_sub_server.scenarios.input_requests import InputRequest
 from mcp_sub_server.server.call import Call
 from mcp_sub_server.server.input import legacy as asking
 from mcp_sub_server.server.input import requests as questions
@@ -70,10 +70,12 @@ class _CallContext:
             params = {"level": level, "logger": self._call.params["name"], "data": data}
             await self._notify("notifications/message", params)
 
-    def can_ask(self, question: Question) -> bool:
+    def can_ask(self, question: InputRequest) -> bool:
         return not questions.missing_capabilities(self._call, [question])
 
-    async def ask(self, asked: Mapping[str, Question], *, signed: bool = True) -> dict[str, Any]:
+    async def ask(
+        self, asked: Mapping[str, InputRequest], *, signed: bool = True
+    ) -> dict[str, Any]:
         if self._round:
             return await self._round.ask(asked, signed=signed)
         return await asking.ask(self._call, asked)

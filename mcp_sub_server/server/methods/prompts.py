@@ -2,7 +2,7 @@
 
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, ProtocolError, shorten
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.scenarios.base import Failure, Prompt, Unanswered
+from mcp_sub_server.scenarios.base import Failure, NoInput, Prompt
 from mcp_sub_server.server.call import Call
 from mcp_sub_server.server.methods.content import blocks
 from mcp_sub_server.server.methods.context import run_in_context
@@ -39,7 +39,7 @@ async def get_prompt(call: Call) -> Json:
     call.event("prompts/get", name=name)
     try:
         content = await run_in_context(call, prompt.run)
-    except Unanswered as failure:  # the request itself was sound
+    except NoInput as failure:  # the request itself was sound
         raise ProtocolError(INTERNAL_ERROR, str(failure)) from None
     except Failure as failure:
         raise _refused(shorten(str(failure), 300)) from None

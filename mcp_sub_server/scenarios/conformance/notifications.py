@@ -37,7 +37,7 @@ async def _log_each_level(context: Context, arguments: Any) -> str:
     return "Done."
 
 
-async def _hang_up(context: Context, arguments: Any) -> str:
+async def _close_connection(context: Context, arguments: Any) -> str:
     await context.interrupt()
     await asyncio.sleep(_STEP_SECONDS)
     return "Done."
@@ -71,7 +71,11 @@ TOOLS = (
     Tool("test_tool_with_progress", "Report 0, 50 and 100 of 100.", _report_progress),
     Tool("test_tool_with_logging", "Log three messages at the level info.", _log_steps),
     Tool("test_logging_tool", "Log one message at each level.", _log_each_level),
-    Tool("test_reconnection", "Close the connection first, where it can be resumed.", _hang_up),
+    Tool(
+        "test_reconnection",
+        "Close the connection first, where it can be resumed.",
+        _close_connection,
+    ),
     Tool(
         "test_slow_update",
         f"Wait, then update {WATCHED.uri}. If it is cancelled, nothing changes.",

@@ -14,7 +14,7 @@ class Sample:
 
 @dataclass(frozen=True, slots=True)
 class Form:
-    """Fields for the client's user to fill in. The answer is a `Filled`."""
+    """Fields for the client's user to fill in. The answer is a `FormResult`."""
 
     message: str
     # Name -> JSON Schema, of the kinds that the newest revision allows in a form.
@@ -27,10 +27,10 @@ class Roots:
     """The folders that the client works in. The answer is a list of URIs."""
 
 
-class Filled(NamedTuple):
+class FormResult(NamedTuple):
     action: Literal["accept", "decline", "cancel"]
     # They meet the form. Empty unless the user accepted.
     values: dict[str, Any]
 
 
-Question = Sample | Form | Roots
+InputRequest = Sample | Form | Roots

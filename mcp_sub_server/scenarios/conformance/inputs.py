@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from mcp_sub_server.scenarios.base import Context, Prompt, Tool
-from mcp_sub_server.scenarios.questions import Filled, Form, Question, Roots, Sample
+from mcp_sub_server.scenarios.input_requests import Form, FormResult, InputRequest, Roots, Sample
 
 _TEXT = {"type": "string"}
 
@@ -21,12 +21,12 @@ def _takes(name: str) -> dict[str, Any]:
 
 def _report(answers: dict[str, Any]) -> str:
     """Each answer on a line, so that a client's test can see what arrived."""
-    shown = {key: it._asdict() if isinstance(it, Filled) else it for key, it in answers.items()}
+    shown = {key: it._asdict() if isinstance(it, FormResult) else it for key, it in answers.items()}
     return "\n".join(f"{key}: {orjson.dumps(it).decode()}" for key, it in shown.items())
 
 
 def _asks(
-    *rounds: dict[str, Question], signed: bool = True
+    *rounds: dict[str, InputRequest], signed: bool = True
 ) -> Callable[[Context, Any], Awaitable[str]]:
     async def run(context: Context, arguments: Any) -> str:
         answers: dict[str, Any] = {}
@@ -41,7 +41,7 @@ _NAME = _one_field("Who is asking?", "name")
 _COLOR = _one_field("Pick a color.", "color")
 _CONFIRM = _one_field("Go ahead?", "ok", "boolean")
 _CAPITAL = Sample("Name the capital of France.")
-_EVERY_KIND: dict[str, Question] = {
+_EVERY_KIND: dict[str, InputRequest] = {
     "user_name": _NAME,
     "greeting": Sample("Write a short greeting."),
     "client_roots": Roots(),
@@ -81,7 +81,7 @@ async def _elicit(context: Context, arguments: dict[str, Any]) -> str:
 
 
 async def _confirm(context: Context, arguments: Any) -> str:
-    # A signed question's answer counts only if the state came back with it.
+    # The answer to a signed input request counts only if the state came back with it.
     return f"{_report(await context.ask({'confirm': _CONFIRM}))}\nstate-ok"
 
 
@@ -96,7 +96,7 @@ async def _ask_then_work(context: Context, arguments: Any) -> str:
     return _report(answers)
 
 
-_ROUNDS = "test_input_required_result"
+_INPUT_REQUIRED = "test_input_required_result"
 
 TOOLS = (
     Tool("test_sampling", "Put a prompt to the client's model.", _sample, _takes("prompt")),
@@ -106,34 +106,40 @@ TOOLS = (
     Tool("test_missing_capability", "Fail unless it can sample.", _asks({"sample": _CAPITAL})),
     Tool("test_streaming_elicitation", "Show a form, then report progress.", _ask_then_work),
     Tool(
-        f"{_ROUNDS}_elicitation",
+        f"{_INPUT_REQUIRED}_elicitation",
         "Show a form, with no requestState.",
         _asks({"user_name": _NAME}, signed=False),
     ),
     Tool(
-        f"{_ROUNDS}_sampling",
+        f"{_INPUT_REQUIRED}_sampling",
         "Ask the client's model, with no requestState.",
         _asks({"capital_question": _CAPITAL}, signed=False),
     ),
     Tool(
-        f"{_ROUNDS}_list_roots",
+        f"{_INPUT_REQUIRED}_list_roots",
         "Ask for the client's roots, with no requestState.",
         _asks({"client_roots": Roots()}, signed=False),
     ),
-    Tool(f"{_ROUNDS}_request_state", "Show a form, and check the requestState.", _confirm),
-    Tool(f"{_ROUNDS}_tampered_state", "Show a form, and refuse an altered state.", _confirm),
-    Tool(f"{_ROUNDS}_multiple_inputs", "Ask three things at once.", _asks(_EVERY_KIND)),
+    Tool(f"{_INPUT_REQUIRED}_request_state", "Show a form, and check the requestState.", _confirm),
     Tool(
-        f"{_ROUNDS}_multi_round",
+        f"{_INPUT_REQUIRED}_tampered_state", "Show a form, and refuse an altered state.", _confirm
+    ),
+    Tool(f"{_INPUT_REQUIRED}_multiple_inputs", "Ask three things at once.", _asks(_EVERY_KIND)),
+    Tool(
+        f"{_INPUT_REQUIRED}_multi_round",
         "Show one form, then another.",
         _asks({"step1": _NAME}, {"step2": _COLOR}),
     ),
-    Tool(f"{_ROUNDS}_capabilities", "Ask whatever the client has declared.", _ask_what_is_declared),
+    Tool(
+        f"{_INPUT_REQUIRED}_capabilities",
+        "Ask whatever the client has declared.",
+        _ask_what_is_declared,
+    ),
 )
 
 PROMPTS = (
     Prompt(
-        f"{_ROUNDS}_prompt",
+        f"{_INPUT_REQUIRED}_prompt",
         "A message that holds the answer to a form.",
         _asks({"user_context": _one_field("What is it about?", "context")}, signed=False),
     ),
