@@ -14,6 +14,7 @@ from click.core import ParameterSource
 from mcp_sub_server.cli.cases import select
 from mcp_sub_server.cli.fuzz_summary import print_summary, progress_bar
 from mcp_sub_server.cli.options import Seconds, split_command
+from mcp_sub_server.drivers.driver import CommandDriver
 from mcp_sub_server.drivers.process import StartError, run_interruptibly
 from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE, TRANSPORTS, Case
 from mcp_sub_server.faults.catalogue import CASES
@@ -186,7 +187,7 @@ def _plan(options: _Options) -> tuple[list[Subject], list[Case]]:
         revisions, transports = revisions or [revision], transports or [transport]
         cases = [mutant.as_case("mutation/replay")]
     subjects = [
-        Subject(name, words, transport, revision)
+        Subject(name, CommandDriver(words), transport, revision)
         for name, words in _clients(options).items()
         for transport in dict.fromkeys(transports or [STREAMABLE])
         for revision in dict.fromkeys(revisions or [None])

@@ -38,7 +38,8 @@ class Limits:
 
 
 class Line(NamedTuple):
-    stream: Literal["stdout", "stderr"]
+    # "model" is what an agent gave its model.
+    stream: Literal["stdout", "stderr", "model"]
     # Without its LF or CRLF. Empty if the line was too long.
     data: bytes
     too_long: bool = False

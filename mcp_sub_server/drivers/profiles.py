@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
+from mcp_sub_server.drivers.supervisor import Launch
 from mcp_sub_server.protocol.violation import Checker
 
 BUILT_IN = ("codex", "gemini", "opencode", "copilot", "claude", "goose", "crush", "control")
@@ -53,14 +54,6 @@ _SCHEMA = {
 
 class ProfileError(ValueError):
     pass
-
-
-@dataclass(frozen=True, slots=True)
-class Launch:
-    command: list[str]
-    # None for our own.
-    env: dict[str, str] | None = None
-    cwd: Path | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -107,7 +107,7 @@ class Campaign:
             words += ["--transport", subject.transport]
         if self.runner.deadline != DEFAULT_DEADLINE:
             words += ["--deadline", f"{self.runner.deadline:g}"]
-        return quoted([*words, "--", *subject.command])
+        return quoted([*words, *subject.driver.words])
 
     def _save(self, subject: Subject, case: Case, records: list[trace.Record]) -> None:
         if self.traces:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +13,7 @@ from mcp_sub_server.analysis.verdicts.control import STILL_SECONDS, Control, sti
 from mcp_sub_server.analysis.verdicts.evidence import Evidence
 from mcp_sub_server.app import Server, ServerSettings
 from mcp_sub_server.drivers import process
+from mcp_sub_server.drivers.driver import Driver, Target
 from mcp_sub_server.drivers.stdio_relay import Relay
 from mcp_sub_server.faults.case import HTTP_SSE, STDIO, Case
 from mcp_sub_server.faults.catalogue import CONTROL
@@ -39,7 +40,7 @@ class Subject:
     """A client, and how it is spoken to."""
 
     name: str
-    command: Sequence[str]
+    driver: Driver
     transport: str
     # None: whichever the client chooses.
     revision: str | None = None
@@ -95,31 +96,30 @@ class CaseRunner:
         )
         with ExitStack() as stack:
             if subject.transport == STDIO:
-                target = stack.enter_context(self._relay.executable(run))
+                address = stack.enter_context(self._relay.executable(run))
             else:
-                target = self._server.url_of(run, "sse" if subject.transport == HTTP_SSE else "mcp")
-            command = process.with_url(subject.command, target)
+                route = "sse" if subject.transport == HTTP_SSE else "mcp"
+                address = self._server.url_of(run, route)
             await self._starts.acquire()
             starting = stack.enter_context(ExitStack())
             starting.callback(self._starts.release)
-            async with process.start(command, listener.hear) as client:
-                run.tasks.spawn(_first_request(run)).add_done_callback(lambda _: starting.close())
-                await self._watch(client, scheduler)
-                ending = await client.stop()
+            run.tasks.spawn(_first_request(run)).add_done_callback(lambda _: starting.close())
+            target = Target(address, subject.transport)
+            watch = partial(self._watch, scheduler)
+            ending = await subject.driver.run(target, listener.hear, watch)
         listener.finish()
         run.recorder.record("exit", 0, ending._asdict())
 
-    async def _watch(self, client: process.Process, scheduler: FaultScheduler) -> None:
+    async def _watch(self, scheduler: FaultScheduler, client: process.Process) -> None:
         """Returns when the client has exited, stormed, or run out of time."""
         run = scheduler.run
         starved = partial(seconds_starved, client.pid)
         clock = Clock(self.deadline, scheduler.pace.stillness, starved)
         clock.tick(time.monotonic())
-        exited = run.tasks.spawn(client.wait())
         seen = requests = 0
         next_look = STORM_COUNT
         while True:
-            await asyncio.wait([exited], timeout=TICK_SECONDS)
+            await asyncio.sleep(TICK_SECONDS)
             if not client.running:
                 return
             if (late := clock.tick(time.monotonic())) > _STALL_SECONDS:
@@ -136,7 +136,7 @@ class CaseRunner:
             if clock.is_up():
                 run.recorder.record("deadline", 0, {"seconds": clock.seconds})
                 if await _nudge(scheduler):
-                    await asyncio.wait([exited], timeout=self.deadline)
+                    await asyncio.sleep(self.deadline)
                 return
             if clock.elapsed > clock.longest:
                 run.recorder.event("trial/overtime", seconds=clock.longest)

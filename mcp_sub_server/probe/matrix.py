@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from mcp_sub_server.analysis.clients import events
@@ -109,10 +110,12 @@ class _Bench:
                 with _scratch() as folder:
                     launch = self._profile.prepare(folder, seen.url, model_url)
                     if self._profile.model:
-                        story = script.over()
+                        story = script.over
                     else:
-                        story = probe.lead(seen, wait) if wait else _first_read(seen)
-                    await probe.supervise(seen, launch, self._timeout + extra, story)
+                        story = (
+                            partial(probe.lead, seen, wait) if wait else partial(_first_read, seen)
+                        )
+                    await probe.run_client(seen, launch, self._timeout + extra, story)
         return seen
 
     async def _ask_version(self) -> str | None:
@@ -123,7 +126,7 @@ class _Bench:
             with _scratch() as folder, suppress(process.StartError):
                 launch = self._profile.prepare(folder, seen.url, seen.url)
                 command = [launch.command[0], *self._profile.version_arguments]
-                await probe.supervise(seen, replace(launch, command=command), self._timeout, None)
+                await probe.run_client(seen, replace(launch, command=command), self._timeout)
         found = re.search(r"\d+(\.\d+)+", "\n".join(seen.tail))
         return found[0] if found and seen.exit == process.Exit(0) else None
 

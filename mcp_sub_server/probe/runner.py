@@ -8,7 +8,7 @@ from mcp_sub_server.analysis.levels import assess
 from mcp_sub_server.analysis.reaction import SOON_SECONDS, Reaction, reactions
 from mcp_sub_server.app import Server
 from mcp_sub_server.drivers import process
-from mcp_sub_server.drivers.profiles import Launch
+from mcp_sub_server.drivers.supervisor import Launch, first_of, supervise
 from mcp_sub_server.probe.observation import Observation, observe, random_wait
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.scenarios.review import URI
@@ -29,7 +29,7 @@ async def probe(
     async def trial(wait: float, extra: float) -> Observation:
         async with observe(server, tool=tool) as seen:
             launch = Launch(process.with_url(command, seen.url))
-            await supervise(seen, launch, timeout + extra, lead(seen, wait, linger))
+            await run_client(seen, launch, timeout + extra, lambda: lead(seen, wait, linger))
         return seen
 
     return await settle(trial)
@@ -82,25 +82,22 @@ async def settle(trial: Trial) -> Observation:
     return seen
 
 
-async def supervise(
-    seen: Observation, launch: Launch, timeout: float, story: Coroutine[Any, Any, object] | None
+async def run_client(
+    seen: Observation,
+    launch: Launch,
+    timeout: float,
+    *steps: Callable[[], Coroutine[Any, Any, None]],
 ) -> None:
-    """Run the client until it exits, the `story` is over, or time or the trace's room runs out."""
-    waits: set[asyncio.Task[Any]] = {asyncio.create_task(seen.until(lambda: seen.full))}
-    if story:
-        waits.add(asyncio.create_task(story))
-    try:
-        async with process.start(launch.command, seen.hear, env=launch.env, cwd=launch.cwd) as it:
-            waits.add(asyncio.create_task(it.wait()))
-            done, _ = await asyncio.wait(waits, timeout=timeout, return_when="FIRST_COMPLETED")
-            for task in done:
-                task.result()
-            if not done:
-                seen.note_deadline(timeout)
-            seen.note_exit(await it.stop())
-    finally:
-        for task in waits:
-            task.cancel()
+    """Run the client until it exits, the server's `steps` are over, or a limit is reached."""
+
+    async def watch(_: process.Process) -> None:
+        try:
+            async with asyncio.timeout(timeout):
+                await first_of(seen.until(lambda: seen.full), *(each() for each in steps))
+        except TimeoutError:
+            seen.note_deadline(timeout)
+
+    seen.note_exit(await supervise(launch, seen.hear, watch))
 
 
 async def lead(seen: Observation, wait: float, linger: float = LINGER_SECONDS) -> None:

@@ -12,6 +12,7 @@ from unittest.mock import patch
 from mcp_sub_server.analysis.verdicts.control import judge_control
 from mcp_sub_server.client import ClientError
 from mcp_sub_server.drivers import process
+from mcp_sub_server.drivers.driver import CommandDriver
 from mcp_sub_server.faults.catalogue import CONTROL
 from mcp_sub_server.followers import reference
 from mcp_sub_server.fuzz.campaign import DEFAULT_DEADLINE
@@ -70,7 +71,7 @@ async def traces(trials, jobs):
         async with open_runner(DEFAULT_DEADLINE, jobs) as runner:
 
             async def controlled(revision, transport):
-                subject = Subject("reference", ["reference"], transport, revision)
+                subject = Subject("reference", CommandDriver(["reference"]), transport, revision)
                 habits = judge_control(await runner.run(subject, CONTROL))
                 assert not habits.problem, (revision, transport, habits.problem)
                 return replace(subject, habits=habits)

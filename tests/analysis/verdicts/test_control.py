@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from mcp_sub_server.analysis.verdicts.control import judge_control
+from mcp_sub_server.drivers.driver import CommandDriver
 from mcp_sub_server.faults.catalogue import CASES, CONTROL
 from mcp_sub_server.fuzz.campaign import DEFAULT_DEADLINE, Campaign, together
 from mcp_sub_server.fuzz.case_runner import Subject, open_runner
@@ -95,9 +96,9 @@ def outcomes(listeners):
             words = FOLLOW + WITH_A_CHILD + UNRULY[name][0], str(listeners[name].getsockname()[1])
         else:
             words = (FOLLOW + CLIENTS[name][0],)
-        subject = Subject(name, (*PYTHON, "-c", *words), "streamable-http")
+        subject = Subject(name, CommandDriver((*PYTHON, "-c", *words)), "streamable-http")
         records = await runner.run(subject, CONTROL)
-        subject = Subject(name, subject.command, subject.transport, habits=judge_control(records))
+        subject = Subject(name, subject.driver, subject.transport, habits=judge_control(records))
         cases = list(CASES.values())[: None if subject.habits.problem else 1]
         return name, (records, await Campaign(runner).run(subject, cases))
 

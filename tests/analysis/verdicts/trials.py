@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from mcp_sub_server.analysis.verdicts.control import judge_control
 from mcp_sub_server.analysis.verdicts.judge import judge
+from mcp_sub_server.drivers.driver import CommandDriver
 from mcp_sub_server.faults.catalogue import CASES, CONTROL
 from mcp_sub_server.fuzz.campaign import DEFAULT_DEADLINE, together
 from mcp_sub_server.fuzz.case_runner import MAX_JOBS, Subject, open_runner
@@ -37,7 +38,9 @@ class Trial(NamedTuple):
     @property
     def subject(self):
         revision, transport = self.place
-        return Subject("plain", (*PLAIN, *self.switches.split()), transport, revision)
+        return Subject(
+            "plain", CommandDriver((*PLAIN, *self.switches.split())), transport, revision
+        )
 
 
 async def traces_of(trials):

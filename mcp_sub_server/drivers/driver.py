@@ -1,0 +1,52 @@
+"""A driver starts a client against a server, and reports what the client showed and how it ended.
+
+It knows nothing of cases or verdicts.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+from mcp_sub_server.drivers.process import Exit, with_url
+from mcp_sub_server.drivers.supervisor import Launch, OnLine, Watch, supervise
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """The server that a client is to use, and what it is to do there."""
+
+    # A URL, or on stdio the path of a program that takes no arguments.
+    address: str
+    transport: str
+    workload: str = "subscribe"
+
+
+class Driver(Protocol):
+    # "command", "agent" or "bridge".
+    name: ClassVar[str]
+    # How much longer than a plain program the client may take to send its first request.
+    extra_start_seconds: ClassVar[float]
+
+    @property
+    def words(self) -> list[str]:
+        """What chooses this client at the end of a `fuzz` command line."""
+
+    async def run(self, target: Target, on_line: OnLine, watch: Watch) -> Exit:
+        """Run the client until it ends or `watch` returns. Raises `StartError`."""
+
+
+@dataclass(frozen=True, slots=True)
+class CommandDriver:
+    """The user's own program, which prints what it gets."""
+
+    command: Sequence[str]
+
+    name: ClassVar[str] = "command"
+    extra_start_seconds: ClassVar[float] = 0
+
+    @property
+    def words(self) -> list[str]:
+        return ["--", *self.command]
+
+    async def run(self, target: Target, on_line: OnLine, watch: Watch) -> Exit:
+        return await supervise(Launch(with_url(self.command, target.address)), on_line, watch)

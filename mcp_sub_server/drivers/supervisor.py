@@ -1,0 +1,42 @@
+"""Runs one program under test to its end. `probe`, `matrix` and `fuzz` all do it here."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mcp_sub_server.drivers import process
+from mcp_sub_server.drivers.process import Exit, Line, Process
+
+OnLine = Callable[[Line], None]
+# Runs beside the program, and returns when the program should be stopped. It sets the time limit.
+Watch = Callable[[Process], Coroutine[Any, Any, object]]
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    command: list[str]
+    # None for our own.
+    env: dict[str, str] | None = None
+    cwd: Path | None = None
+
+
+async def supervise(launch: Launch, on_line: OnLine, watch: Watch) -> Exit:
+    """Run the program until it exits or `watch` returns. It leaves no child behind."""
+    async with process.start(launch.command, on_line, env=launch.env, cwd=launch.cwd) as program:
+        await first_of(program.wait(), watch(program))
+        return await program.stop()
+
+
+async def first_of(*work: Coroutine[Any, Any, object]) -> None:
+    """Return, or raise, as the first of them does. The others are cancelled."""
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
