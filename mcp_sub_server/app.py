@@ -28,7 +28,9 @@ from mcp_sub_server.web import control, trials
 from mcp_sub_server.web.site import Site
 from mcp_sub_server.web.viewer.routes import Viewer
 from mcp_sub_server.wire.base import Arrival, Wire
+from mcp_sub_server.wire.capacity import Capacity
 from mcp_sub_server.wire.guards import Guards, is_loopback
+from mcp_sub_server.wire.listener import HttpListener
 
 if TYPE_CHECKING:
     from mcp_sub_server.faults.injection import Injection
@@ -58,6 +60,8 @@ class ServerSettings:
     max_body_bytes: int = 2**20
     max_streams: int = 20_000
     limits: Limits = field(default_factory=Limits)
+    # Serve the viewer and its API, but no MCP endpoint.
+    viewer_only: bool = False
 
 
 class Server:
@@ -184,14 +188,19 @@ class Server:
         settings = self.settings
         hosts = (*settings.allow_hosts, settings.host)
         guards = Guards(exposed=self._exposed, origins=settings.allow_origins, hosts=hosts)
-        http = HttpSettings(
-            guards, settings.token, settings.path, settings.max_body_bytes, settings.max_streams
-        )
         routes = (*control.ROUTES, *trials.ROUTES, *self._viewer.routes)
-        site = Site(self.runs, http, self.api_token, routes)
-        self._http = HttpServer(self.runs, http, site, self._tamper)
-        self.port = await self._http.listen(settings.host, settings.port)
-        self._stack.push_async_callback(self._http.close)
+        site = Site(self.runs, guards, self.api_token, routes, settings.max_body_bytes)
+        listener: HttpListener | HttpServer
+        if settings.viewer_only:
+            capacity = Capacity(settings.max_streams, settings.max_body_bytes)
+            listener = HttpListener(site.serve_alone, capacity)
+        else:
+            http = HttpSettings(
+                guards, settings.token, settings.path, settings.max_body_bytes, settings.max_streams
+            )
+            listener = self._http = HttpServer(self.runs, http, site, self._tamper)
+        self.port = await listener.listen(settings.host, settings.port)
+        self._stack.push_async_callback(listener.close)
 
     async def _sweep(self) -> None:
         limits = self.settings.limits

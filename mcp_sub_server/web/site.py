@@ -15,10 +15,10 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.violation import Checker, show
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.runs import Runs
-from mcp_sub_server.server.transports.http import HttpSettings, refusal_response
 from mcp_sub_server.store.base import DEFAULT_RUN, StoreUnavailable
-from mcp_sub_server.wire import guards
 from mcp_sub_server.wire.body import check_is_json, read_body
+from mcp_sub_server.wire.guards import Guards, check_token
+from mcp_sub_server.wire.listener import refusal_response
 from mcp_sub_server.wire.request_head import head_of
 
 
@@ -68,12 +68,14 @@ class Site:
     def __init__(
         self,
         runs: Runs,
-        settings: HttpSettings,
+        guards: Guards,
         token: Callable[[], Awaitable[str | None]],
         routes: Sequence[Route],
+        max_body_bytes: int,
     ) -> None:
         self._runs = runs
-        self._settings = settings
+        self._guards = guards
+        self._max_body_bytes = max_body_bytes
         self._token = token
         self._routes = [(re.compile(route.pattern, re.ASCII), route) for route in routes]
 
@@ -96,8 +98,15 @@ class Site:
             response = refusal_response(error)
             if error.status == 405:
                 response.headers["Allow"] = ", ".join(found)
-        response.headers.update(self._settings.guards.cors_headers(head_of(request)))
+        response.headers.update(self._guards.cors_headers(head_of(request)))
         response.headers.update({"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})
+        return response
+
+    async def serve_alone(self, request: web.BaseRequest) -> web.StreamResponse:
+        """For a listener that has no MCP endpoint."""
+        response = await self(request)
+        if response is None:
+            return refusal_response(refusal("nothing is served here: the viewer is at /", 404))
         return response
 
     async def _health(self) -> web.Response:
@@ -112,14 +121,14 @@ class Site:
         self, request: web.BaseRequest, found: dict[str, tuple[Route, re.Match[str]]]
     ) -> web.StreamResponse:
         head = head_of(request)
-        self._settings.guards.check(head)
+        self._guards.check(head)
         if head.is_preflight:
             return web.Response(status=204)
         route, match = found.get(
             "GET" if request.method == "HEAD" else request.method, (None, None)
         )
         if route is None or not route.public:
-            guards.check_token(request, await self._token())
+            check_token(request, await self._token())
         if route is None or match is None:
             if found:
                 raise refusal(f"{request.method} is not served here", 405)
@@ -129,7 +138,7 @@ class Site:
         return answer if isinstance(answer, web.StreamResponse) else json_response(answer)
 
     async def _body(self, request: web.BaseRequest, route: Route) -> Json:
-        data = await read_body(request, self._settings.max_body_bytes)
+        data = await read_body(request, self._max_body_bytes)
         if data or (request.method == "POST" and "Content-Type" in request.headers):
             check_is_json(head_of(request))
         body: Json = jsonrpc.parse(data.removeprefix(codecs.BOM_UTF8)) if data else {}

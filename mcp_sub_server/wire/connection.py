@@ -1,4 +1,8 @@
-"""A TCP connection. aiohttp parses what comes in, and we write every byte that goes out."""
+"""A TCP connection. aiohttp parses what comes in, and we write every byte that goes out.
+
+This is the only module that depends on aiohttp's internals, which is why setup.cfg allows one
+minor version of it.
+"""
 
 import asyncio
 import socket
@@ -80,7 +84,7 @@ class Connection(web.RequestHandler):
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
         self._capacity.connections -= 1
-        self.answered()
+        self._release_input()
         self._stop_waiting()
 
     # What comes in
@@ -103,8 +107,12 @@ class Connection(web.RequestHandler):
             capacity.held_bytes += more
             self._held += more
 
-    def answered(self) -> None:
-        """The request is over, and what it held is free."""
+    def log_access(self, *_: Any, **__: Any) -> None:
+        """aiohttp calls this after each response. We keep no access log."""
+        self._release_input()
+
+    def _release_input(self) -> None:
+        """The request is over, so its bytes no longer count against the capacity."""
         self._capacity.held_bytes -= self._held
         self._held = self._unanswered = 0
         self.responding = False
@@ -183,3 +191,16 @@ class Connection(web.RequestHandler):
         response = web.Response(status=status, body=body, content_type="application/json")
         response.force_close()
         return response
+
+
+class Written(web.StreamResponse):
+    """Tells aiohttp that the response has been written, and whether the connection can go on."""
+
+    def __init__(self, keep_alive: bool) -> None:
+        self._keep_alive = keep_alive
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        return None
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        return None

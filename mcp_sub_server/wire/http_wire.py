@@ -137,16 +137,3 @@ def _encode_head(status: int, headers: Headers, body: int | str, goes_on: bool, 
 @lru_cache(maxsize=1)
 def _date_line(now: int) -> str:
     return f"Date: {formatdate(now, usegmt=True)}"
-
-
-class Written(web.StreamResponse):
-    """Tells aiohttp that the response has been written, and whether the connection can go on."""
-
-    def __init__(self, keep_alive: bool) -> None:
-        self._keep_alive = keep_alive
-
-    async def prepare(self, request: web.BaseRequest) -> None:
-        return None
-
-    async def write_eof(self, data: bytes = b"") -> None:
-        return None

@@ -5,24 +5,22 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-import orjson
 from aiohttp import web
 
-from mcp_sub_server.protocol import jsonrpc
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR, ProtocolError, refusal
-from mcp_sub_server.protocol.revisions import NEWEST
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.server.dispatch import unavailable
 from mcp_sub_server.server.run import Run, Tamper
 from mcp_sub_server.server.runs import Runs
 from mcp_sub_server.server.transports import http_sse, streamable
-from mcp_sub_server.server.transports.exchange import COME_BACK_SOON, Exchange
+from mcp_sub_server.server.transports.exchange import Exchange
 from mcp_sub_server.store.base import StoreUnavailable
 from mcp_sub_server.wire import guards
 from mcp_sub_server.wire.body import read_body
 from mcp_sub_server.wire.capacity import Capacity
-from mcp_sub_server.wire.connection import Connection
-from mcp_sub_server.wire.http_wire import HttpWire, Written
+from mcp_sub_server.wire.connection import Written
+from mcp_sub_server.wire.http_wire import HttpWire
+from mcp_sub_server.wire.listener import HttpListener, refusal_response
 from mcp_sub_server.wire.request_head import head_of
 from mcp_sub_server.wire.steps import END, KEEP_ALIVE, Drop, Head
 
@@ -59,22 +57,11 @@ class HttpServer:
         if settings.extra_path:
             self._endpoints[settings.extra_path.rstrip("/")] = _ENDPOINTS["/mcp"]
         self._exchanges: set[Exchange] = set()
-        self._capacity = Capacity(settings.max_streams, settings.max_body_bytes)
-        self._server = web.Server(self._handle, handler_cancellation=True)
+        capacity = Capacity(settings.max_streams, settings.max_body_bytes)
+        self._listener = HttpListener(self._route, capacity)
 
     async def listen(self, host: str, port: int) -> int:
-        """Returns the port, which matters if it was 0."""
-        loop = asyncio.get_running_loop()
-
-        def connect() -> Connection:
-            return Connection(self._server, self._capacity)
-
-        self._listener = await loop.create_server(connect, host, port, backlog=4096)
-        ports = [sock.getsockname()[1] for sock in self._listener.sockets]
-        if len(set(ports)) > 1:  # a name with several addresses got a different port on each
-            self._listener.close()
-            self._listener = await loop.create_server(connect, host, ports[0], backlog=4096)
-        return int(ports[0])
+        return await self._listener.listen(host, port)
 
     def send_keep_alives(self) -> None:
         for exchange in list(self._exchanges):
@@ -83,7 +70,7 @@ class HttpServer:
 
     async def close(self) -> None:
         """End each stream properly, and break only what will not take even that."""
-        self._listener.close()
+        self._listener.stop_accepting()
         for run in self._runs.local:
             run.end_local_streams("result")
         deadline = asyncio.get_running_loop().time() + _CLOSING_SECONDS
@@ -91,17 +78,7 @@ class HttpServer:
             await asyncio.sleep(0.005)
         for exchange in list(self._exchanges):
             exchange.wire.send(Drop())
-        for connection in self._server.connections:
-            assert isinstance(connection, Connection)
-            connection.drop()
-        await asyncio.sleep(0)
-
-    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        try:
-            return await self._route(request)
-        finally:
-            assert isinstance(request.protocol, Connection)
-            request.protocol.answered()
+        await self._listener.close()
 
     async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
         path, run_id = request.path.removesuffix("/"), None
@@ -181,12 +158,3 @@ async def _no_run(exchange: Exchange) -> None:
 async def _not_found(exchange: Exchange) -> None:
     path = exchange.request.path.encode(errors="replace").decode()
     raise refusal(f"nothing is served at {show(path)}: the MCP endpoint is /mcp", 404)
-
-
-def refusal_response(error: ProtocolError) -> web.Response:
-    """A refusal that belongs to no run, and so to no trace."""
-    body = orjson.dumps(jsonrpc.error(None, error, NEWEST))
-    headers = {401: (("WWW-Authenticate", "Bearer"),), 503: COME_BACK_SOON}.get(error.status)
-    return web.Response(
-        status=error.status, body=body, content_type="application/json", headers=headers
-    )
