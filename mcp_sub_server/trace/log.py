@@ -62,22 +62,22 @@ def _word(value: Any) -> str:
     return shorten(orjson.dumps(value).decode(), 2000)
 
 
-def _inert(text: str) -> str:
-    # With no "] " in it, a client's text matches no search for one of our lines, anchored or not.
+def _escape(text: str) -> str:
+    # Without "] ", a client's text cannot be mistaken for one of our lines by a search.
     return printable(text).replace("] ", "]\\x20")
 
 
 def log_lines(record: Record) -> list[tuple[str, str]]:
-    """The level and text of each line that a record is worth."""
+    """The level and text of each log line for a record. Most records have none."""
     fields = record.fields
     if record.kind == "out":
         method = fields.get("method", "")
         if not method.startswith("notifications/"):
             return []
-        uri = f" uri={_inert(_word(fields['uri']))}" if "uri" in fields else ""
+        uri = f" uri={_escape(_word(fields['uri']))}" if "uri" in fields else ""
         return [("info", f"[notification/send] {method}{uri}")]
     if record.kind == "finding":
-        return [("warn", f"[finding] rule={fields['rule']} {_inert(fields['detail'])}")]
+        return [("warn", f"[finding] rule={fields['rule']} {_escape(fields['detail'])}")]
     if record.kind == "fault":
         return [("info", f"[fault] case={fields['case']}")]
     if record.kind != "event" or fields["event"] not in _EVENTS:
@@ -86,7 +86,7 @@ def log_lines(record: Record) -> list[tuple[str, str]]:
     level, template = _EVENTS[event]
     words = {name: value if name == "message" else _word(value) for name, value in fields.items()}
     texts = [template.format_map(words), *(f"uri={_word(uri)}" for uri in fields.get("uris", ()))]
-    return [(level, f"[{event}] {_inert(text)}") for text in texts]
+    return [(level, f"[{event}] {_escape(text)}") for text in texts]
 
 
 def wire_lines(record: Record) -> list[str]:

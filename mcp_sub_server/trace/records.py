@@ -1,13 +1,13 @@
 """The records of a trace, and their form on disk: see docs/reference/trace.md."""
 
 import base64
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import orjson
 
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.trace import redaction
 
 FORMAT = "mcp-sub-server-trace"
 VERSION = 1
@@ -15,28 +15,30 @@ VERSION = 1
 Kind = Literal[
     "request",  # an HTTP request: its line, headers and body
     "in",  # a line on stdin
-    "out",  # bytes that we wrote
+    "out",  # bytes that went to the client
     "close",  # the end of a wire, and who ended it
-    "event",  # what the server made of it all: a read, a subscription, an update
+    "event",  # what the server did: a read, a subscription, an update
     "finding",  # a rule that the client broke
-    "fault",  # a case fired
+    "fault",  # a case injected its fault
     "output",  # a line that the client under test printed
     "exit",
     "deadline",
-    "gap",  # records that a bound removed
+    "gap",  # stands for records that were dropped at a size limit
 ]
 
-REDACTED = "[redacted]"
-_SECRET = r"authorization|cookie|token|secret|password|api[-_]?key"
-_SECRET_HEADER = re.compile(_SECRET, re.IGNORECASE)
-_SECRET_QUERY = re.compile(rf"([?&][^=&]{{0,40}}(?:{_SECRET})[^=&]{{0,40}}=)[^&\s]*", re.IGNORECASE)
+# The steps of `out` records that may hold a credential outside a message.
+_REDACT_STEP = {
+    "head": redaction.redact_head,
+    "endpoint": redaction.redact_endpoint,
+    "raw": redaction.redact_endpoint,
+}
 
 
 class Record(NamedTuple):
     n: int
     time: float
     kind: Kind
-    # One HTTP exchange, or one pair of pipes. 0 for what happened on none.
+    # One HTTP exchange, or one pair of pipes. 0 if the record belongs to neither.
     wire: int
     # Shared between records, so never changed.
     fields: Mapping[str, Any]
@@ -44,20 +46,18 @@ class Record(NamedTuple):
 
     @property
     def shown_data(self) -> bytes:
-        """An `endpoint` event repeats a token that came in the query."""
-        if self.fields.get("step") != "endpoint":
-            return self.data
-        return _SECRET_QUERY.sub(rf"\1{REDACTED}", _text(self.data)).encode("latin-1")
+        """The bytes as they may leave the process, with credentials redacted."""
+        redact = _REDACT_STEP.get(self.fields.get("step", ""))
+        return redact(_text(self.data)).encode("latin-1") if redact else self.data
 
     def to_json(self) -> Json:
         """The record as it may leave the process: credentials are redacted here."""
         line: Json = {"n": self.n, "time": self.time, "kind": self.kind, "wire": self.wire}
         line.update(self.fields)
         if self.kind == "request":
-            line["target"] = _SECRET_QUERY.sub(rf"\1{REDACTED}", _text(line["target"]))
-            line["headers"] = [
-                _redact(_text(name), _text(value)) for name, value in line["headers"]
-            ]
+            line["target"] = redaction.redact_url(_text(line["target"]))
+            headers = ((_text(name), _text(value)) for name, value in line["headers"])
+            line["headers"] = [[name, redaction.redact_header(name, it)] for name, it in headers]
         if data := self.shown_data:
             try:
                 line["text"] = data.decode()
@@ -77,12 +77,6 @@ class Record(NamedTuple):
 def _text(raw: bytes | str) -> str:
     # Latin-1 keeps each byte of a request's head, whatever it is.
     return raw.decode("latin-1") if isinstance(raw, bytes) else raw
-
-
-def _redact(name: str, value: str) -> list[str]:
-    if name.lower() == "referer":
-        value = _SECRET_QUERY.sub(rf"\1{REDACTED}", value)
-    return [name, REDACTED if _SECRET_HEADER.search(name) else value]
 
 
 def header_line() -> bytes:

@@ -1,4 +1,4 @@
-"""The trace's stored form, its redaction, and its bounds."""
+"""The trace's stored form and its bounds."""
 
 import os
 
@@ -35,20 +35,7 @@ def test_what_is_no_trace(text, complaint):
         records.load(text)
 
 
-def test_credentials_are_redacted_and_nothing_else_is():
-    names = (b"Authorization", b"Proxy-Authorization", b"cookie", b"X-Api-Key", b"X-Auth-Token")
-    headers = [(name, b"s3cret") for name in names]
-    headers += [(b"Referer", b"http://localhost/?token=s3cret"), (b"Accept", b"\xff")]
-    line = request(b"/mcp?a=1&access_token=s3cret&b=2", headers).to_json()
-    assert line["target"] == "/mcp?a=1&access_token=[redacted]&b=2"
-    assert [value for _, value in line["headers"]] == [
-        *["[redacted]"] * 5,
-        "http://localhost/?token=[redacted]",
-        "ÿ",
-    ]
-
-
-def test_each_wire_line_is_marked_and_inert():
+def test_each_wire_line_is_marked_and_escaped():
     assert wire_lines(request(headers=[(b"X", b"\x9b")], body=b"a\n[initialize]\r\x1b\xff")) == [
         "#7 > POST /mcp HTTP/1.1",
         "#7 > X: \\x9b",
