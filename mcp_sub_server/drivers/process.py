@@ -59,17 +59,13 @@ def with_url(command: Sequence[str], url: str) -> list[str]:
     return [*command, url]
 
 
-class Process(asyncio.SubprocessProtocol):
-    """A running client. The `wait` of asyncio's own class hangs on a pipe that a child holds."""
+class Child(asyncio.SubprocessProtocol):
+    """A running program. The `wait` of asyncio's own class hangs on a pipe that a child holds."""
 
     _transport: asyncio.SubprocessTransport
 
-    def __init__(self, on_line: Callable[[Line], None], limits: Limits) -> None:
-        self._on_line = on_line
-        self._limits = limits
-        self._splitters = {fd: LineSplitter(limits.line_bytes) for fd in (1, 2)}
-        self._mid_line = {1: False, 2: False}
-        self._bytes = self._lines = 0
+    def __init__(self) -> None:
+        self._open_outputs = {1, 2}
         self._ended: Literal["stopped", "flooded"] | None = None
         self._exited = asyncio.Event()
         self._drained = asyncio.Event()
@@ -89,7 +85,7 @@ class Process(asyncio.SubprocessProtocol):
         # Children that it left behind would keep the pipes open.
         self._kill()
         await _within_grace(self._drained)
-        for fd in (1, 2):
+        for fd in sorted(self._open_outputs):
             self.pipe_connection_lost(fd, None)
         code = self._transport.get_returncode()
         assert code is not None
@@ -123,8 +119,31 @@ class Process(asyncio.SubprocessProtocol):
             with suppress(OSError):
                 self._transport.kill()
 
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        self._open_outputs.discard(fd)
+        if not self._open_outputs:
+            self._drained.set()
+
+    def process_exited(self) -> None:
+        self._exited.set()
+
+
+class Process(Child):
+    """A client under test, whose output is read line by line."""
+
+    def __init__(self, on_line: Callable[[Line], None], limits: Limits) -> None:
+        super().__init__()
+        self._on_line = on_line
+        self._limits = limits
+        self._splitters = {fd: LineSplitter(limits.line_bytes) for fd in (1, 2)}
+        self._mid_line = {1: False, 2: False}
+        self._bytes = self._lines = 0
+
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        if self._ended == "flooded" or fd not in self._mid_line:
+        if self._ended == "flooded" or fd not in self._open_outputs:
             return
         self._bytes += len(data)
         self._mid_line[fd] = not data.endswith(b"\n")
@@ -140,15 +159,7 @@ class Process(asyncio.SubprocessProtocol):
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if self._mid_line.get(fd):
             self.pipe_data_received(fd, b"\n")
-        self._mid_line.pop(fd, None)
-        if not self._mid_line:
-            self._drained.set()
-
-    def connection_made(self, transport: Any) -> None:
-        self._transport = transport
-
-    def process_exited(self) -> None:
-        self._exited.set()
+        super().pipe_connection_lost(fd, exc)
 
 
 async def _within_grace(event: asyncio.Event) -> None:
@@ -174,11 +185,24 @@ async def start(
     if env is None:
         env = {**os.environ, "PYTHONUNBUFFERED": "1"}
     process = Process(on_line, limits)
-    starting = asyncio.ensure_future(_spawn(process, command, env, cwd))
+    async with spawn(process, command, env, cwd):
+        yield process
+
+
+@asynccontextmanager
+async def spawn(
+    process: Child,
+    command: Sequence[str],
+    env: Mapping[str, str],
+    cwd: Path | None = None,
+    stdin: int = subprocess.DEVNULL,
+) -> AsyncIterator[None]:
+    """Run `command` as `process`. However the block is left, it and its children are ended."""
+    starting = asyncio.ensure_future(_execute(process, command, env, cwd, stdin))
     try:
         # Shielded, or a cancellation here would end the client but not its children.
         await asyncio.shield(starting)
-        yield process
+        yield
     finally:
         if not starting.done():
             await asyncio.wait([starting])
@@ -190,8 +214,8 @@ async def start(
                 process._transport.close()
 
 
-async def _spawn(
-    process: Process, command: Sequence[str], env: Mapping[str, str], cwd: Path | None
+async def _execute(
+    process: Child, command: Sequence[str], env: Mapping[str, str], cwd: Path | None, stdin: int
 ) -> None:
     if not command or not command[0]:
         raise StartError("the command is empty")
@@ -203,7 +227,7 @@ async def _spawn(
             lambda: process,
             program,
             *arguments,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             env=dict(env),
             cwd=cwd,
             # Its own process group, to be ended as one. Windows ignores this.
