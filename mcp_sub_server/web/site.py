@@ -25,11 +25,18 @@ from mcp_sub_server.wire.request_head import head_of
 @dataclass(slots=True)
 class Request:
     http: web.BaseRequest
-    runs: Runs
+    # None on a site that has no runs, such as the tap's viewer.
+    _runs: Runs | None
     # The named groups of the route's pattern.
     path: dict[str, str]
     # The checked body, or an empty object.
     body: Json
+
+    @property
+    def runs(self) -> Runs:
+        if self._runs is None:
+            raise refusal("there are no runs here", 404)
+        return self._runs
 
     async def run(self) -> Run:
         run = await self.runs.get(self.path["run"])
@@ -54,8 +61,8 @@ class Route(NamedTuple):
     # The members that the body may have, each with its schema, and those that it must.
     members: Json = {}  # noqa: RUF012
     required: Sequence[str] = ()
-    # It holds nothing of any run, so it needs no token.
-    public: bool = False
+    # Answers in place of the 401 when the token is missing or wrong. It must show no run's data.
+    without_token: Callable[[Request], Awaitable[web.Response]] | None = None
     # Its body is not JSON, so it reads and bounds that itself.
     reads_body: bool = False
 
@@ -67,7 +74,7 @@ def json_response(value: Any, status: int = 200) -> web.Response:
 class Site:
     def __init__(
         self,
-        runs: Runs,
+        runs: Runs | None,
         guards: Guards,
         token: Callable[[], Awaitable[str | None]],
         routes: Sequence[Route],
@@ -112,7 +119,8 @@ class Site:
     async def _health(self) -> web.Response:
         """It tells nothing of any run, so a load balancer may ask by any name that it likes."""
         try:
-            await self._runs.environment.store.check()
+            if self._runs is not None:
+                await self._runs.environment.store.check()
         except StoreUnavailable as error:
             return json_response({"ok": False, "error": str(error)}, 503)
         return json_response({"ok": True})
@@ -127,8 +135,12 @@ class Site:
         route, match = found.get(
             "GET" if request.method == "HEAD" else request.method, (None, None)
         )
-        if route is None or not route.public:
+        try:
             check_token(request, await self._token())
+        except ProtocolError:
+            if route is None or match is None or route.without_token is None:
+                raise
+            return await route.without_token(Request(request, self._runs, match.groupdict(), {}))
         if route is None or match is None:
             if found:
                 raise refusal(f"{request.method} is not served here", 405)

@@ -78,7 +78,7 @@ def row(page, text):
 
 def open_file(page, data, name="trace.jsonl"):
     with page.expect_file_chooser() as chooser:
-        page.get_by_role("button", name="Open trace").click()
+        page.get_by_role("button", name="Open file").click()
     chooser.value.set_files({"name": name, "mimeType": "text/plain", "buffer": data})
 
 

@@ -21,6 +21,8 @@ const MAX_CHARACTERS = 32 * 2 ** 20;
 let liveRuns = [];
 let savedRuns = [];
 let current = null;
+// The one live trace of a site that has no runs, such as the tap's.
+let onlyTrace = null;
 
 let trace = new Trace();
 let watching = new AbortController();
@@ -51,16 +53,18 @@ function choose(run) {
   const live = run.reading ? null : run;
   byId("run").value = run.key;
   byId("run").title = run.label;
-  byId("endpoint").hidden = byId("download").hidden = !live;
+  byId("download").hidden = !live;
+  byId("endpoint").hidden = byId("empty-advice").hidden = !run.url;
+  byId("first-play").hidden = byId("empty-play").hidden = Boolean(onlyTrace);
   byId("endpoint").textContent = byId("empty-url").textContent = run.url ?? "";
   history.replaceState(
     null,
     "",
-    live && run.id !== "default" ? `#${run.id}` : location.pathname + location.search,
+    live && !onlyTrace && run.id !== "default" ? `#${run.id}` : location.pathname + location.search,
   );
   sequence.show((trace = new Trace()), { following: true });
   showDetail(trace, null);
-  driveRun(live);
+  driveRun(onlyTrace ? null : live);
   showCase(run.case && { case: run.case });
   if (!live) {
     showStatus("saved");
@@ -85,6 +89,7 @@ function listRuns() {
 }
 
 async function refreshRuns() {
+  if (onlyTrace) return;
   liveRuns = (await call("GET", "/api/runs")).runs.map(({ id, url, settings }) => {
     const found = cases.get(settings.case);
     const applies = (name) => found?.revisions.includes(name) ?? true;
@@ -102,6 +107,7 @@ async function refreshRuns() {
 }
 
 async function chooseLive(id) {
+  if (onlyTrace) return choose(onlyTrace);
   await refreshRuns();
   const found = liveRuns.find((run) => run.id === id);
   if (!found) toast(`There is no run ${plain(id)}: it may have expired.`, true);
@@ -142,7 +148,7 @@ byId("file").onchange = reporting(async ({ target }) => {
 
 byId("download").onclick = reporting(async () => {
   const { id } = current;
-  const response = await request("GET", `/api/runs/${id}/trace?format=jsonl`);
+  const response = await request("GET", `${onlyTrace ? "/viewer" : ""}/api/runs/${id}/trace?format=jsonl`);
   const href = URL.createObjectURL(await response.blob());
   Object.assign(el("a"), { href, download: `trace-${id}.jsonl` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
@@ -179,13 +185,17 @@ addEventListener(
 );
 
 await reporting(async () => {
-  const [start, catalogue] = await Promise.all([
-    call("GET", "/viewer/api/start"),
-    call("GET", "/api/cases"),
-  ]);
+  const start = await call("GET", "/viewer/api/start");
   for (const [id, rule] of Object.entries(start.rules)) rules.set(id, rule);
-  for (const found of catalogue) cases.set(found.id, found);
-  offerNewRuns(start.scenarios, chooseLive);
+  for (const found of start.cases) cases.set(found.id, found);
+  if (start.trace) {
+    onlyTrace = { ...start.trace, key: start.trace.id, label: plain(start.trace.label) };
+    liveRuns = [onlyTrace];
+    listRuns();
+  } else {
+    offerNewRuns(start.scenarios, chooseLive);
+  }
+  byId("new-run").hidden = Boolean(onlyTrace);
   const wanted = location.hash.slice(1);
   if (start.saved) openSaved(start.saved);
   if (wanted || !start.saved) await chooseLive(wanted || "default");

@@ -1,0 +1,42 @@
+"""The viewer on one live trace that belongs to no run, such as the tap's."""
+
+from aiohttp import web
+
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.trace import records
+from mcp_sub_server.trace.recorder import Recorder, RecordStore
+from mcp_sub_server.web.site import Request, Route, Site
+from mcp_sub_server.web.viewer import page
+from mcp_sub_server.web.viewer.feed import Feed
+from mcp_sub_server.wire.guards import Guards
+
+_TRACE = r"/viewer/api/runs/[\w-]{1,64}"
+
+
+def viewer_site(
+    recorder: Recorder, store: RecordStore, guards: Guards, *, title: str, url: str | None = None
+) -> Site:
+    """`url` is where a client should connect, if there is such a place. Both are shown as given."""
+    feed = Feed()
+
+    async def start(request: Request) -> Json:
+        return {**page.references(), "trace": {"id": store.id, "label": title, "url": url}}
+
+    async def follow(request: Request) -> web.Response:
+        return await feed.of_trace(request, recorder, store)
+
+    async def download(request: Request) -> web.Response:
+        body = records.dump(store.id, await store.records(0))
+        return web.Response(body=body, content_type="application/jsonl")
+
+    async def no_token() -> None:
+        return None
+
+    routes = (
+        *page.ROUTES,
+        Route("GET", "/viewer/api/start", start),
+        Route("POST", "/viewer/api/read", feed.of_upload, reads_body=True),
+        Route("GET", f"{_TRACE}/feed", follow),
+        Route("GET", f"{_TRACE}/trace", download),
+    )
+    return Site(None, guards, no_token, routes, max_body_bytes=0)

@@ -1,0 +1,70 @@
+"""The page on a trace that has a recorder and no run, as the tap's has."""
+
+import asyncio
+import threading
+
+import pytest
+from playwright.sync_api import expect
+
+from mcp_sub_server.store.buffers import TraceBuffer
+from mcp_sub_server.trace import records
+from mcp_sub_server.trace.recorder import Recorder
+from mcp_sub_server.web.viewer.single_trace import viewer_site
+from mcp_sub_server.wire.capacity import Capacity
+from mcp_sub_server.wire.guards import Guards
+from mcp_sub_server.wire.listener import HttpListener
+from tests.viewer.support import acknowledged, listen, piped, row
+
+
+class Store(TraceBuffer):
+    id = "tap"
+
+    async def records(self, after=0):
+        return self.after(after)
+
+
+@pytest.fixture
+def record(page):
+    """Opens the page, and gives a function that adds records to its trace."""
+    loop, store = asyncio.new_event_loop(), Store()
+    recorder = Recorder(store, [])
+    guards = Guards(exposed=False, origins=(), hosts=())
+    site = viewer_site(recorder, store, guards, title="tap of their server")
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
+
+    def on_loop(work):
+        return asyncio.run_coroutine_threadsafe(work, loop).result(30)
+
+    async def start():
+        listener = HttpListener(site.serve_alone, Capacity(100, 2**20))
+        return listener, await listener.listen("127.0.0.1", 0)
+
+    def record(*entries):
+        for it in piped(*entries):
+            loop.call_soon_threadsafe(recorder.record, it.kind, it.wire, it.fields, it.data)
+
+    listener, port = on_loop(start())
+    page.goto(f"http://127.0.0.1:{port}/")
+    yield record
+    page.goto("about:blank")
+    on_loop(listener.close())
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join()
+    loop.close()
+
+
+def test_it_is_followed_live_with_no_control_of_a_run(page, record):
+    expect(page.locator("#empty")).to_have_text("Nothing on the wire yet", use_inner_text=True)
+    expect(page.get_by_role("button")).to_have_text(["Open file…", "Download"])
+    expect(page.locator("#run")).to_have_text("tap of their server")
+
+    record(("in", listen(1)), ("out", acknowledged(1)))
+    expect(row(page, "notifications/subscriptions/acknowledged")).to_contain_text("for #1")
+    expect(page.locator("#checklist")).to_be_hidden()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download").click()
+    assert [it.kind for it in records.load(download.value.path().read_text())["tap"]] == [
+        "in",
+        "out",
+    ]
