@@ -66,14 +66,14 @@ async def _examine(
 
 
 def _alike(one: Result, other: Result) -> bool:
-    return (one.verdict.grade, one.verdict.symptom) == (other.verdict.grade, other.verdict.symptom)
+    return (one.verdict.grade, one.verdict.outcome) == (other.verdict.grade, other.verdict.outcome)
 
 
 def _signature(mutant: Mutant, result: Result) -> object:
     """Two mutants are duplicates if they break the same place of a frame, with the same outcome."""
     places = sorted(edit.get("set") or edit.get("remove") or "bytes" for edit in mutant.edits)
     where = result.more.get("flaw") or tuple(places)
-    return mutant.moment, where, result.verdict.grade, result.verdict.symptom
+    return mutant.moment, where, result.verdict.grade, result.verdict.outcome
 
 
 def _save(subject: Subject, mutant: Mutant, result: Result, folder: Path) -> Path:

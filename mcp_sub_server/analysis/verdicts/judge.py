@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Literal, NamedTuple
 
 from mcp_sub_server.analysis.verdicts.breaches import (
     STORM_COUNT,
@@ -12,12 +11,12 @@ from mcp_sub_server.analysis.verdicts.breaches import (
     storm,
 )
 from mcp_sub_server.analysis.verdicts.evidence import FAULTED, FINAL, OPENINGS, Evidence, objects
+from mcp_sub_server.analysis.verdicts.verdict import GRADES as GRADES
+from mcp_sub_server.analysis.verdicts.verdict import Grade, Outcome
+from mcp_sub_server.analysis.verdicts.verdict import Verdict as Verdict
 from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.trace.log import printable
 from mcp_sub_server.trace.records import Record
-
-Grade = Literal["pass", "tolerated", "fragile", "fail", "inconclusive"]
-GRADES: tuple[Grade, ...] = ("pass", "tolerated", "fragile", "fail", "inconclusive")
 
 # The exit code by which a follower says that its library reported an error.
 GAVE_UP = 3
@@ -45,17 +44,8 @@ _PLACES = {
 }
 
 
-class Verdict(NamedTuple):
-    grade: Grade
-    reason: str
-    # The numbers of the records that show it.
-    records: tuple[int, ...] = ()
-    # For a fragile one: "hang", "crash" or "storm".
-    symptom: str = ""
-
-
 def _verdict(
-    grade: Grade, reason: str, shown: Iterable[Record | None], symptom: str = ""
+    grade: Grade, reason: str, shown: Iterable[Record | None], symptom: Outcome = "unknown"
 ) -> Verdict:
     return Verdict(grade, reason, tuple(sorted({it.n for it in shown if it})), symptom)
 
@@ -75,7 +65,7 @@ def judge(records: Sequence[Record]) -> Verdict:
         reason = f"acted on what it must ignore ({evidence.terms['rule']})"
         return _verdict("fail", reason, [evidence.faults[0], evidence.decoy_taken[0]])
     if stormed := storm(evidence):
-        return _verdict("fragile", stormed.reason, stormed.records, "storm")
+        return _verdict("fragile", stormed.reason, stormed.records, "stormed")
     return _by_its_ending(evidence) if evidence.watched else _by_the_wire(evidence)
 
 
@@ -105,11 +95,11 @@ def _by_its_ending(evidence: Evidence) -> Verdict:
         return _verdict("inconclusive", "the run was cut short", [fault, ending])
     code = ending.fields["code"]
     if ending.fields.get("ended") == "flooded":
-        return _verdict("fragile", "flooded its output, and was ended", [fault, ending], "storm")
+        return _verdict("fragile", "flooded its output, and was ended", [fault, ending], "stormed")
     if code not in (0, GAVE_UP):
         how = f"exit code {code}" if code > 0 else f"signal {-code}"
         reason = f"crashed with {how} after {_place(fault)}{last_words(evidence)}"
-        return _verdict("fragile", reason, [fault, ending], "crash")
+        return _verdict("fragile", reason, [fault, ending], "crashed")
     if final := evidence.shown("final"):
         return _finished(evidence, final[0])
     return _left_early(evidence, ending)
@@ -142,7 +132,7 @@ def _hung(evidence: Evidence, deadline: Record) -> Verdict:
     final = evidence.shown("final")
     if final and final[0].n < deadline.n:
         reason = f"{nothing} of printing the final text: it did not exit"
-        return _verdict("fragile", reason, [fault, final[0], deadline], "hang")
+        return _verdict("fragile", reason, [fault, final[0], deadline], "hung")
     if terms.get("misleads") and not terms["left_waiting"]:
         reason = f"{nothing}, but what it was told gave it cause to wait"
         return _verdict("inconclusive", reason, [fault, deadline])
@@ -159,8 +149,8 @@ def _hung(evidence: Evidence, deadline: Record) -> Verdict:
         return _verdict("fail", reason, [fault, deadline, final[0]])
     if len(faults) > STORM_COUNT and deadline.time - fault.time < seconds / 2:
         reason = f"{nothing} but the same again: it goes round in circles at {_place(fault)}"
-        return _verdict("fragile", reason, [faults[0], fault, deadline], "hang")
-    return _verdict("fragile", f"{nothing} of {_place(fault)}", [fault, deadline], "hang")
+        return _verdict("fragile", reason, [faults[0], fault, deadline], "hung")
+    return _verdict("fragile", f"{nothing} of {_place(fault)}", [fault, deadline], "hung")
 
 
 def _backs_off(faults: list[Record]) -> bool:
