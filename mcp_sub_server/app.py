@@ -23,7 +23,8 @@ from mcp_sub_server.server.transports.http import HttpServer, HttpSettings
 from mcp_sub_server.server.transports.stdio import Stdio
 from mcp_sub_server.store.base import DEFAULT_RUN, SHARED, Limits, Store, StoreUnavailable
 from mcp_sub_server.store.memory import MemoryStore
-from mcp_sub_server.trace.sinks import Log, Sink, Spool, TraceFile
+from mcp_sub_server.trace.files import trace_file
+from mcp_sub_server.trace.sinks import Log, Sink, Spool
 from mcp_sub_server.web import control, trials
 from mcp_sub_server.web.site import Site
 from mcp_sub_server.web.viewer.routes import Viewer
@@ -137,7 +138,7 @@ class Server:
             await self._listen()
         # Only now: a server that finds its port busy must not empty the file of the one on it.
         if settings.trace:
-            sinks.append(self._open_trace(settings.trace, closed_last))
+            sinks.append(closed_last.enter_context(trace_file(settings.trace, self._trace_failed)))
         self._in_background(self._sweep())
 
     def _open_log(self) -> list[Sink]:
@@ -146,12 +147,6 @@ class Server:
         self._stack.callback(spool.close, _FLUSH_SECONDS)
         self.log = Log(spool, settings.log_level, wire=settings.wire)
         return [self.log] if settings.log_level != "silent" or settings.wire else []
-
-    def _open_trace(self, path: Path, stack: ExitStack) -> Sink:
-        file = stack.enter_context(path.open("wb", buffering=0))
-        spool = Spool(file.fileno(), self._trace_failed)
-        stack.callback(spool.close, _FLUSH_SECONDS)
-        return TraceFile(spool)
 
     def _trace_failed(self, error: OSError) -> None:
         if self.settings.log_level != "silent":

@@ -82,7 +82,7 @@ async def _announce(server: Server) -> None:
 
 async def _serve_stdio(server: Server, stop: asyncio.Event) -> None:
     run = await server.runs.default()
-    wire = StdoutWire(run.recorder, run.environment.store.next_wire())
+    wire = StdoutWire(run.recorder, run.recorder.next_wire())
     serving = asyncio.create_task(server.serve_stdio(run, wire, read_stdin()))
     stopping = asyncio.create_task(stop.wait())
     ended = asyncio.create_task(wire.ended.wait())  # as some cases end it

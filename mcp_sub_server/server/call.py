@@ -45,9 +45,9 @@ class Call:
         return params
 
     @property
-    def copy(self) -> str:
-        """Which copy of the scenario's state this client sees."""
-        return self.session.copy if self.session else SHARED
+    def scope(self) -> str:
+        """Which scope of the scenario's state this client sees."""
+        return self.session.scope if self.session else SHARED
 
     @property
     def expects_reply(self) -> bool:

@@ -5,8 +5,8 @@ from mcp_sub_server.server.run import Ending, Run
 
 async def advance(run: Run) -> None:
     """Take the scenario's next timed step now."""
-    for copy in await run.state.copies():
-        await run.state.advance(copy)
+    for scope in await run.state.scopes():
+        await run.state.advance(scope)
 
 
 async def end_streams(run: Run, how: Ending) -> None:

@@ -49,7 +49,7 @@ class Run:
         self.legacy = tuple(it for it in self.revisions if not it.modern)
         self.modern = tuple(it for it in self.revisions if it.modern)
         self.schemas = environment.schemas
-        self.recorder = Recorder(store, environment.sinks)
+        self.recorder = Recorder(store, environment.sinks, environment.store.next_wire)
         self.frames = FrameMaker(environment.schemas, self.recorder)
         self.tasks = Tasks(self.recorder)
         self.state = ScenarioState(self.scenario, store, self.recorder)
@@ -76,9 +76,9 @@ class Run:
 
     # What the store tells every replica
 
-    def on_changes(self, copy: str, changes: Sequence[Change], sessions: Sequence[str]) -> None:
-        self.state.log_updates(copy, changes)
-        if copy == SHARED and self.listeners:  # modern clients see no other copy
+    def on_changes(self, scope: str, changes: Sequence[Change], sessions: Sequence[str]) -> None:
+        self.state.log_updates(scope, changes)
+        if scope == SHARED and self.listeners:  # modern clients see no other scope
             for change in changes:
                 self._tell_listens(change)
         for session_id in sessions:
@@ -102,8 +102,8 @@ class Run:
         self.recorder.event("session/end", session=session_id, reason=reason)
         self.signals.deliver({"to": address("ended", session_id)})
 
-    def on_due(self, copy: str) -> None:
-        self.tasks.spawn(self.state.advance(copy, only_if_due=True))
+    def on_due(self, scope: str) -> None:
+        self.tasks.spawn(self.state.advance(scope, only_if_due=True))
 
     def on_close(self) -> None:
         self.closed = self.recorder.closed = True

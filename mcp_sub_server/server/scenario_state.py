@@ -28,15 +28,15 @@ class ScenarioState:
         self._scenario = scenario
         self._initial: Json = {"scenario": scenario.initial(), "due": None, "overrides": {}}
         self._unlogged: dict[object, tuple[str, Draft]] = {}
-        # Then each legacy session has a copy of its own, and the shared one can restart.
+        # Then each legacy session has a scope of its own, and the shared one can restart.
         self.starts_over = scenario.starts_over and store.id == DEFAULT_RUN
 
-    async def state(self, copy: str) -> State:
-        state: State = (await self._store.state(copy) or self._initial)["scenario"]
+    async def state(self, scope: str) -> State:
+        state: State = (await self._store.state(scope) or self._initial)["scenario"]
         return state
 
-    async def resources(self, copy: str) -> list[Resource]:
-        whole = await self._store.state(copy) or self._initial
+    async def resources(self, scope: str) -> list[Resource]:
+        whole = await self._store.state(scope) or self._initial
         overrides = whole["overrides"]
         own = self._scenario.resources(whole["scenario"])
         return [
@@ -44,9 +44,9 @@ class ScenarioState:
             *(Resource(uri, it["name"], it["mime_type"]) for uri, it in overrides.items() if it),
         ]
 
-    async def peek(self, copy: str, uri: str) -> Contents | None:
+    async def peek(self, scope: str, uri: str) -> Contents | None:
         """Read without the scenario taking notice."""
-        return await self._contents(await self._store.state(copy) or self._initial, uri)
+        return await self._contents(await self._store.state(scope) or self._initial, uri)
 
     async def _contents(self, whole: Json, uri: str) -> Contents | None:
         if uri not in whole["overrides"]:
@@ -56,25 +56,25 @@ class ScenarioState:
         body = override["text"] if "text" in override else base64.b64decode(override["blob"])
         return Contents(body, override["mime_type"], override["version"])
 
-    async def was_read(self, copy: str, uri: str, contents: Contents) -> None:
-        if edit := self._scenario.after_read(await self.state(copy), uri, contents):
-            await self.edit(copy, edit)
+    async def was_read(self, scope: str, uri: str, contents: Contents) -> None:
+        if edit := self._scenario.after_read(await self.state(scope), uri, contents):
+            await self.edit(scope, edit)
 
-    async def was_subscribed(self, copy: str, uris: Sequence[str]) -> None:
-        state = await self.state(copy)
+    async def was_subscribed(self, scope: str, uris: Sequence[str]) -> None:
+        state = await self.state(scope)
         for uri in uris:
             if edit := self._scenario.after_subscribe(state, uri):
-                await self.edit(copy, edit)
+                await self.edit(scope, edit)
 
-    async def edit(self, copy: str, edit: Edit) -> None:
+    async def edit(self, scope: str, edit: Edit) -> None:
         def apply(whole: Json, draft: Draft) -> None:
             edit(draft)
             for uri in draft.versions:  # the latest word on a resource stands
                 whole["overrides"].pop(uri, None)
 
-        await self._commit(copy, apply)
+        await self._commit(scope, apply)
 
-    async def advance(self, copy: str, *, only_if_due: bool = False) -> None:
+    async def advance(self, scope: str, *, only_if_due: bool = False) -> None:
         """Take the scenario's next timed step."""
 
         def step(draft: Draft) -> None:
@@ -83,8 +83,8 @@ class ScenarioState:
                 draft.due = None
                 self._scenario.on_due(draft)
 
-        await self.edit(copy, step)
-        await self.touch(copy)
+        await self.edit(scope, step)
+        await self.touch(scope)
 
     async def catch_up(self) -> None:
         """Take a step that fell due while no replica had the run open."""
@@ -92,15 +92,15 @@ class ScenarioState:
         if due is not None and due <= time.time():
             await self.advance(SHARED, only_if_due=True)
 
-    async def announce(self, copy: str, change: Change) -> None:
+    async def announce(self, scope: str, change: Change) -> None:
         """Tell subscribers of a change, though nothing has changed."""
-        await self.edit(copy, lambda draft: draft.changes.append(change))
+        await self.edit(scope, lambda draft: draft.changes.append(change))
 
-    async def override(self, copy: str, uri: str, resource: Json | None) -> None:
+    async def override(self, scope: str, uri: str, resource: Json | None) -> None:
         """Put a resource in place of the scenario's own, or with None take it away."""
-        listed = {item.uri: item for item in await self.resources(copy)}.get(uri)
+        listed = {item.uri: item for item in await self.resources(scope)}.get(uri)
         try:
-            before = await self.peek(copy, uri)
+            before = await self.peek(scope, uri)
         except Failure:
             before = None
         if resource is not None:
@@ -115,23 +115,23 @@ class ScenarioState:
             if entry != listed:
                 draft.changes.append(ResourcesListChanged())
 
-        await self._commit(copy, apply)
+        await self._commit(scope, apply)
 
-    async def copies(self) -> list[str]:
+    async def scopes(self) -> list[str]:
         sessions = await self._store.sessions() if self.starts_over else ()
-        return [SHARED, *(session.copy for session in sessions)]
+        return [SHARED, *(session.scope for session in sessions)]
 
-    async def add_copy(self, copy: str) -> None:
+    async def add_scope(self, scope: str) -> None:
         """A story from its beginning, among the resources that were set for everyone."""
         shared = await self._store.state(SHARED) or self._initial
         fresh = Commit({**self._initial, "overrides": shared["overrides"]})
-        await self._store.commit(copy, lambda _: fresh)
+        await self._store.commit(scope, lambda _: fresh)
 
     async def reset(self) -> None:
         await self._store.commit(SHARED, lambda _: Commit(self._initial))
 
-    async def touch(self, copy: str = SHARED) -> float:
-        return await self._store.touch(copy) if self.starts_over and copy == SHARED else 0
+    async def touch(self, scope: str = SHARED) -> float:
+        return await self._store.touch(scope) if self.starts_over and scope == SHARED else 0
 
     async def start_over_if_finished(self, *, newcomer: bool) -> None:
         """Modern clients have no session, so all that can mark a new one is discover, or time."""
@@ -149,7 +149,7 @@ class ScenarioState:
         await self._store.commit(SHARED, restart)
         self._recorder.event("review/restart")
 
-    async def _commit(self, copy: str, apply: Callable[[Json, Draft], None]) -> None:
+    async def _commit(self, scope: str, apply: Callable[[Json, Draft], None]) -> None:
         def edit(stored: Json | None) -> Commit:
             whole = orjson.loads(orjson.dumps(stored or self._initial))
             draft = Draft(whole["scenario"], time.time(), whole["due"])
@@ -157,25 +157,25 @@ class ScenarioState:
             whole.update(scenario=draft.state, due=draft.due)
             if len(orjson.dumps(whole)) > MAX_STATE_BYTES:
                 raise Failure(f"the run would hold more than its limit of {MAX_STATE_BYTES} bytes")
-            self._unlogged[edit] = copy, draft
+            self._unlogged[edit] = scope, draft
             return Commit(whole, draft.changes, draft.due)
 
         try:
-            await self._store.commit(copy, edit)
+            await self._store.commit(scope, edit)
             self._log(edit)
         finally:
             self._unlogged.pop(edit, None)
 
-    def log_updates(self, copy: str, changes: Sequence[Change]) -> None:
+    def log_updates(self, scope: str, changes: Sequence[Change]) -> None:
         """A store may announce a commit before it returns, yet the update is logged first."""
-        for key, (its_copy, draft) in self._unlogged.items():
-            if its_copy == copy and draft.changes == list(changes):
+        for key, (its_scope, draft) in self._unlogged.items():
+            if its_scope == scope and draft.changes == list(changes):
                 self._log(key)
                 return
 
     def _log(self, key: object) -> None:
         if key in self._unlogged:
-            copy, draft = self._unlogged.pop(key)
-            whose = {} if copy == SHARED else {"session": copy}
+            scope, draft = self._unlogged.pop(key)
+            whose = {} if scope == SHARED else {"session": scope}
             for uri, version in draft.versions.items():
                 self._recorder.event("resource/update", uri=uri, version=version, **whose)

@@ -9,7 +9,8 @@ from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.trace.records import Record
 
 DEFAULT_RUN = "default"
-# The copy of a scenario's state that all share, unless a session has one named by its own id.
+# A scope names one instance of a scenario's state. All clients see this one, except a session
+# that has a scope of its own, which is named by the session's id.
 SHARED = "shared"
 
 MAX_TRACE_RECORDS = 20_000
@@ -44,7 +45,7 @@ class Commit:
 
     state: Json
     changes: Sequence[Change] = ()
-    # When to call `on_due` for this copy, by `time.time()`. None: not at all.
+    # When to call `on_due` for this scope, by `time.time()`. None: not at all.
     due: float | None = None
 
 
@@ -54,7 +55,7 @@ class Session:
 
     id: str
     revision: str
-    copy: str
+    scope: str
     client_info: Json = field(default_factory=dict)
     capabilities: Json = field(default_factory=dict)
     initialized: bool = False
@@ -74,7 +75,7 @@ class Sent(NamedTuple):
 class Listener(Protocol):
     """Hears what any replica does to a run, in the order in which it was done."""
 
-    def on_changes(self, copy: str, changes: Sequence[Change], sessions: Sequence[str]) -> None:
+    def on_changes(self, scope: str, changes: Sequence[Change], sessions: Sequence[str]) -> None:
         """`sessions` have something new for `take_pending`."""
 
     def on_signal(self, signal: Json) -> None: ...
@@ -82,7 +83,7 @@ class Listener(Protocol):
     def on_session_end(self, session_id: str, reason: str) -> None:
         """What replicas append to the trace during this call is kept from one of them only."""
 
-    def on_due(self, copy: str) -> None:
+    def on_due(self, scope: str) -> None:
         """Called on some replica, at least once, until a commit moves or clears the time."""
 
     def on_close(self) -> None:
@@ -95,14 +96,14 @@ class RunStore(Protocol):
 
     def attach(self, listener: Listener) -> None: ...
 
-    async def state(self, copy: str) -> Json | None:
+    async def state(self, scope: str) -> Json | None:
         """The caller must not change it."""
 
-    async def commit(self, copy: str, edit: Callable[[Json | None], Commit | None]) -> None:
+    async def commit(self, scope: str, edit: Callable[[Json | None], Commit | None]) -> None:
         """Apply `edit` atomically. It may be called again if another replica got in between."""
 
-    async def touch(self, copy: str) -> float:
-        """Note that a copy is in use, and return the seconds since that was last noted."""
+    async def touch(self, scope: str) -> float:
+        """Note that a scope is in use, and return the seconds since that was last noted."""
 
     async def signal(self, signal: Json) -> None:
         """Tell every replica, this one too."""
@@ -123,7 +124,7 @@ class RunStore(Protocol):
     async def update_session(self, session_id: str, **fields: Any) -> None: ...
 
     async def end_session(self, session_id: str, reason: str) -> None:
-        """Its own copy of the state goes with it."""
+        """Its own scope, if it has one, is deleted too."""
 
     async def use_id(self, session_id: str, request_id: RequestId) -> bool:
         """Remember a request id. False if it is among those remembered already."""
@@ -158,7 +159,7 @@ class RunStore(Protocol):
 
     def close_listen(self, wire: int, key: str) -> None: ...
 
-    async def subscribers(self, uri: str | None, copy: str | None = None) -> int:
+    async def subscribers(self, uri: str | None, scope: str | None = None) -> int:
         """Streams and sessions that name `uri`. None stands for any listen or subscription."""
 
     def append(self, record: Record) -> None:

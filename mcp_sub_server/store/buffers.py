@@ -32,7 +32,10 @@ def with_gap(records: list[Record], after: int) -> list[Record]:
 
 
 class TraceBuffer:
-    def __init__(self) -> None:
+    """The newest records of one trace. `Recorder(TraceBuffer(name), sinks)` needs no run."""
+
+    def __init__(self, trace_id: str) -> None:
+        self.id = trace_id
         self._records: deque[Record] = deque()
         self._sizes: deque[int] = deque()
         self._size = 0
@@ -50,7 +53,7 @@ class TraceBuffer:
             self._records.popleft()
             self._size -= self._sizes.popleft()
 
-    def after(self, after: int) -> list[Record]:
+    async def records(self, after: int = 0) -> list[Record]:
         newer = []
         for record in reversed(self._records):
             if record.n <= after:

@@ -42,11 +42,11 @@ class MemoryRun:
         self._touched: dict[str, float] = {}
         self._claims: set[str] = set()
         self._sessions: dict[str, _SessionData] = {}
-        # A copy and an interest in it -> the sessions. Modern listens are only counted here.
+        # A scope and an interest in it -> the sessions. Modern listens are only counted here.
         self._subscribed: dict[tuple[str, Change], set[str]] = {}
         self._listens: dict[tuple[int, str], Sequence[str]] = {}
         self._listened_uris: Counter[str] = Counter()
-        self._trace = TraceBuffer()
+        self._trace = TraceBuffer(run_id)
         self.append = self._trace.append
         self._listener: Listener | None = None
         self._closed = False
@@ -54,53 +54,53 @@ class MemoryRun:
     def attach(self, listener: Listener) -> None:
         self._listener = listener
 
-    async def state(self, copy: str) -> Json | None:
-        return self._states.get(copy)
+    async def state(self, scope: str) -> Json | None:
+        return self._states.get(scope)
 
-    async def commit(self, copy: str, edit: Callable[[Json | None], Commit | None]) -> None:
-        if self._closed or (copy != SHARED and copy not in self._sessions):
+    async def commit(self, scope: str, edit: Callable[[Json | None], Commit | None]) -> None:
+        if self._closed or (scope != SHARED and scope not in self._sessions):
             return
-        commit = edit(self._states.get(copy))
+        commit = edit(self._states.get(scope))
         if commit is None:
             return
-        self._states[copy] = commit.state
-        self._set_timer(copy, commit.due)
-        woken = self._mark_pending(copy, commit.changes) if self._subscribed else []
+        self._states[scope] = commit.state
+        self._set_timer(scope, commit.due)
+        woken = self._mark_pending(scope, commit.changes) if self._subscribed else []
         if commit.changes and self._listener:
-            self._listener.on_changes(copy, commit.changes, woken)
+            self._listener.on_changes(scope, commit.changes, woken)
         for session_id in woken:
             if len(self._sessions[session_id].pending) > self._limits.max_backlog:
                 await self.end_session(session_id, "backlog")
 
-    def _mark_pending(self, copy: str, changes: Sequence[Change]) -> list[str]:
+    def _mark_pending(self, scope: str, changes: Sequence[Change]) -> list[str]:
         """Returns the sessions that have subscribed to any of them."""
         marked: dict[str, None] = {}
         for change in changes:
             waiting = {change: None}  # merging this spares hashing the change for each session
             for interest in audience(change):
-                for session_id in self._subscribed.get((copy, interest), ()):
+                for session_id in self._subscribed.get((scope, interest), ()):
                     self._sessions[session_id].pending |= waiting
                     marked[session_id] = None
         return list(marked)
 
-    def _set_timer(self, copy: str, due: float | None) -> None:
-        if timer := self._timers.pop(copy, None):
+    def _set_timer(self, scope: str, due: float | None) -> None:
+        if timer := self._timers.pop(scope, None):
             timer.cancel()
         if due is not None:
             loop = asyncio.get_running_loop()
             delay = max(0.0, due - time.time())
-            self._timers[copy] = loop.call_later(delay, self._fire, copy, due)
+            self._timers[scope] = loop.call_later(delay, self._fire, scope, due)
 
-    def _fire(self, copy: str, due: float) -> None:
+    def _fire(self, scope: str, due: float) -> None:
         # The loop's clock is another one, and coarse, so it can be a little early.
         early = time.time() < due
-        self._set_timer(copy, due if early else time.time() + base.DUE_AGAIN_SECONDS)
+        self._set_timer(scope, due if early else time.time() + base.DUE_AGAIN_SECONDS)
         if self._listener and not early:
-            self._listener.on_due(copy)
+            self._listener.on_due(scope)
 
-    async def touch(self, copy: str) -> float:
+    async def touch(self, scope: str) -> float:
         now = time.monotonic()
-        idle, self._touched[copy] = now - self._touched.get(copy, now), now
+        idle, self._touched[scope] = now - self._touched.get(scope, now), now
         return idle
 
     async def signal(self, signal: Json) -> None:
@@ -169,7 +169,7 @@ class MemoryRun:
         if len(data.interests) >= self._limits.max_subscriptions:
             raise limit_reached("subscriptions in a session", self._limits.max_subscriptions)
         data.interests[interest] = None
-        self._subscribed.setdefault((data.session.copy, interest), set()).add(session_id)
+        self._subscribed.setdefault((data.session.scope, interest), set()).add(session_id)
 
     async def unsubscribe(self, session_id: str, interest: Change) -> None:
         data = self._sessions.get(session_id)
@@ -182,10 +182,10 @@ class MemoryRun:
         )
 
     def _unindex(self, session: Session, interest: Change) -> None:
-        subscribed = self._subscribed[session.copy, interest]
+        subscribed = self._subscribed[session.scope, interest]
         subscribed.remove(session.id)
         if not subscribed:
-            del self._subscribed[session.copy, interest]
+            del self._subscribed[session.scope, interest]
 
     async def take_pending(self, session_id: str) -> list[Change]:
         data = self._sessions.get(session_id)
@@ -199,7 +199,7 @@ class MemoryRun:
         if data and unsent:
             data.pending |= {it: None for it in unsent if data.interests.keys() & audience(it)}
             if self._listener:
-                self._listener.on_changes(data.session.copy, [], [session_id])
+                self._listener.on_changes(data.session.scope, [], [session_id])
 
     async def repeat_all(self, session_id: str) -> None:
         if data := self._sessions.get(session_id):
@@ -231,20 +231,20 @@ class MemoryRun:
             if not self._listened_uris[uri]:
                 del self._listened_uris[uri]
 
-    async def subscribers(self, uri: str | None, copy: str | None = None) -> int:
+    async def subscribers(self, uri: str | None, scope: str | None = None) -> int:
         listens = len(self._listens) if uri is None else self._listened_uris[uri]
         sessions = {
             session_id
-            for (its_copy, interest), session_ids in self._subscribed.items()
-            if copy in (None, its_copy)
+            for (its_scope, interest), session_ids in self._subscribed.items()
+            if scope in (None, its_scope)
             and isinstance(interest, ResourceUpdated)
             and uri in (None, interest.uri)
             for session_id in session_ids
         }
-        return len(sessions) + (listens if copy in (None, SHARED) else 0)
+        return len(sessions) + (listens if scope in (None, SHARED) else 0)
 
     async def records(self, after: int = 0) -> list[Record]:
-        return self._trace.after(after)
+        return await self._trace.records(after)
 
     async def expire_sessions(self) -> None:
         oldest = time.monotonic() - self._limits.session_idle_seconds

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -25,7 +25,11 @@ class RecordStore(Protocol):
 
 
 class Recorder:
-    def __init__(self, store: RecordStore, sinks: Sequence[Sink]) -> None:
+    def __init__(
+        self, store: RecordStore, sinks: Sequence[Sink], next_wire: Callable[[], int] | None = None
+    ) -> None:
+        """`next_wire` is for traces that share their wire numbers. Otherwise those count from 1."""
+        self.next_wire = next_wire or itertools.count(1).__next__
         self.numbers: Iterator[int] = itertools.count(1)
         # Nothing more is expected, so `next_records` no longer waits.
         self.closed = False

@@ -89,8 +89,8 @@ async def _remove_resource(request: Request) -> Json:
 
 async def _override(run: Run, uri: str, resource: Json | None) -> None:
     try:
-        for copy in await run.state.copies():
-            await run.state.override(copy, uri, resource)
+        for scope in await run.state.scopes():
+            await run.state.override(scope, uri, resource)
     except Failure as failure:
         raise refusal(str(failure), 413) from None
 
@@ -102,8 +102,8 @@ async def _publish(request: Request) -> Json:
     if uri is None and not can_deliver(run, _LIST_KINDS[method]):
         raise refusal(f"this run's capabilities do not declare {method}: try scenario board", 409)
     change = ResourceUpdated(uri) if uri else LIST_CHANGES[_LIST_KINDS[method]]
-    for copy in await run.state.copies():
-        await run.state.announce(copy, change)
+    for scope in await run.state.scopes():
+        await run.state.announce(scope, change)
     return _DONE
 
 

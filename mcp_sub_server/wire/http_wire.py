@@ -131,7 +131,9 @@ def _encode_head(status: int, headers: Headers, body: int | str, goes_on: bool, 
         lines.append("Transfer-Encoding: chunked")
     elif body != "close" and status not in (103, 204, 304):
         lines.append(f"Content-Length: {body}")
-    return "\r\n".join([*lines, _date_line(now), "", ""]).encode("latin-1")
+    if all(name.lower() != "date" for name, _ in headers):  # a proxied response has its own
+        lines.append(_date_line(now))
+    return "\r\n".join([*lines, "", ""]).encode("latin-1")
 
 
 @lru_cache(maxsize=1)

@@ -75,8 +75,10 @@ class LineWire:
 
 
 class StdoutWire(LineWire):
-    def __init__(self, recorder: Recorder, wire_id: int) -> None:
+    def __init__(self, recorder: Recorder, wire_id: int, *, ends_on_stall: bool = True) -> None:
+        """Without `ends_on_stall`, `drained` waits for as long as the reader takes."""
         super().__init__(recorder, wire_id)
+        self._stall_seconds = wire.STALL_SECONDS if ends_on_stall else None
         self._loop = asyncio.get_running_loop()
         # Bounded by `_unsent`.
         self._queue: SimpleQueue[tuple[int, bytes]] = SimpleQueue()
@@ -106,7 +108,7 @@ class StdoutWire(LineWire):
         while self.ended_as in ("", "end", "drop") and self._unsent > most:
             self._progress.clear()
             try:
-                async with asyncio.timeout(wire.STALL_SECONDS):
+                async with asyncio.timeout(self._stall_seconds):
                     await self._progress.wait()
             except TimeoutError:
                 self.closed("stall", "server")

@@ -66,8 +66,8 @@ async def it(replicas):
     return await replicas()
 
 
-async def join(run, session_id, *interests, copy=SHARED):
-    await run.add_session(Session(session_id, "2025-11-25", copy))
+async def join(run, session_id, *interests, scope=SHARED):
+    await run.add_session(Session(session_id, "2025-11-25", scope))
     for interest in interests:
         await run.subscribe(session_id, interest)
 
@@ -198,27 +198,27 @@ async def test_racing_commits_all_count_and_are_heard_in_order(it):
 
 
 async def test_a_sessions_own_copy_goes_with_it(it):
-    await join(it.here, "s", A, copy="s")
-    await put(it.here, state={"n": 1}, copy="s", due=time.time() + 60)
-    assert [await it.there.state(copy) for copy in ("s", SHARED)] == [{"n": 1}, None]
+    await join(it.here, "s", A, scope="s")
+    await put(it.here, state={"n": 1}, scope="s", due=time.time() + 60)
+    assert [await it.there.state(scope) for scope in ("s", SHARED)] == [{"n": 1}, None]
     await it.here.end_session("s", "deleted")
     await it.here.end_session("s", "twice")
-    await put(it.here, A, state={"n": 2}, copy="s")
+    await put(it.here, A, state={"n": 2}, scope="s")
     assert await it.there.state("s") is None
     assert it.ears.heard == [("session-end", "s", "deleted")]
 
 
 async def test_a_timer_is_never_early_and_repeats_until_it_is_cleared(it):
     fired = []
-    it.ears.on_due = lambda copy: fired.append((copy, time.time()))
+    it.ears.on_due = lambda scope: fired.append((scope, time.time()))
     it.here.attach(it.ears)
-    await join(it.here, "s", copy="s")
-    await put(it.here, copy="s", due=time.time() + 1.5)
-    await put(it.there, copy="s")
+    await join(it.here, "s", scope="s")
+    await put(it.here, scope="s", due=time.time() + 1.5)
+    await put(it.there, scope="s")
     due = time.time() + 0.05
     await put(it.here, due=due)
     await eventually(lambda: len(fired) >= 2)
-    assert {copy for copy, _ in fired} == {SHARED}
+    assert {scope for scope, _ in fired} == {SHARED}
     assert fired[0][1] >= due
     assert fired[1][1] >= due + base.DUE_AGAIN_SECONDS
 
@@ -289,7 +289,7 @@ async def test_request_ids(it):
 async def test_changes_wait_for_those_who_subscribed(it):
     await join(it.here, "a", A, BELOW_A, LIST)
     await join(it.here, "ab", AB)
-    await join(it.here, "own", A, copy="own")
+    await join(it.here, "own", A, scope="own")
     await put(it.here, BELOW_A, LIST, A, BELOW_A)
     assert await heard(it) == [("changes", SHARED, [BELOW_A, LIST, A, BELOW_A], ["a"])]
     takers = await asyncio.gather(it.here.take_pending("a"), it.there.take_pending("a"))
@@ -353,7 +353,7 @@ async def test_limits_on_a_sessions_subscriptions_and_backlog(replicas):
 async def test_subscribers_are_counted_everywhere(it):
     await join(it.here, "both", A, AB)
     await join(it.here, "lists", LIST)
-    await join(it.here, "own", A, copy="own")
+    await join(it.here, "own", A, scope="own")
     await it.here.open_listen(1, "k", [A.uri, A.uri])
     await it.there.open_listen(2, "k", [])
     asked = [(None, None), (A.uri, None), (A.uri, SHARED), (A.uri, "own"), (BELOW_A.uri, None)]

@@ -115,22 +115,22 @@ async def play(store, seed):
     changes = [ResourceUpdated(f"x://{path}") for path in ("a", "a/", "a/1", "a/1/2", "ab")]
     for n in range(400):
         who, change, stream = pick("stu"), pick(changes), pick(["g1", "g2", "p1"])
-        copy, commit = pick([SHARED, who]), Commit({"n": n}, [change, pick(changes)])
+        scope, commit = pick([SHARED, who]), Commit({"n": n}, [change, pick(changes)])
         if await run.session(who) is None:
-            await run.add_session(Session(who, "", copy))
+            await run.add_session(Session(who, "", scope))
         name, *arguments = pick(
             [
                 *[("subscribe", who, change)] * 3,
-                *[("commit", copy, lambda _, it=commit: it)] * 3,
+                *[("commit", scope, lambda _, it=commit: it)] * 3,
                 ("unsubscribe", who, change),
                 ("take_pending", who),
                 ("repeat_all", who),
                 ("end_session", who, "deleted"),
-                ("state", copy),
+                ("state", scope),
                 ("use_id", who, n % 7),
                 ("remember", who, stream, b"%d" % n, {}),
                 ("replay", who, stream, n % 3),
-                ("subscribers", pick([None, change.uri]), pick([None, copy])),
+                ("subscribers", pick([None, change.uri]), pick([None, scope])),
                 ("open_listen", n % 3, "k", [change.uri]),
             ]
         )

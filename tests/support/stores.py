@@ -14,8 +14,8 @@ class Ears:
         self.heard = []
         run.attach(self)
 
-    def on_changes(self, copy, changes, sessions):
-        self.heard.append(("changes", copy, list(changes), sorted(sessions)))
+    def on_changes(self, scope, changes, sessions):
+        self.heard.append(("changes", scope, list(changes), sorted(sessions)))
 
     def on_signal(self, signal):
         self.heard.append(("signal", signal))
@@ -23,8 +23,8 @@ class Ears:
     def on_session_end(self, session_id, reason):
         self.heard.append(("session-end", session_id, reason))
 
-    def on_due(self, copy):
-        self.heard.append(("due", copy))
+    def on_due(self, scope):
+        self.heard.append(("due", scope))
 
     def on_close(self):
         self.heard.append(("close",))
@@ -43,8 +43,8 @@ async def eventually(condition):
             await asyncio.sleep(0.01)
 
 
-async def put(run, *changes, state=None, copy=SHARED, due=None):
-    await run.commit(copy, lambda _: Commit(state or {}, changes, due))
+async def put(run, *changes, state=None, scope=SHARED, due=None):
+    await run.commit(scope, lambda _: Commit(state or {}, changes, due))
 
 
 def note(n, data=b"", **fields):

@@ -30,6 +30,6 @@ async def _choices(call: Call, name: str) -> Sequence[str]:
         if template.uri_template == ref["uri"]:
             return template.choices.get(name, ())
     # A reference may name a plain resource too, which has nothing to fill in.
-    if any(it.uri == ref["uri"] for it in await call.run.state.resources(call.copy)):
+    if any(it.uri == ref["uri"] for it in await call.run.state.resources(call.scope)):
         return ()
     raise ProtocolError(INVALID_PARAMS, f"unknown resource template: {shorten(ref['uri'])}")

@@ -45,10 +45,10 @@ class _CallContext:
         self._rate = RateLimit("notifications in a second", MAX_NOTIFICATIONS_PER_SECOND)
 
     async def state(self) -> State:
-        return await self._call.run.state.state(self._call.copy)
+        return await self._call.run.state.state(self._call.scope)
 
     async def edit(self, edit: Edit) -> None:
-        await self._call.run.state.edit(self._call.copy, edit)
+        await self._call.run.state.edit(self._call.scope, edit)
 
     async def read(self, uri: str) -> Contents | None:
         return await look_up(self._call, uri)

@@ -30,8 +30,8 @@ async def open_session(run: Run) -> Session:
     session_id = secrets.token_hex(16)  # session.id
     session = Session(session_id, "", session_id if run.state.starts_over else SHARED)
     await run.store.add_session(session)
-    if session.copy != SHARED:
-        await run.state.add_copy(session.copy)
+    if session.scope != SHARED:
+        await run.state.add_scope(session.scope)
     return session
 
 

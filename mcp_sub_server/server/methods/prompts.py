@@ -10,7 +10,7 @@ from mcp_sub_server.server.methods.paging import page
 
 
 async def list_prompts(call: Call) -> Json:
-    prompts = call.run.scenario.prompts(await call.run.state.state(call.copy))
+    prompts = call.run.scenario.prompts(await call.run.state.state(call.scope))
     return page(call, "prompts", prompts, lambda it: it.name, _describe)
 
 
@@ -23,7 +23,7 @@ def _describe(prompt: Prompt) -> Json:
 
 
 async def find_prompt(call: Call, name: str) -> Prompt:
-    prompts = call.run.scenario.prompts(await call.run.state.state(call.copy))
+    prompts = call.run.scenario.prompts(await call.run.state.state(call.scope))
     prompt = next((prompt for prompt in prompts if prompt.name == name), None)
     if prompt is None:
         raise _refused(f"unknown prompt: {shorten(name)}")

@@ -10,7 +10,7 @@ from mcp_sub_server.server.methods.paging import page
 
 
 async def list_resources(call: Call) -> Json:
-    resources = await call.run.state.resources(call.copy)
+    resources = await call.run.state.resources(call.scope)
     return page(call, "resources", resources, lambda it: it.uri, describe)
 
 
@@ -45,11 +45,11 @@ async def read(call: Call) -> Json:
 async def look_up(call: Call, uri: str) -> Contents | None:
     """Read for a client, whether by resources/read or through a tool."""
     served = call.run.state
-    contents = await served.peek(call.copy, uri)
+    contents = await served.peek(call.scope, uri)
     if contents is not None:
         event = "resources/read" if call.method == "resources/read" else "tools/read"
         call.event(event, uri=shorten(uri, 2000), version=contents.version)
-        await served.was_read(call.copy, uri, contents)
+        await served.was_read(call.scope, uri, contents)
     return contents
 
 

@@ -17,7 +17,7 @@ from mcp_sub_server.server.methods.paging import page
 
 
 async def list_tools(call: Call) -> Json:
-    tools = call.run.scenario.tools(await call.run.state.state(call.copy))
+    tools = call.run.scenario.tools(await call.run.state.state(call.scope))
     return page(call, "tools", tools, lambda it: it.name, lambda it: _describe(it, call.revision))
 
 
@@ -33,7 +33,7 @@ def _describe(tool: Tool, revision: Revision) -> Json:
 
 async def call_tool(call: Call) -> Json:
     name, arguments = call.params["name"], call.params.get("arguments", {})
-    tools = call.run.scenario.tools(await call.run.state.state(call.copy))
+    tools = call.run.scenario.tools(await call.run.state.state(call.scope))
     tool = next((tool for tool in tools if tool.name == name), None)
     if tool is None:
         raise ProtocolError(INVALID_PARAMS, f"unknown tool: {shorten(name)}", rule="tool.errors")

@@ -65,7 +65,7 @@ class Listen:
         key = str(id(self))  # on stdio, one wire has many listens
         try:
             await run.store.open_listen(self.outlet.wire_id, key, uris)
-            await run.state.was_subscribed(call.copy, uris)
+            await run.state.was_subscribed(call.scope, uris)
             await self._until_ended()
         finally:
             self._unregister()

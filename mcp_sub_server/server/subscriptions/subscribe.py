@@ -26,7 +26,7 @@ async def subscribe(call: Call) -> Json:
         await subscribe_to_lists(call)
     await run.store.subscribe(call.session.id, ResourceUpdated(uri))
     call.event("resources/subscribe", uri=uri)
-    await run.state.was_subscribed(call.copy, [uri])
+    await run.state.was_subscribed(call.scope, [uri])
     return {}
 
 

@@ -14,6 +14,8 @@ from mcp_sub_server.trace.records import Record
 
 _LIST_CHANGES = {change.method: change for change in LIST_CHANGES.values()}
 _AGREED = b"agreed:"
+# A session's scope is stored under the name "copy".
+_STORED_NAMES = {"scope": "copy"}
 
 
 def quoted(text: str) -> str:
@@ -35,8 +37,10 @@ def dump_audiences(changes: Iterable[Change]) -> bytes:
 
 def dump_fields(fields: Mapping[str, Any]) -> list[bytes]:
     """Some of a session's fields, as arguments for HSET. Lua would not keep their JSON intact."""
-    pairs = ((_AGREED + name.encode(), orjson.dumps(value)) for name, value in fields.items())
-    return [part for pair in pairs for part in pair]
+    flat = []
+    for name, value in fields.items():
+        flat += [_AGREED + _STORED_NAMES.get(name, name).encode(), orjson.dumps(value)]
+    return flat
 
 
 def load_session(flat: list[bytes]) -> Session:
@@ -45,7 +49,7 @@ def load_session(flat: list[bytes]) -> Session:
         for name, value in zip(flat[::2], flat[1::2], strict=True)
         if name.startswith(_AGREED)
     }
-    return Session(**fields)
+    return Session(scope=fields.pop(_STORED_NAMES["scope"]), **fields)
 
 
 def load_sent(entry: bytes) -> Sent:

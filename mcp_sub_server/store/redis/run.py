@@ -59,14 +59,14 @@ class RedisRun:
         self.listener = listener
         self._look_at_timers()
 
-    async def state(self, copy: str) -> Json | None:
-        _, state = await self._call("state", copy) or (None, None)
+    async def state(self, scope: str) -> Json | None:
+        _, state = await self._call("state", scope) or (None, None)
         return orjson.loads(state) if state else None
 
-    async def commit(self, copy: str, edit: Callable[[Json | None], Commit | None]) -> None:
+    async def commit(self, scope: str, edit: Callable[[Json | None], Commit | None]) -> None:
         # Taking turns here leaves only other replicas to collide with.
-        async with self._turns.setdefault(copy, asyncio.Lock()):
-            present = await self._call("state", copy)
+        async with self._turns.setdefault(scope, asyncio.Lock()):
+            present = await self._call("state", scope)
             for attempt in range(MAX_COMMIT_ATTEMPTS):
                 if present is None:
                     return
@@ -74,16 +74,16 @@ class RedisRun:
                 commit = edit(orjson.loads(state) if state else None)
                 if commit is None:
                     return
-                present = await self._write(copy, version, commit)
+                present = await self._write(scope, version, commit)
                 if present and attempt % 4 == 3:
                     await asyncio.sleep(random.uniform(0, 0.01))
-                    present = await self._call("state", copy)
+                    present = await self._call("state", scope)
         raise StoreUnavailable("other replicas keep changing the state")
 
-    def _write(self, copy: str, version: bytes, commit: Commit) -> asyncio.Future[Any]:
+    def _write(self, scope: str, version: bytes, commit: Commit) -> asyncio.Future[Any]:
         answer = self._call(
             "commit",
-            copy,
+            scope,
             version,
             orjson.dumps(commit.state),
             "" if commit.due is None else commit.due,
@@ -94,8 +94,8 @@ class RedisRun:
             self._look_at_timers()
         return answer
 
-    async def touch(self, copy: str) -> float:
-        return (await self._call("touch", copy) or 0) / 1000
+    async def touch(self, scope: str) -> float:
+        return (await self._call("touch", scope) or 0) / 1000
 
     async def signal(self, signal: Json) -> None:
         await self._call("signal", orjson.dumps(signal))
@@ -109,7 +109,7 @@ class RedisRun:
     async def add_session(self, session: Session) -> None:
         limit = self._limits.max_sessions
         fields = codec.dump_fields(dataclasses.asdict(session))
-        if await self._call("add_session", limit, session.id, session.copy, *fields) == b"full":
+        if await self._call("add_session", limit, session.id, session.scope, *fields) == b"full":
             raise limit_reached("sessions", limit)
 
     async def session(self, session_id: str) -> Session | None:
@@ -177,9 +177,9 @@ class RedisRun:
         if names := self._listens.pop((wire, key), None):
             self._call("count_listen", -1, names)
 
-    async def subscribers(self, uri: str | None, copy: str | None = None) -> int:
+    async def subscribers(self, uri: str | None, scope: str | None = None) -> int:
         name = _ANY if uri is None else codec.quoted(uri)
-        return await self._call("subscribers", name, copy or _ANY) or 0
+        return await self._call("subscribers", name, scope or _ANY) or 0
 
     def append(self, record: Record) -> None:
         self._unsent.append(record)

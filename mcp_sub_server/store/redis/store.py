@@ -110,8 +110,8 @@ class RedisStore:
         # Through the loop, which keeps the order, so that a listener's fault is not the link's.
         tell, listener = asyncio.get_running_loop().call_soon, run.listener
         if kind == "changes":
-            copy, changes, sessions = details
-            tell(listener.on_changes, copy, [*map(codec.load_change, changes)], list(sessions))
+            scope, changes, sessions = details
+            tell(listener.on_changes, scope, [*map(codec.load_change, changes)], list(sessions))
         elif kind == "signal":
             tell(listener.on_signal, orjson.loads(details[0]))
         elif kind == "session-end":
@@ -134,8 +134,8 @@ class RedisStore:
             if answer is None:  # It ended just as it was being opened here.
                 self._close_run(key)
                 continue
-            for copy in answer[0]:
-                self._hear(0, key, "due", copy.decode())
+            for scope in answer[0]:
+                self._hear(0, key, "due", scope.decode())
             wake_at = min(wake_at, float(answer[1]))
         if self._end_of_wires - self._next_wire < WIRES_PER_BLOCK // 2:
             await self._reserve_wires(link)

@@ -1,39 +1,39 @@
 -- A run's state, listens and trace. `run` is a random key, so that a run which is deleted and
 -- made again under the same id is another run.
 
-local function copy_exists(run, copy)
-  return copy == SHARED or has_session(run, copy)
+local function scope_exists(run, scope)
+  return scope == SHARED or has_session(run, scope)
 end
 
-function on_run.state(run, copy)
-  if not copy_exists(run, copy) then return end
-  local version = call('HGET', run_key(run, 'versions'), copy) or '0'
-  return {version, call('HGET', run_key(run, 'states'), copy)}
+function on_run.state(run, scope)
+  if not scope_exists(run, scope) then return end
+  local version = call('HGET', run_key(run, 'versions'), scope) or '0'
+  return {version, call('HGET', run_key(run, 'states'), scope)}
 end
 
 -- Answers with the present state if that is no longer the version which the caller edited.
-function on_run.commit(run, copy, version, state, due, audiences, max_backlog)
-  local present = on_run.state(run, copy)
+function on_run.commit(run, scope, version, state, due, audiences, max_backlog)
+  local present = on_run.state(run, scope)
   if not present or present[1] ~= version then return present end
-  write('HINCRBY', run_key(run, 'versions'), copy, 1)
-  write('HSET', run_key(run, 'states'), copy, state)
+  write('HINCRBY', run_key(run, 'versions'), scope, 1)
+  write('HSET', run_key(run, 'states'), scope, state)
   if due == '' then
-    call('ZREM', run_key(run, 'due'), copy)
+    call('ZREM', run_key(run, 'due'), scope)
   else
-    write('ZADD', run_key(run, 'due'), due, copy)
+    write('ZADD', run_key(run, 'due'), due, scope)
   end
 
   local changes, woken, is_woken = {}, {}, {}
   for i, audience in ipairs(cjson.decode(audiences)) do
     changes[i] = audience[1]
     for _, interest in ipairs(audience) do
-      for _, session in ipairs(subscribed_sessions(run, interest .. '\t' .. copy .. '\t')) do
+      for _, session in ipairs(subscribed_sessions(run, interest .. '\t' .. scope .. '\t')) do
         enqueue(session_key(run, session, 'pending'), audience[1])
         if not is_woken[session] then woken[#woken + 1], is_woken[session] = session, true end
       end
     end
   end
-  if #changes > 0 then announce(run, 'changes', copy, changes, woken) end
+  if #changes > 0 then announce(run, 'changes', scope, changes, woken) end
   for _, session in ipairs(woken) do
     if call('ZCARD', session_key(run, session, 'pending')) > tonumber(max_backlog) then
       on_session.end_session(run, session, 'backlog')
@@ -41,10 +41,10 @@ function on_run.commit(run, copy, version, state, due, audiences, max_backlog)
   end
 end
 
-function on_run.touch(run, copy)
-  if not copy_exists(run, copy) then return end
-  local before = call('HGET', run_key(run, 'touched'), copy) or now
-  write('HSET', run_key(run, 'touched'), copy, now)
+function on_run.touch(run, scope)
+  if not scope_exists(run, scope) then return end
+  local before = call('HGET', run_key(run, 'touched'), scope) or now
+  write('HSET', run_key(run, 'touched'), scope, now)
   return math.max(0, now - before)
 end
 
@@ -68,18 +68,18 @@ function on_run.count_listen(run, step, names)
   end
 end
 
--- An empty `uri` or `copy` stands for any.
-function on_run.subscribers(run, uri, copy)
+-- An empty `uri` or `scope` stands for any.
+function on_run.subscribers(run, uri, scope)
   local count, counted = 0, {}
   for _, session in ipairs(subscribed_sessions(run, uri == '' and '"' or uri .. '\t')) do
     if not counted[session] then
       counted[session] = true
-      if copy == '' or copy == call('HGET', session_key(run, session, 'session'), 'copy') then
+      if scope == '' or scope == call('HGET', session_key(run, session, 'session'), 'copy') then
         count = count + 1
       end
     end
   end
-  if copy == '' or copy == SHARED then
+  if scope == '' or scope == SHARED then
     for _, replica in ipairs(members(REPLICAS)) do
       count = count + (call('HGET', run_key(run, 'listens:' .. replica), uri) or 0)
     end

@@ -5,10 +5,11 @@ local function has_session(run, session)
   return call('ZSCORE', run_key(run, 'sessions'), session)
 end
 
--- A member of a run's `subscribed` is interest, copy and session, with tabs between.
+-- A member of a run's `subscribed` is interest, scope and session, with tabs between.
+-- A session's record holds its scope in the field 'copy'.
 local function subscription(run, session, interest)
-  local copy = call('HGET', session_key(run, session, 'session'), 'copy')
-  return interest .. '\t' .. copy .. '\t' .. session
+  local scope = call('HGET', session_key(run, session, 'session'), 'copy')
+  return interest .. '\t' .. scope .. '\t' .. session
 end
 
 local function subscribed_sessions(run, start)
@@ -23,10 +24,10 @@ function on_session.update_session(run, session, ...)
   write('HSET', session_key(run, session, 'session'), ...)
 end
 
-function on_run.add_session(run, limit, session, copy, ...)
+function on_run.add_session(run, limit, session, scope, ...)
   if tonumber(call('HGET', META, 'sessions') or 0) >= tonumber(limit) then return 'full' end
   call('HINCRBY', META, 'sessions', write('ZADD', run_key(run, 'sessions'), now, session))
-  on_session.update_session(run, session, 'copy', copy, ...)
+  on_session.update_session(run, session, 'copy', scope, ...)
 end
 
 function on_session.session(run, session)
@@ -100,8 +101,8 @@ function on_session.take_pending(run, session)
 end
 
 local function wake(run, session)
-  local copy = call('HGET', session_key(run, session, 'session'), 'copy')
-  announce(run, 'changes', copy, {}, {session})
+  local scope = call('HGET', session_key(run, session, 'session'), 'copy')
+  announce(run, 'changes', scope, {}, {session})
 end
 
 function on_run.settle_pending(run, session, audiences)

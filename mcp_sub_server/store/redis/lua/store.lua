@@ -87,7 +87,7 @@ function on_store.join(former_self)
   on_store.leave(former_self)
 end
 
--- For each of a replica's runs: nothing if it is gone, else the copies that are due and when the
+-- For each of a replica's runs: nothing if it is gone, else the scopes that are due and when the
 -- next will be. A timer that is handed out is put off, not removed, in case that replica dies.
 function on_store.beat(time, retry_time, runs)
   stay_alive()
@@ -95,7 +95,7 @@ function on_store.beat(time, retry_time, runs)
   for i, run in ipairs(cjson.decode(runs)) do
     local key = run_key(run, 'due')
     local due = call('ZRANGE', key, '-inf', time, 'BYSCORE')
-    for _, copy in ipairs(due) do call('ZADD', key, retry_time, copy) end
+    for _, scope in ipairs(due) do call('ZADD', key, retry_time, scope) end
     local soonest = call('ZRANGE', key, 0, 0, 'WITHSCORES')[2] or 'inf'
     answers[i] = call('EXISTS', run_key(run, 'info')) == 1 and {due, soonest}
   end
