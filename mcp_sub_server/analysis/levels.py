@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from mcp_sub_server.analysis.clients import by_client, events
+from mcp_sub_server.analysis.clients import events
 from mcp_sub_server.analysis.findings import Finding, findings
 from mcp_sub_server.analysis.reaction import (
     Reaction,
+    before_scripted_read,
     is_read,
     is_subscription,
     reactions,
-    unscripted,
 )
+from mcp_sub_server.analysis.restarts import by_client_start
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.scenarios.review import URI
 from mcp_sub_server.trace.log import printable
@@ -73,7 +74,7 @@ class Assessment:
 
     @property
     def level(self) -> int:
-        return max((step.level for step in self.steps if step.reached), default=0)
+        return level_of(self.steps)
 
     def reached(self, level: int) -> bool:
         return self.steps[level - 1].reached
@@ -110,6 +111,16 @@ class Assessment:
 
 def assess(records: Sequence[Record]) -> Assessment:
     """Judge the records of a review run as those of one client."""
+    complete = all(record.kind != "gap" for record in records)
+    return Assessment(client_of(records), steps_of(records), tuple(findings(records)), complete)
+
+
+def assess_each(records: Sequence[Record]) -> Iterator[Assessment]:
+    """Judge each start of each client of a review run that was served at all, newest first."""
+    return (it for it in map(assess, reversed(by_client_start(records))) if it.level)
+
+
+def steps_of(records: Sequence[Record]) -> tuple[Step, ...]:
     subscribed = _subscribed(records)
     seen = reactions(records)
     followed = _followed(records, seen)
@@ -126,21 +137,27 @@ def assess(records: Sequence[Record]) -> Assessment:
         followed,
         _showed(records, followed[1][-1]) if followed[1] else ("needs step 6", []),
     )
-    steps = tuple(
+    return tuple(
         Step(level, evidence, tuple(record.n for record in shown))
         for level, (evidence, shown) in enumerate(outcomes, 1)
     )
-    client = None
-    # The last, since a client may try one era before it settles on the other.
+
+
+def level_of(steps: Sequence[Step]) -> int:
+    return max((step.level for step in steps if step.reached), default=0)
+
+
+def client_of(records: Sequence[Record]) -> dict[str, str] | None:
+    """The last introduction, since a client may try one era before it settles on the other."""
     for record in events(records, "client")[-1:]:
-        client = {key: record.fields[key] for key in ("name", "version", "revision")}
-    complete = all(record.kind != "gap" for record in records)
-    return Assessment(client, steps, tuple(findings(records)), complete)
+        return {key: record.fields[key] for key in ("name", "version", "revision")}
+    return None
 
 
-def assess_each(records: Sequence[Record]) -> Iterator[Assessment]:
-    """Judge each client of a review run that was served at all, the newest first."""
-    return (it for it in map(assess, reversed(by_client(records))) if it.level)
+def marker_of(records: Sequence[Record]) -> str:
+    """The text that step 7 looks for in the client's output. Only `probe -- COMMAND` has one."""
+    starts = events(records, "probe/start")
+    return starts[0].fields.get("marker", "") if starts else ""
 
 
 def _first(records: Sequence[Record], otherwise: str) -> _Outcome:
@@ -180,13 +197,13 @@ def _followed(records: Sequence[Record], seen: list[Reaction]) -> _Outcome:
     followed, remark = reaction.convincing, ""
     if trials := events(records, "probe/second-trial"):
         reaction, followed = seen[0], trials[0].fields["followed"]
-        remark = f", {'and' if followed else 'but not so'} again in a second trial"
+        remark = f", {'and again' if followed else 'but not'} in a second trial"
     elif reaction.polling:
         remark = ", but it polls"
     elif not followed:
-        remark = ": that could be chance"
+        remark = ", which could be a coincidence"
     elif not events(records, "probe/start"):
-        remark = ", though at no random moment: `probe` is surer"
+        remark = "; `probe` also rules out a timer"
     if reaction.read is None:
         return "no read of version 2 followed the update", []
     evidence = f"{reaction.delay * 1000:.0f} ms later, after {reaction.quiet:.1f} s with no read"
@@ -194,10 +211,9 @@ def _followed(records: Sequence[Record], seen: list[Reaction]) -> _Outcome:
 
 
 def _showed(records: Sequence[Record], read: Record) -> _Outcome:
-    starts = events(records, "probe/start")
-    if not (marker := starts[0].fields.get("marker") if starts else None):
+    if not (marker := marker_of(records)):
         return "not measured: that takes `probe -- COMMAND`", []
-    for record in unscripted(records):
+    for record in before_scripted_read(records):
         if record.n < read.n:
             continue
         if record.fields.get("stream") == "stdout" and marker.encode() in record.data:
