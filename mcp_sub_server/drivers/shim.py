@@ -9,32 +9,57 @@ import socket
 import struct
 import sys
 import threading
+import time
 from contextlib import suppress
 
 # What comes from the fuzzer: a descriptor and a length, then the bytes. Descriptor 0 is an exit.
 HEADER = struct.Struct("!BI")
+_CHUNK_BYTES = 2**16
+# Once the input has ended, how long a write may wait for the client to read.
+_UNREAD_SECONDS = 0.5
 
 
-def _forward_input(connection: socket.socket) -> None:
+class _Output:
+    def __init__(self) -> None:
+        self._blocked_since: float | None = None
+
+    def write(self, descriptor: int, data: bytes) -> None:
+        """Blocks on a full pipe, as any server would. Some cases test just that."""
+        rest = memoryview(data)
+        while rest:
+            self._blocked_since = time.monotonic()
+            rest = rest[os.write(descriptor, rest[:_CHUNK_BYTES]) :]
+        self._blocked_since = None
+
+    def is_unread(self) -> bool:
+        since = self._blocked_since
+        return since is not None and time.monotonic() - since > _UNREAD_SECONDS
+
+
+def _forward_input(connection: socket.socket, output: _Output) -> None:
     with suppress(OSError):
-        while chunk := os.read(0, 2**16):
+        while chunk := os.read(0, _CHUNK_BYTES):
             connection.sendall(chunk)
         connection.shutdown(socket.SHUT_WR)
+    # The server now finishes its answers and ends us. But a client that is closing may have
+    # stopped reading, and would wait for an exit that a blocked write holds up (stdio.eof).
+    while not output.is_unread():
+        time.sleep(_UNREAD_SECONDS / 5)
+    os._exit(0)
 
 
 def main(port: int, key: str) -> int:
     connection = socket.create_connection(("127.0.0.1", port))
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     connection.sendall(key.encode() + b"\n")
-    threading.Thread(target=_forward_input, args=[connection], daemon=True).start()
+    output = _Output()
+    threading.Thread(target=_forward_input, args=[connection, output], daemon=True).start()
     incoming = connection.makefile("rb")
     while len(header := incoming.read(HEADER.size)) == HEADER.size:
         descriptor, length = HEADER.unpack(header)
         if descriptor == 0:
             return int(length)
-        output = sys.stdout.buffer if descriptor == 1 else sys.stderr.buffer
-        output.write(incoming.read(length))
-        output.flush()
+        output.write(descriptor, incoming.read(length))
     return 0
 
 
