@@ -1,12 +1,14 @@
 """`mcp-sub-server matrix`: the probe, for each agent CLI that is installed."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from mcp_sub_server.cli.probe import TIMEOUT, write
+from mcp_sub_server.cli.probe import INTERRUPTED, TIMEOUT, clear_output, writing
 
 if TYPE_CHECKING:
     from mcp_sub_server.drivers.profiles import Profile
@@ -60,7 +62,9 @@ def command(
     ids = [profile.id.lower() for profile in chosen]
     if twice := next((it for it in ids if ids.count(it) > 1), None):
         raise click.UsageError(f"two clients are called {twice}: rename a profile's file")
-    rows = _measure(chosen, timeout, out, markdown=markdown, as_json=as_json)
+    rows, partial = _measure(chosen, timeout, out, markdown=markdown, as_json=as_json)
+    if partial:
+        return INTERRUPTED
     control = rows[ids.index("control")].assessment
     if control is None or control.level < 7:
         raise click.ClickException("the control fell short of level 7: trust no row of this table")
@@ -69,15 +73,16 @@ def command(
 
 def _measure(
     chosen: "list[Profile]", timeout: float, out: Path | None, *, markdown: bool, as_json: bool
-) -> "list[Row]":
+) -> "tuple[list[Row], bool]":
+    """Prints the rows. Returns them, and whether the run was interrupted."""
     import orjson
     from rich.console import Console
     from rich.text import Text
 
     from mcp_sub_server.app import Server, ServerSettings
     from mcp_sub_server.drivers.process import run_interruptibly
-    from mcp_sub_server.probe import matrix_report as report
-    from mcp_sub_server.probe.matrix import measure
+    from mcp_sub_server.probe import matrix, matrix_report
+    from mcp_sub_server.trace.files import write_private
     from mcp_sub_server.trace.log import printable
     from mcp_sub_server.trace.records import dump
 
@@ -85,36 +90,48 @@ def _measure(
     traces: dict[str, Path] = {}
     date = datetime.now(UTC).date().isoformat()
 
+    def is_partial() -> bool:
+        return len(rows) < len(chosen) or rows[-1].status == matrix.INTERRUPTED
+
     def save() -> None:
-        """After each row, so that Ctrl-C loses none."""
-        if out:
-            write(out / "matrix.md", f"{report.to_markdown(rows)}\n".encode())
-            results = report.to_json(rows, date, traces)
-            write(out / "matrix.json", orjson.dumps(results, option=orjson.OPT_INDENT_2) + b"\n")
+        """Before the first row and after each, so that the folder is true however we end."""
+        if not out:
+            return
+        with writing(out):
+            for row in rows[-1:]:
+                for purpose, observation in row.runs.items():
+                    path = traces[observation.run.id] = out / f"{row.profile.id}.{purpose}.jsonl"
+                    write_private(path, dump(observation.run.id, observation.records))
+            page = matrix_report.to_markdown(rows, partial=is_partial())
+            (out / "matrix.md").write_text(f"{page}\n", "utf-8")
+            results = matrix_report.to_json(rows, date, traces, partial=is_partial())
+            layout = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
+            (out / "matrix.json").write_bytes(orjson.dumps(results, option=layout))
 
     async def run() -> None:
         # One at a time: a reaction is timed, and these programs start slowly.
         for profile in chosen:
             async with Server(ServerSettings(port=0, log_level="silent")) as server:
                 with Console(stderr=True).status(Text(printable(f"running {profile.name}"))):
-                    rows.append(await measure(server, profile, timeout))
-            if out:
-                for purpose, seen in rows[-1].runs.items():
-                    traces[seen.run.id] = out / f"{profile.id}.{purpose}.jsonl"
-                    write(traces[seen.run.id], dump(seen.run.id, seen.records))
-            save()
+                    rows.append(await matrix.measure(server, profile, timeout))
+                save()
+            if rows[-1].status == matrix.INTERRUPTED:
+                return
 
     if out:
-        write(out / ".writable", b"")
-        (out / ".writable").unlink()
-    run_interruptibly(run())
+        for profile, purpose in product(chosen, matrix.PURPOSES):
+            clear_output(out / f"{profile.id}.{purpose}.jsonl")
+    save()
+    with suppress(KeyboardInterrupt):
+        run_interruptibly(run())
+    partial = is_partial()
     if as_json:
-        click.echo(orjson.dumps(report.to_json(rows, date, traces)))
+        click.echo(orjson.dumps(matrix_report.to_json(rows, date, traces, partial=partial)))
     elif markdown:
-        click.echo(report.to_markdown(rows))
+        click.echo(matrix_report.to_markdown(rows, partial=partial))
     else:
-        Console().print(report.to_terminal(rows))
-    return rows
+        Console().print(matrix_report.to_terminal(rows, partial=partial))
+    return rows, partial
 
 
 def _show(profile: "Profile", url: str) -> None:

@@ -1,22 +1,39 @@
 """`mcp-sub-server probe`: does this client follow a subscription?"""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from mcp_sub_server.cli.options import Seconds
 
+if TYPE_CHECKING:
+    from mcp_sub_server.probe.observation import Observation
+
 FORMAT = {"format": "mcp-sub-server-probe", "version": 1}
 COMMAND_TIMEOUT, BY_HAND_TIMEOUT = 30, 900
 TIMEOUT = Seconds(0, 86_400, min_open=True)
+INTERRUPTED = 130
 
 
-def write(path: Path, data: bytes) -> None:
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
+        yield
     except OSError as error:
         raise click.UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def clear_output(path: Path) -> None:
+    """Fail now if `path` cannot be written, and remove what an earlier run left there."""
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_file() or not path.exists():  # a pipe or a device stays as it is
+            path.write_bytes(b"")
+            if not path.is_symlink():
+                path.unlink()
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -61,26 +78,23 @@ def command(
     if require == 7 and not client:
         raise click.UsageError("level 7 needs a command, since its output is the evidence")
     if trace:
-        write(trace, b"")
+        clear_output(trace)
 
-    import orjson
-
-    from mcp_sub_server.analysis.levels import assess
     from mcp_sub_server.app import Server, ServerSettings
     from mcp_sub_server.drivers import process
-    from mcp_sub_server.probe import runner as probe
-    from mcp_sub_server.probe.observation import Observation
+    from mcp_sub_server.probe.runner import LINGER_SECONDS, probe_by_hand, probe_command
+    from mcp_sub_server.trace.files import write_private
     from mcp_sub_server.trace.records import dump
 
-    async def run() -> Observation:
+    async def run() -> "Observation":
         async with Server(ServerSettings(port=0, log_level="silent")) as server:
             if not client:
                 seconds = timeout or BY_HAND_TIMEOUT
-                return await probe.by_hand(server, tell, tool=not no_tool, timeout=seconds)
+                return await probe_by_hand(server, tell, tool=not no_tool, timeout=seconds)
             seconds = timeout or COMMAND_TIMEOUT
             # A client with a real model behind it may take its time to show the text.
-            linger = seconds if require == 7 else probe.LINGER_SECONDS
-            return await probe.probe(
+            linger = seconds if require == 7 else LINGER_SECONDS
+            return await probe_command(
                 server, client, tool=not no_tool, timeout=seconds, linger=linger
             )
 
@@ -88,23 +102,53 @@ def command(
         click.echo(line, err=as_json)
 
     try:
-        seen = process.run_interruptibly(run())
+        observation = process.run_interruptibly(run())
     except process.StartError as error:
         raise click.UsageError(str(error)) from None
-    result = assess(seen.records)
-    passed = result.level >= require
+    try:
+        if trace:
+            with writing(trace):
+                write_private(trace, dump(observation.run.id, observation.records))
+    finally:  # neither a full disk nor a closed pipe should cost both the trace and the result
+        passed = _print_result(observation, require, by_hand=not client, as_json=as_json)
+    if observation.interrupted:
+        return INTERRUPTED
+    return 0 if passed else 1
+
+
+def _print_result(
+    observation: "Observation", require: int, *, by_hand: bool, as_json: bool
+) -> bool:
+    """Returns whether the client passed."""
+    import orjson
+
+    from mcp_sub_server.analysis.levels import assess
+
+    result = assess(observation.records)
+    passed = result.level >= require and not observation.interrupted
     if as_json:
-        ending = seen.exit and {**seen.exit._asdict(), "timed_out": seen.timed_out}
-        extra = {"required": require, "passed": passed, "exit": ending, "output": list(seen.tail)}
+        ending = observation.exit and {
+            **observation.exit._asdict(),
+            "timed_out": observation.timed_out,
+        }
+        extra = {
+            "required": require,
+            "passed": passed,
+            "exit": ending,
+            "output": list(observation.tail),
+        }
+        extra["partial"] = observation.interrupted
         click.echo(orjson.dumps({**FORMAT, **result.to_json(), **extra}))
     else:
         *lines, level = result.lines()
-        if client:
-            lines.append(f"process: {probe.ending(seen)}")
-            lines += [] if passed else [f"  | {line}" for line in seen.tail]
+        if not by_hand:
+            lines.append(f"process: {observation.ending()}")
+            lines += [] if passed else [f"  | {line}" for line in observation.tail]
         else:
             lines.insert(0, "")
-        click.echo("\n".join([*lines, level if passed else f"{level} ({require} is required)"]))
-    if trace:
-        write(trace, dump(seen.run.id, seen.records))
-    return 0 if passed else 1
+        if observation.interrupted:
+            level += " (partial: the probe was interrupted)"
+        elif not passed:
+            level += f" ({require} is required)"
+        click.echo("\n".join([*lines, level]))
+    return passed

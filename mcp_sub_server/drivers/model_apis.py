@@ -14,7 +14,7 @@ MODEL = "stand-in"
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class OfferedTool:
     """A tool that the agent offers its model."""
 
     name: str
@@ -24,12 +24,12 @@ class Offer:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
-    tool: Offer
+class ToolCall:
+    tool: OfferedTool
     arguments: Json
 
 
-Reply = Call | str
+Reply = ToolCall | str
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ class Api:
         return b"".join(chunks) + self.last_event
 
 
-def offers(tools: Any, namespace: str | None = None) -> Iterator[Offer]:
+def offers(tools: Any, namespace: str | None = None) -> Iterator[OfferedTool]:
     """The functions in a request's `tools`, in any of the four APIs."""
     for tool in tools if isinstance(tools, list) else ():
         if not isinstance(tool, dict):
@@ -67,24 +67,24 @@ def offers(tools: Any, namespace: str | None = None) -> Iterator[Offer]:
             schema: Json = next((tool[k] for k in keys if isinstance(tool.get(k), dict)), {})
             properties = schema.get("properties")
             names = tuple(properties) if isinstance(properties, dict) else ()
-            yield Offer(tool["name"], names, namespace)
+            yield OfferedTool(tool["name"], names, namespace)
 
 
 def _id(prefix: str) -> str:
     return f"{prefix}_{secrets.token_hex(12)}"
 
 
-def _arguments(call: Call) -> str:
+def _arguments(call: ToolCall) -> str:
     return orjson.dumps(call.arguments).decode()
 
 
 def _chat(reply: Reply) -> Json:
     message: Json = {"role": "assistant", "content": reply}
-    if isinstance(reply, Call):
+    if isinstance(reply, ToolCall):
         function = {"name": reply.tool.name, "arguments": _arguments(reply)}
         call = {"index": 0, "id": _id("call"), "type": "function", "function": function}
         message.update(content=None, tool_calls=[call])
-    reason = "tool_calls" if isinstance(reply, Call) else "stop"
+    reason = "tool_calls" if isinstance(reply, ToolCall) else "stop"
     return {
         "id": _id("chatcmpl"),
         "object": "chat.completion",
@@ -105,7 +105,7 @@ def _chat_events(whole: Json) -> list[Json]:
 
 def _response(reply: Reply) -> Json:
     item: Json
-    if isinstance(reply, Call):
+    if isinstance(reply, ToolCall):
         item = {"type": "function_call", "id": _id("fc"), "call_id": _id("call")}
         item.update(name=reply.tool.name, arguments=_arguments(reply))
         if reply.tool.namespace:
@@ -137,7 +137,7 @@ def _response_events(whole: Json) -> list[Json]:
 
 def _message(reply: Reply) -> Json:
     block: Json = {"type": "text", "text": reply}
-    if isinstance(reply, Call):
+    if isinstance(reply, ToolCall):
         block = {"type": "tool_use", "id": _id("toolu")}
         block.update(name=reply.tool.name, input=reply.arguments)
     return {
@@ -146,7 +146,7 @@ def _message(reply: Reply) -> Json:
         "role": "assistant",
         "model": MODEL,
         "content": [block],
-        "stop_reason": "tool_use" if isinstance(reply, Call) else "end_turn",
+        "stop_reason": "tool_use" if isinstance(reply, ToolCall) else "end_turn",
         "stop_sequence": None,
         "usage": {"input_tokens": 1, "output_tokens": 1},
     }
@@ -172,7 +172,7 @@ def _message_events(whole: Json) -> list[Json]:
 
 def _candidates(reply: Reply) -> Json:
     part: Json = {"text": reply}
-    if isinstance(reply, Call):
+    if isinstance(reply, ToolCall):
         part = {"functionCall": {"name": reply.tool.name, "args": reply.arguments}}
     content = {"role": "model", "parts": [part]}
     return {

@@ -4,8 +4,10 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
@@ -88,7 +90,7 @@ class Profile:
         return {name: self._fill(text, values) for name, text in self.env.items()}
 
     def prepare(self, scratch: Path, url: str, model_url: str) -> Launch:
-        """Furnish the empty folder `scratch` with a HOME and a working folder."""
+        """Make a HOME and a working folder in the empty folder `scratch`."""
         home, work = scratch / "home", scratch / "work"
         values = {"url": url, "model_url": model_url, "home": home.as_posix()}
         env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
@@ -115,6 +117,13 @@ class Profile:
         }
         # Other braces are the text's own.
         return _PLACEHOLDER.sub(lambda match: known.get(match[1], match[0]), text)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """An empty folder for `Profile.prepare`, which is deleted afterwards."""
+    with tempfile.TemporaryDirectory(prefix="mcp-agent-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder).resolve()
 
 
 def find(name: str) -> Profile:

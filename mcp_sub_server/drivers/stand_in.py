@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from mcp_sub_server.drivers.model_apis import APIS, Offer, Reply, offers
+from mcp_sub_server.drivers.model_apis import APIS, OfferedTool, Reply, offers
 from mcp_sub_server.protocol import jsonrpc, sse
 from mcp_sub_server.protocol.errors import ProtocolError
 
@@ -14,11 +14,11 @@ MAX_REQUEST_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class ModelRequest:
     """One request to the model."""
 
     api: str
-    tools: tuple[Offer, ...]
+    tools: tuple[OfferedTool, ...]
     body: bytes
 
 
@@ -27,7 +27,7 @@ def _error(status: int, message: str) -> web.Response:
 
 
 @asynccontextmanager
-async def stand_in(answer: Callable[[Turn], Awaitable[Reply]]) -> AsyncIterator[str]:
+async def stand_in(answer: Callable[[ModelRequest], Awaitable[Reply]]) -> AsyncIterator[str]:
     """Serve the model while the block lasts, and give its URL."""
 
     async def handle(request: web.Request) -> web.Response:
@@ -41,7 +41,7 @@ async def stand_in(answer: Callable[[Turn], Awaitable[Reply]]) -> AsyncIterator[
             return _error(400, str(error))
         if not isinstance(asked, dict):
             return _error(400, "the body must be a JSON object")
-        reply = await answer(Turn(api.name, tuple(offers(asked.get("tools"))), body))
+        reply = await answer(ModelRequest(api.name, tuple(offers(asked.get("tools"))), body))
         if asked.get("stream") or request.query.get("alt") == "sse":
             return web.Response(body=api.stream(reply), content_type=sse.MEDIA_TYPE)
         return web.json_response(api.whole(reply))

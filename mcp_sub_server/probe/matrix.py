@@ -1,27 +1,33 @@
 """Measures one agent CLI, for one row of the matrix."""
 
 import re
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 
 from mcp_sub_server.analysis.clients import events
 from mcp_sub_server.analysis.findings import Finding, cancels_too_late, findings
 from mcp_sub_server.analysis.levels import Assessment, assess
 from mcp_sub_server.app import Server
 from mcp_sub_server.drivers import process
-from mcp_sub_server.drivers.profiles import Profile
+from mcp_sub_server.drivers.profiles import Profile, scratch_folder
 from mcp_sub_server.drivers.stand_in import stand_in
-from mcp_sub_server.probe import runner as probe
 from mcp_sub_server.probe.observation import Observation, observe
+from mcp_sub_server.probe.runner import (
+    ServerSteps,
+    run_client,
+    run_trials,
+    until_cancelled,
+    update_when_quiet,
+)
 from mcp_sub_server.probe.script import HOLD_SECONDS, Script
 from mcp_sub_server.protocol.changes import ResourcesListChanged
 from mcp_sub_server.trace.records import Record
 
 MEASURED, NOT_INSTALLED, NOT_DRIVEN = "measured", "not installed", "could not be driven"
+INTERRUPTED = "interrupted"
+PURPOSES = ("probe", "second-trial", "resource-only")
 
 
 @dataclass(slots=True)
@@ -30,7 +36,7 @@ class Row:
     status: str
     assessment: Assessment | None = None
     version: str | None = None
-    # Each is None where the question could not be put.
+    # Each is None where the question could not be asked.
     second_read: bool | None = None
     resource_only: bool | None = None
     list_changed: str | None = None
@@ -38,107 +44,117 @@ class Row:
     notes: list[str] = field(default_factory=list)
     # The end of what it printed, where that explains the row.
     output: list[str] = field(default_factory=list)
-    # By what each was for.
+    # The keys are among `PURPOSES`.
     runs: dict[str, Observation] = field(default_factory=dict)
 
 
 async def measure(server: Server, profile: Profile, timeout: float) -> Row:
+    """If it is cancelled, the row has the status `INTERRUPTED`, and the runs so far."""
     if not profile.program():
         how = profile.install or f"put {profile.command[0]} on PATH"
         return Row(profile, NOT_INSTALLED, notes=[how])
+    measurement = _Measurement(server, profile, timeout)
     try:
-        return await _Bench(server, profile, timeout).measure()
+        with until_cancelled():
+            return await measurement.measure()
     except (process.StartError, OSError) as error:
         return Row(profile, NOT_DRIVEN, notes=[str(error)])
+    runs = measurement.row.runs
+    if runs:
+        await list(runs.values())[-1].note_interruption()
+    return Row(profile, INTERRUPTED, runs=runs)
 
 
-class _Bench:
+class _Measurement:
     def __init__(self, server: Server, profile: Profile, timeout: float) -> None:
         self._server = server
         self._profile = profile
         self._timeout = timeout
-        self._row = Row(profile, MEASURED)
+        self.row = Row(profile, MEASURED)
         self._scripts: dict[str, Script] = {}
 
     async def measure(self) -> Row:
-        row, model = self._row, self._profile.model
-        seen = await probe.settle(self._trial)
-        script, assessment = self._scripts["probe"], assess(seen.records)
+        row, model = self.row, self._profile.model
+        observation = await run_trials(self._trial)
+        script, assessment = self._scripts["probe"], assess(observation.records)
         row.version = (assessment.client or {}).get("version") or await self._ask_version()
         # One that offers its model no tools leaves the script nothing to do.
-        toolless = script.reached and not script.begun and seen.exit == process.Exit(0)
+        toolless = script.reached and not script.begun and observation.exit == process.Exit(0)
         if model and not (script.finished or toolless):
             # Half a script would make the client look worse than it is.
             what = "did not finish the script" if script.reached else "never reached the stand-in"
-            row.status, row.output = NOT_DRIVEN, list(seen.tail)
-            row.notes.append(f"{what}: {probe.ending(seen)}")
+            row.status, row.output = NOT_DRIVEN, list(observation.tail)
+            row.notes.append(f"{what}: {observation.ending()}")
             return row
         row.assessment, row.findings = assessment, list(assessment.findings)
         row.second_read = script.reread_saw_update if assessment.level else None
-        row.list_changed = _on_list_changed(seen.records) if assessment.level else None
-        row.notes += _notes(assessment, script if model else None, seen.records)
+        row.list_changed = _on_list_changed(observation.records) if assessment.level else None
+        row.notes += _notes(assessment, script if model else None, observation.records)
         if not assessment.level:
-            row.output = list(seen.tail)
+            row.output = list(observation.tail)
         else:
             await self._try_without_tools(assessment)
         return row
 
     async def _try_without_tools(self, assessment: Assessment) -> None:
-        row = self._row
-        seen = await self._run("resource-only", None)
+        row = self.row
+        observation = await self._run("resource-only", None)
         known = {finding.rule for finding in row.findings}
-        for finding in findings(seen.records):
+        for finding in findings(observation.records):
             if finding.rule not in known:
                 detail = f"{finding.detail} (in the resource-only run)"
                 row.findings.append(replace(finding, detail=detail))
         # Only a client that reads at all can show that it still does.
         if assessment.reached(3):
-            if seen.reads or not self._profile.model or self._scripts["resource-only"].finished:
-                row.resource_only = bool(seen.reads)
+            if (
+                observation.reads
+                or not self._profile.model
+                or self._scripts["resource-only"].finished
+            ):
+                row.resource_only = bool(observation.reads)
             else:
-                row.notes.append(f"with a resource-only server, {probe.ending(seen)}")
+                row.notes.append(f"with a resource-only server, {observation.ending()}")
 
     async def _trial(self, wait: float, extra: float) -> Observation:
-        return await self._run("second-trial" if self._row.runs else "probe", wait, extra)
+        return await self._run("second-trial" if self.row.runs else "probe", wait, extra)
 
     async def _run(self, purpose: str, wait: float | None, extra: float = 0) -> Observation:
         """With no `wait`, the server has no tools and the review stays as it is."""
-        async with observe(self._server, tool=wait is not None, send_list_changed=True) as seen:
-            script = Script(seen, wait)
-            self._row.runs[purpose], self._scripts[purpose] = seen, script
+        async with observe(
+            self._server, tool=wait is not None, send_list_changed=True
+        ) as observation:
+            script = Script(observation, wait)
+            self.row.runs[purpose], self._scripts[purpose] = observation, script
             async with stand_in(script.answer) as model_url:
-                with _scratch() as folder:
-                    launch = self._profile.prepare(folder, seen.url, model_url)
+                with scratch_folder() as folder:
+                    launch = self._profile.prepare(folder, observation.url, model_url)
+                    steps: ServerSteps
                     if self._profile.model:
-                        story = script.over
+                        steps = script.wait_until_over
                     else:
-                        story = (
-                            partial(probe.lead, seen, wait) if wait else partial(_first_read, seen)
+                        steps = (
+                            partial(update_when_quiet, observation, wait)
+                            if wait
+                            else partial(_first_read, observation)
                         )
-                    await probe.run_client(seen, launch, self._timeout + extra, story)
-        return seen
+                    await run_client(observation, launch, self._timeout + extra, steps)
+        return observation
 
     async def _ask_version(self) -> str | None:
         """For a CLI that told the server none. A user's command may not take the flag."""
         if not self._profile.version_arguments:
             return None
-        async with observe(self._server, tool=False) as seen:
-            with _scratch() as folder, suppress(process.StartError):
-                launch = self._profile.prepare(folder, seen.url, seen.url)
+        async with observe(self._server, tool=False) as observation:
+            with scratch_folder() as folder, suppress(process.StartError):
+                launch = self._profile.prepare(folder, observation.url, observation.url)
                 command = [launch.command[0], *self._profile.version_arguments]
-                await probe.run_client(seen, replace(launch, command=command), self._timeout)
-        found = re.search(r"\d+(\.\d+)+", "\n".join(seen.tail))
-        return found[0] if found and seen.exit == process.Exit(0) else None
+                await run_client(observation, replace(launch, command=command), self._timeout)
+        found = re.search(r"\d+(\.\d+)+", "\n".join(observation.tail))
+        return found[0] if found and observation.exit == process.Exit(0) else None
 
 
-@contextmanager
-def _scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="mcp-matrix-", ignore_cleanup_errors=True) as folder:
-        yield Path(folder).resolve()
-
-
-async def _first_read(seen: Observation) -> None:
-    await seen.until(lambda: seen.reads)
+async def _first_read(observation: Observation) -> None:
+    await observation.until(lambda: observation.reads)
 
 
 def _on_list_changed(records: Sequence[Record]) -> str | None:

@@ -17,8 +17,9 @@ from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.trace.log import printable
 
 FORMAT = {"format": "mcp-sub-server-matrix", "version": 1}
-_STEP_HEADS = [f"{level} {key}" for level, (key, _) in STEPS.items()]
-_MORE_HEADS = ["Scripted second read", "Resource-only server", "On list_changed"]
+PARTIAL = "Partial: the run was interrupted before it had measured every client."
+_LEVELS = ("Client", "Version", "Revision", "Level")
+_CHECKS = ("Client", "Second read", "Without tools", "On list_changed")
 _NONE = "-"
 
 
@@ -37,27 +38,39 @@ def _word(answer: bool | None, yes: str, no: str) -> str:
 
 def _cells(row: Row) -> dict[str, str]:
     """Column -> text. Only a row that was measured has a level."""
-    measured = row.assessment
-    steps = [step.reached for step in measured.steps] if measured else [None] * len(STEPS)
-    more = [
-        _word(row.second_read, "version 2", "no new text"),
-        _word(row.resource_only, "accepted", "dropped"),
-        row.list_changed or _NONE,
-    ]
-    cells = {
-        "Client": row.profile.name,
-        "Version": row.version or _NONE,
-        "Era": f"{_era(row)} {_revision(row)}" if _era(row) else _NONE,
-        "Level": str(measured.level) if measured else row.status,
-        **{head: _word(it, "yes", "no") for head, it in zip(_STEP_HEADS, steps, strict=True)},
-        **dict(zip(_MORE_HEADS, more, strict=True)),
-        "Findings": ", ".join(it.rule for it in row.findings) or ("none" if measured else _NONE),
-        "Note": "; ".join(row.notes),
+    level = row.status
+    if row.assessment:
+        number = row.assessment.level
+        level = f"{number} {STEPS[number][0] if number else 'no connection'}"
+    return {
+        "Client": printable(row.profile.name),
+        "Version": printable(row.version or _NONE),
+        "Revision": _revision(row) or _NONE,
+        "Level": level,
+        "Second read": _word(row.second_read, "new text", "no new text"),
+        "Without tools": _word(row.resource_only, "reads", "drops the server"),
+        "On list_changed": row.list_changed or _NONE,
     }
-    return {head: printable(text) for head, text in cells.items()}
 
 
-def to_json(rows: Sequence[Row], date: str, traces: Mapping[str, Path]) -> Json:
+def _tables(rows: Sequence[Row]) -> list[list[Sequence[str]]]:
+    """The levels, then the further checks. Each table begins with its column heads."""
+    measured = [row for row in rows if row.assessment]
+    return [
+        [heads, *([_cells(row)[head] for head in heads] for row in chosen)]
+        for heads, chosen in ((_LEVELS, rows), (_CHECKS, measured))
+        if chosen
+    ]
+
+
+def _remarks(row: Row) -> list[str]:
+    findings = [f"finding {it.rule} ({it.level}): {it.detail}" for it in row.findings]
+    return [printable(text) for text in row.notes + findings]
+
+
+def to_json(
+    rows: Sequence[Row], date: str, traces: Mapping[str, Path], *, partial: bool = False
+) -> Json:
     """`traces` gives the file of each run, by its id."""
     results = [
         {
@@ -76,54 +89,52 @@ def to_json(rows: Sequence[Row], date: str, traces: Mapping[str, Path]) -> Json:
             "note": "; ".join(row.notes),
             "output": row.output,
             "traces": {
-                purpose: str(traces[seen.run.id])
-                for purpose, seen in row.runs.items()
-                if seen.run.id in traces
+                purpose: str(traces[observation.run.id])
+                for purpose, observation in row.runs.items()
+                if observation.run.id in traces
             },
         }
         for row in rows
     ]
-    return {**FORMAT, "date": date, "results": results}
+    return {**FORMAT, "date": date, "partial": partial, "results": results}
 
 
-def to_markdown(rows: Sequence[Row]) -> str:
-    cells = [_cells(row) for row in rows]
-    lines = [f"| {' | '.join(cells[0])} |", "|---" * len(cells[0]) + "|"]
-    lines += [f"| {' | '.join(map(_escaped, row.values()))} |" for row in cells]
-    for row in rows:
+def to_markdown(rows: Sequence[Row], *, partial: bool = False) -> str:
+    paragraphs = [f"**{PARTIAL}**"] if partial else []
+    for table in _tables(rows):
+        heads, *lines = (f"| {' | '.join(map(_escaped, cells))} |" for cells in table)
+        paragraphs.append("\n".join([heads, "|---" * len(table[0]) + "|", *lines]))
+    names = [_escaped(printable(row.profile.name)) for row in rows]
+    remarks = [
+        f"- **{name}:** {_escaped('; '.join(_remarks(row)))}"
+        for name, row in zip(names, rows, strict=True)
+        if _remarks(row)
+    ]
+    if remarks:
+        paragraphs.append("\n".join(remarks))
+    for name, row in zip(names, rows, strict=True):
         if row.output:
-            lines += ["", f"{_escaped(printable(row.profile.name))} printed:", ""]
-            lines += [f"    {line}" for line in row.output]
-    return "\n".join(lines)
+            paragraphs += [f"{name} printed:", "\n".join(f"    {line}" for line in row.output)]
+    return "\n\n".join(paragraphs)
 
 
 def _escaped(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~#]", r"\\\g<0>", text)
 
 
-def to_terminal(rows: Sequence[Row]) -> RenderableType:
-    """Two tables and the notes beneath, since these columns fit in no terminal."""
-    cells = [_cells(row) for row in rows]
-    measured = [it for row, it in zip(rows, cells, strict=True) if row.assessment]
-    heads = {head: head for head in ("Client", "Version", "Era", "Level")}
-    parts: list[RenderableType] = [_table(heads | {head: head[0] for head in _STEP_HEADS}, cells)]
-    if measured:
-        more = _table({head: head for head in ("Client", *_MORE_HEADS)}, measured)
-        parts += [Text(", ".join(_STEP_HEADS), "dim"), Text(), more]
-    parts.append(Text())
-    for row, text in zip(rows, cells, strict=True):
-        lines = [text["Note"]] if row.notes else []
-        lines += [printable(f"finding {it.rule} ({it.level}): {it.detail}") for it in row.findings]
-        if lines := lines + [f"| {line}" for line in row.output]:
-            parts += [Text(text["Client"], "bold"), Padding.indent(Text("\n".join(lines)), 2)]
+def to_terminal(rows: Sequence[Row], *, partial: bool = False) -> RenderableType:
+    parts: list[RenderableType] = []
+    for heads, *lines in _tables(rows):
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for head in heads:
+            table.add_column(head, overflow="fold")
+        for cells in lines:
+            table.add_row(*map(Text, cells))
+        parts += [table, Text()]
+    for row in rows:
+        if remarks := _remarks(row) + [f"| {line}" for line in row.output]:
+            name = Text(printable(row.profile.name), "bold")
+            parts += [name, Padding.indent(Text("\n".join(remarks)), 2)]
+    if partial:
+        parts.append(Text(PARTIAL, "bold"))
     return Group(*parts)
-
-
-def _table(heads: Mapping[str, str], cells: list[dict[str, str]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for title in heads.values():
-        table.add_column(title, overflow="fold")
-    ticks = {"yes": Text("x", "green"), "no": Text(".", "dim")}
-    for row in cells:
-        table.add_row(*(ticks.get(row[head], Text(row[head])) for head in heads))
-    return table

@@ -44,6 +44,7 @@ class Observation:
         self.tail: deque[str] = deque(maxlen=TAIL_LINES)
         self.exit: Exit | None = None
         self.timed_out = False
+        self.interrupted = False
         self.marker_lines = 0
         self._marker = run.settings.marker.encode()
         self._bytes = self._lines = 0
@@ -53,10 +54,23 @@ class Observation:
     def full(self) -> bool:
         return len(self.records) > MAX_RECORDS or self._bytes > MAX_BYTES
 
+    def ending(self) -> str:
+        """How the client's run came to an end."""
+        if self.timed_out:
+            return "it was still running at the timeout, and was stopped"
+        if self.full or (self.exit and self.exit.ended == "flooded"):
+            return f"it {'sent' if self.full else 'printed'} too much, and was stopped"
+        if self.exit is None and self.interrupted:
+            return "it was stopped when the probe was interrupted"
+        if self.exit is None or self.exit.ended:
+            return "it was stopped once there was nothing more to see"
+        code = self.exit.code
+        return f"it exited with status {code}" if code >= 0 else f"it died of signal {-code}"
+
     def polled_for(self, seconds: float) -> bool:
         return len(self.reads) >= _POLLS and self.reads[-1].time - self.reads[0].time > seconds
 
-    def hear(self, line: Line) -> None:
+    def record_line(self, line: Line) -> None:
         """Put a line of the client's output in the trace, if it is early or holds the marker."""
         at = line.data.find(self._marker) if self._marker and line.stream == "stdout" else -1
         start = max(0, at - MAX_LINE_BYTES // 2)
@@ -75,6 +89,15 @@ class Observation:
     def note_deadline(self, seconds: float) -> None:
         self.timed_out = True
         self.run.recorder.record("deadline", 0, {"seconds": seconds})
+
+    async def note_interruption(self) -> None:
+        self.interrupted = True
+        await self.note_event("probe/interrupted")
+
+    async def note_event(self, name: str, **fields: object) -> None:
+        """Add to the trace, also when the run is over."""
+        self.run.recorder.event(name, **fields)
+        await self.catch_up()
 
     async def until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
         """Wait for the trace to meet `condition`. With no `seconds`, the caller bounds the wait."""
@@ -145,11 +168,11 @@ async def observe(
         )
     )
     run.recorder.event("probe/start", marker=marker)
-    seen = Observation(run, server.url_of(run))
-    gathering = asyncio.create_task(seen._gather())
+    observation = Observation(run, server.url_of(run))
+    gathering = asyncio.create_task(observation._gather())
     try:
-        yield seen
+        yield observation
     finally:
         gathering.cancel()
-        await seen.catch_up()
+        await observation.catch_up()
         await server.runs.delete(run)

@@ -5,9 +5,9 @@ import re
 from collections.abc import AsyncGenerator, Sequence
 
 from mcp_sub_server.analysis.reaction import SOON_SECONDS
-from mcp_sub_server.drivers.model_apis import Call, Offer, Reply
+from mcp_sub_server.drivers.model_apis import OfferedTool, Reply, ToolCall
 from mcp_sub_server.drivers.profiles import SERVER
-from mcp_sub_server.drivers.stand_in import Turn
+from mcp_sub_server.drivers.stand_in import ModelRequest
 from mcp_sub_server.probe.observation import Observation
 from mcp_sub_server.probe.runner import LINGER_SECONDS
 from mcp_sub_server.scenarios.review import TOOL, URI
@@ -27,10 +27,10 @@ _PURPOSES = {
     "tool": (TOOL.name, "^$"),
 }
 # An agent answers a call of a tool that it lacks with an error, and asks again.
-_IDLE_CALL = Call(Offer("no_such_tool"), {})
+_IDLE_CALL = ToolCall(OfferedTool("no_such_tool"), {})
 
 
-def call_for(purpose: str, tools: Sequence[Offer]) -> Call | None:
+def call_for(purpose: str, tools: Sequence[OfferedTool]) -> ToolCall | None:
     """A call of the agent's tool for this purpose, known by its name and its parameters' names."""
     has, has_not = _PURPOSES[purpose]
     for tool in tools:
@@ -45,14 +45,14 @@ def call_for(purpose: str, tools: Sequence[Offer]) -> Call | None:
                 arguments[parameter] = SERVER
         # An agent has tools of its own that read or watch other things.
         if purpose in ("list", "tool") or any(map(_URI_PARAMETER.search, tool.parameters)):
-            return Call(tool, arguments)
+            return ToolCall(tool, arguments)
     return None
 
 
 class Script:
     """`wait` is how long the client must go without reading. With None there is no update."""
 
-    def __init__(self, seen: Observation, wait: float | None) -> None:
+    def __init__(self, observation: Observation, wait: float | None) -> None:
         self.reached = False
         self._finished = asyncio.Event()
         # The purposes that the agent had a tool for.
@@ -60,63 +60,63 @@ class Script:
         # Whether the new text came back from the second read. None if there was no such read.
         self.reread_saw_update: bool | None = None
         self.tool_saw_update = False
-        self._seen = seen
-        self._marker = seen.run.settings.marker.encode()
-        self._turn = Turn("", (), b"")
-        self._steps = self._play(wait)
+        self._observation = observation
+        self._marker = observation.run.settings.marker.encode()
+        self._request = ModelRequest("", (), b"")
+        self._steps = self._replies(wait)
         self._one_at_a_time = asyncio.Lock()
 
     @property
     def begun(self) -> bool:
-        return bool(self._turn.tools)
+        return bool(self._request.tools)
 
     @property
     def finished(self) -> bool:
         return self._finished.is_set()
 
-    async def over(self) -> None:
+    async def wait_until_over(self) -> None:
         """Returns when the agent has had its last answer, and time enough to exit."""
         await self._finished.wait()
         await asyncio.sleep(LINGER_SECONDS)
 
-    async def answer(self, turn: Turn) -> Reply:
+    async def answer(self, request: ModelRequest) -> Reply:
         self.reached = True
-        self._seen.run.recorder.event(
-            "model/request", api=turn.api, has_marker=self._marker in turn.body
+        self._observation.run.recorder.event(
+            "model/request", api=request.api, has_marker=self._marker in request.body
         )
-        # A request with no tools is on the side, for a title or the like.
-        if not turn.tools:
+        # A request with no tools is no part of the task: it asks for a title or the like.
+        if not request.tools:
             return FINAL_TEXT
         async with self._one_at_a_time:
-            self._turn = turn
+            self._request = request
             return await anext(self._steps, FINAL_TEXT)
 
-    async def _play(self, wait: float | None) -> AsyncGenerator[Reply, None]:
-        """Each `yield` answers one request, and resumes with the next in `self._turn`."""
-        seen = self._seen
+    async def _replies(self, wait: float | None) -> AsyncGenerator[Reply, None]:
+        """Each `yield` answers one request, and resumes with the next in `self._request`."""
+        observation = self._observation
         for purpose in ("list", "read", "subscribe"):
             if call := self._call(purpose):
                 yield call
         if wait is not None:
             # The agent is kept waiting for its model, so whatever it does now is its own doing.
-            seen.run.recorder.event("model/hold")
-            await seen.wait_for_quiet(wait)
-            await operations.advance(seen.run)
+            observation.run.recorder.event("model/hold")
+            await observation.wait_for_quiet(wait)
+            await operations.advance(observation.run)
             await asyncio.sleep(HOLD_SECONDS)
-            seen.run.recorder.event("model/release")
-            if seen.updates:
+            observation.run.recorder.event("model/release")
+            if observation.updates:
                 # One more request, in which a follower can offer the text without being asked.
                 yield self._call("list") or _IDLE_CALL
-            seen.run.recorder.event("model/reread")
+            observation.run.recorder.event("model/reread")
             if call := self._call("read"):
                 yield call
-                self.reread_saw_update = self._marker in self._turn.body
+                self.reread_saw_update = self._marker in self._request.body
             if call := self._call("tool"):
                 yield call
-                self.tool_saw_update = self._marker in self._turn.body
+                self.tool_saw_update = self._marker in self._request.body
         self._finished.set()
 
-    def _call(self, purpose: str) -> Call | None:
-        if call := call_for(purpose, self._turn.tools):
+    def _call(self, purpose: str) -> ToolCall | None:
+        if call := call_for(purpose, self._request.tools):
             self.used.add(purpose)
         return call

@@ -3,7 +3,7 @@ import json
 import aiohttp
 import pytest
 
-from mcp_sub_server.drivers.model_apis import Call, Offer
+from mcp_sub_server.drivers.model_apis import OfferedTool, ToolCall
 from mcp_sub_server.drivers.stand_in import stand_in
 from mcp_sub_server.probe.script import call_for
 from mcp_sub_server.protocol import sse
@@ -37,8 +37,12 @@ SHAPES = {
 }
 
 
-async def first_tool(turn):
-    return Call(turn.tools[0], dict.fromkeys(turn.tools[0].parameters, "U")) if turn.tools else "Hi"
+async def first_tool(request):
+    return (
+        ToolCall(request.tools[0], dict.fromkeys(request.tools[0].parameters, "U"))
+        if request.tools
+        else "Hi"
+    )
 
 
 @pytest.fixture
@@ -93,7 +97,9 @@ async def test_odd_requests_get_an_answer(model, path, body, status):
 )
 def test_the_script_knows_a_tool_among_its_lookalikes(purpose, name, arguments):
     others = ["ReadMcpResourceDirTool", "list_mcp_resource_templates", "unsubscribe_resource"]
-    tools = [Offer(other, ("uri",)) for other in others] + [Offer("subscribe_pr", ("number",))]
+    tools = [OfferedTool(other, ("uri",)) for other in others] + [
+        OfferedTool("subscribe_pr", ("number",))
+    ]
     assert call_for(purpose, tools) is None
-    tool = Offer(name, (*arguments, "cursor"))
-    assert call_for(purpose, [*tools, tool]) == Call(tool, arguments)
+    tool = OfferedTool(name, (*arguments, "cursor"))
+    assert call_for(purpose, [*tools, tool]) == ToolCall(tool, arguments)

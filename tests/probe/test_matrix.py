@@ -80,7 +80,8 @@ async def test_leaving_after_one_request_is_no_result_unless_there_were_no_tools
 def test_a_clients_text_stays_text_in_both_tables():
     text = "a|b\n<i>[red]\x1b[2J"
     rows = [Row(profiles.find("codex"), "could not be driven", version=text, notes=[text])]
-    _, _, line = matrix_report.to_markdown(rows).split("\n")
+    _, _, line, _, remark = matrix_report.to_markdown(rows).split("\n")
+    assert remark == r"- **Codex CLI:** a\|b\\n\<i\>\[red\]\\x1b\[2J"
     assert r"| a\|b\\n\<i\>\[red\]\\x1b\[2J |" in line
     console = Console(width=200)
     with console.capture() as capture:

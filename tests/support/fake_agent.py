@@ -11,6 +11,7 @@ import json
 import os
 import threading
 import time
+from pathlib import Path
 from urllib.parse import urlsplit
 
 URI = "test://review/status"
@@ -175,11 +176,13 @@ def be_client(mcp, options):
             time.sleep(options.poll)
             text = mcp.read()
         print(text)
-    elif options.sleep:
-        time.sleep(options.sleep)
-        print(mcp.read())
+    elif options.lucky_once and os.path.exists(options.lucky_once):
+        print(mcp.read())  # its timer rings, with no update
+        return
     elif options.level >= 5:
         mcp.heard["updated"].wait()
+    if options.lucky_once:
+        Path(options.lucky_once).touch()
     if options.level >= 6:
         time.sleep(options.slow)
         text = mcp.read()
@@ -195,7 +198,8 @@ if __name__ == "__main__":
     parser.add_argument("url")
     parser.add_argument("--model")
     parser.add_argument("--api", default="chat")
-    for number in ("level", "skip", "poll", "sleep", "slow"):
+    parser.add_argument("--lucky-once", metavar="FILE", help="Follows only if FILE is not there.")
+    for number in ("level", "skip", "poll", "slow"):
         parser.add_argument(f"--{number}", type=float, default=0)
     for flag in "modern lists-only uninitialized stays needs-tools relists caches".split():  # noqa: SIM905
         parser.add_argument(f"--{flag}", action="store_true")
