@@ -40,7 +40,7 @@ async def main(target):
     # It only takes notes: a request made from here would stall the SDK's read loop.
     async def on_message(message):
         if isinstance(message, Exception):  # the SDK may yet recover, so it gets a moment to
-            print(f"the SDK reports: {message!r}", file=sys.stderr)
+            print(json.dumps({"warning": repr(message)}), flush=True)
             limit.deadline = min(limit.deadline, anyio.current_time() + 2)
         elif isinstance(getattr(message, "root", None), types.ResourceUpdatedNotification):
             due.put_nowait(message.root.params.uri)

@@ -49,7 +49,7 @@ async def listen(client, uris):
 async def main(target):
     async def on_message(message):
         if isinstance(message, Exception):  # the SDK may yet recover, so it gets a moment to
-            print(f"the SDK reports: {message!r}", file=sys.stderr)
+            print(json.dumps({"warning": repr(message)}), flush=True)
             limit.deadline = min(limit.deadline, anyio.current_time() + 2)
         elif isinstance(message, types.ResourceUpdatedNotification):
             due.put_nowait(message.params.uri)

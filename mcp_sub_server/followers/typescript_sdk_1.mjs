@@ -11,7 +11,7 @@ const transport = !target.includes("://")
     : new (sdk("client/streamableHttp").StreamableHTTPClientTransport)(new URL(target));
 
 const due = new Set(); // what to read next, in order and without repeats
-let stir = () => {};
+let wake = () => {};
 const exit = (code) => process.stdout.write("", () => process.exit(code));
 const giveUp = (error) => (console.error(String(error)), exit(3));
 
@@ -26,7 +26,7 @@ async function listUris(params, pagesLeft = 8) {
 async function follow() {
   for (const uri of await listUris()) await client.subscribeResource({ uri }), due.add(uri);
   for (;;) {
-    while (!due.size) await new Promise((resolve) => (stir = resolve));
+    while (!due.size) await new Promise((resolve) => (wake = resolve));
     const [next] = due;
     due.delete(next);
     for (const { uri, text } of (await client.readResource({ uri: next })).contents) {
@@ -39,9 +39,9 @@ async function follow() {
 
 const client = new (sdk("client/index").Client)({ name: "typescript-sdk-1-follower", version: "1.0.0" });
 const { ResourceUpdatedNotificationSchema } = sdk("types");
-client.setNotificationHandler(ResourceUpdatedNotificationSchema, ({ params }) => (due.add(params.uri), stir()));
+client.setNotificationHandler(ResourceUpdatedNotificationSchema, ({ params }) => (due.add(params.uri), wake()));
 // The SDK may yet recover from what it reports here, so it gets a moment to.
-client.onerror = (error) => (console.error(`the SDK reports: ${error}`), setTimeout(giveUp, 2000, error));
+client.onerror = (error) => (console.log(JSON.stringify({ warning: String(error) })), setTimeout(giveUp, 2000, error));
 client.onclose = () => setTimeout(giveUp, 100, "the connection was closed");
 setInterval(() => {}, 1e6); // or Node would exit with 13 when the SDK has nothing left to wait on
 try {

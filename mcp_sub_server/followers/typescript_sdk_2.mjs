@@ -11,8 +11,8 @@ const transport = target.includes("://")
 
 const due = new Map(); // what to read next, and with which cache mode
 const pauses = [150, 200, 300];
-let stir = () => {};
-const note = (uri, cacheMode) => (due.set(uri, due.get(uri) ?? cacheMode), stir());
+let wake = () => {};
+const note = (uri, cacheMode) => (due.set(uri, due.get(uri) ?? cacheMode), wake());
 const exit = (code) => process.stdout.write("", () => process.exit(code));
 const giveUp = (error) => (console.error(String(error)), exit(3));
 
@@ -28,7 +28,7 @@ async function subscribe(uris) {
 async function follow() {
   await subscribe((await client.listResources()).resources.map(({ uri }) => uri)); // all pages
   for (;;) {
-    while (!due.size) await new Promise((resolve) => (stir = resolve));
+    while (!due.size) await new Promise((resolve) => (wake = resolve));
     const [[next, cacheMode]] = due;
     due.delete(next);
     for (const { uri, text } of (await client.readResource({ uri: next }, { cacheMode })).contents) {
@@ -43,7 +43,7 @@ const info = { name: "typescript-sdk-2-follower", version: "1.0.0" };
 const client = new (sdk().Client)(info, { versionNegotiation: { mode: "auto" } });
 client.setNotificationHandler("notifications/resources/updated", ({ params }) => note(params.uri, "use"));
 // The SDK may yet recover from what it reports here, so it gets a moment to.
-client.onerror = (error) => (console.error(`the SDK reports: ${error}`), setTimeout(giveUp, 2000, error));
+client.onerror = (error) => (console.log(JSON.stringify({ warning: String(error) })), setTimeout(giveUp, 2000, error));
 setInterval(() => {}, 1e6); // or Node would exit with 13 when the SDK has nothing left to wait on
 try {
   await client.connect(transport);

@@ -1,0 +1,53 @@
+// A caller on the AI SDK's MCP client: node ai_sdk_caller.mjs URL-OR-PROGRAM
+import { createRequire } from "node:module";
+
+// The SDK is the one installed in the current directory, wherever this file is.
+const sdk = (path = "") => createRequire(`${process.cwd()}/`)(`@ai-sdk/mcp${path}`);
+const target = process.argv.at(-1);
+const transport = target.includes("://")
+  ? { type: target.endsWith("/sse") ? "sse" : "http", url: target }
+  : new (sdk("/mcp-stdio").Experimental_StdioMCPTransport)({ command: target, env: process.env });
+
+const name = "get_review_status";
+const show = (line) => console.log(JSON.stringify(line));
+const exit = (code) => process.stdout.write("", () => process.exit(code));
+
+function acceptDefaults({ params }) {
+  const fields = Object.entries(params.requestedSchema.properties);
+  return { action: "accept", content: Object.fromEntries(fields.map(([key, field]) => [key, field.default])) };
+}
+
+async function callUntilReviewed(client) {
+  const tools = await client.tools(); // all pages
+  show({ tools: Object.keys(tools) });
+  if (!tools[name]) throw new Error(`${name} is not listed`);
+  const { examples } = await tools[name].inputSchema.jsonSchema;
+  for (let calls = 0; calls < 6; calls++) {
+    try {
+      const { content } = await tools[name].execute(examples?.[0] ?? {});
+      const text = content.filter(({ type }) => type === "text").map(({ text }) => text).join("\n");
+      show({ text });
+      if (text.includes("status: reviewed")) return 0;
+    } catch (error) {
+      show({ error: String(error) });
+    }
+  }
+  return 3;
+}
+
+setInterval(() => {}, 1e6); // or Node would exit with 13 when the SDK has nothing left to wait on
+try {
+  const client = await sdk().createMCPClient({
+    transport,
+    clientName: "ai-sdk-caller",
+    capabilities: { elicitation: { form: {} } },
+    onUncaughtError: (error) => show({ warning: String(error) }),
+  });
+  client.onElicitationRequest(sdk().ElicitationRequestSchema, acceptDefaults);
+  const code = await callUntilReviewed(client);
+  await client.close();
+  exit(code);
+} catch (error) {
+  console.error(String(error));
+  exit(3);
+}

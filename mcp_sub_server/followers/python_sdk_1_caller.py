@@ -1,0 +1,78 @@
+"""A caller on the official Python SDK 1.x: python python_sdk_1_caller.py URL-OR-PROGRAM"""
+
+import json
+import os
+import sys
+import traceback
+
+import anyio
+from mcp import ClientSession, StdioServerParameters, stdio_client, types
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+
+TOOL = "get_review_status"
+tools = {}  # by name; empty when they need listing
+
+
+def show(**line):
+    print(json.dumps(line), flush=True)
+
+
+async def on_message(message):
+    if isinstance(message, Exception):
+        show(warning=repr(message))
+    elif isinstance(getattr(message, "root", None), types.ToolListChangedNotification):
+        tools.clear()
+
+
+async def accept_defaults(context, params):
+    fields = params.requestedSchema["properties"]
+    content = {name: field["default"] for name, field in fields.items() if "default" in field}
+    return types.ElicitResult(action="accept", content=content)
+
+
+async def list_tools(session, params=None, pages_left=8):
+    page = await session.list_tools(params=params)
+    if page.nextCursor is None:
+        return page.tools
+    if not pages_left:
+        raise RuntimeError("the list has no end")
+    params = types.PaginatedRequestParams(cursor=page.nextCursor)
+    return page.tools + await list_tools(session, params, pages_left - 1)
+
+
+async def call_until_reviewed(session):
+    await session.initialize()
+    for _ in range(6):
+        if not tools:
+            tools.update({tool.name: tool for tool in await list_tools(session)})
+            show(tools=list(tools))
+        examples = tools[TOOL].inputSchema.get("examples") or [{}]
+        try:
+            result = await session.call_tool(TOOL, examples[0])
+        except Exception as error:
+            show(error=repr(error))
+            continue
+        text = "\n".join(block.text for block in result.content if block.type == "text")
+        show(text=text)
+        if "status: reviewed" in text:
+            return 0
+    return 3
+
+
+async def main(target):
+    if "://" in target:
+        transport = (sse_client if target.endswith("/sse") else streamable_http_client)(target)
+    else:
+        transport = stdio_client(StdioServerParameters(command=target, env=dict(os.environ)))
+    handlers = {"message_handler": on_message, "elicitation_callback": accept_defaults}
+    async with transport as ends, ClientSession(*ends[:2], **handlers) as session:
+        return await call_until_reviewed(session)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(anyio.run(main, sys.argv[-1]))
+    except Exception:
+        traceback.print_exc(limit=0)
+        sys.exit(3)

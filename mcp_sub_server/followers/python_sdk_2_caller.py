@@ -1,0 +1,75 @@
+"""A caller on the official Python SDK 2.x: python python_sdk_2_caller.py URL-OR-PROGRAM"""
+
+import json
+import os
+import sys
+import traceback
+
+import anyio
+from mcp import Client, StdioServerParameters, types
+from mcp.client.sse import sse_client
+
+TOOL = "get_review_status"
+tools = {}  # by name; empty when they need listing
+
+
+def show(**line):
+    print(json.dumps(line), flush=True)
+
+
+async def on_message(message):
+    if isinstance(message, Exception):
+        show(warning=repr(message))
+    elif isinstance(message, types.ToolListChangedNotification):
+        tools.clear()
+
+
+async def accept_defaults(context, params):
+    fields = params.requested_schema["properties"]
+    content = {name: field["default"] for name, field in fields.items() if "default" in field}
+    return types.ElicitResult(action="accept", content=content)
+
+
+async def list_tools(client, cursor=None, pages_left=8):
+    page = await client.list_tools(cursor=cursor)
+    if page.next_cursor is None:
+        return page.tools
+    if not pages_left:
+        raise RuntimeError("the list has no end")
+    return page.tools + await list_tools(client, page.next_cursor, pages_left - 1)
+
+
+async def call_until_reviewed(client):
+    for _ in range(6):
+        if not tools:
+            tools.update({tool.name: tool for tool in await list_tools(client)})
+            show(tools=list(tools))
+        examples = tools[TOOL].input_schema.get("examples") or [{}]
+        try:
+            result = await client.call_tool(TOOL, examples[0])
+        except Exception as error:
+            show(error=repr(error))
+            continue
+        text = "\n".join(block.text for block in result.content if block.type == "text")
+        show(text=text)
+        if "status: reviewed" in text:
+            return 0
+    return 3
+
+
+async def main(target):
+    if "://" not in target:
+        target = StdioServerParameters(command=target, env=dict(os.environ))
+    elif target.endswith("/sse"):
+        target = sse_client(target)
+    handlers = {"message_handler": on_message, "elicitation_callback": accept_defaults}
+    async with Client(target, **handlers) as client:
+        return await call_until_reviewed(client)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(anyio.run(main, sys.argv[-1]))
+    except Exception:
+        traceback.print_exc(limit=0)
+        sys.exit(3)
