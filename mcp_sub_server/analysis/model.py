@@ -60,12 +60,21 @@ class Frame:
 
 @dataclass(frozen=True, slots=True)
 class Problem:
+    """One way in which one message breaks a rule."""
+
     rule: str
+    # A JSON path such as `$.params.uri`, or `header NAME`, or `status`.
     path: str
     expected: str
     got: str
     # The frame may have a good reason that it cannot show, so this is a warning at most.
     doubtful: bool = False
+    # One sentence, where that says it better than the path, `expected` and `got`.
+    summary: str = ""
+
+    @property
+    def detail(self) -> str:
+        return self.summary or f"{self.path}: expected {self.expected}, got {self.got}"
 
     def is_error(self, revision: Revision | None) -> bool:
         rule = RULES[self.rule]

@@ -152,6 +152,7 @@ _TABLE = (
     Rule("c.version", "client", "SHOULD", LEGACY, "A client that does not support the offered version disconnects.", "basic/lifecycle#version-negotiation"),
     Rule("c.caps", "client", "MUST", LEGACY, "Only capabilities that the server declared are used.", "basic/lifecycle#operation", _FIRST_TWO),
     Rule("c.accept", "client", "MUST", _STREAMABLE, "Accept lists JSON and event streams on POST, and event streams on GET.", _SENDING),
+    Rule("c.content-type", "client", "SHOULD", ALL, "A POST is labelled as application/json.", f"{_RFC}/rfc9110#section-8.3"),
     Rule("c.reply-types", "client", "MUST", _STREAMABLE, "Both kinds of answer, JSON and an event stream, are understood.", _SENDING),
     Rule("c.body", "client", "MUST", _STREAMABLE, "A POST holds one message (2025-03-26: or a batch), and in the modern era no response.", _SENDING),
     Rule("c.version-header", "client", "MUST", span(V2025_06_18), "Each request after initialize (modern: each request) has MCP-Protocol-Version.", _VERSION_HEADER),

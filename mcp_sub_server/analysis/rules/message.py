@@ -1,9 +1,11 @@
 """What one message shows by itself, given its revision and the request that it answers."""
 
+import codecs
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from mcp_sub_server.analysis.decode import json_text
 from mcp_sub_server.analysis.model import Judgement, Problem, Side, member, members
 from mcp_sub_server.protocol import changes, errors, meta, revisions
 from mcp_sub_server.protocol.jsonrpc import Json, Kind, checkable, classify
@@ -50,6 +52,50 @@ _CAPABILITY_FOR = {
 }
 
 
+def check_syntax(data: bytes) -> Problem | None:
+    """Of a text that did not parse. None if it is JSON, and only beyond a limit of ours."""
+    if why := json_text.parse(data).not_json:
+        text = show(data[:100].decode(errors="backslashreplace"))
+        return Problem("json.syntax", "$", "JSON in UTF-8", text, summary=why)
+    return None
+
+
+def check_byte_order_mark(data: bytes) -> Problem | None:
+    if not data.startswith(codecs.BOM_UTF8):
+        return None
+    summary = "the message begins with a byte order mark"
+    return Problem("json.syntax", "$", "JSON", "a byte order mark first", summary=summary)
+
+
+def check_request_meta(request: Json) -> Problem | None:
+    """Of a modern request."""
+    fields = meta.of(request)
+    for key, wanted in ((meta.PROTOCOL_VERSION, str), (meta.CLIENT_CAPABILITIES, dict)):
+        if type(fields.get(key)) is not wanted:
+            expected = "string" if wanted is str else "object"
+            got = show(fields[key]) if key in fields else "nothing"
+            return Problem("c.meta", json_path(["params", "_meta", key]), expected, got)
+    return None
+
+
+def check_client_info(request: Json) -> Problem | None:
+    """Of a modern request that has passed `check_request_meta`."""
+    if meta.CLIENT_INFO in request["params"]["_meta"]:
+        return None
+    path = json_path(["params", "_meta", meta.CLIENT_INFO])
+    summary = f"{errors.shorten(request['method'])} does not name the client"
+    return Problem("c.client-info", path, "a value", "nothing", summary=summary)
+
+
+def forbidden_message(what: str, *, streamable_http: bool) -> Problem:
+    """A client sent "a batch" or "a response" in a revision that has none.
+
+    Each transport has its own rule for that.
+    """
+    rule, expected = "c.body" if streamable_http else "c.channel", "one request or notification"
+    return Problem(rule, "$", expected, what, summary=f"{what} was sent")
+
+
 def sender_of(message: Any, revision: Revision = revisions.LEGACY[-1]) -> Side | None:
     """The one side that may send this method, if there is only one."""
     name = member(message, "method")
@@ -68,7 +114,7 @@ def judge(
     kind = classify(message)
     message = checkable(message, revision)
     if violation := BUILT_IN[revision].check_envelope(message):
-        judgement.problems.append(_problem(violation, kind, revision))
+        judgement.problems.append(schema_problem(violation, kind, revision))
         return judgement
 
     if kind is Kind.RESULT:
@@ -80,7 +126,7 @@ def judge(
     if definition and not judgement.unchecked:
         judgement.definition = definition
         if violation := BUILT_IN[revision].check_body(message, definition):
-            problem = _problem(violation, kind, revision)
+            problem = schema_problem(violation, kind, revision)
             judgement.problems.append(problem)
             found = [other for other in found if problem.rule != other.rule]
         elif kind is Kind.RESULT:
@@ -89,7 +135,7 @@ def judge(
     return judgement
 
 
-def _problem(violation: Violation, kind: Kind | None, revision: Revision) -> Problem:
+def schema_problem(violation: Violation, kind: Kind | None, revision: Revision) -> Problem:
     rule = _RULE_AT.get(violation.path, "rpc.schema") if revision.modern else "rpc.schema"
     if (
         kind is Kind.REQUEST

@@ -16,6 +16,24 @@ from mcp_sub_server.protocol.violation import show
 _MAX_SHARING_AN_ID = 8
 
 
+def reused_id(request_id: RequestId) -> Problem:
+    """Of a legacy request."""
+    summary = f"the id {show(request_id)} was used before in this session"
+    return Problem("c.id", "$.id", "an id new to the session", show(request_id), summary=summary)
+
+
+def id_in_flight(request_id: RequestId) -> Problem:
+    """Of a modern request."""
+    summary = f"the id {show(request_id)} belongs to a request that is under way"
+    return Problem("c.id", "$.id", "an id that is not in flight", show(request_id), summary=summary)
+
+
+def cancels_no_request(request_id: RequestId) -> Problem:
+    expected, got = "the id of a request that was sent", show(request_id)
+    summary = f"{got} is the id of no request"
+    return Problem("c.cancel", "$.params.requestId", expected, got, summary=summary)
+
+
 @dataclass(slots=True, eq=False)
 class Request:
     message: Json

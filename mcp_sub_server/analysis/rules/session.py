@@ -7,7 +7,7 @@ from mcp_sub_server.analysis.model import Problem, Side, member, members
 from mcp_sub_server.analysis.rules.listen import Uris
 from mcp_sub_server.protocol import changes, revisions
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.protocol.methods import INITIALIZED
+from mcp_sub_server.protocol.methods import INITIALIZED, METHODS
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.violation import show
 
@@ -34,6 +34,35 @@ _NEEDS: dict[str, tuple[Side, str]] = {
     "roots/list": ("client", "roots"),
     "notifications/roots/list_changed": ("client", "roots.listChanged"),
 }
+
+
+def check_initialize_first(method: str, revision: Revision) -> Problem | None:
+    """Of a request before initialize. An unknown method may be a modern client's probe."""
+    if method in ("initialize", "ping") or method not in METHODS[revision]:
+        return None
+    summary = f"{method} was sent before initialize"
+    return Problem("c.init-first", "$.method", '"initialize" first', show(method), summary=summary)
+
+
+def check_capability(
+    method: str, declared: Json, revision: Revision, sender: Side | None = "client"
+) -> Problem | None:
+    """`declared` is the capabilities of the side that must have declared one for the method."""
+    if method not in _NEEDS:
+        return None
+    side, capability = _NEEDS[method]
+    # Before there was a capability for completion, a client could only try.
+    if capability == "completions" and not revision.completions_capability:
+        return None
+    if member(declared, *capability.split(".")) not in (None, False):
+        return None
+    return Problem(
+        "c.caps" if sender == "client" else "caps.negotiated",
+        "$.method",
+        f"the {side}'s capability {capability}",
+        f"{show(method)} without it",
+        summary=f"{method} was sent, but the {side} declares no {capability}",
+    )
 
 
 def is_initialize_result(message: Any) -> bool:

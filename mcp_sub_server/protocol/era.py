@@ -1,0 +1,95 @@
+"""Telling which era a message is of. No other module does.
+
+In the legacy era a client sends `initialize` and then works in a session. In the modern era
+(from 2026-07-28) each request describes itself in `_meta`.
+"""
+
+from collections.abc import Callable
+from enum import Enum
+from typing import Any
+
+from mcp_sub_server.protocol import errors, headers, meta, revisions
+from mcp_sub_server.protocol.methods import INITIALIZED, METHODS
+
+
+class Era(Enum):
+    LEGACY = "legacy"
+    MODERN = "modern"
+
+
+_LEGACY_VERSIONS = frozenset(revision.name for revision in revisions.LEGACY)
+_LEGACY_METHODS = METHODS[revisions.LEGACY[-1]]
+_MODERN_METHODS = METHODS[revisions.NEWEST]
+
+
+# What a server receives. None is a request that would fit either era, but has neither a session
+# nor `_meta`: both eras refuse it.
+
+
+def of_http_request(message: Any, header: Callable[[str], str | None]) -> Era | None:
+    """The era of a Streamable HTTP request. For GET and DELETE, `message` is None."""
+    if describes_itself(message):
+        return Era.MODERN
+    method = _method(message)
+    # Some legacy clients put the newest version that they know in the header of initialize.
+    if method == "initialize" or header(headers.SESSION_ID) is not None:
+        return Era.LEGACY
+    if (version := header(headers.PROTOCOL_VERSION)) is not None:
+        return Era.LEGACY if version in _LEGACY_VERSIONS else Era.MODERN
+    return None if method in _MODERN_METHODS and "id" in message else Era.LEGACY
+
+
+def of_stdio_message(message: Any, *, in_session: bool) -> Era | None:
+    """The era of a line on stdin. A cancellation, though, is of the era of the request it names."""
+    if describes_itself(message):
+        return Era.MODERN
+    if in_session:
+        return Era.LEGACY
+    method = _method(message)
+    if method in _MODERN_METHODS and "id" in message:
+        return None
+    return Era.LEGACY if method in _LEGACY_METHODS else Era.MODERN
+
+
+def describes_itself(message: Any) -> bool:
+    """Whether a client's message has the `_meta` of a modern request."""
+    fields = meta.of(message)
+    return meta.PROTOCOL_VERSION in fields or meta.CLIENT_CAPABILITIES in fields
+
+
+# What a message in a capture shows, whoever sent it.
+
+
+def is_modern(message: Any) -> bool:
+    method = _method(message)
+    return (
+        describes_itself(message)
+        or is_from_a_modern_server(message)
+        or (method in _MODERN_METHODS and method not in _LEGACY_METHODS)
+    )
+
+
+def is_from_a_modern_server(message: Any) -> bool:
+    return (
+        "resultType" in _object(message, "result")
+        or meta.SUBSCRIPTION_ID in meta.of(message)
+        or _object(message, "error").get("code") in tuple(errors.MODERN_CODES)
+    )
+
+
+def is_handshake(message: Any) -> bool:
+    return _method(message) in ("initialize", INITIALIZED) or is_initialize_result(message)
+
+
+def is_initialize_result(message: Any) -> bool:
+    return {"protocolVersion", "capabilities"} <= _object(message, "result").keys()
+
+
+def _method(message: Any) -> str:
+    method = message.get("method") if type(message) is dict else None
+    return method if type(method) is str else ""
+
+
+def _object(message: Any, name: str) -> dict[str, Any]:
+    value = message.get(name) if type(message) is dict else None
+    return value if type(value) is dict else {}
