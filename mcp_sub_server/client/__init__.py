@@ -12,8 +12,8 @@ from mcp_sub_server.client.errors import (
     ServerError,
     SubscriptionLost,
 )
-from mcp_sub_server.client.following import Reading, follow
-from mcp_sub_server.client.subscription import Filter, Subscription
+from mcp_sub_server.client.subscriptions.following import Reading, follow
+from mcp_sub_server.client.subscriptions.subscription import Filter, Subscription
 from mcp_sub_server.protocol.changes import (
     Change,
     PromptsListChanged,

@@ -1,40 +1,35 @@
-"""The client's public face: what can be asked of a server, in either era."""
+"""The client's public API: what can be asked of a server, in either era."""
 
 import asyncio
-import logging
 import os
-from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Self, TypeVar
 
 from yarl import URL
 
-from mcp_sub_server.client import tool_headers
-from mcp_sub_server.client.connection import Connection
-from mcp_sub_server.client.dialer import Dialer
+from mcp_sub_server.client import multi_round_trip, paging, tool_headers
+from mcp_sub_server.client.connection import handshake
+from mcp_sub_server.client.connection.connection import Connection
+from mcp_sub_server.client.connection.connector import Connector
 from mcp_sub_server.client.errors import (
     ConnectionLost,
-    InvalidMessage,
     ListenNotSupportedError,
     NotSupportedError,
     ServerError,
     SessionExpired,
     quote,
 )
-from mcp_sub_server.client.listening import Listen
-from mcp_sub_server.client.pacing import Backoff
-from mcp_sub_server.client.subscription import Backlog, Filter, Subscription
-from mcp_sub_server.protocol import errors, revisions
+from mcp_sub_server.client.options import ElicitationHandler, Options, ProgressHandler
+from mcp_sub_server.client.subscriptions.listen import Listen
+from mcp_sub_server.client.subscriptions.subscription import Backlog, Filter, Subscription
+from mcp_sub_server.client.tools import Tools
+from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.changes import Change
+from mcp_sub_server.protocol.errors import UNSUPPORTED_VERSION
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.trace.recorder import Recorder
 
-MAX_PAGES = 1000
-# A cursor is opaque, so one that comes again is not yet proof of a loop (c.cursor).
-MAX_CURSOR_USES = 3
-MAX_ROUNDS = 5
-
-_log = logging.getLogger(__package__)
 _NOT_OPEN = "the client is not open: use it in `async with`"
 _T = TypeVar("_T")
 
@@ -53,41 +48,42 @@ class Client:
         revision: str | None = None,
         headers: Mapping[str, str] | None = None,
         timeout: float = 30,
+        on_elicitation: ElicitationHandler | None = None,
+        recorder: Recorder | None = None,
     ) -> None:
         self._server = _url(server) if isinstance(server, str) else list(map(os.fsdecode, server))
         if not self._server:
             raise ValueError("the server's command is empty")
         if revision is not None and revision not in revisions.BY_NAME:
             raise ValueError(f"unknown revision {revision!r}: use {', '.join(revisions.BY_NAME)}")
-        self._revisions = revisions.ALL if revision is None else (revisions.BY_NAME[revision],)
-        self._headers = _checked(headers or {})
-        self._timeout = timeout
-        self._dialer: Dialer | None = None
+        ours = revisions.ALL if revision is None else (revisions.BY_NAME[revision],)
+        self._options = Options(ours, _checked(headers or {}), timeout, on_elicitation, recorder)
+        self._connector: Connector | None = None
         self._latest: Connection | None = None
+        self._connecting = asyncio.Lock()
         self._changes = Backlog()
-        self._dialing = asyncio.Lock()
-        self._tool_schemas: dict[str, Json] = {}
+        self._tools = Tools()
 
     async def __aenter__(self) -> Self:
-        self._changes = Backlog()
-        dialer = Dialer(self._server, self._revisions, self._headers, self._timeout, self._changes)
+        connector = Connector(self._server, self._options)
         try:
-            self._latest = await dialer.dial()
+            self._latest = await connector.connect()
         except BaseException:
-            await dialer.close()
+            await connector.close()
             raise
-        self._dialer = dialer
+        self._connector, self._changes = connector, connector.legacy_changes
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        dialer, self._dialer = self._dialer, None
+        connector, self._connector = self._connector, None
+        if connector is None:
+            return
         self._changes.close()
         try:
-            async with self._dialing:
+            async with self._connecting:
                 await self._connection.close()
         finally:
-            if dialer:
-                await dialer.close()
+            await connector.close()
 
     @property
     def revision(self) -> str:
@@ -119,42 +115,29 @@ class Client:
         return await self._list("prompts/list", "prompts")
 
     async def list_tools(self) -> list[Json]:
-        tools = await self._list("tools/list", "tools")
-        if not self._mirrors_arguments:
-            return tools
-        usable = []
-        for tool in tools:
-            if fault := tool_headers.fault_in(tool["inputSchema"]):
-                _log.warning("left out the tool %s: %s", quote(tool["name"]), fault)
-            else:
-                usable.append(tool)
-        self._tool_schemas = {tool["name"]: tool["inputSchema"] for tool in usable}
-        return usable
+        return await self._with_connection(self._tools.list)
 
     async def read_resource(self, uri: str) -> list[Json]:
         """The resource's contents, each with a `uri` and a `text` or a base64 `blob`."""
-        contents: list[Json] = (await self._ask("resources/read", {"uri": uri}))["contents"]
+        contents: list[Json] = (await self._complete("resources/read", {"uri": uri}))["contents"]
         return contents
 
     async def get_prompt(self, name: str, arguments: Mapping[str, str] | None = None) -> Json:
-        return await self._ask("prompts/get", {"name": name, "arguments": dict(arguments or {})})
+        return await self._complete(
+            "prompts/get", {"name": name, "arguments": dict(arguments or {})}
+        )
 
-    async def call_tool(self, name: str, arguments: Json | None = None) -> Json:
+    async def call_tool(
+        self,
+        name: str,
+        arguments: Json | None = None,
+        *,
+        on_progress: ProgressHandler | None = None,
+    ) -> Json:
         """The tool's result. A tool that fails says so with `isError`, which is not raised."""
-        params: Json = {"name": name, "arguments": arguments or {}}
-
-        def headers() -> dict[str, str]:
-            return tool_headers.for_call(self._tool_schemas.get(name, {}), params["arguments"])
-
-        if self._mirrors_arguments and name not in self._tool_schemas:
-            await self.list_tools()
-        try:
-            return await self._ask("tools/call", params, headers())
-        except ServerError as error:
-            if error.code != errors.HEADER_MISMATCH or not self._mirrors_arguments:
-                raise
-        await self.list_tools()  # the tool's schema may have changed
-        return await self._ask("tools/call", params, headers())
+        return await self._with_connection(
+            lambda connection: self._tools.call(connection, name, arguments or {}, on_progress)
+        )
 
     @asynccontextmanager
     async def listen(
@@ -187,7 +170,7 @@ class Client:
             connection.legacy_interests.add(uri)
             await connection.request("resources/subscribe", {"uri": uri})
 
-        await self._in_session(subscribe)
+        await self._with_connection(subscribe)
 
     async def unsubscribe(self, uri: str) -> None:
         async def unsubscribe(connection: Connection) -> None:
@@ -195,7 +178,7 @@ class Client:
             connection.legacy_interests.discard(uri)
             await connection.request("resources/unsubscribe", {"uri": uri})
 
-        await self._in_session(unsubscribe)
+        await self._with_connection(unsubscribe)
 
     def changes(self) -> AsyncIterator[Change]:
         """Legacy era: unconsumed changes, then new ones. It goes on after SubscriptionLost."""
@@ -209,62 +192,50 @@ class Client:
             raise ConnectionLost(_NOT_OPEN)
         return self._latest
 
-    @property
-    def _mirrors_arguments(self) -> bool:
-        return self.modern and self._connection.transport.stream_per_request
-
     async def _connect(self) -> Connection:
-        async with self._dialing:
-            if self._dialer is None:
+        async with self._connecting:
+            if self._connector is None:
                 raise ConnectionLost(_NOT_OPEN)
+            connector = self._connector
             if self._connection.failure:
                 await self._connection.close()
-                self._latest = await self._dialer.dial()
+                self._latest = await connector.connect()
             return self._connection
 
-    async def _in_session(self, work: Callable[[Connection], Awaitable[_T]]) -> _T:
-        """Do `work`, and do it once more in a new session if this one is gone (c.reinit-404)."""
+    async def _with_connection(self, work: Callable[[Connection], Awaitable[_T]]) -> _T:
+        """Do `work`, and do it once more if the server refused its session or its version."""
+        connection = await self._connect()
         try:
-            return await work(await self._connect())
-        except SessionExpired:
-            return await work(await self._connect())
+            return await work(connection)
+        except SessionExpired:  # c.reinit-404
+            pass
+        except ServerError as error:
+            if not self._adopt_version(connection, error):
+                raise
+        return await work(await self._connect())
 
-    async def _ask(self, method: str, params: Json, headers: Json | None = None) -> Json:
-        async def ask(connection: Connection) -> Json:
-            _require_capability(connection, method)
-            state: Json = {}
-            backoff = Backoff()
-            for _ in range(MAX_ROUNDS):
-                result = await connection.request(method, params | state, headers)
-                if not connection.revision.modern or result["resultType"] == "complete":
-                    return result
-                if result.get("inputRequests"):
-                    raise NotSupportedError(f"{method} needs input, which this client cannot give")
-                state = {"requestState": result["requestState"]} if "requestState" in result else {}
-                await backoff.wait()
-            raise InvalidMessage(f"{method} is still incomplete after {MAX_ROUNDS} rounds")
+    def _adopt_version(self, connection: Connection, error: ServerError) -> bool:
+        """After -32022, have the next connection use a version that it lists (c.version-retry)."""
+        if error.code != UNSUPPORTED_VERSION or not (
+            connection.revision.modern and self._connector
+        ):
+            return False
+        theirs = handshake.supported_versions(error) or []
+        common = [revision for revision in self._options.revisions if revision.name in theirs]
+        if common and connection.revision not in common:
+            self._connector.expected = common
+            connection.lose(ConnectionLost(f"the server no longer speaks {connection.revision}"))
+        return bool(common)
 
-        return await self._in_session(ask)
+    async def _complete(self, method: str, params: Json) -> Json:
+        return await self._with_connection(
+            lambda connection: multi_round_trip.complete(connection, method, params)
+        )
 
     async def _list(self, method: str, member: str) -> list[Json]:
-        # All pages are one piece of work, since a cursor dies with its session.
-        async def list_all(connection: Connection) -> list[Json]:
-            _require_capability(connection, method)
-            items: list[Json] = []
-            uses: Counter[str] = Counter()
-            params = None
-            for _ in range(MAX_PAGES):
-                page = await connection.request(method, params)
-                items += page[member]
-                if (cursor := page.get("nextCursor")) is None:  # "" is a cursor
-                    return items
-                uses[cursor] += 1
-                if uses[cursor] > MAX_CURSOR_USES:
-                    raise InvalidMessage(f"{method} loops: its cursor {quote(cursor)} recurs")
-                params = {"cursor": cursor}
-            raise InvalidMessage(f"{method} has more pages than the limit of {MAX_PAGES}")
-
-        return await self._in_session(list_all)
+        return await self._with_connection(
+            lambda connection: paging.list_all(connection, method, member)
+        )
 
 
 def _url(text: str) -> URL:
@@ -279,12 +250,6 @@ def _checked(headers: Mapping[str, str]) -> dict[str, str]:
         if not tool_headers.TOKEN.fullmatch(name) or not value.isprintable():
             raise ValueError(f"the header {quote(name)} has characters that HTTP does not allow")
     return dict(headers)
-
-
-def _require_capability(connection: Connection, method: str) -> None:
-    capability = method.partition("/")[0]
-    if not connection.revision.modern and capability not in connection.capabilities:  # c.caps
-        raise NotSupportedError(f"the server offers no {capability}")
 
 
 def _require_subscribe(connection: Connection) -> None:

@@ -33,10 +33,14 @@ class ConnectionLost(ClientError):
 
 
 class SessionExpired(ConnectionLost):
-    """The request was turned away unread, so it is safe to repeat in a new session."""
+    """The request was refused unread, so it is safe to repeat in a new session."""
 
     def __init__(self, message: str = "the session has expired") -> None:
         super().__init__(message)
+
+
+class StreamBroken(ConnectionLost):
+    """An HTTP request was sent, and its connection or stream ended before the response."""
 
 
 class RequestTimeout(ClientError, TimeoutError):
@@ -45,6 +49,10 @@ class RequestTimeout(ClientError, TimeoutError):
 
 class SubscriptionLost(ClientError):
     """Changes may have been missed: subscribe again, then read again."""
+
+
+class CannotNotify(SubscriptionLost):
+    """The server has refused to send changes, or has no way to."""
 
 
 class NotSupportedError(ClientError):

@@ -1,4 +1,4 @@
-"""Two ways of not storming a server."""
+"""Backoff and a rate limit, so that the client never floods a server with requests."""
 
 import asyncio
 import random
@@ -27,7 +27,7 @@ class Backoff:
         await asyncio.sleep(max(at_least, self.next_pause()))
 
 
-class Pace:
+class RateLimit:
     """Lets each action be repeated a few times at once, and then five times a second."""
 
     BURST, INTERVAL, MAX_ACTIONS = 4, 0.2, 4096

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from mcp_sub_server.process_group import ProcessGroup
 from mcp_sub_server.protocol.lines import LineSplitter
 
 T = TypeVar("T")
@@ -63,13 +64,13 @@ class Child(asyncio.SubprocessProtocol):
     """A running program. The `wait` of asyncio's own class hangs on a pipe that a child holds."""
 
     _transport: asyncio.SubprocessTransport
+    _group: ProcessGroup
 
     def __init__(self) -> None:
         self._open_outputs = {1, 2}
         self._ended: Literal["stopped", "flooded"] | None = None
         self._exited = asyncio.Event()
         self._drained = asyncio.Event()
-        self._killed = False
 
     @property
     def running(self) -> bool:
@@ -83,7 +84,7 @@ class Child(asyncio.SubprocessProtocol):
         """Wait until the client has exited and its last line is delivered. Safe to cancel."""
         await self._exited.wait()
         # Children that it left behind would keep the pipes open.
-        self._kill()
+        self._group.kill()
         await _within_grace(self._drained)
         for fd in sorted(self._open_outputs):
             self.pipe_connection_lost(fd, None)
@@ -95,32 +96,14 @@ class Child(asyncio.SubprocessProtocol):
         """End the client and its children: by asking, where the system can, then by force."""
         if self.running:
             self._ended = self._ended or "stopped"
-            if sys.platform != "win32":
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self._transport.get_pid(), signal.SIGTERM)
-                await _within_grace(self._exited)
-            self._kill()
+            self._group.terminate()
+            await _within_grace(self._exited)
+            self._group.kill()
         return await self.wait()
-
-    def _kill(self) -> None:
-        # Once only: later, the number may be another process's.
-        if self._killed:
-            return
-        self._killed = True
-        pid = self._transport.get_pid()
-        if sys.platform != "win32":
-            # macOS says "not permitted" of a group that holds only zombies.
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(pid, signal.SIGKILL)
-        elif self.running:
-            with suppress(OSError, subprocess.TimeoutExpired):
-                tree = ["taskkill", "/F", "/T", "/PID", str(pid)]
-                subprocess.run(tree, capture_output=True, timeout=10)
-            with suppress(OSError):
-                self._transport.kill()
 
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
+        self._group = ProcessGroup(transport)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         self._open_outputs.discard(fd)
@@ -154,7 +137,7 @@ class Process(Child):
         self._lines += len(lines)
         if self._bytes > self._limits.total_bytes or self._lines > self._limits.total_lines:
             self._ended = "flooded"
-            self._kill()
+            self._group.kill()
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if self._mid_line.get(fd):
@@ -210,7 +193,7 @@ async def spawn(
             try:
                 await process.stop()
             finally:
-                process._kill()
+                process._group.kill()
                 process._transport.close()
 
 

@@ -1,7 +1,7 @@
 import pytest
 from aiohttp import web
 
-from mcp_sub_server.client import streamable
+from mcp_sub_server.client.transports import streamable
 from tests.client.mock import LEGACY, MODERN, Mock
 
 

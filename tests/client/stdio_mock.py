@@ -30,7 +30,7 @@ def answer(request, **result):
 
 for line in sys.stdin.buffer:
     message = json.loads(line)
-    method, params = message["method"], message.get("params", {})
+    method, params = message.get("method"), message.get("params", {})
     heard.append([method, params.get("requestId", message.get("id"))])
     if method == "server/discover" and quirk == "exits-on-probe":
         sys.exit(1)
@@ -45,6 +45,16 @@ for line in sys.stdin.buffer:
         params["_meta"] = {"io.modelcontextprotocol/subscriptionId": message["id"]}
         method = "notifications/subscriptions/acknowledged"
         print(json.dumps({"jsonrpc": "2.0", "method": method, "params": params}), flush=True)
+    elif params.get("uri") == "do:notify":
+        first, second = (it for method, it in heard if method == "subscriptions/listen")
+        print(json.dumps({"jsonrpc": "2.0", "id": "server-1", "method": "ping"}))
+        for tag in (None, 99, str(first), second, first):
+            update = {"uri": f"test://doc/{json.dumps(tag).replace(chr(34), '~')}"}
+            if tag:
+                update["_meta"] = {"io.modelcontextprotocol/subscriptionId": tag}
+            method = "notifications/resources/updated"
+            print(json.dumps({"jsonrpc": "2.0", "method": method, "params": update}), flush=True)
+        answer(message, contents=[])
     elif params.get("uri") == "do:exit":
         sys.exit("out of cheese")
     elif params.get("uri") == "do:overflow":

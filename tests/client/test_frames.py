@@ -13,10 +13,10 @@ from mcp_sub_server.client import (
     InvalidMessage,
     RequestTimeout,
     ServerError,
-    http,
-    streamable,
 )
+from mcp_sub_server.client.transports import response, streamable
 from tests.client.mock import (
+    MODERN,
     STREAM_HEAD,
     URI,
     contents,
@@ -133,7 +133,8 @@ BAD = {
 @pytest.mark.parametrize("name", BAD)
 async def test_bad_answer_fails_that_request_alone(either, name):
     handler, error, reason = BAD[name]
-    either.once(READ, handler)
+    is_sent_again = error is ConnectionLost and either.revision == MODERN
+    either.once(READ, *[handler] * (2 if is_sent_again else 1))
     async with Client(either.url, timeout=5) as client:
         with pytest.raises(error, match=reason):
             await client.read_resource(URI)
@@ -153,7 +154,7 @@ async def test_unknown_result_type_is_invalid(mock):
 async def test_size_limit_is_named(mock, monkeypatch, answer):
     mock.once(READ, answer)
     async with Client(mock.url) as client:
-        for module in (http, streamable):
+        for module in (response, streamable):
             monkeypatch.setattr(module, "MAX_MESSAGE_BYTES", 50)
         with pytest.raises(InvalidMessage, match="limit of 50 bytes"):
             await client.read_resource(URI)

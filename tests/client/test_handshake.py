@@ -33,7 +33,6 @@ def unsupported(*versions):
         *(lambda x, code=code: x.error(code) for code in (-32600, -32601, -32602, -32000)),
         *(status(code) for code in (200, 204, 400, 404, 500)),
         lambda x: x.result({}),
-        lambda x: x.raw(),
         hold,
         unsupported("2099-01-01", LEGACY),
     ],
@@ -182,3 +181,24 @@ async def test_use_outside_the_block(mock):
                 await call()
         async with client:
             pass
+
+
+async def test_a_lost_probe_is_sent_again_before_any_fallback(mock):
+    mock.once(PROBE, lambda x: x.raw())
+    async with Client(mock.url) as client:
+        assert client.revision == MODERN
+    mock.revision = LEGACY
+    mock.always(PROBE, lambda x: x.raw())
+    async with Client(mock.url) as client:
+        assert client.revision == LEGACY
+
+
+@pytest.mark.rule("c.version-retry")
+@pytest.mark.parametrize("listed", [MODERN, LEGACY])
+async def test_a_later_request_is_retried_with_a_listed_version(mock, listed):
+    mock.once("resources/read", unsupported("2099-01-01", listed))
+    async with Client(mock.url) as client:
+        mock.revision = listed
+        assert (await client.read_resource(URI))[0]["text"] == "one"
+        assert client.revision == listed
+    assert len(mock.seen[PROBE]) == 1

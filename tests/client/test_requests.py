@@ -3,8 +3,7 @@
 import pytest
 from aiohttp import web
 
-from mcp_sub_server.client import Client, InvalidMessage, NotSupportedError
-from mcp_sub_server.client import client as client_module
+from mcp_sub_server.client import Client, InvalidMessage, NotSupportedError, ServerError, paging
 from tests.client.mock import URI, contents, status
 
 LIST = "resources/list"
@@ -29,9 +28,18 @@ async def test_a_cursor_does_not_outlive_its_session(legacy):
     assert [x.params.get("cursor") for x in legacy.seen[LIST]] == [None, "1", None]
 
 
+async def test_an_invalid_cursor_starts_the_list_again_once(either):
+    first, refused = page("a", nextCursor="1"), lambda x: x.error(-32602)
+    either.once(LIST, first, refused, page("b"), first, refused, first, refused)
+    async with Client(either.url) as client:
+        assert [resource["name"] for resource in await client.list_resources()] == ["b"]
+        with pytest.raises(ServerError):
+            await client.list_resources()
+
+
 @pytest.mark.parametrize(("cursor", "requests"), [(lambda x: "", 4), (lambda x: str(x.id), 20)])
 async def test_paging_is_bounded(mock, monkeypatch, cursor, requests):
-    monkeypatch.setattr(client_module, "MAX_PAGES", 20)
+    monkeypatch.setattr(paging, "MAX_PAGES", 20)
     mock.always(LIST, lambda x: page("a", nextCursor=cursor(x))(x))
     async with Client(mock.url) as client:
         with pytest.raises(InvalidMessage, match=r"loops|limit of 20"):
@@ -59,7 +67,7 @@ async def test_arguments_are_mirrored_and_a_mismatch_relists(mock):
     mock.once("tools/call", lambda x: web.json_response(x.error(-32020), status=400))
     mock.once("tools/call", lambda x: x.result({"content": []}))
     async with Client(mock.url) as client:
-        await client.call_tool("é", {"s": " a", "b": False, "z": None, "o": {"n": -7}})
+        await client.call_tool("é", {"s": " a", "b": False, "z": None, "o": {"n": -7.0}})
     headers = mock.seen["tools/call"][1].headers
     assert headers["Mcp-Name"] == "=?base64?w6k=?="
     assert {name: value for name, value in headers.items() if name.startswith("Mcp-Param")} == {
@@ -80,9 +88,12 @@ async def test_tools_with_bad_header_marks_are_left_out(mock):
         in_array={"a": {"items": {"properties": {"b": marked("B")}}}},
         in_union={"a": {"anyOf": [marked("A")]}},
     )
-    mock.once("tools/list", listed)
+    mock.always("tools/list", listed)
     async with Client(mock.url) as client:
         assert [tool["name"] for tool in await client.list_tools()] == ["good"]
+        with pytest.raises(InvalidMessage, match="used twice"):
+            await client.call_tool("twice")
+    assert "tools/call" not in mock.order
 
 
 async def test_request_state_is_echoed_but_input_cannot_be_given(mock):

@@ -12,8 +12,8 @@ from mcp_sub_server.client import (
     ResourcesListChanged,
     ResourceUpdated,
     SubscriptionLost,
-    streamable,
 )
+from mcp_sub_server.client.transports import streamable
 from tests.client.mock import URI, contents, event, hold, notification, status, stream, updated
 
 READ = "resources/read"
@@ -81,11 +81,12 @@ async def test_resuming_is_paced_and_ends_with_the_timeout(legacy):
     assert len(legacy.seen["GET"]) <= 8
 
 
-async def test_the_modern_era_does_not_resume(mock):
+async def test_the_modern_era_does_not_resume_but_sends_again_with_a_new_id(mock):
     mock.once(READ, stream(b"id: 7\ndata:\n\n"))
     async with Client(mock.url) as client:
-        with pytest.raises(ConnectionLost):
-            await client.read_resource(URI)
+        assert (await client.read_resource(URI))[0]["text"] == "one"
+    first, second = mock.seen[READ]
+    assert first.id != second.id
     assert "GET" not in mock.order
 
 

@@ -11,9 +11,10 @@ from mcp_sub_server.client import (
     Client,
     ConnectionLost,
     InvalidMessage,
+    ResourceUpdated,
     SubscriptionLost,
-    handshake,
 )
+from mcp_sub_server.client.connection import handshake
 
 
 def server(quirk="none"):
@@ -47,6 +48,20 @@ async def test_leaving_a_listen_cancels_it():
         async with client.listen(tools_list_changed=True) as sub:
             pass
         assert ["notifications/cancelled", sub.subscription_id] in (await report(client))["heard"]
+
+
+@pytest.mark.rule("c.correlate", "c.channel")
+async def test_updates_go_by_subscription_id_and_a_modern_request_gets_no_answer():
+    async with (
+        Client(server()) as client,
+        client.listen(resource_subscriptions=["test://doc"]) as first,
+        client.listen(resource_subscriptions=["test://doc"]) as second,
+    ):
+        await client.read_resource("do:notify")
+        for sub in (first, second):
+            assert sub.drain() == [ResourceUpdated(f"test://doc/{sub.subscription_id}")]
+        await report(client)
+        assert "server-1" not in [request_id for _, request_id in (await report(client))["heard"]]
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,15 @@
-"""The life of one `subscriptions/listen` request."""
+"""One `subscriptions/listen` request, from sending it to its end."""
 
 import asyncio
 
-from mcp_sub_server.client.connection import Connection
+from mcp_sub_server.client.connection.connection import Connection
 from mcp_sub_server.client.errors import ClientError, RequestTimeout, SubscriptionLost
-from mcp_sub_server.client.subscription import Backlog, Filter, Interests, Subscription
+from mcp_sub_server.client.subscriptions.subscription import (
+    Backlog,
+    Filter,
+    Interests,
+    Subscription,
+)
 from mcp_sub_server.protocol import changes
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CANCELLED, LISTEN
@@ -16,31 +21,31 @@ class Listen:
         self._interests = Interests(wanted.to_json())
         self._backlog = Backlog()
         self._honored: asyncio.Future[Filter] = asyncio.get_running_loop().create_future()
-        self._call = connection.start(LISTEN, {"notifications": wanted.to_json()})
-        self._call.on_notification = self._take
-        self._call.outcome.add_done_callback(self._ended)
+        self._request = connection.start(LISTEN, {"notifications": wanted.to_json()})
+        self._request.on_notification = self._take
+        self._request.outcome.add_done_callback(self._ended)
 
     async def acknowledged(self) -> Subscription:
-        call, timeout = self._call, self._connection.timeout
-        either = (self._honored, call.outcome)
+        request, timeout = self._request, self._connection.options.timeout
+        either = (self._honored, request.outcome)
         await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
         if self._honored.done():
-            return Subscription(call.id, self._honored.result(), self._backlog)
-        if not call.outcome.done():
-            raise RequestTimeout(f"no acknowledgment within {timeout:g} s{call.hint}")
-        if isinstance(outcome := call.outcome.result(), ClientError):
+            return Subscription(request.id, self._honored.result(), self._backlog)
+        if not request.outcome.done():
+            raise RequestTimeout(f"no acknowledgment within {timeout:g} s{request.hint}")
+        if isinstance(outcome := request.outcome.result(), ClientError):
             raise outcome
         raise SubscriptionLost("the server closed the subscription without acknowledging it")
 
     def close(self) -> None:
-        self._connection.abandon(self._call, {})
+        self._connection.abandon(self._request, {})
 
     def _take(self, message: Json) -> None:
         method, params = message["method"], message.get("params", {})
         if method == CANCELLED:
             # Only a result says that the end is graceful.
             cancelled = SubscriptionLost("the server cancelled the subscription")
-            self._connection.settle(self._call, cancelled)
+            self._connection.settle(self._request, cancelled)
         elif not self._honored.done():
             # Whatever comes before the acknowledgment is dropped (listen.ack-first).
             if method == ACKNOWLEDGED:
@@ -49,10 +54,10 @@ class Listen:
             try:
                 self._backlog.put(change)
             except SubscriptionLost as overflow:
-                self._connection.abandon(self._call, overflow)
+                self._connection.abandon(self._request, overflow)
 
     def _ended(self, outcome: asyncio.Future[Json | ClientError]) -> None:
         if isinstance(outcome.result(), ClientError):
-            self._backlog.interrupt(str(outcome.result()), lasting=True)
+            self._backlog.interrupt(SubscriptionLost(str(outcome.result())), lasting=True)
         else:
             self._backlog.close()

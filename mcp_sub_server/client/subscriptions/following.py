@@ -23,13 +23,13 @@ from mcp_sub_server.client.errors import (
     SubscriptionLost,
     quote,
 )
-from mcp_sub_server.client.pacing import STEADY_SECONDS, Backoff, Pace
-from mcp_sub_server.client.subscription import Subscription
+from mcp_sub_server.client.pacing import STEADY_SECONDS, Backoff, RateLimit
+from mcp_sub_server.client.subscriptions.subscription import Subscription
 from mcp_sub_server.protocol.changes import Change, ResourcesListChanged, ResourceUpdated
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR
 from mcp_sub_server.protocol.jsonrpc import Json
 
-_log = logging.getLogger(__package__)
+_log = logging.getLogger("mcp_sub_server.client")
 _MAX_REMEMBERED = 2**16
 
 
@@ -85,13 +85,13 @@ class _Follower:
         self._client = client
         self._named = named
         self._strict = strict
-        self._pace = Pace()
+        self._rate_limit = RateLimit()
         self._uris: list[str] = []
         # URI -> whether the server reported a change. It stays until it is read, endings or not.
         self._due: dict[str, bool] = {}
         self._digests: dict[str, int] = {}
         self._unchanged: set[str] = set()
-        # Those whose read met a fault of the server's own, which may pass with no notification.
+        # Those whose read met a problem of the server's own, which may pass with no notification.
         self._faulty: set[str] = set()
         self._faulty_backoff = Backoff()
         self._retry_at: float | None = None
@@ -132,7 +132,7 @@ class _Follower:
             await self._stop_listening()
 
     async def _list(self) -> list[str]:
-        await self._pace.wait("list")
+        await self._rate_limit.wait("list")
         uris = self._named or [resource["uri"] for resource in await self._client.list_resources()]
         return list(dict.fromkeys(uris))
 
@@ -231,7 +231,7 @@ class _Follower:
     async def _read(self, uri: str) -> list[Reading]:
         if uri in self._unchanged:
             # A flood of updates that change nothing must not become a flood of reads.
-            await self._pace.wait(uri)
+            await self._rate_limit.wait(uri)
         if len(self._digests) + len(self._unchanged) > _MAX_REMEMBERED:
             self._digests.clear()
             self._unchanged.clear()

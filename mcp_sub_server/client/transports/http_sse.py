@@ -6,7 +6,6 @@ from collections.abc import Mapping
 import orjson
 from yarl import URL
 
-from mcp_sub_server.client import http
 from mcp_sub_server.client.errors import (
     ClientError,
     ConnectionLost,
@@ -14,7 +13,8 @@ from mcp_sub_server.client.errors import (
     SessionExpired,
     quote,
 )
-from mcp_sub_server.client.transport import MAX_MESSAGE_BYTES, Receiver, Transport
+from mcp_sub_server.client.transports.base import MAX_MESSAGE_BYTES, Receiver, Transport
+from mcp_sub_server.client.transports.http import Endpoint
 from mcp_sub_server.protocol import headers as names
 from mcp_sub_server.protocol import sse
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -23,7 +23,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 class HttpSse(Transport):
     name = "http+sse"
 
-    def __init__(self, endpoint: http.Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._post_url: asyncio.Future[URL] = asyncio.get_running_loop().create_future()
 
@@ -42,8 +42,8 @@ class HttpSse(Transport):
             if response.status == 404:
                 self._receiver.expire()
                 raise SessionExpired
-            if not http.succeeded(response):
-                raise await http.failure_of(response)
+            if not response.succeeded:
+                raise await response.failure()
 
     async def close(self) -> None:
         self._reader.cancel()
@@ -52,9 +52,9 @@ class HttpSse(Transport):
     async def _read(self) -> None:
         try:
             async with self._endpoint.request("GET", {"Accept": sse.MEDIA_TYPE}) as response:
-                await http.expect_stream(response)
+                await response.expect_stream()
                 self._stream_url = response.url
-                await http.read_events(response, sse.Parser(MAX_MESSAGE_BYTES), self._take)
+                await response.read_events(sse.Parser(MAX_MESSAGE_BYTES), self._take)
             # The stream is the session, so there is nothing to resume.
             raise ConnectionLost("the server closed the event stream")
         except ClientError as error:

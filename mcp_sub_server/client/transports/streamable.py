@@ -7,31 +7,32 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-import aiohttp
 import orjson
 
-from mcp_sub_server.client import http
 from mcp_sub_server.client.errors import (
     ClientError,
     ConnectionLost,
     InvalidMessage,
     SessionExpired,
+    StreamBroken,
     quote,
 )
 from mcp_sub_server.client.pacing import STEADY_SECONDS, Backoff
-from mcp_sub_server.client.transport import MAX_MESSAGE_BYTES, Receiver, Transport
+from mcp_sub_server.client.transports.base import MAX_MESSAGE_BYTES, Receiver, Transport
+from mcp_sub_server.client.transports.http import Endpoint
+from mcp_sub_server.client.transports.response import BROKEN, Response, error_in
 from mcp_sub_server.protocol import headers as names
 from mcp_sub_server.protocol import sse
 from mcp_sub_server.protocol.jsonrpc import Json, Kind, RequestId, classify
 
 _SESSION_ID = re.compile(r"[\x21-\x7e]+")
-_FIT_FOR_A_HEADER = re.compile(r"[^\x00-\x08\x0a-\x1f\x7f]+")
-# A server may hold back the head of the GET stream until it has something to say.
+_HEADER_VALUE = re.compile(r"[^\x00-\x08\x0a-\x1f\x7f]+")
+# A server may delay the head of the GET stream until it has an event to send.
 _GET_WAIT_SECONDS = 0.5
 
 
 @dataclass(slots=True)
-class _Place:
+class _StreamPosition:
     """What outlasts one connection of an event stream."""
 
     last_event_id: str | None = None
@@ -42,41 +43,41 @@ class StreamableHttp(Transport):
     name = "streamable-http"
     stream_per_request = True
 
-    def __init__(self, endpoint: http.Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._session_id: str | None = None
         self._expired = False
         self._standalone: asyncio.Task[None] | None = None
         # Set once the handshake has stopped waiting for the GET stream.
-        self._underway = asyncio.Event()
+        self._handshake_over = asyncio.Event()
 
     async def open(self, receiver: Receiver) -> None:
         self._receiver = receiver
 
     async def send(self, message: Json, headers: Mapping[str, str]) -> None:
-        place = _Place()
+        position = _StreamPosition()
         headers = {**self._post_headers(message), **headers}
         async with self._endpoint.request("POST", headers, orjson.dumps(message)) as response:
             if response.status == 404 and self._session_id:
                 self._expire()
                 raise SessionExpired
-            if not http.succeeded(response):
-                raise await http.failure_of(response)
+            if not response.succeeded:
+                raise await response.failure()
             if classify(message) is not Kind.REQUEST:
                 return  # it should be an empty 202, but any success will do
             if message["method"] == "initialize":
                 self._adopt_session(response)
-            if http.type_of(response) != sse.MEDIA_TYPE:
+            if response.media_type != sse.MEDIA_TYPE:
                 await self._read_json(response, message["id"])
                 return
-            await self._read_stream(response, place)
-        await self._resume(message["id"], place)
+            await self._read_stream(response, position)
+        await self._resume(message["id"], position)
 
     async def initialized(self) -> None:
         self._standalone = asyncio.create_task(self._keep_standalone_stream())
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._underway.wait(), _GET_WAIT_SECONDS)
-        self._underway.set()
+            await asyncio.wait_for(self._handshake_over.wait(), _GET_WAIT_SECONDS)
+        self._handshake_over.set()
         if self._expired:
             raise SessionExpired
 
@@ -109,13 +110,13 @@ class StreamableHttp(Transport):
                 headers[names.NAME] = names.encode_value(message["params"][member])
         return headers
 
-    def _get_headers(self, place: _Place) -> dict[str, str]:
+    def _get_headers(self, position: _StreamPosition) -> dict[str, str]:
         headers = {**self._headers(), "Accept": sse.MEDIA_TYPE}
-        if place.last_event_id:
-            headers[names.LAST_EVENT_ID] = place.last_event_id
+        if position.last_event_id:
+            headers[names.LAST_EVENT_ID] = position.last_event_id
         return headers
 
-    def _adopt_session(self, response: aiohttp.ClientResponse) -> None:
+    def _adopt_session(self, response: Response) -> None:
         session_id = response.headers.get(names.SESSION_ID, "").strip(" \t")
         if session_id and not _SESSION_ID.fullmatch(session_id):
             raise InvalidMessage(f"the session id is not visible ASCII: {quote(session_id)}")
@@ -123,86 +124,86 @@ class StreamableHttp(Transport):
 
     def _expire(self) -> None:
         self._expired = True
-        self._underway.set()
+        self._handshake_over.set()
         self._receiver.expire()
 
-    async def _read_json(self, response: aiohttp.ClientResponse, request_id: RequestId) -> None:
-        if http.type_of(response) != names.JSON_MEDIA_TYPE:
-            got = f"status {response.status} and type {quote(http.type_of(response))}"
+    async def _read_json(self, response: Response, request_id: RequestId) -> None:
+        if response.media_type != names.JSON_MEDIA_TYPE:
+            got = f"status {response.status} and type {quote(response.media_type)}"
             raise InvalidMessage(f"expected JSON or an event stream, got {got}")
-        body = await http.read_body(response)
+        body = await response.read_body()
         self._receiver.receive(body)
         if self._receiver.awaits(request_id):
-            raise http.error_in(body) or InvalidMessage("the body does not answer the request")
+            raise error_in(body) or InvalidMessage("the body does not answer the request")
 
-    async def _read_stream(self, response: aiohttp.ClientResponse, place: _Place) -> None:
+    async def _read_stream(self, response: Response, position: _StreamPosition) -> None:
         parser = sse.Parser(MAX_MESSAGE_BYTES)
-        parser.last_event_id = place.last_event_id
+        parser.last_event_id = position.last_event_id
         try:
             # A stream that is cut has ended, like one that is closed: both may be resumed.
-            with suppress(*http.BROKEN):
-                await http.read_events(response, parser, self._take)
+            with suppress(*BROKEN):
+                await response.read_events(parser, self._take)
         finally:
             event_id = parser.last_event_id
-            place.last_event_id = event_id if _FIT_FOR_A_HEADER.fullmatch(event_id or "") else None
+            position.last_event_id = event_id if _HEADER_VALUE.fullmatch(event_id or "") else None
             if parser.retry_ms is not None:
-                place.retry_seconds = parser.retry_ms / 1000
+                position.retry_seconds = parser.retry_ms / 1000
 
     def _take(self, event: sse.Event) -> None:
         if event.type == "message":
             self._receiver.receive(event.data)
 
-    async def _resume(self, request_id: RequestId, place: _Place) -> None:
-        """Pick a request's stream up again until it is answered, or its timeout cancels us."""
+    async def _resume(self, request_id: RequestId, position: _StreamPosition) -> None:
+        """Resume a request's stream until it is answered, or its timeout cancels us."""
         backoff = Backoff()
         while self._receiver.awaits(request_id):
-            resumed_from = place.last_event_id
+            resumed_from = position.last_event_id
             if resumed_from is None or self._receiver.revision.modern:
-                raise ConnectionLost("the stream ended with no response")
-            await backoff.wait(place.retry_seconds)  # c.retry
-            async with self._endpoint.request("GET", self._get_headers(place)) as response:
+                raise StreamBroken("the stream ended with no response")
+            await backoff.wait(position.retry_seconds)  # c.retry
+            async with self._endpoint.request("GET", self._get_headers(position)) as response:
                 if response.status == 404 and self._session_id:
                     self._expire()
                     raise ConnectionLost("the session expired before the response")
-                await http.expect_stream(response)
-                await self._read_stream(response, place)
-            if place.last_event_id != resumed_from:
+                await response.expect_stream()
+                await self._read_stream(response, position)
+            if position.last_event_id != resumed_from:
                 backoff.reset()
 
     async def _keep_standalone_stream(self) -> None:
-        """Hold the GET stream open. It is optional, so its troubles do not end the session."""
-        place, backoff, is_first = _Place(), Backoff(), True
+        """Hold the GET stream open. It is optional, so its failures do not end the session."""
+        position, backoff, is_first = _StreamPosition(), Backoff(), True
         while not self._expired:
             opened_at, retry_after = None, 0.0
             try:
-                async with self._endpoint.request("GET", self._get_headers(place)) as response:
+                async with self._endpoint.request("GET", self._get_headers(position)) as response:
                     if response.status in (204, 404, 405):
                         self._do_without_stream(response.status, is_first)
                         return
-                    await http.expect_stream(response)
+                    await response.expect_stream()
                     opened_at = time.monotonic()
-                    if self._underway.is_set():
-                        # Said only now, so that no change can follow the caller's new reads unseen.
+                    if self._handshake_over.is_set():
+                        # Only now, so that the stream is open before the caller reads again.
                         self._receiver.interrupt("the notification stream was down for a while")
-                    self._underway.set()
-                    await self._read_stream(response, place)
+                    self._handshake_over.set()
+                    await self._read_stream(response, position)
             except ClientError as error:
-                self._underway.set()
+                self._handshake_over.set()
                 self._receiver.interrupt(f"the notification stream failed: {error}")
                 retry_after = error.retry_after
                 if isinstance(error, InvalidMessage) or error.status in (400, 410):
-                    place.last_event_id = None  # resuming there would fail in the same way
+                    position.last_event_id = None  # resuming there would fail in the same way
             is_first = False
             if opened_at and time.monotonic() - opened_at >= STEADY_SECONDS:
                 backoff.reset()
-            await backoff.wait(max(place.retry_seconds, retry_after))  # c.retry
+            await backoff.wait(max(position.retry_seconds, retry_after))  # c.retry
 
     def _do_without_stream(self, status: int, is_first: bool) -> None:
-        # A 404 ends the session (c.reinit-404), unless each new session has been greeted with one.
-        is_habit = is_first and self._endpoint.first_get_was_404
+        # A 404 ends the session (c.reinit-404), unless the first GET of each session gets one.
+        means_405 = is_first and self._endpoint.first_get_was_404
         self._endpoint.first_get_was_404 = is_first and status == 404
-        if status == 404 and self._session_id and not is_habit:
+        if status == 404 and self._session_id and not means_405:
             self._expire()
         else:
             self._receiver.interrupt("the server offers no notification stream", lasting=True)
-            self._underway.set()
+            self._handshake_over.set()

@@ -17,7 +17,7 @@ class Receiver(Protocol):
     revision: Revision
 
     def receive(self, frame: bytes) -> None:
-        """Take one frame, of which nothing is known yet."""
+        """Take one frame, which has not been parsed or checked."""
 
     def awaits(self, request_id: RequestId) -> bool:
         """Whether that request still lacks its answer."""

@@ -1,6 +1,8 @@
 """Changes on their way from the wire to the caller."""
 
 import asyncio
+import copy
+import re
 from dataclasses import dataclass
 from typing import Self
 from urllib.parse import unquote
@@ -10,6 +12,9 @@ from mcp_sub_server.protocol.changes import LIST_CHANGES, Change, ResourceUpdate
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 
 MAX_BACKLOG = 1024
+_DELIMITER = re.compile("[/?#:;]")
+# Only a URI up to this long has sub-resources, which bounds the search for one.
+_MAX_URI_LENGTH = 8192
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,25 +50,26 @@ class Interests:
 
     def __init__(self, wanted: Json) -> None:
         self._lists = {change for kind, change in LIST_CHANGES.items() if wanted.get(kind)}
-        self._uris = {_plain(uri) for uri in wanted.get("resourceSubscriptions", ())}
+        self._uris = {_normalized(uri) for uri in wanted.get("resourceSubscriptions", ())}
 
     def add(self, uri: str) -> None:
-        self._uris.add(_plain(uri))
+        self._uris.add(_normalized(uri))
 
     def discard(self, uri: str) -> None:
-        self._uris.discard(_plain(uri))
+        self._uris.discard(_normalized(uri))
 
     def __contains__(self, change: Change) -> bool:
         if not isinstance(change, ResourceUpdated):
             return change in self._lists
         # MCP does not say what a sub-resource is, so any delimiter may begin one.
-        uri = _plain(change.uri)
+        uri = _normalized(change.uri)
         return uri in self._uris or any(
-            uri.startswith(above) and uri[len(above)] in "/?#:;" for above in self._uris
+            uri[: delimiter.start()] in self._uris
+            for delimiter in _DELIMITER.finditer(uri, 0, _MAX_URI_LENGTH)
         )
 
 
-def _plain(uri: str) -> str:
+def _normalized(uri: str) -> str:
     # Servers that parse a URI may give it back spelled differently.
     return unquote(uri).rstrip("/:")
 
@@ -71,28 +77,29 @@ def _plain(uri: str) -> str:
 class Backlog:
     """Unconsumed changes, oldest first. Identical ones merge: each only says "look again"."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int = MAX_BACKLOG) -> None:
+        self._limit = limit
         self._changes: dict[Change, None] = {}
-        self._stirred = asyncio.Event()
-        self._loss: str | None = None
+        self._has_news = asyncio.Event()
+        self._loss: SubscriptionLost | None = None
         self._is_lasting = False
         self._is_closed = False
 
     def put(self, change: Change) -> None:
-        if len(self._changes) >= MAX_BACKLOG and change not in self._changes:
-            raise SubscriptionLost(f"more than {MAX_BACKLOG} events were left unconsumed")
+        if len(self._changes) >= self._limit and change not in self._changes:
+            raise SubscriptionLost(f"more than {self._limit} events were left unconsumed")
         self._changes[change] = None
-        self._stirred.set()
+        self._has_news.set()
 
-    def interrupt(self, reason: str, *, lasting: bool = False) -> None:
-        """Raise SubscriptionLost after what is pending: once, or from now on."""
-        self._loss, self._is_lasting = reason, lasting
-        self._stirred.set()
+    def interrupt(self, loss: SubscriptionLost, *, lasting: bool = False) -> None:
+        """Raise `loss` after what is pending: once, or from now on."""
+        self._loss, self._is_lasting = loss, lasting
+        self._has_news.set()
 
     def close(self) -> None:
         """End the iteration after what is pending."""
         self._is_closed = True
-        self._stirred.set()
+        self._has_news.set()
 
     def drain(self) -> list[Change]:
         changes, self._changes = list(self._changes), {}
@@ -103,13 +110,13 @@ class Backlog:
 
     async def __anext__(self) -> Change:
         while not self._changes:
-            if reason := self._loss:
-                self._loss = reason if self._is_lasting else None
-                raise SubscriptionLost(reason)
+            if loss := self._loss:
+                self._loss = loss if self._is_lasting else None
+                raise copy.copy(loss)
             if self._is_closed:
                 raise StopAsyncIteration
-            self._stirred.clear()
-            await self._stirred.wait()
+            self._has_news.clear()
+            await self._has_news.wait()
         change = next(iter(self._changes))
         del self._changes[change]
         return change

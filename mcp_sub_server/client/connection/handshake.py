@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mcp_sub_server.client.connection import CLIENT_INFO, Connection
+from mcp_sub_server.client.connection.connection import CLIENT_INFO, Connection
 from mcp_sub_server.client.errors import ClientError, NotSupportedError, ServerError
 from mcp_sub_server.protocol import errors, jsonrpc, meta
 from mcp_sub_server.protocol.methods import INITIALIZED
@@ -12,15 +12,15 @@ from mcp_sub_server.protocol.violation import show
 
 # A legacy server may ignore the probe, so it gets less time than other requests.
 _PROBE_SECONDS = 10.0
-# These say "not you" or "not now", and nothing about the era.
+# Unauthorized, rate-limited or unavailable: these say nothing about the era.
 _NO_EVIDENCE = (401, 429, 503)
 
 
-class Named(Exception):
+class _VersionRefused(Exception):
     """The server has named its versions, and the one that we proposed was not accepted."""
 
-    def __init__(self, versions: Any) -> None:
-        self.versions = versions if isinstance(versions, list) else []
+    def __init__(self, versions: list[Any]) -> None:
+        self.versions = versions
 
 
 async def negotiate(connection: Connection, ours: Sequence[Revision]) -> None:
@@ -32,10 +32,10 @@ async def negotiate(connection: Connection, ours: Sequence[Revision]) -> None:
         connection.revision = proposal
         try:
             await (_discover(connection) if proposal.modern else _initialize(connection, legacy))
-        except Named as named:
-            common = [revision for revision in ours if revision.name in named.versions]
+        except _VersionRefused as refused:
+            common = [revision for revision in ours if revision.name in refused.versions]
             if not common or not attempts_left:
-                raise _no_common_version(named.versions, ours) from None
+                raise _no_common_version(refused.versions, ours) from None
             proposal = common[-1]  # c.version-retry
         except ClientError as error:
             if not (proposal.modern and legacy and attempts_left and suggests_legacy(error)):
@@ -54,31 +54,37 @@ def suggests_legacy(error: ClientError) -> bool:
     return not is_modern and error.status not in _NO_EVIDENCE
 
 
+def supported_versions(error: ServerError) -> list[Any] | None:
+    """The versions that -32022 lists. A legacy server may list its own so, under -32602."""
+    supported = error.data.get("supported") if isinstance(error.data, dict) else None
+    return supported if isinstance(supported, list) else None
+
+
 async def _propose(
     connection: Connection, method: str, params: jsonrpc.Json, timeout: float
 ) -> jsonrpc.Json:
     try:
         return await connection.request(method, params, timeout=timeout)
     except ServerError as error:
-        # A legacy server may name its versions in the same way, under -32602.
-        if isinstance(error.data, dict) and "supported" in error.data:
-            raise Named(error.data["supported"]) from None
+        if (versions := supported_versions(error)) is not None:
+            raise _VersionRefused(versions) from None
         raise
 
 
 async def _discover(connection: Connection) -> None:
-    timeout = min(connection.timeout, _PROBE_SECONDS)
+    timeout = min(connection.options.timeout, _PROBE_SECONDS)
     result = await _propose(connection, "server/discover", {}, timeout)
     if connection.revision.name not in result["supportedVersions"]:
-        raise Named(result["supportedVersions"])
+        raise _VersionRefused(result["supportedVersions"])
     connection.capabilities = result["capabilities"]
     connection.server_info = result.get("_meta", {}).get(meta.SERVER_INFO)
 
 
 async def _initialize(connection: Connection, ours: Sequence[Revision]) -> None:
     proposal = connection.revision.name
-    params = {"protocolVersion": proposal, "capabilities": {}, "clientInfo": CLIENT_INFO}
-    result = await _propose(connection, "initialize", params, connection.timeout)
+    declared = connection.options.capabilities(connection.revision)
+    params = {"protocolVersion": proposal, "capabilities": declared, "clientInfo": CLIENT_INFO}
+    result = await _propose(connection, "initialize", params, connection.options.timeout)
     if all(revision.name != result["protocolVersion"] for revision in ours):
         raise _no_common_version([result["protocolVersion"]], ours)  # c.version
     connection.capabilities = result["capabilities"]
@@ -89,4 +95,6 @@ async def _initialize(connection: Connection, ours: Sequence[Revision]) -> None:
 
 def _no_common_version(theirs: list[Any], ours: Sequence[Revision]) -> NotSupportedError:
     names = ", ".join(revision.name for revision in ours)
-    return NotSupportedError(f"no version agreed: the server offers {show(theirs)}, we {names}")
+    return NotSupportedError(
+        f"no version agreed: the server offers {show(theirs)}, and the client {names}"
+    )

@@ -1,4 +1,4 @@
-"""Judging what a server sends, by the schema and by the few rules that go beyond it."""
+"""Checking messages against the schema, and against the few rules that go beyond it."""
 
 from typing import Any
 
@@ -9,11 +9,11 @@ from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.schema import BUILT_IN
 from mcp_sub_server.protocol.violation import show
 
-# Deeper than any honest message, and shallow enough for orjson to write out again.
+# Deeper than any real message, and shallow enough for orjson to write out again.
 MAX_DEPTH = 200
 
 
-def fault_in(message: Any, revision: Revision, answers: str | None = None) -> str | None:
+def problem_in(message: Any, revision: Revision, answers: str | None = None) -> str | None:
     """The first thing wrong with a message, if anything is."""
     try:
         violation = BUILT_IN[revision].check(message, answers)
@@ -22,17 +22,17 @@ def fault_in(message: Any, revision: Revision, answers: str | None = None) -> st
     return str(violation) if violation else None
 
 
-def fault_in_response(message: Json, revision: Revision, answers: str) -> str | None:
+def problem_in_response(message: Json, revision: Revision, answers: str) -> str | None:
     result = message.get("result")
     if not revision.modern or type(result) is not dict:
-        return fault_in(message, revision, answers)
+        return problem_in(message, revision, answers)
     kind = result.setdefault("resultType", "complete")  # c.result-type
     method = METHODS[revision].get(answers)
     if kind != "complete" and not (kind == "input_required" and method and method.may_need_input):
         return f"$.result.resultType: expected a known type, got {show(kind)}"
-    # Clients are told to put up with absent or negative cache hints, and we cache nothing.
+    # Clients should tolerate absent or negative cache hints, and we cache nothing.
     lenient = {**message, "result": {**result, "ttlMs": 0, "cacheScope": "private"}}
-    return fault_in(lenient, revision, answers)
+    return problem_in(lenient, revision, answers)
 
 
 def revision_offered(initialize_response: Json) -> Revision | None:

@@ -1,0 +1,355 @@
+"""One connection over one transport: matches responses to requests, and routes the rest."""
+
+import asyncio
+import copy
+import itertools
+import logging
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from mcp_sub_server import __version__
+from mcp_sub_server.client.connection import input_requests, validation
+from mcp_sub_server.client.errors import (
+    CannotNotify,
+    ClientError,
+    ConnectionLost,
+    InvalidMessage,
+    NotSupportedError,
+    RequestTimeout,
+    ServerError,
+    SessionExpired,
+    StreamBroken,
+    SubscriptionLost,
+    quote,
+)
+from mcp_sub_server.client.options import Options, ProgressHandler
+from mcp_sub_server.client.pacing import Backoff
+from mcp_sub_server.client.subscriptions.subscription import Backlog, Interests
+from mcp_sub_server.client.transports.base import Transport
+from mcp_sub_server.protocol import changes, jsonrpc, meta, revisions
+from mcp_sub_server.protocol.errors import ProtocolError
+from mcp_sub_server.protocol.jsonrpc import Json, Kind, RequestId
+from mcp_sub_server.protocol.methods import CANCELLED
+from mcp_sub_server.protocol.violation import show
+
+CLIENT_INFO = {"name": "mcp-sub-server", "version": __version__}
+
+_log = logging.getLogger("mcp_sub_server.client")
+# The most messages that may wait to be sent, and the most server requests to be answered.
+_MAX_OUTBOX = 4096
+# How long a stream is read past its response, and how long closing waits for the outbox.
+_LINGER_SECONDS = 1.0
+# initialize must not be cancelled, and nothing may precede it if the probe finds a legacy server.
+_NEVER_CANCELLED = ("initialize", "server/discover")
+
+
+@dataclass(slots=True)
+class PendingRequest:
+    """A request in flight."""
+
+    id: int
+    method: str
+    # The outcome is a value even when it is an error, since nobody may be left to collect it.
+    outcome: asyncio.Future[Json | ClientError]
+    # For a listen: takes each notification that carries its id.
+    on_notification: Callable[[Json], None] | None = None
+    on_progress: ProgressHandler | None = None
+    sending: asyncio.Task[None] | None = None
+    was_sent: bool = False
+    # Why a frame was last skipped while it waited: the likely cause if no answer comes.
+    hint: str = ""
+
+
+class Connection:
+    def __init__(self, transport: Transport, options: Options, legacy_changes: Backlog) -> None:
+        self.transport = transport
+        self.options = options
+        # The one being proposed, until the handshake has settled it.
+        self.revision = revisions.NEWEST
+        self.capabilities: Json = {}
+        self.server_info: Json | None = None
+        self.is_established = False
+        # Once set, no new request is sent.
+        self.failure: ClientError | None = None
+        self.legacy_interests = Interests(dict.fromkeys(changes.LIST_CHANGES, True))
+        self.tool_list_changes = 0
+        # Sees each message before it is checked, with its method or the one that it answers.
+        self.on_message: Callable[[Json, Any], None] | None = None
+        self._legacy_changes = legacy_changes
+        self._ids = itertools.count(1)
+        self._pending: dict[RequestId, PendingRequest] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._answering: dict[asyncio.Task[None], RequestId] = {}
+        self._outbox: asyncio.Queue[Json] = asyncio.Queue(_MAX_OUTBOX)
+        self._spawn(self._send_outbox())
+
+    async def close(self) -> None:
+        self.is_established = False
+        try:
+            if isinstance(self.failure, SessionExpired) and self._pending:
+                # Each is about to get its own 404, which makes it safe to repeat.
+                outcomes = [pending.outcome for pending in self._pending.values()]
+                await asyncio.wait(outcomes, timeout=_LINGER_SECONDS)
+            elif self.failure is None:
+                for pending in list(self._pending.values()):
+                    self.abandon(pending, ConnectionLost("the client was closed"))
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._outbox.join(), _LINGER_SECONDS)
+        finally:
+            self.lose(ConnectionLost("the connection was closed"))
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await self.transport.close()
+
+    # Sending
+
+    def require_capability(self, method: str) -> None:
+        capability = method.partition("/")[0]
+        if not self.revision.modern and capability not in self.capabilities:  # c.caps
+            raise NotSupportedError(f"the server offers no {capability}")
+
+    async def request(
+        self,
+        method: str,
+        params: Json | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        on_progress: ProgressHandler | None = None,
+    ) -> Json:
+        try:
+            return await self._result_of(self.start(method, params, headers, on_progress), timeout)
+        except StreamBroken:
+            if not self.revision.modern:
+                raise
+        # The modern era has no resumption: a lost request is sent again, with a new id.
+        await Backoff().wait()
+        return await self._result_of(self.start(method, params, headers, on_progress), timeout)
+
+    def start(
+        self,
+        method: str,
+        params: Json | None,
+        headers: Mapping[str, str] | None = None,
+        on_progress: ProgressHandler | None = None,
+    ) -> PendingRequest:
+        if self.failure:
+            raise copy.copy(self.failure)
+        outcome = asyncio.get_running_loop().create_future()
+        pending = PendingRequest(next(self._ids), method, outcome, on_progress=on_progress)
+        if request_meta := self._meta_for(pending):
+            params = {**(params or {}), "_meta": request_meta}
+        message = jsonrpc.request(pending.id, method, params)
+        if problem := validation.problem_in(message, self.revision):
+            raise ValueError(f"not a valid {method} request: {problem}")
+        orjson.dumps(message)  # raises TypeError to the caller, not later in the sending task
+        self._pending[pending.id] = pending
+        pending.sending = self._spawn(self._send(pending, message, headers or {}))
+        return pending
+
+    def _meta_for(self, pending: PendingRequest) -> Json:
+        # A token must be unique among the requests in flight, as the id is.
+        members: Json = {"progressToken": pending.id} if pending.on_progress else {}
+        if self.revision.modern:
+            members[meta.PROTOCOL_VERSION] = self.revision.name
+            members[meta.CLIENT_CAPABILITIES] = self.options.capabilities(self.revision)
+            members[meta.CLIENT_INFO] = CLIENT_INFO
+        return members
+
+    async def _result_of(self, pending: PendingRequest, timeout: float | None) -> Json:
+        timeout = timeout or self.options.timeout
+        try:
+            await asyncio.wait([pending.outcome], timeout=timeout)
+        finally:
+            late = f"no answer to {pending.method} within {timeout:g} s{pending.hint}"
+            self.abandon(pending, RequestTimeout(late))
+        outcome = pending.outcome.result()
+        if isinstance(outcome, ClientError):
+            raise outcome
+        return outcome
+
+    def abandon(self, pending: PendingRequest, outcome: Json | ClientError) -> None:
+        """Stop waiting for a request, and tell the server so. Does nothing if it has ended."""
+        if pending.outcome.done():
+            return
+        self.settle(pending, outcome)
+        if pending.sending:
+            pending.sending.cancel()
+        closing_cancels = self.revision.modern and self.transport.stream_per_request
+        if pending.was_sent and not closing_cancels and pending.method not in _NEVER_CANCELLED:
+            self._enqueue(jsonrpc.notification(CANCELLED, {"requestId": pending.id}))
+
+    async def send(self, message: Json) -> None:
+        """Send a notification or a response."""
+        try:
+            async with asyncio.timeout(self.options.timeout):
+                await self.transport.send(message, {})
+        except TimeoutError:
+            what = message.get("method", "a response")
+            raise RequestTimeout(
+                f"{what} was not accepted within {self.options.timeout:g} s"
+            ) from None
+
+    async def _send(
+        self, pending: PendingRequest, message: Json, headers: Mapping[str, str]
+    ) -> None:
+        pending.was_sent = True
+        try:
+            await self.transport.send(message, headers)
+        except ClientError as error:
+            error.args = (f"{error}{pending.hint}",)
+            self.settle(pending, error)
+
+    def _enqueue(self, message: Json) -> None:
+        if self.failure:
+            return
+        try:
+            self._outbox.put_nowait(message)
+        except asyncio.QueueFull:
+            self.lose(InvalidMessage(f"more than {_MAX_OUTBOX} messages wait to be sent"))
+
+    async def _send_outbox(self) -> None:
+        while True:
+            message = await self._outbox.get()
+            try:
+                await self.send(message)
+            except ClientError as error:
+                _log.info("could not send %s: %s", show(message), error)
+            self._outbox.task_done()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def settle(self, pending: PendingRequest, outcome: Json | ClientError) -> None:
+        if self._pending.pop(pending.id, None) is None:
+            return
+        pending.outcome.set_result(outcome)
+        if (sending := pending.sending) and not sending.done():
+            # The stream should end now, and is read to its end, but that may never come.
+            timer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, sending.cancel)
+            sending.add_done_callback(lambda _: timer.cancel())
+
+    # Receiving: the transport calls these
+
+    def awaits(self, request_id: RequestId) -> bool:
+        return request_id in self._pending
+
+    def interrupt(self, reason: str, *, lasting: bool = False) -> None:
+        loss = CannotNotify(reason) if lasting else SubscriptionLost(reason)
+        self._legacy_changes.interrupt(loss, lasting=lasting)
+
+    def expire(self) -> None:
+        self._fail(SessionExpired())
+
+    def lose(self, error: ClientError) -> None:
+        self._fail(error)
+        for pending in list(self._pending.values()):
+            self.settle(pending, error)
+        for task in self._tasks:
+            task.cancel()
+
+    def _fail(self, error: ClientError) -> None:
+        if self.failure is None:
+            self.failure = error
+            if self.is_established:
+                self.interrupt(str(error))
+
+    def receive(self, frame: bytes) -> None:
+        try:
+            value = jsonrpc.parse(frame, validation.MAX_DEPTH)
+        except ProtocolError as error:
+            self._skip(error.message)
+            return
+        # The answer to initialize may be the first thing to say that batches are allowed.
+        is_batch = type(value) is list and (self.revision.batches or not self.is_established)
+        for message in value if is_batch else [value]:
+            if type(message) is not dict:
+                self._skip(f"not a message: {show(message)}")
+                continue
+            if self.on_message:
+                answered = self._find_pending(message.get("id"))
+                self.on_message(message, message.get("method", answered and answered.method))
+            if "method" not in message:
+                self._take_response(message)
+            elif jsonrpc.classify(message) is Kind.REQUEST:
+                self._take_request(message)
+            elif problem := validation.problem_in(message, self.revision):
+                self._skip(problem)
+            else:
+                self._take_notification(message)
+
+    def _take_response(self, message: Json) -> None:
+        pending = self._find_pending(message.get("id"))
+        if pending is None:
+            self._skip(f"a response to no request in flight: {show(message)}")
+            return
+        if pending.method == "initialize":
+            # At once, since the very next frame is already in the agreed revision.
+            self.revision = validation.revision_offered(message) or self.revision
+        if problem := validation.problem_in_response(message, self.revision, pending.method):
+            self.settle(pending, InvalidMessage(f"invalid answer to {pending.method}: {problem}"))
+        elif "error" in message:
+            self.settle(pending, ServerError(message["error"]))
+        else:
+            self.settle(pending, message["result"])
+
+    def _take_request(self, message: Json) -> None:
+        request_id = jsonrpc.readable_id(message)
+        if self.revision.modern or request_id is None:
+            self._skip(f"a request that may not be answered: {show(message)}")  # c.body
+        elif len(self._answering) >= _MAX_OUTBOX:
+            self.lose(InvalidMessage(f"the server has more than {_MAX_OUTBOX} requests in flight"))
+        else:
+            task = self._spawn(self._answer(message))
+            self._answering[task] = request_id
+            task.add_done_callback(self._answering.pop)
+
+    async def _answer(self, request: Json) -> None:
+        self._enqueue(await input_requests.response_to(request, self.revision, self.options))
+
+    def _take_notification(self, message: Json) -> None:
+        method, params = message["method"], message.get("params", {})
+        change = changes.from_notification(method, params)
+        if isinstance(change, changes.ToolsListChanged):
+            self.tool_list_changes += 1
+        if method == "notifications/progress":
+            pending = self._find_pending(params["progressToken"])
+            if pending and pending.on_progress:
+                # Through the loop, so that a handler that raises cannot stop the reading.
+                asyncio.get_running_loop().call_soon(pending.on_progress, params)
+        elif self.revision.modern:
+            tag = meta.of(message).get(meta.SUBSCRIPTION_ID)  # c.correlate
+            pending = self._find_pending(params.get("requestId") if method == CANCELLED else tag)
+            if pending and pending.on_notification:
+                pending.on_notification(message)
+            elif change:
+                self._skip(f"{method} for no open subscription")
+        elif method == CANCELLED:
+            for task, request_id in self._answering.items():
+                if request_id == params.get("requestId"):
+                    task.cancel()
+        elif change:
+            self._take_legacy_change(change)
+
+    def _take_legacy_change(self, change: changes.Change) -> None:
+        if change not in self.legacy_interests:
+            self._skip(f"an update that was not asked for: {quote(str(change))}")
+            return
+        try:
+            self._legacy_changes.put(change)
+        except SubscriptionLost as overflow:
+            self.interrupt(str(overflow))
+
+    def _find_pending(self, request_id: Any) -> PendingRequest | None:
+        # To a dict, true is the same key as 1.
+        return self._pending.get(request_id) if jsonrpc.is_id(request_id) else None
+
+    def _skip(self, reason: str) -> None:
+        _log.info("skipped a frame: %s", reason)
+        for pending in self._pending.values():
+            pending.hint = f" (skipped a frame: {reason})"

@@ -1,0 +1,32 @@
+"""Multi round-trip requests: a request is sent again, with input, until its result is complete."""
+
+from collections.abc import Mapping
+
+from mcp_sub_server.client.connection import input_requests
+from mcp_sub_server.client.connection.connection import Connection
+from mcp_sub_server.client.errors import InvalidMessage
+from mcp_sub_server.client.options import ProgressHandler
+from mcp_sub_server.client.pacing import RateLimit
+from mcp_sub_server.protocol.jsonrpc import Json
+
+MAX_ROUNDS = 10
+
+
+async def complete(
+    connection: Connection,
+    method: str,
+    params: Json,
+    headers: Mapping[str, str] | None = None,
+    on_progress: ProgressHandler | None = None,
+) -> Json:
+    connection.require_capability(method)
+    revision, rate_limit = connection.revision, RateLimit()
+    result: Json = {}
+    for _ in range(MAX_ROUNDS):
+        # Only the latest result counts: nothing is carried over from the rounds before it.
+        added = await input_requests.retry_params(result, revision, connection.options)
+        await rate_limit.wait(method)
+        result = await connection.request(method, params | added, headers, on_progress=on_progress)
+        if not revision.modern or result["resultType"] == "complete":
+            return result
+    raise InvalidMessage(f"{method} is still incomplete after {MAX_ROUNDS} rounds")

@@ -1,0 +1,1 @@
+"""Receiving changes, and keeping up with resources."""

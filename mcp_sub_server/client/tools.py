@@ -1,0 +1,87 @@
+"""Listing and calling tools. A call uses the tool's definition, for its headers and its result."""
+
+import logging
+
+from mcp_sub_server.client import multi_round_trip, paging, tool_headers, tool_output
+from mcp_sub_server.client.connection.connection import Connection
+from mcp_sub_server.client.errors import InvalidMessage, ServerError, quote
+from mcp_sub_server.client.options import ProgressHandler
+from mcp_sub_server.protocol.errors import HEADER_MISMATCH
+from mcp_sub_server.protocol.jsonrpc import Json
+
+_log = logging.getLogger("mcp_sub_server.client")
+
+
+class Tools:
+    """The definitions from the latest `tools/list`."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, Json] = {}
+        # Name -> why the tool was left out of the list.
+        self._rejected: dict[str, str] = {}
+        # The connection that gave the list, and how many list changes it had seen by then.
+        self._listed_at: tuple[Connection, int] | None = None
+
+    async def list(self, connection: Connection) -> list[Json]:
+        listed_at = (connection, connection.tool_list_changes)
+        usable, rejected = [], {}
+        for tool in await paging.list_all(connection, "tools/list", "tools"):
+            if _mirrors(connection) and (problem := tool_headers.problem_in(tool["inputSchema"])):
+                _log.warning("left out the tool %s: %s", quote(tool["name"]), problem)
+                rejected[tool["name"]] = problem
+            else:
+                usable.append(tool)
+        self._by_name = {tool["name"]: tool for tool in usable}
+        self._rejected, self._listed_at = rejected, listed_at
+        return usable
+
+    async def call(
+        self,
+        connection: Connection,
+        name: str,
+        arguments: Json,
+        on_progress: ProgressHandler | None,
+    ) -> Json:
+        is_stale = self._listed_at not in (None, (connection, connection.tool_list_changes))
+        if is_stale or (_mirrors(connection) and name not in self._by_name):
+            await self.list(connection)
+        try:
+            result = await self._send(connection, name, arguments, on_progress)
+        except ServerError as error:
+            if error.code != HEADER_MISMATCH or not _mirrors(connection):
+                raise
+            await self.list(connection)  # the inputSchema may have changed
+            result = await self._send(connection, name, arguments, on_progress)
+        if self._problem_in(result, name, connection):
+            await self.list(connection)  # the outputSchema may have changed
+            if problem := self._problem_in(result, name, connection):
+                raise InvalidMessage(f"invalid result of the tool {quote(name)}: {problem}")
+        return result
+
+    async def _send(
+        self,
+        connection: Connection,
+        name: str,
+        arguments: Json,
+        on_progress: ProgressHandler | None,
+    ) -> Json:
+        headers = {}
+        if name in self._by_name and _mirrors(connection):
+            headers = tool_headers.for_call(self._by_name[name]["inputSchema"], arguments)
+        elif name in self._rejected:
+            raise InvalidMessage(f"the tool {quote(name)} is invalid: {self._rejected[name]}")
+        params = {"name": name, "arguments": arguments}
+        return await multi_round_trip.complete(
+            connection, "tools/call", params, headers, on_progress
+        )
+
+    def _problem_in(self, result: Json, name: str, connection: Connection) -> str | None:
+        output_schema = self._by_name.get(name, {}).get("outputSchema")
+        if output_schema is None or not connection.revision.structured_content:
+            return None
+        return tool_output.problem_in(result, output_schema)
+
+
+def _mirrors(connection: Connection) -> bool:
+    """Whether arguments marked `x-mcp-header` are sent as headers too."""
+    return connection.revision.modern and connection.transport.stream_per_request

@@ -1,0 +1,1 @@
+"""The three ways to carry messages: Streamable HTTP, HTTP+SSE and stdio."""
