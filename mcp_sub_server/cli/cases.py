@@ -10,13 +10,18 @@ from mcp_sub_server.faults.case import Case
 from mcp_sub_server.faults.catalogue import CASES
 
 
+def patterns_in(globs: Sequence[str]) -> list[str]:
+    return [part.strip() for glob in globs for part in glob.split(",") if part.strip()]
+
+
+def matches(case: Case, pattern: str) -> bool:
+    """A group's name stands for its cases."""
+    return fnmatchcase(case.id, pattern) or case.group == pattern
+
+
 def select(globs: Sequence[str]) -> list[Case]:
-    """The cases that match any glob, or all. A group's name stands for its cases."""
-    patterns = [part.strip() for glob in globs for part in glob.split(",") if part.strip()]
-
-    def matches(case: Case, pattern: str) -> bool:
-        return fnmatchcase(case.id, pattern) or case.group == pattern
-
+    """The cases that match any glob, or all if there is none."""
+    patterns = patterns_in(globs)
     for pattern in patterns:
         if not any(matches(case, pattern) for case in CASES.values()):
             raise click.UsageError(f"no case matches {pattern!r}: see `mcp-sub-server cases`")

@@ -1,88 +1,83 @@
-"""Mutations against a client. A hang or crash is confirmed, shrunk, merged and saved."""
+"""Runs mutations as cases. One that breaks the client is shrunk, and saved as a replay file."""
 
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from mcp_sub_server.analysis.verdicts.judge import Verdict
 from mcp_sub_server.faults import mutate
 from mcp_sub_server.faults.mutant import Mutant, to_replay
-from mcp_sub_server.fuzz.campaign import Campaign, column_of, file_name, together
+from mcp_sub_server.fuzz.campaign import Campaign, file_stem, spoken_revision
 from mcp_sub_server.fuzz.case_runner import Subject
-from mcp_sub_server.fuzz.reports.results import BAD, Result
+from mcp_sub_server.fuzz.reports.results import Result
 from mcp_sub_server.protocol.revisions import BY_NAME, NEWEST
 
 
-async def run_mutations(
-    campaign: Campaign, subject: Subject, count: int, seed: int, folder: Path
-) -> list[Result]:
-    revision = BY_NAME[subject.revision] if subject.revision else NEWEST
-    mutants = [Mutant(*it) for it in islice(mutate.mutations(seed, revision), count)]
+@dataclass(frozen=True, slots=True)
+class Mutations:
+    count: int
+    seed: int
+    # For the replay files.
+    folder: Path
 
-    async def examine(number: int, mutant: Mutant) -> tuple[Mutant, Result]:
-        found = await _examine(campaign, subject, f"mutation/{seed}-{number}", mutant)
-        campaign.on_result(found[1])
-        return found
 
-    examined = await together(examine(*pair) for pair in enumerate(mutants, 1))
+async def run_mutations(campaign: Campaign, subject: Subject, wanted: Mutations) -> None:
+    revision = BY_NAME[spoken_revision(subject) or NEWEST.name]
+    generated = islice(mutate.mutations(wanted.seed, revision), wanted.count)
+    mutants = {f"mutation/{wanted.seed}-{n}": Mutant(*it) for n, it in enumerate(generated, 1)}
+    smallest = dict(mutants)
+
+    async def shrink(at: int, result: Result) -> None:
+        """Takes away each edit without which the client breaks in the same way."""
+        mutant, edit = mutants[result.case], 0
+        while edit < len(mutant.edits) > 1:
+            smaller = Mutant(mutant.moment, mutant.edits[:edit] + mutant.edits[edit + 1 :])
+            attempt = await campaign.attempt(subject, smaller.as_case(result.case))
+            if _symptom(attempt.result) == _symptom(result):
+                campaign.suite.results[at] = campaign.keep(attempt)
+                mutant = smallest[result.case] = smaller
+            else:
+                edit += 1
+
+    try:
+        results = await campaign.run(subject, [it.as_case(name) for name, it in mutants.items()])
+        steps = [shrink(at, result) for at, result in enumerate(results) if result.is_problem]
+        await campaign.stage("shrinking", steps)
+    finally:
+        for result in campaign.suite.results:
+            mutant, number = mutants[result.case], result.case.rpartition("-")[2]
+            result.extra["mutation"] = {"moment": mutant.moment, "edits": mutant.edits}
+            selection = ("--mutations", number, "--seed", str(wanted.seed))
+            result.command = campaign.command(subject, *selection)
+        _save_distinct_problems(campaign, subject, smallest, wanted.folder)
+
+
+def _symptom(result: Result) -> tuple[str, str]:
+    return result.verdict.grade, result.verdict.outcome
+
+
+def _save_distinct_problems(
+    campaign: Campaign, subject: Subject, mutants: dict[str, Mutant], folder: Path
+) -> None:
+    """Two mutations are duplicates if they break the same place of a frame, with one symptom."""
     firsts: dict[object, Result] = {}
-    for number, (mutant, result) in enumerate(examined, 1):
-        result.more["mutation"] = {"moment": mutant.moment, "edits": mutants[number - 1].edits}
-        result.command = campaign.command(subject, "--mutations", str(number), "--seed", str(seed))
-        if result.verdict.grade not in BAD:
+    for result in campaign.suite.results:
+        if not result.is_problem:
             continue
-        first = firsts.setdefault(_signature(mutant, result), result)
+        mutant = mutants[result.case]
+        edited = sorted(edit.get("set") or edit.get("remove") or "bytes" for edit in mutant.edits)
+        place = result.extra.get("flaw") or tuple(edited)
+        first = firsts.setdefault((mutant.moment, place, _symptom(result)), result)
+        path = folder / f"{file_stem(campaign.suite, first.case)}.json"
         if first is result:
-            result.more["replay"] = str(_save(subject, mutant, result, folder))
+            folder.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(_replay_file(subject, mutant, result))
         else:
-            result.more |= {"duplicate_of": first.case, "replay": first.more["replay"]}
-        result.command = campaign.command(subject, "--replay", first.more["replay"])
-    return [result for _, result in examined]
+            result.extra["duplicate_of"] = first.case
+        result.extra["replay"] = str(path)
+        result.command = campaign.command(subject, "--replay", str(path))
 
 
-async def _examine(
-    campaign: Campaign, subject: Subject, case_id: str, mutant: Mutant
-) -> tuple[Mutant, Result]:
-    """The result, and if it is bad the smallest mutant that gives the same."""
-    result = await campaign.trial(subject, mutant.as_case(case_id))
-    if result.verdict.grade not in BAD:
-        return mutant, result
-    again = await campaign.trial(subject, mutant.as_case(case_id))
-    if not _alike(again, result):
-        reason = f"{result.verdict.grade} once ({result.verdict.reason}), but not on a rerun"
-        again.verdict = Verdict("inconclusive", reason)
-        return mutant, again
-    result, at = again, 0
-    while at < len(mutant.edits) > 1:
-        smaller = Mutant(mutant.moment, mutant.edits[:at] + mutant.edits[at + 1 :])
-        tried = await campaign.trial(
-            subject, smaller.as_case(f"{case_id}.{len(mutant.edits)}.{at}")
-        )
-        if _alike(tried, result):
-            mutant, result = smaller, tried
-        else:
-            at += 1
-    result.case = case_id
-    return mutant, result
-
-
-def _alike(one: Result, other: Result) -> bool:
-    return (one.verdict.grade, one.verdict.outcome) == (other.verdict.grade, other.verdict.outcome)
-
-
-def _signature(mutant: Mutant, result: Result) -> object:
-    """Two mutants are duplicates if they break the same place of a frame, with the same outcome."""
-    places = sorted(edit.get("set") or edit.get("remove") or "bytes" for edit in mutant.edits)
-    where = result.more.get("flaw") or tuple(places)
-    return mutant.moment, where, result.verdict.grade, result.verdict.outcome
-
-
-def _save(subject: Subject, mutant: Mutant, result: Result, folder: Path) -> Path:
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{file_name(f'{column_of(subject)} {result.case}')}.json"
-    notes = {
-        "description": str(mutant),
-        "verdict": result.verdict.grade,
-        "reason": result.verdict.reason,
-    }
-    path.write_bytes(to_replay(mutant, subject.revision or "", subject.transport, **notes))
-    return path
+def _replay_file(subject: Subject, mutant: Mutant, result: Result) -> bytes:
+    verdict = result.verdict
+    notes = {"description": str(mutant), "verdict": verdict.grade, "reason": verdict.reason}
+    return to_replay(mutant, spoken_revision(subject) or "", subject.transport, **notes)

@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import psutil
@@ -33,8 +34,11 @@ def test_a_correct_client_passes_on_each_transport_and_stdout_is_json_alone(tmp_
     done = run("fuzz", "--json", *where, *choice, "--", *PLAIN, "{url}")
     found = [(it["transport"], it["verdict"]) for it in json.loads(done.stdout)["results"]]
     assert found == [("streamable-http", "pass"), ("http+sse", "pass"), ("stdio", "pass")]
-    assert (done.returncode, done.stderr.count("1 pass")) == (0, 3)
-    assert len(list(tmp_path.glob("*.jsonl"))) == 6  # with the controls
+    assert done.returncode == 0
+    assert done.stderr.splitlines()[-1] == "No problem in 3 conclusive cases."
+    traces = {Path(it["trace"]) for it in json.loads(done.stdout)["results"]}
+    others = set(tmp_path.iterdir()) - traces
+    assert [it.stem.rpartition("_")[2] for it in others] == ["control"] * 3
 
 
 def test_a_fail_is_exit_1_until_it_is_in_the_baseline_and_stale_once_mended(tmp_path):
@@ -68,7 +72,7 @@ def test_a_failed_control_is_exit_2_and_makes_every_result_inconclusive(work, tm
 
 def test_a_crash_is_shrunk_merged_saved_and_replayed(tmp_path):
     # This seed cuts the greeting short twice, the first time among other edits.
-    choice = ["--mutations", "3", "--seed", "327", "--transport", "stdio"]
+    choice = ["--mutations", "3", "--seed", "327", "--transport", "stdio", "--traces", "traces"]
     broken = [*PLAIN, "--defect", "crashes-on-stray-line"]
     done = run("fuzz", "--json", *choice, "--", *broken, cwd=tmp_path)
     first, second, third = results(done).values()
@@ -79,25 +83,97 @@ def test_a_crash_is_shrunk_merged_saved_and_replayed(tmp_path):
     assert saved == tmp_path / first["replay"] == tmp_path / second["replay"]
     assert len(first["mutation"]["edits"]) == 3
     assert json.loads(saved.read_bytes())["edits"] == first["mutation"]["edits"][2:]
-    for client, code in ((broken, 1), (PLAIN, 0)):
-        again = run("fuzz", "--replay", saved, "--", *client)
+    # The one trace of each mutation is the run that is reported, which is the shrunk one.
+    kept = {tmp_path / it["trace"] for it in (first, second, third)}
+    assert {it for it in tmp_path.glob("traces/*") if "control" not in it.name} == kept
+    for client, code in ((PLAIN, 0), (broken, 1)):
+        again = run("fuzz", "--replay", saved, "--traces", tmp_path / "again", "--", *client)
         assert (again.returncode, "crashed" in again.stdout) == (code, bool(code))
+    [replayed] = tmp_path.glob("again/*replay.jsonl")
+    assert first_faulty_bytes(tmp_path / first["trace"]) == first_faulty_bytes(replayed)
 
 
-def test_a_crash_that_does_not_repeat_is_no_accusation(tmp_path):
-    # The control is its first run, and the mutation its second.
-    script = """
-import os, sys
-with open("runs", "a") as runs:
-    defect = ["--defect", "crashes-on-stray-line"] * (runs.tell() == 1)
-    runs.write(".")
-os.execv(sys.argv[1], [*sys.argv[1:-1], *defect, sys.argv[-1]])
+def first_faulty_bytes(path):
+    lines = [json.loads(line) for line in path.read_bytes().splitlines()[1:]]
+    fault = next(it["n"] for it in lines if it["kind"] == "fault")
+    sent = next(it for it in lines if it["kind"] == "out" and it["n"] > fault)
+    return sent.get("text") or sent["base64"]
+
+
+def broken_once(defect, afterwards="pass"):
+    """A follower with a defect until that has shown. Each later start first runs `afterwards`."""
+    script = f"""
+import os, subprocess, sys, time
+if os.path.exists("shown"):
+    {afterwards}
+    os.execv(sys.argv[1], sys.argv[1:])
+if code := subprocess.call([*sys.argv[1:-1], "--defect", {defect!r}, sys.argv[-1]]):
+    open("shown", "w").close()
+sys.exit(code)
 """
-    choice = ["--mutations", "1", "--seed", "327", "--transport", "stdio"]
-    done = run("fuzz", "--json", *choice, "--", sys.executable, "-c", script, *PLAIN, cwd=tmp_path)
+    return [sys.executable, "-IS", "-c", script, *PLAIN]
+
+
+@pytest.mark.parametrize(
+    ("defect", "work"),
+    [
+        ("trims-cursor", ["--cases", "resource/cursor-is-opaque"]),
+        ("crashes-on-stray-line", ["--mutations", "1", "--seed", "327", "--transport", "stdio"]),
+    ],
+)
+def test_a_problem_that_does_not_repeat_is_inconclusive_and_alone_is_exit_2(defect, work, tmp_path):
+    done = run("fuzz", "--json", *work, "--", *broken_once(defect), cwd=tmp_path)
     [found] = results(done).values()
     assert (found["verdict"], "not on a rerun" in found["reason"]) == ("inconclusive", True)
-    assert (done.returncode, list(tmp_path.glob("fuzz-findings/*"))) == (0, [])
+    assert (done.returncode, list(tmp_path.glob("fuzz-findings/*"))) == (2, [])
+
+
+def test_what_was_asked_for_and_not_done_is_said_on_stderr_and_in_the_summary():
+    choice = ["--cases", "http/get-405,stdio,sse/crlf,sse/bare-cr", "--exclude", "*/bare-*"]
+    done = run("fuzz", *choice, "--strict", "--", *PLAIN)
+    for said in (done.stderr, done.stdout):
+        assert "http/get-405 was not run for 2026-07-28 over streamable-http" in said
+        assert "stdio was not run for 2026-07-28 over streamable-http: it needs --transport" in said
+        assert "--strict is ignored" in said
+    assert (done.returncode, "sse/crlf" in done.stdout, "bare-cr" in done.stdout) == (
+        0,
+        True,
+        False,
+    )
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends signals")
+def test_an_interrupted_run_keeps_its_results_and_marks_each_report_partial(tmp_path):
+    os.mkfifo(tmp_path / "started")
+    files = {flag: tmp_path / flag.strip("-") for flag in ("--junit", "--report", "--markdown")}
+    for path in files.values():
+        path.write_text("an earlier run")
+    client = broken_once("trims-cursor", "open('started', 'w').close(); time.sleep(600)")
+    choice = ["--jobs", "1", "--cases", "sse/crlf,resource/cursor-is-opaque"]
+    choice += [f"{flag}={path}" for flag, path in files.items()]
+    command = [*COMMAND, "fuzz", "--json", *choice, "--", *client]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as fuzz:
+        (tmp_path / "started").read_text()
+        # What a kill at this moment would leave.
+        assert all("Partial results" in it.read_text("utf-8") for it in files.values())
+        fuzz.terminate()
+        document = json.load(fuzz.stdout)
+    assert (fuzz.returncode, document["partial"]) == (130, True)
+    passed, unconfirmed = document["results"]
+    assert (passed["verdict"], unconfirmed["verdict"]) == ("pass", "inconclusive")
+    assert unconfirmed["reason"].startswith("fail once")
+    assert all("the run stopped (interrupted)" in it.read_text("utf-8") for it in files.values())
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a full device")
+def test_results_outlive_a_client_that_cannot_start_and_a_file_that_cannot_be_written(tmp_path):
+    name = os.fsdecode(b"\xff")  # not UTF-8
+    clients = ["--client", f"{name}=true {name}", "--client", "other=no-such-program"]
+    files = ["--junit", "/dev/full", "--report", tmp_path / "report.html"]
+    done = run("fuzz", "--json", "--cases", "sse/crlf", *clients, *files)
+    assert (done.returncode, list(results(done))) == (2, ["sse/crlf"])
+    assert "no such program; cannot write /dev/full" in done.stderr.splitlines()[-1]
+    assert "Partial results" in (tmp_path / "report.html").read_text("utf-8")
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends signals")
@@ -122,13 +198,17 @@ def test_an_interrupt_ends_the_client_and_its_children(number, tmp_path):
         (["--cases", "stdio", "--", "true"], "--transport stdio"),
         (["--cases", "sse", "--mutations", "1", "--", "true"], "exclude each other"),
         (["--seed", "2", "--", "true"], "needs --mutations"),
+        (["--cases", "sse/crlf", "--exclude", "sse", "--", "true"], "leaves no case"),
+        (["--exclude", "sse/nothing", "--", "true"], "no case matches 'sse/nothing'"),
+        (["--junit", "out", "--report", "./out", "--", "true"], "given to two options"),
+        (["--baseline", os.devnull, "--", "true"], "the file is empty"),
         (["--client", "true"], "NAME=COMMAND"),
         (["--baseline", __file__, "--", "true"], "line 1"),
         (["--report", f"{__file__}/report.html", "--", "true"], "cannot write"),
     ],
 )
-def test_wrong_usage_is_one_line_and_exit_2(arguments, cause):
-    done = run("fuzz", *arguments)
+def test_wrong_usage_is_one_line_and_exit_2(arguments, cause, tmp_path):
+    done = run("fuzz", *arguments, cwd=tmp_path)
     [line] = done.stderr.splitlines()
     assert (done.returncode, done.stdout, cause in line) == (2, "", True)
 

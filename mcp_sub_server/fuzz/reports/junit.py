@@ -1,44 +1,59 @@
 """Results as JUnit XML, which CI systems show."""
 
-from collections.abc import Sequence
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from mcp_sub_server.fuzz.reports.results import Result
+from mcp_sub_server.fuzz.reports.results import Report, Result, Suite
 from mcp_sub_server.trace.log import printable
 
+_NAME = "mcp-sub-server fuzz"
+_COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
-def to_junit(results: Sequence[Result], failed_controls: Sequence[tuple[str, str]]) -> bytes:
-    """A failed control is an error, or a run that tested nothing would look green."""
-    root = ElementTree.Element("testsuites", name="mcp-sub-server fuzz")
-    suites: dict[str, ElementTree.Element] = {}
 
-    def add(suite: str, name: str, seconds: float) -> ElementTree.Element:
-        suite = printable(suite)
-        if suite not in suites:
-            suites[suite] = ElementTree.SubElement(root, "testsuite", name=suite)
-        attributes = {"classname": suite, "name": name, "time": f"{seconds:.3f}"}
-        return ElementTree.SubElement(suites[suite], "testcase", attributes)
-
-    for column, problem in failed_controls:
-        ElementTree.SubElement(add(column, "control", 0), "error", message=printable(problem))
-    for result in results:
-        suite = f"{result.client} {result.revision or ''} {result.transport}"
-        test = add(" ".join(suite.split()), result.case, result.seconds)
-        grade = result.verdict.grade
-        message = printable(f"{grade}: {result.verdict.reason}")
-        if result.is_new_problem:
-            failure = ElementTree.SubElement(test, "failure", type=grade, message=message)
-            failure.text = f"{result.description}\n{printable(result.command)}"
-        elif result.known or grade == "inconclusive":
-            ElementTree.SubElement(
-                test, "skipped", message=f"known {message}" if result.known else message
-            )
-        else:
-            ElementTree.SubElement(test, "system-out").text = message
-    counted = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
-    for element in (root, *suites.values()):
-        for attribute, tag in counted.items():
+def to_junit(report: Report) -> str:
+    """What makes the exit code non-zero is a failure or an error here, so the two agree."""
+    root = Element("testsuites", name=_NAME)
+    for suite in report.suites:
+        _add_suite(root, report, suite)
+    has_failed_control = any(suite.control_failure for suite in report.suites)
+    if report.stopped or (report.error and not has_failed_control):
+        test = _add_test(SubElement(root, "testsuite", name=_NAME), "run")
+        kind = "partial" if report.stopped else "untested"
+        SubElement(test, "error", type=kind, message=printable(report.error))
+    for element in (root, *root):
+        for attribute, tag in _COUNTED.items():
             element.set(attribute, str(len(element.findall(f".//{tag}"))))
-    ElementTree.indent(root)
-    document: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
-    return document + b"\n"
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'
+
+
+def _add_suite(root: Element, report: Report, suite: Suite) -> None:
+    element = SubElement(root, "testsuite", name=printable(suite.name))
+    SubElement(SubElement(element, "properties"), "property", name="workload", value=suite.workload)
+    if suite.control_failure:
+        SubElement(_add_test(element, "control"), "error", message=printable(suite.control_failure))
+    for result in suite.results:
+        test, verdict = _add_test(element, result.case, result.seconds), result.verdict
+        message = printable(f"{verdict.grade}: {verdict.reason}")
+        if report.fails_run(result):
+            SubElement(test, "failure", type=verdict.grade, message=message).text = _details(result)
+        elif result.known or not result.is_conclusive:
+            SubElement(test, "skipped", message=f"known {message}" if result.known else message)
+        else:
+            SubElement(test, "system-out").text = f"{message}\nOutcome: {verdict.outcome}"
+
+
+def _add_test(suite: Element, name: str, seconds: float = 0) -> Element:
+    attributes = {"classname": suite.attrib["name"], "name": name, "time": f"{seconds:.3f}"}
+    return SubElement(suite, "testcase", attributes)
+
+
+def _details(result: Result) -> str:
+    lines = [
+        result.description,
+        f"Outcome: {result.verdict.outcome}",
+        f"Requirement: {result.requirement.text} {result.requirement.link}",
+        f"Expected: {result.verdict.expected}",
+        f"Got: {result.verdict.reason}",
+        *result.command.split("\n"),
+    ]
+    return "\n".join(map(printable, lines))

@@ -1,76 +1,64 @@
-"""Results as one self-contained HTML page: cases by client, a wire log behind each cell."""
+"""Results as one self-contained HTML page: the problems, then every case with its wire log."""
 
-from collections.abc import Sequence
+import re
+from collections import defaultdict
 from importlib import resources
 
 import jinja2
+from markupsafe import Markup, escape
 
 from mcp_sub_server import __version__
-from mcp_sub_server.fuzz.reports.results import BAD, Result, tally
-from mcp_sub_server.protocol.errors import shorten
-from mcp_sub_server.protocol.rules import RULES
-from mcp_sub_server.trace.log import log_lines, printable, wire_lines
-from mcp_sub_server.trace.records import Record
+from mcp_sub_server.fuzz.reports.grouping import problem_groups
+from mcp_sub_server.fuzz.reports.results import Report, Result, counted, outcomes_of, tally
+from mcp_sub_server.trace.log import printable
 
-_MAX_RECORDS = 120
-_MAX_RECORD_BYTES = 1200
+_NOT_PLAIN_ASCII = re.compile(r"[^ -~]")
+_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
 
 
-def wire_log(records: Sequence[Record], cited: Sequence[int]) -> list[tuple[int, str, str]]:
-    """The start of a trace, its end, and what the verdict cites."""
-    entries = [(record.n, record.kind, text) for record in records if (text := _text(record))]
-    kept: list[tuple[int, str, str]] = []
-    for at, entry in enumerate(entries):
-        if at < _MAX_RECORDS or at >= len(entries) - 10 or entry[0] in cited:
-            kept.append(entry)
-        elif kept[-1][1] != "gap":
-            kept.append((entry[0], "gap", "(records are left out here)"))
-    return kept
-
-
-def _text(record: Record) -> str:
-    fields, omitted = record.fields, len(record.data) - _MAX_RECORD_BYTES
-    record = record._replace(data=record.data[:_MAX_RECORD_BYTES])
-    match record.kind:
-        case "output":
-            lines = [f"{fields['stream']}: {printable(record.data.decode(errors='replace'))}"]
-        case "exit":
-            lines = ["the client was ended" if fields.get("ended") else f"exit {fields['code']}"]
-        case "deadline":
-            lines = [f"nothing within {fields['seconds']:g} s"]
-        case "fault":
-            lines = [f"the fault, on #{record.wire}"]
-        case "request" | "in" | "out" | "close":
-            lines = [shorten(line, _MAX_RECORD_BYTES * 2) for line in wire_lines(record)[:60]]
-        case _:
-            lines = [text for _, text in log_lines(record)]
-    more = [f"(and {omitted + fields.get('omitted', 0):,} more bytes)"] if omitted > 0 else []
-    return "\n".join(lines + more)
-
-
-def _lead_in(result: Result) -> int:
-    """How many entries to fold away, so that a log opens just before what its verdict cites."""
-    cited = (at for at, entry in enumerate(result.log) if entry[0] in result.verdict.records)
-    return max(0, next(cited, 0) - 2)
-
-
-def to_page(results: Sequence[Result], failed_controls: Sequence[tuple[str, str]]) -> str:
-    columns: dict[tuple[str, str | None, str], list[Result]] = {}
-    groups: dict[str, dict[str, dict[object, tuple[int, Result]]]] = {}
-    for index, result in enumerate(results):
-        column = result.client, result.revision, result.transport
-        columns.setdefault(column, []).append(result)
-        rows = groups.setdefault(result.case.partition("/")[0], {})
-        rows.setdefault(result.case, {})[column] = index, result
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+def to_page(report: Report) -> str:
+    # Group of cases -> case -> the suite's column -> its result.
+    table: dict[str, dict[str, dict[int, Result]]] = defaultdict(lambda: defaultdict(dict))
+    for column, suite in enumerate(report.suites):
+        for result in suite.results:
+            table[result.case.partition("/")[0]][result.case][column] = result
+    anchors = {id(result): f"log-{number}" for number, result in enumerate(report.results)}
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters.update(
+        anchor=lambda result: anchors[id(result)], marked=_mark_invisible, printable=printable
+    )
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     return environment.from_string(template).render(
         version=__version__,
-        results=results,
-        columns={column: tally(its) for column, its in columns.items()},
-        groups=groups,
-        failed_controls=failed_controls,
-        rules=RULES,
-        bad=BAD,
-        lead_in=_lead_in,
+        report=report,
+        problems=problem_groups(*report.suites),
+        table=table,
+        counted=counted,
+        tally=tally,
+        outcomes_of=outcomes_of,
+        entries_to_fold=_entries_to_fold,
     )
+
+
+def _mark_invisible(data: str) -> Markup:
+    """Names each character that cannot be seen, in a style that no text can have."""
+    return Markup(_NOT_PLAIN_ASCII.sub(lambda match: _marked(match[0]), str(escape(data))))
+
+
+def _marked(character: str) -> str:
+    code = ord(character)
+    if character.isprintable():
+        return character
+    if character in "\r\n":
+        return f'<mark class="eol">{_ESCAPES[character]}</mark>' + "\n" * (character == "\n")
+    is_byte = code < 0x80 or 0xDC80 <= code <= 0xDCFF
+    name = f"\\x{code & 0xFF:02X}" if is_byte else f"U+{code:04X}"
+    return f"<mark>{_ESCAPES.get(character, name)}</mark>"
+
+
+def _entries_to_fold(result: Result) -> int:
+    """So that a log opens just before the first record that its verdict cites."""
+    cited = (at for at, entry in enumerate(result.log) if entry.number in result.verdict.records)
+    return max(0, next(cited, 0) - 2)

@@ -1,0 +1,5 @@
+"""`fuzz`: put a client through the catalogue, or through mutations, and grade what it does."""
+
+from mcp_sub_server.cli.fuzz.run import command
+
+__all__ = ["command"]

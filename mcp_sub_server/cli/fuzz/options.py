@@ -1,0 +1,119 @@
+"""The options of `fuzz`."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from mcp_sub_server.cli.options import Seconds
+from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE, TRANSPORTS
+from mcp_sub_server.fuzz.campaign import DEFAULT_DEADLINE
+from mcp_sub_server.fuzz.case_runner import MAX_JOBS
+from mcp_sub_server.protocol.revisions import BY_NAME
+
+SHORT_TRANSPORT_NAMES = {"http": STREAMABLE, "sse": HTTP_SSE}
+
+_INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
+_OUTPUT = click.Path(dir_okay=False, path_type=Path)
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    words: tuple[str, ...]
+    clients: tuple[str, ...]
+    globs: tuple[str, ...]
+    excluded: tuple[str, ...]
+    revisions: tuple[str, ...]
+    transports: tuple[str, ...]
+    jobs: int
+    deadline: float
+    baseline: Path | None
+    strict: bool
+    junit: Path | None
+    report: Path | None
+    markdown: Path | None
+    traces: Path | None
+    as_json: bool
+    verbose: bool
+    mutations: int | None
+    seed: int
+    out: Path
+    replay: Path | None
+
+
+_OPTIONS = (
+    click.argument("words", metavar="-- COMMAND...", nargs=-1),
+    click.option("--cases", "globs", metavar="GLOB", multiple=True, help="Only these. Repeatable."),
+    click.option(
+        "--exclude", "excluded", metavar="GLOB", multiple=True, help="Not these. Repeatable."
+    ),
+    click.option(
+        "--revision",
+        "revisions",
+        type=click.Choice([*BY_NAME, "all"]),
+        multiple=True,
+        help="Repeatable. By default, the one that the client chooses.",
+    ),
+    click.option(
+        "--transport",
+        "transports",
+        type=click.Choice([*TRANSPORTS, *SHORT_TRANSPORT_NAMES]),
+        multiple=True,
+        help=f"Repeatable. By default, {STREAMABLE}.",
+    ),
+    click.option(
+        "--client",
+        "clients",
+        metavar="NAME=COMMAND",
+        multiple=True,
+        help="Another client to compare. Repeatable.",
+    ),
+    click.option(
+        "--jobs",
+        type=click.IntRange(1, MAX_JOBS),
+        default=min(4 * (os.cpu_count() or 1), 16),
+        help="How many cases run at once.",
+    ),
+    click.option(
+        "--deadline",
+        type=Seconds(0, 600, min_open=True),
+        default=DEFAULT_DEADLINE,
+        help="How long a client may go without making progress.",
+    ),
+    click.option("--baseline", type=_INPUT, help="Known results, as --json printed them."),
+    click.option(
+        "--strict", is_flag=True, help="Also exit 1 if a pass of the baseline is now inconclusive."
+    ),
+    click.option("--junit", type=_OUTPUT, help="Write JUnit XML here."),
+    click.option("--report", type=_OUTPUT, help="Write an HTML report here."),
+    click.option("--markdown", type=_OUTPUT, help="Write a short summary in Markdown here."),
+    click.option("--traces", type=_FOLDER, help="Write each case's trace into this folder."),
+    click.option(
+        "--json", "as_json", is_flag=True, help="Print the results as JSON, alone on stdout."
+    ),
+    click.option(
+        "--verbose", "-v", is_flag=True, help="List every result in the summary, passes too."
+    ),
+    click.option(
+        "--mutations",
+        type=click.IntRange(1, 100_000),
+        help="Run this many mutations instead of the catalogue.",
+    ),
+    click.option("--seed", type=click.IntRange(0), default=1, help="The seed of the mutations."),
+    click.option(
+        "--out",
+        type=_FOLDER,
+        default="fuzz-findings",
+        help="Where a mutation that broke the client is saved.",
+    ),
+    click.option("--replay", type=_INPUT, help="Run a saved mutation."),
+)
+
+
+def fuzz_options(function: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        function = option(function)
+    return function

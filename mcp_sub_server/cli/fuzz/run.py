@@ -1,0 +1,99 @@
+"""The `fuzz` command from start to end: plan, run, compare with the baseline, report."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from mcp_sub_server.cli.fuzz import files
+from mcp_sub_server.cli.fuzz.options import Options, fuzz_options
+from mcp_sub_server.cli.fuzz.plan import Plan, make_plan
+from mcp_sub_server.cli.fuzz.summary import print_summary, progress_bar
+from mcp_sub_server.drivers.process import StartError, run_interruptibly
+from mcp_sub_server.faults.catalogue import CASES
+from mcp_sub_server.fuzz.campaign import Campaign
+from mcp_sub_server.fuzz.case_runner import Subject, open_runner
+from mcp_sub_server.fuzz.mutation import Mutations, run_mutations
+from mcp_sub_server.fuzz.reports.baseline import apply_baseline, read_baseline
+from mcp_sub_server.fuzz.reports.results import Report, to_json
+from mcp_sub_server.trace.log import printable
+
+_INTERRUPTED = 130
+
+
+@click.command("fuzz", context_settings={"allow_interspersed_args": False, "show_default": True})
+@fuzz_options
+def command(**given: Any) -> None:
+    """Grade a client on malformed and awkward traffic.
+
+    COMMAND gets the server's URL in place of {url}, or else as its last argument. It subscribes to
+    every resource, reads each, and reads again what is reported updated. It prints each text as a
+    line {"uri", "text"}, exits 0 once one has "status: reviewed", and 3 on an error of its library.
+
+    Exits 1 for a fail or fragile outside the baseline, 2 for wrong usage or a run that tested
+    nothing, and 130 when interrupted, after writing the results so far.
+    """
+    options = Options(**given)
+    plan = make_plan(options)
+    baseline = options.baseline and files.read_input("--baseline", options.baseline, read_baseline)
+    files.prepare_outputs(options)
+    report = Report(strict=options.strict)
+    _warn(report, plan.warnings)
+    if baseline and baseline.get("partial"):
+        _warn(report, ["the baseline is from a partial run, so it may lack known problems"])
+
+    interrupted, error = False, ""
+    try:
+        run_interruptibly(_run(options, plan, report))
+    except KeyboardInterrupt:
+        interrupted, report.stopped = True, "interrupted"
+    except StartError as failure:
+        error = report.stopped = str(failure)
+    except OSError as failure:
+        named = failure.filename
+        error = report.stopped = files.cannot_write(named, failure) if named else str(failure)
+
+    if baseline:
+        apply_baseline(baseline, report, CASES)
+    # The files first: they must not be lost if stdout has been closed.
+    write_errors = files.write_outputs(options, report)
+    if report.results or not error:
+        if options.as_json:
+            click.echo(files.encoded(to_json(report)), nl=False)
+        print_summary(report, stderr=options.as_json, verbose=options.verbose)
+    if errors := [it for it in (error, *write_errors) if it]:
+        raise click.UsageError("; ".join(errors))
+    sys.exit(_INTERRUPTED if interrupted else report.exit_code)
+
+
+async def _run(options: Options, plan: Plan, report: Report) -> None:
+    async with open_runner(options.deadline, options.jobs) as runner:
+        with progress_bar() as show_progress:
+            campaign = Campaign(runner, report, bool(options.report), options.traces, show_progress)
+            for subject in plan.subjects:
+                await _test(options, plan, campaign, await campaign.control(subject))
+    if not report.error:
+        untested = [it for it in report.suites if not any(r.is_conclusive for r in it.results)]
+        _warn(report, (f"no case was conclusive for {suite.name}" for suite in untested))
+
+
+async def _test(options: Options, plan: Plan, campaign: Campaign, subject: Subject) -> None:
+    if options.mutations:
+        wanted = Mutations(options.mutations, options.seed, options.out)
+        await run_mutations(campaign, subject, wanted)
+        return
+    # Only now is the client's revision known, and so which cases apply.
+    _warn(campaign.report, plan.not_run(subject))
+    try:
+        await campaign.run(subject, plan.cases_for(subject))
+    finally:
+        for result in campaign.suite.results if options.replay else ():
+            result.command = campaign.command(subject, "--replay", str(options.replay))
+
+
+def _warn(report: Report, warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        if warning not in report.warnings:
+            report.warnings.append(warning)
+            print(f"warning: {printable(warning)}", file=sys.stderr)
