@@ -11,8 +11,8 @@ from mcp_sub_server.analysis.findings import Finding, cancels_too_late, findings
 from mcp_sub_server.analysis.levels import Assessment, assess
 from mcp_sub_server.app import Server
 from mcp_sub_server.drivers import process
+from mcp_sub_server.drivers.model.stand_in import stand_in
 from mcp_sub_server.drivers.profiles import Profile, scratch_folder
-from mcp_sub_server.drivers.stand_in import stand_in
 from mcp_sub_server.probe.observation import Observation, observe
 from mcp_sub_server.probe.runner import (
     ServerSteps,

@@ -5,9 +5,9 @@ import re
 from collections.abc import AsyncGenerator, Sequence
 
 from mcp_sub_server.analysis.reaction import SOON_SECONDS
-from mcp_sub_server.drivers.model_apis import OfferedTool, Reply, ToolCall
+from mcp_sub_server.drivers.model.apis import OfferedTool, Reply, ToolCall
+from mcp_sub_server.drivers.model.stand_in import ModelRequest
 from mcp_sub_server.drivers.profiles import SERVER
-from mcp_sub_server.drivers.stand_in import ModelRequest
 from mcp_sub_server.probe.observation import Observation
 from mcp_sub_server.probe.runner import LINGER_SECONDS
 from mcp_sub_server.scenarios.review import TOOL, URI

@@ -3,8 +3,8 @@ import json
 import aiohttp
 import pytest
 
-from mcp_sub_server.drivers.model_apis import OfferedTool, ToolCall
-from mcp_sub_server.drivers.stand_in import stand_in
+from mcp_sub_server.drivers.model.apis import OfferedTool, ToolCall
+from mcp_sub_server.drivers.model.stand_in import stand_in
 from mcp_sub_server.probe.script import call_for
 from mcp_sub_server.protocol import sse
 

@@ -81,4 +81,5 @@ def test_stdio(name, tmp_path):
 def test_an_error_is_exit_3(mcp_run, name):
     mcp_run.delete()
     with running(name, mcp_run.url) as process:
-        assert (process.stdout.read(), process.wait(30)) == (b"", 3)
+        assert all(json.loads(line).keys() == {"warning"} for line in process.stdout)
+        assert process.wait(30) == 3

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from mcp_sub_server.drivers.model_apis import APIS, OfferedTool, Reply, offers
+from mcp_sub_server.drivers.model.apis import APIS, OfferedTool, Reply, offers
 from mcp_sub_server.protocol import jsonrpc, sse
 from mcp_sub_server.protocol.errors import ProtocolError
 
