@@ -59,7 +59,7 @@ def test_a_missed_should_is_a_warning_in_the_json_report():
                 "expected": "a value",
                 "got": "nothing",
                 "rule": "meta.server-info",
-                "link": "https://modelcontextprotocol.io/specification/2026-07-28/basic#meta",
+                "link": "https://modelcontextprotocol.io/specification/2026-07-28/basic#_meta",
             }
         ],
     }

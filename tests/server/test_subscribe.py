@@ -19,7 +19,7 @@ every_route = pytest.mark.parametrize(
 )
 
 
-@pytest.mark.rule("res.updated")
+@pytest.mark.rule("res.updated", "res.notify", "res.unsubscribe")
 @every_route
 def test_updates_come_between_subscribe_and_unsubscribe(board, revision, transport):
     client = connect(board, revision, transport)
