@@ -9,7 +9,7 @@ import click
 from mcp_sub_server import __version__
 
 # Each is the `command` of the module with its name, imported only when it is asked for.
-COMMANDS = ("serve", "watch", "probe", "matrix", "fuzz", "cases", "check", "view")
+COMMANDS = ("serve", "watch", "probe", "matrix", "fuzz", "cases", "check", "view", "tap")
 
 
 def _import_aiohttp_without_certificates() -> None:

@@ -24,7 +24,7 @@ def command(**options: Any) -> None:
     """Run the reference server."""
     try:
         settings = to_settings(options)
-        _fill_closed_streams()
+        loop.fill_closed_streams()
         loop.allow_many_connections()
         loop.collect_less_often()
         loop.run(_serve(settings))
@@ -36,13 +36,6 @@ def command(**options: Any) -> None:
         if error.name != "redis":
             raise
         raise click.ClickException("--redis needs the extra: install with [redis]") from None
-
-
-def _fill_closed_streams() -> None:
-    """If a launcher has closed stdin or stdout, a socket must not come to have its number."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(descriptor)
 
 
 async def _serve(settings: ServerSettings) -> None:

@@ -32,7 +32,7 @@ class Response:
         self._response = response
         self._recording = recording
         recording.response_head(response)
-        _end_body_with_socket(response)
+        end_body_with_socket(response)
 
     def close(self) -> None:
         content = self._response.content
@@ -106,17 +106,27 @@ def _seconds_to_wait(retry_after: str) -> float:
     return 0
 
 
-def _end_body_with_socket(response: aiohttp.ClientResponse) -> None:
+def end_body_with_socket(response: aiohttp.ClientResponse) -> None:
     """On a malformed chunk aiohttp closes the socket, but leaves the body's reader waiting."""
 
-    def end_body(closed: asyncio.Future[None] | None) -> None:
-        if closed and not closed.cancelled():
-            closed.exception()  # collected, or asyncio would log it
+    def end_body(_: object) -> None:
         if not response.content.is_eof() and response.content.exception() is None:
             response.content.set_exception(aiohttp.ClientPayloadError("the body is malformed"))
 
+    def forget(closed: asyncio.Future[None]) -> None:
+        closed.remove_done_callback(end_body)
+
     if response.connection and response.connection.protocol is not None:
         if closed := response.connection.protocol.closed:
+            # A connection may be used again, and must not gain a callback with each response.
+            closed.remove_done_callback(_collect)
+            closed.add_done_callback(_collect)
             closed.add_done_callback(end_body)
+            response.content.on_eof(lambda: forget(closed))
         else:
             end_body(None)
+
+
+def _collect(closed: asyncio.Future[None]) -> None:
+    if not closed.cancelled():
+        closed.exception()  # or asyncio would log it

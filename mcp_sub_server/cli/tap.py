@@ -1,0 +1,63 @@
+"""`tap`: record and show the traffic between any client and any server."""
+
+import asyncio
+from pathlib import Path
+
+import click
+from yarl import URL
+
+from mcp_sub_server.cli import loop, target
+from mcp_sub_server.drivers.process import StartError
+from mcp_sub_server.tap.runner import DEFAULT_PORT, SetupError, TapSettings, tap_command, tap_url
+
+
+@click.command("tap", short_help="Record the traffic between any client and any server.")
+@target.argument
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    help=f"The loopback port to listen on, or 0 for any. Default: {DEFAULT_PORT} for a URL. "
+    "A command gets a viewer only with this option.",
+)
+@click.option(
+    "--trace",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FILE",
+    help="Write the trace to FILE.",
+)
+@click.option("--wire", is_flag=True, help="Log every byte in both directions.")
+@click.option("--allow-origin", multiple=True, metavar="ORIGIN", help="Accept this Origin too.")
+@click.option("--allow-host", multiple=True, metavar="HOST", help="Accept this Host too.")
+def command(
+    words: tuple[str, ...],
+    port: int | None,
+    trace: Path | None,
+    wire: bool,
+    allow_origin: tuple[str, ...],
+    allow_host: tuple[str, ...],
+) -> int:
+    """Stand between a client and its server, and show what passes in the viewer.
+
+    Given a URL, it serves that server at /mcp until Ctrl-C. Given a command, it takes the place of
+    that stdio server in a host's configuration, and exits with the server's exit code.
+
+    Credentials in headers and URLs are redacted. Message bodies are recorded as they are.
+    """
+    server = target.url_or_command(words)
+    settings = TapSettings(port, trace, wire, allow_origin, allow_host)
+
+    async def run() -> int:
+        stop = loop.stop_request(on_hangup=True)
+        if not isinstance(server, URL):
+            return await tap_command(server, settings, stop)
+        await tap_url(server, settings, stop)
+        return 0
+
+    loop.fill_closed_streams()
+    try:
+        # uvloop would give the server sockets where it expects pipes.
+        return loop.run(run()) if isinstance(server, URL) else asyncio.run(run())
+    except SetupError as error:
+        raise click.ClickException(str(error)) from None
+    except StartError as error:
+        raise click.UsageError(str(error)) from None

@@ -1,0 +1,1 @@
+"""`tap`: stand between a client and its server, and record what passes."""

@@ -1,0 +1,137 @@
+"""The tap over HTTP: each request goes to the upstream, and its answer comes back as it arrives."""
+
+import secrets
+from contextlib import ExitStack
+from dataclasses import replace
+
+from aiohttp import web
+from yarl import URL
+
+from mcp_sub_server.protocol import headers, sse
+from mcp_sub_server.protocol.errors import ProtocolError, refusal, shorten
+from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.tap.endpoint_event import EndpointRewriter
+from mcp_sub_server.tap.upstream import Answer, Upstream, UpstreamError
+from mcp_sub_server.trace.recorder import Recorder
+from mcp_sub_server.trace.redaction import redact_url
+from mcp_sub_server.web.site import Site
+from mcp_sub_server.wire.base import Wire
+from mcp_sub_server.wire.body import read_body
+from mcp_sub_server.wire.connection import Written
+from mcp_sub_server.wire.guards import Guards
+from mcp_sub_server.wire.http_wire import HttpWire
+from mcp_sub_server.wire.request_head import head_of
+from mcp_sub_server.wire.steps import END, Drop, Head, Raw, Step
+
+MAX_REQUEST_BYTES = 64 * 2**20
+# Both lead to the upstream's URL, since some clients choose their transport by the path.
+_UPSTREAM_PATHS = ("/mcp", "/sse")
+_MESSAGES_PATH = "/messages"
+_TEXT = (("Content-Type", "text/plain; charset=utf-8"), ("X-Content-Type-Options", "nosniff"))
+
+
+class HttpTap:
+    def __init__(self, upstream: Upstream, recorder: Recorder, guards: Guards) -> None:
+        self.viewer: Site | None = None
+        self._upstream = upstream
+        self._recorder = recorder
+        self._guards = guards
+        # For each open HTTP+SSE stream: our name for its session -> the URL that it announced.
+        self._endpoints: dict[str, URL] = {}
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        path = request.path.removesuffix("/")
+        is_mcp = path in _UPSTREAM_PATHS or path == _MESSAGES_PATH
+        if not is_mcp and self.viewer and (page := await self.viewer(request)) is not None:
+            return page
+        wire = HttpWire(self._recorder, self._recorder.next_wire(), request, ())
+        try:
+            try:
+                body = await self._admit(request, wire)
+                await self._forward(request, self._target(request, path), body, wire)
+            except ProtocolError as error:
+                self._refuse(wire, error.status, error.message)
+            except UpstreamError as error:
+                self._refuse(wire, 502, str(error))
+            await wire.drained()
+        finally:
+            wire.closed("disconnect", "client")
+        return Written(wire.keep_alive)
+
+    async def _admit(self, request: web.BaseRequest, wire: Wire) -> bytes:
+        """Check who is asking, and only then read the body. The request is recorded either way."""
+        head, body = head_of(request), b""
+        try:
+            self._guards.check(head)
+            body = await read_body(request, MAX_REQUEST_BYTES)
+        finally:
+            self._recorder.record("request", wire.id, head.fields, body)
+        return body
+
+    def _target(self, request: web.BaseRequest, path: str) -> URL:
+        if path in _UPSTREAM_PATHS:
+            return self._upstream.with_query(request.rel_url.raw_query_string)
+        if path != _MESSAGES_PATH:
+            shown = show(path.encode(errors="replace").decode() or "/")
+            raise refusal(f"nothing is served at {shown}: the upstream is at /mcp", 404)
+        if url := self._endpoints.get(request.query.get("session", "")):
+            return url
+        raise refusal("there is no such session: open the event stream again", 404)
+
+    def _refuse(self, wire: Wire, status: int, reason: str) -> None:
+        """In plain text, so that neither the client nor a rule takes it for the server's word."""
+        self._recorder.event("error", wire.id, message=f"{status}: {reason}")
+        text = f"mcp-sub-server tap: {reason}\n".encode()
+        wire.send(Head(status, _TEXT, len(text)), Raw(text, "tap"), END)
+
+    async def _forward(self, request: web.BaseRequest, url: URL, body: bytes, wire: Wire) -> None:
+        sent = request.headers.copy()
+        may_be_http_sse = request.method == "GET" and headers.SESSION_ID not in sent
+        if may_be_http_sse:  # a compressed endpoint event could not be rewritten
+            sent["Accept-Encoding"] = "identity"
+        async with self._upstream.request(request.method, url, sent, body) as answer:
+            if 300 <= answer.head.status < 400 and (location := answer.headers.get("Location")):
+                self._hint(wire, f"the upstream redirects to {_shown(location)}: tap that URL")
+            is_stream = headers.media_type(answer.headers.get("Content-Type", "")) == sse.MEDIA_TYPE
+            with ExitStack() as stream:
+                rewriter = None
+                if may_be_http_sse and is_stream and answer.head.status == 200:
+                    rewriter = EndpointRewriter(lambda url: self._adopt(url, wire, stream))
+                await self._relay(answer, wire, rewriter)
+
+    def _adopt(self, reference: str, wire: Wire, stream: ExitStack) -> str:
+        """Serve the URL that an endpoint event names, for as long as its stream lasts."""
+        url = self._upstream.resolve(reference)
+        if url is None:
+            self._hint(wire, f"the endpoint {_shown(reference)} is on another origin: not tapped")
+            return reference
+        session = secrets.token_urlsafe(16)
+        self._endpoints[session] = url
+        stream.callback(self._endpoints.pop, session)
+        self._recorder.event("tap/endpoint", wire.id, url=_shown(reference))
+        return f"{_MESSAGES_PATH}?session={session}"
+
+    async def _relay(self, answer: Answer, wire: Wire, rewriter: EndpointRewriter | None) -> None:
+        steps: list[Step] = [replace(answer.head, body="chunked") if rewriter else answer.head]
+        if not answer.is_whole:  # the body may be long in coming
+            wire.send(steps.pop())
+        ending: Step | None = None
+        # Nothing more is read until the client has taken what was sent.
+        while ending is None and await wire.drained():
+            try:
+                data = await answer.read()
+                ending = END if answer.ended else None
+            except UpstreamError as error:
+                self._recorder.event("error", wire.id, message=str(error))
+                data, ending = b"", Drop()
+            if rewriter:
+                data = rewriter.feed(data) + (rewriter.flush() if ending else b"")
+            wire.send(*steps, *([Raw(data)] if data else ()), *([ending] if ending else ()))
+            steps = []
+
+    def _hint(self, wire: Wire, message: str) -> None:
+        self._recorder.event("hint", wire.id, message=message)
+
+
+def _shown(url: str) -> str:
+    return shorten(redact_url(url.encode(errors="replace").decode()), 300)

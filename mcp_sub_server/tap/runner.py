@@ -1,0 +1,123 @@
+"""Puts a tap together: the relay, its trace, its log and its viewer."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, ExitStack
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from yarl import URL
+
+from mcp_sub_server.store.buffers import TraceBuffer
+from mcp_sub_server.tap import stdio
+from mcp_sub_server.tap.http import MAX_REQUEST_BYTES, HttpTap
+from mcp_sub_server.tap.upstream import Upstream
+from mcp_sub_server.trace.files import trace_file
+from mcp_sub_server.trace.log import printable
+from mcp_sub_server.trace.recorder import Recorder
+from mcp_sub_server.trace.sinks import Log, Sink, Spool
+from mcp_sub_server.web.site import Site
+from mcp_sub_server.web.viewer.single_trace import viewer_site
+from mcp_sub_server.wire.capacity import Capacity
+from mcp_sub_server.wire.guards import Guards
+from mcp_sub_server.wire.listener import HttpListener, RequestHandler
+
+DEFAULT_PORT = 8090
+_HOST = "127.0.0.1"
+_MAX_STREAMS = 1000
+_FLUSH_SECONDS = 0.3
+
+
+class SetupError(Exception):
+    """The port or the trace file cannot be had."""
+
+
+@dataclass(frozen=True, slots=True)
+class TapSettings:
+    port: int | None = None
+    trace: Path | None = None
+    wire: bool = False
+    allow_origins: tuple[str, ...] = ()
+    allow_hosts: tuple[str, ...] = ()
+
+
+async def tap_url(url: URL, settings: TapSettings, stop: asyncio.Event) -> None:
+    async with _Parts(settings, "tap", log_fd=1) as parts:
+        upstream = Upstream(url)
+        parts.push_async_callback(upstream.close)
+        tap = HttpTap(upstream, parts.recorder, parts.guards)
+        port = DEFAULT_PORT if settings.port is None else settings.port
+        origin = await parts.listen(tap.handle, port)
+        # Only now: a tap that finds its port busy must not empty the file of the one on it.
+        parts.open_trace()
+        own_url = origin + ("/sse" if url.path.rstrip("/").endswith("/sse") else "/mcp")
+        tap.viewer = parts.viewer(upstream.shown, own_url)
+        parts.log.print(f"tap listening on {own_url}")
+        parts.log.print(f"forwarding to {upstream.shown}\nviewer at {origin}/")
+        await stop.wait()
+
+
+async def tap_command(command: Sequence[str], settings: TapSettings, stop: asyncio.Event) -> int:
+    """Returns the server's exit code. A host is waiting, so the server runs whatever else fails."""
+    # A host may restart its server, or run two, and each is then a run in the same file.
+    async with _Parts(settings, f"tap-{os.getpid()}", log_fd=2) as parts:
+        try:
+            parts.open_trace(append=True)
+        except SetupError as error:
+            parts.log.print(f"[error] the tap goes on without a trace file: {error}")
+        if settings.port is not None:
+            # The command's arguments may hold credentials.
+            viewer = parts.viewer(printable(PurePath(command[0]).name))
+            try:
+                origin = await parts.listen(viewer.serve_alone, settings.port)
+                parts.log.print(f"viewer at {origin}/")
+            except SetupError as error:
+                parts.log.print(f"[error] the tap goes on without a viewer: {error}")
+        return await stdio.relay(command, parts.recorder, stop)
+
+
+class _Parts(AsyncExitStack):
+    """What both kinds of tap have. Leaving the block closes it all."""
+
+    def __init__(self, settings: TapSettings, trace_id: str, log_fd: int) -> None:
+        super().__init__()
+        self._settings = settings
+        spool = Spool(log_fd)
+        self.callback(spool.close, _FLUSH_SECONDS)
+        self.log = Log(spool, "info", wire=settings.wire)
+        # Closed after the listener, so that the file has the ends of the last streams.
+        self._files = self.enter_context(ExitStack())
+        self._sinks: list[Sink] = [self.log]
+        self._buffer = TraceBuffer(trace_id)
+        self.recorder = Recorder(self._buffer, self._sinks)
+        self.guards = Guards(
+            exposed=False, origins=settings.allow_origins, hosts=settings.allow_hosts
+        )
+
+    def open_trace(self, *, append: bool = False) -> None:
+        if (path := self._settings.trace) is None:
+            return
+        try:
+            file = trace_file(path, self._trace_failed, append=append)
+            self._sinks.append(self._files.enter_context(file))
+        except OSError as error:
+            raise SetupError(printable(f"cannot open {path}: {error.strerror}")) from None
+
+    def _trace_failed(self, error: OSError) -> None:
+        self.log.print(f"[error] the trace file gets no more records: {error.strerror}")
+
+    def viewer(self, upstream: str, url: str | None = None) -> Site:
+        title = f"tap of {upstream}"
+        return viewer_site(self.recorder, self._buffer, self.guards, title=title, url=url)
+
+    async def listen(self, handle: RequestHandler, port: int) -> str:
+        """Returns the origin."""
+        listener = HttpListener(handle, Capacity(_MAX_STREAMS, MAX_REQUEST_BYTES))
+        try:
+            port = await listener.listen(_HOST, port)
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else error
+            raise SetupError(f"cannot listen on port {port}: {cause}") from None
+        self.push_async_callback(listener.close)
+        return f"http://{_HOST}:{port}"

@@ -1,0 +1,137 @@
+"""The one HTTP server that a tap forwards to."""
+
+import base64
+import os
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
+
+import aiohttp
+from yarl import URL
+
+from mcp_sub_server.client.transports.response import BROKEN, end_body_with_socket
+from mcp_sub_server.protocol.errors import shorten
+from mcp_sub_server.trace.redaction import redact_url
+from mcp_sub_server.wire.steps import Head, Headers
+
+CONNECT_SECONDS = 30.0
+# Servers close idle connections after as little as 2 s, and a POST that meets the close is lost.
+_IDLE_SECONDS = 1.0
+_MAX_HEADER_BYTES = 2**16
+# These describe one connection, or how a body is framed on it (RFC 9110, section 7.6.1).
+_PER_CONNECTION = frozenset(
+    (
+        *("connection", "keep-alive", "proxy-connection", "proxy-authorization", "te", "trailer"),
+        *("upgrade", "host", "expect", "transfer-encoding", "content-length"),
+    )
+)
+
+
+class UpstreamError(Exception):
+    """The upstream gave no answer, or broke one off. The message names the cause."""
+
+
+class Upstream:
+    def __init__(self, url: URL) -> None:
+        self.url = url.with_user(None).with_fragment(None)
+        self.shown = redact_url(str(url))
+        self._login = f"{url.user or ''}:{url.password or ''}" if url.user or url.password else None
+        self._http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+            # How long to wait for an answer is the client's decision.
+            timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            auto_decompress=False,
+            max_line_size=_MAX_HEADER_BYTES,
+            max_field_size=_MAX_HEADER_BYTES,
+            max_headers=1024,
+        )
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    def with_query(self, query: str) -> URL:
+        """The upstream's URL, with a client's query after its own."""
+        if not query:
+            return self.url
+        return URL(f"{self.url}{'&' if self.url.raw_query_string else '?'}{query}", encoded=True)
+
+    def resolve(self, reference: str) -> URL | None:
+        """The URL that the upstream points to, or None if that is on another origin."""
+        with suppress(ValueError):
+            url = self.url.join(
+                URL(reference, encoded=reference.isascii() and " " not in reference)
+            )
+            if (url.scheme, url.host, url.port) == (self.url.scheme, self.url.host, self.url.port):
+                return url.with_user(None)
+        return None
+
+    @asynccontextmanager
+    async def request(
+        self, verb: str, url: URL, headers: Mapping[str, str], body: bytes
+    ) -> AsyncIterator["Answer"]:
+        """Leaving before the body's end closes the connection, which cancels the request."""
+        sent = list(_end_to_end(headers.items()))
+        if self._login and "Authorization" not in headers:
+            sent.append(
+                ("Authorization", f"Basic {base64.b64encode(self._login.encode()).decode()}")
+            )
+        try:
+            response = await self._http.request(
+                verb, url, headers=sent, data=body or None, allow_redirects=False
+            )
+        except (*BROKEN, ValueError) as error:
+            raise UpstreamError(f"no answer from {self.shown}: {_cause(error)}") from None
+        async with response:
+            end_body_with_socket(response)
+            yield Answer(response)
+
+
+class Answer:
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self.headers = response.headers
+        self._content = response.content
+        raw = ((name.decode("latin-1"), it.decode("latin-1")) for name, it in response.raw_headers)
+        length = 0 if response.status in (204, 304) else response.content_length
+        self.head = Head(response.status, _end_to_end(raw), "chunked" if length is None else length)
+
+    @property
+    def is_whole(self) -> bool:
+        """All of the body has arrived, so `read` will not wait."""
+        return self._content.is_eof()
+
+    @property
+    def ended(self) -> bool:
+        return self._content.at_eof()
+
+    async def read(self) -> bytes:
+        """The next bytes of the body. aiohttp stops reading the socket while they are not taken."""
+        try:
+            return await self._content.readany()
+        except BROKEN:
+            # aiohttp reports a break at once, ahead of the bytes that came before it.
+            if data := self._content._read_nowait(-1):
+                return data
+            raise UpstreamError("the upstream broke off an answer before its end") from None
+
+
+def _end_to_end(headers: Iterable[tuple[str, str]]) -> Headers:
+    pairs = list(headers)
+    named = ",".join(value for name, value in pairs if name.lower() == "connection")
+    dropped = _PER_CONNECTION.union(named.lower().replace(" ", "").split(","))
+    return tuple(pair for pair in pairs if pair[0].lower() not in dropped)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return f"its certificate is not trusted: {error.certificate_error}"
+    if isinstance(error, TimeoutError):
+        return f"no connection within {CONNECT_SECONDS:g} s"
+    if isinstance(error, aiohttp.ClientSSLError | aiohttp.ClientConnectorDNSError):
+        return str(error.strerror)
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno)
+    if isinstance(error, aiohttp.ServerDisconnectedError):
+        return "it closed the connection"
+    # The full text of a ClientResponseError holds the URL, which may hold a token.
+    return shorten(redact_url(" ".join(str(getattr(error, "message", error)).split())), 300)

@@ -1,0 +1,120 @@
+"""A tap in place of a stdio server: its pipes and its exit code are the server's."""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import urllib.request
+from contextlib import contextmanager
+
+import psutil
+import pytest
+
+from mcp_sub_server.trace import records
+from tests.support.server import environment
+from tests.support.wire import until
+from tests.tap.support import PATIENCE, TAP
+
+ECHO = "import sys; sys.stdout.buffer.write(sys.stdin.buffer.read())"
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+
+
+@contextmanager
+def tapping(program, *options):
+    command = [*TAP, *map(str, options), "--", sys.executable, "-Suc", program, "--flag"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, env=environment(), **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_bytes_stderr_and_the_exit_code_pass_and_a_restart_adds_to_the_trace(tmp_path):
+    trace, sent = tmp_path / "trace.jsonl", b'{"a" : 1}\r\n\n\xff' + b"x" * 2**20 + b"\nno end"
+    program = f"{ECHO}; sys.stderr.write(sys.argv[1]); sys.exit(7)"
+    for _ in range(2):
+        with tapping(program, "--trace", trace) as tap:
+            assert (*tap.communicate(sent, PATIENCE), tap.returncode) == (sent, b"--flag", 7)
+    runs = records.load(trace.read_text("utf-8"))
+    assert len(runs) == 2
+    for run in runs.values():
+        assert b"".join(it.data for it in run if it.kind == "in") == sent
+        assert b"".join(it.data for it in run if it.fields.get("step") == "raw") == sent
+        assert run[-1].fields == {"event": "tap/exit", "code": 7}
+
+
+def test_part_of_a_line_passes_at_once_and_the_viewer_shows_it():
+    program = "import os\nwhile data := os.read(0, 99): os.write(1, data)"
+    with tapping(program, "--port", 0) as tap:
+        viewer = tap.stderr.readline().decode().removeprefix("viewer at ").strip()
+        for part in (b'{"jsonrpc":"2.0",', b'"id":1,"method":"ping"}\n'):
+            tap.stdin.write(part)
+            tap.stdin.flush()
+            assert tap.stdout.read(len(part)) == part
+        with urllib.request.urlopen(f"{viewer}viewer/api/runs/tap/feed") as feed:
+            assert {row["from"] for row in json.load(feed)["rows"]} == {"client", "server"}
+
+
+def test_the_end_of_stdout_passes_while_the_server_runs_on():
+    with tapping("import os; os.close(1); os.read(0, 1); os.write(2, b'alive')") as tap:
+        assert tap.stdout.read() == b""
+        tap.stdin.close()
+        assert (tap.stderr.read(), tap.wait(PATIENCE)) == (b"alive", 0)
+
+
+def test_a_slow_reader_slows_the_server_and_loses_nothing():
+    program = "import sys\nfor _ in range(64): print('x' * 2**18)\nsys.stderr.write('done')"
+    with tapping(program) as tap:
+        assert tap.stdout.peek(1)
+        finished = threading.Thread(target=tap.stderr.read, args=[4])
+        finished.start()
+        finished.join(0.5)
+        assert finished.is_alive()
+        assert tap.stdout.read().count(b"x") == 2**24
+        finished.join()
+        assert tap.wait(PATIENCE) == 0
+
+
+def test_a_client_that_closes_its_end_is_felt_by_the_server():
+    program = "import os\ntry:\n  while 1: os.write(1, b'x' * 999)\nexcept OSError: os._exit(5)"
+    with tapping(program) as tap:
+        tap.stdout.close()
+        assert (tap.stderr.read(), tap.wait(PATIENCE)) == (b"", 5)
+
+
+@posix_only
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_ends_the_server_and_its_children(name):
+    program = "import subprocess; child = subprocess.Popen(['sleep', '99']); print(); child.wait()"
+    with tapping(program) as tap:
+        tap.stdout.readline()
+        family = psutil.Process(tap.pid).children(recursive=True)
+        tap.send_signal(getattr(signal, name))
+        assert (tap.stderr.read(), tap.wait(PATIENCE), len(family)) == (b"", 128 + 15, 2)
+
+    def is_gone(process):
+        try:
+            return process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    until(lambda: all(map(is_gone, family)))
+
+
+def test_the_server_runs_without_its_trace_file_and_viewer(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        options = ("--trace", tmp_path / "missing" / "trace", "--port", busy.getsockname()[1])
+        with tapping(ECHO, *options) as tap:
+            stdout, stderr = tap.communicate(b"hello\n", PATIENCE)
+    assert (stdout, tap.returncode) == (b"hello\n", 0)
+    assert b"without a trace file: cannot open" in stderr
+    assert b"without a viewer: cannot listen" in stderr
+
+
+def test_a_command_that_cannot_start():
+    done = subprocess.run([*TAP, "--", "no-such-server"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr == "error: cannot start 'no-such-server': no such program\n"
