@@ -52,7 +52,7 @@ def test_a_fail_is_exit_1_until_it_is_in_the_baseline_and_stale_once_mended(tmp_
     baseline.write_text(first.stdout)
     _, *its_command = shlex.split(found["command"])
     known = run(its_command[0], "--baseline", baseline, *its_command[1:])
-    assert (known.returncode, "resource/cursor-is-opaque (known)" in known.stdout) == (0, True)
+    assert (known.returncode, "1 known from the baseline" in known.stdout) == (0, True)
 
     mended = run("fuzz", "--baseline", baseline, *choice, "--", *PLAIN)
     assert mended.returncode == 0

@@ -16,7 +16,7 @@ _STYLES = {"pass": "green", "tolerated": "cyan", "fragile": "bold yellow", "fail
 # A run of a few cases lists every result, since whoever chose them wants to see each.
 _SHORT_RUN = 12
 _MAX_NAMED_CASES = 6
-_LABEL_WIDTH = len("inconclusive ")
+_LABEL_WIDTH = len("  requirement ")
 
 
 @contextmanager
@@ -53,7 +53,9 @@ def _suite_lines(suite: Suite, verbose: bool) -> Iterator[Text]:
         yield Text.assemble(("the control run failed: ", "bold red"), suite.control_failure)
         return
     if verbose or len(suite.results) <= _SHORT_RUN:
-        yield from (_result_row(it) for it in suite.results if not it.no_longer_tested)
+        for result in suite.results:
+            if verbose or not (result.is_problem or result.no_longer_tested):  # those follow
+                yield _result_row(result)
     else:
         for reason, results in grouping.inconclusive_by_reason(suite).items():
             cases = first_few([result.case for result in results], _MAX_NAMED_CASES)
@@ -87,7 +89,7 @@ def _problem_lines(group: ProblemGroup) -> Iterator[Text]:
     yield _row(verdict.grade, "") + title
     rule = example.requirement
     yield _row("  case", f"{example.case}: {example.description}")
-    yield _row("  requires", f"{rule.text} {rule.link}")
+    yield _row("  requirement", f"{rule.text} {rule.link}")
     yield _row("  expected", verdict.expected)
     yield _row("  got", verdict.reason)
     # A command may hold a script of several lines, and must work as it is pasted.

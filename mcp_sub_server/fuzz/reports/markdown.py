@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from mcp_sub_server.fuzz.reports.grouping import ProblemGroup, first_few, problem_groups
-from mcp_sub_server.fuzz.reports.results import Report, Suite, counted, outcomes_of, tally
+from mcp_sub_server.fuzz.reports.results import Report, Result, Suite, counted, outcomes_of, tally
 from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.trace.log import printable
 
@@ -39,7 +39,7 @@ def _blocks(report: Report) -> Iterator[str]:
         if result.no_longer_tested
     ]
     yield from _list("No longer tested", untested)
-    known = [f"{_title(it)}: {_cases(it)}" for it in groups if it.example.known]
+    known = [f"{_title(it)}: {_cases(it.results)}" for it in groups if it.example.known]
     yield from _list("Known from the baseline", known)
     yield from _list("Stale in the baseline", [_code(line) for line in report.stale])
     yield from _list("Warnings", [_code(line) for line in report.warnings])
@@ -56,7 +56,7 @@ def _problem(group: ProblemGroup, *, name_suite: bool) -> Iterator[str]:
         f"**Got:** {_code(result.verdict.reason)}",
     ]
     if len(group.results) > 1:
-        lines.append(f"**All {len(group.results)} cases:** {_cases(group)}")
+        lines.append(f"**Other cases:** {_cases(group.results[1:])}")
     yield f"### {_title(group)}"
     yield "\n".join(f"- {line}" for line in lines)
     fence = _backticks_around(result.command) + "``"
@@ -67,8 +67,8 @@ def _title(group: ProblemGroup) -> str:
     return f"{group.example.verdict.grade}: {_escaped(group.title)}"
 
 
-def _cases(group: ProblemGroup) -> str:
-    return first_few([_code(result.case) for result in group.results], _MAX_ITEMS)
+def _cases(results: Sequence[Result]) -> str:
+    return first_few([_code(result.case) for result in results], _MAX_ITEMS)
 
 
 def _totals(suite: Suite) -> str:

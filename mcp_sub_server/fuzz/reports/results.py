@@ -129,7 +129,8 @@ class Report:
         new, known = sum(it.is_new_problem for it in results), sum(it.known for it in results)
         conclusive = counted(sum(it.is_conclusive for it in results), "conclusive case")
         problem = "new problem" if known else "problem"
-        parts = [f"{counted(new, problem) if new else f'No {problem}'} in {conclusive}"]
+        found = f"{problem.capitalize()}s in {new} of" if new else f"No {problem} in"
+        parts = [f"{found} {conclusive}"]
         if known:
             parts.append(f"{known} known from the baseline")
         if untested := sum(it.no_longer_tested for it in results):
