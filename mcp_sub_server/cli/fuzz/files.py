@@ -1,6 +1,7 @@
 """The files that `fuzz` reads and writes."""
 
 from collections.abc import Callable
+from json import JSONDecodeError
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,6 +27,8 @@ def read_input(flag: str, path: Path, parse: Callable[[bytes], T]) -> T:
         if not data:
             raise ValueError("the file is empty")
         return parse(data)
+    except JSONDecodeError as error:
+        raise click.UsageError(f"{flag} {path} is not JSON: {error}") from None
     except (OSError, ValueError, TypeError, RecursionError) as error:
         raise click.UsageError(f"{flag} {path}: {error}") from None
 

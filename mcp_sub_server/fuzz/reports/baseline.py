@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from mcp_sub_server.analysis.verdicts.verdict import GRADES
+from mcp_sub_server.faults.case import TRANSPORTS
 from mcp_sub_server.fuzz.reports.results import (
     DEFAULT_WORKLOAD,
     FORMAT,
@@ -15,6 +16,7 @@ from mcp_sub_server.fuzz.reports.results import (
     Suite,
 )
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.protocol.violation import Checker
 
 _TEXT = {"type": ["string", "null"]}
@@ -85,6 +87,9 @@ def _covers(entry: Json, result: Result) -> bool:
 def _why_stale(entry: Json, results: Sequence[Result], case_ids: Collection[str]) -> str:
     if entry["case"] not in case_ids and not entry["case"].startswith("mutation/"):
         return "there is no such case"
+    for key, names in (("revision", BY_NAME), ("transport", TRANSPORTS)):
+        if entry.get(key) not in (None, *names):
+            return f"there is no such {key}"
     grades = {result.verdict.grade for result in results if result.is_conclusive}
     if grades and not any(result.known for result in results):
         return f"it is now {' or '.join(sorted(grades))}"

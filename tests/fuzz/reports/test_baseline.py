@@ -29,6 +29,13 @@ def compared(run, *entries):
         ({}, "inconclusive", False, []),
         ({"revision": "2025-11-25"}, "fail", False, []),
         ({"transport": "http+sse"}, "fail", False, []),
+        (
+            {"revision": "28.07.2026"},
+            "fail",
+            False,
+            ["sse/a 28.07.2026: there is no such revision"],
+        ),
+        ({"transport": "STDIO"}, "fail", False, ["sse/a STDIO: there is no such transport"]),
         ({"workload": "tools"}, "fail", False, []),
         ({"client": "its earlier version"}, "fail", True, []),
         ({"case": "sse/b"}, "fail", False, []),
