@@ -10,6 +10,9 @@ from typing import ClassVar, Protocol
 from mcp_sub_server.drivers.process import Exit, with_url
 from mcp_sub_server.drivers.supervisor import Launch, OnLine, Watch, supervise
 
+# The exit status of a client that met an error and stopped cleanly.
+GAVE_UP = 3
+
 
 @dataclass(frozen=True, slots=True)
 class Target:
@@ -31,6 +34,9 @@ class Driver(Protocol):
     def words(self) -> list[str]:
         """What chooses this client at the end of a `fuzz` command line."""
 
+    def problem(self, transport: str, workload: str) -> str | None:
+        """Why the client cannot be run that way, in words for the user."""
+
     async def run(self, target: Target, on_line: OnLine, watch: Watch) -> Exit:
         """Run the client until it ends or `watch` returns. Raises `StartError`."""
 
@@ -47,6 +53,9 @@ class CommandDriver:
     @property
     def words(self) -> list[str]:
         return ["--", *self.command]
+
+    def problem(self, transport: str, workload: str) -> str | None:
+        return None
 
     async def run(self, target: Target, on_line: OnLine, watch: Watch) -> Exit:
         return await supervise(Launch(with_url(self.command, target.address)), on_line, watch)

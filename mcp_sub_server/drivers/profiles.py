@@ -1,4 +1,4 @@
-"""How to run an agent CLI, as a TOML file. docs/reference/matrix.md describes the format."""
+"""How to run an agent CLI, as a TOML file. docs/reference/agent-profiles.md has the format."""
 
 import os
 import re
@@ -8,10 +8,11 @@ import tempfile
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
 from mcp_sub_server.drivers.supervisor import Launch
+from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.violation import Checker
 
 BUILT_IN = ("codex", "gemini", "opencode", "copilot", "claude", "goose", "crush", "control")
@@ -36,6 +37,12 @@ _PLACES = {
 
 _TEXT = {"type": "string", "minLength": 1}
 _TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
+_COMMAND = {"type": "array", "minItems": 1, "items": {"type": "string"}}
+_STDIO = {
+    "type": "object",
+    "additionalProperties": False,
+    "properties": {"command": _COMMAND, "env": _TEXTS, "connect": _TEXTS},
+}
 _SCHEMA = {
     "type": "object",
     "required": ["format", "command"],
@@ -45,11 +52,13 @@ _SCHEMA = {
         "name": _TEXT,
         "install": _TEXT,
         "model": {"type": "boolean"},
-        "command": {"type": "array", "minItems": 1, "items": {"type": "string"}},
+        "command": _COMMAND,
         "version_arguments": {"type": "array", "items": _TEXT},
         "env": _TEXTS,
         "files": _TEXTS,
         "connect": _TEXTS,
+        "error_pattern": _TEXT,
+        "stdio": _STDIO,
     },
 }
 
@@ -73,6 +82,14 @@ class Profile:
     files: dict[str, str]
     # Where the profile is.
     folder: Path
+    # Matches what the agent tells its model when a call has failed.
+    error_pattern: re.Pattern[str] | None = None
+    # The same agent, connected to a stdio server.
+    stdio: "Profile | None" = None
+
+    @property
+    def how_to_install(self) -> str:
+        return self.install or f"put {self.command[0]} on PATH"
 
     def program(self) -> str | None:
         """The CLI's path, if it is installed."""
@@ -89,10 +106,14 @@ class Profile:
     def env_for(self, values: Mapping[str, str]) -> dict[str, str]:
         return {name: self._fill(text, values) for name, text in self.env.items()}
 
-    def prepare(self, scratch: Path, url: str, model_url: str) -> Launch:
-        """Make a HOME and a working folder in the empty folder `scratch`."""
+    def prepare(self, scratch: Path, address: str, model_url: str, prompt: str = PROMPT) -> Launch:
+        """Make a HOME and a working folder in the empty folder `scratch`.
+
+        `address` is the server's URL or, for the `stdio` profile, its program.
+        """
         home, work = scratch / "home", scratch / "work"
-        values = {"url": url, "model_url": model_url, "home": home.as_posix()}
+        values = {"url": address, "model_url": model_url, "home": home.as_posix()}
+        values |= {"program": Path(address).as_posix(), "prompt": prompt}
         env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         work.mkdir()
         for name, place in _PLACES.items():
@@ -153,8 +174,11 @@ def load(path: Path) -> Profile:
             connect=table.get("connect", {}),
             files=table.get("files", {}),
             folder=path.resolve().parent,
+            error_pattern=_pattern(table.get("error_pattern")),
         )
-        _check(profile)
+        _check(profile, "{url}")
+        if "stdio" in table:
+            profile = replace(profile, stdio=_over_stdio(profile, table["stdio"]))
     except OSError as error:
         raise ProfileError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -164,7 +188,25 @@ def load(path: Path) -> Profile:
     return profile
 
 
-def _check(profile: Profile) -> None:
+def _pattern(text: str | None) -> re.Pattern[str] | None:
+    try:
+        return re.compile(text) if text else None
+    except re.error as error:
+        raise ValueError(f"error_pattern is no regular expression: {error}") from None
+
+
+def _over_stdio(profile: Profile, table: Json) -> Profile:
+    stdio = replace(
+        profile,
+        command=table.get("command", profile.command),
+        env=profile.env | table.get("env", {}),
+        connect=table.get("connect", {}),
+    )
+    _check(stdio, "{program}")
+    return stdio
+
+
+def _check(profile: Profile, address: str) -> None:
     files = profile.files | profile.connect
     for name in files:
         # The Windows flavour knows both separators, and drives.
@@ -174,7 +216,7 @@ def _check(profile: Profile) -> None:
     if twice := profile.files.keys() & profile.connect.keys():
         raise ValueError(f"the file {min(twice)!r} is in both [files] and [connect]")
     texts = "\n".join([*profile.command, *profile.env.values(), *files.values()])
-    if "{url}" not in texts:
-        raise ValueError("nothing uses {url}, so the client cannot find the server")
+    if address not in texts:
+        raise ValueError(f"nothing uses {address}, so the client cannot find the server")
     if profile.model and "{model_url}" not in texts:
         raise ValueError("nothing uses {model_url}: if the client has no model, set model = false")

@@ -1,5 +1,6 @@
-"""A follower on the reference client: python reference.py URL-OR-PROGRAM"""
+"""A follower on the reference client: python reference.py [--timeout S] URL-OR-PROGRAM"""
 
+import argparse
 import asyncio
 import json
 import sys
@@ -12,10 +13,10 @@ from mcp_sub_server.client import Client, ClientError, follow
 SECONDS = 2
 
 
-async def main(target: str, out: TextIO = sys.stdout) -> None:
+async def main(target: str, out: TextIO = sys.stdout, timeout: float = SECONDS) -> None:
     server = target if "://" in target else [target]
     async with (
-        Client(server, timeout=SECONDS) as client,
+        Client(server, timeout=timeout) as client,
         aclosing(follow(client, patience=SECONDS, strict=True)) as readings,
     ):
         async for reading in readings:
@@ -26,8 +27,11 @@ async def main(target: str, out: TextIO = sys.stdout) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("target")
+    parser.add_argument("--timeout", type=float, default=SECONDS)
     try:
-        asyncio.run(main(sys.argv[-1]))
+        asyncio.run(main(**vars(parser.parse_args())))
     except ClientError as error:
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
         sys.exit(3)

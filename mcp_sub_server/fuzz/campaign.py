@@ -17,6 +17,7 @@ from mcp_sub_server.analysis.verdicts.verdict import Verdict
 from mcp_sub_server.faults.case import Case
 from mcp_sub_server.faults.catalogue import CONTROL
 from mcp_sub_server.fuzz.case_runner import CaseRunner, Subject
+from mcp_sub_server.fuzz.comparison import BridgeComparison
 from mcp_sub_server.fuzz.reports.results import Report, Result, Suite
 from mcp_sub_server.fuzz.reports.wire_log import LogEntry, wire_log
 from mcp_sub_server.trace import records as trace
@@ -48,6 +49,10 @@ class Campaign:
     # For a progress bar: the name of the stage, how many of its steps are done, and of how many.
     on_progress: Callable[[str, int, int], None] = lambda *_: None
     _control_log: Sequence[LogEntry] = ()
+    _comparison: BridgeComparison = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._comparison = BridgeComparison(self.runner)
 
     async def control(self, subject: Subject) -> Subject:
         """Does the control run. Returns the subject with the name and habits that it showed."""
@@ -123,6 +128,8 @@ class Campaign:
     async def attempt(self, subject: Subject, case: Case) -> Attempt:
         records = await self.runner.run(subject, case)
         result = self._result(subject, case, judge(records))
+        if result.is_problem and subject.driver.name == "bridge":
+            result.verdict = await self._comparison.review(subject, case, result.verdict)
         # A mutation learns its class only when it is sent.
         terms = Evidence(records).terms
         result.kind = terms.get("class", case.kind)

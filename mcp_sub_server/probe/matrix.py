@@ -51,8 +51,7 @@ class Row:
 async def measure(server: Server, profile: Profile, timeout: float) -> Row:
     """If it is cancelled, the row has the status `INTERRUPTED`, and the runs so far."""
     if not profile.program():
-        how = profile.install or f"put {profile.command[0]} on PATH"
-        return Row(profile, NOT_INSTALLED, notes=[how])
+        return Row(profile, NOT_INSTALLED, notes=[profile.how_to_install])
     measurement = _Measurement(server, profile, timeout)
     try:
         with until_cancelled():

@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncGenerator, Sequence
 
 from mcp_sub_server.analysis.reaction import SOON_SECONDS
-from mcp_sub_server.drivers.model.apis import OfferedTool, Reply, ToolCall
+from mcp_sub_server.drivers.model.apis import FINAL_TEXT, IDLE_CALL, OfferedTool, Reply, ToolCall
 from mcp_sub_server.drivers.model.stand_in import ModelRequest
 from mcp_sub_server.drivers.profiles import SERVER
 from mcp_sub_server.probe.observation import Observation
@@ -13,7 +13,6 @@ from mcp_sub_server.probe.runner import LINGER_SECONDS
 from mcp_sub_server.scenarios.review import TOOL, URI
 from mcp_sub_server.server import operations
 
-FINAL_TEXT = "Done."
 # The update's effects are in by then: one more read, or one more listing.
 HOLD_SECONDS = SOON_SECONDS + 0.5
 
@@ -26,8 +25,6 @@ _PURPOSES = {
     "subscribe": ("subscribe|watch|listen", "unsubscribe|unwatch|unlisten|stop"),
     "tool": (TOOL.name, "^$"),
 }
-# An agent answers a call of a tool that it lacks with an error, and asks again.
-_IDLE_CALL = ToolCall(OfferedTool("no_such_tool"), {})
 
 
 def call_for(purpose: str, tools: Sequence[OfferedTool]) -> ToolCall | None:
@@ -106,7 +103,7 @@ class Script:
             observation.run.recorder.event("model/release")
             if observation.updates:
                 # One more request, in which a follower can offer the text without being asked.
-                yield self._call("list") or _IDLE_CALL
+                yield self._call("list") or IDLE_CALL
             observation.run.recorder.event("model/reread")
             if call := self._call("read"):
                 yield call

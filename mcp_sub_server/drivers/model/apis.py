@@ -21,6 +21,8 @@ class OfferedTool:
     parameters: tuple[str, ...] = ()
     # The Responses API can group tools.
     namespace: str | None = None
+    # The first of its schema's `examples`.
+    example: Json | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +32,10 @@ class ToolCall:
 
 
 Reply = ToolCall | str
+
+FINAL_TEXT = "Done."
+# An agent answers a call of a tool that it lacks with an error, and asks again.
+IDLE_CALL = ToolCall(OfferedTool("no_such_tool"), {})
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +73,14 @@ def offers(tools: Any, namespace: str | None = None) -> Iterator[OfferedTool]:
             schema: Json = next((tool[k] for k in keys if isinstance(tool.get(k), dict)), {})
             properties = schema.get("properties")
             names = tuple(properties) if isinstance(properties, dict) else ()
-            yield OfferedTool(tool["name"], names, namespace)
+            yield OfferedTool(tool["name"], names, namespace, _first_example(schema))
+
+
+def _first_example(schema: Json) -> Json | None:
+    match schema:
+        case {"examples": [dict() as example, *_]}:
+            return example
+    return None
 
 
 def _id(prefix: str) -> str:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from mcp_sub_server.drivers.model.apis import APIS, OfferedTool, Reply, offers
+from mcp_sub_server.drivers.model.tool_results import ToolResult, latest_result
 from mcp_sub_server.protocol import jsonrpc, sse
 from mcp_sub_server.protocol.errors import ProtocolError
 
-MAX_REQUEST_BYTES = 16 * 2**20
+MAX_REQUEST_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,8 @@ class ModelRequest:
     api: str
     tools: tuple[OfferedTool, ...]
     body: bytes
+    # What the agent says came of the model's last call.
+    result: ToolResult | None = None
 
 
 def _error(status: int, message: str) -> web.Response:
@@ -41,7 +44,8 @@ async def stand_in(answer: Callable[[ModelRequest], Awaitable[Reply]]) -> AsyncI
             return _error(400, str(error))
         if not isinstance(asked, dict):
             return _error(400, "the body must be a JSON object")
-        reply = await answer(ModelRequest(api.name, tuple(offers(asked.get("tools"))), body))
+        tools = tuple(offers(asked.get("tools")))
+        reply = await answer(ModelRequest(api.name, tools, body, latest_result(asked)))
         if asked.get("stream") or request.query.get("alt") == "sse":
             return web.Response(body=api.stream(reply), content_type=sse.MEDIA_TYPE)
         return web.json_response(api.whole(reply))

@@ -1,0 +1,151 @@
+"""Runs a stdio-to-HTTP bridge, with our own client behind it.
+
+    our client <-> shim <-> this driver <-> the bridge <-> HTTP server
+
+The driver starts the bridge itself. So it sees how the bridge ends, and our client cannot hide a
+crash by starting it again.
+"""
+
+import asyncio
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, cast
+
+from mcp_sub_server.drivers import shim
+from mcp_sub_server.drivers.driver import GAVE_UP, Target
+from mcp_sub_server.drivers.process import Exit, Limits, Line, Process, spawn, with_url
+from mcp_sub_server.drivers.shim_listener import listen_for_shims
+from mcp_sub_server.drivers.supervisor import Launch, OnLine, Watch, supervise
+from mcp_sub_server.faults.case import STDIO
+
+_CLIENTS = {"subscribe": "reference", "tools": "reference_caller"}
+# Longer than any case. A timeout of our client's would pass the bridge's hang off as an error.
+_CLIENT_TIMEOUT_SECONDS = 86_400
+# How long our client has to notice that the bridge has exited.
+_NOTICE_SECONDS = 10
+
+
+def _our_client(workload: str, address: str) -> Launch:
+    module = f"mcp_sub_server.followers.{_CLIENTS[workload]}"
+    return Launch([sys.executable, "-m", module, f"--timeout={_CLIENT_TIMEOUT_SECONDS}", address])
+
+
+@dataclass(frozen=True, slots=True)
+class WithoutBridge:
+    """Our client as it runs behind a bridge, but connected to the server itself."""
+
+    name: ClassVar[str] = "command"
+    extra_start_seconds: ClassVar[float] = 0
+
+    @property
+    def words(self) -> list[str]:
+        return []
+
+    def problem(self, transport: str, workload: str) -> str | None:
+        return None
+
+    async def run(self, target: Target, on_line: OnLine, watch: Watch) -> Exit:
+        return await supervise(_our_client(target.workload, target.address), on_line, watch)
+
+
+@dataclass(frozen=True, slots=True)
+class BridgeDriver:
+    command: Sequence[str]
+
+    name: ClassVar[str] = "bridge"
+    extra_start_seconds: ClassVar[float] = 10
+
+    @property
+    def words(self) -> list[str]:
+        return ["--via", shlex.join(self.command)]
+
+    def problem(self, transport: str, workload: str) -> str | None:
+        if transport == STDIO:
+            return "a bridge connects to the server over HTTP, not over stdio"
+        if workload not in _CLIENTS:
+            return f"a bridge runs the workload {' or '.join(_CLIENTS)}, not {workload}"
+        return None
+
+    async def run(self, target: Target, on_line: OnLine, watch: Watch) -> Exit:
+        bridge = _Bridge(on_line)
+
+        async def watch_bridge(_: Process) -> None:
+            await watch(bridge)
+            if not bridge.running:
+                await asyncio.sleep(_NOTICE_SECONDS)
+
+        command = with_url(self.command, target.address)
+        async with (
+            spawn(bridge, command, os.environ, stdin=subprocess.PIPE),
+            listen_for_shims() as shims,
+        ):
+            with shims.program("bridge", bridge.serve) as program:
+                client = _our_client(target.workload, program)
+                ending = await supervise(client, on_line, watch_bridge)
+            if not bridge.left_early:
+                return ending
+            bridge_ending = await bridge.wait()
+        if bridge_ending.code < 0 or bridge_ending.ended:
+            return bridge_ending
+        # Over stdio, an exit is the one way to tell a client that the connection is lost.
+        on_line(Line("stderr", b"the bridge exited with status %d" % bridge_ending.code))
+        return Exit(GAVE_UP) if ending.ended else ending
+
+
+class _Bridge(Process):
+    """Its stdin and stdout are joined to our client's first shim. Its stderr is reported."""
+
+    def __init__(self, on_line: OnLine) -> None:
+        super().__init__(on_line, Limits())
+        # Whether it ended while our client still needed it.
+        self.left_early = False
+        self._client: asyncio.StreamWriter | None = None
+        self._client_is_done = False
+        # What it wrote before our client had started.
+        self._unsent: list[bytes] = []
+
+    async def serve(self, chunks: AsyncIterator[bytes], client: asyncio.StreamWriter) -> None:
+        if self._client:
+            return
+        self._client = client
+        self._send()
+        stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
+        try:
+            async for chunk in chunks:
+                if not stdin.is_closing():
+                    stdin.write(chunk)
+        finally:
+            self._client_is_done = True
+            stdin.close()
+        await self.wait()  # it may yet end its session
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd != 1:
+            super().pipe_data_received(fd, data)
+            return
+        self._bytes += len(data)
+        if self._bytes > self._limits.total_bytes:
+            self._ended = "flooded"
+            self._group.kill()
+        else:
+            self._send(shim.HEADER.pack(1, len(data)) + data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        super().pipe_connection_lost(fd, exc)
+        if fd == 1:
+            self._send(shim.HEADER.pack(0, 0))
+
+    def process_exited(self) -> None:
+        super().process_exited()
+        self.left_early = not self._client_is_done
+
+    def _send(self, *records: bytes) -> None:
+        self._unsent += records
+        if self._client:
+            if not self._client.is_closing():
+                self._client.writelines(self._unsent)
+            self._unsent.clear()

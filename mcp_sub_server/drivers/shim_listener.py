@@ -1,0 +1,73 @@
+"""Makes programs that a client can start as its stdio server, and that connect back to us."""
+
+import asyncio
+import secrets
+import shlex
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from mcp_sub_server.drivers import shim
+
+_KEY_SECONDS = 10
+
+# Takes what the client writes to one shim, and where to write to that shim (see `shim.HEADER`).
+Serve = Callable[[AsyncIterator[bytes], asyncio.StreamWriter], Awaitable[None]]
+
+
+class ShimListener:
+    def __init__(self, folder: Path) -> None:
+        self.port = 0
+        self._folder = folder
+        self._programs: dict[bytes, tuple[Serve, set[asyncio.StreamWriter]]] = {}
+
+    @contextmanager
+    def program(self, name: str, serve: Serve) -> Iterator[str]:
+        """The path of a program that takes no arguments. `serve` runs each time it is started."""
+        key = secrets.token_hex(16)
+        command = [sys.executable, "-I", "-S", shim.__file__, str(self.port), key]
+        if sys.platform == "win32":
+            path, text = self._folder / f"{name}.cmd", f"@{subprocess.list2cmdline(command)}\n"
+        else:
+            path, text = self._folder / name, f"#!/bin/sh\nexec {shlex.join(command)}\n"
+        path.write_text(text, "utf-8")
+        path.chmod(0o700)
+        self._programs[key.encode()] = serve, set()
+        try:
+            yield str(path)
+        finally:  # a shim may be in a process group of its own, but it ends with its connection
+            for writer in self._programs.pop(key.encode())[1]:
+                writer.transport.abort()
+
+    async def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        async def chunks() -> AsyncIterator[bytes]:
+            while chunk := await reader.read(2**16):
+                yield chunk
+
+        try:
+            with suppress(OSError, ValueError, TimeoutError, asyncio.CancelledError):
+                key = (await asyncio.wait_for(reader.readline(), _KEY_SECONDS)).strip()
+                if key in self._programs:
+                    serve, writers = self._programs[key]
+                    writers.add(writer)
+                    try:
+                        await serve(chunks(), writer)
+                    finally:
+                        writers.discard(writer)
+        finally:
+            writer.close()
+
+
+@asynccontextmanager
+async def listen_for_shims() -> AsyncIterator[ShimListener]:
+    with TemporaryDirectory(prefix="mcp-fuzz-") as folder:
+        listener = ShimListener(Path(folder))
+        server = await asyncio.start_server(listener.accept, "127.0.0.1", 0)
+        listener.port = server.sockets[0].getsockname()[1]
+        try:
+            yield listener
+        finally:
+            server.close()

@@ -1,0 +1,85 @@
+"""A caller on the reference client: python reference_caller.py [--timeout S] URL-OR-PROGRAM"""
+
+import argparse
+import asyncio
+import json
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any, TextIO
+
+from mcp_sub_server.client import Change, Client, ClientError, ToolsListChanged
+
+TOOL = "get_review_status"
+# Short, so that giving up takes well under the fuzzer's deadline.
+SECONDS = 2
+
+
+async def accept_defaults(params: dict[str, Any]) -> dict[str, Any]:
+    fields = params["requestedSchema"]["properties"]
+    content = {name: field["default"] for name, field in fields.items() if "default" in field}
+    return {"action": "accept", "content": content}
+
+
+@asynccontextmanager
+async def tool_changes(client: Client) -> AsyncIterator[asyncio.Event]:
+    """An event that is set whenever the server says that its tools have changed."""
+    changed = asyncio.Event()
+
+    async def notice(changes: AsyncIterator[Change]) -> None:
+        with suppress(ClientError):
+            async for change in changes:
+                if isinstance(change, ToolsListChanged):
+                    changed.set()
+
+    async with AsyncExitStack() as stack:
+        if client.capabilities.get("tools", {}).get("listChanged"):
+            with suppress(ClientError):  # the tools can be called all the same
+                changes: AsyncIterator[Change] = (
+                    await stack.enter_async_context(client.listen(tools_list_changed=True))
+                    if client.modern
+                    else client.changes()
+                )
+                stack.callback(asyncio.create_task(notice(changes)).cancel)
+        yield changed
+
+
+async def main(target: str, out: TextIO = sys.stdout, timeout: float = SECONDS) -> int:
+    def show(**line: object) -> None:
+        print(json.dumps(line), file=out, flush=True)
+
+    server = target if "://" in target else [target]
+    async with (
+        Client(server, timeout=timeout, on_elicitation=accept_defaults) as client,
+        tool_changes(client) as changed,
+    ):
+        changed.set()
+        for _ in range(6):
+            if changed.is_set():
+                changed.clear()
+                tools = {tool["name"]: tool for tool in await client.list_tools()}
+                show(tools=list(tools))
+            if TOOL not in tools:
+                break
+            examples = tools[TOOL]["inputSchema"].get("examples") or [{}]
+            try:
+                result = await client.call_tool(TOOL, examples[0], on_progress=lambda _: None)
+            except ClientError as error:
+                show(error=f"{type(error).__name__}: {error}")
+                continue
+            text = "\n".join(it["text"] for it in result["content"] if it["type"] == "text")
+            show(text=text)
+            if "status: reviewed" in text:
+                return 0
+    return 3
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("target")
+    parser.add_argument("--timeout", type=float, default=SECONDS)
+    try:
+        sys.exit(asyncio.run(main(**vars(parser.parse_args()))))
+    except ClientError as error:
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        sys.exit(3)
