@@ -99,11 +99,10 @@ class Mcp:
         return self.ask("resources/read", uri=URI)["contents"][0]["text"]
 
 
-def ask_model(api, url, tools, history):
+def ask_model(api, url, schemas, history):
     """The model's call, as a name and arguments, or None if it has no more."""
-    schemas = {n: {"type": "object", "properties": {p: {} for p in ps}} for n, ps in tools.items()}
     plain = [{"name": name, "parameters": schema} for name, schema in schemas.items()]
-    body = {"model": "m", "stream": True, "messages": [{"role": "user", "content": history}]}
+    body = {"model": "m", "stream": True, "messages": history}
     if api == "chat":
         body["tools"] = [{"type": "function", "function": tool} for tool in plain]
         first = next(events(post(f"{url}/v1/chat/completions", body)))
@@ -121,7 +120,7 @@ def ask_model(api, url, tools, history):
         if start["content_block"]["type"] == "tool_use":
             return start["content_block"]["name"], json.loads(delta["delta"]["partial_json"])
     else:
-        body = {"contents": [{"parts": [{"text": history}]}]}
+        body = {"contents": history}
         body["tools"] = [{"functionDeclarations": plain}]
         (only,) = events(post(f"{url}/v1beta/models/m:streamGenerateContent?alt=sse", body))
         if call := only["candidates"][0]["content"]["parts"][0].get("functionCall"):
@@ -154,9 +153,13 @@ def be_agent(mcp, options):
     actions["read_mcp_resource"] = 3, ["server", "uri"], read
     actions["subscribe_mcp_resource"] = 5, ["server", "uri"], subscribe
     level = options.level if connected else 0
-    tools = {name: it[1] for name, it in actions.items() if it[0] <= level}
-    ask_model(options.api, options.model, {}, "Think of a title.")
-    while call := ask_model(options.api, options.model, tools, json.dumps(history)):
+    tools = {
+        name: {"type": "object", "properties": {parameter: {} for parameter in parameters}}
+        for name, (needed, parameters, _) in actions.items()
+        if needed <= level
+    }
+    ask_model(options.api, options.model, {}, [{"content": "Think of a title."}])
+    while call := ask_model(options.api, options.model, tools, [{"content": json.dumps(history)}]):
         history.append(actions[call[0]][2](**call[1]))
 
 

@@ -1,0 +1,55 @@
+"""Each caller keeps the contract of the tools workload."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from mcp_sub_server import followers
+from tests.support import outside
+from tests.support.scripted_tools import REFUSAL, TOOL, result, serving
+from tests.support.server import COMMAND
+
+INTERPRETERS = {
+    "reference_caller.py": lambda: sys.executable,
+    "python_sdk_1_caller.py": outside.python_sdk_1,
+    "python_sdk_2_caller.py": lambda: sys.executable,
+    "typescript_sdk_1_caller.mjs": outside.node_tool,
+    "typescript_sdk_2_caller.mjs": outside.node_tool,
+    "ai_sdk_caller.mjs": outside.node_tool,
+}
+pytestmark = pytest.mark.parametrize("name", INTERPRETERS)
+
+
+def run(name, target):
+    """Its exit status, and its lines but for warnings."""
+    command = [INTERPRETERS[name](), Path(followers.__file__).with_name(name), target]
+    if name == "reference_caller.py":
+        command.append("--timeout=100")
+    done = subprocess.run(command, cwd=outside.PEERS, stdout=subprocess.PIPE, timeout=100)
+    lines = map(json.loads, done.stdout.splitlines())
+    return done.returncode, [line for line in lines if "warning" not in line]
+
+
+def test_it_pages_goes_on_after_errors_and_gives_up_after_six_calls(name):
+    answers = result("one", "two"), REFUSAL, result("failed", isError=True)
+    with serving(*answers, page_size=1) as (url, arguments):
+        code, (tools, first, second, third, *rest) = run(name, url)
+    assert tools == {"tools": ["other", TOOL]}
+    assert (first, third) == ({"text": "one\ntwo"}, {"text": "failed"})
+    assert ["out of order" in line["error"] for line in (second, *rest)] == [True] * 4
+    assert (code, arguments) == (3, [{"depth": 1}] * 6)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="starts the server from a shell script")
+def test_over_stdio_it_stops_at_the_reviewed_text(name, tmp_path):
+    program = tmp_path / "a server"
+    options = "--stdio --tool --initial-status reviewed --log-level silent"
+    program.write_text(f"#!/bin/sh\nexec {shlex.join(COMMAND)} {options}\n")
+    program.chmod(0o755)
+    code, (_, only) = run(name, program)
+    assert (code, only["text"].partition("\n")[0]) == (0, "status: reviewed")
