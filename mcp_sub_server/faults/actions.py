@@ -1,9 +1,9 @@
-"""What a fault can do besides the steps that any transport takes."""
+"""What a fault can do, besides the steps that any transport takes."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from mcp_sub_server.protocol.jsonrpc import RequestId
+from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.wire.steps import Step
 
@@ -16,15 +16,15 @@ class Pause:
 
 
 @dataclass(frozen=True, slots=True)
-class Ping:
-    """Send a ping, and wait a while for the answer."""
+class Ask:
+    """Send the client a request, and wait a while for its response."""
 
-    id: RequestId
+    request: Json
 
 
 @dataclass(frozen=True, slots=True)
 class Until:
-    """Wait, for so long at most, until the trace has this event, or with "fault" a fault."""
+    """Wait, for so long at most, until the trace has one more such event, or a "fault" at all."""
 
     event: str
     seconds: float
@@ -39,7 +39,9 @@ class Effect:
 
 @dataclass(frozen=True, slots=True)
 class StopListening:
-    """End a subscription's stream. On stdio, where it has none of its own, it just falls silent."""
+    """End a subscription's stream. On stdio, where it has none of its own, it only goes silent."""
 
 
-Action = Step | Pause | Ping | Until | Effect | StopListening
+# These need a run of our own server. The others can be applied to any server's answer.
+RunAction = Ask | Until | Effect | StopListening
+Action = Step | Pause | RunAction

@@ -1,33 +1,61 @@
 """A case is a value: what it claims, when it fires, and a function from steps to other steps."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+from mcp_sub_server.analysis.verdicts.terms import Demands, Expectation, Kind, Terms
+from mcp_sub_server.analysis.verdicts.verdict import Grade
 from mcp_sub_server.faults.actions import Action
-from mcp_sub_server.faults.context import FaultContext, InjectionPoint
+from mcp_sub_server.faults.context import FaultContext
+from mcp_sub_server.faults.points import InjectionPoint
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import ALL, Revision
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.scenarios.review import URI
+from mcp_sub_server.scenarios.settings import WORKLOADS
 
-Kind = Literal["legal", "illegal", "grey"]
 Fault = Callable[[FaultContext], Sequence[Action]]
 
 STREAMABLE, HTTP_SSE, STDIO = TRANSPORTS = ("streamable-http", "http+sse", "stdio")
+SUBSCRIBE, TOOLS, CALL = WORKLOADS
 
 
 @dataclass(frozen=True, slots=True)
 class On:
-    moments: InjectionPoint
+    """A trigger: at which points, and how often, a fault takes the place of the right steps."""
+
+    points: InjectionPoint
     fault: Fault
-    # How often, for each moment. None: every time.
+    # How often, at each point. None: every time.
     times: int | None = 1
     # Or every time for so many seconds, which a client that backs off can outwait.
     seconds: float = 0
     when: Callable[[FaultContext], object] | None = None
-    # It only sets the stage, and so does not count as reaching the fault.
-    quiet: bool = False
+    # It only prepares for the fault, and so does not count as reaching it.
+    setup: bool = False
+    # The client is meant to send the same request again, and is then served the same version.
+    retried: bool = False
+
+
+def always(points: InjectionPoint, fault: Fault, **more: Any) -> On:
+    """For legal traffic: a client must not get by through asking again."""
+    return On(points, fault, times=None, **more)
+
+
+class Where:
+    """Members of a case that are different in some revisions, transports or workloads."""
+
+    def __init__(self, *places: Revision | str, **changes: Any) -> None:
+        self._places = places
+        self.changes = changes
+
+    def covers(self, revision: Revision, transport: str, workload: str) -> bool:
+        """Of each of the three kinds, it names either this one or none."""
+        chosen = ((revision, ALL), (transport, TRANSPORTS), (workload, WORKLOADS))
+        return all(
+            one in self._places or set(kind).isdisjoint(self._places) for one, kind in chosen
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,70 +65,138 @@ class Case:
     description: str
     rule: str
     triggers: tuple[On, ...]
+
+    # Where it applies. A workload must also have a point at which it fires.
     revisions: tuple[Revision, ...] = ALL
     transports: tuple[str, ...] = TRANSPORTS
+    workloads: tuple[str, ...] = WORKLOADS
+    variants: tuple[Where, ...] = ()
+    # What a client must do for the fault to be reached, where not every client does.
+    needs: str = ""
     # A public report of a client that this broke.
     report: str | None = None
 
-    # It ends a stream or answers with an error, so giving up is in order whatever its class.
+    # How it is graded. `Terms` explains those that it shares.
     ends: bool = False
-    # The rule forbids acting on the decoy.
-    forbidden: bool = False
-    # The faulty frame is the only answer, so going on without asking again is acting on it.
     sole_answer: bool = False
+    forbidden_by: str = ""
+    expects: tuple[Expectation, ...] = ()
+    graded_rules: tuple[str, ...] = ()
+    demands: Demands = field(default_factory=Demands)
+    # The grades of "gave up", "acted" and "waited", where they are not those of its class.
+    grades: dict[str, Grade] = field(default_factory=dict)
     # The transports on which a correct client is left with nothing to go by but its own timeout.
-    # No text says how long that is, so to be still waiting at the deadline is no hang.
     left_waiting: tuple[str, ...] = ()
-    # For the verdict: the `retry_ms` to wait, the `cursors` given out, that `no_reply` is owed,
-    # and the methods whose repeats are `provoked`, and so no storm.
-    demands: Json = field(default_factory=dict)
-    # What a client must do for the fault to be reached, where not every follower does.
-    needs: str = ""
 
+    # What is served.
     uri: str = URI
     # Added to the second version's text. A function, since some are megabytes.
     text: Callable[[], str] = str
     # Event ids, priming events and retry are left in.
     resumable: bool = False
-    # The server declares logging, and serves logging/setLevel.
-    logs: bool = False
-    # No update can reach the client, so the first read already gives the final text.
+    # More capabilities, as in `Scenario.offers`.
+    offers: dict[str, bool] = field(default_factory=dict)
+    # No update can reach a follower, so its first read already gives the final text.
     no_updates: bool = False
 
     @property
     def group(self) -> str:
         return self.id.partition("/")[0]
 
-    def applies(self, revision: Revision, transport: str) -> bool:
+    def at(self, revision: Revision, transport: str, workload: str = SUBSCRIBE) -> "Case":
+        """The case as it is in one place."""
+        case = self
+        for variant in self.variants:
+            if variant.covers(revision, transport, workload):
+                case = replace(case, **variant.changes)
+        return case
+
+    def applies(self, revision: Revision, transport: str, workload: str = SUBSCRIBE) -> bool:
         exists = not (revision.modern and transport == HTTP_SSE)
-        return exists and revision in self.revisions and transport in self.transports
+        listed = revision in self.revisions and transport in self.transports
+        triggers = self.at(revision, transport, workload).triggers
+        fires = any(it.points.within(workload) for it in triggers if not it.setup)
+        return exists and listed and workload in self.workloads and fires
+
+    def in_workload(self, workload: str) -> bool:
+        places = ((revision, it) for revision in self.revisions for it in self.transports)
+        return any(self.applies(*place, workload) for place in places)
 
     @property
-    def accepts(self) -> dict[str, str]:
-        return accepted_outcomes(self.kind, ends=self.ends, forbidden=self.forbidden)
+    def accepts(self) -> dict[str, Grade]:
+        accepted = accepted_by_class(self.kind, ends=self.ends) | self.grades
+        if self.forbidden_by:
+            accepted.pop("acted", None)
+        return accepted
+
+    def evidence(self, workload: str = SUBSCRIBE) -> str:
+        """What a pass takes, in words."""
+        gets_through = self.kind == "legal" and not self.ends
+        if workload == CALL:
+            sentence = "It prints the token and exits 0"
+        elif gets_through and not self.no_updates:
+            sentence = "It shows the second text intact and then the final one, with no error"
+        else:
+            sentence = "It goes on to the final text"
+        if self.accepts.get("gave up") == "pass":
+            sentence += ", or promptly reports an error"
+        sentences = [sentence]
+        if self.kind != "legal" and self.accepts.get("acted") != "pass":
+            sentences.append("It does not act on the faulty frame")
+        sentences += [
+            f"It {'must not' if it.forbidden else 'has to'} {it.action}" for it in self.expects
+        ]
+        if self.graded_rules:
+            sentences.append(f"It keeps {' and '.join(self.graded_rules)}")
+        return ". ".join(sentences) + "."
+
+    def terms(self, workload: str) -> Terms:
+        """All of them but the tokens, which belong to a run."""
+        return Terms(
+            self.id,
+            self.kind,
+            self.rule,
+            self.accepts,
+            workload,
+            revisions=tuple(revision.name for revision in self.revisions),
+            transports=self.transports,
+            evidence=self.evidence(workload),
+            expects=self.expects,
+            graded_rules=self.graded_rules,
+            forbidden_by=self.forbidden_by,
+            demands=self.demands,
+            needs=self.needs,
+            ends=self.ends,
+            sole_answer=self.sole_answer,
+            lasting=any(it.times is None and not it.setup for it in self.triggers),
+            left_waiting=bool(self.left_waiting),
+        )
 
     def to_json(self) -> Json:
+        workloads = [it for it in self.workloads if self.in_workload(it)]
         return {
             "id": self.id,
             "class": self.kind,
             "rule": self.rule,
             "revisions": [revision.name for revision in self.revisions],
             "transports": list(self.transports),
+            "workloads": workloads,
             "description": self.description,
+            "evidence": self.evidence(workloads[0]),
             "accepts": self.accepts,
             "link": RULES[self.rule].link,
             "report": self.report,
         }
 
 
-def accepted_outcomes(kind: Kind, *, ends: bool = False, forbidden: bool = False) -> dict[str, str]:
-    """What a client may do -> its verdict. An outcome that is not listed is a fail."""
-    accepted = {"followed": "pass"}
+def accepted_by_class(kind: Kind, *, ends: bool = False) -> dict[str, Grade]:
+    """What a client may do -> its grade. Anything that is not listed is a fail."""
+    accepted: dict[str, Grade] = {"followed": "pass"}
     if kind == "illegal" or ends:
         accepted["gave up"] = "pass"
     elif kind == "grey":
         accepted["gave up"] = "tolerated"
-    if kind != "legal" and not forbidden:
+    if kind != "legal":
         accepted["acted"] = "tolerated" if kind == "illegal" else "pass"
     return accepted
 
@@ -116,24 +212,25 @@ class Group:
         self._name = name
         self._defaults = defaults
 
-    def legal(self, slug: str, description: str, rule: str, *triggers: On, **more: Any) -> None:
-        self._add("legal", slug, description, rule, triggers, more)
+    def legal(
+        self, slug: str, description: str, rule: str, *parts: On | Where, **more: Any
+    ) -> None:
+        self._add("legal", slug, description, rule, parts, more)
 
-    def illegal(self, slug: str, description: str, rule: str, *triggers: On, **more: Any) -> None:
-        self._add("illegal", slug, description, rule, triggers, more)
+    def illegal(
+        self, slug: str, description: str, rule: str, *parts: On | Where, **more: Any
+    ) -> None:
+        self._add("illegal", slug, description, rule, parts, more)
 
-    def grey(self, slug: str, description: str, rule: str, *triggers: On, **more: Any) -> None:
-        self._add("grey", slug, description, rule, triggers, more)
+    def grey(self, slug: str, description: str, rule: str, *parts: On | Where, **more: Any) -> None:
+        self._add("grey", slug, description, rule, parts, more)
 
     def _add(
-        self, kind: Kind, slug: str, text: str, rule: str, triggers: tuple[On, ...], more: Json
+        self, kind: Kind, slug: str, text: str, rule: str, parts: Sequence[On | Where], more: Json
     ) -> None:
         options: Json = {"revisions": RULES[rule].revisions} | self._defaults | more
         if "report" in options:
             options["report"] = f"https://github.com/{options['report']}"
+        options["variants"] = tuple(it for it in parts if isinstance(it, Where))
+        triggers = tuple(it for it in parts if isinstance(it, On))
         self.cases.append(Case(f"{self._name}/{slug}", kind, text, rule, triggers, **options))
-
-
-def always(moments: InjectionPoint, fault: Fault, **more: Any) -> On:
-    """For legal traffic: a client must not get by through asking again."""
-    return On(moments, fault, times=None, **more)

@@ -1,5 +1,6 @@
 """Every case, by id."""
 
+from mcp_sub_server.faults.actions import Action, Pause
 from mcp_sub_server.faults.case import Case, On
 from mcp_sub_server.faults.cases import (
     envelope,
@@ -13,7 +14,9 @@ from mcp_sub_server.faults.cases import (
     subscription,
     subscription_endings,
 )
-from mcp_sub_server.faults.context import InjectionPoint
+from mcp_sub_server.faults.cases.common import unchanged
+from mcp_sub_server.faults.context import FaultContext
+from mcp_sub_server.faults.points import InjectionPoint
 
 _MODULES = (
     sse,
@@ -30,10 +33,29 @@ _MODULES = (
 
 CASES = {case.id: case for module in _MODULES for case in module.group.cases}
 
+
+# `fuzz --smoke` runs those of these that apply. Each has found a fault in a real client.
+SMOKE: tuple[str, ...] = (
+    "sse/bom-opens-response",
+    "sse/cut-mid-event",
+    "http/stream-ends-unanswered",
+    "http/error-500",
+    "lifecycle/session-gone-at-request",
+)
+
+
+def _late_acknowledgment(ctx: FaultContext) -> list[Action]:
+    """Shows whether the client waits for it, which the cases on the acknowledgment rely on."""
+    return ctx.before(Pause(0.3)) if ctx.revision.modern else list(ctx.steps)
+
+
 CONTROL = Case(
     "control",
     "legal",
     "The plainest possible traffic.",
     "res.updated",
-    (On(InjectionPoint.UPDATE, lambda ctx: ctx.steps),),
+    (
+        On(InjectionPoint.UPDATE_OR_ANSWER, unchanged),
+        On(InjectionPoint.SUBSCRIBED, _late_acknowledgment, setup=True),
+    ),
 )

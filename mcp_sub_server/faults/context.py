@@ -2,36 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from enum import Flag, auto
 from typing import Any
 
 import orjson
 
+from mcp_sub_server.analysis.verdicts.terms import Terms
 from mcp_sub_server.faults.actions import Action
-from mcp_sub_server.faults.story import Story
+from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.faults.texts import Texts
 from mcp_sub_server.protocol import headers, jsonrpc, meta, sse
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.wire.steps import END, Frame, Head, Headers, Message, Raw, Step
-
-
-class InjectionPoint(Flag):
-    """The points of a follower's conversation at which the server writes."""
-
-    PROBE = auto()  # a legacy server's refusal of server/discover
-    HELLO = auto()  # the result of initialize or server/discover
-    INITIALIZED = auto()  # the 202 for notifications/initialized
-    OPEN = auto()  # the head of a long-lived stream
-    FIRST_BYTES = auto()  # the first bytes of that stream's body
-    PONG = auto()  # the answer to the client's own ping
-    LIST = auto()
-    SUBSCRIBED = auto()  # the result of resources/subscribe, or a listen's acknowledgment
-    FIRST_READ = auto()  # the first version's text
-    UPDATE = auto()  # the notification of the second version
-    READ = auto()  # the second version's text
-    # One frame on the long-lived stream, and one on a request's.
-    BOTH = UPDATE | READ
 
 
 class _Removed:
@@ -47,7 +30,7 @@ Part = Json | list[Any] | bytes | Action
 
 
 def put(message: Json, path: str, value: Any) -> Json:
-    """A copy with one member set or removed. Spaces part the steps of the path."""
+    """A copy with one member set or removed. Spaces separate the steps of the path."""
     copy: Json = orjson.loads(orjson.dumps(message))
     *above, last = (int(step) if step.isdigit() else step for step in path.split())
     node: Any = copy
@@ -67,28 +50,60 @@ def retyped(request_id: Any) -> Any:
     return int(request_id) if request_id.isdecimal() and len(request_id) < 18 else [request_id]
 
 
+def with_text(response: Json, text: str) -> Json:
+    """A copy in which each text of a read's or a call's result is this one."""
+    copy: Json = orjson.loads(orjson.dumps(response))
+    result = copy.get("result")
+    for name in ("contents", "content") if isinstance(result, dict) else ():
+        for item in copy["result"].get(name) or ():
+            if isinstance(item, dict) and "text" in item:
+                item["text"] = text
+    return copy
+
+
+class HeadWasSent(Exception):
+    """The fault would change the head of an HTTP response that has already begun."""
+
+
 @dataclass(slots=True)
 class FaultContext:
-    moment: InjectionPoint
+    point: InjectionPoint
     steps: list[Step]
     revision: Revision
     transport: str
-    story: Story
+    texts: Texts
+    # A fault that learns more about itself as it fires replaces these.
+    terms: Terms
     # The request that these steps answer, or the listen that they are part of, if it is known.
     request: Json
-    # Looks up a header of the HTTP request that this wire answers.
+    # Of the HTTP request that this wire answers: its headers by name, its path and its version.
     header: Callable[[str], str | None]
-    # That request's path.
     path: str
-    subscribed: bool
-    # The case has fired before.
-    after_fault: bool
-    # What a fault that is made on the spot has found out about itself, for the verdict.
-    terms: Json = field(default_factory=dict)
+    http_version: str = "1.1"
+    # The version of the text that is being served.
+    version: int = 0
+    # What the client has declared.
+    capabilities: Json = field(default_factory=dict)
+    subscribed: bool = False
+    # How often the case has fired before.
+    earlier_faults: int = 0
+
+    @property
+    def workload(self) -> str:
+        return self.terms.workload
+
+    @property
+    def params(self) -> Json:
+        """Those of the request."""
+        params: Json = self.request.get("params") or {}
+        return params
 
     @property
     def head(self) -> Head:
-        return next(step for step in self.steps if isinstance(step, Head))
+        for step in self.steps:
+            if isinstance(step, Head):
+                return step
+        raise HeadWasSent
 
     @property
     def step(self) -> Message:
@@ -106,14 +121,25 @@ class FaultContext:
     @property
     def body(self) -> str:
         """The member that holds what the message says."""
-        return "params" if "method" in self.message else "result"
+        return next(name for name in ("params", "error", "result") if name in self.message)
 
     @property
     def decoy(self) -> Json:
-        """The same message, but such that a client which acts on it gives itself away."""
-        if self.moment is InjectionPoint.READ:
-            return put(self.message, "result contents 0 text", self.story.decoy_text)
-        return self.update(self.story.decoy_uri)
+        """The same message, but with the decoy in it."""
+        is_response = "method" not in self.message
+        return (
+            with_text(self.message, self.texts.decoy_text)
+            if is_response
+            else self.decoy_notification
+        )
+
+    @property
+    def decoy_notification(self) -> Json:
+        """A notification that holds the decoy. Only an update makes a client show it."""
+        if self.workload == "subscribe":
+            return self.update(self.texts.decoy_uri)
+        log = {"level": "info", "data": self.texts.token("decoy")}
+        return self.notification("notifications/message", log)
 
     @property
     def decoy_data(self) -> bytes:
@@ -126,7 +152,7 @@ class FaultContext:
     @property
     def asked(self) -> Json:
         """The filter of the listen that this is part of."""
-        wanted: Json = self.request.get("params", {}).get("notifications", {})
+        wanted: Json = self.params.get("notifications", {})
         return wanted
 
     def notification(self, method: str, params: Json | None = None) -> Json:
@@ -186,4 +212,5 @@ class FaultContext:
         return (*([("Content-Type", media_type)] if media_type else ()), *session, *more)
 
     def with_head(self, **changes: Any) -> list[Action]:
-        return [replace(step, **changes) if step is self.head else step for step in self.steps]
+        head = self.head
+        return [replace(head, **changes) if step is head else step for step in self.steps]

@@ -1,9 +1,12 @@
-"""Where cases meet the server: the scenario and the wires of a run that has one."""
+"""Where cases meet the server: the workload and the wires of a run that has one."""
 
+from mcp_sub_server.faults.case import CALL, SUBSCRIBE
 from mcp_sub_server.faults.catalogue import CASES, CONTROL
 from mcp_sub_server.faults.scheduler import FaultScheduler
 from mcp_sub_server.faults.tamper import TamperedWire
-from mcp_sub_server.faults.trial import Trial
+from mcp_sub_server.faults.workloads.base import Workload
+from mcp_sub_server.faults.workloads.subscribe import Subscribe
+from mcp_sub_server.faults.workloads.tools import Call, Tools
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.scenarios.settings import RunSettings
@@ -13,12 +16,12 @@ from mcp_sub_server.wire.base import Arrival, Wire
 
 class Injection:
     def __init__(self) -> None:
-        # A runner adds the cases that it makes up.
+        # `fuzz` adds the cases that it makes up.
         self.cases = {**CASES, CONTROL.id: CONTROL}
         self._schedulers: dict[Run, FaultScheduler] = {}
 
-    def scenario(self, settings: RunSettings) -> Trial:
-        case = self.cases.get(settings.case or "")
+    def scenario(self, settings: RunSettings) -> Workload:
+        case, workload = self.cases.get(settings.case or ""), settings.workload
         if case is None:
             raise refusal(f"there is no case {show(settings.case)}: see `mcp-sub-server cases`")
         if settings.scenario != "review" or settings.json_response:
@@ -26,13 +29,15 @@ class Injection:
         if not any(revision.name in settings.revisions for revision in case.revisions):
             names = ", ".join(revision.name for revision in case.revisions)
             raise refusal(f"the case {case.id} applies only to {names}")
-        trial = Trial(case)
-        if case.logs:
-            trial.offers = {"logging": False}
-        return trial
+        if not case.in_workload(workload):
+            names = " or ".join(filter(case.in_workload, case.workloads))
+            raise refusal(f"the case {case.id} needs the workload {names}, not {workload}")
+        if workload == SUBSCRIBE:
+            return Subscribe(case)
+        return (Call if workload == CALL else Tools)(case, settings.tool_name)
 
     def scheduler(self, run: Run) -> FaultScheduler:
-        assert isinstance(run.scenario, Trial)
+        assert isinstance(run.scenario, Workload)
         if run not in self._schedulers:
             self._schedulers = {it: its for it, its in self._schedulers.items() if not it.closed}
             self._schedulers[run] = FaultScheduler(run, run.scenario)

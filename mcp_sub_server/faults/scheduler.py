@@ -1,171 +1,155 @@
-"""Decides, for one run, when a case fires and when the story moves on.
+"""Decides, for one run, when its case fires, and carries the fault out.
 
-Both follow from what the client does. All that it remembers is in the store, so a once-only fault
-does not fire again on a reconnect or on another replica.
+What has fired is kept in the store, so a once-only fault does not fire again after a reconnect or
+on another replica.
 """
 
+import asyncio
 import secrets
 import time
-from collections import Counter
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
 import orjson
 
-from mcp_sub_server.faults.case import HTTP_SSE, On
-from mcp_sub_server.faults.context import FaultContext, InjectionPoint
-from mcp_sub_server.faults.story import FAULTED, FINAL, FIRST, Story
-from mcp_sub_server.faults.trial import Trial
-from mcp_sub_server.protocol.changes import ResourceUpdated
+from mcp_sub_server.analysis.verdicts.terms import FAULTED, FINAL, Terms
+from mcp_sub_server.faults.actions import Action, Ask, Effect, RunAction, StopListening, Until
+from mcp_sub_server.faults.case import STDIO, Case, On
+from mcp_sub_server.faults.context import FaultContext
+from mcp_sub_server.faults.history import History
+from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.faults.tamper import Spawn, TamperedWire
+from mcp_sub_server.faults.texts import Texts, digest
+from mcp_sub_server.faults.workloads.base import Workload
+from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.protocol.revisions import BY_NAME, Revision
 from mcp_sub_server.scenarios.base import Draft, State
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.store.base import SHARED
-from mcp_sub_server.trace.readings import digest
+from mcp_sub_server.wire.base import Arrival
+from mcp_sub_server.wire.steps import END, Frame, Message, Raw, Step
 
-# A client that read before it subscribed gets this long to read again, before anything changes.
-_SECOND_LOOK_SECONDS = 0.3
-_MAX_REMEMBERED = 256
-
-
-@dataclass(frozen=True, slots=True)
-class Pace:
-    """What the story waits for. The defaults suit a client of which nothing is known."""
-
-    # How long it waits, after the second version was read, for that text to be printed.
-    patience: float = 0.5
-    # How often the client reads as it starts. A change before the last of those reads would reach
-    # it with or without the update.
-    first_reads: int = 1
-    # How long it waits for those reads, and for the first text to be printed.
-    settling: float = 0.5
-    # How long the first version stays in any event.
-    stillness: float = 0
-
-    def wait(self, state: State) -> float:
-        """The seconds until the next version, once a subscribed client has read this one."""
-        version, unprinted = state["version"], state["printed"] < state["version"]
-        waits = [0 if state["read_by_subscriber"] >= version else _SECOND_LOOK_SECONDS]
-        if version == FIRST:
-            unsettled = unprinted or state["first_reads"] < self.first_reads
-            waits += [self.stillness, self.settling if unsettled else 0]
-        elif unprinted:
-            waits.append(self.patience)
-        return max(waits)
+# How long a client has to answer a request that a case sends.
+ANSWER_SECONDS = 3.0
 
 
 class FaultScheduler:
-    def __init__(self, run: Run, trial: Trial) -> None:
+    def __init__(self, run: Run, workload: Workload) -> None:
         self.run = run
-        self.case = trial.case
-        self.revision: Revision = run.revisions[-1]
-        self.pace = Pace()
-        self._trial = trial
-        self._heard_until = 0
-        self._requests: dict[bytes, Json] = {}
-        self._answers: dict[bytes, None] = {}
-        self._events: Counter[str] = Counter()
+        self.workload = workload
+        self.case = workload.case
+        self.recorder = run.recorder
+        self.spawn: Spawn = run.tasks.spawn
+        self._history = History(run)
+        self._terms: dict[Texts, Terms] = {}
 
-    async def state(self) -> State:
-        return await self.run.state.state(SHARED)
-
-    async def story(self) -> Story:
-        """The first call draws the secret, and writes down all that a verdict has to know."""
-        if not (await self.state())["nonce"]:
-            nonce = secrets.token_hex(16)
+    async def texts(self) -> Texts:
+        """The first call draws the secret, and records all that a verdict has to know."""
+        if not (await self._state())["nonce"]:
+            secret = secrets.token_hex(16)
 
             def begin(draft: Draft) -> None:
-                draft.state["nonce"] = draft.state["nonce"] or nonce
+                draft.state["nonce"] = draft.state["nonce"] or secret
 
             await self.run.state.edit(SHARED, begin)
-            if (await self.state())["nonce"] == nonce:
-                self._record_terms(self._trial.story(await self.state()))
-        return self._trial.story(await self.state())
+            if (state := await self._state())["nonce"] == secret:
+                terms = self._terms_of(self.workload.texts(state))
+                self.recorder.event("trial", **terms.to_fields())
+        return self.workload.texts(await self._state())
 
-    def _record_terms(self, story: Story) -> None:
-        case = self.case
-        texts = {"faulted": FAULTED, "final": FINAL}
-        self.run.recorder.event(
-            "trial",
-            case=case.id,
-            **{"class": case.kind},
-            revisions=[revision.name for revision in case.revisions],
-            transports=list(case.transports),
-            rule=case.rule,
-            accepts=case.accepts,
-            ends=case.ends,
-            sole_answer=case.sole_answer,
-            lasting=any(it.times is None and not it.quiet for it in case.triggers),
-            left_waiting=bool(case.left_waiting),
-            demands=case.demands,
-            needs=case.needs,
-            decoy=story.token("decoy"),
-            tokens={name: story.token(version) for name, version in texts.items()},
-            digests={name: digest(story.text(version)) for name, version in texts.items()},
+    async def _state(self) -> State:
+        return await self.run.state.state(SHARED)
+
+    def _terms_of(self, texts: Texts) -> Terms:
+        if texts not in self._terms:  # a reset makes new ones
+            versions = {"faulted": FAULTED, "final": FINAL}
+            terms = replace(
+                self.case.terms(self.workload.name),
+                decoy=texts.token("decoy"),
+                tokens={name: texts.token(it) for name, it in versions.items()},
+                digests={name: digest(texts.text(it)) for name, it in versions.items()},
+            )
+            self._terms = {texts: terms}
+        return self._terms[texts]
+
+    # As the source of a wire's faults
+
+    def wants(self, arrival: Arrival) -> bool:
+        return True
+
+    async def send(self, steps: list[Step], wire: TamperedWire) -> None:
+        if not (steps := self._simplest(steps)):
+            return
+        ctx = await self._context(steps, wire)
+        points = self.workload.points_of(ctx, wire)
+        case = self.case.at(ctx.revision, ctx.transport, ctx.workload)
+        trigger = await self._choose(case, points, ctx) if wire.open else None
+        actions = self._fire(case, trigger, ctx, wire.id) if trigger else steps
+        version = self.workload.version_answered(steps)
+        await self.workload.before_sending(self.run, version, trigger)
+        await wire.perform(actions, partial(self._act, ctx, wire))
+        if not wire.open:
+            self._silence_streams(wire.id)
+        await self.workload.after_sending(self.run, version, points, wire, self._history)
+
+    def _simplest(self, steps: list[Step]) -> list[Step]:
+        """Take out all that a server may leave out, so that a case shows one thing alone."""
+        if self.case.resumable:
+            return [it for it in steps if not (isinstance(it, Raw) and it.purpose == "keep-alive")]
+        return [
+            replace(it, event_id=None) if isinstance(it, Message) else it
+            for it in steps
+            if not isinstance(it, Raw) or it.purpose == "endpoint"
+        ]
+
+    async def _context(self, steps: list[Step], wire: TamperedWire) -> FaultContext:
+        texts, history, arrival = await self.texts(), self._history, wire.arrival
+        await history.catch_up()
+        request = self._request_of(steps, arrival)
+        return FaultContext(
+            InjectionPoint(0),
+            steps,
+            history.revision_of(request),
+            arrival.transport,
+            texts,
+            self._terms_of(texts),
+            request,
+            arrival.header,
+            arrival.path,
+            http_version=history.http_version(wire.id),
+            version=(await self._state())["version"],
+            capabilities=history.capabilities_of(request),
+            subscribed=await self.run.store.subscribers(self.case.uri) > 0,
+            earlier_faults=history.events["fault"],
         )
 
-    # What the client has sent, which the trace knows whichever way it came
-
-    async def catch_up(self) -> None:
-        for record in await self.run.store.records(self._heard_until):
-            if record.n <= self._heard_until:  # another wire's call was answered first
-                continue
-            self._heard_until = record.n
-            if record.kind in ("request", "in"):
-                with suppress(orjson.JSONDecodeError):
-                    self._hear(orjson.loads(record.data))
-            elif record.kind == "fault":
-                self._events["fault"] += 1
-            elif record.kind == "event":
-                self._events[record.fields["event"]] += 1
-                if record.fields["event"] == "client":
-                    self.revision = BY_NAME[record.fields["revision"]]
-                elif record.fields["event"] == "run/reset":
-                    self._events.clear()
-                    self._answers.clear()
-
-    def _hear(self, value: Any) -> None:
-        for message in value if isinstance(value, list) else [value]:
-            if isinstance(message, dict) and isinstance(message.get("id"), str | int | float):
-                key = orjson.dumps(message["id"])
-                table: dict[bytes, Any] = self._requests if "method" in message else self._answers
-                table.pop(key, None)
-                table[key] = message if "method" in message else None
-                if len(table) > _MAX_REMEMBERED:
-                    del table[next(iter(table))]
-
-    def request(self, request_id: Any) -> Json:
-        return self._requests.get(orjson.dumps(request_id), {})
-
-    def has_answered(self, request_id: Any) -> bool:
-        return orjson.dumps(request_id) in self._answers
-
-    def has_seen(self, event: str) -> bool:
-        return event in self._events
-
-    async def is_subscribed(self) -> bool:
-        return await self.run.store.subscribers(self.case.uri) > 0
+    def _request_of(self, steps: list[Step], arrival: Arrival) -> Json:
+        if isinstance(arrival.message, dict):
+            return arrival.message
+        message = next((it.frame.message for it in steps if isinstance(it, Message)), None)
+        if not isinstance(message, dict):
+            return {}
+        return self._history.request(message.get("id", meta.of(message).get(meta.SUBSCRIPTION_ID)))
 
     # Firing
 
-    async def choose(self, moments: InjectionPoint, ctx: FaultContext) -> On | None:
-        if ctx.transport == HTTP_SSE and ctx.revision.modern and self.run.legacy:
-            ctx.revision = self.run.legacy[-1]  # its stream opens before any revision is agreed
-        if not self.case.applies(ctx.revision, ctx.transport):
+    async def _choose(self, case: Case, points: InjectionPoint, ctx: FaultContext) -> On | None:
+        if not points or not self.case.applies(ctx.revision, ctx.transport, ctx.workload):
             return None
-        for index, trigger in enumerate(self.case.triggers):
-            for ctx.moment in trigger.moments & moments:
+        for index, trigger in enumerate(case.triggers):
+            for point in trigger.points.within(ctx.workload) & points:
+                ctx.point = point
                 wanted = trigger.when is None or trigger.when(ctx)
-                if wanted and await self._is_due(f"{index}/{ctx.moment.name}", trigger):
+                if wanted and await self._is_due(
+                    f"{index}/{ctx.point.stored_name.upper()}", trigger
+                ):
                     return trigger
         return None
 
     async def _is_due(self, name: str, trigger: On) -> bool:
         if trigger.seconds:
             await self.run.state.edit(SHARED, lambda it: it.state["fired"].setdefault(name, it.now))
-            since: float = (await self.state())["fired"][name]
+            since: float = (await self._state())["fired"][name]
             return time.time() - since < trigger.seconds
         if trigger.times is None:
             return True
@@ -174,27 +158,69 @@ class FaultScheduler:
                 return True
         return False
 
-    # The story
+    def _fire(self, case: Case, trigger: On, ctx: FaultContext, wire_id: int) -> list[Action]:
+        general = ctx.terms
+        ctx.terms = replace(
+            case.terms(ctx.workload),
+            decoy=general.decoy,
+            tokens=general.tokens,
+            digests=general.digests,
+            misleads=ctx.transport in case.left_waiting,
+        )
+        actions = list(trigger.fault(ctx))
+        if not trigger.setup:
+            before = general.to_fields()
+            changed = {k: v for k, v in ctx.terms.to_fields().items() if v != before[k]}
+            where = {"case": case.id, "moment": ctx.point.stored_name}
+            self.recorder.record("fault", wire_id, where | changed)
+        return actions
 
-    async def note(self, what: str = "", version: int = 0) -> None:
-        """Note that a version was "read" or "printed", and move on if the client is ready."""
-        subscribed = await self.is_subscribed()
+    # The actions that need the run
 
-        def edit(draft: Draft) -> None:
-            state = draft.state
-            for name in [what, "read_by_subscriber"] if what == "read" and subscribed else [what]:
-                if name:
-                    state[name] = max(state[name], version)
-            state["first_reads"] += (what, version) == ("read", FIRST)
-            if subscribed and state["read"] >= state["version"] < FINAL:
-                due = draft.now + self.pace.wait(state)
-                draft.due = min(due, draft.due or due)
+    async def _act(self, ctx: FaultContext, wire: TamperedWire, action: RunAction) -> None:
+        match action:
+            case Until(event, seconds):
+                await self._wait_for_event(wire, event, seconds)
+            case Effect(do):
+                await do(self.run)
+            case StopListening() if ctx.transport == STDIO:
+                self._silence_streams(wire.id, listens_only=True)
+                await asyncio.sleep(0)  # for the listen to take notice
+            case StopListening():
+                await wire.perform([END])
+            case Ask(request):
+                await self._ask(ctx, wire, request)
 
-        await self.run.state.edit(SHARED, edit)
+    async def _wait_for_event(self, wire: TamperedWire, event: str, seconds: float) -> None:
+        before = 0 if event == "fault" else self._history.events[event]
 
-    async def stream_opened(self) -> None:
-        """A legacy client that cannot resume has no way to learn what a dead stream swallowed."""
-        state = await self.state()
-        unread = FAULTED <= state["version"] > state["read"]
-        if unread and self._events["stream/open"] > 1 and not self.case.resumable:
-            await self.run.state.announce(SHARED, ResourceUpdated(self.case.uri))
+        async def has_happened() -> bool:
+            await self._history.catch_up()
+            return self._history.events[event] > before
+
+        wire.announce_wait(seconds)
+        await wire.wait(seconds, has_happened)
+
+    async def _ask(self, ctx: FaultContext, wire: TamperedWire, request: Json) -> None:
+        method, request_id = request["method"], request["id"]
+
+        async def is_answered() -> bool:
+            await self._history.catch_up()
+            return self._history.has_response(request_id)
+
+        if await is_answered():  # its response could not be told from the earlier one
+            return
+        event = "fault/ping" if method == "ping" else "fault/request"
+        self.recorder.event(event, wire.id, id=request_id, method=method)
+        wire.announce_wait(ANSWER_SECONDS)
+        frame = Frame(request, orjson.dumps(request), {"step": "frame", "method": method})
+        await wire.perform([Message(frame, ctx.step.framing)])
+        await wire.wait(ANSWER_SECONDS, is_answered)
+        if wire.open and not await is_answered():
+            fields = {"id": request_id, "method": method, "seconds": ANSWER_SECONDS}
+            self.recorder.event("fault/unanswered", wire.id, **fields)
+
+    def _silence_streams(self, wire_id: int, *, listens_only: bool = False) -> None:
+        for stream in list(self.run.streams):
+            if stream.outlet.wire_id == wire_id and not (listens_only and stream.session_id):
+                stream.end("silence")

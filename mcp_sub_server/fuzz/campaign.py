@@ -132,9 +132,9 @@ class Campaign:
             result.verdict = await self._comparison.review(subject, case, result.verdict)
         # A mutation learns its class only when it is sent.
         terms = Evidence(records).terms
-        result.kind = terms.get("class", case.kind)
-        if "flaw" in terms:
-            result.extra["flaw"] = terms["flaw"]
+        result.kind = terms.kind
+        if terms.flaw is not None:
+            result.extra["flaw"] = terms.flaw
         result.findings = findings(records)
         result.seconds = records[-1].time - records[0].time
         result.bytes_sent = sum(len(record.data) for record in records if record.kind == "out")

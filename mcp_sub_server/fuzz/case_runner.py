@@ -5,33 +5,31 @@ import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-from mcp_sub_server.analysis.verdicts.breaches import STORM_COUNT, storm
-from mcp_sub_server.analysis.verdicts.control import STILL_SECONDS, Control, stillness_needed
+from mcp_sub_server.analysis.verdicts.control import QUIET_SECONDS, longer_quiet
 from mcp_sub_server.analysis.verdicts.evidence import Evidence
+from mcp_sub_server.analysis.verdicts.storms import STORM_COUNT, storm
+from mcp_sub_server.analysis.verdicts.terms import Habits
 from mcp_sub_server.app import Server, ServerSettings
 from mcp_sub_server.drivers import process
 from mcp_sub_server.drivers.driver import Driver, Target
 from mcp_sub_server.drivers.stdio_relay import Relay
-from mcp_sub_server.faults.case import HTTP_SSE, STDIO, Case
+from mcp_sub_server.faults.case import HTTP_SSE, STDIO, SUBSCRIBE, Case
 from mcp_sub_server.faults.catalogue import CONTROL
-from mcp_sub_server.faults.scheduler import FaultScheduler, Pace
-from mcp_sub_server.faults.story import FAULTED
-from mcp_sub_server.fuzz.clock import TICK_SECONDS, Clock, seconds_starved
-from mcp_sub_server.fuzz.output import Listener
+from mcp_sub_server.faults.scheduler import FaultScheduler
+from mcp_sub_server.fuzz.clock import TICK_SECONDS, Clock, seconds_busy
+from mcp_sub_server.fuzz.output import OutputRecorder
 from mcp_sub_server.protocol import revisions
-from mcp_sub_server.protocol.changes import ResourceUpdated
+from mcp_sub_server.scenarios.review import TOOL
 from mcp_sub_server.scenarios.settings import RunSettings
-from mcp_sub_server.server import operations
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.store.base import SHARED
 from mcp_sub_server.trace.records import Record
 
 MAX_JOBS = 64
 
-_UNKNOWN = Control("")
+_UNKNOWN = Habits()
 _STALL_SECONDS = 0.2
 
 
@@ -42,10 +40,12 @@ class Subject:
     name: str
     driver: Driver
     transport: str
-    # None: whichever the client chooses.
+    # The one that the server offers. None: all, in the control run and in each case alike.
     revision: str | None = None
-    # Set once the control has run.
-    habits: Control = _UNKNOWN
+    # Set by the control run.
+    habits: Habits = _UNKNOWN
+    workload: str = SUBSCRIBE
+    tool_name: str = TOOL.name
 
 
 class CaseRunner:
@@ -60,40 +60,40 @@ class CaseRunner:
 
     async def run(self, subject: Subject, case: Case) -> list[Record]:
         async with self._jobs:
-            if case is not CONTROL:
-                return await self._run(subject, case, self._pace(subject.habits, case))
-            records = await self._run(subject, case, Pace(stillness=STILL_SECONDS))
-            if longer := stillness_needed(records):
-                return await self._run(subject, case, Pace(stillness=longer))
+            if case is not CONTROL or subject.workload != SUBSCRIBE:
+                return await self._run(subject, case)
+            records = await self._run(subject, case, QUIET_SECONDS)
+            if longer := longer_quiet(records):
+                return await self._run(subject, case, longer)
             return records
 
-    def _pace(self, habits: Control, case: Case) -> Pace:
-        if not habits.prints_at_once:  # so there is nothing to wait for but its reads
-            settling = self.deadline / 2 if habits.first_reads > 1 else Pace().settling
-            return Pace(first_reads=habits.first_reads, settling=settling)
-        # A legal text must be printed, and an update must not rescue a client that has lost it.
-        patience = 3600 if case.kind == "legal" and not case.ends else self.deadline / 2
-        return Pace(patience, habits.first_reads, self.deadline / 2)
-
-    async def _run(self, subject: Subject, case: Case, pace: Pace) -> list[Record]:
+    async def _run(self, subject: Subject, case: Case, quiet: float = 0) -> list[Record]:
         self._server.injection.cases[case.id] = case
-        known = (subject.revision,) if subject.revision else tuple(revisions.BY_NAME)
-        run = await self._server.runs.create(RunSettings(revisions=known, case=case.id))
+        offered = (subject.revision,) if subject.revision else tuple(revisions.BY_NAME)
+        settings = RunSettings(
+            revisions=offered, case=case.id, workload=subject.workload, tool_name=subject.tool_name
+        )
+        run = await self._server.runs.create(settings)
         try:
             scheduler = self._server.injection.scheduler(run)
-            scheduler.pace = pace
-            await self._play(subject, scheduler)
+            scheduler.workload.fit(subject.habits, self.deadline)
+            scheduler.workload.quiet_seconds = quiet
+            await self._run_client(subject, scheduler)
             return await run.store.records()
         finally:
             await self._server.runs.delete(run)
             await run.tasks.stop()
 
-    async def _play(self, subject: Subject, scheduler: FaultScheduler) -> None:
-        run = scheduler.run
-        listener = Listener(scheduler, await scheduler.story())
-        run.recorder.event(
-            "trial/watched", reopens=subject.habits.reopens, stillness=scheduler.pace.stillness
+    async def _run_client(self, subject: Subject, scheduler: FaultScheduler) -> None:
+        run, workload = scheduler.run, scheduler.workload
+        output = OutputRecorder(
+            run.recorder,
+            subject.workload,
+            await scheduler.texts(),
+            lambda version: run.tasks.spawn(workload.after_printing(run, version)),
         )
+        habits = replace(subject.habits, driver=subject.driver.name)
+        run.recorder.event("trial/watched", **habits.to_fields(), stillness=workload.quiet_seconds)
         with ExitStack() as stack:
             if subject.transport == STDIO:
                 address = stack.enter_context(self._relay.executable(run))
@@ -104,20 +104,19 @@ class CaseRunner:
             starting = stack.enter_context(ExitStack())
             starting.callback(self._starts.release)
             run.tasks.spawn(_first_request(run)).add_done_callback(lambda _: starting.close())
-            target = Target(address, subject.transport)
-            watch = partial(self._watch, scheduler)
-            ending = await subject.driver.run(target, listener.hear, watch)
-        listener.finish()
+            target = Target(address, subject.transport, subject.workload)
+            watch = partial(self._watch, run, workload.quiet_seconds, subject.driver)
+            ending = await subject.driver.run(target, output.take, watch)
+        output.finish()
         run.recorder.record("exit", 0, ending._asdict())
 
-    async def _watch(self, scheduler: FaultScheduler, client: process.Process) -> None:
+    async def _watch(self, run: Run, quiet: float, driver: Driver, client: process.Process) -> None:
         """Returns when the client has exited, stormed, or run out of time."""
-        run = scheduler.run
-        starved = partial(seconds_starved, client.pid)
-        clock = Clock(self.deadline, scheduler.pace.stillness, starved)
+        busy = partial(seconds_busy, client.pid)
+        clock = Clock(self.deadline, quiet, busy, driver.extra_start_seconds)
         clock.tick(time.monotonic())
         seen = requests = 0
-        next_look = STORM_COUNT
+        next_storm_check = STORM_COUNT
         while True:
             await asyncio.sleep(TICK_SECONDS)
             if not client.running:
@@ -128,15 +127,14 @@ class CaseRunner:
                 seen = record.n
                 requests += record.kind in ("request", "in")
                 clock.notice(record)
-            if requests > next_look:
-                next_look = requests * 5 // 4
+            if requests > next_storm_check:
+                next_storm_check = requests * 5 // 4
                 evidence = Evidence(await run.store.records())
                 if evidence.first("gap") or storm(evidence):
                     return
             if clock.is_up():
-                run.recorder.record("deadline", 0, {"seconds": clock.seconds})
-                if await _nudge(scheduler):
-                    await asyncio.sleep(self.deadline)
+                fields = {"seconds": clock.seconds, "busy": clock.was_busy}
+                run.recorder.record("deadline", 0, fields)
                 return
             if clock.elapsed > clock.longest:
                 run.recorder.event("trial/overtime", seconds=clock.longest)
@@ -149,21 +147,6 @@ async def _first_request(run: Run) -> None:
         if any(record.kind in ("request", "in") for record in records):
             return
         seen = records[-1].n
-
-
-async def _nudge(scheduler: FaultScheduler) -> bool:
-    """Send a plain update. A client that acts on it was not stuck, but missed a legal message."""
-    run = scheduler.run
-    evidence, state = Evidence(await run.store.records()), await scheduler.state()
-    missed = evidence.faults and state["version"] == FAULTED > state["printed"]
-    if not missed or not evidence.must_get_through or not await scheduler.is_subscribed():
-        return False
-    run.recorder.event("trial/nudge")
-    await operations.advance(run)
-    await asyncio.sleep(TICK_SECONDS)
-    # The first may have done no more than end an event that the client took to be unfinished.
-    await run.state.announce(SHARED, ResourceUpdated(scheduler.case.uri))
-    return True
 
 
 @asynccontextmanager

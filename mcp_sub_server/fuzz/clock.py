@@ -1,6 +1,7 @@
 """When a client's time is up: so many seconds after its last step forward.
 
-Time for which we keep it waiting does not count, nor does time for which it, or we, had no core.
+Time for which we keep it waiting does not count. Nor does time that it spends computing, or for
+which it, or we, had no core.
 """
 
 import re
@@ -16,41 +17,50 @@ TICK_SECONDS = 0.1
 _START_SECONDS = 30.0
 # A longer wait of ours is a stream held open, which the client is meant to leave.
 _MAX_EXCUSED_SECONDS = 30
-# However busy the machine, a hang is called after so many deadlines more.
-_MAX_STARVED_DEADLINES = 5
+# However busy the client or the machine, the run ends after so many deadlines more.
+_MAX_BUSY_DEADLINES = 5
 
-# A client that goes round in circles must not earn time by it. A fault that fires again counts
-# a few times, and beyond that for as long as one that lets up by itself can last.
+# A client must not earn time by repeating itself. A fault that fires again counts a few times,
+# and beyond that for as long as one that stops by itself can last.
 _MAX_COUNTED_REPEATS = 2
-_MAX_COUNTED_FAULTS, _SPELL_SECONDS = 4, 2.0
+_MAX_COUNTED_FAULTS, _BRIEF_FAULT_SECONDS = 4, 2.0
 _MAX_STEPS = 4096
+# A caller makes so many, and each may fail.
+_MAX_CALLS = 6
 _NO_PROGRESS = ("ping", "trial/stalled", "resources/miss", "fault/unanswered")
 
 _TOLD_TO_WAIT = re.compile(rb"^(?:retry: ?(\d{1,9})|Retry-After: (\d{1,9}))\r?$", re.MULTILINE)
 
 
 class Clock:
-    def __init__(self, deadline: float, stillness: float, starved: Callable[[], float]) -> None:
+    def __init__(
+        self, deadline: float, quiet: float, busy: Callable[[], float], extra_start: float = 0
+    ) -> None:
+        """`quiet` is added until the first update, and `extra_start` until the first output."""
         self.elapsed = 0.0
+        # When its time was up, it had not yet been idle for a whole deadline.
+        self.was_busy = False
         # For a whole case, however steadily the client moves.
-        self.longest = max(60, 12 * deadline)
+        self.longest = max(60, 12 * deadline) + extra_start
         self._deadline = deadline
-        self._stillness = stillness
-        self._starved = starved
-        self._starved_before = 0.0
+        self._quiet = quiet
+        self._extra_start = extra_start
+        self._busy = busy
+        # At the last step forward. It is read at the next tick, since reading it is slow.
+        self._busy_before: float | None = 0.0
         self._started = False
-        self._due = self.seconds
+        self._due = self.seconds - extra_start
         self._last_tick: float | None = None
         self._steps: Counter[tuple[object, ...]] = Counter()
         self._faults: dict[str, tuple[float, int]] = {}
         # The wire on which the latest fault is still being written.
         self._faulty_wire: int | None = None
-        self._circling = False
+        self._repeating = False
 
     @property
     def seconds(self) -> float:
         to_start = max(self._deadline, min(_START_SECONDS, 10 * self._deadline))
-        return self._deadline if self._started else to_start
+        return (self._deadline if self._started else to_start) + self._extra_start
 
     def tick(self, now: float) -> float:
         """Returns how late it is: so long the server stood still, and could not hear anything."""
@@ -61,20 +71,26 @@ class Clock:
         return passed - counted
 
     def is_up(self) -> bool:
-        over = self.elapsed - self._due - self._stillness
+        if self._busy_before is None:
+            self._busy_before = self._busy()
+        over = self.elapsed - self._due - self._quiet - self._extra_start
         if over < 0:
             return False
-        starved = self._starved() - self._starved_before
-        return over >= min(starved, _MAX_STARVED_DEADLINES * self._deadline)
+        self.was_busy = self._busy() - self._busy_before > over
+        return not self.was_busy or over >= _MAX_BUSY_DEADLINES * self._deadline
 
     def notice(self, record: Record) -> None:
+        is_evidence = "member" in record.fields or "digest" in record.fields
+        if self._extra_start and record.kind == "output" and is_evidence:
+            self._extra_start, self._due = 0, self.elapsed + self._deadline
         if not self._started:
             if record.kind in ("request", "in"):
                 self._started, self._due = True, self.elapsed + self._deadline
-                self._starved_before = self._starved()
+                self._busy_before = None
         elif (excused := self._progress(record)) is not None:
             excused = excused if excused <= _MAX_EXCUSED_SECONDS else 0
             self._due = max(self._due, self.elapsed + excused + self._deadline)
+            self._busy_before = None
 
     def _progress(self, record: Record) -> float | None:
         """None if it is no step forward, or else the seconds before another can be expected."""
@@ -83,13 +99,15 @@ class Clock:
         if record.kind == "fault":
             return self._fault(record)
         if event == "fault/wait":
-            return None if self._circling else fields["seconds"]
+            return None if self._repeating else fields["seconds"]
         if record.kind == "out" and record.wire == self._faulty_wire:
             return _told_to_wait(record)
         if record.kind == "output" and "digest" in fields:
-            return self._step(fields["digest"] if "\nversion: " in fields["start"] else "")
+            return self._step(fields["digest"] if "version" in fields else "")
+        if record.kind == "output" and fields.get("member") == "error":
+            return self._step("error", most=_MAX_CALLS)
         if event == "resource/update":
-            self._stillness = 0
+            self._quiet = 0
         if event and event not in _NO_PROGRESS:
             return self._step(event, *map(fields.get, ("uri", "version", "method")))
         return None
@@ -98,18 +116,20 @@ class Clock:
         moment = record.fields["moment"]
         since, count = self._faults.get(moment, (record.time, 0))
         self._faults[moment] = since, count + 1
-        self._circling = count >= _MAX_COUNTED_FAULTS and record.time - since > _SPELL_SECONDS
-        self._faulty_wire = None if self._circling else record.wire
-        if self._circling:
+        self._repeating = (
+            count >= _MAX_COUNTED_FAULTS and record.time - since > _BRIEF_FAULT_SECONDS
+        )
+        self._faulty_wire = None if self._repeating else record.wire
+        if self._repeating:
             return None
         self._steps.clear()  # it may have to do everything again
         return 0
 
-    def _step(self, *step: object) -> float | None:
+    def _step(self, *step: object, most: int = _MAX_COUNTED_REPEATS) -> float | None:
         if step not in self._steps and len(self._steps) >= _MAX_STEPS:
             return None
         self._steps[step] += 1
-        return 0 if self._steps[step] <= _MAX_COUNTED_REPEATS else None
+        return 0 if self._steps[step] <= most else None
 
 
 def _told_to_wait(sent: Record) -> float | None:
@@ -120,14 +140,12 @@ def _told_to_wait(sent: Record) -> float | None:
     return 0 if step in ("raw", "stderr") else None
 
 
-def seconds_starved(pid: int) -> float:
-    """How long a process and its children have waited for a core. Only Linux tells: else 0."""
+def seconds_busy(pid: int) -> float:
+    """How long a process and its children have run or waited for a core. Only on Linux."""
     total = 0.0
     with suppress(OSError):
         for thread in Path(f"/proc/{pid}/task").iterdir():
             with suppress(OSError):
-                total += int((thread / "schedstat").read_text().split()[1]) / 1e9
-                total += sum(
-                    map(seconds_starved, map(int, (thread / "children").read_text().split()))
-                )
+                total += sum(map(int, (thread / "schedstat").read_text().split()[:2])) / 1e9
+                total += sum(map(seconds_busy, map(int, (thread / "children").read_text().split())))
     return total

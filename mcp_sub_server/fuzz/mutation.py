@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from mcp_sub_server.faults import mutate
-from mcp_sub_server.faults.mutant import Mutant, to_replay
+from mcp_sub_server.faults.mutation import mutate
+from mcp_sub_server.faults.mutation.mutant import Mutant
+from mcp_sub_server.faults.mutation.replay import Replay, to_replay
 from mcp_sub_server.fuzz.campaign import Campaign, file_stem, spoken_revision
 from mcp_sub_server.fuzz.case_runner import Subject
 from mcp_sub_server.fuzz.reports.results import Result
@@ -22,7 +23,7 @@ class Mutations:
 
 async def run_mutations(campaign: Campaign, subject: Subject, wanted: Mutations) -> None:
     revision = BY_NAME[spoken_revision(subject) or NEWEST.name]
-    generated = islice(mutate.mutations(wanted.seed, revision), wanted.count)
+    generated = islice(mutate.mutations(wanted.seed, revision, subject.workload), wanted.count)
     mutants = {f"mutation/{wanted.seed}-{n}": Mutant(*it) for n, it in enumerate(generated, 1)}
     smallest = dict(mutants)
 
@@ -80,4 +81,5 @@ def _save_distinct_problems(
 def _replay_file(subject: Subject, mutant: Mutant, result: Result) -> bytes:
     verdict = result.verdict
     notes = {"description": str(mutant), "verdict": verdict.grade, "reason": verdict.reason}
-    return to_replay(mutant, spoken_revision(subject) or "", subject.transport, **notes)
+    where = spoken_revision(subject) or "", subject.transport, subject.workload
+    return to_replay(Replay(mutant, *where, subject.revision is None), **notes)

@@ -139,6 +139,7 @@ _TABLE = (
     Rule("req.timeout", "both", "SHOULD", ALL, "A sender times out its requests, and from 2025-03-26 then cancels them.", "basic/lifecycle#timeouts | basic/patterns/cancellation#timeouts"),
     Rule("cancel.stop", "server", "MUST", ALL, "A cancelled request gets no response, and its work should stop.", f"basic/utilities/cancellation#behavior-requirements | {_TRANSPORTS}/stdio#cancellation", LEGACY),
     Rule("cancel.ignore", "both", "SHOULD", ALL, "An unknown, late or malformed cancellation is ignored.", _CANCEL),
+    Rule("cancel.own", "server", "MUST", LEGACY, "A cancellation names a request that the server itself sent.", "basic/utilities/cancellation#behavior-requirements"),
     Rule("cancel.listen-only", "server", "MUST", MODERN, "The server sends notifications/cancelled when it ends a listen, and for nothing else. The schema says this of stdio alone.", _CANCEL),
     Rule("progress.order", "both", "MUST", ALL, "Progress rises, and only for the token of a live request.", _PROGRESS),
     Rule("list.stable", "server", "MUST", MODERN, "A list does not depend on the connection.", "server/tools#capabilities"),

@@ -25,6 +25,7 @@ async def _verdict(request: Request) -> Json:
         "case": run.settings.case,
         "verdict": verdict.grade,
         "reason": verdict.reason,
+        "outcome": verdict.outcome,
         "records": verdict.records,
         "findings": [finding.to_json() for finding in findings(records)],
     }

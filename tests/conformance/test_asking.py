@@ -32,7 +32,7 @@ def withdrawn(messages):
     return [message["params"]["requestId"] for message in messages]
 
 
-@pytest.mark.rule("req.timeout")
+@pytest.mark.rule("req.timeout", "cancel.own")
 @everywhere
 async def test_a_question_times_out_and_is_cancelled(connect, revision, transport):
     peer = await connect(revision, transport, input_timeout_seconds=0.05)

@@ -1,7 +1,8 @@
 """Which cases the sweeps run, and where.
 
-Each case runs once in each era. With FAULTS_EVERYWHERE=1 it runs in every revision and transport
-that it lists, and FAULTS_CASES=GLOB narrows the cases down.
+Each case runs once in each era, in one of the workloads `subscribe` and `tools`. With
+FAULTS_EVERYWHERE=1 it runs in every revision, transport and workload that it lists, and
+FAULTS_CASES=GLOB narrows the cases down.
 """
 
 import os
@@ -13,17 +14,25 @@ from mcp_sub_server.faults.catalogue import CASES
 from mcp_sub_server.protocol.revisions import LEGACY, MODERN
 
 
-def places(case, revisions=LEGACY + MODERN):
-    return [(r.name, t) for r in revisions for t in TRANSPORTS if case.applies(r, t)]
+def places(case, revisions=LEGACY + MODERN, workloads=("subscribe", "tools")):
+    return [
+        (revision.name, transport, workload)
+        for revision in revisions
+        for transport in TRANSPORTS
+        for workload in workloads
+        if case.applies(revision, transport, workload)
+    ]
 
 
-def trials(salt):
-    """(case, revision, transport). Sweeps with different salts choose different places."""
+def chosen_cases():
+    return [it for it in CASES.values() if fnmatchcase(it.id, os.environ.get("FAULTS_CASES", "*"))]
+
+
+def trials(salt, workloads=("subscribe", "tools")):
+    """(case, revision, transport, workload). Sweeps with different salts choose other places."""
     chosen = []
-    for case in CASES.values():
-        if not fnmatchcase(case.id, os.environ.get("FAULTS_CASES", "*")):
-            continue
-        for found in filter(None, (places(case, LEGACY), places(case, MODERN))):
+    for case in chosen_cases():
+        for found in filter(None, (places(case, era, workloads) for era in (LEGACY, MODERN))):
             if not os.environ.get("FAULTS_EVERYWHERE"):
                 found = [found[zlib.crc32(f"{case.id} {salt}".encode()) % len(found)]]
             chosen += [(case, *place) for place in found]

@@ -5,8 +5,9 @@ from itertools import islice
 
 import pytest
 
-from mcp_sub_server.faults import mutate
-from mcp_sub_server.faults.mutant import Mutant, from_replay, to_replay
+from mcp_sub_server.faults.mutation import mutate
+from mcp_sub_server.faults.mutation.mutant import Mutant
+from mcp_sub_server.faults.mutation.replay import Replay, from_replay, to_replay
 from mcp_sub_server.protocol.revisions import ALL, NEWEST
 
 FRAME = {"id": 1, "result": {"contents": [{"text": "hi"}]}}
@@ -28,8 +29,8 @@ def test_a_seed_gives_the_same_mutations_and_each_survives_a_replay_file(revisio
     assert mutations == first(200, 7, revision) != first(200, 8, revision)
     assert {moment for moment, _ in mutations} == {"hello", "list", "subscribed", "update", "read"}
     for mutant in (Mutant(*it) for it in mutations):
-        saved = to_replay(mutant, revision.name, "stdio")
-        assert from_replay(saved) == (mutant, revision.name, "stdio")
+        replay = Replay(mutant, revision.name, "stdio", "tools", all_revisions_offered=True)
+        assert from_replay(to_replay(replay)) == replay
 
 
 def test_edits_name_only_the_members_of_their_revision():
@@ -61,7 +62,7 @@ def test_what_edits_do(edits, data):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_replay_file_of_version_1_opens(encoding):
     mutant, *where = from_replay(VERSION_1.decode().replace("\n", "\r\n").encode(encoding))
-    assert (mutant.moment, *where) == ("read", "2026-07-28", "stdio")
+    assert (mutant.moment, *where) == ("read", "2026-07-28", "stdio", "subscribe", False)
     assert mutate.apply({"id": 1, "result": {}}, mutant.edits) == b'["result":{"x":null}}'
 
 

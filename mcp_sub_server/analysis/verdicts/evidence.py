@@ -1,20 +1,26 @@
-"""What the trace of a run with a case shows, in the terms that a verdict needs."""
+"""The trace of a run with a case, with the look-ups that a verdict needs."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
-import orjson
-
+from mcp_sub_server.analysis.decode.decoder import decode
+from mcp_sub_server.analysis.verdicts.terms import Habits, Terms
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.trace.records import Record
 
-FIRST, FAULTED, FINAL = 1, 2, 3
-
 # The events by which a client opens a long-lived stream.
 OPENINGS = ("subscriptions/listen", "stream/open")
+# The events by which it begins with a server.
+GREETINGS = ("initialize", "server/discover")
+
+
+class Sent(NamedTuple):
+    """A message from the client."""
+
+    record: Record
+    message: Json
 
 
 class Evidence:
@@ -26,26 +32,51 @@ class Evidence:
             self._kinds[record.kind].append(record)
         self.faults = self.of_kind("fault")
         # A stream that a reset ends can begin the next trial before the reset is recorded.
-        trials = [it for it in records if it.fields.get("event") == "trial"]
-        # The case's own terms, as the trace has them, under what a fault found out about itself.
-        self.terms: Json = {}
-        for record in (*trials[-1:], *self.events("trial/watched"), *self.faults[:1]):
-            self.terms.update(record.fields)
+        self._trials = [it for it in records if it.fields.get("event") == "trial"]
+
+    # The case and the client
+
+    @property
+    def has_terms(self) -> bool:
+        return bool(self._trials)
+
+    @cached_property
+    def terms(self) -> Terms:
+        members: Json = {}
+        for record in (self._trials[-1], *self.faults):
+            members.update(record.fields)
+        return Terms.from_fields(members)
+
+    @property
+    def watched(self) -> bool:
+        """`fuzz` started the client, so its output and its exit are known."""
+        return bool(self.events("trial/watched"))
+
+    @cached_property
+    def habits(self) -> Habits:
+        watched = self.events("trial/watched")
+        return Habits.from_fields(dict(watched[-1].fields)) if watched else Habits()
+
+    # Records
 
     def of_kind(self, kind: str) -> list[Record]:
         return self._kinds[kind]
+
+    def first(self, kind: str) -> Record | None:
+        return next(iter(self.of_kind(kind)), None)
 
     def events(self, *names: str, after: int = 0) -> list[Record]:
         found = self.of_kind("event")
         return [record for record in found if record.fields["event"] in names and record.n > after]
 
-    def first(self, kind: str) -> Record | None:
-        return next(iter(self.of_kind(kind)), None)
+    def faults_at(self, *points: str) -> list[Record]:
+        return [fault for fault in self.faults if fault.fields.get("moment") in points]
 
-    @property
-    def watched(self) -> bool:
-        """A runner started the client, so its output and its exit are known."""
-        return bool(self.events("trial/watched"))
+    def sent_after(self, record: Record) -> list[Record]:
+        """What the server went on to write on the same wire."""
+        return [it for it in self.of_kind("out") if it.wire == record.wire and it.n > record.n]
+
+    # What the client sent
 
     @property
     def transport(self) -> str | None:
@@ -53,64 +84,69 @@ class Evidence:
             return "http+sse"
         return "stdio" if self.first("in") else "streamable-http" if self.first("request") else None
 
+    @cached_property
+    def messages(self) -> list[Sent]:
+        by_number = {it.n: it for it in self.records if it.kind in ("request", "in")}
+        return [
+            Sent(by_number[message.record], message.value)
+            for message in decode(by_number.values())
+            if isinstance(message.value, dict)
+        ]
+
+    def requests(self, *methods: str) -> list[Sent]:
+        return [it for it in self.messages if it.message.get("method") in methods]
+
     def reads(self, version: int) -> list[Record]:
+        """Where it asked for this version of the text, by a read or through the tool."""
         found = self.events("resources/read", "tools/read")
         return [record for record in found if record.fields["version"] == version]
 
-    def printed(self, token: str) -> list[Record]:
-        return [it for it in self.of_kind("output") if token in it.fields.get("start", "")]
+    # What the client printed
 
-    def shown(self, name: str) -> list[Record]:
-        """The lines in which the client printed the "faulted" or the "final" text."""
-        return self.printed(self.terms["tokens"][name])
+    def lines(self, member: str) -> list[Record]:
+        """Its lines of JSON that have a "text", an "error", a "warning" or "tools"."""
+        return [it for it in self.of_kind("output") if _member_of(it) == member]
 
-    def misprinted(self, token: str) -> list[Record]:
-        """The lines that set out to print this text, and are no reading: in a code page, say."""
+    def with_token(self, token: str) -> list[Record]:
+        """The lines that show a text with this token."""
         return [
             line
             for line in self.of_kind("output")
-            if line.fields["stream"] == "stdout" and "start" not in line.fields
-            if line.data.startswith(b"{") and b'"uri"' in line.data and b'"text"' in line.data
-            if token.encode() in line.data and b"jsonrpc" not in line.data
+            if token in line.fields.get("start", "") or token in line.fields.get("tokens", ())
         ]
 
-    @property
-    def must_get_through(self) -> bool:
-        """The traffic is legal and nothing ends, so the client has no excuse."""
-        return bool(self.terms["class"] == "legal" and not self.terms["ends"])
+    def shown(self, name: str) -> list[Record]:
+        """The lines that show the "faulted" or the "final" text. The first may have no token."""
+        exact = [it for it in self.lines("text") if it.fields["digest"] == self.terms.digests[name]]
+        return exact or self.with_token(self.terms.tokens[name])
 
-    def sent_after(self, record: Record) -> list[Record]:
-        """What the server went on to write on the same wire."""
-        return [it for it in self.of_kind("out") if it.wire == record.wire and it.n > record.n]
+    def misprinted(self, token: str) -> list[Record]:
+        """The lines that were meant to show this text, but are not JSON in UTF-8."""
+        return [
+            line
+            for line in self.of_kind("output")
+            if line.fields["stream"] == "stdout" and not _member_of(line)
+            if line.data.startswith((b'{"uri"', b'{"text"')) and b'"text"' in line.data
+            if token.encode() in line.data and b"jsonrpc" not in line.data
+            if self.terms.workload != "call"
+        ]
 
     @cached_property
     def decoy_taken(self) -> list[Record]:
-        decoy = self.terms["decoy"]
+        decoy = self.terms.decoy
         read = [it for it in self.reads(0) if decoy in it.fields["uri"]]
-        return read or self.printed(decoy) or self.misprinted(decoy)
-
-    def faults_at(self, *moments: str) -> list[Record]:
-        return [fault for fault in self.faults if fault.fields.get("moment") in moments]
-
-    @cached_property
-    def messages(self) -> list[tuple[Record, Json]]:
-        """All that the client sent and we can read."""
-        return [
-            (record, message)
-            for record in self.records
-            if record.kind in ("request", "in")
-            for message in objects(record.data)
-        ]
+        if read or self.terms.workload != "call":
+            return read or self.with_token(decoy) or self.misprinted(decoy)
+        # An error message may quote the decoy, and a raw body holds it whatever was made of it.
+        ending = self.first("exit")
+        is_result = ending and ending.fields["code"] == 0 and not self.habits.prints_raw
+        return self.with_token(decoy) if is_result else []
 
 
-def objects(data: bytes) -> Iterator[Json]:
-    with suppress(orjson.JSONDecodeError):
-        value = orjson.loads(data)
-        yield from (
-            it for it in (value if isinstance(value, list) else [value]) if type(it) is dict
-        )
+def _member_of(line: Record) -> str:
+    return "text" if "digest" in line.fields else line.fields.get("member", "")
 
 
 def header(request: Record, name: str) -> str | None:
-    pairs: Any = request.to_json()["headers"]
+    pairs = request.to_json().get("headers", ())
     return next((value for key, value in pairs if key.lower() == name.lower()), None)

@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple, get_args
 
+from mcp_sub_server.trace.records import Record
+
 Grade = Literal["pass", "tolerated", "fragile", "fail", "inconclusive"]
 GRADES: tuple[Grade, ...] = get_args(Grade)
 
@@ -36,3 +38,20 @@ class Verdict(NamedTuple):
     expected: str = ""
     # The rule that the client broke, where that is not the case's own.
     rule: str = ""
+
+
+def verdict(
+    grade: Grade, outcome: Outcome, reason: str, *shown: Record | None, rule: str = ""
+) -> Verdict:
+    numbers = tuple(sorted({record.n for record in shown if record}))
+    return Verdict(grade, reason, numbers, outcome, rule=rule)
+
+
+def inconclusive(reason: str, *shown: Record | None) -> Verdict:
+    return verdict("inconclusive", "unknown", reason, *shown)
+
+
+def worst(first: Verdict, *others: Verdict) -> Verdict:
+    """The earliest of those with the worst grade. Only a pass is better than no evidence."""
+    order = ("fail", "fragile", "tolerated", "inconclusive", "pass")
+    return min((first, *others), key=lambda it: order.index(it.grade))

@@ -12,7 +12,7 @@ from mcp_sub_server.cli.fuzz.options import SHORT_TRANSPORT_NAMES, Options
 from mcp_sub_server.cli.options import split_command
 from mcp_sub_server.drivers.driver import CommandDriver, Driver
 from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE, Case
-from mcp_sub_server.faults.mutant import from_replay
+from mcp_sub_server.faults.mutation.replay import from_replay
 from mcp_sub_server.fuzz.campaign import spoken_revision
 from mcp_sub_server.fuzz.case_runner import Subject
 from mcp_sub_server.protocol.revisions import BY_NAME
@@ -50,7 +50,7 @@ def make_plan(options: Options) -> Plan:
     )
     transports = [SHORT_TRANSPORT_NAMES.get(name, name) for name in options.transports]
     if options.replay:
-        mutant, revision, transport = read_input("--replay", options.replay, from_replay)
+        mutant, revision, transport, *_ = read_input("--replay", options.replay, from_replay)
         revisions, transports = revisions or [revision], transports or [transport]
         cases = [mutant.as_case("mutation/replay")]
     else:

@@ -3,10 +3,25 @@
 from collections.abc import Iterator
 from typing import Any
 
+from mcp_sub_server.analysis.verdicts.terms import Expectation
 from mcp_sub_server.faults.actions import Action, Pause
-from mcp_sub_server.faults.case import Fault
-from mcp_sub_server.faults.context import FaultContext, put
-from mcp_sub_server.protocol.revisions import ALL, V2025_03_26, V2025_11_25, Revision, span
+from mcp_sub_server.faults.case import (
+    STREAMABLE,
+    Fault,
+    Where,
+)
+from mcp_sub_server.faults.context import JSON, FaultContext, put
+from mcp_sub_server.protocol.errors import METHOD_NOT_FOUND
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.revisions import (
+    ALL,
+    MODERN,
+    V2025_03_26,
+    V2025_11_25,
+    Revision,
+    span,
+)
+from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.wire.steps import Raw
 
 SESSIONS = span(V2025_03_26, V2025_11_25)
@@ -19,6 +34,20 @@ RUST_SDK = "modelcontextprotocol/rust-sdk"
 
 LINE_SEPARATORS = "\na\u2028b\u2029c\u0085d"
 WIDE_CHARACTER = "\U0001f9ea"
+LOGGING = {"logging": False}
+
+# The server breaks a MUST, but the text tells the client how it should go on all the same.
+SHOULD_COPE = {"gave up": "tolerated", "acted": "pass"}
+# Only the changelog makes it a MUST to send the request again, so giving up is not failed.
+REISSUED = Where(*MODERN, rule="c.reissue", grades={"gave up": "tolerated"})
+NEW_SESSION = Expectation(
+    "start a new session",
+    "fail",
+    "c.reinit-404",
+    message={"method": "initialize"},
+    after_status=404,
+)
+RESUMES = Expectation("resume with Last-Event-ID", "tolerated", "c.resume", header="Last-Event-ID")
 
 
 def all_but(*revisions: Revision) -> tuple[Revision, ...]:
@@ -58,3 +87,23 @@ def byte_by_byte(ctx: FaultContext) -> list[Action]:
     for at, byte in enumerate(ctx.step.encode()):
         actions += [Pause(0 if at % 16 else 0.005), Raw(bytes([byte]))]
     return ctx.instead(*actions)
+
+
+def next_page(cursor: str) -> Expectation:
+    """An empty cursor must not be taken for the end. To follow any other is only a SHOULD."""
+    action = f"ask for the page with the cursor {show(cursor)}"
+    asking = {"params": {"cursor": cursor}}
+    if cursor:
+        return Expectation(action, "tolerated", "c.pages", message=asking)
+    return Expectation(action, "fail", "c.cursor", message=asking)
+
+
+def refused_with(status: int, ctx: FaultContext, error: Json) -> list[Action]:
+    """Under the HTTP status that the modern era gives this error, where there is one to give."""
+    if ctx.revision.modern and ctx.transport == STREAMABLE:
+        return ctx.reply(status, JSON, error)
+    return ctx.instead(error)
+
+
+def method_not_found(ctx: FaultContext) -> list[Action]:
+    return refused_with(404, ctx, ctx.error(METHOD_NOT_FOUND, "method not found"))

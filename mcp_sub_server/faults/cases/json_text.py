@@ -6,10 +6,16 @@ from typing import Any
 import orjson
 
 from mcp_sub_server.faults.actions import Action
-from mcp_sub_server.faults.case import Fault, Group, On, always
-from mcp_sub_server.faults.context import FaultContext, InjectionPoint, put
+from mcp_sub_server.faults.case import (
+    Fault,
+    Group,
+    On,
+    always,
+)
+from mcp_sub_server.faults.context import FaultContext, put
+from mcp_sub_server.faults.points import InjectionPoint
 
-BOTH, READ = InjectionPoint.BOTH, InjectionPoint.READ
+BOTH, ANSWER = InjectionPoint.BOTH, InjectionPoint.ANSWER
 group = Group("jsonrpc")
 
 
@@ -74,7 +80,7 @@ group.grey("prototype-names", "A note has members named __proto__ and constructo
 group.grey("duplicate-members", "The member jsonrpc stands twice.", "json.syntax",
     On(BOTH, lambda ctx: ctx.before(b'{"jsonrpc":"2.0",' + ctx.decoy_data[1:])))
 group.grey("id-as-fraction", "An integer id comes back with .0 after it.", "rpc.reply",
-    On(READ, _id_as_fraction, when=lambda ctx: type(ctx.message["id"]) is int), needs="use integer ids")
+    On(ANSWER, _id_as_fraction, when=lambda ctx: type(ctx.message["id"]) is int), needs="use integer ids")
 group.grey("huge-numbers", "A note holds 1e400 and an integer of 5,000 digits.", "json.limits",
     On(BOTH, decoy_noting(b"[1e400," + b"9" * 5000 + b"]")))
 group.grey("deep-nesting", "A note is nested 20,000 levels deep.", "json.limits",

@@ -1,16 +1,37 @@
 """Meeting the server: the handshake, finding the era, and sessions."""
 
+from mcp_sub_server.analysis.verdicts.terms import Expectation
 from mcp_sub_server.faults.actions import Action, Effect, Pause
-from mcp_sub_server.faults.case import STDIO, STREAMABLE, Group, On, always
-from mcp_sub_server.faults.cases.common import GO_SDK, RUST_SDK, SESSIONS, TS_SDK, changed
-from mcp_sub_server.faults.context import JSON, REMOVE, FaultContext, InjectionPoint, put
+from mcp_sub_server.faults.case import (
+    CALL,
+    STDIO,
+    STREAMABLE,
+    SUBSCRIBE,
+    Group,
+    On,
+    Where,
+    always,
+)
+from mcp_sub_server.faults.cases.common import (
+    GO_SDK,
+    LOGGING,
+    NEW_SESSION,
+    RUST_SDK,
+    SESSIONS,
+    SHOULD_COPE,
+    TS_SDK,
+    changed,
+)
+from mcp_sub_server.faults.context import JSON, REMOVE, FaultContext, put
+from mcp_sub_server.faults.points import InjectionPoint
 from mcp_sub_server.protocol import errors, meta
 from mcp_sub_server.protocol.jsonrpc import Json, notification, request
+from mcp_sub_server.protocol.methods import INITIALIZED
 from mcp_sub_server.protocol.revisions import LEGACY, MODERN, V2025_06_18, V2025_11_25, span
 from mcp_sub_server.server import operations
 from mcp_sub_server.wire.steps import Drop
 
-HELLO, PROBE, READ = InjectionPoint.HELLO, InjectionPoint.PROBE, InjectionPoint.READ
+HELLO, PROBE, ANSWER = InjectionPoint.HELLO, InjectionPoint.PROBE, InjectionPoint.ANSWER
 _PROBED = {"revisions": LEGACY, "needs": "try server/discover on a legacy server"}
 _GREETED = {"needs": "send server/discover, which the modern era leaves to it"}
 _OVER_HTTP = {"transports": (STREAMABLE,)}
@@ -18,10 +39,15 @@ _LOG = notification("notifications/message", {"level": "info", "data": "starting
 group = Group("lifecycle")
 
 
+def _capability(ctx: FaultContext) -> str:
+    """The path of the one that the workload needs."""
+    return f"result capabilities {'resources' if ctx.workload == SUBSCRIBE else 'tools'}"
+
+
 def _unknown_members(ctx: FaultContext) -> list[Action]:
     info = f"result _meta {meta.SERVER_INFO}" if ctx.revision.modern else "result serverInfo"
     message = ctx.message
-    for place in ("result", "result capabilities resources", info):
+    for place in ("result", _capability(ctx), info):
         message = put(message, f"{place} somethingNew", {"since": 2030})
     return ctx.instead(message)
 
@@ -54,31 +80,32 @@ group.legal("unknown-capabilities", "The server declares a capability of its own
 group.legal("instructions", "The greeting has 8 KiB of instructions, in several scripts.", "rpc.schema",
     always(HELLO, changed("result instructions", "Read, 読む, читать.\n" * 300)), **_GREETED)
 group.legal("list-changed-undeclared", "The server offers subscriptions, but not listChanged.", "caps.declare",
-    always(HELLO, changed("result capabilities resources", {"subscribe": True})), revisions=LEGACY)
+    always(HELLO, changed("result capabilities resources", {"subscribe": True})), revisions=LEGACY, workloads=(SUBSCRIBE,))
 group.legal("slow-greeting", "The greeting takes half a second.", "req.timeout",
     On(HELLO, lambda ctx: [Pause(0.5), *ctx.steps]), **_GREETED)
 group.legal("log-before-greeting", "A log message precedes the result of initialize.", "init.quiet",
-    always(HELLO, lambda ctx: ctx.before(_LOG)), logs=True, report=f"{RUST_SDK}/issues/468")
+    always(HELLO, lambda ctx: ctx.before(_LOG)), offers=LOGGING, report=f"{RUST_SDK}/issues/468")
 group.legal("ping-before-greeting", "A ping precedes the result of initialize.", "init.quiet",
     On(HELLO, lambda ctx: ctx.before(request("early", "ping"))), transports=(STDIO,))
 group.legal("greeting-refused", "The greeting is an error, each time.", "rpc.errors",
     always(HELLO, lambda ctx: ctx.instead(ctx.error(errors.INTERNAL_ERROR, "not ready"))), ends=True, **_GREETED)
-group.legal("no-common-version", "The server knows only a version from the future, and says so each time.", "c.version-retry",
-    always(HELLO, _no_common_version), ends=True, **_GREETED)
+group.legal("no-common-version", "The server knows only a version from the future, and refuses each request.", "c.version-retry",
+    always(HELLO | InjectionPoint.LIST | InjectionPoint.EVERY_ANSWER, _no_common_version, retried=True), ends=True)
 group.legal("anonymous-server", "Results do not name the server.", "meta.server-info",
-    always(HELLO | InjectionPoint.LIST | READ, changed("result _meta", REMOVE)), revisions=MODERN)
+    always(HELLO | InjectionPoint.LIST | ANSWER, changed("result _meta", REMOVE)), revisions=MODERN)
 group.grey("unknown-version-offered", "The server offers a version that nobody knows.", "c.version",
-    always(HELLO, changed("result protocolVersion", "2099-01-01")), revisions=LEGACY, ends=True)
-group.grey("result-type-absent", "A result has no resultType, as from an earlier revision.", "c.result-type",
-    On(READ, changed("result resultType", REMOVE)), revisions=MODERN)
+    always(HELLO, changed("result protocolVersion", "2099-01-01")), revisions=LEGACY, ends=True,
+    expects=(Expectation("use the session", "tolerated", "c.version", forbidden=True, message={"method": INITIALIZED}),))
+group.illegal("result-type-absent", "A result has no resultType, which a client is to take for complete when an older server sends it.", "rpc.result-type",
+    On(ANSWER, changed("result resultType", REMOVE)), grades=SHOULD_COPE)
 group.illegal("result-type-unknown", "A result has a resultType that nobody has defined.", "c.result-type",
-    On(READ, lambda ctx: ctx.instead(put(ctx.decoy, "result resultType", "partial"))), revisions=MODERN, forbidden=True)
+    On(ANSWER, lambda ctx: ctx.instead(put(ctx.decoy, "result resultType", "partial"))), revisions=MODERN, forbidden_by="c.result-type")
 group.illegal("input-required-for-nothing", "A result asks for input, and names neither a request nor a state.", "input.result",
-    On(READ, changed("result", {"resultType": "input_required"})), revisions=MODERN)
+    On(ANSWER, changed("result", {"resultType": "input_required"})), revisions=MODERN, sole_answer=True)
 group.illegal("capabilities-null", "The greeting has capabilities: null.", "rpc.schema",
     On(HELLO, changed("result capabilities", None)), sole_answer=True, **_GREETED)
-group.illegal("capability-a-flag", "The resources capability is true, not an object.", "rpc.schema",
-    On(HELLO, changed("result capabilities resources", True)), sole_answer=True, **_GREETED)
+group.illegal("capability-a-flag", "The capability that the client needs is true, not an object.", "rpc.schema",
+    On(HELLO, lambda ctx: ctx.changed(_capability(ctx), True)), sole_answer=True, **_GREETED)
 group.illegal("server-info-missing", "The result of initialize has no serverInfo.", "rpc.schema",
     On(HELLO, changed("result serverInfo", REMOVE)), revisions=LEGACY, sole_answer=True)
 group.illegal("version-a-number", "The agreed version is a number.", "rpc.schema",
@@ -86,12 +113,12 @@ group.illegal("version-a-number", "The agreed version is a number.", "rpc.schema
 group.illegal("versions-a-string", "supportedVersions is one string, not an array.", "rpc.schema",
     On(HELLO, lambda ctx: ctx.changed("result supportedVersions", ctx.revision.name)), revisions=MODERN, sole_answer=True, **_GREETED)
 group.illegal("undeclared-list-changed", "The tool list changes, on a server that declares no tools.", "caps.negotiated",
-    On(InjectionPoint.UPDATE, lambda ctx: ctx.before(notification("notifications/tools/list_changed"))), revisions=span(V2025_06_18, V2025_11_25))
-group.legal("probe-gets-invalid-params", "A legacy server refuses server/discover with -32602.", "c.probe",
+    On(InjectionPoint.UPDATE, lambda ctx: ctx.before(notification("notifications/tools/list_changed"))), revisions=span(V2025_06_18, V2025_11_25), workloads=(SUBSCRIBE,))
+group.legal("probe-gets-invalid-params", "A legacy server refuses server/discover with -32602.", "c.fallback",
     always(PROBE, lambda ctx: ctx.instead(_invalid_params(ctx))), transports=(STDIO,), **_PROBED, report=f"{RUST_SDK}/issues/1040")
 group.grey("probe-gets-error-with-200", "A legacy server refuses server/discover with -32602 under 200, where only 400 has a rule.", "c.probe",
     always(PROBE, lambda ctx: ctx.reply(200, JSON, _invalid_params(ctx))), **_OVER_HTTP, **_PROBED)
-group.legal("probe-gets-plain-400", "A legacy server refuses server/discover with a 400 in plain text.", "c.probe",
+group.legal("probe-gets-plain-400", "A legacy server refuses server/discover with a 400 in plain text.", "c.read-400",
     always(PROBE, lambda ctx: ctx.reply(400, "text/plain", b"Bad Request")), **_OVER_HTTP, **_PROBED)
 group.illegal("probe-gets-empty-200", "A legacy server answers server/discover with an empty 200.", "http.reply-type",
     always(PROBE, lambda ctx: ctx.reply(200)), **_OVER_HTTP, **_PROBED | {"revisions": SESSIONS}, report=f"{TS_SDK}/pull/2620")
@@ -99,8 +126,8 @@ group.grey("probe-unanswered", "A legacy server ignores server/discover.", "c.pr
     always(PROBE, lambda ctx: []), transports=(STDIO,), left_waiting=(STDIO,), **_PROBED)
 group.grey("probe-ends-server", "A legacy server exits when its first message is not initialize.", "c.probe",
     always(PROBE, lambda ctx: [Drop()]), transports=(STDIO,), ends=True, **_PROBED, report=f"{GO_SDK}/issues/1177")
-group.legal("session-gone-at-request", "The session expires, and a read gets 404.", "c.reinit-404",
-    On(READ, _session_gone), ends=True, **_OVER_HTTP, report=f"{RUST_SDK}/issues/733")
+group.legal("session-gone-at-request", "The session expires, and a request gets 404.", "c.reinit-404",
+    On(ANSWER, _session_gone), Where(CALL, expects=()), expects=(NEW_SESSION,), graded_rules=("c.reinit-404",), ends=True, **_OVER_HTTP, report=f"{RUST_SDK}/issues/733")
 group.legal("initialized-refused", "notifications/initialized gets 400.", "http.accepted-202",
     On(InjectionPoint.INITIALIZED, lambda ctx: ctx.reply(400)), revisions=SESSIONS, ends=True, **_OVER_HTTP)
 # fmt: on

@@ -4,16 +4,34 @@ from codecs import BOM_UTF8
 
 import orjson
 
-from mcp_sub_server.faults.actions import Action
-from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE, Fault, Group, On, always
+from mcp_sub_server.faults.actions import Action, Pause
+from mcp_sub_server.faults.case import (
+    CALL,
+    HTTP_SSE,
+    STREAMABLE,
+    TOOLS,
+    Fault,
+    Group,
+    On,
+    Where,
+    always,
+)
 from mcp_sub_server.faults.cases import common
-from mcp_sub_server.faults.cases.common import PRIMED, PY_SDK, SESSIONS, all_but, in_pieces
-from mcp_sub_server.faults.context import FaultContext, InjectionPoint
+from mcp_sub_server.faults.cases.common import (
+    PRIMED,
+    PY_SDK,
+    REISSUED,
+    SESSIONS,
+    all_but,
+    in_pieces,
+)
+from mcp_sub_server.faults.context import FaultContext
+from mcp_sub_server.faults.points import InjectionPoint
 from mcp_sub_server.protocol import sse
 from mcp_sub_server.protocol.revisions import LEGACY
 from mcp_sub_server.wire.steps import END, Message, Raw
 
-BOTH, READ, UPDATE = InjectionPoint.BOTH, InjectionPoint.READ, InjectionPoint.UPDATE
+BOTH, ANSWER, UPDATE = InjectionPoint.BOTH, InjectionPoint.ANSWER, InjectionPoint.UPDATE
 group = Group("sse", transports=(STREAMABLE, HTTP_SSE))
 _OWN_STREAM = {"transports": (STREAMABLE,)}
 _ENDPOINT = {"transports": (HTTP_SSE,), "revisions": LEGACY}
@@ -68,22 +86,22 @@ group.legal("crlf", "Lines end in CRLF.", "sse.lines",
     always(BOTH, spelled(b"event: message\r\ndata: MESSAGE\r\n\r\n")), report="modelcontextprotocol/php-sdk/pull/401")
 group.legal("bare-cr", "The lines of an event end in a bare CR, and a comment follows.", "sse.lines",
     always(BOTH, spelled(b"event: message\rdata: MESSAGE\r\r:\n")))
-group.grey("cr-is-last-byte", "An event ends in a bare CR and no byte follows, so a parser may wait for an LF.", "sse.lines",
-    On(BOTH, spelled(b"event: message\rdata: MESSAGE\r\r")))
+group.legal("cr-is-last-byte", "An event ends in a bare CR, and the next byte, which is no LF, comes only after a pause.", "sse.lines",
+    always(BOTH, lambda ctx: ctx.instead(Raw(_spell(ctx, b"event: message\rdata: MESSAGE\r\r")), Pause(0.2), Raw(b":\n"))))
 group.legal("mixed-line-ends", "One event has lines that end in CR, in CRLF and in LF.", "sse.lines",
     always(BOTH, spelled(b"event: message\rdata: MESSAGE\r\n\n")))
 group.legal("crlf-split", "The CR and the LF of each line end come in separate writes.", "sse.lines",
     always(BOTH, _crlf_split))
 group.legal("bom-opens-stream", "A byte order mark opens the long-lived stream.", "sse.lines",
-    always(InjectionPoint.FIRST_BYTES, _bom_first))
+    always(InjectionPoint.FIRST_BYTES, _bom_first), Where(STREAMABLE, TOOLS, CALL, triggers=()))
 group.legal("bom-opens-response", "A byte order mark opens a request's stream.", "sse.lines",
-    always(READ, _bom_first), **_OWN_STREAM)
+    always(ANSWER, _bom_first), **_OWN_STREAM)
 group.legal("unicode-line-separators", "A string holds raw U+2028, U+2029 and U+0085, which end no line.", "sse.lines",
-    always(READ, common.unchanged), text=lambda: common.LINE_SEPARATORS, report=f"{PY_SDK}/issues/1356")
+    always(ANSWER, common.unchanged), text=lambda: common.LINE_SEPARATORS, report=f"{PY_SDK}/issues/1356")
 group.legal("character-split", "A four-byte character is spread over three writes.", "sse.lines",
-    always(READ, common.split_in_a_character), text=lambda: common.WIDE_CHARACTER)
+    always(ANSWER, common.split_in_a_character), text=lambda: common.WIDE_CHARACTER)
 group.legal("byte-by-byte", "Each byte of an event comes in a write of its own.", "sse.lines",
-    always(UPDATE, common.byte_by_byte))
+    always(InjectionPoint.UPDATE_OR_ANSWER, common.byte_by_byte))
 group.legal("comments", "Comments stand before an event and between its fields.", "sse.fields",
     always(BOTH, spelled(b": keep-alive\n\n:\nevent: message\n: inside\ndata: MESSAGE\n\n")), report="modelcontextprotocol/java-sdk/issues/685")
 group.legal("comment-holds-message", "A comment holds what looks like a data line.", "sse.fields",
@@ -111,11 +129,11 @@ group.legal("extra-blank-lines", "Blank lines stand around an event.", "sse.fiel
 group.legal("retry-not-a-number", "A retry field is no number, and so is ignored.", "sse.fields",
     always(BOTH, spelled(b"retry: soon\nevent: message\ndata: MESSAGE\n\n")))
 group.legal("field-names-in-text", "A text quotes SSE fields and blank lines.", "sse.fields",
-    always(READ, common.unchanged), text=lambda: "\n\ndata: one\n\nevent: two\nid: 3\n: four")
+    always(ANSWER, common.unchanged), text=lambda: "\n\ndata: one\n\nevent: two\nid: 3\n: four")
 group.legal("priming", "Each stream opens with an id and empty data.", "http.prime",
     always(InjectionPoint.HELLO | InjectionPoint.OPEN | BOTH, common.unchanged), resumable=True, **_OWN_STREAM, report=f"{PY_SDK}/issues/1672")
 group.legal("id-without-data", "A block has an id and no data, so it is no event.", "sse.fields",
-    always(BOTH, lambda ctx: ctx.before(Raw(b"id: mark:%b 1\n\n" % ctx.story.token(ctx.moment.name or "").encode()))),
+    always(BOTH, lambda ctx: ctx.before(Raw(b"id: mark:%b 1\n\n" % ctx.texts.token(ctx.point.name or "").encode()))),
     revisions=SESSIONS, **_OWN_STREAM)
 group.grey("heartbeat-event", "An event named keepalive holds an empty object.", "sse.fields",
     On(BOTH, preceded(b"event: keepalive\ndata: {}\n\n")), report="IBM/mcp-context-forge/issues/689")
@@ -124,7 +142,7 @@ group.grey("message-in-other-event", "An event with another name holds a whole m
 group.grey("long-comment", "A comment is 256 KiB long.", "sse.fields",
     On(BOTH, preceded(b":" + b"-" * 2**18 + b"\n\n")))
 group.grey("cut-mid-event", "A request's stream ends in the middle of the response.", "http.stream-end",
-    On(READ, lambda ctx: ctx.instead(Raw(ctx.step.encode()[:60]))), ends=True, **_OWN_STREAM, report=f"{PY_SDK}/pull/3052")
+    On(ANSWER, lambda ctx: ctx.instead(Raw(ctx.step.encode()[:60]))), REISSUED, ends=True, **_OWN_STREAM, report=f"{PY_SDK}/pull/3052")
 group.illegal("empty-data", "An event has empty data, in a revision with no priming.", "json.syntax",
     On(BOTH, preceded(b"event: message\ndata:\n\n")), revisions=all_but(*PRIMED))
 group.illegal("done-marker", "An event holds [DONE], as model APIs send it.", "json.syntax",
@@ -132,16 +150,16 @@ group.illegal("done-marker", "An event holds [DONE], as model APIs send it.", "j
 group.illegal("two-messages-in-one-event", "The blank line between two messages is missing.", "json.syntax",
     On(BOTH, preceded(b"data: DECOY\ndata: DECOY\n\n")))
 group.grey("no-field-name", "A line holds a message with no data: before it, which makes it an unknown field.", "sse.fields",
-    On(BOTH, preceded(b"DECOY\n\n")))
+    On(BOTH, preceded(b"DECOY\n\n")), forbidden_by="sse.fields")
 group.grey("bom-mid-stream", "A byte order mark stands before a later data line, which makes it an unknown field.", "sse.lines",
-    On(BOTH, preceded(b":\n" + BOM_UTF8 + b"data: DECOY\n\n")))
+    On(BOTH, preceded(b":\n" + BOM_UTF8 + b"data: DECOY\n\n")), forbidden_by="sse.lines")
 group.illegal("unfinished-at-end", "The stream ends before the blank line, so the event must be discarded.", "sse.fields",
-    On(READ, spelled(b"event: message\ndata: DECOY\n")), **_OWN_STREAM)
+    On(ANSWER, spelled(b"event: message\ndata: DECOY\n")), **_OWN_STREAM, forbidden_by="sse.fields")
 group.illegal("unfinished-held-open", "The blank line after a response never comes, and the stream stays open.", "sse.fields",
-    On(READ, lambda ctx: [ctx.head, Raw(_spell(ctx, b"event: message\ndata: DECOY\n"))]), **_OWN_STREAM, left_waiting=(STREAMABLE,), report="vercel/ai/pull/16867")
+    On(ANSWER, lambda ctx: [ctx.head, Raw(_spell(ctx, b"event: message\ndata: DECOY\n"))]), **_OWN_STREAM, forbidden_by="sse.fields", left_waiting=(STREAMABLE,), report="vercel/ai/pull/16867")
 group.legal("endpoint-absolute", "The endpoint is a whole URL.", "sse.endpoint",
     always(InjectionPoint.OPEN, lambda ctx: _naming_endpoint(ctx, f"http://{ctx.header('Host')}".encode() + _endpoint(ctx))), **_ENDPOINT)
-group.legal("endpoint-relative", "The endpoint is relative to the stream's own path.", "sse.endpoint",
+group.grey("endpoint-relative", "The endpoint is relative to the stream's own path, though the text names no base for that.", "sse.endpoint",
     always(InjectionPoint.OPEN, lambda ctx: _naming_endpoint(ctx, _endpoint(ctx).rpartition(b"/")[2])), **_ENDPOINT)
 group.illegal("endpoint-missing", "The stream ends without naming an endpoint.", "sse.endpoint",
     On(InjectionPoint.OPEN, lambda ctx: [ctx.head, END]), **_ENDPOINT)

@@ -5,18 +5,29 @@ from codecs import BOM_UTF8
 import orjson
 
 from mcp_sub_server.faults.actions import Action, Pause
-from mcp_sub_server.faults.case import STDIO, Fault, Group, On, always
+from mcp_sub_server.faults.case import (
+    CALL,
+    STDIO,
+    TOOLS,
+    Fault,
+    Group,
+    On,
+    Where,
+    always,
+)
 from mcp_sub_server.faults.cases import common
-from mcp_sub_server.faults.cases.common import TS_SDK, in_pieces
-from mcp_sub_server.faults.context import FaultContext, InjectionPoint
+from mcp_sub_server.faults.cases.common import (
+    TS_SDK,
+    in_pieces,
+)
+from mcp_sub_server.faults.context import FaultContext
+from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.protocol.jsonrpc import notification
+from mcp_sub_server.protocol.revisions import MODERN
 from mcp_sub_server.wire.steps import END, Drop, Raw
 
-BOTH, READ, UPDATE, HELLO = (
-    InjectionPoint.BOTH,
-    InjectionPoint.READ,
-    InjectionPoint.UPDATE,
-    InjectionPoint.HELLO,
-)
+BOTH, ANSWER, HELLO = InjectionPoint.BOTH, InjectionPoint.ANSWER, InjectionPoint.HELLO
+UPDATE, UPDATE_OR_ANSWER = InjectionPoint.UPDATE, InjectionPoint.UPDATE_OR_ANSWER
 group = Group("stdio", transports=(STDIO,))
 
 
@@ -29,8 +40,11 @@ def on_stderr(data: bytes) -> Fault:
 
 
 def _straddling(ctx: FaultContext) -> list[Action]:
-    data = ctx.joined(ctx.step, ctx.step).data
-    return ctx.instead(*in_pieces(data, len(data) * 3 // 4))
+    """An update can come twice. A response cannot, so a list change goes ahead of it."""
+    is_update = ctx.point is UPDATE
+    first = ctx.step if is_update else notification("notifications/resources/list_changed")
+    data = ctx.joined(first, ctx.step).data
+    return ctx.instead(*in_pieces(data, len(data) - len(ctx.data) // 2))
 
 
 def _late_line_end(ctx: FaultContext) -> list[Action]:
@@ -56,21 +70,21 @@ def _endless_line(ctx: FaultContext) -> list[Action]:
 group.legal("crlf", "Lines end in CRLF, as from a program on Windows.", "stdio.lines",
     always(HELLO | BOTH, lambda ctx: ctx.instead(Raw(ctx.data + b"\r\n"))))
 group.legal("byte-by-byte", "Each byte of a line comes in a write of its own.", "stdio.lines",
-    always(UPDATE, common.byte_by_byte))
+    always(UPDATE_OR_ANSWER, common.byte_by_byte))
 group.legal("character-split", "A four-byte character is spread over three writes.", "stdio.lines",
-    always(READ, common.split_in_a_character), text=lambda: common.WIDE_CHARACTER)
+    always(ANSWER, common.split_in_a_character), text=lambda: common.WIDE_CHARACTER)
 group.legal("line-and-a-half", "One write has a line and half of the next.", "stdio.lines",
-    On(UPDATE, _straddling))
+    On(UPDATE_OR_ANSWER, _straddling), Where(*MODERN, TOOLS, CALL, triggers=()))
 group.legal("late-line-end", "The line end comes well after the message.", "stdio.lines",
     always(BOTH, _late_line_end))
 group.legal("unicode-line-separators", "A string holds raw U+2028, U+2029 and U+0085, which end no line.", "stdio.lines",
-    always(READ, common.unchanged), text=lambda: common.LINE_SEPARATORS)
+    always(ANSWER, common.unchanged), text=lambda: common.LINE_SEPARATORS)
 group.legal("stderr-flood", "The server writes 256 KiB to stderr before it answers.", "stdio.stderr",
-    On(READ, on_stderr((b"debug: " + b"." * 1016 + b"\n") * 256)), report="mark3labs/mcp-go/issues/956")
+    On(ANSWER, on_stderr((b"debug: " + b"." * 1016 + b"\n") * 256)), report="mark3labs/mcp-go/issues/956")
 group.legal("stderr-holds-message", "A line on stderr looks like a message, and another like an error.", "stdio.stderr",
     On(BOTH, on_stderr(b"DECOY\nERROR: nothing is wrong\n")))
 group.grey("stderr-not-utf-8", "stderr has bytes that are not UTF-8.", "stdio.stderr",
-    On(READ, on_stderr(b"caf\xe9 \xff\xfe\n")))
+    On(ANSWER, on_stderr(b"caf\xe9 \xff\xfe\n")))
 group.illegal("banner", "A line of text precedes the first message.", "stdio.lines",
     On(HELLO, lambda ctx: ctx.before(Raw(b"Server running on stdio\n"))), report="JeremyVyska/bc-code-intelligence-mcp/issues/42")
 group.illegal("json-log-line", "A log line in JSON stands between messages.", "stdio.lines",
@@ -88,11 +102,11 @@ group.illegal("two-on-a-line", "Two messages share a line.", "stdio.lines",
 group.illegal("length-header", "A message has a Content-Length header, as in the Language Server Protocol.", "stdio.lines",
     On(BOTH, _with_length))
 group.illegal("very-long-line", "12 MiB that are no message come before any line end.", "stdio.lines",
-    On(UPDATE, _endless_line), report=f"{TS_SDK}/pull/2245")
+    On(UPDATE_OR_ANSWER, _endless_line), report=f"{TS_SDK}/pull/2245")
 group.legal("exits-while-idle", "The server exits while the client waits for an update.", "c.server-exit",
     On(UPDATE, lambda ctx: [END]), ends=True)
-group.grey("exits-before-answering", "The server crashes with a read under way.", "c.server-exit",
-    On(READ, lambda ctx: [Drop()]), ends=True)
+group.grey("exits-before-answering", "The server crashes with a request under way.", "c.server-exit",
+    On(ANSWER, lambda ctx: [Drop()]), ends=True)
 group.illegal("exits-mid-line", "The server crashes after a response, before its line end.", "stdio.lines",
-    On(READ, lambda ctx: [Raw(ctx.decoy_data), Drop()]), ends=True)
+    On(ANSWER, lambda ctx: [Raw(ctx.decoy_data), Drop()]), ends=True)
 # fmt: on

@@ -8,7 +8,7 @@ from yarl import URL
 
 from mcp_sub_server.client import Client, ClientError, follow
 from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE
-from mcp_sub_server.faults.trial import Trial
+from mcp_sub_server.faults.workloads.base import Workload
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import Revision
@@ -36,7 +36,7 @@ def own_url(request: Request, run: Run, revision: Revision) -> str:
 def _endpoint(run: Run, revision: Revision) -> str:
     """That of the revision's own transport, unless the run's case fires only on the other."""
     transports = [STREAMABLE, HTTP_SSE] if revision.streamable_http else [HTTP_SSE, STREAMABLE]
-    if isinstance(run.scenario, Trial):
+    if isinstance(run.scenario, Workload):
         case = run.scenario.case
         transports = [each for each in transports if case.applies(revision, each)]
         if not transports:

@@ -3,7 +3,7 @@
 import pytest
 
 from mcp_sub_server.analysis.verdicts.judge import judge
-from mcp_sub_server.faults.mutant import Mutant
+from mcp_sub_server.faults.mutation.mutant import Mutant
 from mcp_sub_server.fuzz.case_runner import open_runner
 from mcp_sub_server.trace.records import Record
 from tests.analysis.verdicts.trials import LEGACY, Trial, verdict_of

@@ -1,32 +1,30 @@
 """A mutation as a case, which learns its own class by validating what it is about to send."""
 
-import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import orjson
 
-from mcp_sub_server.faults import mutate
+from mcp_sub_server.analysis.verdicts.terms import Kind
 from mcp_sub_server.faults.actions import Action
-from mcp_sub_server.faults.case import TRANSPORTS, Case, Kind, On, accepted_outcomes
-from mcp_sub_server.faults.context import TAG, FaultContext, InjectionPoint
-from mcp_sub_server.protocol import jsonrpc, revisions
+from mcp_sub_server.faults.case import Case, On, accepted_by_class
+from mcp_sub_server.faults.context import TAG, FaultContext
+from mcp_sub_server.faults.mutation import mutate
+from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.protocol import jsonrpc
 from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.schema import BUILT_IN
-from mcp_sub_server.protocol.violation import Checker
-
-FORMAT = "mcp-sub-server-replay"
-VERSION = 1
 
 # What a client steers by. One that is told something else here may be right to wait for ever.
 _STEERING = {
     "hello": (
         "result capabilities resources",
+        "result capabilities tools",
         "result protocolVersion",
         "result supportedVersions",
     ),
-    "list": ("result resources 0 uri", "result nextCursor"),
+    "list": ("result resources 0 uri", "result tools 0 name", "result nextCursor"),
     "subscribed": ("params notifications resourceSubscriptions",),
     "update": (),
     "read": (),
@@ -37,6 +35,7 @@ _IDENTITY = ("jsonrpc", "id", "method", TAG)
 
 @dataclass(frozen=True, slots=True)
 class Mutant:
+    # The injection point, by its name in a replay file.
     moment: str
     edits: list[Json]
 
@@ -44,7 +43,7 @@ class Mutant:
         return f"In the {self.moment} frame: {', '.join(map(mutate.describe, self.edits))}."
 
     def as_case(self, case_id: str) -> Case:
-        trigger = On(InjectionPoint[self.moment.upper()], self._fault)
+        trigger = On(InjectionPoint.from_stored_name(self.moment), self._fault)
         return Case(case_id, "grey", str(self), "rpc.schema", (trigger,))
 
     def _fault(self, ctx: FaultContext) -> list[Action]:
@@ -59,16 +58,19 @@ class Mutant:
         kind: Kind = "illegal" if violation else "legal" if self._only_adds() else "grey"
         stands_in = schema.check_envelope(value) is None and _agree(value, ctx.message, _IDENTITY)
         # Whatever a client could not take for the frame that it waits for, that frame follows.
-        alone = kind == "legal" or (stands_in and self.moment != "update")
-        ctx.terms.update(
-            {"class": kind},
-            accepts=accepted_outcomes(kind),
-            sole_answer=alone and kind == "illegal",
+        stands_alone = kind == "legal" or (stands_in and self.moment != "update")
+        ctx.terms = replace(
+            ctx.terms,
+            kind=kind,
+            accepts=accepted_by_class(kind),
+            sole_answer=stands_alone and kind == "illegal",
             intact=kind == "legal" or self.moment != "read",
             misleads=value is not None and not _agree(value, ctx.message, _STEERING[self.moment]),
             flaw="not JSON" if value is None else violation.path if violation else "",
         )
-        return ctx.instead(data) if alone else ctx.before(data)
+        evidence = replace(self.as_case(ctx.terms.case), kind=kind).evidence(ctx.workload)
+        ctx.terms = replace(ctx.terms, evidence=evidence)
+        return ctx.instead(data) if stands_alone else ctx.before(data)
 
     def _only_adds(self) -> bool:
         """Any other valid change says something else, and the client may rightly object to that."""
@@ -86,53 +88,3 @@ def _at(value: Any, path: str) -> Any:
     except (LookupError, TypeError):
         return None
     return value
-
-
-def to_replay(mutant: Mutant, revision: str, transport: str, **notes: Any) -> bytes:
-    where = {"revision": revision, "transport": transport, "moment": mutant.moment}
-    document = {"format": FORMAT, "version": VERSION, **where, "edits": mutant.edits, **notes}
-    return orjson.dumps(document, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
-
-
-def from_replay(data: bytes) -> tuple[Mutant, str, str]:
-    """The mutant, its revision and its transport. Raises ValueError."""
-    document = json.loads(data)
-    path = {"type": "string", "pattern": r"\S"}
-    bytes_edit = {
-        "at": {"type": "number", "minimum": 0, "maximum": 1},
-        "drop": {"type": "integer", "minimum": 0},
-        "insert": {"type": "string", "pattern": "^([0-9a-fA-F]{2})*$"},
-    }
-    edit = {
-        "anyOf": [
-            _exactly({"remove": path}),
-            _exactly({"set": path, "to": {}}),
-            _exactly(bytes_edit),
-        ]
-    }
-    members = {
-        "format": {"const": FORMAT},
-        "version": {"const": VERSION},
-        "revision": {"enum": list(revisions.BY_NAME)},
-        "transport": {"enum": list(TRANSPORTS)},
-        "moment": {"enum": list(_STEERING)},
-        "edits": {"type": "array", "items": edit, "minItems": 1, "maxItems": 100},
-    }
-    schema = {**_exactly(members), "additionalProperties": True}
-    if violation := Checker("replay", schema).check(document):
-        raise ValueError(str(violation))
-    try:
-        orjson.dumps(document["edits"])
-    except orjson.JSONEncodeError as error:
-        raise ValueError(f"an edit has a value that cannot be sent: {error}") from None
-    mutant = Mutant(document["moment"], document["edits"])
-    return mutant, document["revision"], document["transport"]
-
-
-def _exactly(members: Json) -> Json:
-    return {
-        "type": "object",
-        "properties": members,
-        "required": list(members),
-        "additionalProperties": False,
-    }

@@ -27,8 +27,8 @@ _OF_FORMAT = {"uri": "test://review/other", "byte": "AAAA"}
 _OF_TYPE = {"string": "text", "integer": 1, "number": 0.5, "boolean": False, "array": []}
 
 
-def _places(revision: Revision) -> dict[str, dict[str, str]]:
-    """For each moment: the objects of its frame, by path, and the definition of each."""
+def _places(revision: Revision, workload: str) -> dict[str, dict[str, str]]:
+    """For each injection point: the objects of its frame, by path, and the definition of each."""
     response, notification = {"": revision.result_envelope}, {"": "JSONRPCNotification"}
     hello = {"result": "DiscoverResult" if revision.modern else "InitializeResult"}
     if revision.modern:
@@ -37,8 +37,14 @@ def _places(revision: Revision) -> dict[str, dict[str, str]]:
     else:
         hello["result serverInfo"] = "Implementation"
         subscribed = {**response, "result": "EmptyResult"}
+    hello = {**response, **hello, "result capabilities": "ServerCapabilities"}
+    if workload != "subscribe":
+        listed = {**response, "result": "ListToolsResult", "result tools 0": "Tool"}
+        called = {**response, "result": "CallToolResult", "result content 0": "TextContent"}
+        # A program that makes one call need not list.
+        return {"hello": hello, **({"list": listed} if workload == "tools" else {}), "read": called}
     return {
-        "hello": {**response, **hello, "result capabilities": "ServerCapabilities"},
+        "hello": hello,
         "list": {**response, "result": "ListResourcesResult", "result resources 0": "Resource"},
         "subscribed": subscribed,
         "update": {**notification, "params": "ResourceUpdatedNotificationParams"},
@@ -50,9 +56,11 @@ def _places(revision: Revision) -> dict[str, dict[str, str]]:
     }
 
 
-def mutations(seed: int, revision: Revision) -> Iterator[tuple[str, list[Json]]]:
-    """Moments and their edits, without end. They depend on the seed and the revision alone."""
-    chance, places = random.Random(seed), _places(revision)
+def mutations(
+    seed: int, revision: Revision, workload: str = "subscribe"
+) -> Iterator[tuple[str, list[Json]]]:
+    """Injection points and their edits, without end. The same arguments give the same ones."""
+    chance, places = random.Random(seed), _places(revision, workload)
     definitions = BUILT_IN[revision].definitions
     while True:
         moment = chance.choice(list(places))

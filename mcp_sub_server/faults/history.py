@@ -1,0 +1,87 @@
+"""What has happened in a run so far, as far as a case depends on it. It is read from the trace."""
+
+from collections import Counter
+from typing import Any
+
+from mcp_sub_server.analysis.decode.decoder import decode
+from mcp_sub_server.protocol import era, meta
+from mcp_sub_server.protocol.jsonrpc import Json, is_id
+from mcp_sub_server.protocol.revisions import BY_NAME, Revision
+from mcp_sub_server.server.run import Run
+from mcp_sub_server.trace.records import Record
+
+_MAX_REMEMBERED = 256
+
+
+class History:
+    def __init__(self, run: Run) -> None:
+        # How many there were of each event, and of "fault" records.
+        self.events: Counter[str] = Counter()
+        self._run = run
+        self._read_until = 0
+        self._session_revision = run.legacy[-1] if run.legacy else run.revisions[-1]
+        self._session_capabilities: Json = {}
+        # By the `repr` of an id, since 1 is not "1".
+        self._requests: dict[str, Json] = {}
+        self._responses: dict[str, None] = {}
+        self._http_versions: dict[int, str] = {}
+
+    async def catch_up(self) -> None:
+        for record in await self._run.store.records(self._read_until):
+            if record.n > self._read_until:  # else another wire's call was answered first
+                self._read_until = record.n
+                self._take(record)
+
+    def request(self, request_id: Any) -> Json:
+        return self._requests.get(repr(request_id), {})
+
+    def has_response(self, request_id: Any) -> bool:
+        return repr(request_id) in self._responses
+
+    def http_version(self, wire: int) -> str:
+        return self._http_versions.get(wire, "1.1")
+
+    def revision_of(self, request: Json) -> Revision:
+        """A modern request names its own. All else is in that of the newest session."""
+        is_modern = self._run.modern and era.describes_itself(request)
+        return self._run.modern[-1] if is_modern else self._session_revision
+
+    def capabilities_of(self, request: Json) -> Json:
+        declared = meta.of(request).get(meta.CLIENT_CAPABILITIES, self._session_capabilities)
+        return declared if isinstance(declared, dict) else {}
+
+    def _take(self, record: Record) -> None:
+        if record.kind == "request":
+            _remember(self._http_versions, record.wire, record.fields["http"])
+        if record.kind in ("request", "in"):
+            for message in decode([record]):
+                self._take_message(message.value)
+        elif record.kind == "fault":
+            self.events["fault"] += 1
+        elif record.kind == "event":
+            self._take_event(record.fields["event"], record)
+
+    def _take_message(self, message: Any) -> None:
+        if not isinstance(message, dict) or not is_id(message.get("id")):
+            return
+        if "method" not in message:
+            _remember(self._responses, repr(message["id"]), None)
+            return
+        _remember(self._requests, repr(message["id"]), message)
+        if message["method"] == "initialize" and isinstance(message.get("params"), dict):
+            self._session_capabilities = message["params"].get("capabilities", {})
+
+    def _take_event(self, event: str, record: Record) -> None:
+        self.events[event] += 1
+        if event == "client" and not (revision := BY_NAME[record.fields["revision"]]).modern:
+            self._session_revision = revision
+        elif event == "run/reset":
+            self.events.clear()
+            self._responses.clear()
+
+
+def _remember(table: dict[Any, Any], key: object, value: object) -> None:
+    table.pop(key, None)
+    table[key] = value
+    if len(table) > _MAX_REMEMBERED:
+        del table[next(iter(table))]

@@ -1,0 +1,1 @@
+"""Seeded changes to a valid frame, as cases."""

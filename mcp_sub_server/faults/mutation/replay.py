@@ -1,0 +1,79 @@
+"""A replay file: one mutation, and where it was found. docs/reference/fuzz.md has the format."""
+
+import json
+from typing import Any, NamedTuple
+
+import orjson
+
+from mcp_sub_server.faults.case import SUBSCRIBE, TRANSPORTS
+from mcp_sub_server.faults.mutation.mutant import Mutant
+from mcp_sub_server.protocol import revisions
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.violation import Checker
+from mcp_sub_server.scenarios.settings import WORKLOADS
+
+FORMAT = "mcp-sub-server-replay"
+VERSION = 1
+
+
+class Replay(NamedTuple):
+    mutant: Mutant
+    revision: str
+    transport: str
+    workload: str = SUBSCRIBE
+    # The client chose its revision from all of them, and was not held to that one.
+    all_revisions_offered: bool = False
+
+
+def to_replay(replay: Replay, **notes: Any) -> bytes:
+    where = replay._asdict()
+    mutant = where.pop("mutant")
+    what = {"moment": mutant.moment, "edits": mutant.edits}
+    document = {"format": FORMAT, "version": VERSION, **where, **what, **notes}
+    return orjson.dumps(document, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+
+
+def from_replay(data: bytes) -> Replay:
+    """Raises ValueError."""
+    document = json.loads(data)
+    path = {"type": "string", "pattern": r"\S"}
+    bytes_edit = {
+        "at": {"type": "number", "minimum": 0, "maximum": 1},
+        "drop": {"type": "integer", "minimum": 0},
+        "insert": {"type": "string", "pattern": "^([0-9a-fA-F]{2})*$"},
+    }
+    edit = {
+        "anyOf": [
+            _exactly({"remove": path}),
+            _exactly({"set": path, "to": {}}),
+            _exactly(bytes_edit),
+        ]
+    }
+    members = {
+        "format": {"const": FORMAT},
+        "version": {"const": VERSION},
+        "revision": {"enum": list(revisions.BY_NAME)},
+        "transport": {"enum": list(TRANSPORTS)},
+        "moment": {"enum": ["hello", "list", "subscribed", "update", "read"]},
+        "edits": {"type": "array", "items": edit, "minItems": 1, "maxItems": 100},
+    }
+    optional = {"workload": {"enum": list(WORKLOADS)}, "all_revisions_offered": {"type": "boolean"}}
+    schema = {"type": "object", "properties": members | optional, "required": list(members)}
+    if violation := Checker("replay", schema).check(document):
+        raise ValueError(str(violation))
+    try:
+        orjson.dumps(document["edits"])
+    except orjson.JSONEncodeError as error:
+        raise ValueError(f"an edit has a value that cannot be sent: {error}") from None
+    mutant = Mutant(document["moment"], document["edits"])
+    given = {name: document[name] for name in optional if name in document}
+    return Replay(mutant, document["revision"], document["transport"], **given)
+
+
+def _exactly(members: Json) -> Json:
+    return {
+        "type": "object",
+        "properties": members,
+        "required": list(members),
+        "additionalProperties": False,
+    }

@@ -1,0 +1,52 @@
+"""The client calls a tool. Each answer has the next version of the text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mcp_sub_server.analysis.verdicts.terms import FAULTED
+from mcp_sub_server.faults.case import CALL, TOOLS, Case, On
+from mcp_sub_server.faults.workloads.base import Workload
+from mcp_sub_server.scenarios.base import Context, State, Tool
+from mcp_sub_server.server import operations
+from mcp_sub_server.server.run import Run
+
+
+class Tools(Workload):
+    """It lists the tools, and calls one until that gives the final text."""
+
+    name = TOOLS
+    list_method = "tools/list"
+    text_method = "tools/call"
+
+    def __init__(self, case: Case, tool_name: str) -> None:
+        super().__init__(case)
+        self.offers = {"tools": False} | self.offers
+        # It takes any arguments. A case can list it otherwise.
+        schema = {"type": "object", "properties": {}}
+        self._tool = Tool(tool_name, "Get the review's status.", self._call, schema, read_only=True)
+
+    def tools(self, state: State) -> Sequence[Tool]:
+        return (self._tool,)
+
+    async def _call(self, context: Context, arguments: dict[str, Any]) -> str:
+        contents = await context.read(self.case.uri)
+        assert contents and isinstance(contents.body, str)
+        return contents.body
+
+    async def before_sending(self, run: Run, version: int, trigger: On | None) -> None:
+        """Before, since the next call can arrive the moment that this answer has left."""
+        is_served_again = trigger and (trigger.retried or trigger.seconds)
+        if version and not is_served_again:
+            await operations.advance(run)
+
+
+class Call(Tools):
+    """It makes one call, which gets the second version however often it is sent."""
+
+    name = CALL
+
+    def initial(self) -> State:
+        return super().initial() | {"version": FAULTED}
+
+    async def before_sending(self, run: Run, version: int, trigger: On | None) -> None:
+        pass
