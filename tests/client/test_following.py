@@ -7,7 +7,19 @@ import pytest
 from aiohttp import web
 
 from mcp_sub_server.client import Client, HttpError, ServerError, SubscriptionLost, follow
-from tests.client.mock import MODERN, URI, contents, notification, status, stream, updated
+from mcp_sub_server.client.pacing import RateLimit
+from mcp_sub_server.client.subscriptions import subscribers
+from tests.client.mock import (
+    LEGACY,
+    MODERN,
+    URI,
+    contents,
+    hold,
+    notification,
+    status,
+    stream,
+    updated,
+)
 
 READ, LISTEN = "resources/read", "subscriptions/listen"
 
@@ -189,3 +201,99 @@ async def test_retry_after_is_honoured_and_a_denial_is_final(mock):
             await next_text()
     first, second = mock.seen[READ]
     assert second.time - first.time >= 1
+
+
+async def add_resource(mock, uri):
+    mock.texts[uri] = uri
+    first = mock.streams[0]
+    await first.write(notification("resources/list_changed", first.id))
+
+
+async def test_a_list_change_reads_only_what_is_new(either):
+    async with following(either) as next_text:
+        await next_text()
+        await add_resource(either, "test://new")
+        assert await next_text() == "test://new"
+    assert [x.params["uri"] for x in either.seen[READ]] == [URI, "test://new"]
+
+
+async def test_listens_stay_few_and_each_resource_stays_in_one(mock, monkeypatch):
+    monkeypatch.setattr(subscribers, "_MAX_SMALL_LISTENS", 2)
+    monkeypatch.setattr(RateLimit, "INTERVAL", 0)
+    async with following(mock) as next_text:
+        await next_text()
+        for number in range(12):
+            await add_resource(mock, f"test://new/{number}")
+            assert await next_text() == f"test://new/{number}"
+        await mock.until(lambda: len(mock.seen[LISTEN]) - len(mock.hung_up) <= 3)
+        filters = [x.params["notifications"]["resourceSubscriptions"] for x in mock.streams]
+        assert {uri for uris in filters for uri in uris} == set(mock.texts)
+    assert [x.params["uri"] for x in mock.seen[READ]].count(URI) == 1
+
+
+async def test_a_server_that_allows_one_listen_gets_one(mock):
+    async with following(mock, poll=False) as next_text:
+        await next_text()
+        mock.once(LISTEN, lambda x: x.error(-32602))
+        await add_resource(mock, "test://new")
+        assert await next_text() == "test://new"
+    assert mock.seen[LISTEN][-1].params["notifications"]["resourceSubscriptions"] == [*mock.texts]
+
+
+async def test_many_resources_are_subscribed_to_and_read_in_batches(either, monkeypatch, caplog):
+    for subscriber in (subscribers.LegacySubscriber, subscribers.ModernSubscriber):
+        monkeypatch.setattr(subscriber, "BATCH_SIZE", 2)
+    either.texts = {f"test://doc/{number}": str(number) for number in range(5)}
+    either.once(READ, *[either.usual] * 3, hold)
+    async with following(either) as next_text:
+        assert [await next_text() for _ in range(3)] == ["0", "1", "2"]
+        waiting = asyncio.create_task(next_text())
+        await either.until(lambda: len(either.seen[READ]) == 4)
+        waiting.cancel()
+        await asyncio.wait([waiting])
+    subscribing = [LISTEN] if either.revision == MODERN else ["resources/subscribe"] * 2
+    order = [name for name in either.order if name in (READ, *subscribing)]
+    assert order == [*subscribing, READ, READ] * 2
+    assert "stopped with 2 of the resources not yet read" in caplog.text
+
+
+async def test_a_refusal_is_reported_before_the_first_read(mock, caplog):
+    mock.always(LISTEN, lambda x: x.error(-32601))
+    async with following(mock) as next_text:
+        await next_text()
+        assert "no updates can come: the server answered with error -32601" in caplog.text
+
+
+async def test_without_polling_only_an_update_causes_a_read(either):
+    either.texts["test://other"] = "other"
+    async with following(either, poll=False) as next_text:
+        assert [await next_text(), await next_text()] == ["one", "other"]
+        either.texts[URI] = "changed with no update"
+        dropped = either.streams[-1]
+        dropped.request.transport.close()
+        waiting = asyncio.create_task(next_text())
+        await either.until(lambda: either.streams and dropped not in either.streams)
+        await either.publish("test://other", "announced")
+        assert await waiting == "announced"
+        await either.publish("test://other", "announced again")
+        assert await next_text() == "announced again"
+    assert [x.params["uri"] for x in either.seen[READ]].count(URI) == 1
+
+
+@pytest.mark.parametrize(
+    ("revision", "refused", "answer"),
+    [
+        (MODERN, LISTEN, lambda x: x.error(-32601)),
+        (LEGACY, "resources/subscribe", lambda x: x.error(-32601)),
+        (LEGACY, "GET", status(405)),
+    ],
+)
+async def test_without_polling_a_server_that_cannot_notify_is_an_error(
+    mock, revision, refused, answer
+):
+    mock.revision = revision
+    mock.always(refused, answer)
+    with pytest.raises(SubscriptionLost, match=r"no updates can come|no notification stream"):
+        async with following(mock, poll=False) as next_text:
+            while True:
+                await next_text()

@@ -1,15 +1,11 @@
 """Recording the client's traffic as a trace. As in every trace, `out` is what the server wrote."""
 
-import itertools
-
 import aiohttp
 
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.trace.records import Kind
 
-# Shared by all clients, since several may write to one recorder.
-_wire_numbers = itertools.count(1)
 # aiohttp decodes a compressed body, so these two would not describe the bytes that are recorded.
 _OF_THE_CODING = (b"content-encoding", b"content-length")
 
@@ -19,7 +15,7 @@ class WireRecording:
 
     def __init__(self, recorder: Recorder | None) -> None:
         self._recorder = recorder
-        self._number = next(_wire_numbers)
+        self._number = recorder.next_wire() if recorder else 0
         self._is_open = False
 
     def request(self, sent: aiohttp.TraceRequestHeadersSentParams, body: bytes) -> None:
