@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from mcp_sub_server.scenarios.files.scan import Scan
 from tests.support.wire import ERAS, LIST_CHANGED, Http, connect, gist, until
 
 LOG = "file:///build.log"
@@ -202,3 +203,58 @@ def test_a_run_may_serve_the_folder_that_the_server_was_given(root, new_server):
     stream = client.listen(LOG)
     (root / "build.log").write_text("edited")
     assert gist(stream.next()) == LOG
+
+
+def test_a_new_file_is_found_without_a_scan_of_the_others(root, serve, monkeypatch):
+    (root / "sub").mkdir()
+    stream = follow_all(serve())
+    # The second change comes after the scan that follows the start of the watch.
+    for _ in range(2):
+        (root / "build.log").write_text("edited")
+        told_by_now(root, stream)
+    scanned = []
+    monkeypatch.setattr(Scan, "_add_folder", lambda self, name: scanned.append(name))
+    (root / "sub" / "new").touch()
+    assert "file:///sub/new" in told_by_now(root, stream)
+    assert scanned == []
+
+
+def test_a_renamed_folder_takes_only_its_own_files(root, serve):
+    for name in ("a/x", "a/deep/y", "a.txt", "ab/z"):
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).touch()
+    run = serve()
+    client, stream = connect(run), follow_all(run)
+    (root / "a").rename(root / "c")
+    moved = {f"file:///{folder}/{name}" for folder in "ac" for name in ("x", "deep/y")}
+    assert told_by_now(root, stream) == moved
+    listed = [uri.removeprefix("file:///") for uri in client.uris()]
+    assert listed == ["a.txt", "ab/z", "build.log", "c/deep/y", "c/x", "fence0"]
+
+
+@posix_only
+def test_a_linked_folder_is_reported_under_its_real_name_only(root, serve):
+    for folder in (root / "real", root.parent / "outside"):
+        folder.mkdir()
+        for link in ("a", "z"):
+            (root / f"{link}-{folder.name}").symlink_to(folder)
+    run = serve()
+    stream = follow_all(run)
+    for number in range(2):
+        (root.parent / "outside" / str(number)).touch()
+        (root / "real" / str(number)).touch()
+        assert f"file:///real/{number}" in told_by_now(root, stream)
+    assert not [uri for uri in connect(run).uris() if "-" in uri]
+
+
+@posix_only
+def test_a_root_that_is_a_link_is_followed_to_its_new_target(root, new_server, tmp_path):
+    (tmp_path / "next").mkdir()
+    (tmp_path / "next" / "build.log").write_text("next")
+    (tmp_path / "current").symlink_to(root)
+    client = connect(new_server(scenario="files", root=tmp_path / "current").default)
+    stream = client.listen(LOG)
+    (tmp_path / "new link").symlink_to("next")
+    (tmp_path / "new link").replace(tmp_path / "current")
+    assert gist(stream.next()) == LOG
+    assert client.read(LOG) == "next"
