@@ -1,15 +1,20 @@
 """The `mcp-sub-server` command, which is `serve` unless another command is named."""
 
 import os
+import re
 import sys
 from importlib import import_module
+from typing import NoReturn
 
 import click
 
 from mcp_sub_server import __version__
+from mcp_sub_server.cli import stdout
 
 # Each is the `command` of the module with its name, imported only when it is asked for.
 COMMANDS = ("serve", "watch", "probe", "matrix", "fuzz", "cases", "check", "view", "tap")
+# Python reads each byte that it cannot decode as a surrogate.
+_NOT_UTF_8 = re.compile("[\ud800-\udfff]")
 
 
 def _import_aiohttp_without_certificates() -> None:
@@ -54,11 +59,21 @@ def commands() -> None:
 
 
 def main() -> None:
+    stdout.prepare()
     try:
         sys.exit(commands.main(prog_name="mcp-sub-server", standalone_mode=False))
     except click.ClickException as error:
-        # One line that names the cause, without click's usage text around it.
-        click.echo(f"error: {error.format_message()}", err=True)
-        sys.exit(error.exit_code)
+        _fail(error.format_message(), error.exit_code)
     except click.Abort:
         sys.exit(130)
+    except (TypeError, UnicodeError):
+        # A path may be any bytes, so this is no error until the argument has to become text.
+        if not (argument := next(filter(_NOT_UTF_8.search, sys.argv[1:]), None)):
+            raise
+        _fail(f"the argument {os.fsencode(argument)!r} is not UTF-8", click.UsageError.exit_code)
+
+
+def _fail(cause: str, exit_code: int) -> NoReturn:
+    """One line that names the cause, without click's usage text around it."""
+    click.echo(f"error: {cause}", err=True)
+    sys.exit(exit_code)

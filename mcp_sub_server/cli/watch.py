@@ -5,18 +5,22 @@ import json
 import logging
 import re
 import shutil
-from contextlib import AsyncExitStack, aclosing
+from collections.abc import AsyncGenerator
+from contextlib import AsyncExitStack, ExitStack, aclosing
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from mcp_sub_server.cli.options import Seconds, split_command
 from mcp_sub_server.protocol import revisions
+from mcp_sub_server.trace.files import trace_file
+from mcp_sub_server.trace.sinks import Sink
 
 if TYPE_CHECKING:
     from mcp_sub_server.client import Client, Reading
 
-# A server's text must not be able to drive the terminal.
+# A server's text must not reach the terminal as control codes.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -40,6 +44,16 @@ class _Failure(click.ClickException):
 @click.option(
     "--token", envvar="MCP_WATCH_TOKEN", show_envvar=True, help="Send this as a bearer token."
 )
+@click.option(
+    "--no-poll",
+    is_flag=True,
+    help="Read a resource again only after a notification, so that a missing one shows.",
+)
+@click.option(
+    "--trace",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Save all traffic in this file, for `check` and `view`.",
+)
 def command(
     url: str,
     uris: tuple[str, ...],
@@ -48,6 +62,8 @@ def command(
     timeout: float | None,
     revision: str | None,
     token: str | None,
+    no_poll: bool,
+    trace: Path | None,
 ) -> None:
     """Follow the resources of any MCP server, and print each as it changes.
 
@@ -57,22 +73,41 @@ def command(
     Exits 0 once --until is met (or, without it, at --timeout), 1 if --timeout comes first, 2 for
     wrong usage and 3 if the server cannot be followed.
     """
-    from mcp_sub_server.client import Client, ClientError
+    from mcp_sub_server.client import Client, ClientError, follow
+    from mcp_sub_server.drivers.process import run_interruptibly
     from mcp_sub_server.protocol.violation import format_checks
+    from mcp_sub_server.store.buffers import TraceBuffer
+    from mcp_sub_server.trace.recorder import Recorder
 
     for uri in uris:
         if not format_checks()["uri"](uri):
             raise click.UsageError(f"not a URI: {uri!r} (it needs a scheme, and percent-encoding)")
     headers = {"Authorization": f"Bearer {token}"} if token else {}
+    sinks: list[Sink] = []
+    recorder = Recorder(TraceBuffer("watch"), sinks) if trace else None
     try:
-        client = Client(_server(url), revision=revision, headers=headers)
+        client = Client(_server(url), revision=revision, headers=headers, recorder=recorder)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     logging.basicConfig(format="%(message)s")
+    with ExitStack() as stack:
+        if trace:  # only now, so that wrong usage does not empty the file
+            sinks.append(_open_trace(trace, stack))
+        readings = follow(client, uris, poll=not no_poll)
+        try:
+            run_interruptibly(_watch(client, readings, as_json, until, timeout))
+        except ClientError as error:
+            raise _Failure(str(error)) from None
+
+
+def _open_trace(path: Path, stack: ExitStack) -> Sink:
+    def report(error: OSError) -> None:
+        click.echo(f"the trace file gets no more records: {error.strerror}", err=True)
+
     try:
-        asyncio.run(_watch(client, uris, as_json, until, timeout))
-    except ClientError as error:
-        raise _Failure(str(error)) from None
+        return stack.enter_context(trace_file(path, report))
+    except OSError as error:
+        raise click.UsageError(f"cannot write {str(path)!r}: {error.strerror}") from None
 
 
 def _server(named: str) -> str | list[str]:
@@ -89,18 +124,20 @@ def _server(named: str) -> str | list[str]:
 
 
 async def _watch(
-    client: "Client", uris: tuple[str, ...], as_json: bool, until: str | None, timeout: float | None
+    client: "Client",
+    readings: "AsyncGenerator[Reading, None]",
+    as_json: bool,
+    until: str | None,
+    timeout: float | None,
 ) -> None:
-    from mcp_sub_server.client import follow
-
     is_connected = False
-    # The limit is the inner of the two, so that a slow goodbye cannot spoil a success.
+    # The limit is the inner of the two, so that slow closing cannot turn a success into a timeout.
     async with AsyncExitStack() as stack:
         try:
             async with asyncio.timeout(timeout) as limit:
                 await stack.enter_async_context(client)
                 is_connected = True
-                async with aclosing(follow(client, uris)) as readings:
+                async with aclosing(readings):
                     async for reading in readings:
                         if not reading.is_repeat:
                             _print(reading, as_json)

@@ -3,13 +3,16 @@
 import json
 import os
 import shlex
+import signal
 import socket
 import subprocess
 
+import psutil
 import pytest
 
 from mcp_sub_server.protocol import revisions
 from tests.support.server import COMMAND, environment, server_process
+from tests.support.wire import until
 
 REVIEW = "test://review/status"
 
@@ -52,11 +55,11 @@ def test_only_the_named_resources_and_no_terminal_codes(mcp_run):
 
 @pytest.mark.mcp_run(update_on="manual")
 @pytest.mark.parametrize(
-    ("until", "code", "complaint"),
+    ("arguments", "code", "complaint"),
     [([], 0, ""), (["--until", "x y"], 1, "error: 'x y' did not appear within 2 s\n")],
 )
-def test_timeout(mcp_run, until, code, complaint):
-    done = watch(mcp_run.url, "--timeout", "2", *until)
+def test_timeout(mcp_run, arguments, code, complaint):
+    done = watch(mcp_run.url, "--timeout", "2", *arguments)
     assert (done.returncode, done.stderr) == (code, complaint)
     assert done.stdout.count("status: pending") == 1
 
@@ -103,3 +106,66 @@ def test_wrong_usage(arguments, complaint):
     done = watch(*arguments)
     assert done.returncode == 2
     assert complaint in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("path", "revision"),
+    [("mcp", "2026-07-28"), ("mcp", "2025-11-25"), ("sse", "2024-11-05"), (None, "2026-07-28")],
+)
+@pytest.mark.mcp_run(update_delay_seconds=0, update_on="read")
+def test_the_trace_is_what_check_reads(mcp_run, tmp_path, path, revision):
+    stdio = shlex.join([*COMMAND, "--stdio", "--update-delay", "0", "--update-on", "read"])
+    server = mcp_run.url.removesuffix("mcp") + path if path else stdio
+    trace = tmp_path / "trace.jsonl"
+    options = ["--revision", revision, "--trace", trace, "--token", "sesame"]
+    assert watch(server, "--until", "reviewed", *options).returncode == 0
+    assert "sesame" not in trace.read_text("utf-8")
+    checked = subprocess.run([*COMMAND, "check", "--json", trace], capture_output=True, check=True)
+    methods = [message.get("method") for message in json.loads(checked.stdout)["messages"]]
+    assert "notifications/resources/updated" in methods
+    assert "resources/read" in methods
+
+
+@pytest.mark.mcp_run(refuse_listen=True)
+def test_no_poll_refuses_a_server_that_will_send_no_updates(mcp_run):
+    done = watch(mcp_run.url, "--no-poll")
+    assert (done.returncode, done.stdout) == (3, "")
+    assert done.stderr.startswith("error: no updates can come: ")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="starts the server from a shell script")
+@pytest.mark.parametrize(
+    ("script", "ending"),
+    [
+        ("sleep 100 & exec {server}", None),
+        ("sleep 100 & exec {server}", "SIGINT"),
+        ("sleep 100 & {server}; exec sleep 100", "SIGTERM"),
+    ],
+)
+def test_no_process_of_a_stdio_server_is_left(tmp_path, script, ending):
+    folder = tmp_path / "served"
+    folder.mkdir()
+    (folder / "a").write_text("first")
+    server = shlex.join([*COMMAND, "--stdio", "--scenario", "files", "--root", str(folder)])
+    shell = shlex.join(["sh", "-c", script.format(server=server)])
+    with subprocess.Popen(
+        [*COMMAND, "watch", shell, "--until", "last"],
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        process.stdout.readline()
+        started = psutil.Process(process.pid).children(recursive=True)
+        assert "sleep" in [each.name() for each in started]
+        if ending:
+            process.send_signal(getattr(signal, ending))
+        else:
+            (folder / "a").write_text("last")
+        assert process.wait(60) == (130 if ending else 0)
+    until(lambda: not any(map(is_alive, started)))
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
