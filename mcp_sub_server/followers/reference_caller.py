@@ -4,7 +4,7 @@ import argparse
 import asyncio
 import json
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, TextIO
 
@@ -44,26 +44,20 @@ async def tool_changes(client: Client) -> AsyncIterator[asyncio.Event]:
         yield changed
 
 
-async def main(target: str, out: TextIO = sys.stdout, timeout: float = SECONDS) -> int:
-    def show(**line: object) -> None:
-        print(json.dumps(line), file=out, flush=True)
-
-    server = target if "://" in target else [target]
-    async with (
-        Client(server, timeout=timeout, on_elicitation=accept_defaults) as client,
-        tool_changes(client) as changed,
-    ):
+async def call_until_reviewed(client: Client, show: Callable[..., None], name: str = TOOL) -> int:
+    """Returns the exit code."""
+    async with tool_changes(client) as changed:
         changed.set()
         for _ in range(6):
             if changed.is_set():
                 changed.clear()
                 tools = {tool["name"]: tool for tool in await client.list_tools()}
                 show(tools=list(tools))
-            if TOOL not in tools:
+            if name not in tools:
                 break
-            examples = tools[TOOL]["inputSchema"].get("examples") or [{}]
+            examples = tools[name]["inputSchema"].get("examples") or [{}]
             try:
-                result = await client.call_tool(TOOL, examples[0], on_progress=lambda _: None)
+                result = await client.call_tool(name, examples[0], on_progress=lambda _: None)
             except ClientError as error:
                 show(error=f"{type(error).__name__}: {error}")
                 continue
@@ -72,6 +66,15 @@ async def main(target: str, out: TextIO = sys.stdout, timeout: float = SECONDS) 
             if "status: reviewed" in text:
                 return 0
     return 3
+
+
+async def main(target: str, out: TextIO = sys.stdout, timeout: float = SECONDS) -> int:
+    def show(**line: object) -> None:
+        print(json.dumps(line), file=out, flush=True)
+
+    server = target if "://" in target else [target]
+    async with Client(server, timeout=timeout, on_elicitation=accept_defaults) as client:
+        return await call_until_reviewed(client, show)
 
 
 if __name__ == "__main__":

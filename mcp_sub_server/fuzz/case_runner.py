@@ -18,9 +18,9 @@ from mcp_sub_server.drivers.driver import Driver, Target
 from mcp_sub_server.drivers.stdio_relay import Relay
 from mcp_sub_server.faults.case import HTTP_SSE, STDIO, SUBSCRIBE, Case
 from mcp_sub_server.faults.catalogue import CONTROL
+from mcp_sub_server.faults.output import OutputRecorder
 from mcp_sub_server.faults.scheduler import FaultScheduler
 from mcp_sub_server.fuzz.clock import TICK_SECONDS, Clock, seconds_busy
-from mcp_sub_server.fuzz.output import OutputRecorder
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.scenarios.review import TOOL
 from mcp_sub_server.scenarios.settings import RunSettings

@@ -3,9 +3,9 @@
 import json
 from collections import Counter, deque
 from collections.abc import Callable
+from typing import Protocol
 
 from mcp_sub_server.analysis.verdicts.terms import FAULTED, FINAL
-from mcp_sub_server.drivers.process import Line
 from mcp_sub_server.faults.case import CALL, SUBSCRIBE
 from mcp_sub_server.faults.texts import PARTS, Texts, digest, version_in
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -18,6 +18,16 @@ _START_LENGTH, _MESSAGE_LENGTH = 120, 300
 _KEPT_OF_A_KIND, _KEPT_OTHERS = 50, 500
 # The last lines too, since they say why it ended.
 _KEPT_AT_THE_END = 50
+
+
+class Line(Protocol):
+    """From a driver, or from the reference client that the viewer plays."""
+
+    @property
+    def stream(self) -> str: ...
+
+    @property
+    def data(self) -> bytes: ...
 
 
 class OutputRecorder:
