@@ -12,7 +12,7 @@ from mcp_sub_server.drivers.model.stand_in import stand_in
 from mcp_sub_server.drivers.model.tool_calls import ToolCalls
 from mcp_sub_server.drivers.process import GRACE_SECONDS, Exit, Line, Process
 from mcp_sub_server.drivers.supervisor import OnLine, Watch, first_of, supervise
-from mcp_sub_server.faults.case import HTTP_SSE, STDIO
+from mcp_sub_server.faults.case import HTTP_SSE, STDIO, TOOLS
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.scenarios.review import TOOL
 
@@ -41,7 +41,7 @@ class AgentDriver:
         profile = self.profile
         if not profile.model:
             return f"{profile.name} has no model: name its command after -- instead"
-        if workload != "tools":
+        if workload != TOOLS:
             return f"an agent runs the tools workload, not {workload}"
         if transport == HTTP_SSE:
             return f"an agent runs over streamable-http or stdio, not {HTTP_SSE}"

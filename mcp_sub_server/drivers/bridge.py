@@ -20,18 +20,23 @@ from mcp_sub_server.drivers.driver import GAVE_UP, Target
 from mcp_sub_server.drivers.process import Exit, Limits, Line, Process, spawn, with_url
 from mcp_sub_server.drivers.shim_listener import listen_for_shims
 from mcp_sub_server.drivers.supervisor import Launch, OnLine, Watch, supervise
-from mcp_sub_server.faults.case import STDIO
+from mcp_sub_server.faults.case import STDIO, SUBSCRIBE, TOOLS
+from mcp_sub_server.protocol.revisions import LEGACY
 
-_CLIENTS = {"subscribe": "reference", "tools": "reference_caller"}
+_CLIENTS = {SUBSCRIBE: "reference", TOOLS: "reference_caller"}
 # Longer than any case. A timeout of our client's would pass the bridge's hang off as an error.
 _CLIENT_TIMEOUT_SECONDS = 86_400
 # How long our client has to notice that the bridge has exited.
 _NOTICE_SECONDS = 10
 
 
-def _our_client(workload: str, address: str) -> Launch:
-    module = f"mcp_sub_server.followers.{_CLIENTS[workload]}"
-    return Launch([sys.executable, "-m", module, f"--timeout={_CLIENT_TIMEOUT_SECONDS}", address])
+def _our_client(target: Target, address: str) -> Launch:
+    module = f"mcp_sub_server.followers.{_CLIENTS[target.workload]}"
+    # Most clients behind a bridge open with `initialize`. The `server/discover` of a client of
+    # both eras leaves some bridges unusable, and then no case could be graded.
+    revision = target.revision or LEGACY[-1].name
+    options = [f"--revision={revision}", f"--timeout={_CLIENT_TIMEOUT_SECONDS}"]
+    return Launch([sys.executable, "-m", module, *options, address])
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +54,7 @@ class WithoutBridge:
         return None
 
     async def run(self, target: Target, on_line: OnLine, watch: Watch) -> Exit:
-        return await supervise(_our_client(target.workload, target.address), on_line, watch)
+        return await supervise(_our_client(target, target.address), on_line, watch)
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +89,7 @@ class BridgeDriver:
             listen_for_shims() as shims,
         ):
             with shims.program("bridge", bridge.serve) as program:
-                client = _our_client(target.workload, program)
+                client = _our_client(target, program)
                 ending = await supervise(client, on_line, watch_bridge)
             if not bridge.left_early:
                 return ending

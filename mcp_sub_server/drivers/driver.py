@@ -9,6 +9,7 @@ from typing import ClassVar, Protocol
 
 from mcp_sub_server.drivers.process import Exit, with_url
 from mcp_sub_server.drivers.supervisor import Launch, OnLine, Watch, supervise
+from mcp_sub_server.faults.case import SUBSCRIBE
 
 # The exit status of a client that met an error and stopped cleanly.
 GAVE_UP = 3
@@ -21,7 +22,9 @@ class Target:
     # A URL, or on stdio the path of a program that takes no arguments.
     address: str
     transport: str
-    workload: str = "subscribe"
+    workload: str = SUBSCRIBE
+    # The only one that the server offers. None if it offers all.
+    revision: str | None = None
 
 
 class Driver(Protocol):

@@ -1,4 +1,4 @@
-"""A follower on the reference client: python reference.py [--timeout S] URL-OR-PROGRAM"""
+"""A follower on the reference client: python reference.py [OPTIONS] URL-OR-PROGRAM"""
 
 import argparse
 import asyncio
@@ -13,10 +13,12 @@ from mcp_sub_server.client import Client, ClientError, follow
 SECONDS = 2
 
 
-async def main(target: str, out: TextIO = sys.stdout, timeout: float = SECONDS) -> None:
+async def main(
+    target: str, out: TextIO = sys.stdout, timeout: float = SECONDS, revision: str | None = None
+) -> None:
     server = target if "://" in target else [target]
     async with (
-        Client(server, timeout=timeout) as client,
+        Client(server, revision=revision, timeout=timeout) as client,
         aclosing(follow(client, patience=SECONDS, strict=True)) as readings,
     ):
         async for reading in readings:
@@ -30,6 +32,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("target")
     parser.add_argument("--timeout", type=float, default=SECONDS)
+    parser.add_argument("--revision")
     try:
         asyncio.run(main(**vars(parser.parse_args())))
     except ClientError as error:

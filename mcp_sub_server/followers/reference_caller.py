@@ -1,4 +1,4 @@
-"""A caller on the reference client: python reference_caller.py [--timeout S] URL-OR-PROGRAM"""
+"""A caller on the reference client: python reference_caller.py [OPTIONS] URL-OR-PROGRAM"""
 
 import argparse
 import asyncio
@@ -68,12 +68,15 @@ async def call_until_reviewed(client: Client, show: Callable[..., None], name: s
     return 3
 
 
-async def main(target: str, out: TextIO = sys.stdout, timeout: float = SECONDS) -> int:
+async def main(
+    target: str, out: TextIO = sys.stdout, timeout: float = SECONDS, revision: str | None = None
+) -> int:
     def show(**line: object) -> None:
         print(json.dumps(line), file=out, flush=True)
 
     server = target if "://" in target else [target]
-    async with Client(server, timeout=timeout, on_elicitation=accept_defaults) as client:
+    client = Client(server, revision=revision, timeout=timeout, on_elicitation=accept_defaults)
+    async with client:
         return await call_until_reviewed(client, show)
 
 
@@ -81,6 +84,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("target")
     parser.add_argument("--timeout", type=float, default=SECONDS)
+    parser.add_argument("--revision")
     try:
         sys.exit(asyncio.run(main(**vars(parser.parse_args()))))
     except ClientError as error:

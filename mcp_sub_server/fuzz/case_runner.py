@@ -104,7 +104,7 @@ class CaseRunner:
             starting = stack.enter_context(ExitStack())
             starting.callback(self._starts.release)
             run.tasks.spawn(_first_request(run)).add_done_callback(lambda _: starting.close())
-            target = Target(address, subject.transport, subject.workload)
+            target = Target(address, subject.transport, subject.workload, subject.revision)
             watch = partial(self._watch, run, workload.quiet_seconds, subject.driver)
             ending = await subject.driver.run(target, output.take, watch)
         output.finish()

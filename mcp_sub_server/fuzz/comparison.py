@@ -33,8 +33,7 @@ class BridgeComparison:
         return verdict._replace(grade="inconclusive", reason=reason, outcome="unknown")
 
     async def _our_client(self, bridge: Subject, transport: str) -> Subject:
-        revision = bridge.revision or bridge.habits.revision
-        subject = replace(bridge, driver=WithoutBridge(), transport=transport, revision=revision)
+        subject = replace(bridge, driver=WithoutBridge(), transport=transport)
         async with self._one_control_run:
             if subject not in self._after_control_run:
                 habits = judge_control(await self._runner.run(subject, CONTROL))

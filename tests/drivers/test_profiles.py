@@ -69,6 +69,7 @@ def test_the_manuals_example_loads_and_its_table_is_of_the_pinned_versions(tmp_p
     path.write_text(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])
     assert profiles.load(path).name == "My agent"
     script = (ROOT / "scripts" / "install-agents").read_text("utf-8")
-    measured = re.findall(r"^\| [\w ]+ \| ([\d.]+) \|", manual, re.MULTILINE)
+    results = (ROOT / "docs/results/matrix.md").read_text("utf-8")
+    measured = re.findall(r"^\| [\w ]+ \| ([\d.]+) \|", results, re.MULTILINE)
     assert measured == re.findall(r"[@=](\d+\.\d+\.\d+)", script)
     assert len(measured) == 7

@@ -64,9 +64,7 @@ class Bridge:
 
     def run(self):
         for message in map(json.loads, sys.stdin.buffer):
-            if message.get("method") == "server/discover":
-                self.refuse(message, -32601, "Method not found")
-            elif "id" in message and "method" in message:
+            if "id" in message and "method" in message:
                 threading.Thread(target=self.forward, args=[message], daemon=True).start()
             else:
                 post(self.url, message, self.headers).read()
