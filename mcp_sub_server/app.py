@@ -16,7 +16,8 @@ from mcp_sub_server.scenarios.board import Board
 from mcp_sub_server.scenarios.files import Files
 from mcp_sub_server.scenarios.review import Review
 from mcp_sub_server.scenarios.settings import RunSettings
-from mcp_sub_server.server.environment import Environment, Quota
+from mcp_sub_server.server.environment import Environment
+from mcp_sub_server.server.limits import Quota
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.runs import Runs
 from mcp_sub_server.server.transports.http import HttpServer, HttpSettings

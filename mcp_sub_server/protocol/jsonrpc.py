@@ -70,6 +70,23 @@ def classify(message: Any) -> Kind | None:
     return Kind.ERROR if "error" in message else None
 
 
+def method_of(message: Any) -> str:
+    """The method of a message that has not been validated, or "" if it has none."""
+    method = message.get("method") if type(message) is dict else None
+    return method if type(method) is str else ""
+
+
+def expects_reply(message: Any, revision: Revision) -> bool:
+    """False for what is plainly a notification or a response, however faulty (rpc.reply)."""
+    if type(message) is list and message and revision.batches:
+        return any(type(it) is list or expects_reply(it, revision) for it in message)
+    if type(message) is not dict:
+        return True
+    if "method" in message:
+        return "id" in message or not method_of(message)
+    return "result" not in message and "error" not in message
+
+
 def is_id(value: Any) -> TypeGuard[RequestId]:
     """Whether `value` is an id or token that can be echoed unchanged."""
     if type(value) is float:

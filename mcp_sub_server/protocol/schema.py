@@ -32,38 +32,47 @@ class Schema:
         self._section = "$defs" if "$defs" in document else "definitions"
         self.definitions: Json = document[self._section]
         self._methods = METHODS[revision]
-        self._checkers: dict[str, Checker] = {}
-        self._notifications: dict[str, Checker] = {}
         self._envelopes = {
             Kind.REQUEST: "JSONRPCRequest",
             Kind.NOTIFICATION: "JSONRPCNotification",
             Kind.RESULT: revision.result_envelope,
             Kind.ERROR: revision.error_envelope,
         }
+        # Each is compiled once.
+        self.checker = cache(self._checker)
+        self.envelope_checker = cache(self._envelope_checker)
+        self.notification_checker = cache(self._notification_checker)
+        self.result_checker = cache(self._result_checker)
 
-    def checker(self, definition: str) -> Checker:
-        checker = self._checkers.get(definition)
-        if checker is None:
-            root = {**self.document, "$ref": f"#/{self._section}/{definition}"}
-            checker = self._checkers[definition] = Checker(definition, root)
-        return checker
+    def _checker(self, definition: str) -> Checker:
+        return Checker(definition, {**self.document, **self._reference(definition)})
 
-    def notification_checker(self, method: str) -> Checker:
-        """The envelope and the definition of a known notification, to be checked in one pass."""
-        checker = self._notifications.get(method)
-        if checker is None:
-            names = (self._envelopes[Kind.NOTIFICATION], self._methods[method].definition)
-            both = [{"$ref": f"#/{self._section}/{name}"} for name in names]
-            checker = Checker(names[1], {**self.document, "allOf": both})
-            self._notifications[method] = checker
-        return checker
+    def _envelope_checker(self, kind: Kind) -> Checker:
+        return self.checker(self._envelopes[kind])
+
+    def _notification_checker(self, method: str) -> Checker:
+        """The envelope and the definition of a known notification, checked in one pass."""
+        definition = self._methods[method].definition
+        both = [self._reference(self._envelopes[Kind.NOTIFICATION]), self._reference(definition)]
+        return Checker(definition, {**self.document, "allOf": both})
+
+    def _result_checker(self, method: str) -> Checker:
+        """The envelope and the complete result of a known request, checked in one pass."""
+        definition = self._methods[method].result
+        assert definition is not None
+        result = {"properties": {"result": self._reference(definition)}}
+        both = [self._reference(self._envelopes[Kind.RESULT]), result]
+        return Checker(definition, {**self.document, "allOf": both})
+
+    def _reference(self, definition: str) -> Json:
+        return {"$ref": f"#/{self._section}/{definition}"}
 
     def check_envelope(self, message: Any) -> Violation | None:
         kind = classify(message)
         if kind is None:
             expected = "an object with exactly one of method, result and error"
             return Violation("JSONRPCMessage", "$", expected, show(message))
-        return self.checker(self._envelopes[kind]).check(message)
+        return self.envelope_checker(kind).check(message)
 
     def definition_of(self, message: Json, answers: str | None = None) -> str | None:
         """The definition that a sound envelope must also meet, or None if we have none for it.

@@ -1,7 +1,9 @@
-"""The protocol's server side, apart from any transport.
+"""The protocol's server side.
 
-A transport wraps each message of a client in a `Call`. `modern.py` or `legacy.py` admits it,
-`dispatch.py` finds its handler, and the `Run` validates the result into a `Frame`, which goes back
-through the call's `Outlet`. A dotted name in a comment, such as (listen.ack-first), is a rule of
-the specification: `protocol/rules.py` has its wording and its link.
+A transport (`transports/`) parses a message, tells its era and finds its session. In `messages/`,
+`modern.py` or `legacy.py` checks it, and `dispatch.py` finds the handler of a request (`methods/`,
+`subscriptions/`). `frames.py` validates the result, which goes back through the request's `Outlet`.
+
+A dotted name in a comment, such as (listen.ack-first), is a rule of the specification:
+`protocol/rules.py` has its wording and its link.
 """

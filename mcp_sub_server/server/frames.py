@@ -1,10 +1,11 @@
-"""A message that has passed its schema, and the place that it is sent to."""
+"""A frame is a message that has passed its schema, with its bytes. An outlet is where it goes."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Protocol
 
 from mcp_sub_server.protocol import jsonrpc
-from mcp_sub_server.protocol.changes import Change
+from mcp_sub_server.protocol.changes import Change, params_of
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR, ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.protocol.revisions import Revision
@@ -12,18 +13,39 @@ from mcp_sub_server.protocol.schema import Schemas
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.wire.steps import Frame, encode
 
-_MAX_KEPT_BYTES = 512
+# A stream keeps its last frame to send again, if it is no larger than this.
+MAX_REUSED_BYTES = 512
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Notification:
+    """What is the same in every subscriber's notification of one change."""
+
+    change: Change
+    method: str
+    params: Json
+    # For the trace.
+    about: Json
+
+
+@lru_cache(maxsize=256)
+def notification_of(change: Change) -> Notification:
+    """The same object for a change that comes again, so that a stream can compare with `is`."""
+    params = params_of(change)
+    about = {"step": "frame", "method": change.method, **params}
+    return Notification(change, change.method, params, about)
 
 
 class FrameMaker:
-    """The only way from a message to bytes."""
+    """The only way from a message to bytes. None means that the message fails its schema."""
 
     def __init__(self, schemas: Schemas, recorder: Recorder) -> None:
         self._schemas = schemas
         self._recorder = recorder
+        # A legacy notification has no tag, so one frame serves all the sessions of a revision.
+        self.legacy_notification = lru_cache(maxsize=16)(self._legacy_notification)
 
     def make(self, revision: Revision, message: Json, about: Json) -> Frame | None:
-        """None if the message fails its schema, which is our own bug."""
         if violation := self._schemas[revision].check(message, about.get("answers")):
             self._recorder.event(
                 "error", message=f"withheld a frame that fails its schema: {violation}"
@@ -31,14 +53,27 @@ class FrameMaker:
             return None
         return Frame(message, encode(message), about)
 
+    # Results and notifications are validated in one pass. If that fails, `make` says why.
+
+    def result(
+        self, revision: Revision, request_id: RequestId, method: str, result: Json
+    ) -> Frame | None:
+        message, about = jsonrpc.result(request_id, result), {"step": "frame", "answers": method}
+        is_complete = result.get("resultType") != "input_required"
+        if is_complete and self._schemas[revision].result_checker(method).is_valid(message):
+            return Frame(message, encode(message), about)
+        return self.make(revision, message, about)
+
     def notification(
         self, revision: Revision, method: str, params: Json | None, about: Json
     ) -> Frame | None:
-        """As `make`, but quicker, since one change may make thousands of these."""
         message = jsonrpc.notification(method, params)
         if self._schemas[revision].notification_checker(method).is_valid(message):
             return Frame(message, encode(message), about)
-        return self.make(revision, message, about)  # which says what is wrong
+        return self.make(revision, message, about)
+
+    def _legacy_notification(self, revision: Revision, it: Notification) -> Frame | None:
+        return self.notification(revision, it.method, it.params or None, it.about)
 
     def error(
         self, revision: Revision, request_id: RequestId | None, error: ProtocolError, answers: str
@@ -51,37 +86,19 @@ class FrameMaker:
         return Frame(message, encode(message), about, error.status)
 
 
-class LastFrame:
-    """A resource that changes again makes the very same frame, so a stream keeps its last one."""
-
-    __slots__ = ("_change", "_frame")
-
-    def __init__(self) -> None:
-        self._change: Change | None = None
-        self._frame: Frame | None = None
-
-    def of(self, change: Change, make: Callable[[Change], Frame | None]) -> Frame | None:
-        if change == self._change:
-            return self._frame
-        frame = make(change)
-        if frame and len(frame.data) <= _MAX_KEPT_BYTES:
-            self._change, self._frame = change, frame
-        return frame
-
-
 class Outlet(Protocol):
     """The way back to a client, whichever transport it came by."""
 
     wire_id: int
-    # All of the client's messages come by this one wire, so we see them in the order sent.
-    ordered: bool
+    # False if the answer is to be one JSON body, which has room for nothing but the response.
+    streamed: bool
 
     @property
     def congested(self) -> bool:
         """The client has stopped taking bytes. Hold back what can wait."""
 
     async def drained(self) -> bool:
-        """Wait out congestion. False if the client is gone, or stalled for too long."""
+        """Wait until it is not congested. False if the client is gone, or stalled for too long."""
 
     def write(self, frame: Frame) -> None:
         """Send at once, with no way to resume."""
@@ -96,4 +113,4 @@ class Outlet(Protocol):
         """Close the connection but not the stream, where the client can come back for the rest."""
 
     def drop(self) -> None:
-        """Break the connection, with no goodbye."""
+        """Break the connection, with no closing message."""

@@ -1,6 +1,7 @@
 """What a test can do to a run from outside, through the control API or through a case."""
 
-from mcp_sub_server.server.run import Ending, Run
+from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.subscriptions.streams import Ending
 
 
 async def advance(run: Run) -> None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from mcp_sub_server.scenarios.settings import RunSettings
 from mcp_sub_server.server.environment import Environment
 from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.store_listener import StoreListener
 from mcp_sub_server.store.base import DEFAULT_RUN, RunStore, StoreUnavailable
 
 
@@ -17,7 +18,7 @@ class Runs:
         self.defaults = defaults
         self._store = environment.store
         self._open: dict[RunStore, Run] = {}
-        # Of runs that were closed. One that is opened again numbers its records on from there.
+        # The record numbers of closed runs, so that a run which is opened again goes on from there.
         self._numbers: dict[str, Iterator[int]] = {}
 
     @property
@@ -32,15 +33,13 @@ class Runs:
         return self._adopt(await self._store.create_run(DEFAULT_RUN, self.defaults.to_json()))
 
     async def default(self) -> Run:
-        return await self._reopen(DEFAULT_RUN) or await self.start_default()
+        return await self.get(DEFAULT_RUN) or await self.start_default()
 
     async def get(self, run_id: str) -> Run | None:
-        return await (self.default() if run_id == DEFAULT_RUN else self._reopen(run_id))
-
-    async def _reopen(self, run_id: str) -> Run | None:
+        """Also keeps the run from expiring. The default run is started again if it is gone."""
         store = await self._store.open_run(run_id)
         if store is None:
-            return None
+            return await self.start_default() if run_id == DEFAULT_RUN else None
         run = self._open.get(store)
         if run is None:
             run = self._adopt(store)
@@ -64,7 +63,8 @@ class Runs:
     def _adopt(self, store: RunStore) -> Run:
         run = self._open.get(store)
         if run is None:
-            run = self._open[store] = Run(self.environment, store, lambda: self._forget(store))
+            run = self._open[store] = Run(self.environment, store)
+            store.attach(StoreListener(run, lambda: self._forget(store)))
             run.recorder.numbers = self._numbers.pop(run.id, run.recorder.numbers)
         return run
 

@@ -166,7 +166,7 @@ class ScenarioState:
         finally:
             self._unlogged.pop(edit, None)
 
-    def log_updates(self, scope: str, changes: Sequence[Change]) -> None:
+    def record_updates(self, scope: str, changes: Sequence[Change]) -> None:
         """A store may announce a commit before it returns, yet the update is logged first."""
         for key, (its_scope, draft) in self._unlogged.items():
             if its_scope == scope and draft.changes == list(changes):

@@ -19,6 +19,10 @@ MAX_RECORD_BYTES = 2 * 2**20
 MAX_REPLAY_EVENTS = 256
 MAX_REPLAY_BYTES = 2**20
 MAX_REMEMBERED_IDS = 1024
+# How many changes one call of `take_pending` returns.
+MAX_TAKEN_CHANGES = 256
+# How many distinct changes may wait even for a subscriber that is reading.
+MAX_WAITING_CHANGES = 100_000
 # How soon `on_due` is called again if no commit follows it.
 DUE_AGAIN_SECONDS = 2.0
 
@@ -32,11 +36,20 @@ class Limits:
     max_runs: int = 256
     # Of all runs together.
     max_sessions: int = 10_000
-    # Distinct changes waiting for one subscriber.
+    # Distinct changes that may wait for a subscriber that has stalled.
     max_backlog: int = 1024
+    # A subscriber has stalled once it has taken nothing of a longer backlog for this long.
+    backlog_stall_seconds: float = 10
     max_subscriptions: int = 10_000
     run_idle_seconds: float = 3600
     session_idle_seconds: float = 600
+
+    def ends_subscriber(self, waiting: int, stalled_seconds: float) -> bool:
+        """Whether to end a subscriber that has more than `max_backlog` changes waiting.
+
+        A burst of changes passes that limit at once, however promptly the client reads.
+        """
+        return stalled_seconds >= self.backlog_stall_seconds or waiting > MAX_WAITING_CHANGES
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,15 +143,18 @@ class RunStore(Protocol):
         """Remember a request id. False if it is among those remembered already."""
 
     async def subscribe(self, session_id: str, interest: Change) -> None:
-        """From now on, matching changes wait for the session. Too many waiting end it."""
+        """From now on, matching changes wait for the session. See `Limits.ends_subscriber`."""
 
     async def unsubscribe(self, session_id: str, interest: Change) -> None: ...
 
     async def take_pending(self, session_id: str) -> list[Change]:
-        """Each waiting change goes to one caller only (http.one-stream), who must settle them."""
+        """The oldest waiting changes, up to `MAX_TAKEN_CHANGES`.
+
+        Each goes to one caller only (http.one-stream), who must then call `settle_pending`.
+        """
 
     def settle_pending(self, session_id: str, unsent: Sequence[Change]) -> None:
-        """Those that were not sent wait again. If the taker dies first, `repeat_all` is done."""
+        """Put back at the front those not sent. If the taker dies first, `repeat_all` is done."""
 
     async def repeat_all(self, session_id: str) -> None:
         """Make everything that the session subscribes to wait as if it had changed."""

@@ -1,7 +1,6 @@
 """The bounded, in-memory buffers behind a trace and behind resumption."""
 
 from collections import deque
-from functools import lru_cache
 
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.store import base
@@ -62,11 +61,6 @@ class TraceBuffer:
         return with_gap(newer[::-1], after)
 
 
-@lru_cache(maxsize=64)
-def _one_copy(data: bytes) -> bytes:
-    return data
-
-
 class ReplayBuffer:
     def __init__(self) -> None:
         # A stream's name, then the members of a `Sent`. Few of these are ever asked for.
@@ -74,8 +68,6 @@ class ReplayBuffer:
         self._size = 0
 
     def append(self, stream: str, number: int, data: bytes, about: Json, last: bool) -> None:
-        if "uri" in about:  # an update, which every subscriber keeps
-            data = _one_copy(data)
         self._events.append((stream, number, data, about, last))
         self._size += len(data)
         # The newest event stays whatever its size: a resumed request may be waiting for it.

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import secrets
 import time
-from collections import Counter, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,7 +24,9 @@ class _SessionData:
         # Dicts, as sets that keep their order.
         self.interests: dict[Change, None] = {}
         self.pending: dict[Change, None] = {}
-        self.id_hashes: dict[int, None] = {}
+        self.id_hashes: OrderedDict[int, None] = OrderedDict()
+        # Since when `pending` has been past its limit, with nothing taken from it.
+        self.over_limit_since: float | None = None
         self.event_numbers = itertools.count(1)
         # One for GET streams and one for requests, by the first letter of a stream's name.
         self.replay: defaultdict[str, ReplayBuffer] = defaultdict(ReplayBuffer)
@@ -69,8 +71,14 @@ class MemoryRun:
         if commit.changes and self._listener:
             self._listener.on_changes(scope, commit.changes, woken)
         for session_id in woken:
-            if len(self._sessions[session_id].pending) > self._limits.max_backlog:
+            data = self._sessions[session_id]
+            if len(data.pending) > self._limits.max_backlog and self._has_stalled(data):
                 await self.end_session(session_id, "backlog")
+
+    def _has_stalled(self, data: _SessionData) -> bool:
+        now = time.monotonic()
+        data.over_limit_since = data.over_limit_since or now
+        return self._limits.ends_subscriber(len(data.pending), now - data.over_limit_since)
 
     def _mark_pending(self, scope: str, changes: Sequence[Change]) -> list[str]:
         """Returns the sessions that have subscribed to any of them."""
@@ -159,7 +167,7 @@ class MemoryRun:
         fresh = key not in data.id_hashes
         data.id_hashes[key] = None
         if len(data.id_hashes) > base.MAX_REMEMBERED_IDS:
-            del data.id_hashes[next(iter(data.id_hashes))]
+            data.id_hashes.popitem(last=False)
         return fresh
 
     async def subscribe(self, session_id: str, interest: Change) -> None:
@@ -191,13 +199,21 @@ class MemoryRun:
         data = self._sessions.get(session_id)
         if data is None:
             return []
-        pending, data.pending = list(data.pending), {}
-        return pending
+        data.over_limit_since = None
+        if len(data.pending) <= base.MAX_TAKEN_CHANGES:
+            taken = list(data.pending)
+            data.pending.clear()
+            return taken
+        taken = list(itertools.islice(data.pending, base.MAX_TAKEN_CHANGES))
+        for change in taken:
+            del data.pending[change]
+        return taken
 
     def settle_pending(self, session_id: str, unsent: Sequence[Change]) -> None:
         data = self._sessions.get(session_id)
         if data and unsent:
-            data.pending |= {it: None for it in unsent if data.interests.keys() & audience(it)}
+            wanted = {it: None for it in unsent if data.interests.keys() & audience(it)}
+            data.pending = wanted | data.pending
             if self._listener:
                 self._listener.on_changes(data.session.scope, [], [session_id])
 
@@ -266,7 +282,7 @@ class MemoryStore:
         self.session_count = 0
         self._runs: dict[str, MemoryRun] = {}
         self._secrets: dict[str, str] = {}
-        self._wires = itertools.count(1)
+        self.next_wire = itertools.count(1).__next__
 
     async def start(self) -> None:
         """There is nothing to connect to."""
@@ -308,6 +324,3 @@ class MemoryStore:
 
     async def secret(self, name: str) -> str:
         return self._secrets.setdefault(name, secrets.token_urlsafe(24))
-
-    def next_wire(self) -> int:
-        return next(self._wires)

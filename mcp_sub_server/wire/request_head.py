@@ -1,8 +1,10 @@
 """The line and the headers of an HTTP request."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 from aiohttp import HttpVersion, web
+from multidict import CIMultiDict
 
 from mcp_sub_server.protocol.headers import accepted_types
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -12,19 +14,22 @@ RawHeaders = tuple[tuple[bytes, bytes], ...]
 
 
 class RequestHead:
-    __slots__ = ("_values", "accepted", "fields", "is_preflight", "size")
+    __slots__ = ("accepted", "fields", "header", "is_preflight", "size", "verb")
 
     def __init__(self, verb: str, target: str, version: HttpVersion, headers: RawHeaders) -> None:
-        self._values: dict[str, str] = {}
+        values: CIMultiDict[str] = CIMultiDict()
         self.size = 0
         for raw_name, raw_value in headers:
             self.size += len(raw_name) + len(raw_value)
-            name, value = raw_name.lower().decode("latin-1"), raw_value.decode("latin-1")
-            if name in self._values:
-                value = f"{self._values[name]}, {value}"
-            self._values[name] = value.strip(" \t")
-        self.is_preflight = verb == "OPTIONS" and "access-control-request-method" in self._values
-        self.accepted = accepted_types(self._values.get("accept", ""))
+            name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+            if name in values:
+                value = f"{values[name]}, {value}"
+            values[name] = value.strip(" \t")
+        self.verb = verb
+        # Looks up a header. Repeats are joined as HTTP joins them, and each byte is one character.
+        self.header: Callable[[str], str | None] = values.get
+        self.is_preflight = verb == "OPTIONS" and "Access-Control-Request-Method" in values
+        self.accepted = accepted_types(values.get("Accept", ""))
         # For the trace.
         self.fields: Json = {
             "verb": verb,
@@ -33,10 +38,6 @@ class RequestHead:
             "headers": headers,
             "head_bytes": self.size,
         }
-
-    def header(self, name: str) -> str | None:
-        """A header's value, repeats joined as HTTP joins them, each byte as one character."""
-        return self._values.get(name.lower())
 
 
 _recent = lru_cache(maxsize=256)(RequestHead)

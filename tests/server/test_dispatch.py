@@ -56,7 +56,8 @@ def test_what_is_not_json(review, revision):
         reply = client.post(body)
         assert reply.refusal == (400, -32700)
         assert_no_readable_id(reply.message, revision)
-    assert broken_rules(review) == ["json.syntax"] * len(bodies)
+    # A lone surrogate is JSON, and only beyond what we can read.
+    assert broken_rules(review) == ["json.syntax"] * (len(bodies) - 1)
 
 
 @pytest.mark.rule("rpc.errors")

@@ -338,8 +338,31 @@ async def test_unsubscribing_drops_what_only_that_interest_wanted(it):
     assert await it.here.take_pending("s") == [BELOW_A, AB]
 
 
+async def test_a_burst_is_taken_in_parts_and_what_is_put_back_keeps_its_place(replicas):
+    it = await replicas(max_backlog=2, backlog_stall_seconds=3600)
+    burst = [ResourceUpdated(f"{A.uri}/{number}") for number in range(base.MAX_TAKEN_CHANGES + 5)]
+    await join(it.here, "s", A)
+    await put(it.here, *burst)
+    taken = await it.there.take_pending("s")
+    assert taken == burst[:-5]
+    it.there.settle_pending("s", taken[-3:])
+    assert await it.there.take_pending("s") == burst[-8:]
+
+
+async def test_only_a_session_that_takes_nothing_is_ended_for_its_backlog(replicas):
+    it = await replicas(max_backlog=2, backlog_stall_seconds=0.05)
+    burst = [ResourceUpdated(f"{A.uri}/{number}") for number in range(base.MAX_TAKEN_CHANGES + 5)]
+    await join(it.here, "reads", A)
+    await join(it.here, "stalls", A)
+    await put(it.here, *burst)
+    await asyncio.sleep(0.06)  # any longer gives the same result
+    await it.there.take_pending("reads")
+    await put(it.here, A)
+    assert [session.id for session in await it.here.sessions()] == ["reads"]
+
+
 async def test_limits_on_a_sessions_subscriptions_and_backlog(replicas):
-    it = await replicas(max_subscriptions=1, max_backlog=2)
+    it = await replicas(max_subscriptions=1, max_backlog=2, backlog_stall_seconds=0)
     await join(it.here, "s", A, A)
     with pytest.raises(ProtocolError, match="too many subscriptions in a session"):
         await it.there.subscribe("s", AB)

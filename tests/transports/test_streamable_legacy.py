@@ -157,7 +157,7 @@ def test_a_client_that_has_missed_too_much_is_told_to_read_everything(board, mon
     assert SPRINT in map(gist, resumed.rest())
 
 
-@pytest.mark.parametrize("last_id", ["junk", "p999999-1", "g-", "g1-" + "9" * 40])
+@pytest.mark.parametrize("last_id", ["junk", "g-", "g1-" + "9" * 40])
 def test_an_unknown_event_id_opens_a_new_stream(board, last_id):
     stream = connect(board, NEWEST_LEGACY).get(last_id)
     board.publish("tools/list_changed")
@@ -217,9 +217,51 @@ def test_resuming_a_cancelled_request_does_not_end_at_once_again(board, slow_rea
     assert slow_reads.reached.wait(30)
     client.tell(notification("notifications/cancelled", requestId=7))
     assert reply.rest() == []
-    stream = client.get(reply.last_id)
+    assert_stays_open_and_silent(board, client, reply.last_id)
+
+
+def assert_stays_open_and_silent(board, client, last_id):
+    first, resumed = client.get(), client.get(last_id)
     board.publish("tools/list_changed")
-    assert stream.next() == notification("notifications/tools/list_changed")
+    assert first.next() == notification("notifications/tools/list_changed")
+    trace = board.trace()
+    assert not [it for it in trace if it["kind"] == "close" and it["wire"] == last_get(trace)]
+    board.end_streams()
+    assert resumed.rest() == []
+
+
+def last_get(trace):
+    return events(trace, "stream/open")[-1]["wire"]
+
+
+@pytest.mark.rule("http.one-stream")
+@each_revision
+@pytest.mark.parametrize("forgotten", [False, True])
+def test_resuming_a_finished_request_takes_no_other_stream_s_messages(board, revision, forgotten):
+    client = connect(board, revision)
+    reply = client.post(client.request("resources/subscribe", {"uri": SPRINT}))
+    reply.rest()
+    assert_stays_open_and_silent(board, client, "p999999-1" if forgotten else reply.last_id)
+
+
+@pytest.mark.rule("http.version-400", "init.version")
+@pytest.mark.parametrize(
+    ("header", "asked_for", "status"),
+    [
+        ("banana", NEWEST_LEGACY, 400),
+        ("1999-01-01", NEWEST_LEGACY, 400),
+        ("2026-07-28", NEWEST_LEGACY, 200),
+        ("2099-01-01", "2099-01-01", 200),
+    ],
+)
+def test_the_version_header_of_initialize(board, header, asked_for, status):
+    client = Http(board.url, NEWEST_LEGACY)
+    request = client.initialize_request()
+    request["params"]["protocolVersion"] = asked_for
+    reply = client.post(request, {"MCP-Protocol-Version": header})
+    assert reply.status == status
+    if status == 200:
+        assert reply.message["result"]["protocolVersion"] == NEWEST_LEGACY
 
 
 @pytest.mark.rule("cancel.ignore")

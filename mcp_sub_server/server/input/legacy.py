@@ -13,8 +13,8 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.methods import CANCELLED
 from mcp_sub_server.scenarios.base import NoInput
 from mcp_sub_server.scenarios.input_requests import InputRequest
-from mcp_sub_server.server.call import Call
 from mcp_sub_server.server.input import requests as questions
+from mcp_sub_server.server.messages.request import Request
 from mcp_sub_server.server.signals import address
 from mcp_sub_server.store.base import StoreUnavailable
 
@@ -22,9 +22,9 @@ from mcp_sub_server.store.base import StoreUnavailable
 _WITHDRAW_SECONDS = 1
 
 
-async def ask(call: Call, asked: Mapping[str, InputRequest]) -> dict[str, Any]:
+async def ask(request: Request, asked: Mapping[str, InputRequest]) -> dict[str, Any]:
     """All are sent at once. Whatever ends the wait, those still open are cancelled."""
-    session_id = await _check_can_ask(call, asked)
+    session_id = await _check_can_ask(request, asked)
     # Any replica may be asking in this session, so a counter would repeat an id.
     keys = {secrets.token_hex(8): key for key in asked}
     responses: asyncio.Queue[Json] = asyncio.Queue(len(keys))
@@ -35,21 +35,21 @@ async def ask(call: Call, asked: Mapping[str, InputRequest]) -> dict[str, Any]:
         if unanswered.pop(request_id, None):  # a second response is ignored
             responses.put_nowait(signal["message"])
 
-    seconds = call.run.settings.input_timeout_seconds
+    seconds = request.run.settings.input_timeout_seconds
     reason = "the request that needed it has ended"
     try:
         with ExitStack() as waits:
             async with asyncio.timeout(seconds):
                 for request_id, key in keys.items():
                     to = address("response", session_id, request_id)
-                    waits.enter_context(call.run.signals.open(to, partial(receive, request_id)))
-                    request = _request(call, request_id, asked[key])
+                    waits.enter_context(request.run.signals.open(to, partial(receive, request_id)))
+                    message = _message(request, request_id, asked[key])
                     unanswered[request_id] = asked[key]
-                    await _send(call, request)
+                    await _send(request, message)
                 for _ in keys:
                     response = await responses.get()
                     key = keys[response["id"]]
-                    answers[key] = _read(call, asked[key], response)
+                    answers[key] = _read(request, asked[key], response)
     except TimeoutError:  # req.timeout
         reason = f"no answer within {seconds:g} seconds"
         methods = ", ".join(map(questions.method_of, unanswered.values()))
@@ -58,44 +58,44 @@ async def ask(call: Call, asked: Mapping[str, InputRequest]) -> dict[str, Any]:
         with suppress(TimeoutError, StoreUnavailable):
             async with asyncio.timeout(_WITHDRAW_SECONDS):
                 for request_id in unanswered:
-                    await call.notify(CANCELLED, {"requestId": request_id, "reason": reason})
+                    await request.notify(CANCELLED, {"requestId": request_id, "reason": reason})
     return {key: answers[key] for key in asked}
 
 
-async def _check_can_ask(call: Call, asked: Mapping[str, InputRequest]) -> str:
-    assert call.session is not None
-    if missing := questions.missing_capabilities(call, asked.values()):  # caps.negotiated
-        if "elicitation" in missing and not call.revision.elicitation:
-            raise NoInput(f"this needs elicitation, which {call.revision} does not have")
+async def _check_can_ask(request: Request, asked: Mapping[str, InputRequest]) -> str:
+    assert request.sender.session is not None
+    if missing := questions.missing_capabilities(request, asked.values()):  # caps.negotiated
+        if "elicitation" in missing and not request.revision.elicitation:
+            raise NoInput(f"this needs elicitation, which {request.revision} does not have")
         names = (" ".join([*modes, name]) for name, modes in missing.items())
         raise NoInput(f"this needs {' and '.join(names)}, which the client has not declared")
-    if not call.streamed:
+    if not request.outlet.streamed:
         raise NoInput("this request is answered as JSON, so there is no stream to ask on")
-    session = await call.run.store.session(call.session.id)
+    session = await request.run.store.session(request.sender.session.id)
     if session is None or not session.initialized:  # init.quiet
         raise NoInput("the server may ask nothing before notifications/initialized")
     return session.id
 
 
-def _request(call: Call, request_id: str, question: InputRequest) -> Json:
-    params = questions.params_of(question, call.revision)
+def _message(request: Request, request_id: str, question: InputRequest) -> Json:
+    params = questions.params_of(question, request.revision)
     return jsonrpc.request(request_id, questions.method_of(question), params or None)
 
 
-async def _send(call: Call, request: Json) -> None:
-    frame = call.run.frames.make(
-        call.revision, request, {"step": "frame", "method": request["method"]}
+async def _send(request: Request, message: Json) -> None:
+    frame = request.run.frames.make(
+        request.revision, message, {"step": "frame", "method": message["method"]}
     )
     if frame is None:
         raise ValueError("the question fails its schema")
-    call.event("input/ask", method=request["method"])
-    await call.outlet.send(frame)
+    request.sender.record_event("input/ask", method=message["method"])
+    await request.outlet.send(frame)
 
 
-def _read(call: Call, question: InputRequest, response: Json) -> Any:
+def _read(request: Request, question: InputRequest, response: Json) -> Any:
     method = questions.method_of(question)
     if error := response.get("error"):
         raise NoInput(f"{method}: the client said {error['code']}: {shorten(error['message'])}")
-    if violation := questions.check_result(call, question, response["result"], "$.result"):
+    if violation := questions.check_result(request, question, response["result"], "$.result"):
         raise NoInput(f"{method}: {violation}")
-    return questions.answer_from(question, response["result"], call.revision)
+    return questions.answer_from(question, response["result"], request.revision)

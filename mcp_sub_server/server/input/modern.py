@@ -17,8 +17,8 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.violation import json_path
 from mcp_sub_server.scenarios.base import NoInput
 from mcp_sub_server.scenarios.input_requests import InputRequest
-from mcp_sub_server.server.call import Call
 from mcp_sub_server.server.input import requests as questions
+from mcp_sub_server.server.messages.request import Request
 
 # The client must be able to send it back.
 MAX_STATE_BYTES = 256 * 2**10
@@ -33,8 +33,8 @@ class InputRequired(Exception):
 
 
 class Round:
-    def __init__(self, call: Call) -> None:
-        self._call = call
+    def __init__(self, request: Request) -> None:
+        self._request = request
         # The results that earlier rounds brought, and those that this one has used.
         self._results: Json = {}
         # The keys that the last round asked for, if it is known to have been this request's.
@@ -42,7 +42,7 @@ class Round:
 
     async def resume(self) -> None:
         """Raises ProtocolError unless the state is one that we gave to this same request."""
-        state = self._call.params.get("requestState")
+        state = self._request.params.get("requestState")
         if state is None:
             return
         signed, _, signature = state.rpartition(".")
@@ -54,24 +54,24 @@ class Round:
         self._results, self._expected = payload["results"], payload["expected"]
 
     async def ask(self, asked: Mapping[str, InputRequest], *, signed: bool) -> dict[str, Any]:
-        call = self._call
-        given = call.params.get("inputResponses", {})
+        request = self._request
+        given = request.params.get("inputResponses", {})
         for key, question in asked.items():
             if key in given and key not in self._results and (key in self._expected or not signed):
                 path = json_path(["params", "inputResponses", key])
-                if violation := questions.check_result(call, question, given[key], path):
+                if violation := questions.check_result(request, question, given[key], path):
                     raise ProtocolError(INVALID_PARAMS, str(violation), violation.to_json())
                 self._results[key] = given[key]
         if still_open := {key: it for key, it in asked.items() if key not in self._results}:
             raise InputRequired(await self._require(still_open, signed=signed))
         return {
-            key: questions.answer_from(question, self._results[key], call.revision)
+            key: questions.answer_from(question, self._results[key], request.revision)
             for key, question in asked.items()
         }
 
     async def _require(self, asked: Mapping[str, InputRequest], *, signed: bool) -> Json:
-        call = self._call
-        if missing := questions.missing_capabilities(call, asked.values()):  # input.declared
+        request = self._request
+        if missing := questions.missing_capabilities(request, asked.values()):  # input.declared
             raise ProtocolError(
                 MISSING_CAPABILITY,
                 f"the request must declare the client capability {' and '.join(missing)}",
@@ -82,7 +82,7 @@ class Round:
         requests = {
             key: {
                 "method": questions.method_of(it),
-                "params": questions.params_of(it, call.revision),
+                "params": questions.params_of(it, request.revision),
             }
             for key, it in asked.items()
         }
@@ -90,11 +90,11 @@ class Round:
         if signed or self._results:
             result["requestState"] = await self._seal(list(asked))
         for question in asked.values():
-            call.event("input/ask", method=questions.method_of(question))
+            request.sender.record_event("input/ask", method=questions.method_of(question))
         return result
 
     async def _seal(self, expected: list[str]) -> str:
-        expires = time.time() + self._call.run.settings.input_timeout_seconds
+        expires = time.time() + self._request.run.settings.input_timeout_seconds
         payload = orjson.dumps({"results": self._results, "expected": expected, "expires": expires})
         if len(payload) > MAX_STATE_BYTES:
             raise NoInput(f"the answers so far are over the limit of {MAX_STATE_BYTES} bytes")
@@ -103,10 +103,15 @@ class Round:
 
     async def _sign(self, signed: str) -> str:
         """The signature covers the request too, so that a state is of no use to any other."""
-        call = self._call
-        request = [call.run.id, call.method, call.params["name"], call.params.get("arguments", {})]
-        secret = await call.run.environment.store.secret("request-state")
-        covered = orjson.dumps([signed, *request], option=orjson.OPT_SORT_KEYS)
+        request = self._request
+        identity = [
+            request.run.id,
+            request.method,
+            request.params["name"],
+            request.params.get("arguments", {}),
+        ]
+        secret = await request.run.environment.store.secret("request-state")
+        covered = orjson.dumps([signed, *identity], option=orjson.OPT_SORT_KEYS)
         return base64.urlsafe_b64encode(hmac.digest(secret.encode(), covered, "sha256")).decode()
 
 

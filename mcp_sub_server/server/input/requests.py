@@ -6,13 +6,14 @@ Both eras use the same words. They differ in how those travel: see asking.py and
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from mcp_sub_server.analysis.rules.message import schema_problem
 from mcp_sub_server.protocol import meta
-from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.jsonrpc import Json, Kind
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.violation import Checker, Violation
 from mcp_sub_server.scenarios.base import NoInput
 from mcp_sub_server.scenarios.input_requests import Form, FormResult, InputRequest, Roots, Sample
-from mcp_sub_server.server.call import Call
+from mcp_sub_server.server.messages.request import Request
 
 
 class _Kind(NamedTuple):
@@ -32,16 +33,16 @@ def method_of(question: InputRequest) -> str:
     return _KINDS[type(question)].method
 
 
-def missing_capabilities(call: Call, questions: Iterable[InputRequest]) -> Json:
+def missing_capabilities(request: Request, questions: Iterable[InputRequest]) -> Json:
     """What the client would have to declare before it could be asked these."""
-    if call.session:
-        declared = call.session.capabilities
+    if request.sender.session:
+        declared = request.sender.session.capabilities
     else:
-        declared = meta.of(call.message)[meta.CLIENT_CAPABILITIES]
+        declared = meta.of(request.message)[meta.CLIENT_CAPABILITIES]
     missing: Json = {}
     for question in questions:
         name = _KINDS[type(question)].capability
-        if name not in declared or (name == "elicitation" and not call.revision.elicitation):
+        if name not in declared or (name == "elicitation" and not request.revision.elicitation):
             missing[name] = {}
         elif name == "elicitation" and "url" in declared[name] and "form" not in declared[name]:
             missing[name] = {"form": {}}  # a client that names no mode takes forms
@@ -78,11 +79,13 @@ def _plain(field: Json) -> Json:
     return plain
 
 
-def check_result(call: Call, question: InputRequest, result: Any, path: str) -> Violation | None:
-    checker = call.run.schemas[call.revision].checker(_KINDS[type(question)].result)
+def check_result(
+    request: Request, question: InputRequest, result: Any, path: str
+) -> Violation | None:
+    checker = request.run.schemas[request.revision].checker(_KINDS[type(question)].result)
     violation = checker.check(result, path)
     if violation:
-        call.finding("rpc.schema", str(violation))
+        request.sender.report(schema_problem(violation, Kind.RESULT, request.revision))
     return violation
 
 

@@ -4,32 +4,32 @@ from collections.abc import Sequence
 
 from mcp_sub_server.protocol.errors import INVALID_PARAMS, ProtocolError, shorten
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.server.call import Call
+from mcp_sub_server.server.messages.request import Request
 from mcp_sub_server.server.methods.prompts import find_prompt
 
 MAX_VALUES = 100  # the specification's limit
 
 
-async def complete(call: Call) -> Json:
-    call.run.completions.count()
-    name, typed = call.params["argument"]["name"], call.params["argument"]["value"].casefold()
-    matches = [it for it in await _choices(call, name) if it.casefold().startswith(typed)]
-    call.event("completion/complete", argument=shorten(name))
+async def complete(request: Request) -> Json:
+    request.run.completions.count()
+    name, typed = request.params["argument"]["name"], request.params["argument"]["value"].casefold()
+    matches = [it for it in await _choices(request, name) if it.casefold().startswith(typed)]
+    request.sender.record_event("completion/complete", argument=shorten(name))
     more = len(matches) > MAX_VALUES
     return {"completion": {"values": matches[:MAX_VALUES], "total": len(matches), "hasMore": more}}
 
 
-async def _choices(call: Call, name: str) -> Sequence[str]:
-    ref = call.params["ref"]
+async def _choices(request: Request, name: str) -> Sequence[str]:
+    ref = request.params["ref"]
     if ref["type"] == "ref/prompt":
-        prompt = await find_prompt(call, ref["name"])
+        prompt = await find_prompt(request, ref["name"])
         if name not in prompt.arguments:
             raise ProtocolError(INVALID_PARAMS, f"{prompt.name} has no argument {shorten(name)}")
         return prompt.choices.get(name, ())
-    for template in call.run.scenario.templates():
+    for template in request.run.scenario.templates():
         if template.uri_template == ref["uri"]:
             return template.choices.get(name, ())
     # A reference may name a plain resource too, which has nothing to fill in.
-    if any(it.uri == ref["uri"] for it in await call.run.state.resources(call.scope)):
+    if any(it.uri == ref["uri"] for it in await request.run.state.resources(request.scope)):
         return ()
     raise ProtocolError(INVALID_PARAMS, f"unknown resource template: {shorten(ref['uri'])}")

@@ -11,13 +11,13 @@ from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.scenarios.base import Contents, Context, Edit, LogLevel, State
 from mcp_sub_server.scenarios.input_requests import InputRequest
-from mcp_sub_server.server.call import Call
 from mcp_sub_server.server.input import legacy as asking
 from mcp_sub_server.server.input import requests as questions
 from mcp_sub_server.server.input.modern import Round
+from mcp_sub_server.server.limits import RateLimit
+from mcp_sub_server.server.messages.request import Request
 from mcp_sub_server.server.methods import logs
 from mcp_sub_server.server.methods.resources import look_up
-from mcp_sub_server.server.rate import RateLimit
 
 T = TypeVar("T")
 
@@ -25,67 +25,67 @@ T = TypeVar("T")
 MAX_NOTIFICATIONS_PER_SECOND = 200
 
 
-async def run_in_context(call: Call, work: Callable[[Context, Any], Awaitable[T]]) -> T:
+async def run_in_context(request: Request, work: Callable[[Context, Any], Awaitable[T]]) -> T:
     """Run a tool or a prompt on the request's arguments. May raise InputRequired."""
-    this_round = Round(call) if call.revision.modern else None
+    this_round = Round(request) if request.revision.modern else None
     if this_round:
         await this_round.resume()
     try:
-        return await work(_CallContext(call, this_round), call.params.get("arguments", {}))
+        return await work(_RequestContext(request, this_round), request.params.get("arguments", {}))
     except asyncio.CancelledError:
-        call.event("request/stopped", name=call.params["name"])
+        request.sender.record_event("request/stopped", name=request.params["name"])
         raise
 
 
-class _CallContext:
-    def __init__(self, call: Call, this_round: Round | None) -> None:
-        self._call = call
+class _RequestContext:
+    def __init__(self, request: Request, this_round: Round | None) -> None:
+        self._request = request
         self._round = this_round
         self._progress = -math.inf
         self._rate = RateLimit("notifications in a second", MAX_NOTIFICATIONS_PER_SECOND)
 
     async def state(self) -> State:
-        return await self._call.run.state.state(self._call.scope)
+        return await self._request.run.state.state(self._request.scope)
 
     async def edit(self, edit: Edit) -> None:
-        await self._call.run.state.edit(self._call.scope, edit)
+        await self._request.run.state.edit(self._request.scope, edit)
 
     async def read(self, uri: str) -> Contents | None:
-        return await look_up(self._call, uri)
+        return await look_up(self._request, uri)
 
     async def progress(self, done: float, total: float | None = None, message: str = "") -> None:
-        token = meta.of(self._call.message).get("progressToken")
+        token = meta.of(self._request.message).get("progressToken")
         if not jsonrpc.is_id(token) or done <= self._progress:  # progress.order
             return
         self._progress = done
         params: Json = {"progressToken": token, "progress": done}
         if total is not None:
             params["total"] = total
-        if message and self._call.revision.progress_message:
+        if message and self._request.revision.progress_message:
             params["message"] = message
         await self._notify("notifications/progress", params)
 
     async def log(self, level: LogLevel, data: Any) -> None:
-        if await logs.is_wanted(self._call, level):
-            params = {"level": level, "logger": self._call.params["name"], "data": data}
+        if await logs.is_wanted(self._request, level):
+            params = {"level": level, "logger": self._request.params["name"], "data": data}
             await self._notify("notifications/message", params)
 
     def can_ask(self, question: InputRequest) -> bool:
-        return not questions.missing_capabilities(self._call, [question])
+        return not questions.missing_capabilities(self._request, [question])
 
     async def ask(
         self, asked: Mapping[str, InputRequest], *, signed: bool = True
     ) -> dict[str, Any]:
         if self._round:
             return await self._round.ask(asked, signed=signed)
-        return await asking.ask(self._call, asked)
+        return await asking.ask(self._request, asked)
 
     async def interrupt(self) -> None:
-        if self._call.streamed:
-            await self._call.outlet.interrupt()
+        if self._request.outlet.streamed:
+            await self._request.outlet.interrupt()
 
     async def _notify(self, method: str, params: Json) -> None:
-        if self._call.streamed:
+        if self._request.outlet.streamed:
             with suppress(ProtocolError):
                 self._rate.count()
-                await self._call.notify(method, params)
+                await self._request.notify(method, params)

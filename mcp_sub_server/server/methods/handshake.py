@@ -10,7 +10,7 @@ from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.server.call import Call
+from mcp_sub_server.server.messages.request import Request
 from mcp_sub_server.server.methods import identity
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.store.base import SHARED, Session
@@ -35,24 +35,24 @@ async def open_session(run: Run) -> Session:
     return session
 
 
-async def initialize(call: Call) -> Json:
-    if call.session and call.session.revision:
+async def initialize(request: Request) -> Json:
+    if request.sender.session and request.sender.session.revision:
         raise refusal("this session is initialized already")
-    session = call.session or await open_session(call.run)
+    session = request.sender.session or await open_session(request.run)
     agreed: Json = {
-        "revision": call.revision.name,
-        "client_info": identity.brief(call.params["clientInfo"]),
-        "capabilities": _worth_keeping(call.params["capabilities"]),
+        "revision": request.revision.name,
+        "client_info": identity.name_and_version(request.params["clientInfo"]),
+        "capabilities": _worth_keeping(request.params["capabilities"]),
     }
-    await call.run.store.update_session(session.id, **agreed)
-    await call.run.store.use_id(session.id, call.message["id"])
-    call.session = replace(session, **agreed)
-    call.client = call.session.client_info["name"]
-    call.event("initialize")
-    identity.introduce(call, call.params["clientInfo"])
+    await request.run.store.update_session(session.id, **agreed)
+    await request.run.store.use_id(session.id, request.id)
+    request.sender.session = replace(session, **agreed)
+    request.sender.name = request.sender.session.client_info["name"]
+    request.sender.record_event("initialize")
+    identity.record_client(request.sender, request.params["clientInfo"])
     return {
-        "protocolVersion": call.revision.name,
-        "capabilities": identity.capabilities(call),
+        "protocolVersion": request.revision.name,
+        "capabilities": identity.capabilities(request),
         "serverInfo": identity.SERVER_INFO,
     }
 
@@ -66,16 +66,16 @@ def _worth_keeping(capabilities: Json) -> Json:
     }
 
 
-async def discover(call: Call) -> Json:
-    call.event("server/discover")
-    identity.introduce(call, meta.of(call.message).get(meta.CLIENT_INFO, {}))
+async def discover(request: Request) -> Json:
+    request.sender.record_event("server/discover")
+    identity.record_client(request.sender, meta.of(request.message).get(meta.CLIENT_INFO, {}))
     return {
         # Only these can be named in `_meta`. The legacy ones are reached through initialize.
-        "supportedVersions": [revision.name for revision in call.run.modern],
-        "capabilities": identity.capabilities(call),
+        "supportedVersions": [revision.name for revision in request.run.modern],
+        "capabilities": identity.capabilities(request),
     }
 
 
-async def ping(call: Call) -> Json:
-    call.event("ping")
+async def ping(request: Request) -> Json:
+    request.sender.record_event("ping")
     return {}

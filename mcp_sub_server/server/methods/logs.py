@@ -3,23 +3,25 @@
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.scenarios.base import LOG_LEVELS, LogLevel
-from mcp_sub_server.server.call import Call
+from mcp_sub_server.server.messages.request import Request
 
 
-async def set_level(call: Call) -> Json:
-    assert call.session is not None
-    await call.run.store.update_session(call.session.id, log_level=call.params["level"])
-    call.event("logging/setLevel", level=call.params["level"])
+async def set_level(request: Request) -> Json:
+    assert request.sender.session is not None
+    await request.run.store.update_session(
+        request.sender.session.id, log_level=request.params["level"]
+    )
+    request.sender.record_event("logging/setLevel", level=request.params["level"])
     return {}
 
 
-async def is_wanted(call: Call, level: LogLevel) -> bool:
-    if "logging" not in call.run.scenario.offers:  # caps.declare
+async def is_wanted(request: Request, level: LogLevel) -> bool:
+    if "logging" not in request.run.scenario.offers:  # caps.declare
         return False
-    if call.session is None:
-        least = meta.of(call.message).get(meta.LOG_LEVEL)  # log.opt-in
+    if request.sender.session is None:
+        least = meta.of(request.message).get(meta.LOG_LEVEL)  # log.opt-in
     else:
         # The level may have changed since the request began. Until it is set, we may choose.
-        session = await call.run.store.session(call.session.id)
+        session = await request.run.store.session(request.sender.session.id)
         least = session and (session.log_level or LOG_LEVELS[0])
     return least in LOG_LEVELS[: LOG_LEVELS.index(level) + 1]  # log.filter

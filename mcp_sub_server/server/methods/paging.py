@@ -7,23 +7,23 @@ from typing import TypeVar
 
 from mcp_sub_server.protocol.errors import INVALID_PARAMS, ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.server.call import Call
+from mcp_sub_server.server.messages.request import Request
 
 T = TypeVar("T")
 
 
 def page(
-    call: Call,
+    request: Request,
     member: str,
     items: Iterable[T],
     key: Callable[[T], str],
     describe: Callable[[T], Json],
 ) -> Json:
     ordered = sorted(items, key=key)
-    cursor = call.params.get("cursor")
+    cursor = request.params.get("cursor")
     start = 0 if cursor is None else bisect_right(ordered, _read_cursor(member, cursor), key=key)
-    end = start + call.run.settings.page_size
-    call.event(call.method)
+    end = start + request.run.settings.page_size
+    request.sender.record_event(request.method)
     result: Json = {member: [describe(item) for item in ordered[start:end]]}
     if end < len(ordered):
         result["nextCursor"] = _cursor(member, key(ordered[end - 1]))

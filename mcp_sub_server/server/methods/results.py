@@ -2,7 +2,6 @@
 
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.server.call import Call
 from mcp_sub_server.server.methods.identity import SERVER_INFO
 
 _CACHEABLE = frozenset(
@@ -17,11 +16,9 @@ _CACHEABLE = frozenset(
 )
 
 
-def finish_result(call: Call, result: Json) -> Json:
-    if not call.revision.modern:
-        return result
+def with_modern_members(method: str, result: Json) -> Json:
     result = {"resultType": "complete", **result}  # rpc.result-type
-    if call.method in _CACHEABLE and result["resultType"] == "complete":
+    if method in _CACHEABLE and result["resultType"] == "complete":
         # Anything here can change at any moment, and a token may guard it (cache.hints).
         result["ttlMs"] = 0
         result["cacheScope"] = "private"

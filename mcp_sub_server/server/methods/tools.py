@@ -1,28 +1,31 @@
 """Listing and calling tools."""
 
 from functools import lru_cache
+from typing import Any
 
 import orjson
 
+from mcp_sub_server.analysis.rules.http import check_mirrored_arguments
 from mcp_sub_server.protocol.errors import INVALID_PARAMS, ProtocolError, shorten
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.violation import Checker
 from mcp_sub_server.scenarios.base import Content, Failure, Tool
-from mcp_sub_server.server import mirrored
-from mcp_sub_server.server.call import Call
+from mcp_sub_server.server.messages.request import Request
 from mcp_sub_server.server.methods.content import blocks
 from mcp_sub_server.server.methods.context import run_in_context
 from mcp_sub_server.server.methods.paging import page
 
 
-async def list_tools(call: Call) -> Json:
-    tools = call.run.scenario.tools(await call.run.state.state(call.scope))
-    return page(call, "tools", tools, lambda it: it.name, lambda it: _describe(it, call.revision))
+async def list_tools(request: Request) -> Json:
+    tools = request.run.scenario.tools(await request.run.state.state(request.scope))
+    return page(
+        request, "tools", tools, lambda it: it.name, lambda it: _describe(it, request.revision)
+    )
 
 
 def _describe(tool: Tool, revision: Revision) -> Json:
-    schema = tool.input_schema if revision.modern else mirrored.without_marks(tool.input_schema)
+    schema = tool.input_schema if revision.modern else _without_header_marks(tool.input_schema)
     entry = {"name": tool.name, "description": tool.description, "inputSchema": schema}
     if tool.output_schema and revision.structured_content:
         entry["outputSchema"] = tool.output_schema
@@ -31,25 +34,38 @@ def _describe(tool: Tool, revision: Revision) -> Json:
     return entry
 
 
-async def call_tool(call: Call) -> Json:
-    name, arguments = call.params["name"], call.params.get("arguments", {})
-    tools = call.run.scenario.tools(await call.run.state.state(call.scope))
+def _without_header_marks(schema: Any) -> Any:
+    """An input schema for the revisions that have no `x-mcp-header`."""
+    if not isinstance(schema, dict):
+        return schema
+    plain = {key: value for key, value in schema.items() if key != "x-mcp-header"}
+    if "properties" in plain:
+        properties = plain["properties"].items()
+        plain["properties"] = {key: _without_header_marks(it) for key, it in properties}
+    return plain
+
+
+async def call_tool(request: Request) -> Json:
+    name, arguments = request.params["name"], request.params.get("arguments", {})
+    tools = request.run.scenario.tools(await request.run.state.state(request.scope))
     tool = next((tool for tool in tools if tool.name == name), None)
     if tool is None:
         raise ProtocolError(INVALID_PARAMS, f"unknown tool: {shorten(name)}", rule="tool.errors")
-    mirrored.check_arguments(call, tool.input_schema, arguments)
-    call.run.tool_calls.count()
-    call.event("tools/call", name=name)
+    header = request.header
+    if header and (problem := check_mirrored_arguments(tool.input_schema, arguments, header)):
+        raise request.sender.header_mismatch(problem)
+    request.run.tool_calls.count()
+    request.sender.record_event("tools/call", name=name)
     checker = _checker(name, orjson.dumps(tool.input_schema))
     if violation := checker.check(arguments, "$.params.arguments"):
-        if call.revision.argument_errors_are_results:
+        if request.revision.argument_errors_are_results:
             return _failed(str(violation))
         raise ProtocolError(INVALID_PARAMS, str(violation), violation.to_json(), rule="tool.errors")
     try:
-        output = await run_in_context(call, tool.run)
+        output = await run_in_context(request, tool.run)
     except Failure as failure:
         return _failed(str(failure))
-    return _result(tool, output, call.revision)
+    return _result(tool, output, request.revision)
 
 
 def _result(tool: Tool, output: Content | Json, revision: Revision) -> Json:

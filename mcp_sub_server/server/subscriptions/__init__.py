@@ -1,1 +1,5 @@
-"""Subscribing and notifying: `listen.py` in the modern era, `subscribe.py` in the legacy one."""
+"""Subscribing and notifying.
+
+Modern era: `listen.py` registers a stream with `fanout.py`, and `relay.py` writes to it.
+Legacy era: `subscribe.py` registers a session with the store, and `feed.py` writes to its stream.
+"""

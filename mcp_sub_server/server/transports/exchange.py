@@ -5,15 +5,18 @@ from typing import Any
 
 from aiohttp import web
 
+from mcp_sub_server.analysis.model import Problem
+from mcp_sub_server.analysis.rules.http import check_accept_header, check_content_type
+from mcp_sub_server.analysis.rules.message import check_byte_order_mark, check_syntax
 from mcp_sub_server.protocol import headers, jsonrpc, sse
-from mcp_sub_server.protocol.errors import ProtocolError
+from mcp_sub_server.protocol.errors import PARSE_ERROR, ProtocolError
 from mcp_sub_server.protocol.revisions import ASSUMED, Revision
-from mcp_sub_server.protocol.violation import show
-from mcp_sub_server.server.call import Call
+from mcp_sub_server.server.messages.sender import Sender
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.wire.base import Wire
 from mcp_sub_server.wire.body import check_is_json
 from mcp_sub_server.wire.connection import Connection
+from mcp_sub_server.wire.listener import REFUSAL_HEADERS
 from mcp_sub_server.wire.request_head import RequestHead
 from mcp_sub_server.wire.steps import END, Drop, Frame, Head, Headers, Message, Step
 
@@ -23,34 +26,32 @@ STREAM_HEADERS: Headers = (
     ("Cache-Control", "no-cache"),
     ("X-Accel-Buffering", "no"),  # http.no-buffering
 )
-# With a 503. Without it, a client may take the failure for the last word on a resource.
-COME_BACK_SOON: Headers = (("Retry-After", "1"),)
 _STREAM_HEAD = Head(200, STREAM_HEADERS, "chunked")
 _ACCEPTED = Head(202)
 _TAKES_STREAMS = frozenset({sse.MEDIA_TYPE, "text/*", "*/*"})
 
-# What `message` is until a body has been parsed. Nothing replies to it with an id.
-NO_MESSAGE = {"result": None}
-
 
 class Exchange:
-    """It is the outlet of its own request: the response is a stream once anything is written."""
+    """Writes the response, as a stream once any frame has been sent."""
 
     __slots__ = (
+        "_fatal_problem",
+        "_tolerable_problem",
         "body",
-        "call",
+        "has_message",
         "head",
         "header",
+        "message",
         "more_headers",
         "request",
         "run",
+        "streamed",
         "streaming",
         "transport",
         "verb",
         "wire",
         "wire_id",
     )
-    ordered = False
 
     def __init__(
         self, run: Run, request: web.BaseRequest, head: RequestHead, wire: Wire, transport: str
@@ -59,61 +60,67 @@ class Exchange:
         self.request = request
         self.head = head
         self.header = head.header
+        self.verb = head.verb
+        self.transport = transport
+        self.body = b""
+        # A message was posted. If it could not be read or parsed, `message` stays None.
+        self.has_message = False
+        self.message: Any = None
+        self._fatal_problem: Problem | None = None
+        self._tolerable_problem: Problem | None = None
+
         self.wire = wire
         self.wire_id = wire.id
-        self.transport = transport
-        self.verb = request.method
-        self.body = b""
-        self.streaming = False
         self.more_headers: Headers = ()
-        self.call = Call(run, self._likely_revision(), NO_MESSAGE, self)
+        # A result is to be sent on a stream, and not as one JSON body.
+        if head.accepted.isdisjoint(_TAKES_STREAMS) and head.header("Accept"):
+            self.streamed = False
+        else:
+            self.streamed = not run.settings.json_response or head.accepted == {sse.MEDIA_TYPE}
+        # The stream has begun.
+        self.streaming = False
 
-    @property
-    def message(self) -> Any:
-        return None if self.call.message is NO_MESSAGE else self.call.message
+    # The request
 
     @property
     def path(self) -> str:
         return self.request.path
 
-    def _likely_revision(self) -> Revision:
-        """What to word a refusal in, until a session or a message says more."""
+    def parse(self) -> None:
+        """Raises ProtocolError. A problem is kept until there is a sender to report it of."""
+        body, self.body = self.body, b""  # a stream may stay open for days
+        try:
+            check_is_json(self.head)
+            self.has_message = True
+            self.message = jsonrpc.parse(body.removeprefix(codecs.BOM_UTF8))
+        except ProtocolError as error:
+            if error.code == PARSE_ERROR:
+                self._fatal_problem = check_syntax(body)
+            else:
+                self._fatal_problem = check_content_type(self.header("Content-Type"))
+            raise
+        self._tolerable_problem = check_byte_order_mark(body)
+
+    def revision_in_header(self) -> Revision:
+        """The revision to refuse in, when neither a session nor a message names one."""
         named, known = self.header(headers.PROTOCOL_VERSION), self.run.revisions
         if named is None:
             return ASSUMED if ASSUMED in known else known[0]
-        for revision in known:
-            if revision.name == named:
-                return revision
-        return known[-1]
+        return next((revision for revision in known if revision.name == named), known[-1])
 
-    def parse(self) -> None:
-        check_is_json(self.head)
-        self.call.message = None  # if parsing fails: a message came, but its id cannot be read
-        self.call.message = jsonrpc.parse(self.body.removeprefix(codecs.BOM_UTF8))
+    def tolerate_problems(self, sender: Sender) -> None:
+        """Report the rules that the HTTP request breaks, though it can be served."""
+        if self._tolerable_problem:
+            sender.tolerate(self._tolerable_problem)
+        if self.transport == "streamable-http" and (
+            problem := check_accept_header(self.verb, self.header("Accept"))
+        ):
+            sender.tolerate(problem, 406)
 
-    def check_for_bom(self) -> None:
-        if self.body.startswith(codecs.BOM_UTF8):
-            self.call.tolerate("json.syntax", "the body begins with a byte order mark")
+    # The response
 
-    def check_manners(self) -> None:
-        """What a Streamable HTTP client must do, though we can serve it if it does not."""
-        self.check_for_bom()
-        self.body = b""  # a stream may stay open for days
-        if sse.MEDIA_TYPE not in self.head.accepted:
-            self._lacks(sse.MEDIA_TYPE)
-        elif self.verb == "POST" and headers.JSON_MEDIA_TYPE not in self.head.accepted:
-            self._lacks(headers.JSON_MEDIA_TYPE)
-
-    def _lacks(self, media_type: str) -> None:
-        accept = show(self.header("Accept") or "")
-        self.call.tolerate("c.accept", f"Accept {accept} lacks {media_type}", 406)
-
-    @property
-    def prefers_json(self) -> bool:
-        listed = self.head.accepted
-        if listed.isdisjoint(_TAKES_STREAMS) and self.header("Accept"):  # with none, all will do
-            return True
-        return self.run.settings.json_response and listed != {sse.MEDIA_TYPE}
+    def accept(self) -> None:
+        self.wire.send(_ACCEPTED, END)  # http.accepted-202
 
     def stream(self, *steps: Step) -> None:
         if self.streaming:
@@ -129,41 +136,31 @@ class Exchange:
         assert isinstance(self.request.protocol, Connection)
         self.request.protocol.shrink_send_buffer()
 
-    def fits_in_json(self, frame: Frame) -> bool:
-        return not self.streaming and (frame.status != 200 or self.prefers_json)
+    def is_sent_as_json(self, frame: Frame) -> bool:
+        return not self.streaming and (frame.status != 200 or not self.streamed)
 
     def respond(self, frame: Frame | None) -> None:
-        """The last of the answer to a request. A cancelled one has no frame."""
+        """Send the response to a request, and end. A cancelled request has no frame."""
         if frame is None:
             self.stream(END)
-        elif self.fits_in_json(frame):
-            if frame.status == 503:
-                self.more_headers += COME_BACK_SOON
-            head = Head(frame.status, JSON_HEADERS + self.more_headers, len(frame.data))
+        elif self.is_sent_as_json(frame):
+            all_headers = JSON_HEADERS + self.more_headers + REFUSAL_HEADERS.get(frame.status, ())
+            head = Head(frame.status, all_headers, len(frame.data))
             self.wire.send(head, Message(frame, "json"), END)
         else:
             self.stream(Message(frame, "sse"), END)
 
-    def accept(self) -> None:
-        self.wire.send(_ACCEPTED, END)  # http.accepted-202
-
-    def refuse(self, error: ProtocolError) -> None:
-        if error.status == 401:
-            self.more_headers += (("WWW-Authenticate", "Bearer"),)
-        frame = self.call.refuse(error)
-        if not self.streaming:
-            self.respond(frame)
-        elif self.verb == "GET":
-            self.stream(END)  # no response belongs on this stream (http.get)
+    def refuse(self, sender: Sender, error: Exception) -> None:
+        if self._fatal_problem:
+            sender.report(self._fatal_problem)
+        if self.has_message:
+            frame = sender.refuse(error, self.message)
         else:
-            self.stream(Message(frame, "sse"), END)
+            frame = sender.refuse_http_request(error)
+        # No response belongs on a GET stream that has begun (http.get).
+        self.respond(None if self.streaming and self.verb == "GET" else frame)
 
-    def finish(self) -> None:
-        """Undo the cycle with the call. Collecting it would add a sixth to a request's cost."""
-        if self.call.outlet is self:  # else it is a legacy request, which may still be at work
-            del self.call.outlet
-
-    # As an outlet
+    # As an `Outlet`
 
     @property
     def congested(self) -> bool:
@@ -173,7 +170,7 @@ class Exchange:
         return await self.wire.drained()
 
     def write(self, frame: Frame) -> None:
-        if self.streaming:  # what `stream` would do, less a call for each of a change's hearers
+        if self.streaming:  # as `stream` would, but this runs for each subscriber of a change
             self.wire.send(Message(frame, "sse"))
         else:
             self.stream(Message(frame, "sse"))

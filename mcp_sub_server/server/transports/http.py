@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from mcp_sub_server.protocol.errors import INTERNAL_ERROR, ProtocolError, refusal
+from mcp_sub_server.protocol.errors import ProtocolError, refusal
 from mcp_sub_server.protocol.violation import show
-from mcp_sub_server.server.dispatch import unavailable
+from mcp_sub_server.server.messages.sender import Sender, unavailable
 from mcp_sub_server.server.run import Run, Tamper
 from mcp_sub_server.server.runs import Runs
 from mcp_sub_server.server.transports import http_sse, streamable
 from mcp_sub_server.server.transports.exchange import Exchange
-from mcp_sub_server.store.base import StoreUnavailable
+from mcp_sub_server.store.base import DEFAULT_RUN, StoreUnavailable
 from mcp_sub_server.wire import guards
 from mcp_sub_server.wire.body import read_body
 from mcp_sub_server.wire.capacity import Capacity
@@ -72,7 +72,7 @@ class HttpServer:
         """End each stream properly, and break only what will not take even that."""
         self._listener.stop_accepting()
         for run in self._runs.local:
-            run.end_local_streams("result")
+            run.streams.end_all("result")
         deadline = asyncio.get_running_loop().time() + _CLOSING_SECONDS
         while self._exchanges and asyncio.get_running_loop().time() < deadline:
             await asyncio.sleep(0.005)
@@ -81,60 +81,52 @@ class HttpServer:
         await self._listener.close()
 
     async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
-        path, run_id = request.path.removesuffix("/"), None
+        """Find the run and the transport that the path names."""
+        path, run_id = request.path.removesuffix("/"), DEFAULT_RUN
         if path not in self._endpoints and (match := _IN_A_RUN.fullmatch(path)):
             run_id, path = match[1], match[2]
         try:
             if path not in self._endpoints and (page := await self._pages(request)) is not None:
                 return page
-            named = await self._runs.get(run_id) if run_id else None
+            named = await self._runs.get(run_id)
             run = named or await self._runs.default()
         except ProtocolError as error:
             return refusal_response(error)
         except StoreUnavailable as error:
             return refusal_response(unavailable(error))
         transport, serve = self._endpoints.get(path, ("", _not_found))
-        if run_id and not named:  # refused like any unknown path: behind the guards, with CORS
+        if named is None:  # refused like any unknown path: behind the guards, with CORS
             transport, serve = "", _no_run
         elif transport == "http+sse" and not run.legacy:
             transport, serve = "", _not_found
-        return await self._exchange(run, request, transport, serve)
+        return await self._serve(run, request, transport, serve)
 
-    async def _exchange(
+    async def _serve(
         self, run: Run, request: web.BaseRequest, transport: str, serve: Serve
     ) -> web.StreamResponse:
         head = head_of(request)
-        wire = HttpWire(
-            run.recorder,
-            run.environment.store.next_wire(),
-            request,
-            self._settings.guards.cors_headers(head),
-        )
+        cors_headers = self._settings.guards.cors_headers(head)
+        wire = HttpWire(run.recorder, run.recorder.next_wire(), request, cors_headers)
         exchange = Exchange(run, request, head, wire, transport)
         exchange.wire = self._tamper(run, wire, exchange)
         self._exchanges.add(exchange)
         try:
             try:
-                await self._admit(exchange)
+                await self._read(exchange)
                 if head.is_preflight:
                     exchange.wire.send(Head(204), END)
                 else:
                     await serve(exchange)
-            except ProtocolError as error:
-                exchange.refuse(error)
-            except StoreUnavailable as error:
-                exchange.refuse(unavailable(error))
-            except Exception as error:  # our own bug, which must not cost the client its answer
-                run.recorder.event("error", wire.id, message=f"internal error: {error!r}")
-                exchange.refuse(ProtocolError(INTERNAL_ERROR, "internal error", status=500))
+            except Exception as error:  # raised before the era was known
+                exchange.refuse(Sender(run, exchange.revision_in_header(), wire.id), error)
             await exchange.wire.drained()
         finally:
             self._exchanges.remove(exchange)
-            wire.closed("disconnect", "client")
-            exchange.finish()
+            if wire.open:
+                wire.closed("disconnect", "client")
         return Written(wire.keep_alive)
 
-    async def _admit(self, exchange: Exchange) -> None:
+    async def _read(self, exchange: Exchange) -> None:
         """Check who is asking, and only then read the body. The request is recorded either way."""
         request, head, settings = exchange.request, exchange.head, self._settings
         try:
@@ -143,8 +135,7 @@ class HttpServer:
                 guards.check_token(request, settings.token)
                 exchange.body = await read_body(request, settings.max_body_bytes)
         except ProtocolError as error:
-            if error.status in (400, 408, 413):
-                exchange.call.message = None  # there was a message, but its id cannot be read
+            exchange.has_message = error.status in (400, 408, 413)  # a body that we did not read
             raise
         finally:
             exchange.run.recorder.record("request", exchange.wire_id, head.fields, exchange.body)

@@ -5,14 +5,16 @@ from urllib.parse import urlencode
 import orjson
 
 from mcp_sub_server.protocol import sse
-from mcp_sub_server.protocol.errors import refusal
+from mcp_sub_server.protocol.errors import ProtocolError, refusal
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.server import legacy
+from mcp_sub_server.server.messages import legacy
+from mcp_sub_server.server.messages.sender import Sender
 from mcp_sub_server.server.methods import handshake
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.signals import address
-from mcp_sub_server.server.subscriptions.subscribe import Feed
+from mcp_sub_server.server.subscriptions.feed import Feed
 from mcp_sub_server.server.transports.exchange import Exchange
+from mcp_sub_server.store.base import Session
 from mcp_sub_server.wire.steps import END, Frame, Raw
 
 
@@ -20,20 +22,20 @@ async def serve_stream(exchange: Exchange) -> None:
     run = exchange.run
     _require(exchange, "GET")
 
-    def relay(signal: Json) -> None:
+    def write_output(signal: Json) -> None:
         exchange.write(Frame(signal["message"], orjson.dumps(signal["message"]), signal["about"]))
 
     with run.environment.streams.one():
-        session = exchange.call.session = await handshake.open_session(run)
+        session = await handshake.open_session(run)
         query = {"session": session.id}
         if "token" in exchange.request.query:  # a client that needed it there will again
             query["token"] = exchange.request.query["token"]
         base = exchange.request.path.rstrip("/").removesuffix("/sse")
         endpoint = f"{base}/messages?{urlencode(query, errors='replace')}".encode()
         try:
-            with run.signals.open(address("output", session.id), relay):
+            with run.signals.open(address("output", session.id), write_output):
                 exchange.expect_long_stream()
-                exchange.call.event("stream/open", resumed=False)
+                _sender_of(exchange, session).record_event("stream/open", resumed=False)
                 exchange.stream(Raw(sse.encode(endpoint, event="endpoint"), "endpoint"))
                 await Feed(run, session.id, exchange).serve()
             exchange.stream(END)
@@ -42,21 +44,29 @@ async def serve_stream(exchange: Exchange) -> None:
 
 
 async def serve_post(exchange: Exchange) -> None:
-    run, call = exchange.run, exchange.call
+    run = exchange.run
     _require(exchange, "POST")
     session = await run.store.session(exchange.request.query.get("session", ""))
     if session is None:
         raise refusal("there is no such session: open the event stream again", 404)
-    call.revision = run.legacy[0]
-    legacy.join(call, session)  # for the revision to word a parse error in
-    exchange.parse()
-    legacy.join(call, session)  # an initialize names its own revision
-    exchange.check_for_bom()
-    outlet = call.outlet = _Relay(run, session.id, exchange.wire_id)
-    answer = await legacy.receive(call)
-    exchange.accept()
-    if answer:
-        run.tasks.spawn(outlet.carry(answer))
+    try:
+        exchange.parse()
+    except ProtocolError as error:
+        exchange.refuse(_sender_of(exchange, session), error)
+        return
+    sender, outlet = _sender_of(exchange, session), _ToStream(run, session.id, exchange.wire_id)
+    try:
+        exchange.tolerate_problems(sender)
+        await legacy.receive(sender, exchange.message, outlet, outlet.respond)
+    except Exception as error:
+        exchange.refuse(sender, error)
+    else:
+        exchange.accept()
+
+
+def _sender_of(exchange: Exchange, session: Session) -> Sender:
+    run = exchange.run
+    return legacy.sender_of(run, exchange.wire_id, exchange.message, session, run.legacy[0])
 
 
 def _require(exchange: Exchange, verb: str) -> None:
@@ -65,10 +75,10 @@ def _require(exchange: Exchange, verb: str) -> None:
         raise refusal(f"{exchange.verb} is not served here: Streamable HTTP is at /mcp", 405)
 
 
-class _Relay:
+class _ToStream:
     """The way from a POST to the session's stream, which may be open on another replica."""
 
-    ordered = False
+    streamed = True
     congested = False
 
     def __init__(self, run: Run, session_id: str, wire_id: int) -> None:
@@ -76,8 +86,8 @@ class _Relay:
         self._run = run
         self._session_id = session_id
 
-    async def carry(self, answer: legacy.Answer) -> None:
-        if frame := await answer:
+    async def respond(self, frame: Frame | None) -> None:
+        if frame:
             await self.send(frame)
 
     async def send(self, frame: Frame) -> bool:

@@ -2,20 +2,30 @@
 
 import asyncio
 import codecs
-from collections.abc import AsyncIterator, Awaitable, Coroutine
+from collections.abc import AsyncIterator
 from typing import Any
 
-from mcp_sub_server.protocol import jsonrpc
-from mcp_sub_server.protocol.errors import INVALID_PARAMS, ProtocolError, refusal, shorten
+from mcp_sub_server.analysis.rules.message import check_byte_order_mark, check_syntax
+from mcp_sub_server.analysis.rules.requests import cancels_no_request, id_in_flight
+from mcp_sub_server.protocol import era, jsonrpc
+from mcp_sub_server.protocol.era import Era
+from mcp_sub_server.protocol.errors import (
+    INVALID_PARAMS,
+    PARSE_ERROR,
+    ProtocolError,
+    refusal,
+    shorten,
+)
 from mcp_sub_server.protocol.jsonrpc import Kind, RequestId
 from mcp_sub_server.protocol.lines import LineSplitter
-from mcp_sub_server.protocol.methods import CANCELLED, METHODS
-from mcp_sub_server.protocol.violation import show
-from mcp_sub_server.server import dispatch, legacy, modern
-from mcp_sub_server.server.call import Call
-from mcp_sub_server.server.run import Run, Stream, Tamper
-from mcp_sub_server.server.subscriptions.subscribe import Feed
-from mcp_sub_server.store.base import MAX_REMEMBERED_IDS, StoreUnavailable
+from mcp_sub_server.protocol.methods import CANCELLED
+from mcp_sub_server.server.messages import dispatch, legacy, modern
+from mcp_sub_server.server.messages.request import Request
+from mcp_sub_server.server.messages.sender import Sender
+from mcp_sub_server.server.run import Run, Tamper
+from mcp_sub_server.server.subscriptions.feed import Feed
+from mcp_sub_server.server.subscriptions.streams import Stream
+from mcp_sub_server.store.base import MAX_REMEMBERED_IDS, Session, StoreUnavailable
 from mcp_sub_server.store.buffers import id_text
 from mcp_sub_server.wire.base import Wire
 from mcp_sub_server.wire.body import too_large
@@ -26,9 +36,9 @@ _FINISH_SECONDS = 1.0
 
 
 class Stdio:
-    """It is the outlet of every request that it reads."""
+    """Reads one client's lines, and writes all that is sent to that client."""
 
-    ordered = True
+    streamed = True
     # As an `Arrival`, it has none of what HTTP has.
     transport = "stdio"
     verb = path = ""
@@ -42,8 +52,7 @@ class Stdio:
         self._session_id: str | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._modern_requests: dict[RequestId, asyncio.Task[None]] = {}
-        # Of every request on the pipe, in either era, served or not, up to a bound.
-        self._id_hashes: set[int] = set()
+        self._used_ids = _UsedIds()
 
     async def serve(self, chunks: AsyncIterator[bytes]) -> None:
         """Returns once the input has ended (stdio.eof), or nobody takes the output."""
@@ -71,99 +80,112 @@ class Stdio:
             self._run.tasks.spawn(self._run.store.end_session(self._session_id, "disconnected"))
 
     async def _take_line(self, line: bytes | None) -> None:
+        """`line` is None for one that is too long."""
         run = self._run
         if line is not None and not line.strip():
             return
         run.recorder.record("in", self.wire_id, {}, b"" if line is None else line + b"\n")
-        call = Call(run, run.revisions[-1], None, self, may_have_sent=self._may_have_sent)
+        message = session = None
         try:
             if self._session_id:
-                legacy.join(call, await run.store.session(self._session_id))
+                session = await run.store.session(self._session_id)
             if line is None:
                 raise too_large(self._limit)
-            call.message = jsonrpc.parse(line.removeprefix(codecs.BOM_UTF8))
-            self._note_ids(call.message)
-            serve = self._serve_modern if self._settle_era(call) else self._serve_legacy
-            if line.startswith(codecs.BOM_UTF8):
-                call.tolerate("json.syntax", "the line begins with a byte order mark")
-            await serve(call)
+            message = jsonrpc.parse(line.removeprefix(codecs.BOM_UTF8))
+            self._used_ids.add_requests(message)
+            its_era = self._era_of(message, session)
         except (ProtocolError, StoreUnavailable) as error:
-            known = error if isinstance(error, ProtocolError) else dispatch.unavailable(error)
-            frame = call.refuse(known)
-            if call.expects_reply:
-                self.write(frame)
+            newest = run.revisions[-1]
+            sender = legacy.sender_of(run, self.wire_id, None, session, newest, on_stdio=True)
+            is_parse_error = isinstance(error, ProtocolError) and error.code == PARSE_ERROR
+            if is_parse_error and line and (problem := check_syntax(line)):
+                sender.report(problem)
+            self._refuse(sender, error, message)
+        else:
+            await self._serve(line, message, its_era, session)
         await asyncio.sleep(0)  # let the request begin before the next one is looked at
 
-    def _note_ids(self, line: Any) -> None:
-        for request_id in map(jsonrpc.readable_id, line if type(line) is list else [line]):
-            if request_id is not None and len(self._id_hashes) < MAX_REMEMBERED_IDS:
-                self._id_hashes.add(hash(id_text(request_id)))
-
-    def _may_have_sent(self, request_id: RequestId) -> bool:
-        has_lost_count = len(self._id_hashes) >= MAX_REMEMBERED_IDS
-        return has_lost_count or hash(id_text(request_id)) in self._id_hashes
-
-    def _settle_era(self, call: Call) -> bool:
-        """Give the call its revision. True if that is a modern one."""
+    def _era_of(self, message: Any, session: Session | None) -> Era:
         run = self._run
         if not run.legacy or not run.modern:
-            is_modern = not run.legacy
-        elif modern.describes_itself(call.message) or self._cancels_modern_request(call):
-            is_modern = True
-        elif call.session or call.method in ("initialize", "ping"):
-            is_modern = False
-        elif call.method in METHODS[run.modern[-1]] and "id" in call.message:
-            message = "the request has no _meta: describe it there, or initialize first"
-            raise ProtocolError(INVALID_PARAMS, message, rule="meta.required")
-        else:
-            is_modern = call.method not in METHODS[run.legacy[-1]]
-        if is_modern:
-            call.revision, call.session = run.modern[-1], None
-        else:
-            call.revision = run.legacy[-1]
-            legacy.join(call, call.session)
-        return is_modern
+            return Era.MODERN if run.modern else Era.LEGACY
+        if _cancelled_id(message) in self._modern_requests:
+            return Era.MODERN
+        its_era = era.of_stdio_message(message, in_session=session is not None)
+        if its_era is None:
+            text = "the request has no _meta: describe it there, or initialize first"
+            raise ProtocolError(INVALID_PARAMS, text, rule="meta.required")
+        return its_era
 
-    def _cancels_modern_request(self, call: Call) -> bool:
-        params = call.message.get("params") if call.method == CANCELLED else None
-        request_id: Any = params.get("requestId") if type(params) is dict else None
-        return jsonrpc.is_id(request_id) and request_id in self._modern_requests
+    async def _serve(
+        self, line: bytes, message: Any, its_era: Era, session: Session | None
+    ) -> None:
+        run, wire_id = self._run, self.wire_id
+        if its_era is Era.MODERN:
+            serve, sender = self._modern, modern.sender_of(run, wire_id, message, on_stdio=True)
+        else:
+            serve = self._legacy
+            sender = legacy.sender_of(run, wire_id, message, session, run.legacy[-1], on_stdio=True)
+        try:
+            if problem := check_byte_order_mark(line):
+                sender.tolerate(problem)
+            await serve(sender, message)
+        except (ProtocolError, StoreUnavailable) as error:
+            self._refuse(sender, error, message)
 
-    async def _serve_modern(self, call: Call) -> None:
-        if await modern.admit(call) is Kind.NOTIFICATION:
-            if self._cancels_modern_request(call):
-                call.event("request/cancel", id=shorten(str(call.params["requestId"])))
-                self._modern_requests.pop(call.params["requestId"]).cancel()
+    def _refuse(self, sender: Sender, error: Exception, message: Any) -> None:
+        frame = sender.refuse(error, message)
+        if jsonrpc.expects_reply(message, sender.revision):
+            self.write(frame)
+
+    # The modern era
+
+    async def _modern(self, sender: Sender, message: Any) -> None:
+        if await modern.admit(sender, message) is Kind.NOTIFICATION:
+            cancelled = _cancelled_id(message)
+            if cancelled is not None and cancelled in self._modern_requests:
+                sender.record_event("request/cancel", id=shorten(str(cancelled)))
+                self._modern_requests.pop(cancelled).cancel()
             return
-        request_id = call.message["id"]
-        if request_id in self._modern_requests:
+        request = Request(sender, message, self)
+        if request.id in self._modern_requests:
             # Two subscriptions with one id could be neither told apart nor cancelled.
-            detail = f"the id {show(request_id)} belongs to a request that is under way"
-            call.finding("c.id", detail)
-            raise refusal(detail, rule="c.id")
+            problem = id_in_flight(request.id)
+            sender.report(problem)
+            raise refusal(problem.detail, rule=problem.rule)
         quota = self._run.environment.requests
         quota.take()
-        task = self._modern_requests[request_id] = self._start(self._answer_modern(call))
+        task = self._modern_requests[request.id] = self._run.tasks.spawn(self._answer(request))
         task.add_done_callback(lambda _: quota.give_back())
+        self._track(task)
 
-    async def _answer_modern(self, call: Call) -> None:
+    async def _answer(self, request: Request) -> None:
         try:
-            await self._carry(dispatch.answer(call))
+            await self._respond(await dispatch.answer(request))
         finally:
-            if self._modern_requests.get(call.message["id"]) is asyncio.current_task():
-                del self._modern_requests[call.message["id"]]
+            if self._modern_requests.get(request.id) is asyncio.current_task():
+                del self._modern_requests[request.id]
 
-    async def _serve_legacy(self, call: Call) -> None:
-        answer = await legacy.receive(call)
-        if answer is None:
+    # The legacy era
+
+    async def _legacy(self, sender: Sender, message: Any) -> None:
+        task = await legacy.receive(sender, message, self, self._respond)
+        if sender.session:
+            self._check_cancellations(sender, message)
+        if task is None:
             return
-        if call.method != "initialize":
-            self._start(self._carry(answer))
-            return
-        await self._carry(answer)  # what follows may need the session, and may be here already
-        if call.session and call.session.id != self._session_id:
-            self._session_id = call.session.id
-            self._start(self._feed(call.session.id))
+        self._track(task)
+        if jsonrpc.method_of(message) == "initialize":
+            await task  # the next line may need the session, and may be here already
+            if sender.session and sender.session.id != self._session_id:
+                self._session_id = sender.session.id
+                self._track(self._run.tasks.spawn(self._feed(sender.session.id)))
+
+    def _check_cancellations(self, sender: Sender, message: Any) -> None:
+        """Only a pipe can tell: over HTTP, a cancellation can overtake its request."""
+        for request_id in map(_cancelled_id, message if type(message) is list else [message]):
+            if request_id is not None and not self._used_ids.may_include(request_id):
+                sender.report(cancels_no_request(request_id))
 
     async def _feed(self, session_id: str) -> None:
         await Feed(self._run, session_id, self).serve()
@@ -171,20 +193,18 @@ class Stdio:
             # With no 404 to say that the session is gone, the client would wait for ever.
             self._wire.send(END)
 
-    async def _carry(self, answer: Awaitable[Frame | None]) -> None:
-        if frame := await answer:
+    async def _respond(self, frame: Frame | None) -> None:
+        if frame:
             self.write(frame)
 
-    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = self._run.tasks.spawn(work)
+    def _track(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        return task
 
     def header(self, name: str) -> str | None:
         return None
 
-    # As an outlet
+    # As an `Outlet`
 
     @property
     def congested(self) -> bool:
@@ -206,3 +226,25 @@ class Stdio:
 
     def drop(self) -> None:
         self._wire.send(Drop())
+
+
+class _UsedIds:
+    """The ids of the requests on a pipe, in either era, served or not, up to a bound."""
+
+    def __init__(self) -> None:
+        self._hashes: set[int] = set()
+
+    def add_requests(self, message: Any) -> None:
+        for request_id in map(jsonrpc.readable_id, message if type(message) is list else [message]):
+            if request_id is not None and len(self._hashes) < MAX_REMEMBERED_IDS:
+                self._hashes.add(hash(id_text(request_id)))
+
+    def may_include(self, request_id: RequestId) -> bool:
+        return len(self._hashes) >= MAX_REMEMBERED_IDS or hash(id_text(request_id)) in self._hashes
+
+
+def _cancelled_id(message: Any) -> RequestId | None:
+    """The request that a message cancels, if it is a cancellation."""
+    params = message.get("params") if jsonrpc.method_of(message) == CANCELLED else None
+    request_id = params.get("requestId") if type(params) is dict else None
+    return request_id if jsonrpc.is_id(request_id) else None

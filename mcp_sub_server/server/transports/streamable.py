@@ -1,90 +1,54 @@
 """Streamable HTTP: telling the eras apart, and the whole of the modern one."""
 
-from mcp_sub_server.protocol import headers
+from mcp_sub_server.protocol import era
+from mcp_sub_server.protocol.era import Era
 from mcp_sub_server.protocol.errors import INVALID_PARAMS, ProtocolError, refusal
 from mcp_sub_server.protocol.jsonrpc import Kind
-from mcp_sub_server.protocol.methods import LISTEN, METHODS
-from mcp_sub_server.protocol.revisions import LEGACY
-from mcp_sub_server.server import dispatch, modern
+from mcp_sub_server.protocol.methods import LISTEN
+from mcp_sub_server.server.messages import dispatch, modern
+from mcp_sub_server.server.messages.request import Request
 from mcp_sub_server.server.transports import streamable_legacy
 from mcp_sub_server.server.transports.exchange import Exchange
 
-_LEGACY_NAMES = frozenset(revision.name for revision in LEGACY)
-
 
 async def serve(exchange: Exchange) -> None:
+    run = exchange.run
     if exchange.verb == "POST":
-        await _post(exchange)
-        return
-    is_legacy = exchange.run.legacy and not _has_modern_headers(exchange)
-    if is_legacy and exchange.verb in ("GET", "DELETE"):
-        await streamable_legacy.serve(exchange)
-    else:  # http.modern-only
-        exchange.more_headers = (("Allow", "GET, POST, DELETE" if is_legacy else "POST"),)
-        raise refusal(f"{exchange.verb} is not served here: POST a message", 405)
+        try:
+            exchange.parse()
+        except ProtocolError as error:  # in a session, the error is worded in its revision
+            session = await streamable_legacy.find_session(exchange)
+            exchange.refuse(streamable_legacy.sender_of(exchange, session), error)
+            return
 
+    if run.legacy and run.modern:
+        its_era = era.of_http_request(exchange.message, exchange.header)
+    else:
+        its_era = Era.MODERN if run.modern else Era.LEGACY
 
-async def _post(exchange: Exchange) -> None:
-    run, call = exchange.run, exchange.call
-    try:
-        exchange.parse()
-    except ProtocolError:
-        await streamable_legacy.join_if_known(exchange)  # for the revision to word the error in
-        raise
-    if _is_modern(exchange):
-        await _serve_modern(exchange)
-    elif run.modern and _shows_no_era(exchange):
+    if its_era is None:
         message = "the request has neither a session nor _meta: initialize, or describe it in _meta"
         raise ProtocolError(INVALID_PARAMS, message, status=400, rule="meta.required")
-    else:
-        if call.revision.modern:
-            call.revision = run.legacy[-1]
-        await streamable_legacy.serve(exchange)
-
-
-def _is_modern(exchange: Exchange) -> bool:
-    run, call = exchange.run, exchange.call
-    if not run.legacy or not run.modern:  # the run knows one era only
-        return not run.legacy
-    if modern.describes_itself(call.message):
-        return True
-    # Some legacy clients put the newest version that they know in the header of initialize.
-    return call.method != "initialize" and _has_modern_headers(exchange)
-
-
-def _has_modern_headers(exchange: Exchange) -> bool:
-    """No session, and a version that is not a legacy one, even if we do not know it."""
-    version = exchange.header(headers.PROTOCOL_VERSION)
-    return bool(
-        exchange.run.modern
-        and version is not None
-        and version not in _LEGACY_NAMES
-        and exchange.header(headers.SESSION_ID) is None
-    )
-
-
-def _shows_no_era(exchange: Exchange) -> bool:
-    """Each era owes such a request a 400, and the modern one names the code."""
-    call = exchange.call
-    return (
-        call.method in METHODS[exchange.run.modern[-1]]
-        and "id" in call.message
-        and exchange.header(headers.SESSION_ID) is None
-        and exchange.header(headers.PROTOCOL_VERSION) is None
-    )
+    verbs = ("POST",) if its_era is Era.MODERN else ("GET", "POST", "DELETE")  # http.modern-only
+    if exchange.verb not in verbs:
+        exchange.more_headers = (("Allow", ", ".join(verbs)),)
+        raise refusal(f"{exchange.verb} is not served here: POST a message", 405)
+    await (_serve_modern if its_era is Era.MODERN else streamable_legacy.serve)(exchange)
 
 
 async def _serve_modern(exchange: Exchange) -> None:
     """The request is served in this task, so a disconnect cancels it (http.drop-cancels)."""
-    call = exchange.call
-    call.revision = exchange.run.modern[-1]
-    call.header = exchange.header
-    call.streamed = not exchange.prefers_json
-    kind = await modern.admit(call)
-    exchange.check_manners()
+    sender = modern.sender_of(exchange.run, exchange.wire_id, exchange.message)
+    try:
+        kind = await modern.admit(sender, exchange.message, exchange.header)
+        exchange.tolerate_problems(sender)
+    except Exception as error:
+        exchange.refuse(sender, error)
+        return
     if kind is Kind.NOTIFICATION:
         exchange.accept()
         return
-    if call.method == LISTEN:
+    request = Request(sender, exchange.message, exchange, exchange.header)
+    if request.method == LISTEN:
         exchange.expect_long_stream()
-    exchange.respond(await dispatch.answer(call))
+    exchange.respond(await dispatch.answer(request))

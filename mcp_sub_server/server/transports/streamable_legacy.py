@@ -1,13 +1,13 @@
 """Streamable HTTP in the legacy era: sessions, the GET stream, and DELETE."""
 
-import asyncio
-
-from mcp_sub_server.protocol import headers
-from mcp_sub_server.protocol.errors import refusal
+from mcp_sub_server.analysis.rules.http import check_session_header, check_version_header
+from mcp_sub_server.protocol import headers, jsonrpc
+from mcp_sub_server.protocol.errors import ProtocolError, refusal
 from mcp_sub_server.protocol.methods import INITIALIZED
+from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.protocol.violation import show
-from mcp_sub_server.server import dispatch, legacy
-from mcp_sub_server.server.subscriptions.subscribe import Feed
+from mcp_sub_server.server.messages import dispatch, legacy
+from mcp_sub_server.server.messages.sender import Sender
 from mcp_sub_server.server.transports.exchange import Exchange
 from mcp_sub_server.server.transports.resumable import (
     POSTED,
@@ -15,98 +15,107 @@ from mcp_sub_server.server.transports.resumable import (
     ResumableStream,
     parse_event_id,
 )
+from mcp_sub_server.store.base import Session
 from mcp_sub_server.wire.steps import END, Head
 
 
 async def serve(exchange: Exchange) -> None:
-    await _join(exchange)
-    if exchange.verb == "POST":
-        await _post(exchange)
-    elif exchange.verb == "GET":
-        await _get(exchange)
-    else:
-        assert exchange.call.session is not None
-        await exchange.run.store.end_session(exchange.call.session.id, "deleted")
-        exchange.wire.send(Head(200), END)
+    session = await find_session(exchange)
+    sender = sender_of(exchange, session)
+    try:
+        if session is None:
+            _check_is_initialize(exchange, sender)
+        else:
+            _check_version_header(exchange, sender)
+        if session is None or exchange.verb == "POST":
+            await _post(exchange, sender)
+        elif exchange.verb == "GET":
+            await _get(exchange, sender, session)
+        else:
+            await exchange.run.store.end_session(session.id, "deleted")
+            exchange.wire.send(Head(200), END)
+    except Exception as error:
+        exchange.refuse(sender, error)
 
 
-async def join_if_known(exchange: Exchange) -> None:
+async def find_session(exchange: Exchange) -> Session | None:
     session_id = exchange.header(headers.SESSION_ID)
     session = await exchange.run.store.session(session_id) if session_id else None
-    legacy.join(exchange.call, session if session and session.revision else None)
+    return session if session and session.revision else None
 
 
-async def _join(exchange: Exchange) -> None:
-    call = exchange.call
-    await join_if_known(exchange)
-    if call.session:
-        _check_version_header(exchange)
-    elif exchange.header(headers.SESSION_ID):
-        message = "there is no such session: initialize again, without Mcp-Session-Id"
-        raise refusal(message, 404, "session.gone-404")
-    elif call.method != "initialize":
-        if call.method == INITIALIZED:  # so the client has been given an id
-            call.finding("c.session", "Mcp-Session-Id was not sent back")
-        elif exchange.verb == "POST" and type(call.message) is not list:
-            dispatch.check_envelope(call)
-        raise refusal("Mcp-Session-Id is missing: initialize first", 400, "session.missing-400")
+def sender_of(exchange: Exchange, session: Session | None) -> Sender:
+    default = BY_NAME[session.revision] if session else exchange.revision_in_header()
+    if default.modern and exchange.message is not None:  # the message itself is a legacy one
+        default = exchange.run.legacy[-1]
+    return legacy.sender_of(exchange.run, exchange.wire_id, exchange.message, session, default)
 
 
-def _check_version_header(exchange: Exchange) -> None:
-    call, known = exchange.call, exchange.run.revisions
-    named = exchange.header(headers.PROTOCOL_VERSION)
-    if named is None:
-        call.tolerate("c.version-header", "MCP-Protocol-Version is missing")
-    elif named != call.revision.name:
-        call.finding("c.version-agreed", f"{call.revision} was agreed, but {show(named)} was sent")
+def _check_is_initialize(exchange: Exchange, sender: Sender) -> None:
+    """Nothing else is served without a session."""
+    message, session_id = exchange.message, exchange.header(headers.SESSION_ID)
+    if session_id:
+        text = "there is no such session: initialize again, without Mcp-Session-Id"
+        raise refusal(text, 404, "session.gone-404")
+    method = jsonrpc.method_of(message)
+    if method == "initialize":
+        _check_version_header_of_initialize(exchange)
+        return
+    # Only this notification shows that the client has been given a session id.
+    if method == INITIALIZED and (problem := check_session_header(session_id)):
+        sender.report(problem)
+    elif exchange.verb == "POST" and type(message) is not list:
+        dispatch.check_envelope(sender, message)
+    raise refusal("Mcp-Session-Id is missing: initialize first", 400, "session.missing-400")
+
+
+def _check_version_header_of_initialize(exchange: Exchange) -> None:
+    """No version is agreed yet, so the header may name any revision, or the one that is asked for.
+
+    A client that is newer than we are must get a counter-offer (init.version), and not a 400.
+    """
+    named, params = exchange.header(headers.PROTOCOL_VERSION), exchange.message.get("params")
+    asked_for = params.get("protocolVersion") if type(params) is dict else None
+    if named not in (None, asked_for, *BY_NAME) and exchange.run.revisions[-1].version_header:
+        raise _unsupported_version(named)
+
+
+def _check_version_header(exchange: Exchange, sender: Sender) -> None:
+    named, known = exchange.header(headers.PROTOCOL_VERSION), exchange.run.revisions
+    if problem := check_version_header(named, sender.revision):
+        sender.tolerate(problem)
         # A server from before the header was invented would not look at it.
-        if known[-1].version_header and all(named != revision.name for revision in known):
-            raise refusal(
-                f"unsupported MCP-Protocol-Version {show(named)}", 400, "http.version-400"
-            )
+        is_known = named is None or any(named == revision.name for revision in known)
+        if not is_known and known[-1].version_header:
+            raise _unsupported_version(named)
 
 
-async def _post(exchange: Exchange) -> None:
-    """The answer is carried by a task of its own, which a client may leave and come back to."""
-    call = exchange.call
-    exchange.check_manners()
-    stream = call.outlet = ResumableStream(exchange, f"{POSTED}{exchange.wire_id}")
-    call.streamed = not exchange.prefers_json
-    # A tool may take its time, and a client can resume only a stream that has begun.
-    if call.method == "tools/call" and call.streamed:
-        stream.begin_early = True
-    answer = await legacy.receive(call)
-    if answer is None:
-        call.outlet = exchange  # see `Exchange.finish`
+def _unsupported_version(named: str | None) -> ProtocolError:
+    return refusal(f"unsupported MCP-Protocol-Version {show(named)}", 400, "http.version-400")
+
+
+async def _post(exchange: Exchange, sender: Sender) -> None:
+    exchange.tolerate_problems(sender)
+    stream = ResumableStream(exchange, sender, f"{POSTED}{exchange.wire_id}")
+    if await legacy.receive(sender, exchange.message, stream, stream.respond) is None:
         exchange.accept()
         return
-    finished = exchange.run.tasks.spawn(stream.carry(answer))
-    await asyncio.wait((finished, stream.interrupted), return_when=asyncio.FIRST_COMPLETED)
-    if finished.done() and not finished.cancelled():
-        call.outlet = exchange  # as above
-        finished.result()
+    # A tool may take its time, and a client can resume only a stream that has begun.
+    if exchange.streamed and jsonrpc.method_of(exchange.message) == "tools/call":
+        await stream.begin()
+    await stream.until_closed()
 
 
-async def _get(exchange: Exchange) -> None:
+async def _get(exchange: Exchange, sender: Sender, session: Session) -> None:
     """Open the session's stream, or resume whichever stream Last-Event-ID belongs to."""
-    run, call = exchange.run, exchange.call
-    assert call.session is not None
-    exchange.check_manners()
-    last = exchange.header(headers.LAST_EVENT_ID) if call.revision.resumption else None
-    name, number = parse_event_id(last or "")
-    with run.environment.streams.one():
+    exchange.tolerate_problems(sender)
+    last_id = exchange.header(headers.LAST_EVENT_ID) if sender.revision.resumption else None
+    name, number = parse_event_id(last_id or "")
+    with exchange.run.environment.streams.one():
         exchange.expect_long_stream()
-        kept = await run.store.replay(call.session.id, name, number) if name else []
-        # A request's stream that has been heard to its end, or is forgotten, has no more to give.
-        unheard = any(sent.data and sent.number > number for sent in kept)
-        if name.startswith(POSTED) and kept and (unheard or not kept[-1].last):
-            call.event("stream/open", resumed=True)
-            await ResumableStream(exchange, name).follow_request(number)
-            return
-        resumed = name.startswith(STANDALONE)
-        call.event("stream/open", resumed=resumed)
-        stream = ResumableStream(exchange, name if resumed else f"{STANDALONE}{exchange.wire_id}")
-        if resumed and not (kept and kept[0].number == number):
-            # Some of what it missed is gone, so have it read everything again.
-            await run.store.repeat_all(call.session.id)
-        await stream.follow_session(Feed(run, call.session.id, stream), number if resumed else None)
+        sender.record_event("stream/open", resumed=bool(name))
+        stream = ResumableStream(exchange, sender, name or f"{STANDALONE}{exchange.wire_id}")
+        if name.startswith(POSTED):
+            await stream.resume_request(number)
+        else:
+            await stream.serve_session(number if name else None)

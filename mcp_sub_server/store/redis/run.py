@@ -89,6 +89,7 @@ class RedisRun:
             "" if commit.due is None else commit.due,
             codec.dump_audiences(commit.changes),
             self._limits.max_backlog,
+            self._limits.backlog_stall_seconds * 1000,
         )
         if commit.due is not None:
             self._look_at_timers()

@@ -26,6 +26,8 @@ def source() -> str:
         "MAX_REPLAY_EVENTS": base.MAX_REPLAY_EVENTS,
         "MAX_REPLAY_BYTES": base.MAX_REPLAY_BYTES,
         "MAX_REMEMBERED_IDS": base.MAX_REMEMBERED_IDS,
+        "MAX_TAKEN_CHANGES": base.MAX_TAKEN_CHANGES,
+        "MAX_WAITING_CHANGES": base.MAX_WAITING_CHANGES,
     }
     lines = [f"local {name} = {value!r}" for name, value in constants.items()]
     lines.append("local CHANNEL, REPLICA = ARGV[1], ARGV[2]")

@@ -11,8 +11,16 @@ function on_run.state(run, scope)
   return {version, call('HGET', run_key(run, 'states'), scope)}
 end
 
+-- As `Limits.ends_subscriber`. take_pending removes the field.
+local function has_stalled(run, session, waiting, stall_ms)
+  local record = session_key(run, session, 'session')
+  call('HSETNX', record, 'over-limit-since', now)
+  local stalled_ms = math.max(0, now - call('HGET', record, 'over-limit-since'))
+  return stalled_ms >= tonumber(stall_ms) or waiting > MAX_WAITING_CHANGES
+end
+
 -- Answers with the present state if that is no longer the version which the caller edited.
-function on_run.commit(run, scope, version, state, due, audiences, max_backlog)
+function on_run.commit(run, scope, version, state, due, audiences, max_backlog, stall_ms)
   local present = on_run.state(run, scope)
   if not present or present[1] ~= version then return present end
   write('HINCRBY', run_key(run, 'versions'), scope, 1)
@@ -35,7 +43,8 @@ function on_run.commit(run, scope, version, state, due, audiences, max_backlog)
   end
   if #changes > 0 then announce(run, 'changes', scope, changes, woken) end
   for _, session in ipairs(woken) do
-    if call('ZCARD', session_key(run, session, 'pending')) > tonumber(max_backlog) then
+    local waiting = call('ZCARD', session_key(run, session, 'pending'))
+    if waiting > tonumber(max_backlog) and has_stalled(run, session, waiting, stall_ms) then
       on_session.end_session(run, session, 'backlog')
     end
   end

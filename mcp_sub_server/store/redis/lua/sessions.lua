@@ -94,8 +94,9 @@ end
 
 function on_session.take_pending(run, session)
   local key = session_key(run, session, 'pending')
-  local pending = members(key)
-  delete(key)
+  local pending = call('ZRANGE', key, 0, MAX_TAKEN_CHANGES - 1)
+  call('ZREMRANGEBYRANK', key, 0, MAX_TAKEN_CHANGES - 1)
+  call('HDEL', session_key(run, session, 'session'), 'over-limit-since')
   if #pending > 0 then write('SADD', run_key(run, 'sending:' .. REPLICA), session) end
   return pending
 end
@@ -108,9 +109,11 @@ end
 function on_run.settle_pending(run, session, audiences)
   call('SREM', run_key(run, 'sending:' .. REPLICA), session)
   if audiences == '[]' or not has_session(run, session) then return end
-  for _, audience in ipairs(cjson.decode(audiences)) do
+  local key, unsent = session_key(run, session, 'pending'), cjson.decode(audiences)
+  local oldest = call('ZRANGE', key, 0, 0, 'WITHSCORES')[2] or 0
+  for i, audience in ipairs(unsent) do
     if is_wanted(run, session, audience) then
-      enqueue(session_key(run, session, 'pending'), audience[1])
+      write('ZADD', key, oldest - #unsent + i - 1, audience[1])
     end
   end
   wake(run, session)

@@ -1,0 +1,1 @@
+"""What the server does with a parsed message, whichever transport it came by."""

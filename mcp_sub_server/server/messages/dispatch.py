@@ -1,0 +1,138 @@
+"""From a message to its handler, and from what that returns to a frame."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from mcp_sub_server.analysis.rules.message import schema_problem
+from mcp_sub_server.analysis.rules.session import check_capability
+from mcp_sub_server.protocol import errors, jsonrpc
+from mcp_sub_server.protocol.errors import ProtocolError, shorten
+from mcp_sub_server.protocol.jsonrpc import Json, Kind
+from mcp_sub_server.protocol.methods import METHODS
+from mcp_sub_server.protocol.violation import Violation, show
+from mcp_sub_server.server.input.modern import InputRequired
+from mcp_sub_server.server.messages.request import Request
+from mcp_sub_server.server.messages.sender import Sender
+from mcp_sub_server.server.methods import (
+    completion,
+    handshake,
+    identity,
+    logs,
+    prompts,
+    resources,
+    tools,
+)
+from mcp_sub_server.server.methods.results import with_modern_members
+from mcp_sub_server.server.subscriptions import listen, subscribe
+from mcp_sub_server.store.base import StoreUnavailable
+from mcp_sub_server.wire.steps import Frame
+
+
+class Handler(NamedTuple):
+    # Returns the result, or None where the request is to have no response.
+    handle: Callable[[Request], Awaitable[Json | None]]
+    # The capability that the scenario must offer.
+    needs: str = ""
+
+
+# protocol/methods.py says which revisions have each method, and its schema definitions.
+HANDLERS = {
+    "initialize": Handler(handshake.initialize),
+    "server/discover": Handler(handshake.discover),
+    "ping": Handler(handshake.ping),
+    "resources/list": Handler(resources.list_resources),
+    "resources/templates/list": Handler(resources.list_templates),
+    "resources/read": Handler(resources.read),
+    "resources/subscribe": Handler(subscribe.subscribe),
+    "resources/unsubscribe": Handler(subscribe.unsubscribe),
+    "subscriptions/listen": Handler(listen.listen),
+    "tools/list": Handler(tools.list_tools, "tools"),
+    "tools/call": Handler(tools.call_tool, "tools"),
+    "prompts/list": Handler(prompts.list_prompts, "prompts"),
+    "prompts/get": Handler(prompts.get_prompt, "prompts"),
+    "completion/complete": Handler(completion.complete, "completions"),
+    "logging/setLevel": Handler(logs.set_level, "logging"),
+}
+
+_NO_TOOLS_HINT = "this server has no tools, and some clients drop such a server: try --tool"
+
+
+def check_envelope(sender: Sender, message: Any) -> Kind:
+    """Say what kind of message this is, or refuse it as no JSON-RPC message at all."""
+    schema, kind = sender.run.schemas[sender.revision], jsonrpc.classify(message)
+    if kind is Kind.ERROR:
+        message = jsonrpc.checkable(message, sender.revision)
+    if kind is None or not schema.envelope_checker(kind).is_valid(message):
+        violation = schema.check_envelope(message)
+        assert violation is not None
+        # Older envelopes describe `params._meta` too, but a fault there is one of the params.
+        if kind is Kind.REQUEST and violation.path.startswith("$.params."):
+            raise _invalid(sender, kind, violation, errors.INVALID_PARAMS, 200)
+        raise _invalid(sender, kind, violation, errors.INVALID_REQUEST, 400)
+    if "id" in message and not jsonrpc.is_id(message["id"]):
+        expected = "a string, or an integer that fits 64 bits"
+        raise errors.refusal(f"$.id: expected {expected}, got {show(message['id'])}")
+    return kind
+
+
+def check_notification(sender: Sender, message: Json) -> None:
+    """A notification that we do not know is no fault of the client's."""
+    method = METHODS[sender.revision].get(message["method"])
+    schema = sender.run.schemas[sender.revision]
+    if method and (violation := schema.check_body(message, method.definition)):
+        raise _invalid(sender, Kind.NOTIFICATION, violation, errors.INVALID_PARAMS, 400)
+
+
+async def answer(request: Request) -> Frame | None:
+    """The response to a request. None if it is to have none."""
+    sender = request.sender
+    try:
+        result = await _find_handler(request).handle(request)
+    except InputRequired as unfinished:
+        result = unfinished.result
+    except (ProtocolError, StoreUnavailable) as error:
+        return sender.refuse(error, request.message)
+    except Exception as error:  # our own bug: the client still gets an answer
+        sender.record_event("error", message=f"internal error in {request.method}: {error!r}")
+        return _internal_error(request)
+    if result is None:
+        return None
+    if request.revision.modern:
+        result = with_modern_members(request.method, result)
+    frame = request.run.frames.result(request.revision, request.id, request.method, result)
+    return frame or _internal_error(request)
+
+
+def _find_handler(request: Request) -> Handler:
+    """Also checks the request's params against its method's schema."""
+    run, revision = request.run, request.revision
+    method, handler = METHODS[revision].get(request.method), HANDLERS.get(request.method)
+    if method is None or handler is None:
+        raise _not_found(request, f"{revision} has no such request for a server")
+    if handler.needs and handler.needs not in run.scenario.offers:
+        if problem := check_capability(request.method, identity.capabilities(request), revision):
+            request.sender.report(problem)
+        if request.method == "tools/list" and run.settings.scenario == "review":
+            request.sender.record_event("hint", message=_NO_TOOLS_HINT)
+        raise _not_found(request, f"this server declares no {handler.needs}")
+    if violation := run.schemas[revision].checker(method.definition).check(request.message):
+        raise _invalid(request.sender, Kind.REQUEST, violation, errors.INVALID_PARAMS, 200)
+    return handler
+
+
+def _invalid(
+    sender: Sender, kind: Kind | None, violation: Violation, code: int, status: int
+) -> ProtocolError:
+    sender.report(schema_problem(violation, kind, sender.revision))
+    return ProtocolError(code, str(violation), violation.to_json(), status=status)
+
+
+def _not_found(request: Request, why: str) -> ProtocolError:
+    message = f"method not found: {shorten(request.method)}: {why}"
+    status = 404 if request.revision.modern else 200  # http.method-404
+    return ProtocolError(errors.METHOD_NOT_FOUND, message, status=status)
+
+
+def _internal_error(request: Request) -> Frame:
+    error = ProtocolError(errors.INTERNAL_ERROR, "internal error")
+    return request.sender.refuse(error, request.message)

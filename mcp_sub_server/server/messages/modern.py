@@ -1,0 +1,87 @@
+"""The modern era's checks on a message. With no session, each request describes itself in full.
+
+The specification gives no order for the checks. This is the order of the official servers.
+"""
+
+from typing import Any
+
+from mcp_sub_server.analysis.rules.http import Header, check_mirrored_headers
+from mcp_sub_server.analysis.rules.message import check_client_info, check_request_meta
+from mcp_sub_server.protocol import era, errors, headers, meta
+from mcp_sub_server.protocol.errors import ProtocolError, refusal, shorten
+from mcp_sub_server.protocol.jsonrpc import Json, Kind
+from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.server.messages import dispatch
+from mcp_sub_server.server.messages.sender import Sender
+from mcp_sub_server.server.methods.identity import record_client
+from mcp_sub_server.server.run import Run
+
+
+def sender_of(run: Run, wire_id: int, message: Any, *, on_stdio: bool = False) -> Sender:
+    """A message that names no revision of ours is refused in the newest."""
+    named = meta.of(message).get(meta.PROTOCOL_VERSION)
+    revision = run.modern[-1]
+    for known in run.modern:
+        if known.name == named:
+            revision = known
+    return Sender(run, revision, wire_id, on_stdio=on_stdio)
+
+
+async def admit(sender: Sender, message: Any, header: Header | None = None) -> Kind:
+    """Say whether this is a request or a notification. Raises ProtocolError to refuse it."""
+    if type(message) is list:
+        sender.report_forbidden_message("a batch")
+        raise refusal(f"{sender.revision} has no batches")
+    kind = dispatch.check_envelope(sender, message)
+    if kind is Kind.REQUEST:
+        _check_request(sender, message, header)
+        _identify_client(sender, message)
+        if sender.run.state.starts_over:
+            newcomer = message["method"] == "server/discover"
+            await sender.run.state.start_over_if_finished(newcomer=newcomer)
+    elif kind is Kind.NOTIFICATION:
+        version = header(headers.PROTOCOL_VERSION) if header else None
+        if version and all(version != known.name for known in sender.run.modern):
+            raise _unsupported(sender.run, version)
+        dispatch.check_notification(sender, message)
+    else:
+        sender.report_forbidden_message("a response")
+        raise refusal(f"in {sender.revision} the server asks nothing, so it takes no responses")
+    return kind
+
+
+def _check_request(sender: Sender, message: Json, header: Header | None) -> None:
+    if message["method"] == "initialize" and not era.describes_itself(message):
+        # A legacy client can do nothing but show this to its user (ver.name-versions).
+        raise _unsupported(sender.run, str(message.get("params", {}).get("protocolVersion", "")))
+    if problem := check_request_meta(message):
+        sender.report(problem)
+        raise ProtocolError(errors.INVALID_PARAMS, problem.detail, status=400, rule="meta.required")
+    if header and (problem := check_mirrored_headers(message, header)):
+        raise sender.header_mismatch(problem)
+    version = message["params"]["_meta"][meta.PROTOCOL_VERSION]
+    if version != sender.revision.name:
+        raise _unsupported(sender.run, version)
+
+
+def _unsupported(run: Run, requested: str) -> ProtocolError:
+    supported = [revision.name for revision in run.modern]
+    return ProtocolError(
+        errors.UNSUPPORTED_VERSION,
+        f"unsupported protocol version {show(requested)}: use {' or '.join(supported)}",
+        {"supported": supported, "requested": requested},
+        status=400,
+        rule="ver.unsupported",
+    )
+
+
+def _identify_client(sender: Sender, message: Json) -> None:
+    if problem := check_client_info(message):
+        sender.report(problem)
+        return
+    info = message["params"]["_meta"][meta.CLIENT_INFO]
+    if type(info) is dict and type(info.get("name")) is str and type(info.get("version")) is str:
+        sender.name = shorten(info["name"])
+        # server/discover records the client itself, but a client need not send that.
+        if sender.run.clients.add(sender.name) and message["method"] != "server/discover":
+            record_client(sender, info)

@@ -1,0 +1,101 @@
+"""The client that sent a message, and the records that the server makes about it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from mcp_sub_server.analysis.model import Problem
+from mcp_sub_server.analysis.rules.message import forbidden_message
+from mcp_sub_server.protocol import jsonrpc
+from mcp_sub_server.protocol.errors import (
+    HEADER_MISMATCH,
+    INTERNAL_ERROR,
+    ProtocolError,
+    refusal,
+    shorten,
+)
+from mcp_sub_server.protocol.jsonrpc import RequestId
+from mcp_sub_server.protocol.revisions import NEWEST, Revision
+from mcp_sub_server.protocol.rules import RULES
+from mcp_sub_server.server.run import Run
+from mcp_sub_server.store.base import Session, StoreUnavailable
+from mcp_sub_server.wire.steps import Frame
+
+
+@dataclass(slots=True)
+class Sender:
+    run: Run
+    revision: Revision
+    wire_id: int
+    # None in the modern era, and in the legacy era until initialize has made one.
+    session: Session | None = None
+    # The client's own name for itself, once it has given one.
+    name: str = ""
+    on_stdio: bool = False
+
+    def record_event(self, event: str, /, **details: Any) -> None:
+        fields = {"event": event, **details, "client": self.name}
+        if self.session:
+            fields["session"] = self.session.id
+        self.run.recorder.record("event", self.wire_id, fields)
+
+    def report(self, problem: Problem) -> bool:
+        """Record that the client broke a rule, if its revision has that rule. True for a MUST."""
+        rule = RULES[problem.rule]
+        if self.revision not in rule.revisions:
+            return False
+        fields = {
+            "rule": rule.id,
+            "level": rule.level_in(self.revision),
+            "detail": problem.detail,
+            "revision": self.revision.name,
+            "client": self.name,
+        }
+        if self.session:
+            fields["session"] = self.session.id
+        self.run.recorder.record("finding", self.wire_id, fields)
+        return fields["level"] == "MUST"
+
+    def tolerate(self, problem: Problem, status: int = 400) -> None:
+        """Report a problem that we can serve in spite of. A strict run refuses a broken MUST."""
+        if self.report(problem) and self.run.settings.strict:
+            raise refusal(f"{problem.detail} (rule {problem.rule})", status, problem.rule)
+
+    def report_forbidden_message(self, what: str) -> None:
+        streamable_http = self.revision.streamable_http and not self.on_stdio
+        self.report(forbidden_message(what, streamable_http=streamable_http))
+
+    def header_mismatch(self, problem: Problem) -> ProtocolError:
+        """Report that a header differs from the body, and make the error to raise."""
+        self.report(problem)
+        rule = "http.header-mismatch"
+        return ProtocolError(HEADER_MISMATCH, problem.detail, status=400, rule=rule)
+
+    def refuse(self, error: Exception, message: Any) -> Frame:
+        """Record that `message` is refused, and make the error response for the caller to send.
+
+        `message` is None if it could not be parsed.
+        """
+        method, request_id = shorten(jsonrpc.method_of(message)), jsonrpc.readable_id(message)
+        # A notification is owed no response, but over HTTP it may need an error body. That has no
+        # id at all, which is how the newest revision writes it.
+        revision = self.revision if jsonrpc.expects_reply(message, self.revision) else NEWEST
+        return self._refuse(error, revision, method, request_id)
+
+    def refuse_http_request(self, error: Exception) -> Frame:
+        """As `refuse`, for an HTTP request from which no message was read."""
+        return self._refuse(error, NEWEST, "", None)
+
+    def _refuse(
+        self, error: Exception, revision: Revision, method: str, request_id: RequestId | None
+    ) -> Frame:
+        if isinstance(error, StoreUnavailable):
+            error = unavailable(error)
+        elif not isinstance(error, ProtocolError):  # our own bug: the client still gets an answer
+            self.run.recorder.event("error", self.wire_id, message=f"internal error: {error!r}")
+            error = ProtocolError(INTERNAL_ERROR, "internal error", status=500)
+        self.record_event("refused", method=method, code=error.code, message=error.message)
+        return self.run.frames.error(revision, request_id, error, method)
+
+
+def unavailable(error: StoreUnavailable) -> ProtocolError:
+    return ProtocolError(INTERNAL_ERROR, f"try again later: {error}", status=503)

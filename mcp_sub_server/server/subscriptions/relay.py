@@ -1,0 +1,112 @@
+"""Writes the notifications of one listen, and keeps a backlog while its client is not reading."""
+
+import time
+from collections import OrderedDict
+
+from mcp_sub_server.protocol.changes import Change
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.revisions import Revision
+from mcp_sub_server.server.frames import (
+    MAX_REUSED_BYTES,
+    FrameMaker,
+    Notification,
+    Outlet,
+    notification_of,
+)
+from mcp_sub_server.server.subscriptions.streams import Ending
+from mcp_sub_server.server.wakeup import Wakeup
+from mcp_sub_server.store.base import Limits
+from mcp_sub_server.wire.steps import Frame
+
+
+class Relay:
+    """A change is written as it happens. The listen's task wakes only for a backlog, or to end."""
+
+    __slots__ = (
+        "_backlog",
+        "_frames",
+        "_last",
+        "_last_frame",
+        "_limits",
+        "_over_limit_since",
+        "_revision",
+        "_tag",
+        "_wakeup",
+        "ending",
+        "outlet",
+    )
+    session_id: str | None = None
+
+    def __init__(
+        self, outlet: Outlet, frames: FrameMaker, revision: Revision, tag: Json, limits: Limits
+    ) -> None:
+        self.outlet = outlet
+        self.ending: Ending | None = None
+        self._frames = frames
+        self._revision = revision
+        self._tag = tag
+        self._limits = limits
+        # A set that keeps its order, so that repeats of a change merge. None while nothing waits.
+        self._backlog: OrderedDict[Change, None] | None = None
+        self._over_limit_since: float | None = None
+        self._wakeup = Wakeup()
+        self._last: Notification | None = None
+        self._last_frame: Frame | None = None
+
+    def write(self, method: str, params: Json) -> None:
+        """Write a notification about the listen itself, at once."""
+        tagged, about = {"_meta": self._tag, **params}, {"step": "frame", "method": method}
+        if frame := self._frames.notification(self._revision, method, tagged, about):
+            self.outlet.write(frame)
+
+    def send(self, notification: Notification) -> None:
+        if self.ending:
+            return
+        if self._backlog or self.outlet.congested:
+            self._add_to_backlog(notification.change)
+        else:
+            self._write_change(notification)
+
+    def end(self, how: Ending) -> None:
+        self.ending = self.ending or how
+        if how == "drop" and self.outlet.congested:
+            self.outlet.drop()
+        self._wakeup.set()
+
+    async def until_ended(self) -> None:
+        """Write out the backlog whenever there is one, also before a graceful end."""
+        while self._backlog or not self.ending:
+            if not self._backlog:
+                self._backlog = None
+                await self._wakeup.wait()
+            elif await self.outlet.drained():
+                self._over_limit_since = None  # the client is reading
+                while self._backlog and not self.outlet.congested:
+                    change, _ = self._backlog.popitem(last=False)
+                    self._write_change(notification_of(change))
+            else:
+                self._backlog, self.ending = None, "drop"
+
+    def _write_change(self, notification: Notification) -> None:
+        # A resource that changes again makes the very same frame, which was validated last time.
+        frame = self._last_frame
+        if notification is not self._last:
+            params = {"_meta": self._tag, **notification.params}
+            frame = self._frames.notification(
+                self._revision, notification.method, params, notification.about
+            )
+            if frame and len(frame.data) <= MAX_REUSED_BYTES:
+                self._last, self._last_frame = notification, frame
+        if frame:
+            self.outlet.write(frame)
+
+    def _add_to_backlog(self, change: Change) -> None:
+        backlog = self._backlog = self._backlog or OrderedDict()
+        backlog[change] = None
+        if len(backlog) > self._limits.max_backlog:
+            now = time.monotonic()
+            self._over_limit_since = self._over_limit_since or now
+            if self._limits.ends_subscriber(len(backlog), now - self._over_limit_since):
+                # The end of the stream makes the client listen again, and read everything anew.
+                self._backlog, self.ending = None, "result"
+        self._wakeup.set()
