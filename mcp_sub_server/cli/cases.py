@@ -7,7 +7,8 @@ import click
 import orjson
 
 from mcp_sub_server.faults.case import Case
-from mcp_sub_server.faults.catalogue import CASES
+from mcp_sub_server.faults.catalogue import CASES, SMOKE
+from mcp_sub_server.scenarios.settings import WORKLOADS
 
 
 def patterns_in(globs: Sequence[str]) -> list[str]:
@@ -30,13 +31,20 @@ def select(globs: Sequence[str]) -> list[Case]:
 
 @click.command("cases")
 @click.argument("globs", metavar="[GLOB]...", nargs=-1)
+@click.option("--workload", type=click.Choice(WORKLOADS), help="Only the cases of this workload.")
+@click.option("--smoke", is_flag=True, help="Only the cases that fuzz --smoke runs.")
 @click.option("--json", "as_json", is_flag=True, help="Print an array, with every detail.")
-def command(globs: tuple[str, ...], as_json: bool) -> None:
-    """List the cases that fuzz can put a client through."""
-    cases = select(globs)
+def command(globs: tuple[str, ...], workload: str | None, smoke: bool, as_json: bool) -> None:
+    """List the cases that fuzz can put a client through, with their class and workloads."""
+    cases = [case for case in select(globs) if not smoke or case.id in SMOKE]
+    cases = [case for case in cases if not workload or case.in_workload(workload)]
+    if not cases:
+        raise click.UsageError("no case fits all that was asked for")
     if as_json:
         click.echo(orjson.dumps([case.to_json() for case in cases], option=orjson.OPT_INDENT_2))
         return
-    width = max(len(case.id) for case in cases)
-    for case in cases:
-        click.echo(f"{case.id:<{width}}  {case.kind:<7}  {case.description}")
+    workloads = [",".join(filter(case.in_workload, WORKLOADS)) for case in cases]
+    id_width, workloads_width = max(len(case.id) for case in cases), max(map(len, workloads))
+    for case, its in zip(cases, workloads, strict=True):
+        columns = case.id.ljust(id_width), case.kind.ljust(7), its.ljust(workloads_width)
+        click.echo("  ".join([*columns, case.description]))

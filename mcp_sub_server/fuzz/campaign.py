@@ -14,12 +14,13 @@ from mcp_sub_server.analysis.verdicts.control import judge_control
 from mcp_sub_server.analysis.verdicts.evidence import Evidence
 from mcp_sub_server.analysis.verdicts.judge import judge
 from mcp_sub_server.analysis.verdicts.verdict import Verdict
-from mcp_sub_server.faults.case import Case
+from mcp_sub_server.faults.case import SUBSCRIBE, Case
 from mcp_sub_server.faults.catalogue import CONTROL
 from mcp_sub_server.fuzz.case_runner import CaseRunner, Subject
 from mcp_sub_server.fuzz.comparison import BridgeComparison
 from mcp_sub_server.fuzz.reports.results import Report, Result, Suite
 from mcp_sub_server.fuzz.reports.wire_log import LogEntry, wire_log
+from mcp_sub_server.scenarios.review import TOOL
 from mcp_sub_server.trace import records as trace
 from mcp_sub_server.trace.files import write_private
 from mcp_sub_server.trace.log import printable
@@ -130,9 +131,9 @@ class Campaign:
         result = self._result(subject, case, judge(records))
         if result.is_problem and subject.driver.name == "bridge":
             result.verdict = await self._comparison.review(subject, case, result.verdict)
-        # A mutation learns its class only when it is sent.
+        # The class and the rule may depend on the revision, and a mutation's on what it sent.
         terms = Evidence(records).terms
-        result.kind = terms.kind
+        result.kind, result.rule = terms.kind, terms.rule
         if terms.flaw is not None:
             result.extra["flaw"] = terms.flaw
         result.findings = findings(records)
@@ -152,6 +153,8 @@ class Campaign:
     def command(self, subject: Subject, *selection: str) -> str:
         """The command line that does to this subject just what `selection` names."""
         words = ["mcp-sub-server", "fuzz", *selection]
+        words += ["--workload", subject.workload] if subject.workload != SUBSCRIBE else []
+        words += ["--tool-name", subject.tool_name] if subject.tool_name != TOOL.name else []
         words += ["--revision", subject.revision] if subject.revision else []
         words += ["--transport", subject.transport]
         if self.runner.deadline != DEFAULT_DEADLINE:
@@ -183,7 +186,8 @@ def file_stem(suite: Suite, case_id: str) -> str:
 
 
 def _new_suite(subject: Subject) -> Suite:
-    return Suite(printable(subject.name), spoken_revision(subject), subject.transport)
+    name = printable(subject.name)
+    return Suite(name, spoken_revision(subject), subject.transport, subject.workload)
 
 
 def _unconfirmed(result: Result, why: str) -> Result:

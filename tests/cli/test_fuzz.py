@@ -12,11 +12,12 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
-from mcp_sub_server.faults.catalogue import CASES
+from mcp_sub_server.faults.catalogue import CASES, SMOKE
 from tests.support.outside import ROOT
 from tests.support.server import COMMAND
 
 PLAIN = [sys.executable, "-I", "-S", str(ROOT / "tests" / "followers" / "plain.py")]
+RELEASED_REPLAY = ROOT / "tests" / "released" / "9e75d73" / "replay.json"
 
 
 def run(*arguments, cwd=None):
@@ -202,6 +203,19 @@ def test_an_interrupt_ends_the_client_and_its_children(number, tmp_path):
         (["--exclude", "sse/nothing", "--", "true"], "no case matches 'sse/nothing'"),
         (["--junit", "out", "--report", "./out", "--", "true"], "given to two options"),
         (["--baseline", os.devnull, "--", "true"], "the file is empty"),
+        (
+            ["--cases", "resource/cursor-is-opaque", "--workload", "tools", "--", "true"],
+            "--workload subscribe",
+        ),
+        (["--workload", "call", "--tool-name", "", "--", "true"], "takes a name"),
+        (["--agent", "no-such-agent"], "no-such-agent"),
+        (["--agent", "codex", "--workload", "call"], "runs the tools workload"),
+        (["--via", "true", "--transport", "stdio"], "over HTTP"),
+        (["--via", ""], "is empty"),
+        (
+            ["--replay", RELEASED_REPLAY, "--workload", "tools", "--", "true"],
+            "is for --workload subscribe",
+        ),
         (["--client", "true"], "NAME=COMMAND"),
         (["--baseline", __file__, "--", "true"], "line 1"),
         (["--report", f"{__file__}/report.html", "--", "true"], "cannot write"),
@@ -213,6 +227,47 @@ def test_wrong_usage_is_one_line_and_exit_2(arguments, cause, tmp_path):
     assert (done.returncode, done.stdout, cause in line) == (2, "", True)
 
 
+def test_smoke_runs_the_smoke_cases_of_the_workload_and_each_result_names_it():
+    done = run(
+        "fuzz", "--json", "--smoke", "--workload", "call", "--tool-name", "a b", "--", "true"
+    )
+    listed = json.loads(run("cases", "--json", "--smoke", "--workload", "call").stdout)
+    over_http = {it["id"] for it in listed if "streamable-http" in it["transports"]}
+    assert set(results(done)) == over_http <= set(SMOKE)
+    for found in results(done).values():
+        assert found["workload"] == "call"
+        assert "--workload call --tool-name 'a b'" in found["command"]
+
+
+def test_a_mutation_of_a_call_is_saved_with_its_workload_and_replays_in_it(tmp_path):
+    # It dies of a signal unless the answer is JSON.
+    script = """
+import json, os, sys, urllib.request
+meta = {"protocolVersion": "2026-07-28", "clientCapabilities": {}}
+params = {"name": "t", "_meta": {f"io.modelcontextprotocol/{k}": v for k, v in meta.items()}}
+body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+headers |= {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call", "Mcp-Name": "t"}
+opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+answer = opener.open(urllib.request.Request(sys.argv[1], body.encode(), headers)).read()
+try:
+    print(json.loads(answer.partition(b"data: ")[2].splitlines()[0])["result"]["content"])
+except ValueError:
+    os.kill(os.getpid(), 9)
+"""
+    choice = ["--workload", "call", "--tool-name", "t", "--mutations", "1", "--seed", "44"]
+    done = run("fuzz", "--json", *choice, "--", sys.executable, "-ISc", script, cwd=tmp_path)
+    [found] = results(done).values()
+    assert (found["verdict"], found["outcome"]) == ("fragile", "crashed")
+    saved = json.loads((tmp_path / found["replay"]).read_bytes())
+    assert (saved["workload"], saved["all_revisions_offered"]) == ("call", True)
+
+    words = [it for it in shlex.split(found["command"])[2:] if it not in ("--workload", "call")]
+    assert "--revision" not in words
+    [again] = results(run("fuzz", "--json", *words, cwd=tmp_path)).values()
+    assert (again["workload"], again["outcome"]) == ("call", "crashed")
+
+
 def test_cases_lists_the_catalogue():
     listed = json.loads(run("cases", "--json").stdout)
     assert [case["id"] for case in listed] == list(CASES)
@@ -220,3 +275,13 @@ def test_cases_lists_the_catalogue():
     assert all(case[member] for case in listed for member in members)
     ids = [line.split()[0] for line in run("cases", "stdio").stdout.splitlines()]
     assert ids == [it for it in CASES if it.startswith("stdio/")]
+
+
+def test_cases_shows_and_filters_by_workload():
+    rows = {it.split()[0]: it.split()[2] for it in run("cases").stdout.splitlines()}
+    assert (rows["sse/crlf"], rows["resource/cursor-is-opaque"]) == (
+        "subscribe,tools,call",
+        "subscribe",
+    )
+    for_tools = [it.split()[0] for it in run("cases", "--workload", "tools").stdout.splitlines()]
+    assert for_tools == [case for case, workloads in rows.items() if "tools" in workloads]

@@ -12,6 +12,7 @@ from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE, TRANSPORTS
 from mcp_sub_server.fuzz.campaign import DEFAULT_DEADLINE
 from mcp_sub_server.fuzz.case_runner import MAX_JOBS
 from mcp_sub_server.protocol.revisions import BY_NAME
+from mcp_sub_server.scenarios.settings import WORKLOADS
 
 SHORT_TRANSPORT_NAMES = {"http": STREAMABLE, "sse": HTTP_SSE}
 
@@ -24,6 +25,11 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 class Options:
     words: tuple[str, ...]
     clients: tuple[str, ...]
+    agents: tuple[str, ...]
+    bridges: tuple[str, ...]
+    workload: str | None
+    tool_name: str | None
+    smoke: bool
     globs: tuple[str, ...]
     excluded: tuple[str, ...]
     revisions: tuple[str, ...]
@@ -46,9 +52,24 @@ class Options:
 
 _OPTIONS = (
     click.argument("words", metavar="-- COMMAND...", nargs=-1),
-    click.option("--cases", "globs", metavar="GLOB", multiple=True, help="Only these. Repeatable."),
     click.option(
-        "--exclude", "excluded", metavar="GLOB", multiple=True, help="Not these. Repeatable."
+        "--workload",
+        type=click.Choice(WORKLOADS),
+        help="What the client does. By default subscribe, or tools with --agent.",
+    ),
+    click.option(
+        "--tool-name",
+        metavar="NAME",
+        help="The tool that the call workload serves. By default, get_review_status.",
+    ),
+    click.option(
+        "--smoke", is_flag=True, help="Only about 30 cases, which have broken real clients."
+    ),
+    click.option(
+        "--cases", "globs", metavar="GLOB", multiple=True, help="Only these cases. Repeatable."
+    ),
+    click.option(
+        "--exclude", "excluded", metavar="GLOB", multiple=True, help="Not these cases. Repeatable."
     ),
     click.option(
         "--revision",
@@ -70,6 +91,20 @@ _OPTIONS = (
         metavar="NAME=COMMAND",
         multiple=True,
         help="Another client to compare. Repeatable.",
+    ),
+    click.option(
+        "--agent",
+        "agents",
+        metavar="ID|FILE.toml",
+        multiple=True,
+        help="Test this agent CLI, with a stand-in for its model. Repeatable.",
+    ),
+    click.option(
+        "--via",
+        "bridges",
+        metavar="'COMMAND {url}'",
+        multiple=True,
+        help="Test this stdio-to-HTTP bridge, with our client behind it. Repeatable.",
     ),
     click.option(
         "--jobs",

@@ -7,15 +7,16 @@ import click
 from click.core import ParameterSource
 
 from mcp_sub_server.cli.cases import matches, patterns_in, select
+from mcp_sub_server.cli.fuzz.clients import drivers_by_name
 from mcp_sub_server.cli.fuzz.files import read_input
 from mcp_sub_server.cli.fuzz.options import SHORT_TRANSPORT_NAMES, Options
-from mcp_sub_server.cli.options import split_command
-from mcp_sub_server.drivers.driver import CommandDriver, Driver
-from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE, Case
-from mcp_sub_server.faults.mutation.replay import from_replay
+from mcp_sub_server.faults.case import CALL, STREAMABLE, SUBSCRIBE, TOOLS, Case
+from mcp_sub_server.faults.catalogue import SMOKE
+from mcp_sub_server.faults.mutation.replay import Replay, from_replay
 from mcp_sub_server.fuzz.campaign import spoken_revision
 from mcp_sub_server.fuzz.case_runner import Subject
 from mcp_sub_server.protocol.revisions import BY_NAME
+from mcp_sub_server.scenarios.review import TOOL
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,12 +26,16 @@ class Plan:
     # What --cases named.
     patterns: Sequence[str]
     warnings: Sequence[str]
+    replay: Replay | None
 
     def cases_for(self, subject: Subject) -> list[Case]:
         return [case for case in self.cases if not _missing_option(subject, case)]
 
-    def not_run(self, subject: Subject) -> Iterator[str]:
-        """A warning for each case or group that was named, and does not apply to the subject."""
+    def warnings_for(self, subject: Subject) -> Iterator[str]:
+        """What was asked for, and turns out after the control run not to fit this subject."""
+        if self.replay and spoken_revision(subject) not in (None, self.replay.revision):
+            found_in = self.replay.revision
+            yield f"the mutation was found in {found_in}, not in {spoken_revision(subject)}"
         for pattern in self.patterns:
             named = [case for case in self.cases if matches(case, pattern)]
             if named and all(_missing_option(subject, case) for case in named):
@@ -44,26 +49,33 @@ class Plan:
 
 
 def make_plan(options: Options) -> Plan:
-    _refuse_conflicts(options)
+    _refuse_wrong_usage(options)
     revisions: Sequence[str | None] = (
         list(BY_NAME) if "all" in options.revisions else options.revisions
     )
     transports = [SHORT_TRANSPORT_NAMES.get(name, name) for name in options.transports]
-    if options.replay:
-        mutant, revision, transport, *_ = read_input("--replay", options.replay, from_replay)
-        revisions, transports = revisions or [revision], transports or [transport]
-        cases = [mutant.as_case("mutation/replay")]
-    else:
-        cases = _chosen_cases(options)
+    workload = options.workload or (TOOLS if options.agents else SUBSCRIBE)
+    replay = read_input("--replay", options.replay, from_replay) if options.replay else None
+    if replay:
+        if options.workload not in (None, replay.workload):
+            raise click.UsageError(f"{options.replay} is for --workload {replay.workload}")
+        revisions = revisions or [None if replay.all_revisions_offered else replay.revision]
+        transports, workload = transports or [replay.transport], replay.workload
+    cases = [replay.mutant.as_case("mutation/replay")] if replay else _chosen_cases(options)
+    tool_name = options.tool_name if options.tool_name and workload == CALL else TOOL.name
     subjects = [
-        Subject(name, driver, transport, revision)
-        for name, driver in _drivers(options).items()
+        Subject(name, driver, transport, revision, workload=workload, tool_name=tool_name)
+        for name, driver in drivers_by_name(options).items()
         for transport in dict.fromkeys(transports or [STREAMABLE])
         for revision in dict.fromkeys(revisions or [None])
     ]
-    warnings = list(_ignored_options(options))
+    for subject in subjects:
+        if problem := subject.driver.problem(subject.transport, workload):
+            raise click.UsageError(problem)
+
+    warnings = list(_ignored_options(options, workload))
     usable: list[Subject] = []
-    plan = Plan(usable, cases, patterns_in(options.globs), warnings)
+    plan = Plan(usable, cases, patterns_in(options.globs), warnings, replay)
     for subject in subjects:
         if plan.cases_for(subject):
             usable.append(subject)
@@ -74,67 +86,59 @@ def make_plan(options: Options) -> Plan:
     return plan
 
 
-def _refuse_conflicts(options: Options) -> None:
+def _refuse_wrong_usage(options: Options) -> None:
     if sum(map(bool, (options.globs, options.mutations, options.replay))) > 1:
         raise click.UsageError("--cases, --mutations and --replay exclude each other")
     source = click.get_current_context().get_parameter_source
     for name in ("seed", "out"):
         if source(name) is ParameterSource.COMMANDLINE and not options.mutations:
             raise click.UsageError(f"--{name} needs --mutations")
+    if options.tool_name is not None and not (
+        options.tool_name and options.tool_name.isprintable()
+    ):
+        raise click.UsageError(f"--tool-name takes a name, not {options.tool_name!r}")
 
 
-def _ignored_options(options: Options) -> Iterator[str]:
+def _ignored_options(options: Options, workload: str) -> Iterator[str]:
     if options.strict and not options.baseline:
         yield "--strict is ignored without --baseline"
-    if options.excluded and (options.mutations or options.replay):
-        yield "--exclude is ignored, since no case of the catalogue is run"
+    if options.tool_name and workload != CALL:
+        yield "--tool-name is ignored without --workload call"
+    if options.mutations or options.replay:
+        for flag, given in (("--exclude", options.excluded), ("--smoke", options.smoke)):
+            if given:
+                yield f"{flag} is ignored, since no case of the catalogue is run"
+    elif options.smoke:
+        for pattern in patterns_in(options.globs):
+            if not any(case.id in SMOKE for case in select([pattern])):
+                yield f"{pattern} was not run: it is not among the cases of --smoke"
 
 
 def _chosen_cases(options: Options) -> list[Case]:
     cases = select(options.globs)
-    if patterns_in(options.excluded) and not options.mutations:
-        excluded = {case.id for case in select(options.excluded)}
-        cases = [case for case in cases if case.id not in excluded]
-    if not cases:
+    if options.mutations:
+        return cases
+    if options.smoke and not (cases := [case for case in cases if case.id in SMOKE]):
+        raise click.UsageError("--cases names none of the cases of --smoke")
+    excluded = {case.id for case in select(options.excluded) if patterns_in(options.excluded)}
+    if not (cases := [case for case in cases if case.id not in excluded]):
         raise click.UsageError("--exclude leaves no case to run")
     return cases
 
 
-def _drivers(options: Options) -> dict[str, Driver]:
-    """By the client's name. An empty name is replaced by the one that the client gives."""
-    drivers: dict[str, Driver] = {"": CommandDriver(options.words)} if options.words else {}
-    for client in options.clients:
-        name, _, line = client.partition("=")
-        words = _words_of(f"--client {name}", line)
-        if not name or not words or name in drivers:
-            raise click.UsageError(
-                f"--client takes NAME=COMMAND, with a name of its own: {client!r}"
-            )
-        drivers[name] = CommandDriver(words)
-    if not drivers:
-        raise click.UsageError(
-            "name the client to test: mcp-sub-server fuzz -- python my_client.py"
-        )
-    return drivers
-
-
-def _words_of(option: str, line: str) -> list[str]:
-    try:
-        return split_command(line)
-    except ValueError as error:
-        raise click.UsageError(f"{option}: {error}") from None
-
-
 def _missing_option(subject: Subject, case: Case) -> str:
     """The option with which the case would apply to this subject. Empty if it does apply."""
+    if not case.in_workload(subject.workload):
+        return f"--workload {' or '.join(filter(case.in_workload, case.workloads))}"
     if subject.transport not in case.transports:
         return f"--transport {' or '.join(case.transports)}"
     revision = spoken_revision(subject)
-    if revision is None or case.applies(BY_NAME[revision], subject.transport):
+    where = subject.transport, subject.workload
+    if revision is None or case.applies(BY_NAME[revision], *where):
         return ""
-    if fitting := [it.name for it in case.revisions if case.applies(it, subject.transport)]:
+    if fitting := [it.name for it in case.revisions if case.applies(it, *where)]:
         return f"--revision {' or '.join(fitting)}"
-    return f"--transport {' or '.join(it for it in case.transports if it != HTTP_SSE)}"
+    return f"--transport {' or '.join(it for it in case.transports if it != subject.transport)}"
 
 
 def _where(subject: Subject) -> str:

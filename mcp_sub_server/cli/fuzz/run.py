@@ -27,9 +27,17 @@ _INTERRUPTED = 130
 def command(**given: Any) -> None:
     """Grade a client on malformed and awkward traffic.
 
-    COMMAND gets the server's URL in place of {url}, or else as its last argument. It subscribes to
-    every resource, reads each, and reads again what is reported updated. It prints each text as a
-    line {"uri", "text"}, exits 0 once one has "status: reviewed", and 3 on an error of its library.
+    COMMAND gets the server's URL in place of {url}, or else as its last argument. It exits 3 on an
+    error of its library. What else it does depends on --workload:
+
+    \b
+    tools      List the tools, then call get_review_status up to six times.
+               Print a line {"text": ...} or {"error": ...} for each call.
+               Exit 0 once a text contains "status: reviewed".
+    call       Call one tool, print its result in any form, and exit.
+    subscribe  Subscribe to every resource, read each, and read again what is
+               reported updated. Print a line {"uri": ..., "text": ...} for each.
+               Exit 0 once a text contains "status: reviewed".
 
     Exits 1 for a fail or fragile outside the baseline, 2 for wrong usage or a run that tested
     nothing, and 130 when interrupted, after writing the results so far.
@@ -84,7 +92,7 @@ async def _test(options: Options, plan: Plan, campaign: Campaign, subject: Subje
         await run_mutations(campaign, subject, wanted)
         return
     # Only now is the client's revision known, and so which cases apply.
-    _warn(campaign.report, plan.not_run(subject))
+    _warn(campaign.report, plan.warnings_for(subject))
     try:
         await campaign.run(subject, plan.cases_for(subject))
     finally:

@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.text import Text
 
+from mcp_sub_server.analysis.verdicts.verdict import OUTCOMES
 from mcp_sub_server.fuzz.reports import grouping
 from mcp_sub_server.fuzz.reports.grouping import ProblemGroup, first_few
 from mcp_sub_server.fuzz.reports.results import Report, Result, Suite, counted, outcomes_of, tally
@@ -16,6 +17,7 @@ _STYLES = {"pass": "green", "tolerated": "cyan", "fragile": "bold yellow", "fail
 # A run of a few cases lists every result, since whoever chose them wants to see each.
 _SHORT_RUN = 12
 _MAX_NAMED_CASES = 6
+_OUTCOME_WIDTH = max(map(len, OUTCOMES))
 _LABEL_WIDTH = len("  requirement ")
 
 
@@ -75,8 +77,10 @@ def _suite_lines(suite: Suite, verbose: bool) -> Iterator[Text]:
 
 def _result_row(result: Result) -> Text:
     grade, known = result.verdict.grade, " (known)" if result.known else ""
-    outcome = f" [{result.verdict.outcome}]" if result.is_conclusive else ""
-    return _row(grade, f"{result.case}{known}{outcome}: {result.verdict.reason}")
+    outcome = result.verdict.outcome if result.is_conclusive else ""
+    return _row(
+        grade, f"{outcome:<{_OUTCOME_WIDTH}}  {result.case}{known}: {result.verdict.reason}"
+    )
 
 
 def _problem_lines(group: ProblemGroup) -> Iterator[Text]:

@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from mcp_sub_server.analysis.verdicts.verdict import GRADES
-from mcp_sub_server.faults.case import TRANSPORTS
+from mcp_sub_server.faults.case import SUBSCRIBE, TRANSPORTS
 from mcp_sub_server.fuzz.reports.results import (
-    DEFAULT_WORKLOAD,
     FORMAT,
     PROBLEMS,
     VERSION,
@@ -18,6 +17,7 @@ from mcp_sub_server.fuzz.reports.results import (
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.protocol.violation import Checker
+from mcp_sub_server.scenarios.settings import WORKLOADS
 
 _TEXT = {"type": ["string", "null"]}
 _ENTRY = {
@@ -73,7 +73,7 @@ def apply_baseline(baseline: Json, report: Report, case_ids: Collection[str]) ->
 
 
 def _is_about(entry: Json, suite: Suite, keys: Sequence[str]) -> bool:
-    same_workload = (entry.get("workload") or DEFAULT_WORKLOAD) == suite.workload
+    same_workload = (entry.get("workload") or SUBSCRIBE) == suite.workload
     return same_workload and all(entry.get(key) in (None, getattr(suite, key)) for key in keys)
 
 
@@ -87,7 +87,7 @@ def _covers(entry: Json, result: Result) -> bool:
 def _why_stale(entry: Json, results: Sequence[Result], case_ids: Collection[str]) -> str:
     if entry["case"] not in case_ids and not entry["case"].startswith("mutation/"):
         return "there is no such case"
-    for key, names in (("revision", BY_NAME), ("transport", TRANSPORTS)):
+    for key, names in (("revision", BY_NAME), ("transport", TRANSPORTS), ("workload", WORKLOADS)):
         if entry.get(key) not in (None, *names):
             return f"there is no such {key}"
     grades = {result.verdict.grade for result in results if result.is_conclusive}

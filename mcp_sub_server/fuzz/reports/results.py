@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from mcp_sub_server.analysis.findings import Finding
 from mcp_sub_server.analysis.verdicts.verdict import GRADES, Verdict
+from mcp_sub_server.faults.case import SUBSCRIBE
 from mcp_sub_server.fuzz.reports.wire_log import LogEntry
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.rules import RULES, Rule
@@ -16,8 +17,6 @@ VERSION = 1
 
 # The verdicts that accuse the client, worst first.
 PROBLEMS = ("fail", "fragile")
-# What a file or a command means when it names no workload.
-DEFAULT_WORKLOAD = "subscribe"
 
 
 @dataclass(slots=True)
@@ -68,7 +67,7 @@ class Suite:
     # None if the control run failed before the client showed one.
     revision: str | None
     transport: str
-    workload: str = DEFAULT_WORKLOAD
+    workload: str = SUBSCRIBE
     results: list[Result] = field(default_factory=list)
     # Why the control run failed. Empty if it passed.
     control_failure: str = ""
@@ -79,7 +78,7 @@ class Suite:
     @property
     def name(self) -> str:
         """CI systems keep a test's history by this name, so the default workload adds nothing."""
-        workload = self.workload if self.workload != DEFAULT_WORKLOAD else None
+        workload = self.workload if self.workload != SUBSCRIBE else None
         return " ".join(filter(None, (self.client, self.revision, self.transport, workload)))
 
 

@@ -1,6 +1,7 @@
 """Grouping, and the reports that need no browser: JUnit XML, Markdown and the terminal summary."""
 
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -65,7 +66,7 @@ def test_the_summary_counts_outcomes_and_lists_the_passes_when_asked(capsys):
     short = summary(run, capsys)
     assert "12 coped, 1 gave up" in short
     assert "sse/last" not in short
-    assert "sse/last [gave up]: why" in summary(run, capsys, verbose=True)
+    assert re.search(r"pass +gave up +sse/last: why", summary(run, capsys, verbose=True))
 
 
 @pytest.mark.parametrize(
