@@ -30,9 +30,7 @@ from mcp_sub_server.web import control, trials
 from mcp_sub_server.web.site import Site
 from mcp_sub_server.web.viewer.routes import Viewer
 from mcp_sub_server.wire.base import Arrival, Wire
-from mcp_sub_server.wire.capacity import Capacity
 from mcp_sub_server.wire.guards import Guards, is_loopback
-from mcp_sub_server.wire.listener import HttpListener
 
 if TYPE_CHECKING:
     from mcp_sub_server.faults.injection import Injection
@@ -62,8 +60,6 @@ class ServerSettings:
     max_body_bytes: int = 2**20
     max_streams: int = 20_000
     limits: Limits = field(default_factory=Limits)
-    # Serve the viewer and its API, but no MCP endpoint.
-    viewer_only: bool = False
 
 
 class Server:
@@ -150,8 +146,11 @@ class Server:
         return [self.log] if settings.log_level != "silent" or settings.wire else []
 
     def _trace_failed(self, error: OSError) -> None:
+        self._log_error(f"the trace file gets no more records: {error.strerror}")
+
+    def _log_error(self, text: str) -> None:
         if self.settings.log_level != "silent":
-            self.log.print(f"[error] the trace file gets no more records: {error.strerror}")
+            self.log.print(f"[error] {text}")
 
     def _make_store(self) -> Store:
         if self.settings.redis is None:
@@ -185,18 +184,18 @@ class Server:
         hosts = (*settings.allow_hosts, settings.host)
         guards = Guards(exposed=self._exposed, origins=settings.allow_origins, hosts=hosts)
         routes = (*control.ROUTES, *trials.ROUTES, *self._viewer.routes)
-        site = Site(self.runs, guards, self.api_token, routes, settings.max_body_bytes)
-        listener: HttpListener | HttpServer
-        if settings.viewer_only:
-            capacity = Capacity(settings.max_streams, settings.max_body_bytes)
-            listener = HttpListener(site.serve_alone, capacity)
-        else:
-            http = HttpSettings(
-                guards, settings.token, settings.path, settings.max_body_bytes, settings.max_streams
-            )
-            listener = self._http = HttpServer(self.runs, http, site, self._tamper)
-        self.port = await listener.listen(settings.host, settings.port)
-        self._stack.push_async_callback(listener.close)
+        site = Site(
+            self.runs, guards, self.api_token, routes, settings.max_body_bytes, self._health_problem
+        )
+        http = HttpSettings(
+            guards, settings.token, settings.path, settings.max_body_bytes, settings.max_streams
+        )
+        self._http = HttpServer(self.runs, http, site, self._tamper)
+        self.port = await self._http.listen(settings.host, settings.port)
+        self._stack.push_async_callback(self._http.close)
+
+    def _health_problem(self) -> str | None:
+        return "the folder of --root is gone" if self._files and not self._files.has_root else None
 
     async def _sweep(self) -> None:
         limits = self.settings.limits
@@ -212,7 +211,7 @@ class Server:
 
         async def announce() -> None:
             try:
-                async for edit in files.watch(stop):
+                async for edit in files.watch(stop, self._log_error):
                     for run in self.runs.local:
                         if run.scenario is files:
                             with suppress(StoreUnavailable):

@@ -9,6 +9,7 @@ import click
 
 from mcp_sub_server.app import Server, ServerSettings
 from mcp_sub_server.cli import loop
+from mcp_sub_server.cli.serve_hints import ignored_options
 from mcp_sub_server.cli.serve_options import serve_options, to_settings
 from mcp_sub_server.cli.serve_summary import print_summary
 from mcp_sub_server.protocol.errors import ProtocolError
@@ -27,7 +28,7 @@ def command(**options: Any) -> None:
         loop.fill_closed_streams()
         loop.allow_many_connections()
         loop.collect_less_often()
-        loop.run(_serve(settings))
+        loop.run(_serve(settings, ignored_options(click.get_current_context(), settings)))
     except ProtocolError as error:
         raise click.UsageError(error.message) from None
     except StoreUnavailable as error:
@@ -38,15 +39,15 @@ def command(**options: Any) -> None:
         raise click.ClickException("--redis needs the extra: install with [redis]") from None
 
 
-async def _serve(settings: ServerSettings) -> None:
+async def _serve(settings: ServerSettings, hints: list[str]) -> None:
     stop = loop.stop_request()
     try:
         async with Server(settings) as server:
-            if settings.stdio:
-                await _serve_stdio(server, stop)
-            else:
+            if not settings.stdio:
                 await _announce(server)
-                await stop.wait()
+            if hints and settings.log_level in _HINT_LEVELS:
+                server.log.print("\n".join(hints))
+            await (_serve_stdio(server, stop) if settings.stdio else stop.wait())
             if settings.log_level != "silent":
                 await print_summary(server)
     except OSError as error:
@@ -68,8 +69,6 @@ async def _announce(server: Server) -> None:
     elif settings.log_level != "silent":
         # The user's own token may be worth keeping out of a log.
         lines.append(f"viewer at {server.origin}/{'?token=YOUR_TOKEN' if token else ''}")
-    if settings.root and run.settings.scenario != "files" and settings.log_level in _HINT_LEVELS:
-        lines.append("[hint] /mcp serves the files of --root only with --scenario files")
     server.log.print("\n".join(lines))
 
 

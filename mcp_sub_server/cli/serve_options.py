@@ -17,6 +17,7 @@ from mcp_sub_server.scenarios.settings import (
     MAX_INPUT_SECONDS,
     SCENARIOS,
     TRIGGERS,
+    WORKLOADS,
     RunSettings,
 )
 from mcp_sub_server.store.base import Limits
@@ -95,6 +96,7 @@ _OPTIONS = (
     setting("--honor-uri", "honor_uris", multiple=True, help="Honour subscriptions only to this URI. Repeatable."),
     setting("--refuse-listen/--no-refuse-listen", help="Refuse every subscription."),
     setting("--case", help="Apply a fault case: see the cases command."),
+    setting("--workload", type=click.Choice(WORKLOADS), default=_RUN.workload, help="What a case expects the client to do."),
     setting("--log-level", type=click.Choice(LEVELS, case_sensitive=False), default=_SERVER.log_level, help="The least that is logged."),
     setting("--wire/--no-wire", help="Print every exchange as it crossed the wire."),
     setting("--trace", type=click.Path(dir_okay=False, path_type=Path), help="Write the trace to this file."),
@@ -108,7 +110,7 @@ _OPTIONS = (
     setting("--max-streams", type=_COUNT, default=_SERVER.max_streams, help="Open at once."),
     setting("--max-sessions", type=_COUNT, default=_LIMITS.max_sessions, help="Of all runs together."),
     setting("--max-runs", type=_COUNT, default=_LIMITS.max_runs, help="Beside the default run."),
-    setting("--max-backlog", type=_COUNT, default=_LIMITS.max_backlog, help="Distinct changes that may wait for one subscriber."),
+    setting("--max-backlog", type=_COUNT, default=_LIMITS.max_backlog, help="Distinct changes that may wait for a stalled subscriber."),
     setting("--session-idle-seconds", type=_INTERVAL, default=_LIMITS.session_idle_seconds, help="Until an unused session ends."),
     setting("--run-idle-seconds", type=_INTERVAL, default=_LIMITS.run_idle_seconds, help="Until an unused run ends."),
 )

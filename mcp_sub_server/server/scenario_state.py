@@ -1,8 +1,8 @@
-"""What a run serves: its scenario's state, under any resources that the control API has set."""
+"""What a run serves: its scenario's state, and the resources that the control API has set."""
 
 import base64
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import orjson
 
@@ -15,11 +15,19 @@ from mcp_sub_server.trace.recorder import Recorder
 MAX_STATE_BYTES = 8 * 2**20
 RESTART_IDLE_SECONDS = 30
 
+# A URI -> a resource with its `text` or `blob`, or None for one that was removed.
+Overrides = dict[str, Json | None]
+
 
 class ScenarioState:
-    """A stored state has the `scenario`'s own part, the time that is `due`, and `overrides`.
+    """For each scope, the store holds one object with these members:
 
-    An override is a resource with its `text` or `blob`, or None for one that was removed.
+    - `scenario`: the scenario's own state;
+    - `due`: when its next timed step is to be taken;
+    - `overrides`: what the control API has set, and `override_bytes`, their size as JSON.
+
+    A session's own scope overrides only the scenario's resources, since each session updates those
+    in its own time. Any other resource is held once, in the shared scope.
     """
 
     def __init__(self, scenario: Scenario, store: RunStore, recorder: Recorder) -> None:
@@ -27,37 +35,63 @@ class ScenarioState:
         self._store = store
         self._scenario = scenario
         self._initial: Json = {"scenario": scenario.initial(), "due": None, "overrides": {}}
-        self._unlogged: dict[object, tuple[str, Draft]] = {}
+        # Commits that are under way, whose updates have yet to be recorded.
+        self._unrecorded: dict[object, tuple[str, Draft]] = {}
         # Then each legacy session has a scope of its own, and the shared one can restart.
         self.starts_over = scenario.starts_over and store.id == DEFAULT_RUN
+        own = scenario.resources(self._initial["scenario"]) if self.starts_over else ()
+        self._per_session_uris = {resource.uri for resource in own}
+
+    # Reading
 
     async def state(self, scope: str) -> State:
         state: State = (await self._store.state(scope) or self._initial)["scenario"]
         return state
 
-    async def resources(self, scope: str) -> list[Resource]:
-        whole = await self._store.state(scope) or self._initial
-        overrides = whole["overrides"]
-        own = self._scenario.resources(whole["scenario"])
+    async def resources(self, scope: str) -> Sequence[Resource]:
+        stored = await self._stored(scope)
+        own, overrides = self._scenario.resources(stored["scenario"]), stored["overrides"]
+        if scope != SHARED:
+            shared = (await self._stored(SHARED))["overrides"]
+            overrides = {
+                **{uri: it for uri, it in shared.items() if uri not in self._per_session_uris},
+                **{uri: it for uri, it in overrides.items() if uri in self._per_session_uris},
+            }
+        if not overrides:
+            return own
         return [
             *(resource for resource in own if resource.uri not in overrides),
-            *(Resource(uri, it["name"], it["mime_type"]) for uri, it in overrides.items() if it),
+            *(_as_listed(uri, it) for uri, it in overrides.items() if it),
         ]
+
+    async def listed(self, scope: str, uri: str) -> Resource | None:
+        """The entry that `resources` has for a URI."""
+        stored = await self._stored(scope if uri in self._per_session_uris else SHARED)
+        if uri in stored["overrides"]:
+            override = stored["overrides"][uri]
+            return _as_listed(uri, override) if override else None
+        own = self._scenario.resources(stored["scenario"])
+        return next((resource for resource in own if resource.uri == uri), None)
 
     async def peek(self, scope: str, uri: str) -> Contents | None:
         """Read without the scenario taking notice."""
-        return await self._contents(await self._store.state(scope) or self._initial, uri)
-
-    async def _contents(self, whole: Json, uri: str) -> Contents | None:
-        if uri not in whole["overrides"]:
-            return await self._scenario.read(whole["scenario"], uri)
-        if (override := whole["overrides"][uri]) is None:
+        holder = scope if uri in self._per_session_uris else SHARED
+        stored = await self._store.state(holder) or self._initial
+        if uri not in stored["overrides"]:
+            return await self._scenario.read(stored["scenario"], uri)
+        if (override := stored["overrides"][uri]) is None:
             return None
         body = override["text"] if "text" in override else base64.b64decode(override["blob"])
         return Contents(body, override["mime_type"], override["version"])
 
+    async def _stored(self, scope: str) -> Json:
+        return await self._store.state(scope) or self._initial
+
+    # What the scenario does
+
     async def was_read(self, scope: str, uri: str, contents: Contents) -> None:
-        if edit := self._scenario.after_read(await self.state(scope), uri, contents):
+        stored = await self._store.state(scope) or self._initial
+        if edit := self._scenario.after_read(stored["scenario"], uri, contents):
             await self.edit(scope, edit)
 
     async def was_subscribed(self, scope: str, uris: Sequence[str]) -> None:
@@ -65,14 +99,6 @@ class ScenarioState:
         for uri in uris:
             if edit := self._scenario.after_subscribe(state, uri):
                 await self.edit(scope, edit)
-
-    async def edit(self, scope: str, edit: Edit) -> None:
-        def apply(whole: Json, draft: Draft) -> None:
-            edit(draft)
-            for uri in draft.versions:  # the latest word on a resource stands
-                whole["overrides"].pop(uri, None)
-
-        await self._commit(scope, apply)
 
     async def advance(self, scope: str, *, only_if_due: bool = False) -> None:
         """Take the scenario's next timed step."""
@@ -88,94 +114,134 @@ class ScenarioState:
 
     async def catch_up(self) -> None:
         """Take a step that fell due while no replica had the run open."""
-        due = (await self._store.state(SHARED) or self._initial)["due"]
+        due = (await self._stored(SHARED))["due"]
         if due is not None and due <= time.time():
             await self.advance(SHARED, only_if_due=True)
+
+    # What the control API does
 
     async def announce(self, scope: str, change: Change) -> None:
         """Tell subscribers of a change, though nothing has changed."""
         await self.edit(scope, lambda draft: draft.changes.append(change))
 
-    async def override(self, scope: str, uri: str, resource: Json | None) -> None:
-        """Put a resource in place of the scenario's own, or with None take it away."""
-        listed = {item.uri: item for item in await self.resources(scope)}.get(uri)
+    async def override(self, uri: str, resource: Json | None) -> None:
+        """In every scope, put a resource in place of the scenario's own, or with None remove it."""
+        if uri in self._per_session_uris:
+            for scope in await self.scopes():
+                await self.edit(scope, *await self._plan_override(scope, uri, resource))
+            return
+        announce, overrides = await self._plan_override(SHARED, uri, resource)
+        for scope in await self.scopes():
+            await self.edit(scope, announce, overrides if scope == SHARED else None)
+
+    async def _plan_override(
+        self, scope: str, uri: str, resource: Json | None
+    ) -> tuple[Edit, Overrides]:
+        listed = await self.listed(scope, uri)
         try:
             before = await self.peek(scope, uri)
         except Failure:
             before = None
+        version = before.version + 1 if before else 1
         if resource is not None:
             media_type = "text/plain" if "text" in resource else "application/octet-stream"
-            resource = {"name": listed.name if listed else uri, "mime_type": media_type} | resource
-        entry = Resource(uri, resource["name"], resource["mime_type"]) if resource else None
-        version = before.version + 1 if before else 1
+            defaults = {"name": listed.name if listed else uri, "mime_type": media_type}
+            resource = {**defaults, **resource, "version": version}
 
-        def apply(whole: Json, draft: Draft) -> None:
-            whole["overrides"][uri] = resource and {**resource, "version": version}
+        def announce(draft: Draft) -> None:
             draft.updated(uri, version)
-            if entry != listed:
+            if (_as_listed(uri, resource) if resource else None) != listed:
                 draft.changes.append(ResourcesListChanged())
 
-        await self._commit(scope, apply)
+        return announce, {uri: resource}
+
+    async def reset(self) -> None:
+        await self._store.commit(SHARED, lambda _: Commit(self._initial))
+
+    # Scopes, and starting over
 
     async def scopes(self) -> list[str]:
+        """The shared scope is first."""
         sessions = await self._store.sessions() if self.starts_over else ()
         return [SHARED, *(session.scope for session in sessions)]
 
     async def add_scope(self, scope: str) -> None:
-        """A story from its beginning, among the resources that were set for everyone."""
-        shared = await self._store.state(SHARED) or self._initial
-        fresh = Commit({**self._initial, "overrides": shared["overrides"]})
-        await self._store.commit(scope, lambda _: fresh)
-
-    async def reset(self) -> None:
-        await self._store.commit(SHARED, lambda _: Commit(self._initial))
+        """The scenario from its beginning, with what the control API has set for everyone."""
+        shared = (await self._stored(SHARED))["overrides"]
+        overrides = {uri: shared[uri] for uri in self._per_session_uris if uri in shared}
+        await self._store.commit(scope, lambda _: Commit({**self._initial, "overrides": overrides}))
 
     async def touch(self, scope: str = SHARED) -> float:
         return await self._store.touch(scope) if self.starts_over and scope == SHARED else 0
 
     async def start_over_if_finished(self, *, newcomer: bool) -> None:
-        """Modern clients have no session, so all that can mark a new one is discover, or time."""
+        """Modern clients have no session, so only discover or idle time can mark a new one."""
         if await self.touch() < RESTART_IDLE_SECONDS and not newcomer:
             return
         uri = self._scenario.ending(await self.state(SHARED))
         if uri is None or await self._store.subscribers(uri, SHARED):
             return
 
-        def restart(whole: Json | None) -> Commit | None:
-            if whole is None or self._scenario.ending(whole["scenario"]) is None:
+        def restart(stored: Json | None) -> Commit | None:
+            if stored is None or self._scenario.ending(stored["scenario"]) is None:
                 return None
-            return Commit({**self._initial, "overrides": whole["overrides"]})
+            return Commit({**stored, "scenario": self._initial["scenario"], "due": None})
 
         await self._store.commit(SHARED, restart)
         self._recorder.event("review/restart")
 
-    async def _commit(self, scope: str, apply: Callable[[Json, Draft], None]) -> None:
-        def edit(stored: Json | None) -> Commit:
-            whole = orjson.loads(orjson.dumps(stored or self._initial))
-            draft = Draft(whole["scenario"], time.time(), whole["due"])
-            apply(whole, draft)
-            whole.update(scenario=draft.state, due=draft.due)
-            if len(orjson.dumps(whole)) > MAX_STATE_BYTES:
+    # Changing the state
+
+    async def edit(self, scope: str, edit: Edit, new_overrides: Overrides | None = None) -> None:
+        def make_commit(stored: Json | None) -> Commit:
+            stored = stored or self._initial
+            own_copy = orjson.loads(orjson.dumps(stored["scenario"]))
+            draft = Draft(own_copy, time.time(), stored["due"])
+            edit(draft)
+            overrides, size = _overrides_after(stored, draft, new_overrides or {})
+            if size + len(orjson.dumps(draft.state)) > MAX_STATE_BYTES:
                 raise Failure(f"the run would hold more than its limit of {MAX_STATE_BYTES} bytes")
-            self._unlogged[edit] = scope, draft
-            return Commit(whole, draft.changes, draft.due)
+            self._unrecorded[make_commit] = scope, draft
+            state = {"scenario": draft.state, "due": draft.due, "overrides": overrides}
+            return Commit({**state, "override_bytes": size}, draft.changes, draft.due)
 
         try:
-            await self._store.commit(scope, edit)
-            self._log(edit)
+            await self._store.commit(scope, make_commit)
+            self._record(make_commit)
         finally:
-            self._unlogged.pop(edit, None)
+            self._unrecorded.pop(make_commit, None)
 
     def record_updates(self, scope: str, changes: Sequence[Change]) -> None:
-        """A store may announce a commit before it returns, yet the update is logged first."""
-        for key, (its_scope, draft) in self._unlogged.items():
+        """A store may announce a commit before it returns, yet the update is recorded first."""
+        for key, (its_scope, draft) in self._unrecorded.items():
             if its_scope == scope and draft.changes == list(changes):
-                self._log(key)
+                self._record(key)
                 return
 
-    def _log(self, key: object) -> None:
-        if key in self._unlogged:
-            scope, draft = self._unlogged.pop(key)
+    def _record(self, key: object) -> None:
+        if key in self._unrecorded:
+            scope, draft = self._unrecorded.pop(key)
             whose = {} if scope == SHARED else {"session": scope}
             for uri, version in draft.versions.items():
                 self._recorder.event("resource/update", uri=uri, version=version, **whose)
+
+
+def _as_listed(uri: str, override: Json) -> Resource:
+    return Resource(uri, override["name"], override["mime_type"])
+
+
+def _overrides_after(stored: Json, draft: Draft, new: Overrides) -> tuple[Overrides, int]:
+    """The overrides and their size after an edit. A resource that it updates loses its old one."""
+    overrides: Overrides = stored["overrides"]
+    size = stored["override_bytes"] if "override_bytes" in stored else _size_of(overrides)
+    old = {uri: overrides[uri] for uri in draft.versions if uri in overrides}
+    if old or new:
+        overrides = overrides.copy()  # the resources themselves are shared, and never changed
+        for uri in old:
+            del overrides[uri]
+        overrides.update(new)
+    return overrides, size - _size_of(old) + _size_of(new)
+
+
+def _size_of(overrides: Overrides) -> int:
+    return sum(len(orjson.dumps(item)) for item in overrides.items())

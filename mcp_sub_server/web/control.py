@@ -81,7 +81,7 @@ async def _set_resource(request: Request) -> Json:
 
 async def _remove_resource(request: Request) -> Json:
     run, uri = await request.run(), request.body.get("uri") or request.http.query.get("uri", "")
-    if all(uri != resource.uri for resource in await run.state.resources(SHARED)):
+    if await run.state.listed(SHARED, uri) is None:
         raise refusal(f"the run lists no resource {show(uri)}", 404)
     await _override(run, uri, None)
     return _DONE
@@ -89,8 +89,7 @@ async def _remove_resource(request: Request) -> Json:
 
 async def _override(run: Run, uri: str, resource: Json | None) -> None:
     try:
-        for scope in await run.state.scopes():
-            await run.state.override(scope, uri, resource)
+        await run.state.override(uri, resource)
     except Failure as failure:
         raise refusal(str(failure), 413) from None
 

@@ -21,6 +21,9 @@ from mcp_sub_server.wire.guards import Guards, check_token
 from mcp_sub_server.wire.listener import refusal_response
 from mcp_sub_server.wire.request_head import head_of
 
+# What browsers ask any site for, unprompted.
+_BROWSER_PATHS = ("/favicon.", "/apple-touch-icon", "/robots.txt", "/.well-known/appspecific/")
+
 
 @dataclass(slots=True)
 class Request:
@@ -71,6 +74,18 @@ def json_response(value: Any, status: int = 200) -> web.Response:
     return web.Response(status=status, body=orjson.dumps(value), content_type="application/json")
 
 
+def _not_found() -> web.Response:
+    return refusal_response(refusal("nothing is served here: the viewer is at /", 404))
+
+
+def _is_from_a_browser(request: web.BaseRequest) -> bool:
+    """A browser asks for pages and icons, and an MCP client does not."""
+    accept = head_of(request).header("Accept") or ""
+    wants_a_page = accept.startswith(("text/html", "image/")) and "event-stream" not in accept
+    is_read = request.method in ("GET", "HEAD")
+    return is_read and (wants_a_page or request.path.startswith(_BROWSER_PATHS))
+
+
 class Site:
     def __init__(
         self,
@@ -79,7 +94,11 @@ class Site:
         token: Callable[[], Awaitable[str | None]],
         routes: Sequence[Route],
         max_body_bytes: int,
+        health_problem: Callable[[], str | None] = lambda: None,
     ) -> None:
+        self._health_problem = health_problem
+        # The schema of each route's body, by verb and pattern, compiled at first use.
+        self._checkers: dict[tuple[str, str], Checker] = {}
         self._runs = runs
         self._guards = guards
         self._max_body_bytes = max_body_bytes
@@ -98,7 +117,8 @@ class Site:
             if (match := pattern.fullmatch(path))
         }
         if not found and not path.startswith("/api/"):
-            return None
+            # Any other unknown path may be an MCP client's mistake, and so belongs in the trace.
+            return _not_found() if _is_from_a_browser(request) else None
         try:
             response = await self._serve(request, found)
         except ProtocolError as error:
@@ -112,17 +132,18 @@ class Site:
     async def serve_alone(self, request: web.BaseRequest) -> web.StreamResponse:
         """For a listener that has no MCP endpoint."""
         response = await self(request)
-        if response is None:
-            return refusal_response(refusal("nothing is served here: the viewer is at /", 404))
-        return response
+        return _not_found() if response is None else response
 
     async def _health(self) -> web.Response:
         """It tells nothing of any run, so a load balancer may ask by any name that it likes."""
+        problem = self._health_problem()
         try:
             if self._runs is not None:
                 await self._runs.environment.store.check()
         except StoreUnavailable as error:
-            return json_response({"ok": False, "error": str(error)}, 503)
+            problem = str(error)
+        if problem:
+            return json_response({"ok": False, "error": problem}, 503)
         return json_response({"ok": True})
 
     async def _serve(
@@ -154,12 +175,18 @@ class Site:
         if data or (request.method == "POST" and "Content-Type" in request.headers):
             check_is_json(head_of(request))
         body: Json = jsonrpc.parse(data.removeprefix(codecs.BOM_UTF8)) if data else {}
-        schema = {
-            "type": "object",
-            "properties": route.members,
-            "required": list(route.required),
-            "additionalProperties": False,
-        }
-        if (body != {} or route.required) and (violation := Checker("body", schema).check(body)):
+        if (body != {} or route.required) and (violation := self._checker(route).check(body)):
             raise refusal(str(violation))
         return body
+
+    def _checker(self, route: Route) -> Checker:
+        key = route.verb, route.pattern
+        if key not in self._checkers:
+            schema = {
+                "type": "object",
+                "properties": route.members,
+                "required": list(route.required),
+                "additionalProperties": False,
+            }
+            self._checkers[key] = Checker("body", schema)
+        return self._checkers[key]

@@ -12,6 +12,7 @@ import pytest
 
 from mcp_sub_server.app import ServerSettings
 from mcp_sub_server.cli import serve
+from mcp_sub_server.cli.serve_hints import ignored_options
 from mcp_sub_server.cli.serve_options import to_settings
 from tests.support.outside import official_schemas
 from tests.support.server import COMMAND, environment, server_process
@@ -26,6 +27,7 @@ from tests.support.wire import (
     Http,
     HttpSse,
     Reply,
+    Stdio,
     connect,
     gist,
 )
@@ -163,6 +165,29 @@ def test_a_root_that_mcp_does_not_serve_gets_a_hint(tmp_path, more, hints):
     with server_process("--root", tmp_path, *more) as server:
         lines = stop(server)
     assert sum(it.startswith("[hint] ") and "--scenario files" in it for it in lines) == hints
+
+
+@pytest.mark.parametrize(
+    ("arguments", "hint"),
+    [
+        ("--case stdio/crlf --tool", "--tool has no effect with --case: for a tool, use --work"),
+        ("--case stdio/crlf --update-delay 5", "--update-delay-seconds has no effect with --case"),
+        ("--workload call", "--workload has no effect without --case"),
+        ("--scenario board --update-on read", "--update-on has no effect with --scenario board"),
+        ("--token secret", "--token has no effect with --stdio"),
+        ("--tool --update-delay 1", None),
+    ],
+)
+def test_an_option_that_has_no_effect_is_reported(arguments, hint):
+    with serve.command.make_context("serve", ["--stdio", *arguments.split()]) as context:
+        hints = ignored_options(context, to_settings(dict(context.params)))
+    assert [it.startswith(f"[hint] {hint}") for it in hints] == ([True] if hint else [])
+
+
+def test_a_case_serves_its_workload_and_says_that_it_ignores_tool():
+    client = Stdio(NEWEST_LEGACY, "--case", "stdio/crlf", "--workload", "call", "--tool").connect()
+    assert [tool["name"] for tool in client.result("tools/list")["tools"]] == ["get_review_status"]
+    assert client.finish()[0].startswith("[hint] --tool has no effect")
 
 
 def test_an_unknown_command_gets_the_real_ones():

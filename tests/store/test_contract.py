@@ -338,6 +338,13 @@ async def test_unsubscribing_drops_what_only_that_interest_wanted(it):
     assert await it.here.take_pending("s") == [BELOW_A, AB]
 
 
+async def test_a_state_is_loaded_again_only_once_it_has_changed(it):
+    await put(it.here, state={"n": 1})
+    assert await it.there.state(SHARED) is await it.there.state(SHARED)
+    await put(it.here, state={"n": 2})
+    assert await it.there.state(SHARED) == {"n": 2}
+
+
 async def test_a_burst_is_taken_in_parts_and_what_is_put_back_keeps_its_place(replicas):
     it = await replicas(max_backlog=2, backlog_stall_seconds=3600)
     burst = [ResourceUpdated(f"{A.uri}/{number}") for number in range(base.MAX_TAKEN_CHANGES + 5)]

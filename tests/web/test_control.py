@@ -2,9 +2,15 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import pytest
 
+from mcp_sub_server.app import Server, ServerSettings
+from mcp_sub_server.server.methods.handshake import open_session
+from mcp_sub_server.store.base import SHARED
 from tests.support.wire import (
     ERAS,
     LIST_CHANGED,
@@ -205,3 +211,49 @@ def test_a_run_holds_only_so_much(api, review, monkeypatch):
     monkeypatch.setattr("mcp_sub_server.server.scenario_state.MAX_STATE_BYTES", 500)
     assert api("PUT", f"/{review.id}/resources", {"uri": "a:b", "text": "x" * 500}).status == 413
     assert connect(review).uris() == [REVIEW]
+
+
+def test_room_is_given_back_when_a_resource_is_replaced(review, monkeypatch):
+    monkeypatch.setattr("mcp_sub_server.server.scenario_state.MAX_STATE_BYTES", 1000)
+    for letter in "abc":
+        review.set_resource("a:b", letter * 600)
+    assert connect(review).read("a:b") == "c" * 600
+
+
+async def test_a_resource_that_is_set_is_held_once_however_many_sessions_see_it():
+    async with Server(ServerSettings(port=0, log_level="silent")) as server:
+        run = await server.runs.default()
+        before = await open_session(run)
+        await run.state.override("a:b", {"text": "one"})
+        held = (await run.store.state(SHARED))["overrides"]["a:b"]
+        after = await open_session(run)
+        await run.state.override("a:c", {"text": "two"})
+        await run.state.override(REVIEW, {"text": "three"})
+        await run.state.advance(after.scope)
+        assert (await run.store.state(SHARED))["overrides"]["a:b"] is held
+        for session, own in ((before, [REVIEW]), (after, [])):
+            assert list((await run.store.state(session.scope))["overrides"]) == own
+            listed = {it.uri for it in await run.state.resources(session.scope)}
+            assert listed == {REVIEW, "a:b", "a:c"}
+            assert (await run.state.peek(session.scope, "a:c")).body == "two"
+        assert (await run.state.peek(before.scope, REVIEW)).body == "three"
+        assert (await run.state.peek(after.scope, REVIEW)).version == 2
+
+
+@pytest.mark.parametrize(
+    ("path", "accept", "traced"),
+    [
+        ("/favicon.ico", "*/*", False),
+        ("/apple-touch-icon-precomposed.png", "*/*", False),
+        ("/mistyped", "text/html,application/xhtml+xml,*/*;q=0.8", False),
+        ("/mistyped", "text/event-stream", True),
+        ("/.well-known/oauth-protected-resource", "*/*", True),
+    ],
+)
+def test_what_a_browser_asks_for_is_not_traced_as_a_client(new_server, path, accept, traced):
+    server = new_server()
+    connection = HTTPConnection(urlsplit(server.default.url).netloc, timeout=30)
+    with closing(connection):
+        connection.request("GET", path, headers={"Accept": accept})
+        assert connection.getresponse().status == 404
+    assert bool(server.default.trace()) == traced

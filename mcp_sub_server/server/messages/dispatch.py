@@ -54,7 +54,7 @@ HANDLERS = {
     "logging/setLevel": Handler(logs.set_level, "logging"),
 }
 
-_NO_TOOLS_HINT = "this server has no tools, and some clients drop such a server: try --tool"
+_NO_TOOLS_HINT = "this server has no tools, and some clients drop such a server: try {}"
 
 
 def check_envelope(sender: Sender, message: Any) -> Kind:
@@ -113,7 +113,8 @@ def _find_handler(request: Request) -> Handler:
         if problem := check_capability(request.method, identity.capabilities(request), revision):
             request.sender.report(problem)
         if request.method == "tools/list" and run.settings.scenario == "review":
-            request.sender.record_event("hint", message=_NO_TOOLS_HINT)
+            remedy = "--tool" if run.settings.case is None else "--workload tools"
+            request.sender.record_event("hint", message=_NO_TOOLS_HINT.format(remedy))
         raise _not_found(request, f"this server declares no {handler.needs}")
     if violation := run.schemas[revision].checker(method.definition).check(request.message):
         raise _invalid(request.sender, Kind.REQUEST, violation, errors.INVALID_PARAMS, 200)

@@ -1,6 +1,7 @@
 """Listing and reading resources."""
 
 import base64
+from operator import attrgetter
 
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR, ProtocolError, shorten
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -11,7 +12,7 @@ from mcp_sub_server.server.methods.paging import page
 
 async def list_resources(request: Request) -> Json:
     resources = await request.run.state.resources(request.scope)
-    return page(request, "resources", resources, lambda it: it.uri, describe)
+    return page(request, "resources", resources, attrgetter("uri"), describe)
 
 
 async def list_templates(request: Request) -> Json:

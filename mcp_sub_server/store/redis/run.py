@@ -8,7 +8,7 @@ import dataclasses
 import hashlib
 import random
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import orjson
@@ -16,7 +16,15 @@ import orjson
 from mcp_sub_server.protocol.changes import Change
 from mcp_sub_server.protocol.errors import limit_reached
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId
-from mcp_sub_server.store.base import Commit, Limits, Listener, Sent, Session, StoreUnavailable
+from mcp_sub_server.store.base import (
+    SHARED,
+    Commit,
+    Limits,
+    Listener,
+    Sent,
+    Session,
+    StoreUnavailable,
+)
 from mcp_sub_server.store.buffers import id_text, with_gap
 from mcp_sub_server.store.redis import codec
 from mcp_sub_server.store.redis.link import MAX_WAITING_BYTES, Argument, Link
@@ -26,6 +34,14 @@ MAX_COMMIT_ATTEMPTS = 200
 _RECORDS_PER_CALL = 256
 # Stands for every listen, whatever URIs it names.
 _ANY = ""
+
+
+class _Versioned(NamedTuple):
+    version: bytes
+    state: Json | None
+
+
+_UNKNOWN = _Versioned(b"", None)
 
 
 class RedisRun:
@@ -49,6 +65,8 @@ class RedisRun:
         self._listens: dict[tuple[int, str], bytes] = {}
         self._unsent: list[Record] = []
         self._dropped = 0
+        # The shared state as it was last read. It can be megabytes, and a session's is small.
+        self._shared = _UNKNOWN
 
     def _call(self, operation: str, *arguments: Argument) -> asyncio.Future[Any]:
         # Records go first, so that they stand before whatever this call makes a replica record.
@@ -60,24 +78,34 @@ class RedisRun:
         self._look_at_timers()
 
     async def state(self, scope: str) -> Json | None:
-        _, state = await self._call("state", scope) or (None, None)
-        return orjson.loads(state) if state else None
+        present = await self._read(scope)
+        return present.state if present else None
+
+    async def _read(self, scope: str) -> _Versioned | None:
+        """Redis is always asked, but sends the shared state only if ours is out of date."""
+        known = self._shared if scope == SHARED else _UNKNOWN
+        answer = await self._call("state", scope, known.version)
+        return known if answer == [known.version] else self._load(scope, answer)
+
+    def _load(self, scope: str, answer: list[bytes] | None) -> _Versioned | None:
+        if answer is None:
+            return None
+        present = _Versioned(answer[0], orjson.loads(answer[1]) if answer[1] else None)
+        if scope == SHARED:
+            self._shared = present
+        return present
 
     async def commit(self, scope: str, edit: Callable[[Json | None], Commit | None]) -> None:
         # Taking turns here leaves only other replicas to collide with.
         async with self._turns.setdefault(scope, asyncio.Lock()):
-            present = await self._call("state", scope)
+            present = await self._read(scope)
             for attempt in range(MAX_COMMIT_ATTEMPTS):
-                if present is None:
+                if present is None or (commit := edit(present.state)) is None:
                     return
-                version, state = present
-                commit = edit(orjson.loads(state) if state else None)
-                if commit is None:
-                    return
-                present = await self._write(scope, version, commit)
+                present = self._load(scope, await self._write(scope, present.version, commit))
                 if present and attempt % 4 == 3:
                     await asyncio.sleep(random.uniform(0, 0.01))
-                    present = await self._call("state", scope)
+                    present = await self._read(scope)
         raise StoreUnavailable("other replicas keep changing the state")
 
     def _write(self, scope: str, version: bytes, commit: Commit) -> asyncio.Future[Any]:

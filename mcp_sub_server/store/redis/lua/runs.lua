@@ -5,9 +5,11 @@ local function scope_exists(run, scope)
   return scope == SHARED or has_session(run, scope)
 end
 
-function on_run.state(run, scope)
+-- Leaves the state out if the caller has that version already.
+function on_run.state(run, scope, known_version)
   if not scope_exists(run, scope) then return end
   local version = call('HGET', run_key(run, 'versions'), scope) or '0'
+  if version == known_version then return {version} end
   return {version, call('HGET', run_key(run, 'states'), scope)}
 end
 
