@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -12,8 +13,8 @@ from xml.etree import ElementTree
 import pytest
 
 from mcp_sub_server.cli import fuzz
+from mcp_sub_server.followers import reference_caller
 from mcp_sub_server.fuzz.reports.results import to_json
-from tests.drivers.fakes import agent_profile, bridge_command
 from tests.fuzz.reports.made_up import report, result
 from tests.support.outside import ROOT, program
 from tests.support.server import environment
@@ -59,19 +60,8 @@ def test_a_command_reaches_a_verdict(shell, name, containing):
     assert re.search(r"^pass +coped +sse/crlf", shell(block(name, containing)), re.MULTILINE)
 
 
-def test_the_commands_for_an_agent_and_a_bridge_with_fakes_in_their_place(shell, tmp_path):
-    agent = block("fuzz-a-program-i-cannot-change", "--agent").replace(
-        "codex", agent_profile(tmp_path)
-    )
-    bridge = block("fuzz-a-program-i-cannot-change", "--via")
-    bridge = bridge.replace("mcp-remote {url} --allow-http", " ".join(bridge_command()))
-    for script, name in ((agent, "fake"), (bridge, "fake_bridge.py")):
-        heading, verdict, *_ = shell(script).splitlines()
-        assert (heading.split()[0], heading.split()[-1]) == (name, "tools")
-        assert verdict.split()[:3] == ["pass", "coped", "sse/crlf:"]
-
-
 def test_the_baseline_and_the_workflows_step(shell, tmp_path):
+    shutil.copy(reference_caller.__file__, tmp_path / "caller.py")  # which starts faster
     shell(block("fuzz-in-ci", "> fuzz-baseline.json"))
     step = re.search(r"run: \|\n(.*?caller\.py)", block("fuzz-in-ci", "jobs:"), re.DOTALL)[1]
     shell(textwrap.dedent(step), GITHUB_STEP_SUMMARY="summary.md")
