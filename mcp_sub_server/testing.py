@@ -115,8 +115,8 @@ class RunControl:
         return list(self._call("GET", f"/trace?after={after}")["records"])
 
     def findings(self) -> list[Json]:
-        """The rules that clients have broken so far."""
-        return [record for record in self.trace() if record["kind"] == "finding"]
+        """Each time that a client has broken a rule so far."""
+        return list(self._call("GET", "/findings")["findings"])
 
     def verdict(self) -> Json:
         """For a run with a case: its `verdict` and the `reason`, from the wire alone."""

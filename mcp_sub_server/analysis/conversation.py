@@ -1,211 +1,197 @@
-"""Following each conversation of a capture, and judging its messages in turn."""
+"""Following one conversation, a message at a time, and applying each rule where it belongs."""
 
-from collections.abc import Hashable, Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
-from mcp_sub_server.analysis import eras
-from mcp_sub_server.analysis.model import Frame, Judgement, Problem, Side, member
-from mcp_sub_server.analysis.rules import message as alone
+from mcp_sub_server.analysis.checked import CheckedMessage
+from mcp_sub_server.analysis.decode.messages import DecodedMessage
+from mcp_sub_server.analysis.model import OTHER_SIDE, SIDES, Problem, Side, member
+from mcp_sub_server.analysis.overview import Overview
+from mcp_sub_server.analysis.revision_choice import Choice, choose_revision
+from mcp_sub_server.analysis.rules.cursors import Cursors
+from mcp_sub_server.analysis.rules.exchanges import Exchanges
+from mcp_sub_server.analysis.rules.inputs import InputRetries
 from mcp_sub_server.analysis.rules.listen import Listens
-from mcp_sub_server.analysis.rules.requests import Request, Requests
-from mcp_sub_server.analysis.rules.session import Session, is_initialize_result
-from mcp_sub_server.protocol import meta, revisions
-from mcp_sub_server.protocol.jsonrpc import Json, is_id
-from mcp_sub_server.protocol.methods import CANCELLED, INITIALIZED, LISTEN
+from mcp_sub_server.analysis.rules.message import (
+    check_batch,
+    check_byte_order_mark,
+    check_message,
+    check_syntax,
+    sender_of,
+)
+from mcp_sub_server.analysis.rules.requests import Requests
+from mcp_sub_server.analysis.rules.session import Session
+from mcp_sub_server.analysis.rules.tools import Tools
+from mcp_sub_server.protocol import era
+from mcp_sub_server.protocol.jsonrpc import Json, RequestId
+from mcp_sub_server.protocol.methods import LISTEN
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.violation import show
 
-_BATCHING = tuple(revision for revision in revisions.ALL if revision.batches)
+# These rules are broken by the absence of an earlier message: one of the sender's own, or one of
+# its peer's. If such a message could not be read, nothing follows.
+_RESTS_ON_OWN_MESSAGES = ("c.init-first", "c.initialized", "c.cancel", "c.roots-changed")
+_RESTS_ON_PEERS_MESSAGES = (
+    "rpc.reply",
+    "progress.order",
+    "listen.tag",
+    "res.updated",
+    "log.opt-in",
+    "cancel.listen-only",
+    "c.cursor",
+    "c.input-state",
+    "c.input-scope",
+)
 
 
-def check(
-    frames: list[Frame], revision: Revision | None = None, answers: str | None = None
-) -> list[Judgement]:
-    """Judge each message. `answers` is the method of a result whose request is not there."""
-    grouped: dict[Hashable, list[Frame]] = {}
-    for frame in frames:
-        grouped.setdefault(frame.conversation, []).append(frame)
-    judgements: list[Judgement] = []
-    for group in grouped.values():
-        conversation = _Conversation(group, revision, answers)
-        for frame in group:
-            judgements += conversation.judge(frame)
-    return sorted(judgements, key=lambda judgement: judgement.line)
+@dataclass(slots=True)
+class RunState:
+    """What outlasts a conversation. With no session, each HTTP exchange is a conversation."""
+
+    exchanges: Exchanges = field(default_factory=Exchanges)
+    input_retries: InputRetries = field(default_factory=InputRetries)
+    tools: Tools = field(default_factory=Tools)
+    cursors: Cursors = field(default_factory=Cursors)
+    client_ids: set[RequestId] = field(default_factory=set)
+    # The sides of which a message outside any session could not be read.
+    unread: set[Side] = field(default_factory=set)
 
 
-def _messages(frame: Frame) -> list[Any]:
-    return frame.value if isinstance(frame.value, list) and frame.value else [frame.value]
-
-
-def _is_response(message: Any) -> bool:
-    return isinstance(message, dict) and "method" not in message
-
-
-def _only_side(messages: list[Any]) -> Side | None:
-    """The side that sent everything, where half a handshake shows that the other is missing."""
-    methods = [member(message, "method") for message in messages]
-    asked, answered = "initialize" in methods, any(map(is_initialize_result, messages))
-    senders = set(map(alone.sender_of, messages))
-    if answered and "client" not in senders:
-        return "server"
-    if asked and INITIALIZED in methods and not answered and "server" not in senders:
-        before = messages[: methods.index(INITIALIZED)]
-        return None if any(map(_is_response, before)) else "client"
-    return None
-
-
-class _Conversation:
-    def __init__(self, frames: list[Frame], forced: Revision | None, answers: str | None) -> None:
-        messages = [message for frame in frames for message in _messages(frame)]
-        self._forced = forced
+class Conversation:
+    def __init__(
+        self, overview: Overview, run: RunState, revision: Revision | None, answers: str | None
+    ) -> None:
+        """`revision` and `answers` are what the user has said: see `check_trace`."""
+        self._overview = overview
+        self._run = run
+        self._revision = revision
         self._answers = answers
-        self._only_side = _only_side(messages)
-        self._has_handshake = any(map(eras.is_handshake, messages))
-        self._has_modern_frames = any(map(eras.is_modern, messages))
-        # A modern request may have met a legacy server.
-        has_modern_server = any(map(eras.is_from_a_modern_server, messages))
-        self._may_be_probing = self._has_modern_frames and not has_modern_server
-        self._requests = Requests(any(map(_is_response, messages)) and not self._only_side)
-        self._session = Session(messages)
-        self._listens = Listens(messages, frames[0].from_start)
+        self._requests = Requests(overview, run.client_ids)
+        self._session = Session(overview)
+        self._listens = Listens(overview)
+        self._tools, self._cursors, self._unread = run.tools, run.cursors, run.unread
+        if overview.has_initialize:
+            self._tools, self._cursors, self._unread = Tools(), Cursors(), set()
 
-    def judge(self, frame: Frame) -> list[Judgement]:
-        sender = frame.sender or self._only_side
-        if frame.not_json or frame.passed_over:
-            problems = (
-                [Problem("json.syntax", "$", "JSON", frame.not_json)] if frame.not_json else []
-            )
-            return [
-                Judgement(frame.line, None, sender, unchecked=frame.passed_over, problems=problems)
-            ]
-        judgements = [self._judge_message(each, frame, sender) for each in _messages(frame)]
-        if isinstance(frame.value, list) and frame.value:
-            for index, judgement in enumerate(judgements):
-                judgement.problems = [
-                    replace(problem, path=f"$[{index}]{problem.path[1:]}")
-                    for problem in judgement.problems
-                ]
-            judgements[0].problems[:0] = _batch_problems(frame.value, judgements[0].revision)
-        return judgements
-
-    def _judge_message(self, message: Any, frame: Frame, sender: Side | None) -> Judgement:
-        request, problems = None, []
-        if _is_response(message) and is_id(message.get("id")):
-            request = self._requests.answered_by(message, sender)
-            if request and request.sender:
-                sender = sender or ("server" if request.sender == "client" else "client")
-            elif not request and self._requests.seen_from(
-                "server" if sender == "client" else "client"
-            ):
-                expected = "the id of a request that has no reply yet"
-                problems.append(Problem("rpc.reply", "$.id", expected, show(message["id"])))
-        asked = request.message if request else self._stand_in(message)
-        if member(asked, "method") == "initialize":
-            problems += self._session.initialized(message)
-
-        candidates, version = self._revisions_of(message, frame, request)
-        if candidates:
-            judgement = self._under(candidates, message, frame.line, sender, asked)
+    def feed(self, message: DecodedMessage) -> CheckedMessage:
+        checked = CheckedMessage(message, message.sender or self._overview.only_side)
+        if message.has_no_value:
+            self._check_bytes(checked)
+            request = None
         else:
-            judgement = Judgement(frame.line, sender=sender or alone.sender_of(message))
-            judgement.unchecked = f"we do not know the revision {show(version)}"
-        judgement.request_line = request.line if request else None
-        followed = list(self._follow(message, judgement, asked))
-        if candidates and not frame.after_gap:
-            judgement.problems += problems + followed
-        return judgement
+            request = self._requests.answered_by(checked)
+            self._check_value(checked, request)
+            problems = list(self._follow(checked, request))
+            if checked.revision:
+                checked.add(*(it for it in problems if self._is_certain(checked, it)))
+            self._place_in_batch(checked)
+        checked.add(*self._run.exchanges.check(checked, request, self._session, self._tools))
+        return checked
 
-    def _stand_in(self, response: Any) -> Json | None:
-        """A request for a response that has none, if its method is beyond doubt or was named."""
-        if not _is_response(response):
+    def finish(self) -> Iterator[tuple[CheckedMessage, Problem]]:
+        """Write the notes, and give the problems of messages that never came."""
+        if self._overview.shows_responses:
+            self._requests.note_unanswered()
+            self._listens.note_missing_updates()
+            self._session.note_missing_updates()
+        for checked, problem in (*self._session.finish(), *self._requests.finish()):
+            if checked.revision and self._is_certain(checked, problem):
+                yield checked, problem
+
+    def _check_bytes(self, checked: CheckedMessage) -> None:
+        """Of what has no JSON value."""
+        message, exchange = checked.message, checked.message.exchange
+        choice = self._choose_revision(message, None)
+        if len(choice.candidates) == 1 or (message.head_only and choice.candidates):
+            checked.revision, checked.assumed = choice.candidates[0], len(choice.candidates) > 1
+        checked.not_checked = message.unreadable
+        if message.not_json:
+            checked.add(check_syntax(message.data))
+        if message.head_only and exchange:
+            if exchange.verb == ("POST" if message.sender == "client" else ""):
+                self._unread.add("client")  # the capture lacks the request's body
+        elif message.unreadable or b"{" in message.data:  # else it is only noise
+            self._unread.update([checked.sender] if checked.sender else SIDES)
+            if checked.sender != "client":
+                self._requests.may_be_answered()
+                self._listens.may_be_acknowledged()
+
+    def _choose_revision(self, message: DecodedMessage, request: CheckedMessage | None) -> Choice:
+        if self._revision:
+            return Choice((self._revision,))
+        request = request or self._requests.modern_request_cancelled_by(message)
+        return choose_revision(message, request, self._session, self._overview)
+
+    def _check_value(self, checked: CheckedMessage, request: CheckedMessage | None) -> None:
+        """What the message shows by itself."""
+        message = checked.message
+        if request:
+            checked.request = request.message
+            checked.sender = checked.sender or (request.sender and OTHER_SIDE[request.sender])
+        asked = request.value if request else self._implied_request(message)
+        method = member(asked or message.value, "method")
+        checked.method = method if isinstance(method, str) else None
+        if checked.method == "initialize" and message.is_response:
+            self._session.take_version(message.value)
+        candidates, named = self._choose_revision(message, request)
+        if not candidates:
+            checked.sender = checked.sender or sender_of(message.value)
+            checked.not_checked = f"we do not know the revision {show(named)}"
+            return
+        checked.sender = checked.sender or sender_of(message.value, candidates[0])
+        checked.revision, checked.assumed = candidates[0], len(candidates) > 1
+        check_message(checked, candidates[0], asked)
+        # Under an assumed revision, only what every other one would refuse is an error.
+        for other in candidates[1:] if checked.status == "invalid" else ():
+            retried = CheckedMessage(message, checked.sender, checked.method, other)
+            check_message(retried, other, asked)
+            if retried.status == "valid":
+                where = f"valid in {other}, but not in {candidates[0]} ({checked.problems[0].path})"
+                checked.problems, checked.definition = [], None
+                checked.not_checked = f"{where}: name one with --revision"
+                break
+
+    def _implied_request(self, response: DecodedMessage) -> Json | None:
+        """For a response whose request is missing, if its method is beyond doubt or was named."""
+        if not response.is_response:
             return None
-        if is_initialize_result(response):
+        if era.is_initialize_result(response.value):
             return {"method": "initialize"}
-        if self._listens.is_open(response.get("id")):
+        if self._listens.is_open(response.id):
             return {"method": LISTEN}
         return {"method": self._answers} if self._answers else None
 
-    def _revisions_of(
-        self, message: Any, frame: Frame, request: Request | None
-    ) -> tuple[tuple[Revision, ...], Any]:
-        """The revisions that a message may be of, and the name that was given, known or not."""
-        if self._forced:
-            return (self._forced,), None
-        # First what the message says, or the request that it answers.
-        asked = request.message if request else message
-        if member(asked, "method") == "initialize" and not eras.is_modern(asked):
-            version = member(message, "result" if request else "params", "protocolVersion")
-            known = tuple(each for each in eras.named(version) if not each.modern)
-            return known or eras.ANY_LEGACY[:1], version
-        is_refusal = member(message, "error") is not None and message.get("id") is None
-        if is_refusal and self._may_be_probing and not self._session.begun:
-            return revisions.ALL[::-1], None
-        version = meta.of(asked).get(meta.PROTOCOL_VERSION)
-        if isinstance(version, str) and not eras.is_from_a_modern_server(message):
-            return tuple(each for each in eras.named(version) if each.modern), version
-        if eras.is_modern(asked) or (request and request.revision.modern):
-            return revisions.MODERN, None
-        # Then what the frames around it say.
-        if self._session.version:
-            return eras.named(self._session.version), self._session.version
-        if self._has_modern_frames and not self._has_handshake:
-            return revisions.MODERN, None
-        assumed = _BATCHING if isinstance(frame.value, list) else eras.ANY_LEGACY
-        return eras.named(frame.version_header) or assumed, None
+    def _follow(
+        self, checked: CheckedMessage, request: CheckedMessage | None
+    ) -> Iterator[Problem | None]:
+        """Note what a message does to the conversation, and give what is wrong with it there."""
+        yield from self._requests.follow(checked, request)
+        if checked.revision and not checked.revision.modern:
+            yield from self._session.follow(checked, request)
+        else:
+            yield from self._listens.follow(checked)
+            yield from self._run.input_retries.follow(checked, request)
+        yield self._tools.follow(checked, request)
+        yield self._cursors.follow(checked)
 
-    def _under(
-        self,
-        candidates: tuple[Revision, ...],
-        message: Any,
-        line: int,
-        sender: Side | None,
-        asked: Json | None,
-    ) -> Judgement:
-        """Judge by the first candidate, but condemn only what all of them would."""
-        first = alone.judge(message, line, candidates[0], sender, asked)
-        first.assumed = len(candidates) > 1
-        for other in candidates[1:] if first.status == "invalid" else ():
-            if alone.judge(message, line, other, sender, asked).status == "valid":
-                wrong = first.problems[0]
-                first.problems, first.definition = [], None
-                first.unchecked = f"valid in {other}, but not in {first.revision} ({wrong.path})"
-                first.unchecked += ": name one with --revision"
-                break
-        return first
+    def _is_certain(self, checked: CheckedMessage, problem: Problem | None) -> bool:
+        if problem is None or checked.message.after_gap:
+            return False
+        if problem.rule in _RESTS_ON_OWN_MESSAGES:
+            return "client" not in self._unread
+        if problem.rule in _RESTS_ON_PEERS_MESSAGES:
+            peers = [OTHER_SIDE[checked.sender]] if checked.sender else SIDES
+            return self._unread.isdisjoint(peers)
+        return True
 
-    def _follow(self, message: Any, judgement: Judgement, asked: Json | None) -> Iterator[Problem]:
-        """Note what a message does to the conversation, and what is wrong with it there."""
-        revision, sender = judgement.revision or revisions.NEWEST, judgement.sender
-        method = member(message, "method")
-        if member(asked, "method") == LISTEN and is_id(message.get("id")):
-            yield from self._listens.answered(message)
-        if not isinstance(method, str):
-            return
-        if is_id(message.get("id")):
-            yield from self._requests.opened(Request(message, judgement.line, sender, revision))
-            if method == LISTEN:
-                self._listens.requested(message)
-        elif method == CANCELLED:
-            tagged = meta.SUBSCRIPTION_ID in meta.of(message)
-            yield from self._requests.cancelled(
-                message, "server" if tagged else sender, revision.modern
-            )
-        elif method == "notifications/progress":
-            yield from self._requests.progressed(message, sender)
-        if not revision.modern:
-            yield from self._session.called(message, sender, revision)
-        elif "id" not in message:
-            yield from self._listens.notified(message)
-            unasked = self._requests.seen_from("client") and not self._requests.logs_were_asked_for
-            if method == "notifications/message" and unasked:
-                yield Problem("log.opt-in", "$.method", "no log unless asked for", show(method))
-
-
-def _batch_problems(messages: list[Any], revision: Revision | None) -> Iterator[Problem]:
-    if revision and not revision.batches:
-        yield Problem("rpc.batch", "$", f"one message, since {revision} has no batches", "an array")
-    elif len(set(map(_is_response, messages))) > 1:
-        yield Problem("rpc.batch", "$", "responses alone, or none", "both")
-    if any(member(message, "method") == "initialize" for message in messages):
-        yield Problem("c.init-first", "$", "initialize by itself", "a batch")
+    def _place_in_batch(self, checked: CheckedMessage) -> None:
+        """A path in a batch begins with the index. What concerns all of it goes with the first."""
+        message, index = checked.message, checked.message.index_in_batch
+        if message.batch:
+            checked.problems = [
+                replace(problem, path=f"$[{index}]{problem.path[1:]}")
+                for problem in checked.problems
+            ]
+        if index == 0:
+            checked.problems[:0] = check_batch(checked)
+            checked.add(check_byte_order_mark(message.data))

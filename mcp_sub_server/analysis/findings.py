@@ -1,48 +1,32 @@
-"""The client rules that a trace shows to be broken.
+"""The rules that one side has broken in a trace: the rule engine's problems, gathered by rule."""
 
-The server records those that one message shows. The rest need the whole trace, because HTTP
-requests overtake each other. Where the evidence could be a race or is incomplete, nothing is said.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from mcp_sub_server.analysis.clients import events
-from mcp_sub_server.protocol import headers, jsonrpc, meta
-from mcp_sub_server.protocol.errors import ProtocolError
-from mcp_sub_server.protocol.jsonrpc import Json, Kind
-from mcp_sub_server.protocol.methods import CANCELLED, INITIALIZED
+from mcp_sub_server.analysis.checked import CheckedMessage
+from mcp_sub_server.analysis.decode.decoder import decode
+from mcp_sub_server.analysis.engine import check_trace
+from mcp_sub_server.analysis.model import Problem, Side, member
+from mcp_sub_server.protocol.jsonrpc import Json, RequestId, is_id
+from mcp_sub_server.protocol.methods import CANCELLED
+from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.rules import RULES
-from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.trace.records import Record
 
-# By then, a message that was sent has arrived.
-IN_FLIGHT_SECONDS = 2.0
 MAX_CITED = 10
-
-_WORK = ("resources/list", "resources/read", "resources/subscribe", "tools/list", "tools/call")
-_RESTING_ON_THE_GREETING = (
-    "c.version-header",
-    "c.version-agreed",
-    "c.caps",
-    "c.session",
-    "c.initialized",
-)
-_Message = tuple[Record, Json]
-# The rule, what happened, and the record that shows it.
-_Breach = tuple[str, str, Record]
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """One rule, however often it was broken. `detail` is of the first time."""
+    """One rule, however often it was broken. `detail` and `revision` are of the first time."""
 
     rule: str
     level: str
     detail: str
     count: int
+    # Of the messages that broke it.
     records: tuple[int, ...]
+    revision: Revision | None = None
 
     def to_json(self) -> Json:
         return {
@@ -51,130 +35,71 @@ class Finding:
             "detail": self.detail,
             "count": self.count,
             "records": list(self.records),
-            "link": RULES[self.rule].link if self.rule in RULES else None,
+            "link": RULES[self.rule].link_in(self.revision) if self.rule in RULES else None,
         }
 
 
-def findings(records: Sequence[Record]) -> list[Finding]:
-    by_rule: dict[tuple[str, str], list[tuple[str, int]]] = {}
-    for record in records:
+def findings(records: Sequence[Record], side: Side = "client") -> list[Finding]:
+    return findings_in(check_trace(records), side)
+
+
+def findings_in(messages: Sequence[CheckedMessage], side: Side = "client") -> list[Finding]:
+    """For a caller that has the result of `check_trace` already."""
+    by_rule: dict[tuple[str, str], list[tuple[CheckedMessage, Problem]]] = {}
+    for checked, problem in _problems(messages, side):
+        by_rule.setdefault((problem.rule, checked.level(problem)), []).append((checked, problem))
+    found = []
+    for (rule, level), times in by_rule.items():
+        first, problem = times[0]
+        cited = tuple(dict.fromkeys(checked.message.record for checked, _ in times))[:MAX_CITED]
+        found.append(Finding(rule, level, problem.detail, len(times), cited, first.revision))
+    return found
+
+
+def finding_records(records: Sequence[Record]) -> list[Json]:
+    """One for each time that a client broke a rule, in the form of a trace's `finding` record."""
+    recorded: dict[tuple[int, str], list[Record]] = {}
+    senders: dict[int, Json] = {}
+    for record in reversed(records):
         if record.kind == "finding":
-            key = record.fields["rule"], record.fields["level"]
-            by_rule.setdefault(key, []).append((record.fields["detail"], record.n))
-    recorded = {rule for rule, _ in by_rule}
-    for rule, detail, record in _of_the_whole(records):
-        if rule not in recorded:
-            by_rule.setdefault((rule, RULES[rule].level), []).append((detail, record.n))
-    excused = _excused_by_a_case(records)
-    return [
-        Finding(rule, level, times[0][0], len(times), tuple(n for _, n in times[:MAX_CITED]))
-        for (rule, level), times in by_rule.items()
-        if rule not in excused
-    ]
+            recorded.setdefault((record.wire, record.fields["rule"]), []).append(record)
+        if record.fields.get("client"):
+            named = {it: record.fields[it] for it in ("client", "session") if it in record.fields}
+            senders[record.wire] = named
+    found = []
+    for checked, problem in _problems(check_trace(records), "client"):
+        message = checked.message
+        if same := recorded.get((message.wire, problem.rule)):
+            found.append(same.pop().to_json())
+            continue
+        fields = {
+            "rule": problem.rule,
+            "level": checked.level(problem),
+            "detail": problem.detail,
+            "revision": checked.revision and checked.revision.name,
+            **senders.get(message.wire, {"client": ""}),
+        }
+        found.append(
+            Record(message.record, message.time, "finding", message.wire, fields).to_json()
+        )
+    return found
 
 
-def _excused_by_a_case(records: Sequence[Record]) -> set[str]:
-    """The server goes by what it meant to send, but the client by what a case made of that."""
-    excused = set()
-    for record in records:
-        if record.kind == "out" and record.data.startswith(b"HTTP/1.1 307"):
-            excused.add("c.id")  # a redirected request must be sent again as it was
-        elif record.kind == "fault" and record.fields.get("moment") == "hello":
-            excused.update(_RESTING_ON_THE_GREETING)
-    return excused
+def _problems(
+    messages: Sequence[CheckedMessage], side: Side
+) -> list[tuple[CheckedMessage, Problem]]:
+    return [(it, problem) for it in messages if it.sender == side for problem in it.problems]
 
 
 def cancels_too_late(records: Sequence[Record]) -> bool:
     """Whether the client cancelled a request that was answered. A race allows it: no finding."""
-    answered = {it.wire: it.n for it in records if it.kind == "out" and "answers" in it.fields}
-    answered_at: dict[Any, int | None] = {}
-    for record, message in _messages(records) or ():
-        if jsonrpc.classify(message) is Kind.REQUEST and jsonrpc.is_id(message["id"]):
-            answered_at[message["id"]] = answered.get(record.wire)
-        elif (answered_at.get(_cancelled_id(message)) or record.n) < record.n:
+    answered: set[RequestId | None] = set()
+    for message in decode(records):
+        named = member(message.value, "params", "requestId")
+        if message.sender == "server":
+            answered.update([message.id] if message.is_response else [])
+        elif message.is_request:
+            answered.discard(message.id)
+        elif message.method == CANCELLED and is_id(named) and named in answered:
             return True
     return False
-
-
-def _messages(records: Sequence[Record]) -> list[_Message] | None:
-    """Every message from the client. None if some are lost or cannot be read."""
-    found: list[_Message] = []
-    for record in records:
-        if record.kind == "gap":
-            return None
-        if record.kind in ("request", "in") and record.data.strip():
-            try:
-                value = jsonrpc.parse(record.data)
-            except ProtocolError:
-                return None
-            batch = value if isinstance(value, list) else [value]
-            found += [(record, message) for message in batch if isinstance(message, dict)]
-    return found
-
-
-def _cancelled_id(message: Json) -> Any:
-    """The id that a message cancels, or None."""
-    params = message.get("params")
-    named = params.get("requestId") if isinstance(params, dict) else None
-    return named if message.get("method") == CANCELLED and jsonrpc.is_id(named) else None
-
-
-def _of_the_whole(records: Sequence[Record]) -> Iterator[_Breach]:
-    if not (sent := _messages(records)):
-        return
-    yield from _keeps_dead_session(records, sent)
-    # A client that exits by itself has sent all that it meant to.
-    finished = any(it.kind == "exit" and not it.fields.get("ended") for it in records)
-    for breach in (*_never_initialized(records, sent), *_cancels_nothing(sent)):
-        if finished or records[-1].time - breach[2].time >= IN_FLIGHT_SECONDS:
-            yield breach
-
-
-def _keeps_dead_session(records: Sequence[Record], sent: list[_Message]) -> Iterator[_Breach]:
-    handshakes = events(records, "initialize")
-    sessions = {record.fields.get("session") for record in handshakes} - {None}
-    not_found = {
-        it.wire: it
-        for it in records
-        if it.fields.get("step") == "head" and it.data.startswith(b"HTTP/1.1 404 ")
-    }
-    # A client that hung up may not have seen the status.
-    unheard = {it.wire for it in records if it.kind == "close" and it.fields.get("by") == "client"}
-    last_try = max(
-        (it.n for it, message in sent if message.get("method") == "initialize"), default=0
-    )
-    refused_at: dict[str, float] = {}
-    for record, message in sent:
-        if record.wire not in not_found or record.wire in unheard or record.n < last_try:
-            continue
-        named = {name.lower(): value for name, value in record.to_json().get("headers", ())}
-        session = named.get(headers.SESSION_ID.lower(), "")
-        modern = meta.PROTOCOL_VERSION in meta.of(message)
-        if session in sessions and not modern and jsonrpc.classify(message) is Kind.REQUEST:
-            since = record.time - refused_at.setdefault(session, not_found[record.wire].time)
-            if since >= IN_FLIGHT_SECONDS:
-                detail = f"a session was still in use {since:.1f} s after its 404, with no new one"
-                yield "c.reinit-404", detail, record
-
-
-def _never_initialized(records: Sequence[Record], sent: list[_Message]) -> Iterator[_Breach]:
-    if any(message.get("method") == INITIALIZED for _, message in sent):
-        return
-    sessions = {record.fields.get("session") for record in events(records, "initialize")} - {None}
-    for record in events(records, *_WORK):
-        if record.fields.get("session") in sessions:
-            sessions.remove(record.fields["session"])
-            detail = f"{record.fields['event']} was sent, and {INITIALIZED} never was"
-            yield "c.initialized", detail, record
-
-
-def _cancels_nothing(sent: list[_Message]) -> Iterator[_Breach]:
-    # Cancelling an answered request is not here: the client may not have had the answer yet.
-    ids = {
-        message["id"]
-        for _, message in sent
-        if jsonrpc.classify(message) is Kind.REQUEST and jsonrpc.is_id(message["id"])
-    }
-    for record, message in sent:
-        if (named := _cancelled_id(message)) is not None and named not in ids:
-            yield "c.cancel", f"{show(named)} is the id of no request", record

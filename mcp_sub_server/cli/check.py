@@ -6,9 +6,9 @@ from typing import BinaryIO
 import click
 import orjson
 
-from mcp_sub_server.analysis import conversation, report
-from mcp_sub_server.analysis.decode import captures as capture
-from mcp_sub_server.analysis.model import UnreadableCapture
+from mcp_sub_server.analysis import report
+from mcp_sub_server.analysis.captures import reader
+from mcp_sub_server.analysis.captures.capture import UnreadableCapture
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.methods import METHODS
 from mcp_sub_server.trace.log import printable
@@ -34,19 +34,24 @@ _REQUESTS = sorted({m.name for table in METHODS.values() for m in table.values()
 def command(file: BinaryIO, revision: str | None, answers: str | None, as_json: bool) -> None:
     """Validate captured MCP frames.
 
-    FILE, or - for standard input, holds JSON Lines, one JSON value or array, a raw SSE body, or
-    a trace. Exits 0 if nothing is wrong but a missed SHOULD, 1 for a schema error or a broken
-    MUST, and 2 for unreadable input.
+    FILE, or - for standard input, is a log with frames in it, JSON Lines, an SSE body, the output
+    of curl -v or -i, a HAR, or a trace. Exits 0 if nothing is wrong but a missed SHOULD, 1 for a
+    schema error or a broken MUST, and 2 for input that is unreadable or holds no frames.
     """
     name = getattr(file, "name", "<stdin>")
     try:
-        frames = capture.read(file.read(capture.MAX_BYTES + 1))
+        capture = reader.read(file.read(reader.MAX_BYTES + 1))
     except (UnreadableCapture, OSError) as error:
         raise click.UsageError(printable(f"cannot read {name}: {error}")) from None
-    judgements = conversation.check(frames, revisions.BY_NAME.get(revision or ""), answers)
+    entries = report.check_capture(capture, revisions.BY_NAME.get(revision or ""), answers)
+    for warning in capture.warnings:
+        click.echo(printable(f"warning: {name}: {warning}"), err=True)
+    if not entries:
+        raise click.UsageError(printable(f"cannot read {name}: it holds no frames"))
     # As bytes, since a Windows pipe's code page cannot spell all that a frame may hold.
     if as_json:
-        click.echo(orjson.dumps(report.as_json(judgements), option=orjson.OPT_INDENT_2))
+        described = report.as_json(entries, capture.warnings)
+        click.echo(orjson.dumps(described, option=orjson.OPT_INDENT_2))
     else:
-        click.echo(report.as_text(judgements, name).encode())
-    sys.exit(1 if any(judgement.status == "invalid" for judgement in judgements) else 0)
+        click.echo(report.as_text(entries, name).encode())
+    sys.exit(1 if any(entry.checked.status == "invalid" for entry in entries) else 0)

@@ -1,7 +1,7 @@
 """The records of a trace, and their form on disk: see docs/reference/trace.md."""
 
 import base64
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 import orjson
@@ -101,24 +101,38 @@ def is_header(value: Any) -> bool:
 
 
 def load(text: str) -> dict[str, list[Record]]:
-    """Run id -> its records, from the text of a trace file."""
+    """Run id -> its records, from the text of a whole trace file."""
     runs: dict[str, list[Record]] = {}
+    for number, run_id, record in each_line(text):
+        if record is None:
+            raise TraceError(f"line {number} is not a trace record: it is not JSON")
+        runs.setdefault(run_id, []).append(record)
+    return runs
+
+
+def each_line(text: str) -> Iterator[tuple[int, str, Record | None]]:
+    """The number of each line, its run's id and its record. None for one that is not JSON."""
     opened = False
     for number, line in enumerate(text.split("\n"), 1):
         if not line.strip():
             continue
         try:
             value = orjson.loads(line)
-            if opened and not is_header(value):
-                runs.setdefault(value["run"], []).append(Record.from_json(value))
-                continue
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise TraceError(f"line {number} is not a trace record: {error}") from None
-        if not is_header(value):
+        except ValueError:
+            yield number, "", None
+            continue
+        if is_header(value):
+            if value.get("version") != VERSION:
+                only = f"this release reads traces of version {VERSION} only"
+                raise TraceError(f"line {number}: {only}")
+            opened = True
+        elif not opened:
             break
-        if value.get("version") != VERSION:
-            raise TraceError(f"line {number}: this release reads traces of version {VERSION} only")
-        opened = True
+        else:
+            try:
+                run_id, record = value["run"], Record.from_json(value)
+            except (ValueError, KeyError, TypeError, AttributeError) as error:
+                raise TraceError(f"line {number} is not a trace record: {error}") from None
+            yield number, str(run_id), record
     if not opened:
         raise TraceError(f'not a trace: the first line must have "format":"{FORMAT}"')
-    return runs

@@ -1,4 +1,4 @@
-"""The control API's routes for fault cases. They import what they need late, to spare start-up."""
+"""The control API's routes for cases and findings. They import late, to spare start-up."""
 
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -31,4 +31,15 @@ async def _verdict(request: Request) -> Json:
     }
 
 
-ROUTES = (Route("GET", "/api/cases", _cases), Route("GET", f"{RUN}/verdict", _verdict))
+async def _findings(request: Request) -> Json:
+    from mcp_sub_server.analysis.findings import finding_records
+
+    run = await request.run()
+    return {"findings": finding_records(await run.store.records())}
+
+
+ROUTES = (
+    Route("GET", "/api/cases", _cases),
+    Route("GET", f"{RUN}/verdict", _verdict),
+    Route("GET", f"{RUN}/findings", _findings),
+)

@@ -1,117 +1,80 @@
-import orjson
+"""Findings: said only where they are certain, and gathered by rule."""
+
 import pytest
 
 from mcp_sub_server.analysis.findings import cancels_too_late, findings
-from mcp_sub_server.trace.records import Record
+from mcp_sub_server.protocol.jsonrpc import notification, request, result
+from tests.analysis.frames import handshake
+from tests.analysis.traces import IN_SESSION, Trace, broken, session
 
-
-def sent(method, **more):
-    return "request", {}, orjson.dumps({"jsonrpc": "2.0", "method": method, **more})
+HELLO, WELCOME, INITIALIZED = handshake()
+WORK = request(1, "tools/list")
 
 
 def cancel(request_id):
-    return sent("notifications/cancelled", params={"requestId": request_id})
+    return notification("notifications/cancelled", {"requestId": request_id})
 
 
-def event(name):
-    return "event", {"event": name, "session": "s"}, b""
-
-
-WORK = [
-    sent("initialize", id=0),
-    event("initialize"),
-    sent("tools/list", id=1),
-    event("tools/list"),
-]
-INITIALIZED = sent("notifications/initialized")
-EXIT = "exit", {"code": 0, "ended": None}, b""
-KILLED = "exit", {"code": -15, "ended": "stopped"}, b""
-GAP = "gap", {"dropped": 1}, b""
-
-
-def judge(story, pace=0.01):
-    return findings([Record(n, n * pace, it[0], 0, *it[1:]) for n, it in enumerate(story, 1)])
+def posts(*messages):
+    trace = session(initialized=False)
+    for message in messages:
+        is_request = isinstance(message, dict) and "id" in message
+        trace.post(message, result(1, {"tools": []}) if is_request else None, IN_SESSION)
+    return trace
 
 
 @pytest.mark.rule("c.initialized", "c.cancel")
 @pytest.mark.parametrize(
-    ("story", "rules"),
+    ("trace", "rules"),
     [
-        ([*WORK, EXIT], ["c.initialized"]),
-        ([*WORK, INITIALIZED, cancel("1"), EXIT], ["c.cancel"]),
+        (posts(WORK).exit(), ["c.initialized"]),
+        (posts(WORK).wait(3).exit("stopped"), ["c.initialized"]),
+        (posts(WORK, INITIALIZED, cancel("1")).exit(), ["c.cancel"]),
+        (Trace().stdin(HELLO).stdout(WELCOME).stdin(WORK), ["c.initialized"]),
         # Each of these could be a race, or has lost its evidence.
-        ([*WORK, INITIALIZED, EXIT], []),
-        ([*WORK, KILLED], []),
-        ([*WORK[:2], event("ping"), EXIT], []),
-        ([GAP, *WORK, cancel(9), EXIT], []),
-        ([*WORK, ("request", {}, b'{"cut'), cancel(9), EXIT], []),
-        ([INITIALIZED, cancel(1.0), *WORK, EXIT], []),
-        ([*WORK, INITIALIZED, cancel(9), KILLED], []),
-        ([INITIALIZED, cancel([]), sent("a", id={}), sent("notifications/cancelled"), EXIT], []),
+        (posts(WORK, INITIALIZED).exit(), []),
+        (posts(WORK).exit("stopped"), []),
+        (posts().post(request(1, "ping"), result(1, {}), IN_SESSION).exit(), []),
+        (posts(INITIALIZED, cancel(1.0), WORK).exit(), []),
+        (posts(WORK, INITIALIZED, cancel(9)).exit("stopped"), []),
+        (posts(WORK, b'{"cut', cancel(9)).exit(), ["json.syntax"]),
+        (posts().add("gap", dropped=1).post(cancel(9), None, IN_SESSION).exit(), []),
+        (posts(WORK).add("gap", dropped=1).exit(), []),
     ],
+    ids=range(12),
 )
-def test_only_what_is_certain_is_found(story, rules):
-    assert [finding.rule for finding in judge(story)] == rules
-
-
-def test_time_settles_what_an_exit_would():
-    assert [finding.rule for finding in judge([*WORK, KILLED], pace=3)] == ["c.initialized"]
+def test_only_what_is_certain_is_found(trace, rules):
+    assert broken(trace) == rules
 
 
 def test_a_rule_is_reported_once_with_a_count():
-    recorded = "finding", {"rule": "c.cancel", "level": "MUST", "detail": "first"}, b""
-    (finding,) = judge([cancel(9), *[recorded] * 12, EXIT])
-    assert (finding.detail, finding.count, len(finding.records)) == ("first", 12, 10)
+    (finding,) = findings(posts(INITIALIZED, *map(cancel, range(1, 13))).exit().records)
+    assert (finding.detail, finding.count) == ("1 is the id of no request", 12)
+    assert len(finding.records) == 10
 
 
-def exchange(wire, method, status, session="s", closed_by="server"):
-    head = {"target": "/mcp", "headers": [("mcp-session-id", session)]}
-    return [
-        (wire, "request", head, sent(method, id=wire)[2]),
-        (wire, "out", {"step": "head"}, b"HTTP/1.1 %d X\r\n" % status),
-        (wire, "out", {"answers": method}, b""),
-        (wire, "close", {"by": closed_by}, b""),
-    ]
+def test_a_findings_link_is_to_its_own_revision():
+    trace = Trace().stdin(HELLO).stdout(handshake("2025-06-18")[1]).stdin(INITIALIZED)
+    (finding,) = findings(trace.stdin(request(1, "resources/read", {"uri": 5})).records)
+    assert finding.to_json()["link"].endswith("/2025-06-18/basic#schema")
 
 
-def on_wires(story, pace=1):
-    story = [(0, *it) for it in (*WORK, INITIALIZED)] + story
-    return [Record(n, n * pace, it[1], it[0], *it[2:]) for n, it in enumerate(story, 1)]
+def test_each_side_has_its_own_findings():
+    trace = (
+        Trace().stdin(HELLO).stdout(WELCOME).stdin(INITIALIZED, WORK, WORK).stdout(result(1, {}))
+    )
+    assert (broken(trace), broken(trace, "server")) == (["c.id"], ["rpc.schema"])
 
 
-@pytest.mark.rule("c.reinit-404")
-@pytest.mark.parametrize(
-    ("story", "pace", "broken"),
-    [
-        (exchange(2, "ping", 404) + exchange(3, "ping", 404), 1, True),
-        (exchange(2, "ping", 404) + exchange(3, "ping", 404), 0.1, False),
-        (exchange(2, "ping", 404, closed_by="client") + exchange(3, "ping", 404), 1, False),
-        (exchange(2, "ping", 404, "other") + exchange(3, "ping", 404, "other"), 1, False),
-        (
-            exchange(2, "ping", 404) + exchange(3, "ping", 404) + exchange(4, "initialize", 200),
-            1,
-            False,
-        ),
-    ],
-)
-def test_a_dead_session_that_stays_in_use(story, pace, broken):
-    assert [it.rule for it in findings(on_wires(story, pace))] == ["c.reinit-404"] * broken
+def test_what_our_server_recorded_counts_unless_a_case_changed_what_it_sent():
+    trace = posts(INITIALIZED, WORK)
+    trace.add("finding", trace.records[-1].wire, rule="c.caps", level="MUST", detail="said")
+    assert [(it.rule, it.detail) for it in findings(trace.records)] == [("c.caps", "said")]
+    assert broken(trace.add("fault", case="any")) == []
 
 
 def test_a_late_cancellation_is_noticed_but_is_no_finding():
-    asked, *answered = exchange(2, "tools/call", 200)
-    late = on_wires([asked, *answered, (3, *cancel(2)), (0, *EXIT)])
-    assert cancels_too_late(late)
-    assert findings(late) == []
-    assert not cancels_too_late(on_wires([asked, (3, *cancel(2)), *answered]))
-
-
-@pytest.mark.parametrize(
-    ("moment", "rules"), [("hello", ["c.body"]), ("read", ["c.caps", "c.body"])]
-)
-def test_what_rests_on_a_greeting_that_a_case_has_changed_is_no_finding(moment, rules):
-    found = [
-        ("finding", {"rule": rule, "level": "MUST", "detail": ""}, b"")
-        for rule in ("c.caps", "c.body")
-    ]
-    assert [it.rule for it in judge([("fault", {"moment": moment}, b""), *found])] == rules
+    late = posts(INITIALIZED, WORK, cancel(1)).exit()
+    assert cancels_too_late(late.records)
+    assert broken(late) == []
+    assert not cancels_too_late(Trace().stdin(WORK, cancel(1)).stdout(result(1, {})).records)

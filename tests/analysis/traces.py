@@ -2,12 +2,15 @@
 
 import json
 
+from mcp_sub_server.analysis.findings import findings
 from mcp_sub_server.protocol import sse
 from mcp_sub_server.trace.records import Record
+from tests.analysis.frames import handshake
 
 JSON = {"Content-Type": "application/json"}
 STREAM = {"Content-Type": "text/event-stream"}
 POSTING = {**JSON, "Accept": "application/json, text/event-stream"}
+IN_SESSION = {"Mcp-Session-Id": "s", "MCP-Protocol-Version": "2025-11-25"}
 
 
 def text(message):
@@ -69,3 +72,14 @@ class Trace:
 
     def exit(self, ended=None):
         return self.add("exit", code=0, ended=ended)
+
+
+def session(client=(), initialized=True):
+    """A trace that begins with a 2025-11-25 handshake. `client` is its capabilities."""
+    hello, welcome, ready = handshake(client=client)
+    trace = Trace().post(hello, welcome, gives={"Mcp-Session-Id": "s"})
+    return trace.post(ready, None, IN_SESSION) if initialized else trace
+
+
+def broken(trace, side="client"):
+    return [finding.rule for finding in findings(trace.records, side)]

@@ -5,7 +5,7 @@ import sys
 
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import notification, result
-from tests.analysis.check.frames import URI, ack, ask, json_lines, listen, update
+from tests.analysis.frames import URI, ack, ask, json_lines, listen, update
 
 
 def check(*arguments, stdin=b"", cwd=None):
@@ -75,7 +75,8 @@ def test_the_revision_and_the_method_can_be_named():
 
 
 def test_unreadable_input_is_one_line_and_exit_2(tmp_path):
-    expected = "error: cannot read <stdin>: line 1 is not JSON: Expecting value\n"
-    assert check("-", stdin=b"hello") == (2, "", expected)
+    code, out, errors = check("-", stdin=b"hello")
+    assert (code, out, errors.count("\n")) == (2, "", 1)
+    assert errors.startswith("error: cannot read <stdin>: it holds no frames")
     code, out, errors = check("absent.jsonl", cwd=tmp_path)
     assert (code, out, errors.count("\n")) == (2, "", 1) and "absent.jsonl" in errors

@@ -45,7 +45,7 @@ class HttpBody:
 
     def __init__(self, response_headers: dict[str, str]) -> None:
         media_type = headers.media_type(response_headers.get("content-type", ""))
-        self._events = sse.Parser(MAX_MESSAGE_BYTES) if media_type == sse.MEDIA_TYPE else None
+        self.events = sse.Parser(MAX_MESSAGE_BYTES) if media_type == sse.MEDIA_TYPE else None
         self._coding = response_headers.get("content-encoding", "identity").lower()
         # 47 takes the header of either gzip or zlib.
         self._inflater = zlib.decompressobj(47) if self._coding in ("gzip", "deflate") else None
@@ -76,8 +76,8 @@ class HttpBody:
             yield Text(text)
 
     def _take(self, data: bytes) -> Iterator[Text]:
-        if self._events:
-            for event in self._events.feed(data):
+        if self.events:
+            for event in self.events.feed(data):
                 if event.data:  # a priming event has none
                     yield Text(event.data, "", event.type, event.id)
             return

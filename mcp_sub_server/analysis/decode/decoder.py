@@ -69,6 +69,8 @@ class Decoder:
             return list(self._take_close(record))
         elif record.kind == "out" and record.fields.get("step") == "head":
             return list(self._take_head(record))
+        elif record.kind in ("in", "out") and "captured" in record.fields:
+            return list(self._take_captured(record))
         elif record.kind in ("in", "out") and record.fields.get("step") not in _OTHER_STEPS:
             return list(self._take_chunk(record))
         return []
@@ -90,7 +92,8 @@ class Decoder:
             why = f"a body in the coding {show(sent['content-encoding'])}"
             yield from self._messages(wire, record, "client", Text(unreadable=why))
         elif record.data:
-            yield from self._messages(wire, record, "client", Text(record.data))
+            text = Text(record.data, record.fields.get("unreadable", ""))
+            yield from self._messages(wire, record, "client", text)
         elif self._heads and wire.is_mcp:
             yield replace(self._blank(wire, record, "client"), head_only=True)
 
@@ -99,18 +102,27 @@ class Decoder:
         status = int(match[1]) if (match := _STATUS_LINE.match(status_line)) else 0
         if status < 200:  # the final head is still to come
             return
-        wire = self._wires.get(record.wire) or _Wire(record.n, None)
-        self._wires[record.wire] = wire
+        has_request = record.wire in self._wires
+        wire = self._wires[record.wire] = self._wires.get(record.wire) or _Wire(record.n, None)
         exchange = wire.exchange = wire.exchange or HttpExchange()
         exchange.status, exchange.response_record = status, record.n
+        exchange.response_time = record.time
         exchange.response_headers = _by_name(line.partition(":")[::2] for line in lines if line)
         if session_id := exchange.response_header(headers.SESSION_ID):
             session = self._sessions.named_in_header(session_id, wire.conversation)
-            wire.conversation = wire.conversation if exchange.verb else session
+            wire.conversation = wire.conversation if has_request else session
         wire.readers["server"] = HttpBody(exchange.response_headers)
         wire.is_mcp |= sse.MEDIA_TYPE in exchange.response_headers.get("content-type", "")
         if self._heads and wire.is_mcp:
             yield replace(self._blank(wire, record, "server"), head_only=True)
+
+    def _take_captured(self, record: Record) -> Iterator[DecodedMessage]:
+        """One whole message that was found in a capture, such as a log."""
+        fields = record.fields
+        if record.wire not in self._wires:
+            self._wires[record.wire] = _Wire(record.n, None, is_new="first" in fields)
+        text = Text(record.data, fields.get("unreadable", ""), fields.get("type", "message"))
+        yield from self._messages(self._wires[record.wire], record, fields.get("sender"), text)
 
     def _take_chunk(self, record: Record) -> Iterator[DecodedMessage]:
         sender: Side = "client" if record.kind == "in" else "server"
@@ -137,8 +149,12 @@ class Decoder:
 
     def _take_close(self, record: Record) -> Iterator[DecodedMessage]:
         wire = self._wires[record.wire]
-        if wire.exchange:
-            wire.exchange.closed_by, wire.exchange.close_record = record.fields.get("by"), record.n
+        if exchange := wire.exchange:
+            exchange.closed_by = record.fields.get("by")
+            exchange.close_record, exchange.close_time = record.n, record.time
+            if isinstance(body := wire.readers.get("server"), HttpBody) and body.events:
+                exchange.last_event_id = body.events.last_event_id
+                exchange.retry_ms = body.events.retry_ms
             del self._wires[record.wire]  # one pipe, though, may close before the other
         yield from self._rest(wire, ended=record.fields.get("how", "end") == "end")
 
@@ -152,12 +168,11 @@ class Decoder:
                 yield from self._messages(wire, record, sender, text)
 
     def _omitted(self, wire: _Wire, record: Record, sender: Side) -> DecodedMessage:
-        self._gaps += 1
         why = "the trace kept only a part of it"
         return replace(self._blank(wire, record, sender), unreadable=why)
 
     def _messages(
-        self, wire: _Wire, record: Record, sender: Side, text: Text
+        self, wire: _Wire, record: Record, sender: Side | None, text: Text
     ) -> Iterator[DecodedMessage]:
         if text.event_type == "endpoint" and wire.exchange:
             wire.transport = "http+sse"
@@ -196,7 +211,7 @@ class Decoder:
             wire.transport,
             wire.exchange,
             is_first=is_first,
-            after_gap=self._gaps > 0,
+            gaps=self._gaps,
         )
 
 
@@ -216,7 +231,7 @@ def _may_be_other_text(message: DecodedMessage) -> bool:
     acknowledges = exchange.verb == "DELETE" or (
         exchange.verb == "POST" and message.transport == "http+sse"
     )
-    return exchange.status != 200 or acknowledges
+    return exchange.status not in (0, 200) or acknowledges
 
 
 def _each_member(message: DecodedMessage) -> Iterator[DecodedMessage]:

@@ -27,12 +27,20 @@ class HttpExchange:
     request_record: int = 0
     response_record: int = 0
     close_record: int = 0
+    response_time: float = 0
+    close_time: float = 0
+    # What an event stream had set when it closed.
+    last_event_id: str | None = None
+    retry_ms: int | None = None
 
     def header(self, name: str) -> str | None:
         return self.request_headers.get(name.lower())
 
     def response_header(self, name: str) -> str | None:
         return self.response_headers.get(name.lower())
+
+    def was_closed_before(self, record: int) -> bool:
+        return 0 < self.close_record < record
 
 
 @dataclass(slots=True, eq=False)
@@ -66,8 +74,13 @@ class DecodedMessage:
     event_id: str | None = None
     # It is the first of its conversation, so nothing came before it.
     is_first: bool = False
-    # Records before it were lost, so nothing follows from what is absent.
-    after_gap: bool = False
+    # How many times records were lost before it.
+    gaps: int = 0
+
+    @property
+    def after_gap(self) -> bool:
+        """If so, nothing follows from the absence of an earlier message."""
+        return self.gaps > 0
 
     @property
     def has_no_value(self) -> bool:

@@ -1,14 +1,16 @@
-"""The rules of subscriptions/listen: acknowledgment first, filter kept, each frame tagged."""
+"""The rules of subscriptions/listen: acknowledgment first, filter kept, each message tagged."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from mcp_sub_server.analysis.checked import CheckedMessage
 from mcp_sub_server.analysis.model import Problem, member, members
+from mcp_sub_server.analysis.overview import Overview
 from mcp_sub_server.analysis.rules.message import TAG_PATH
 from mcp_sub_server.protocol import changes, meta
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId, is_id
-from mcp_sub_server.protocol.methods import ACKNOWLEDGED
+from mcp_sub_server.protocol.methods import ACKNOWLEDGED, LISTEN
 from mcp_sub_server.protocol.violation import json_path, show
 
 _KIND_OF = {
@@ -32,7 +34,10 @@ class Uris:
             self._lengths.add(len(uri))
 
     def cover(self, uri: Any) -> bool:
-        return not isinstance(uri, str) or any(uri[:end] in self._uris for end in self._lengths)
+        return not isinstance(uri, str) or bool(self.covering(uri))
+
+    def covering(self, uri: str) -> list[str]:
+        return [uri[:end] for end in self._lengths if uri[:end] in self._uris]
 
     def check_update(self, message: Json) -> Iterator[Problem]:
         if not self.cover(uri := member(message, "params", "uri")):
@@ -41,33 +46,55 @@ class Uris:
 
 @dataclass(slots=True)
 class _Subscription:
+    listen: CheckedMessage | None = None
     # Each filter is None until it has been seen.
     requested: Json | None = None
     honoured: Json | None = None
     uris: Uris = field(default_factory=Uris)
-    told_of_missing_ack: bool = False
+    # Its absence was reported, or a message that we could not read may have been it.
+    excused_from_ack: bool = False
+    had_a_change: bool = False
 
 
 class Listens:
-    def __init__(self, messages: list[Any], from_start: bool) -> None:
-        self._from_start = from_start
+    def __init__(self, overview: Overview) -> None:
+        self._overview = overview
         self._open: dict[RequestId, _Subscription] = {}
-        self._seen_any = self._sees_requests = False
-        acks = (message for message in messages if member(message, "method") == ACKNOWLEDGED)
-        tags = (meta.of(ack).get(meta.SUBSCRIPTION_ID) for ack in acks)
-        self._acknowledged_somewhere = set(filter(is_id, tags))
+        self._requested: list[_Subscription] = []
+        self._excused = 0
+        self._seen_any = False
         self._ended: set[RequestId] = set()
 
     def is_open(self, tag: Any) -> bool:
         return is_id(tag) and tag in self._open
 
-    def requested(self, request: Json) -> None:
-        wanted = members(request, "params", "notifications")
-        uris = Uris(wanted.get("resourceSubscriptions"))
-        self._open[request["id"]] = _Subscription(wanted, uris=uris)
-        self._sees_requests = True
+    def follow(self, checked: CheckedMessage) -> Iterator[Problem]:
+        message = checked.message
+        if checked.method == LISTEN and message.id is not None:
+            if message.is_response:
+                yield from self._answered(message.value)
+            else:
+                wanted = members(message.value, "params", "notifications")
+                uris = Uris(wanted.get("resourceSubscriptions"))
+                self._open[message.id] = _Subscription(checked, wanted, uris=uris)
+                self._requested.append(self._open[message.id])
+        elif message.method and not message.is_request:
+            yield from self._notified(checked)
 
-    def answered(self, response: Json) -> Iterator[Problem]:
+    def may_be_acknowledged(self) -> None:
+        for subscription in self._requested[self._excused :]:
+            subscription.excused_from_ack = True
+        self._excused = len(self._requested)
+
+    def note_missing_updates(self) -> None:
+        for subscription in self._requested:
+            if subscription.listen and subscription.honoured is not None:
+                if left_out := _left_out(subscription.requested or {}, subscription.honoured):
+                    subscription.listen.notes.append(f"the acknowledgment leaves out {left_out}")
+                elif not subscription.had_a_change:
+                    subscription.listen.notes.append("it was acknowledged, and no change followed")
+
+    def _answered(self, response: Json) -> Iterator[Problem]:
         subscription = self._open.pop(response["id"], None)
         self._ended.add(response["id"])
         if "result" not in response or subscription is None:
@@ -78,21 +105,24 @@ class Listens:
             path = json_path(["result", "_meta", meta.SUBSCRIPTION_ID])
             yield Problem("listen.tag", path, show(response["id"]), show(tag))
 
-    def notified(self, message: Json) -> Iterator[Problem]:
+    def _notified(self, checked: CheckedMessage) -> Iterator[Problem]:
+        message = checked.value
         method, tag = message["method"], meta.of(message).get(meta.SUBSCRIPTION_ID)
         if not is_id(tag):
             return
         if tag not in self._open:
-            ack_is_late = tag in self._acknowledged_somewhere and tag not in self._ended
+            ack_is_late = tag in self._overview.acknowledged_listens and tag not in self._ended
             opens = method == ACKNOWLEDGED or ack_is_late
             # Where the client's side is missing, an acknowledgment stands for the request.
-            if self._sees_requests or (self._seen_any and not opens):
+            if self._requested or (self._seen_any and not opens):
                 yield Problem("listen.tag", TAG_PATH, "the id of an open subscription", show(tag))
                 return
-            if not (opens or self._from_start):
+            if not (opens or self._overview.is_from_start):
                 return  # it may have been opened before the capture began
             self._open[tag], self._seen_any = _Subscription(), True
         subscription = self._open[tag]
+        checked.subscription = subscription.listen.message if subscription.listen else None
+        subscription.had_a_change |= method in _KIND_OF
         if method == ACKNOWLEDGED:
             yield from self._acknowledge(subscription, members(message, "params", "notifications"))
             return
@@ -122,8 +152,8 @@ class Listens:
     def _check_acknowledged(
         self, subscription: _Subscription, path: str, got: str
     ) -> Iterator[Problem]:
-        if subscription.honoured is None and not subscription.told_of_missing_ack:
-            subscription.told_of_missing_ack = True
+        if subscription.honoured is None and not subscription.excused_from_ack:
+            subscription.excused_from_ack = True
             yield Problem("listen.ack-first", path, f"{ACKNOWLEDGED} first", got)
 
     def _check_filter(self, subscription: _Subscription, message: Json) -> Iterator[Problem]:
@@ -137,3 +167,15 @@ class Listens:
             yield replace(problem, expected="a kind that was acknowledged", doubtful=True)
         elif known is not None and kind == "resourceSubscriptions":
             yield from subscription.uris.check_update(message)
+
+
+def _left_out(requested: Json, honoured: Json) -> str:
+    kinds = [
+        kind for kind in changes.FILTER_KINDS if requested.get(kind) and not honoured.get(kind)
+    ]
+    wanted, granted = (
+        requested.get("resourceSubscriptions"),
+        Uris(honoured.get("resourceSubscriptions")),
+    )
+    uris = [uri for uri in wanted if not granted.cover(uri)] if isinstance(wanted, list) else []
+    return ", ".join(kinds) or (show(uris) if uris else "")

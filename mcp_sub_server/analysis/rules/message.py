@@ -1,17 +1,23 @@
 """What one message shows by itself, given its revision and the request that it answers."""
 
 import codecs
-import re
 from collections.abc import Iterator
 from typing import Any
 
+from mcp_sub_server.analysis.checked import CheckedMessage
 from mcp_sub_server.analysis.decode import json_text
-from mcp_sub_server.analysis.model import Judgement, Problem, Side, member, members
+from mcp_sub_server.analysis.model import Problem, Side, member, members
+from mcp_sub_server.analysis.rules.answers import CAPABILITY_FOR
+from mcp_sub_server.analysis.rules.metadata import (
+    check_extension_names,
+    check_meta_keys,
+    check_trace_context,
+)
+from mcp_sub_server.analysis.rules.tools import check_tool_names
 from mcp_sub_server.protocol import changes, errors, meta, revisions
 from mcp_sub_server.protocol.jsonrpc import Json, Kind, checkable, classify
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CLIENT, METHODS, SERVER
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.protocol.schema import BUILT_IN
 from mcp_sub_server.protocol.violation import Violation, json_path, show
 
@@ -32,24 +38,9 @@ _RULE_AT = {
     "$.result.cacheScope": "cache.hints",
     json_path(["result", "_meta", meta.SUBSCRIPTION_ID]): "listen.tag",
 }
-_REQUEST_KEYS = {
-    meta.PROTOCOL_VERSION: "c.meta",
-    meta.CLIENT_CAPABILITIES: "c.meta",
-    meta.CLIENT_INFO: "c.client-info",
-}
 _SOLE_SENDER: dict[frozenset[str], Side] = {CLIENT: "client", SERVER: "server"}
 _RETIRED_CODES = (-32002, -32042)
 _RESERVED_CODES = range(-32099, -32019)
-_LABEL = r"[A-Za-z](?:[A-Za-z0-9-]*[A-Za-z0-9])?"
-_META_KEY = re.compile(
-    rf"(?:{_LABEL}(?:\.{_LABEL})*/)?(?:[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?)?", re.A
-)
-_TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
-_CAPABILITY_FOR = {
-    "sampling/createMessage": "sampling",
-    "elicitation/create": "elicitation",
-    "roots/list": "roots",
-}
 
 
 def check_syntax(data: bytes) -> Problem | None:
@@ -105,37 +96,49 @@ def sender_of(message: Any, revision: Revision = revisions.LEGACY[-1]) -> Side |
     return None
 
 
-def judge(
-    message: Any, line: int, revision: Revision, sender: Side | None, request: Json | None
-) -> Judgement:
-    method = member(request or message, "method")
-    judgement = Judgement(line, method if isinstance(method, str) else None, sender, revision)
-    judgement.sender = sender or sender_of(message, revision)
-    kind = classify(message)
-    message = checkable(message, revision)
-    if violation := BUILT_IN[revision].check_envelope(message):
-        judgement.problems.append(schema_problem(violation, kind, revision))
-        return judgement
+def check_batch(checked: CheckedMessage) -> Iterator[Problem]:
+    """Of the first member of a batch."""
+    message, revision = checked.message, checked.revision
+    if message.batch is None or revision is None:
+        return
+    if revision.batches:
+        if len({isinstance(it, dict) and "method" not in it for it in message.batch}) > 1:
+            yield Problem("rpc.batch", "$", "responses alone, or none", "both")
+    elif checked.sender == "client" and message.transport:
+        is_posted = revision.streamable_http and message.transport != "stdio"
+        yield forbidden_message("a batch", streamable_http=is_posted)
+    else:
+        yield Problem("rpc.batch", "$", f"one message, since {revision} has no batches", "an array")
+    if any(member(it, "method") == "initialize" for it in message.batch):
+        yield Problem("c.init-first", "$", "initialize by itself", "a batch")
+
+
+def check_message(checked: CheckedMessage, revision: Revision, request: Json | None) -> None:
+    """Add what the schema and the rules of a single message find."""
+    kind, schema = classify(checked.value), BUILT_IN[revision]
+    message = checkable(checked.value, revision)
+    if violation := schema.check_envelope(message):
+        checked.add(schema_problem(violation, kind, revision))
+        return
 
     if kind is Kind.RESULT:
-        judgement.unchecked = _why_result_is_unchecked(message["result"], request, revision)
-    definition = BUILT_IN[revision].definition_of(message, judgement.method)
-    if definition is None and not judgement.unchecked:
-        judgement.unchecked = _why_method_is_unchecked(judgement.method, revision)
-    found = list(_beyond_the_schema(message, revision, judgement.sender, request))
-    if definition and not judgement.unchecked:
-        judgement.definition = definition
-        if violation := BUILT_IN[revision].check_body(message, definition):
+        checked.not_checked = _why_result_is_unchecked(message["result"], request, revision)
+    definition = schema.definition_of(message, checked.method)
+    if definition is None and not checked.not_checked:
+        checked.not_checked = _why_method_is_unchecked(checked.method, revision)
+    found = list(_beyond_the_schema(checked, revision, request))
+    if definition and not checked.not_checked:
+        checked.definition = definition
+        if violation := schema.check_body(message, definition):
             problem = schema_problem(violation, kind, revision)
-            judgement.problems.append(problem)
-            found = [other for other in found if problem.rule != other.rule]
+            found = [problem, *(other for other in found if other.rule != problem.rule)]
         elif kind is Kind.RESULT:
-            found += _in_a_sound_result(message["result"], definition, request or {})
-    judgement.problems += [each for each in found if revision in RULES[each.rule].revisions]
-    return judgement
+            found += _in_a_valid_result(checked, request or {})
+    checked.add(*found)
 
 
 def schema_problem(violation: Violation, kind: Kind | None, revision: Revision) -> Problem:
+    """A schema error, under the rule that says most about its place."""
     rule = _RULE_AT.get(violation.path, "rpc.schema") if revision.modern else "rpc.schema"
     if (
         kind is Kind.REQUEST
@@ -168,26 +171,26 @@ def _why_result_is_unchecked(result: Json, request: Json | None, revision: Revis
 
 
 def _beyond_the_schema(
-    message: Json, revision: Revision, sender: Side | None, request: Json | None
+    checked: CheckedMessage, revision: Revision, request: Json | None
 ) -> Iterator[Problem]:
-    holder = "result" if "result" in message else "params"
-    for key in members(message, holder, "_meta"):
-        if not _META_KEY.fullmatch(key):
-            expected = "keys like name or com.example/name"
-            yield Problem("meta.keys", f"$.{holder}._meta", expected, show(key))
+    message, sender = checked.value, checked.sender
+    if "method" not in message and sender == "client" and revision.modern:
+        yield forbidden_message("a response", streamable_http=checked.message.transport != "stdio")
+        return
+    yield from check_meta_keys(message)
     if "method" in message:
-        yield from _in_a_call(message, revision, sender)
+        yield from _in_a_request_or_notification(message, revision, sender)
     elif "result" in message and revision.modern:
         yield from _in_a_modern_result(message["result"], revision, request)
     elif "error" in message:
         code = message["error"]["code"]
         if code in _RETIRED_CODES or (code in _RESERVED_CODES and code not in errors.MODERN_CODES):
             yield Problem("rpc.codes", "$.error.code", "no retired or reserved code", show(code))
-    if "method" not in message and sender == "client" and revision.modern:
-        yield Problem("c.body", "$", "a request or a notification", "a response")
 
 
-def _in_a_call(message: Json, revision: Revision, sender: Side | None) -> Iterator[Problem]:
+def _in_a_request_or_notification(
+    message: Json, revision: Revision, sender: Side | None
+) -> Iterator[Problem]:
     name, request_meta = message["method"], meta.of(message)
     known = METHODS[revision].get(name)
     if revision.modern and "id" in message and sender == "server":
@@ -198,9 +201,11 @@ def _in_a_call(message: Json, revision: Revision, sender: Side | None) -> Iterat
     elif "id" not in message:
         if name in LISTEN_ONLY and meta.SUBSCRIPTION_ID not in request_meta:
             yield Problem("listen.tag", TAG_PATH, "the id of a subscriptions/listen", "nothing")
-    elif absent := [key for key in _REQUEST_KEYS if key not in request_meta]:
-        path = json_path(["params", "_meta", absent[0]])
-        yield Problem(_REQUEST_KEYS[absent[0]], path, "a value", "nothing")
+    elif revision.modern:
+        if problem := check_request_meta(message) or check_client_info(message):
+            yield problem
+        yield from check_trace_context(message)
+        yield from check_extension_names(message)
 
 
 def _in_a_modern_result(
@@ -224,21 +229,17 @@ def _in_a_modern_result(
         yield Problem("meta.server-info", path, "a value", "nothing")
 
 
-def _in_a_sound_result(result: Json, definition: str, request: Json) -> Iterator[Problem]:
+def _in_a_valid_result(checked: CheckedMessage, request: Json) -> Iterator[Problem]:
+    result, definition = checked.value["result"], checked.definition
     if request.get("method") == "ping" and result.keys() - {"_meta"}:
-        yield Problem("ping.reply", "$.result", "{}", show(result))
+        rule = "c.ping" if checked.sender == "client" else "ping.reply"
+        yield Problem(rule, "$.result", "{}", show(result))
     elif definition == "ListToolsResult":
-        names = set()
-        for index, tool in enumerate(result["tools"]):
-            if tool["name"] in names or not _TOOL_NAME.fullmatch(tool["name"]):
-                expected = f"a unique name like {_TOOL_NAME.pattern}"
-                path = f"$.result.tools[{index}].name"
-                yield Problem("tool.name", path, expected, show(tool["name"]))
-            names.add(tool["name"])
+        yield from check_tool_names(result["tools"])
     elif definition == "InputRequiredResult" and meta.CLIENT_CAPABILITIES in meta.of(request):
         declared = members(meta.of(request), meta.CLIENT_CAPABILITIES)
         for key, wanted in result.get("inputRequests", {}).items():
-            if _CAPABILITY_FOR[wanted["method"]] not in declared:
+            if CAPABILITY_FOR[wanted["method"]] not in declared:
                 path = json_path(["result", "inputRequests", key, "method"])
                 expected = "a kind that the client declared"
                 yield Problem("input.declared", path, expected, show(wanted["method"]))

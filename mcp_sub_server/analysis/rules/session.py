@@ -3,9 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
+from mcp_sub_server.analysis.checked import CheckedMessage
 from mcp_sub_server.analysis.model import Problem, Side, member, members
+from mcp_sub_server.analysis.overview import Overview
+from mcp_sub_server.analysis.rules.answers import (
+    CAPABILITY_FOR,
+    check_answer,
+    check_refusal,
+    root_uris,
+)
 from mcp_sub_server.analysis.rules.listen import Uris
 from mcp_sub_server.protocol import changes, revisions
+from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.methods import INITIALIZED, METHODS
 from mcp_sub_server.protocol.revisions import Revision
@@ -65,62 +74,125 @@ def check_capability(
     )
 
 
-def is_initialize_result(message: Any) -> bool:
-    return {"protocolVersion", "capabilities"} <= members(message, "result").keys()
-
-
 class Session:
     """What the handshake settled, as far as the capture shows it."""
 
-    def __init__(self, messages: list[Any]) -> None:
-        methods = [member(message, "method") for message in messages]
-        self._has_initialize = "initialize" in methods
-        # Requests may overtake it on HTTP, so only its absence is held against a client.
-        self._owes_initialized = self._has_initialize and INITIALIZED not in methods
+    def __init__(self, overview: Overview) -> None:
+        self._overview = overview
         self.begun = False
         # As it was spelled, since it may be one that we do not know.
         self.version: Any = None
+        # Set once initialize has had one valid result.
+        self.agreed: Revision | None = None
         self._declared: dict[Side, Json] = {}
+        self._is_initialized = False
+        self._first_work: CheckedMessage | None = None
         self._subscribed = Uris()
+        self._subscribes: dict[str, CheckedMessage] = {}
+        self._confirmed: set[str] = set()
+        self._updated: set[str] = set()
+        self._roots: set[str] | None = None
+        self._other_roots: CheckedMessage | None = None
+        self._announced_roots = False
 
-    def called(self, message: Json, sender: Side | None, revision: Revision) -> Iterator[Problem]:
-        method = message["method"]
-        if method == "initialize":
-            self.begun, self._subscribed = True, Uris()
-            self.version = member(message, "params", "protocolVersion")
-            self._declared = {"client": members(message, "params", "capabilities")}
-            return
-        if method == "resources/subscribe":
-            self._subscribed.add(member(message, "params", "uri"))
-        elif method == changes.ResourceUpdated.method and self.begun:
-            # One may be on its way when the client unsubscribes, so that is not followed.
-            yield from self._subscribed.check_update(message)
-        if sender == "client" and method != "ping":
-            if self._has_initialize and not self.begun:
-                yield Problem("c.init-first", "$.method", '"initialize" first', show(method))
-            elif self._owes_initialized and "server" in self._declared:
-                self._owes_initialized = False
-                yield Problem("c.initialized", "$.method", f"{INITIALIZED} first", show(method))
-        yield from self._check_capability(method, sender, revision)
+    def take_version(self, initialize_response: Json) -> None:
+        if "result" in initialize_response:
+            self.version = member(initialize_response, "result", "protocolVersion")
 
-    def initialized(self, response: Json) -> Iterator[Problem]:
-        if "result" not in response:
-            return
-        self.version = version = member(response, "result", "protocolVersion")
-        self._declared["server"] = members(response, "result", "capabilities")
-        if version in [revision.name for revision in revisions.MODERN]:
-            expected = "a revision that has initialize"
-            yield Problem("init.version", "$.result.protocolVersion", expected, show(version))
+    def follow(
+        self, checked: CheckedMessage, request: CheckedMessage | None
+    ) -> Iterator[Problem | None]:
+        message, revision = checked.message, checked.revision
+        assert revision is not None
+        if message.method == "initialize":
+            self._begin(checked.value)
+        elif message.method:
+            yield from self._follow_method(checked, message.method, revision)
+        elif checked.method == "initialize":
+            yield self._take_initialize_result(checked)
+        elif request and checked.sender == "client" and request.status == "valid":
+            yield from self._check_clients_response(checked, request.value)
+        elif request and checked.method == "resources/subscribe" and "result" in checked.value:
+            self._confirmed.add(str(member(request.value, "params", "uri")))
 
-    def _check_capability(
-        self, method: str, sender: Side | None, revision: Revision
-    ) -> Iterator[Problem]:
-        if method not in _NEEDS or _NEEDS[method][0] not in self._declared:
+    def finish(self) -> Iterator[tuple[CheckedMessage, Problem]]:
+        # Requests may overtake it on HTTP, so only its absence is held against a client.
+        if (work := self._first_work) and not self._is_initialized:
+            summary = f"{shorten(work.method or '')} was sent, and {INITIALIZED} never was"
+            expected, got = f"{INITIALIZED} first", show(work.method)
+            yield work, Problem("c.initialized", "$.method", expected, got, summary=summary)
+        if self._other_roots and not self._announced_roots:
+            expected = "the same roots, or notifications/roots/list_changed"
+            yield (
+                self._other_roots,
+                Problem("c.roots-changed", "$.result.roots", expected, "others"),
+            )
+
+    def note_missing_updates(self) -> None:
+        for uri in (self._confirmed - self._updated) & self._subscribes.keys():
+            self._subscribes[uri].notes.append(f"no update of {show(uri)} followed")
+
+    def _begin(self, initialize: Json) -> None:
+        self.begun, self.agreed, self._subscribed = True, None, Uris()
+        self.version = member(initialize, "params", "protocolVersion")
+        self._declared = {"client": members(initialize, "params", "capabilities")}
+
+    def _take_initialize_result(self, checked: CheckedMessage) -> Problem | None:
+        if "result" not in checked.value:
+            return None
+        # Of a faulty result, or of a second one, we cannot tell what the client took.
+        is_clear = checked.status == "valid" and (checked.request or not self.begun)
+        self.agreed = revisions.BY_NAME.get(self.version) if is_clear else None
+        self._declared.pop("server", None)
+        if is_clear:
+            self._declared["server"] = members(checked.value, "result", "capabilities")
+        if self.version not in [revision.name for revision in revisions.MODERN]:
+            return None
+        expected = "a revision that has initialize"
+        return Problem("init.version", "$.result.protocolVersion", expected, show(self.version))
+
+    def _follow_method(
+        self, checked: CheckedMessage, method: str, revision: Revision
+    ) -> Iterator[Problem | None]:
+        uri = member(checked.value, "params", "uri")
+        if method == INITIALIZED:
+            self._is_initialized = True
+        elif method == "notifications/roots/list_changed":
+            self._announced_roots = True
+        elif method == "resources/subscribe" and isinstance(uri, str):
+            self._subscribed.add(uri)
+            self._subscribes[uri] = checked
+        elif method == changes.ResourceUpdated.method and isinstance(uri, str):
+            if subscribed := self._subscribed.covering(uri):
+                checked.subscription = self._subscribes[max(subscribed, key=len)].message
+                self._updated.update(subscribed)
+            elif self.begun:
+                # One may be on its way when the client unsubscribes, so that is not followed.
+                yield from self._subscribed.check_update(checked.value)
+        if checked.sender == "client" and checked.message.is_request:
+            saw_the_start = self._overview.has_initialize or self._overview.is_from_start
+            if saw_the_start and not self.begun:
+                yield check_initialize_first(method, revision)
+            elif self.begun and self.agreed and method != "ping":
+                self._first_work = self._first_work or checked
+        if method in _NEEDS and (declared := self._declared.get(_NEEDS[method][0])) is not None:
+            yield check_capability(method, declared, revision, checked.sender)
+
+    def _check_clients_response(
+        self, checked: CheckedMessage, request: Json
+    ) -> Iterator[Problem | None]:
+        response, declared = checked.value, self._declared.get("client")
+        if request["method"] == "ping" and "error" in response:
+            summary = f"the ping with id {show(request['id'])} was answered with an error"
+            yield Problem("c.ping", "$", "an empty result", "an error", summary=summary)
+        if declared is None or request["method"] not in CAPABILITY_FOR or checked.status != "valid":
             return
-        side, capability = _NEEDS[method]
-        if capability == "completions" and not revision.completions_capability:
+        if "error" in response:
+            yield check_refusal(request, response["error"]["code"], declared)
             return
-        if member(self._declared[side], *capability.split(".")) in (None, False):
-            rule = "c.caps" if sender == "client" else "caps.negotiated"
-            expected = f"the {side}'s capability {capability}"
-            yield Problem(rule, "$.method", expected, f"{show(method)} without it")
+        yield from check_answer(request, response["result"], declared, "$.result")
+        if request["method"] == "roots/list" and member(declared, "roots", "listChanged"):
+            roots = set(root_uris(response["result"]))
+            if self._roots is not None and roots != self._roots:
+                self._other_roots = self._other_roots or checked
+            self._roots = roots

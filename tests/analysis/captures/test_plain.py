@@ -3,10 +3,11 @@ import json
 import pytest
 from hypothesis import given
 
-from mcp_sub_server.analysis.decode import captures as capture
-from mcp_sub_server.analysis.model import UnreadableCapture
+from mcp_sub_server.analysis import report
+from mcp_sub_server.analysis.captures import reader
+from mcp_sub_server.analysis.captures.capture import UnreadableCapture
 from mcp_sub_server.protocol import sse
-from tests.analysis.check.frames import ack, found, goodbye, json_lines, judge, update
+from tests.analysis.frames import ack, checked, entries, found, goodbye, json_lines, update
 from tests.protocol.strategies import bytes_of, seeded
 
 MESSAGES = [ack(), {**update(), "note": "a\u2028b\x85c"}, goodbye()]
@@ -37,15 +38,13 @@ SAVED = {
 @pytest.mark.parametrize("saved", SAVED)
 def test_each_form_gives_the_same_frames_however_it_was_saved(form, saved):
     data, lines = FORMS[form]
-    frames = capture.read(SAVED[saved](data))
-    assert [(frame.line, frame.value) for frame in frames] == list(
-        zip(lines, MESSAGES, strict=True)
-    )
+    read = [(line, each.value) for line, _, each in entries(SAVED[saved](data))]
+    assert read == list(zip(lines, MESSAGES, strict=True))
 
 
 @pytest.mark.parametrize("data", [LINES, STREAM])
 def test_blank_lines_move_only_the_line_numbers(data):
-    assert [frame.value for frame in capture.read(b"\n" + data.replace(b"\n", b"\n\n"))] == MESSAGES
+    assert [each.value for each in checked(b"\n" + data.replace(b"\n", b"\n\n"))] == MESSAGES
 
 
 @pytest.mark.rule("json.syntax")
@@ -64,8 +63,46 @@ def test_only_message_events_are_messages():
     assert found(stream) == ["5 -", "7 json.syntax"]
 
 
-def test_a_frame_beyond_our_depth_is_not_the_senders_fault():
-    assert found(LINES + b"[" * 300 + b"]" * 300) == ["4 -"]
+def pings(*ids):
+    return b"".join(b'{"jsonrpc":"2.0","id":%b,"method":"ping"}\n' % it for it in ids)
+
+
+@pytest.mark.parametrize(
+    ("second", "said"),
+    [
+        (b'2,"params":{"a":%b}' % (b"[" * 300 + b"]" * 300), "2 -"),
+        (b'2,"params":{"a":%b}' % (b"[" * 100_000 + b"]" * 100_000), "2 -"),
+        (b'2,"params":{"a":1e400}', "2 -"),
+        (rb'"\ud800"', "2 -"),
+        ('"café"'.encode("latin-1"), "2 json.syntax"),
+        (b'2,"params":{"a":"so...[41 chars truncated]...":1}', "2 -"),
+    ],
+    ids=range(6),
+)
+def test_a_line_that_cannot_be_read_costs_only_itself(second, said):
+    assert found(pings(b"1", second, b"null")) == [said, "3 c.id"]
+
+
+def test_a_file_may_end_inside_a_frame():
+    assert found(pings(b"1", b"2")[:-9]) == ["2 -"]
+    assert found(pings(b"1")[:-9] + b"\n" + pings(b"2")) == ["1 json.syntax"]
+
+
+@pytest.mark.parametrize("end", [b"\n", b"\r\n", b""])
+def test_joined_files_give_what_each_gives_alone(end):
+    data = b"".join(b"\xef\xbb\xbf" + pings(it).strip() + end for it in (b"1", b"2"))
+    assert [(each.value["id"], each.status) for each in checked(data)] == [
+        (1, "valid"),
+        (2, "valid"),
+    ]
+
+
+def test_a_code_fence_is_not_part_of_what_was_pasted():
+    assert found(b"```json\n" + LINES + b"```\n") == []
+
+
+def test_a_frame_outside_the_data_of_an_event_stream_is_still_found():
+    assert len(checked(STREAM + LINES)) == 6
 
 
 @pytest.mark.parametrize(
@@ -74,33 +111,32 @@ def test_a_frame_beyond_our_depth_is_not_the_senders_fault():
         (b"", "no frames"),
         (b" []\n", "no frames"),
         (sse.KEEP_ALIVE, "no frames"),
-        (b"hello\n1\n", "line 1 is not JSON"),
-        (b'{\n "a": [\n{}\n ],,\n}', "line 4 is not JSON"),
-        (LINES.decode().encode("utf-16"), "line 1 is not UTF-8"),
-        (LINES + b'"\xe9"', "line 4 is not UTF-8"),
-        (STREAM + LINES, "line 15 of the event stream"),
-        (b"[" * 100_000, "nested too deeply"),
+        (b"hello\n1\n", "no frames.*tap"),
+        (b'{"hello": 1}', "no frames"),
+        (b'{\n "a": [\n  {}\n ],,\n}', "line 4 is not JSON"),
+        (LINES.decode().encode("utf-16"), "save the file as UTF-8"),
+        (b"[" * 100_000, "no frames"),
         (b'{"format":"mcp-sub-server-trace","version":99}', "version 1 only"),
-        (b'{"run":"r","n":7,"time":0,"kind":"in","wire":1}', "line 1 is part of a trace"),
+        (b'{"run":"r","n":7,"time":0,"kind":"in","wire":1}', "part of a trace"),
         (b'{"version":1,"records":[]}', "format=jsonl"),
     ],
-    ids=range(12),
+    ids=range(11),
 )
 def test_unreadable_input_names_the_cause(data, complaint):
     with pytest.raises(UnreadableCapture, match=complaint):
-        capture.read(data)
+        reader.read(data)
 
 
 def test_size_is_refused_before_anything_is_read(monkeypatch):
-    monkeypatch.setattr(capture, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(reader, "MAX_BYTES", 2**20)
     with pytest.raises(UnreadableCapture, match="limit of 1 MiB"):
-        capture.read(b" " * 2**20 + LINES)
+        reader.read(b" " * 2**20 + LINES)
 
 
 @seeded
 @given(bytes_of(b"{", b"}", b"[", b"]", b",", b"\n", b"data:", b"1", HEAD, LINES, STREAM))
 def test_arbitrary_bytes_get_a_report_or_a_refusal(data):
     try:
-        assert judge(data)
+        report.as_json(entries(data))
     except UnreadableCapture as error:
         assert str(error)

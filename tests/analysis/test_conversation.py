@@ -1,12 +1,12 @@
 import json
 import random
 
-from mcp_sub_server.analysis import conversation, report
-from mcp_sub_server.analysis.model import Frame
+from mcp_sub_server.analysis import report
+from mcp_sub_server.analysis.engine import check_trace
 from mcp_sub_server.protocol.jsonrpc import notification, request, result
-from mcp_sub_server.protocol.rules import RULES
-from tests.analysis.check.frames import UPDATED, URI, found, handshake, judge, update
-from tests.analysis.check.test_rules import CASES
+from tests.analysis.frames import UPDATED, URI, checked, found, handshake, update
+from tests.analysis.rules.test_messages import CASES
+from tests.analysis.traces import Trace
 from tests.support.samples import near_misses
 
 LIST = request(1, "resources/list")
@@ -15,7 +15,7 @@ ODD_TITLE = result(1, {"resources": [{"uri": URI, "name": "n", "title": 5}]})
 
 
 def revisions_of(messages):
-    return [(str(each.revision), each.assumed) for each in judge(messages)]
+    return [(str(each.revision), each.assumed) for each in checked(messages)]
 
 
 def test_the_servers_answer_sets_the_revision_of_a_session():
@@ -33,7 +33,7 @@ def test_a_modern_frame_shows_its_era_and_any_other_is_assumed_legacy():
 def test_an_assumed_revision_condemns_only_what_every_other_would():
     assert found([LIST, result(1, {})]) == ["2 rpc.schema"]
     assert found([LIST, ODD_TITLE]) == ["2 -"]
-    assert "valid in 2025-03-26, but not in 2025-11-25" in judge([LIST, ODD_TITLE])[1].unchecked
+    assert "valid in 2025-03-26, but not in 2025-11-25" in checked([LIST, ODD_TITLE])[1].not_checked
 
 
 def test_a_named_revision_overrides_the_frames():
@@ -49,7 +49,7 @@ def test_a_lone_result_is_checked_only_if_its_method_is_named():
 
 def test_a_path_in_a_batch_begins_with_the_index():
     batch = [LIST, request(2, "resources/read", {"uri": 5})]
-    problems = judge([*handshake("2025-03-26"), batch])[-1].problems
+    problems = checked([*handshake("2025-03-26"), batch])[-1].problems
     assert [(p.path, p.expected, p.got) for p in problems] == [("$[1].params.uri", "string", "5")]
 
 
@@ -59,7 +59,8 @@ def test_any_damage_to_a_capture_still_gets_a_report():
     for messages in chance.sample(captures, len(captures)):
         for damaged in near_misses(messages, seen):
             if isinstance(damaged, list) and chance.random() < 0.2:
-                frames = [Frame(line, value) for line, value in enumerate(damaged, 1)]
-                judgements = conversation.check(frames)
-                assert len(report.as_json(judgements)["messages"]) >= len(frames)
-                assert all(p.rule in RULES for each in judgements for p in each.problems)
+                trace = Trace()
+                for value in damaged:
+                    trace.add("in", 1, json.dumps(value).encode(), captured=True, sender=None)
+                messages = check_trace(trace.records)
+                assert len(list(map(report.message_as_json, messages))) >= len(damaged)

@@ -1,7 +1,6 @@
 """Traces that the real server wrote, of the official SDK's client and of lines on stdin."""
 
 import asyncio
-import gzip
 import json
 import subprocess
 import urllib.request
@@ -9,14 +8,13 @@ import urllib.request
 import pytest
 from mcp import Client
 
-from mcp_sub_server.analysis import conversation
-from mcp_sub_server.analysis.decode import captures as capture
-from mcp_sub_server.analysis.decode import traces
-from mcp_sub_server.analysis.model import UnreadableCapture
+from mcp_sub_server.analysis.captures import reader
+from mcp_sub_server.analysis.captures.capture import UnreadableCapture
+from mcp_sub_server.analysis.engine import check_trace
 from mcp_sub_server.protocol.jsonrpc import request
 from mcp_sub_server.testing import serving
 from mcp_sub_server.trace import records
-from tests.analysis.check.frames import URI, ask, found, handshake, json_lines, judge, listen
+from tests.analysis.frames import URI, ask, checked, entries, found, handshake, json_lines, listen
 from tests.support.server import COMMAND, environment
 
 
@@ -53,29 +51,31 @@ async def test_two_clients_with_the_same_ids_are_kept_apart(control, revision, j
             await client.read_resource(URI)
 
     await asyncio.gather(read(), read())
-    judgements = judge(trace_of(control, run))
-    assert [each for each in judgements if each.problems] == []
-    reads = [each for each in judgements if each.definition == "ReadResourceResult"]
+    messages = checked(trace_of(control, run))
+    assert [each for each in messages if each.problems] == []
+    reads = [each for each in messages if each.definition == "ReadResourceResult"]
     assert [(each.status, str(each.revision)) for each in reads] == [("valid", revision)] * 2
 
 
 def test_each_problem_is_at_the_line_of_its_record(stdio_trace):
     lines = stdio_trace.split(b"\n")
-    problems = [(json.loads(lines[e.line - 1]), p) for e in judge(stdio_trace) for p in e.problems]
+    problems = [
+        (json.loads(lines[e.line - 1]), p) for e in entries(stdio_trace) for p in e.checked.problems
+    ]
     assert [(record["kind"], p.rule, p.got) for record, p in problems] == [
         ("in", "rpc.schema", "5"),
-        ("in", "json.syntax", '"oops\\n"'),
+        ("in", "json.syntax", '"oops"'),
     ]
-    assert {each.status for each in judge(stdio_trace)} == {"valid", "invalid"}
+    assert {each.status for each in checked(stdio_trace)} == {"valid", "invalid"}
 
 
 def test_records_can_be_judged_by_their_numbers(stdio_trace):
     run = records.load(stdio_trace.decode())["default"]
     by_number = {record.n: record for record in run}
-    judgements = conversation.check(traces.frames_of(run))
-    read = next(each for each in judgements if each.definition == "ReadResourceResult")
-    assert b'"contents"' in by_number[read.line].data
-    assert b'"id": 1, "method": "resources/read"' in by_number[read.request_line].data
+    messages = check_trace(run)
+    read = next(each for each in messages if each.definition == "ReadResourceResult")
+    assert b'"contents"' in by_number[read.message.record].data
+    assert b'"id": 1, "method": "resources/read"' in by_number[read.request.record].data
 
 
 def test_the_servers_bytes_are_judged_too(stdio_trace):
@@ -98,37 +98,32 @@ def test_a_trace_as_windows_saves_it(stdio_trace):
 
 
 @pytest.mark.parametrize(
-    "line", [b"{", b"[]", b'{"run":"r","n":1,"time":0,"kind":"request","wire":1,"headers":3}']
-)
-def test_a_damaged_record_is_named(stdio_trace, line):
-    with pytest.raises(UnreadableCapture, match="line 2 is not a trace record"):
-        capture.read(stdio_trace.partition(b"\n")[0] + b"\n" + line)
-
-
-RESULT = b'{"jsonrpc":"2.0","id":1,"result":{}}'
-
-
-@pytest.mark.parametrize(
-    ("media_type", "coding", "body", "why"),
+    "line",
     [
-        ("application/json", "gzip", gzip.compress(RESULT), ""),
-        ("text/event-stream", "GZIP", gzip.compress(b"data: %b\n\n" % RESULT), ""),
-        ("application/json", "gzip", RESULT, 'coding "gzip" that does not inflate'),
-        ("application/json", "gzip", gzip.compress(RESULT + b" " * 2**20), "more than 20 times"),
-        ("application/json", "br", RESULT, 'coding "br"'),
+        b"[]",
+        b'{"run":"r","n":1,"time":0,"kind":"request","wire":1,"headers":3}',
+        b'{"run":"r","n":"1","time":0,"kind":"in","wire":1}',
     ],
-    ids=range(5),
 )
-def test_a_body_with_a_coding_is_decoded_or_passed_over(media_type, coding, body, why):
-    head = f"HTTP/1.1 200 OK\r\nContent-Type: {media_type}\r\nContent-Encoding: {coding}\r\n\r\n"
-    request = {"verb": "POST", "target": "/mcp", "http": "1.1", "headers": []}
-    (frame,) = traces.frames_of(
-        [
-            records.Record(1, 0, "request", 1, request),
-            records.Record(2, 0, "out", 1, {"step": "head"}, head.encode()),
-            records.Record(3, 0, "out", 1, {"step": "raw"}, body),
-        ]
-    )
-    assert frame.value == (None if why else json.loads(RESULT))
-    assert why in frame.passed_over
-    assert not frame.not_json
+def test_a_record_of_the_wrong_shape_is_named(stdio_trace, line):
+    with pytest.raises(UnreadableCapture, match="line 2 is not a trace record"):
+        reader.read(stdio_trace.partition(b"\n")[0] + b"\n" + line)
+
+
+def test_a_cut_last_line_costs_only_its_record(stdio_trace):
+    (whole,), cut = reader.read(stdio_trace).runs, reader.read(stdio_trace[:-20])
+    assert cut.runs[0].records == whole.records[:-1]
+    assert cut.warnings == [f"line {len(whole.records) + 1} is cut or damaged, and was left out"]
+
+
+def test_a_damaged_line_in_the_middle_is_a_gap(stdio_trace):
+    lines = stdio_trace.split(b"\n")
+    index = next(n for n, line in enumerate(lines) if b"subscriptions/acknowledged" in line)
+    lines[index] = lines[index][:50] + b"\xe9"
+    problems = [each for each in found(b"\n".join(lines)) if not each.endswith("-")]
+    assert problems == found(stdio_trace)
+
+
+def test_a_trace_that_was_appended_to_a_cut_one_is_a_run_of_its_own(stdio_trace):
+    first, second = reader.read(stdio_trace[:-20] + stdio_trace).runs
+    assert (first.records, second.name) == (second.records[:-1], "default (2)")

@@ -1,11 +1,10 @@
 """Each rule that a check holds: captures that break it, and sound ones that look as if they do."""
-# ruff: noqa: E501
 
 import pytest
 
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import notification, request, result
-from tests.analysis.check.frames import (
+from tests.analysis.frames import (
     CONTENTS,
     UPDATED,
     URI,

@@ -2,8 +2,8 @@
 
 import json
 
-from mcp_sub_server.analysis import conversation
-from mcp_sub_server.analysis.decode import captures as capture
+from mcp_sub_server.analysis import report
+from mcp_sub_server.analysis.captures import reader
 from mcp_sub_server.protocol import meta, revisions
 from mcp_sub_server.protocol.jsonrpc import notification, request, result
 
@@ -65,16 +65,22 @@ def json_lines(messages):
     return "".join(json.dumps(message, ensure_ascii=False) + "\n" for message in messages).encode()
 
 
-def judge(messages, revision=None, answers=None):
-    data = messages if isinstance(messages, bytes) else json_lines(messages)
-    return conversation.check(capture.read(data), revisions.BY_NAME.get(revision), answers)
+def entries(messages, revision=None, answers=None):
+    """Of a list of messages, or of a file's text or bytes."""
+    data = json_lines(messages) if isinstance(messages, list) else messages
+    capture = reader.read(data.encode() if isinstance(data, str) else data)
+    return report.check_capture(capture, revisions.BY_NAME.get(revision), answers)
+
+
+def checked(messages, **options):
+    return [entry.checked for entry in entries(messages, **options)]
 
 
 def found(messages, **options):
     """ "3 c.id" for an error on line 3, "3 c.id?" for a warning, and "3 -" for not checked."""
     said = []
-    for each in judge(messages, **options):
+    for line, _, each in entries(messages, **options):
         for problem in each.problems:
-            said.append(f"{each.line} {problem.rule}{'?' * (each.severity(problem) == 'warning')}")
-        said += [f"{each.line} -"] * (each.status == "not checked")
+            said.append(f"{line} {problem.rule}{'?' * (each.severity(problem) == 'warning')}")
+        said += [f"{line} -"] * (each.status == "not checked")
     return said

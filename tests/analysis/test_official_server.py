@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from mcp_sub_server.protocol.jsonrpc import request
-from tests.analysis.check.frames import ask, handshake, json_lines, judge, listen
+from tests.analysis.frames import ask, checked, handshake, json_lines, listen
 from tests.support.outside import PEERS
 
 BOARD = "board://sprint"
@@ -44,8 +44,8 @@ def test_the_python_sdks_server_on_stdio(script):
                 both_ways.append(reply)
                 if reply.get("id") == message["id"] or "acknowledged" in reply.get("method", ""):
                     break
-    judgements = judge(both_ways)
-    assert "ResourceUpdatedNotification" in [each.definition for each in judgements]
-    assert [each for each in judgements if each.status != "valid"] == []
+    messages = checked(both_ways)
+    assert "ResourceUpdatedNotification" in [each.definition for each in messages]
+    assert [each for each in messages if each.status != "valid"] == []
     for one_way in (stdout, script):
-        assert [each for each in judge(one_way) if each.status == "invalid"] == []
+        assert [each for each in checked(one_way) if each.status == "invalid"] == []

@@ -1,0 +1,105 @@
+"""The rules on a modern client's retry after `input_required`.
+
+A request with neither `requestState` nor `inputResponses` may be a new call, so it breaks none.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import orjson
+
+from mcp_sub_server.analysis.checked import CheckedMessage
+from mcp_sub_server.analysis.model import Problem, member, members
+from mcp_sub_server.analysis.rules.answers import CAPABILITY_FOR, check_answer
+from mcp_sub_server.protocol import meta, revisions
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.methods import METHODS
+from mcp_sub_server.protocol.schema import BUILT_IN
+from mcp_sub_server.protocol.violation import json_path, show
+
+_MAX_ALIKE = 64
+
+
+class _InputRequired(NamedTuple):
+    request_id: Any
+    input_requests: Json
+
+
+class InputRetries:
+    """Nothing says which client a request is from, so any matching result may be its own."""
+
+    def __init__(self) -> None:
+        # By the call, then by the requestState, or None for none.
+        self._results: dict[bytes, dict[str | None, deque[_InputRequired]]] = {}
+        self._states: set[str] = set()
+        self._input_keys: set[str] = set()
+
+    def follow(self, checked: CheckedMessage, request: CheckedMessage | None) -> Iterator[Problem]:
+        result, params = members(checked.value, "result"), members(checked.value, "params")
+        if request and result.get("resultType") == "input_required":
+            self._remember(request.value, result)
+        elif checked.message.is_request and (
+            _state_in(params) is not None or members(params, "inputResponses")
+        ):
+            yield from self._check_retry(checked.value)
+
+    def _remember(self, request: Json, result: Json) -> None:
+        state, asked = _state_in(result), members(result, "inputRequests")
+        by_state = self._results.setdefault(_call_of(request), {})
+        by_state.setdefault(state, deque(maxlen=_MAX_ALIKE)).append(
+            _InputRequired(request["id"], asked)
+        )
+        self._states.update([] if state is None else [state])
+        self._input_keys.update(asked)
+
+    def _check_retry(self, retry: Json) -> Iterator[Problem]:
+        state, given = _state_in(retry["params"]), members(retry, "params", "inputResponses")
+        by_state = self._results.get(_call_of(retry), {})
+        if state in by_state:
+            yield from _check_against(retry, by_state[state])
+        elif state in self._states or (not by_state and not self._input_keys.isdisjoint(given)):
+            name = "requestState" if state in self._states else "inputResponses"
+            summary = f"{name} of another request was sent"
+            yield Problem(
+                "c.input-scope", f"$.params.{name}", "none", "another request's", summary=summary
+            )
+        elif by_state:  # else the result came before the trace began
+            newest = next(reversed(by_state))
+            expected = "none, as none was given" if newest is None else show(newest)
+            got = "nothing" if state is None else show(state)
+            yield Problem("c.input-state", "$.params.requestState", expected, got)
+
+
+def _check_against(retry: Json, results: deque[_InputRequired]) -> Iterator[Problem]:
+    given = members(retry, "params", "inputResponses")
+    if all(result.request_id == retry["id"] for result in results):
+        yield Problem("c.input-id", "$.id", "an id other than the first try's", show(retry["id"]))
+    asked = min(
+        reversed(results), key=lambda it: len(it.input_requests.keys() - given)
+    ).input_requests
+    declared = members(meta.of(retry), meta.CLIENT_CAPABILITIES)
+    for key, request in asked.items():
+        path, method = json_path(["params", "inputResponses", key]), member(request, "method")
+        if not isinstance(method, str) or method not in CAPABILITY_FOR:
+            continue
+        # The methods themselves are in the legacy table, though their results are in both schemas.
+        definition = METHODS[revisions.LEGACY[-1]][method].result or ""
+        if key not in given:
+            yield Problem("c.input-responses", path, f"the result of {method}", "nothing")
+        elif violation := BUILT_IN[revisions.NEWEST].checker(definition).check(given[key], path):
+            yield Problem("rpc.schema", violation.path, violation.expected, violation.got)
+        else:
+            yield from check_answer(request, given[key], declared, path)
+
+
+def _state_in(holder: Json) -> str | None:
+    state = holder.get("requestState")
+    return state if isinstance(state, str) else None
+
+
+def _call_of(request: Json) -> bytes:
+    """What a retry has in common with the first try."""
+    params = members(request, "params")
+    call = [request["method"], params.get("name"), params.get("uri"), params.get("arguments") or {}]
+    return orjson.dumps(call, option=orjson.OPT_SORT_KEYS)
