@@ -81,8 +81,11 @@ class Conversation:
         else:
             request = self._requests.answered_by(checked)
             self._check_value(checked, request)
+            has_bad_envelope = checked.status == "invalid" and not (
+                checked.definition or checked.not_checked
+            )
             problems = list(self._follow(checked, request))
-            if checked.revision:
+            if checked.revision and not has_bad_envelope:
                 checked.add(*(it for it in problems if self._is_certain(checked, it)))
             self._place_in_batch(checked)
         checked.add(*self._run.exchanges.check(checked, request, self._session, self._tools))

@@ -50,7 +50,8 @@ def test_no_session_id(review, revision):
     forgetful.session = client.session
     assert statuses(forgetful) == [400] * 3
     assert forgetful.post(notification("notifications/initialized")).status == 400
-    assert broken_rules(review) == ["c.session"]
+    # With no version header either, only the last of the four is surely of a session.
+    assert broken_rules(review) == ["c.session"] * (4 if revision >= "2025-06-18" else 1)
 
 
 @pytest.mark.rule("session.gone-404")

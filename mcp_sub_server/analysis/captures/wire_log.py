@@ -1,4 +1,4 @@
-"""What our own `--wire` prints: `#3 > ...` came from the client on wire 3, `#3 < ...` went to it."""
+"""What our own `--wire` prints: `#3 > ...` is from the client on wire 3, and `#3 < ...` to it."""
 
 import re
 from collections.abc import Iterator

@@ -91,7 +91,7 @@ class Decoder:
         elif record.data and sent.get("content-encoding", "identity").lower() != "identity":
             why = f"a body in the coding {show(sent['content-encoding'])}"
             yield from self._messages(wire, record, "client", Text(unreadable=why))
-        elif record.data:
+        elif record.data or (exchange.verb, sent.get("content-length")) == ("POST", "0"):
             text = Text(record.data, record.fields.get("unreadable", ""))
             yield from self._messages(wire, record, "client", text)
         elif self._heads and wire.is_mcp:

@@ -90,7 +90,8 @@ class Exchanges:
         if verb == "POST" or (verb == "GET" and session_id):
             yield http.check_accept_header(verb, exchange.header("Accept"))
         if era.of_http_request(message.value, exchange.header) is era.Era.MODERN:
-            if checked.revision and message.is_request and not check_request_meta(message.value):
+            is_one_request = message.is_request and not message.batch
+            if checked.revision and is_one_request and not check_request_meta(message.value):
                 yield _check_mirrored(checked, exchange, tools)
         elif message.method == "initialize":
             self._requests_in_sessions.clear()

@@ -1,4 +1,5 @@
 """Each rule that a check holds: captures that break it, and sound ones that look as if they do."""
+# ruff: noqa: E501
 
 import pytest
 
