@@ -61,6 +61,10 @@ def command(**given: Any) -> None:
     except OSError as failure:
         named = failure.filename
         error = report.stopped = files.cannot_write(named, failure) if named else str(failure)
+    except Exception:
+        report.stopped = "an error in mcp-sub-server itself"
+        files.write_outputs(options, report)
+        raise
 
     if baseline:
         apply_baseline(baseline, report, CASES)

@@ -39,15 +39,24 @@ def print_summary(report: Report, *, stderr: bool, verbose: bool) -> None:
     for suite in report.suites:
         console.print(Text(suite.name, "bold underline"))
         for line in _suite_lines(suite, verbose):
-            console.print(line)
+            console.print(_wrapped(line, console))
         console.print()
     for entry in report.stale:
         console.print(Text.assemble(("stale in the baseline: ", "yellow"), printable(entry)))
     for warning in report.warnings:
-        console.print(_row("warning", warning, "yellow"))
+        console.print(_wrapped(_row("warning", warning, "yellow"), console))
     console.print(
         Text(printable(report.headline), "bold red" if report.exit_code else "bold green")
     )
+
+
+def _wrapped(line: Text, console: Console) -> Text:
+    """On a terminal, a long line goes on below its label. In a log it stays one line, for grep."""
+    width = console.width - _LABEL_WIDTH
+    if line.no_wrap or not console.is_terminal or not 20 < width < len(line) - _LABEL_WIDTH:
+        return line
+    label, text = line.divide([_LABEL_WIDTH])
+    return label + Text("\n" + " " * _LABEL_WIDTH).join(text.wrap(console, width))
 
 
 def _suite_lines(suite: Suite, verbose: bool) -> Iterator[Text]:
@@ -93,24 +102,34 @@ def _problem_lines(group: ProblemGroup) -> Iterator[Text]:
     yield _row(verdict.grade, "") + title
     rule = example.requirement
     yield _row("  case", f"{example.case}: {example.description}")
-    yield _row("  requirement", f"{rule.text} {rule.link}")
+    yield _row("  requirement", rule.text)
+    yield _row_to_copy("", rule.link)
     yield _row("  expected", verdict.expected)
     yield _row("  got", verdict.reason)
-    # A command may hold a script of several lines, and must work as it is pasted.
-    yield _row("  run", "") + Text("\n".join(map(printable, example.command.split("\n"))))
+    yield _row_to_copy("  run", example.command)
     if cases[1:]:
         yield _row("  also", first_few(cases[1:], _MAX_NAMED_CASES))
 
 
 def _totals(suite: Suite) -> Iterator[Text]:
     counts = tally(suite.results)
-    parts = [Text(f"{count} {grade}", _STYLES.get(grade, "")) for grade, count in counts.items()]
+    parts = [
+        Text(f"{count} {grade}", _STYLES.get(grade, "") if count else "dim")
+        for grade, count in counts.items()
+    ]
     duplicates = sum("duplicate_of" in result.extra for result in suite.results)
     merged = f" ({duplicates} merged as duplicates)" if duplicates else ""
     yield Text.assemble(f"{counted(len(suite.results), 'case')}: ", Text(", ").join(parts), merged)
     for grade, count in counts.items():
         if count and grade != "inconclusive":
             yield _row(f"  {grade}", outcomes_of(suite.results, grade))
+
+
+def _row_to_copy(label: str, text: str) -> Text:
+    """A link or a command must work as it is pasted, so it keeps its own lines and gets no more."""
+    row = _row(label, "") + Text("\n".join(map(printable, text.split("\n"))))
+    row.no_wrap = True
+    return row
 
 
 def _row(label: str, text: str, style: str = "") -> Text:

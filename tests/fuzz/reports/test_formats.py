@@ -60,6 +60,18 @@ def test_twenty_results_with_one_cause_are_one_entry(capsys):
             assert part in text
 
 
+def test_on_a_narrow_terminal_prose_wraps_below_its_label_and_a_command_does_not(
+    capsys, monkeypatch
+):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "40")
+    run = report(result("fail", reason="one two three four five six seven"))
+    text = re.sub(r"\x1b\[[\d;]*m", "", summary(run, capsys))
+    assert re.search(r"got +one two three four five *\n {14}six seven\n", text)
+    assert run.results[0].command in text
+
+
 def test_the_summary_counts_outcomes_and_lists_the_passes_when_asked(capsys):
     coped = [result("pass", f"sse/{n}") for n in range(12)]
     run = report(*coped, result("pass", "sse/last", outcome="gave up"))
