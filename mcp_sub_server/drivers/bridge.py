@@ -19,15 +19,15 @@ from mcp_sub_server.drivers import shim
 from mcp_sub_server.drivers.driver import GAVE_UP, Target
 from mcp_sub_server.drivers.process import Exit, Limits, Line, Process, spawn, with_url
 from mcp_sub_server.drivers.shim_listener import listen_for_shims
-from mcp_sub_server.drivers.supervisor import Launch, OnLine, Watch, supervise
+from mcp_sub_server.drivers.supervisor import Launch, OnLine, Watch, first_of, supervise
 from mcp_sub_server.faults.case import STDIO, SUBSCRIBE, TOOLS
 from mcp_sub_server.protocol.revisions import LEGACY
 
 _CLIENTS = {SUBSCRIBE: "reference", TOOLS: "reference_caller"}
 # Longer than any case. A timeout of our client's would pass the bridge's hang off as an error.
 _CLIENT_TIMEOUT_SECONDS = 86_400
-# How long our client has to notice that the bridge has exited.
-_NOTICE_SECONDS = 10
+# Once the bridge has exited or closed its stdout, how long it and our client have to finish.
+_FINISH_SECONDS = 10
 
 
 def _our_client(target: Target, address: str) -> Launch:
@@ -81,7 +81,8 @@ class BridgeDriver:
         async def watch_bridge(_: Process) -> None:
             await watch(bridge)
             if not bridge.running:
-                await asyncio.sleep(_NOTICE_SECONDS)
+                await bridge.wait()  # which ends any child that holds its pipes
+                await asyncio.sleep(_FINISH_SECONDS)
 
         command = with_url(self.command, target.address)
         async with (
@@ -93,7 +94,8 @@ class BridgeDriver:
                 ending = await supervise(client, on_line, watch_bridge)
             if not bridge.left_early:
                 return ending
-            bridge_ending = await bridge.wait()
+            await first_of(bridge.wait(), asyncio.sleep(_FINISH_SECONDS))
+            bridge_ending = await bridge.stop()
         if bridge_ending.code < 0 or bridge_ending.ended:
             return bridge_ending
         # Over stdio, an exit is the one way to tell a client that the connection is lost.
@@ -142,11 +144,12 @@ class _Bridge(Process):
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         super().pipe_connection_lost(fd, exc)
         if fd == 1:
+            self.left_early |= not self._client_is_done
             self._send(shim.HEADER.pack(0, 0))
 
     def process_exited(self) -> None:
         super().process_exited()
-        self.left_early = not self._client_is_done
+        self.left_early |= not self._client_is_done
 
     def _send(self, *records: bytes) -> None:
         self._unsent += records

@@ -1,4 +1,4 @@
-"""A client under test as a child process: started, heard within bounds, and ended for certain.
+"""A client under test as a child process: start it, read its output within limits, and end it.
 
 async with start(with_url(command, url), on_line) as client:
     ending = await client.wait()

@@ -11,7 +11,7 @@ import pytest
 
 from mcp_sub_server import followers
 from tests.support import outside
-from tests.support.scripted_tools import REFUSAL, TOOL, result, serving
+from tests.support.scripted_tools import ASKING, REFUSAL, TOOL, result, serving
 from tests.support.server import COMMAND
 
 INTERPRETERS = {
@@ -35,13 +35,16 @@ def run(name, target):
     return done.returncode, [line for line in lines if "warning" not in line]
 
 
-def test_it_pages_goes_on_after_errors_and_gives_up_after_six_calls(name):
-    answers = result("one", "two"), REFUSAL, result("failed", isError=True)
+def test_the_contract_with_its_optional_parts(name):
+    answers = result("one", "two"), REFUSAL, result("failed", isError=True), ASKING
     with serving(*answers, page_size=1) as (url, arguments):
-        code, (tools, first, second, third, *rest) = run(name, url)
-    assert tools == {"tools": ["other", TOOL]}
+        code, lines = run(name, url)
+    listings = 1 if name == "ai_sdk_caller.mjs" else 2  # it has no handler for list changes
+    assert [it["tools"] for it in lines if "tools" in it] == [["other", TOOL]] * listings
+    first, second, third, asked, *rest = (it for it in lines if "tools" not in it)
     assert (first, third) == ({"text": "one\ntwo"}, {"text": "failed"})
-    assert ["out of order" in line["error"] for line in (second, *rest)] == [True] * 4
+    assert json.loads(asked["text"]) == {"action": "accept", "content": {"name": "Ada"}}
+    assert ["out of order" in line["error"] for line in (second, *rest)] == [True] * 3
     assert (code, arguments) == (3, [{"depth": 1}] * 6)
 
 

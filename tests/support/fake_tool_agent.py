@@ -11,7 +11,7 @@ import threading
 
 from fake_agent import Mcp, ask_model, events
 
-DEFECTS = ("lf-only", "dies-on-error", "hangs-on-error", "drops-tools", "structured-only")
+DEFECTS = ("lf-only", "dies-on-error", "hangs-on-error", "structured-only")
 
 
 class OverHttp(Mcp):
@@ -84,7 +84,7 @@ def main(target, model, api, defect):
     tools = {"run_shell": {"type": "object"}}
     try:
         mcp.connect()
-        for tool in mcp.ask("tools/list")["tools"] if defect != "drops-tools" else ():
+        for tool in mcp.ask("tools/list")["tools"]:
             tools[f"review__{tool['name']}"] = tool["inputSchema"]
     except Exception as error:
         print(f"going on without the server: {error!r}")
