@@ -25,7 +25,6 @@ from mcp_sub_server.client.subscriptions.listen import Listen
 from mcp_sub_server.client.subscriptions.subscription import Backlog, Filter, Subscription
 from mcp_sub_server.client.tools import Tools
 from mcp_sub_server.protocol import revisions
-from mcp_sub_server.protocol.changes import Change
 from mcp_sub_server.protocol.errors import UNSUPPORTED_VERSION
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.trace.recorder import Recorder
@@ -180,7 +179,7 @@ class Client:
 
         await self._with_connection(unsubscribe)
 
-    def changes(self) -> AsyncIterator[Change]:
+    def changes(self) -> Backlog:
         """Legacy era: unconsumed changes, then new ones. It goes on after SubscriptionLost."""
         if self.modern:
             raise NotSupportedError(f"{self.revision} sends changes only to a listen")

@@ -22,35 +22,24 @@ async def accept_defaults(params: dict[str, Any]) -> dict[str, Any]:
 
 
 @asynccontextmanager
-async def tool_changes(client: Client) -> AsyncIterator[asyncio.Event]:
-    """An event that is set whenever the server says that its tools have changed."""
-    changed = asyncio.Event()
-
-    async def notice(changes: AsyncIterator[Change]) -> None:
-        with suppress(ClientError):
-            async for change in changes:
-                if isinstance(change, ToolsListChanged):
-                    changed.set()
-
+async def notifications(client: Client) -> AsyncIterator[Callable[[], list[Change]]]:
+    """A function that gives the changes which the server has reported since it was last called."""
     async with AsyncExitStack() as stack:
-        if client.capabilities.get("tools", {}).get("listChanged"):
+        arrived: Callable[[], list[Change]] = list
+        if not client.modern:
+            arrived = client.changes().drain
+        elif client.capabilities.get("tools", {}).get("listChanged"):
             with suppress(ClientError):  # the tools can be called all the same
-                changes: AsyncIterator[Change] = (
-                    await stack.enter_async_context(client.listen(tools_list_changed=True))
-                    if client.modern
-                    else client.changes()
-                )
-                stack.callback(asyncio.create_task(notice(changes)).cancel)
-        yield changed
+                listen = client.listen(tools_list_changed=True)
+                arrived = (await stack.enter_async_context(listen)).drain
+        yield arrived
 
 
 async def call_until_reviewed(client: Client, show: Callable[..., None], name: str = TOOL) -> int:
     """Returns the exit code."""
-    async with tool_changes(client) as changed:
-        changed.set()
-        for _ in range(6):
-            if changed.is_set():
-                changed.clear()
+    async with notifications(client) as arrived:
+        for calls in range(6):
+            if ToolsListChanged() in arrived() or calls == 0:
                 tools = {tool["name"]: tool for tool in await client.list_tools()}
                 show(tools=list(tools))
             if name not in tools:
