@@ -17,7 +17,8 @@ from mcp_sub_server.followers import reference_caller
 from mcp_sub_server.fuzz.reports.results import to_json
 from tests.fuzz.reports.made_up import report, result
 from tests.support.outside import ROOT, program
-from tests.support.server import environment
+from tests.support.server import environment, server_process
+from tests.support.wire import NEWEST_LEGACY, connect
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the commands are for a POSIX shell")
 
@@ -58,6 +59,14 @@ def shell(tmp_path):
 )
 def test_a_command_reaches_a_verdict(shell, name, containing):
     assert re.search(r"^pass +coped +sse/crlf", shell(block(name, containing)), re.MULTILINE)
+
+
+def test_the_command_for_a_client_that_is_driven_by_hand():
+    _, *arguments = block("fuzz-a-program-i-cannot-change", "serve --").split()
+    with server_process(*arguments[1:]) as server:
+        client = connect(server.control.default, NEWEST_LEGACY)
+        assert [it["name"] for it in client.result("tools/list")["tools"]] == ["get_review_status"]
+        assert server.control.request("GET", "/api/runs/default/verdict")["case"] == arguments[-1]
 
 
 def test_the_baseline_and_the_workflows_step(shell, tmp_path):
