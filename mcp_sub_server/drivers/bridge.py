@@ -66,7 +66,8 @@ class BridgeDriver:
 
     @property
     def words(self) -> list[str]:
-        return ["--via", shlex.join(self.command)]
+        # The placeholder needs no quotes of its own, which the shell's would make hard to read.
+        return ["--via", " ".join(it if it == "{url}" else shlex.quote(it) for it in self.command)]
 
     def problem(self, transport: str, workload: str) -> str | None:
         if transport == STDIO:
