@@ -37,7 +37,7 @@ class Overview:
         return cls(
             is_from_start=messages[0].is_first,
             only_side=only_side,
-            shows_responses=not only_side and any(it.sender or it.is_response for it in messages),
+            shows_responses=not only_side and any(map(_shows_the_server, messages)),
             has_initialize=any(it.method == "initialize" for it in messages),
             has_handshake=any(map(era.is_handshake, values)),
             has_modern_messages=any(
@@ -46,6 +46,11 @@ class Overview:
             has_modern_server=any(map(era.is_from_a_modern_server, values)),
             acknowledged_listens=frozenset(filter(is_id, tags)),
         )
+
+
+def _shows_the_server(message: DecodedMessage) -> bool:
+    """A capture that names senders is taken to show both."""
+    return bool(message.sender or message.is_response or sender_of(message.value) == "server")
 
 
 def _has_modern_headers(message: DecodedMessage) -> bool:

@@ -13,6 +13,7 @@ EVERYTHING = {"resources": {"subscribe": True, "listChanged": True}, "tools": {}
 WATCH = {"resourceSubscriptions": [URI]}
 UPDATED = "notifications/resources/updated"
 CONTENTS = [{"uri": URI, "text": "é\u2028"}]
+HINTS = {"ttlMs": 0, "cacheScope": "private"}
 
 
 def ask(request_id, method, own_meta=(), **params):
@@ -84,3 +85,7 @@ def found(messages, **options):
             said.append(f"{line} {problem.rule}{'?' * (each.severity(problem) == 'warning')}")
         said += [f"{line} -"] * (each.status == "not checked")
     return said
+
+
+def notes(messages):
+    return [f"{line} {note}" for line, _, each in entries(messages) for note in each.notes]

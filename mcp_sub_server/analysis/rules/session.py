@@ -74,6 +74,10 @@ def check_capability(
     )
 
 
+def _meets_its_schema(checked: CheckedMessage) -> bool:
+    return bool(checked.definition) and all(it.rule != "rpc.schema" for it in checked.problems)
+
+
 class Session:
     """What the handshake settled, as far as the capture shows it."""
 
@@ -110,7 +114,7 @@ class Session:
             yield from self._follow_method(checked, message.method, revision)
         elif checked.method == "initialize":
             yield self._take_initialize_result(checked)
-        elif request and checked.sender == "client" and request.status == "valid":
+        elif request and checked.sender == "client" and _meets_its_schema(request):
             yield from self._check_clients_response(checked, request.value)
         elif request and checked.method == "resources/subscribe" and "result" in checked.value:
             self._confirmed.add(str(member(request.value, "params", "uri")))

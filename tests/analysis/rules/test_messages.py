@@ -7,6 +7,7 @@ from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import notification, request, result
 from tests.analysis.frames import (
     CONTENTS,
+    HINTS,
     UPDATED,
     URI,
     ack,
@@ -17,6 +18,7 @@ from tests.analysis.frames import (
     goodbye,
     handshake,
     listen,
+    notes,
     tagged,
     update,
 )
@@ -30,7 +32,6 @@ CHANGED = notification(UPDATED, {"uri": URI})
 READ = ask(1, "resources/read", uri=URI)
 CALL = ask(1, "tools/call", {"progressToken": "t"}, name="t")
 CALLED = answer(1, content=[])
-HINTS = {"ttlMs": 0, "cacheScope": "private"}
 TOOLS = "notifications/tools/list_changed"
 LOG = notification("notifications/message", {"level": "info", "data": 1})
 ROOTS = {"resultType": "input_required", "inputRequests": {"r": {"method": "roots/list"}}}
@@ -101,6 +102,8 @@ CASES = [
     case("work before initialize", [request(9, "tools/list"), *HELLO], "1 c.init-first"),
     case("no initialized", [*HELLO[:2], request(1, "tools/list"), request(2, "tools/list")], "3 c.initialized"),
     case("initialized overtaken", [*HELLO[:2], request(1, "tools/list"), HELLO[2]]),
+    case("initialize cancelled", [HELLO[0], cancel(0)], "2 c.init-first"),
+    case("probe cancelled, then fall back", [ask(9, "server/discover"), cancel(9), *HELLO]),
     case("undeclared by the server", [*HELLO, request(1, "prompts/list")], "4 c.caps"),
     case("the same, when it was a SHOULD", [*BATCHING, request(1, "prompts/list")], "4 c.caps?"),
     case("undeclared by the client", [*HELLO, SAMPLE], "4 caps.negotiated"),
@@ -111,6 +114,9 @@ CASES = [
     case("no _meta among modern frames", [READ, request(2, "tools/list")], "2 c.meta"),
     case("no client info", [without(READ, meta.CLIENT_INFO)], "1 c.client-info?"),
     case("bad _meta key", [ask(1, "tools/list", {"com.example/ok": 1, "1.bad/key": 1})], "1 meta.keys"),
+    case("trace context", [ask(1, "tools/list", {"traceparent": f"00-{'a' * 32}-{'1' * 16}-01", "tracestate": "a=1, b@c=x y", "baggage": "userId=a%20b;p=1, k = v"})]),
+    case("bad trace context", [ask(1, "tools/list", {"traceparent": f"00-{'0' * 32}-{'1' * 16}-01", "tracestate": "A=1", "baggage": {"k": "v"}})], *["1 c.trace-context"] * 3),
+    case("extension with no prefix", [ask(1, "tools/list", {meta.CLIENT_CAPABILITIES: {"extensions": {"tasks": {}}}})], "1 c.extension-name"),
     case("no resultType", [CALL, result(1, {"content": []})], "2 rpc.result-type"),
     case("unknown resultType", [CALL, answer(1, resultType="done")], "2 rpc.result-type"),
     case("resultType of an extension", [ask(1, "tools/call", {meta.CLIENT_CAPABILITIES: {"extensions": {"a.b/c": {}}}}, name="t"), answer(1, resultType="task")], "2 -"),
@@ -166,3 +172,24 @@ CASES = [
 @pytest.mark.parametrize(("messages", "expected"), CASES)
 def test_a_capture_gets_exactly_these_problems(messages, expected):
     assert found(messages) == expected
+
+
+@pytest.mark.parametrize(
+    ("messages", "expected"),
+    [
+        ([*HELLO, SUBSCRIBE], ["4 resources/subscribe (id 1) got no answer"]),
+        (
+            [*HELLO, SUBSCRIBE, cancel(1)],
+            ["4 resources/subscribe (id 1) got no answer, and was cancelled"],
+        ),
+        ([*HELLO, SUBSCRIBE, PONG], [f'4 no update of "{URI}" followed']),
+        ([*HELLO, SUBSCRIBE, PONG, CHANGED], []),
+        ([HELLO[0], HELLO[2], SUBSCRIBE], []),
+        ([listen(), ack(), update()], []),
+        ([listen(), ack()], ["1 it was acknowledged, and no change followed"]),
+        ([listen(), ack(1, {})], ["1 the acknowledgment leaves out resourceSubscriptions"]),
+    ],
+    ids=range(8),
+)
+def test_what_breaks_no_rule_but_may_explain_a_failure_gets_a_note(messages, expected):
+    assert notes(messages) == expected
