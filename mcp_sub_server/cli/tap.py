@@ -8,6 +8,9 @@ from yarl import URL
 
 from mcp_sub_server.cli import loop, target
 from mcp_sub_server.drivers.process import StartError
+from mcp_sub_server.faults.case import STDIO
+from mcp_sub_server.protocol.errors import ProtocolError
+from mcp_sub_server.tap.injection import Fault
 from mcp_sub_server.tap.runner import DEFAULT_PORT, SetupError, TapSettings, tap_command, tap_url
 
 
@@ -25,6 +28,9 @@ from mcp_sub_server.tap.runner import DEFAULT_PORT, SetupError, TapSettings, tap
     metavar="FILE",
     help="Write the trace to FILE.",
 )
+@click.option("--case", metavar="ID", help="Inject this case's fault into an answer of the server.")
+@click.option("--on", metavar="METHOD", help="The method whose answer gets it.")
+@click.option("--times", type=click.IntRange(1), help="How many such answers get it. Default: 1.")
 @click.option("--wire", is_flag=True, help="Log every byte in both directions.")
 @click.option("--allow-origin", multiple=True, metavar="ORIGIN", help="Accept this Origin too.")
 @click.option("--allow-host", multiple=True, metavar="HOST", help="Accept this Host too.")
@@ -32,6 +38,9 @@ def command(
     words: tuple[str, ...],
     port: int | None,
     trace: Path | None,
+    case: str | None,
+    on: str | None,
+    times: int | None,
     wire: bool,
     allow_origin: tuple[str, ...],
     allow_host: tuple[str, ...],
@@ -44,7 +53,8 @@ def command(
     Credentials in headers and URLs are redacted. Message bodies are recorded as they are.
     """
     server = target.url_or_command(words)
-    settings = TapSettings(port, trace, wire, allow_origin, allow_host)
+    fault = _fault(case, on, times, over_stdio=not isinstance(server, URL))
+    settings = TapSettings(port, trace, wire, allow_origin, allow_host, fault)
 
     async def run() -> int:
         stop = loop.stop_request(on_hangup=True)
@@ -59,5 +69,21 @@ def command(
         return loop.run(run()) if isinstance(server, URL) else asyncio.run(run())
     except SetupError as error:
         raise click.ClickException(str(error)) from None
-    except StartError as error:
+    except (StartError, ProtocolError) as error:
         raise click.UsageError(str(error)) from None
+
+
+def _fault(
+    case_id: str | None, method: str | None, times: int | None, *, over_stdio: bool
+) -> Fault | None:
+    if (case_id, method, times) == (None, None, None):
+        return None
+    if case_id is None or not method:
+        raise click.UsageError("a fault needs both --case ID and --on METHOD")
+    from mcp_sub_server.faults.catalogue import CASES  # it takes a while, and most taps have none
+
+    if (case := CASES.get(case_id)) is None:
+        raise click.UsageError(f"there is no case {case_id!r}: see `mcp-sub-server cases`")
+    if all((transport == STDIO) != over_stdio for transport in case.transports):
+        raise click.UsageError(f"the case {case.id} applies only to {', '.join(case.transports)}")
+    return Fault(case, method, times or 1)

@@ -7,7 +7,7 @@ from mcp_sub_server.protocol import sse
 
 # The event opens its stream. A stream that has had none by here is of another transport.
 _SEARCH_BYTES = 2**16
-_BLANK_LINE = re.compile(rb"(?:\r\n|\r(?!\n)|\n){2}")
+BLANK_LINE = re.compile(rb"(?:\r\n|\r(?!\n)|\n){2}")
 
 
 class EndpointRewriter:
@@ -21,7 +21,7 @@ class EndpointRewriter:
     def feed(self, chunk: bytes) -> bytes:
         """The bytes that can be passed on now."""
         ready, self._held = b"", self._held + chunk
-        while self._bytes_left > 0 and (end := _BLANK_LINE.search(self._held)):
+        while self._bytes_left > 0 and (end := BLANK_LINE.search(self._held)):
             ready += self._rewritten(self._held[: end.end()])
             self._held = self._held[end.end() :]
         self._bytes_left -= len(chunk)

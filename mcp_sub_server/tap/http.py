@@ -3,14 +3,17 @@
 import secrets
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import NamedTuple
 
 from aiohttp import web
 from yarl import URL
 
+from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE
 from mcp_sub_server.protocol import headers, sse
 from mcp_sub_server.protocol.errors import ProtocolError, refusal, shorten
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.tap.endpoint_event import EndpointRewriter
+from mcp_sub_server.tap.injection import AnswerFinder, Arrival, Injection
 from mcp_sub_server.tap.upstream import Answer, Upstream, UpstreamError
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.trace.redaction import redact_url
@@ -30,14 +33,23 @@ _MESSAGES_PATH = "/messages"
 _TEXT = (("Content-Type", "text/plain; charset=utf-8"), ("X-Content-Type-Options", "nosniff"))
 
 
+class _Stream(NamedTuple):
+    # The URL that it announced for POSTs.
+    endpoint: URL
+    wire: Wire
+
+
 class HttpTap:
-    def __init__(self, upstream: Upstream, recorder: Recorder, guards: Guards) -> None:
+    def __init__(
+        self, upstream: Upstream, recorder: Recorder, guards: Guards, injection: Injection | None
+    ) -> None:
         self.viewer: Site | None = None
         self._upstream = upstream
         self._recorder = recorder
         self._guards = guards
-        # For each open HTTP+SSE stream: our name for its session -> the URL that it announced.
-        self._endpoints: dict[str, URL] = {}
+        self._injection = injection
+        # The open HTTP+SSE streams, by our name for the session.
+        self._streams: dict[str, _Stream] = {}
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.path.removesuffix("/")
@@ -48,7 +60,7 @@ class HttpTap:
         try:
             try:
                 body = await self._admit(request, wire)
-                await self._forward(request, self._target(request, path), body, wire)
+                await self._forward(request, self._stream_of(request, path), body, wire)
             except ProtocolError as error:
                 self._refuse(wire, error.status, error.message)
             except UpstreamError as error:
@@ -68,14 +80,15 @@ class HttpTap:
             self._recorder.record("request", wire.id, head.fields, body)
         return body
 
-    def _target(self, request: web.BaseRequest, path: str) -> URL:
+    def _stream_of(self, request: web.BaseRequest, path: str) -> _Stream | None:
+        """The HTTP+SSE stream that a request belongs to, or None for one to the upstream's URL."""
         if path in _UPSTREAM_PATHS:
-            return self._upstream.with_query(request.rel_url.raw_query_string)
+            return None
         if path != _MESSAGES_PATH:
             shown = show(path.encode(errors="replace").decode() or "/")
             raise refusal(f"nothing is served at {shown}: the upstream is at /mcp", 404)
-        if url := self._endpoints.get(request.query.get("session", "")):
-            return url
+        if stream := self._streams.get(request.query.get("session", "")):
+            return stream
         raise refusal("there is no such session: open the event stream again", 404)
 
     def _refuse(self, wire: Wire, status: int, reason: str) -> None:
@@ -84,30 +97,57 @@ class HttpTap:
         text = f"mcp-sub-server tap: {reason}\n".encode()
         wire.send(Head(status, _TEXT, len(text)), Raw(text, "tap"), END)
 
-    async def _forward(self, request: web.BaseRequest, url: URL, body: bytes, wire: Wire) -> None:
-        sent = request.headers.copy()
+    async def _forward(
+        self, request: web.BaseRequest, stream: _Stream | None, body: bytes, wire: Wire
+    ) -> None:
+        query, sent = request.rel_url.raw_query_string, request.headers.copy()
+        url = stream.endpoint if stream else self._upstream.with_query(query)
         may_be_http_sse = request.method == "GET" and headers.SESSION_ID not in sent
-        if may_be_http_sse:  # a compressed endpoint event could not be rewritten
+        wire = self._with_fault(request, stream, body, wire, may_be_http_sse)
+        if may_be_http_sse or isinstance(wire, AnswerFinder):  # we must be able to read it
             sent["Accept-Encoding"] = "identity"
         async with self._upstream.request(request.method, url, sent, body) as answer:
             if 300 <= answer.head.status < 400 and (location := answer.headers.get("Location")):
                 self._hint(wire, f"the upstream redirects to {_shown(location)}: tap that URL")
             is_stream = headers.media_type(answer.headers.get("Content-Type", "")) == sse.MEDIA_TYPE
-            with ExitStack() as stream:
+            with ExitStack() as at_end:
                 rewriter = None
                 if may_be_http_sse and is_stream and answer.head.status == 200:
-                    rewriter = EndpointRewriter(lambda url: self._adopt(url, wire, stream))
+                    rewriter = EndpointRewriter(lambda url: self._adopt(url, wire, at_end))
                 await self._relay(answer, wire, rewriter)
+        await wire.drained()
 
-    def _adopt(self, reference: str, wire: Wire, stream: ExitStack) -> str:
+    def _with_fault(
+        self,
+        request: web.BaseRequest,
+        stream: _Stream | None,
+        body: bytes,
+        wire: Wire,
+        may_be_http_sse: bool,
+    ) -> Wire:
+        """With `--case`, the wire that will carry the answer is told to look for it."""
+        if self._injection is None:
+            return wire
+        asked = self._injection.request_in(body)
+        if stream and isinstance(stream.wire, AnswerFinder):
+            stream.wire.expect(asked)
+        if stream or not (asked or may_be_http_sse):
+            return wire
+        transport = HTTP_SSE if may_be_http_sse else STREAMABLE
+        arrival = Arrival(transport, request.method, request.path, head_of(request).header)
+        finder = AnswerFinder(self._injection, wire, arrival)
+        finder.expect(asked)
+        return finder
+
+    def _adopt(self, reference: str, wire: Wire, at_end: ExitStack) -> str:
         """Serve the URL that an endpoint event names, for as long as its stream lasts."""
         url = self._upstream.resolve(reference)
         if url is None:
             self._hint(wire, f"the endpoint {_shown(reference)} is on another origin: not tapped")
             return reference
         session = secrets.token_urlsafe(16)
-        self._endpoints[session] = url
-        stream.callback(self._endpoints.pop, session)
+        self._streams[session] = _Stream(url, wire)
+        at_end.callback(self._streams.pop, session)
         self._recorder.event("tap/endpoint", wire.id, url=_shown(reference))
         return f"{_MESSAGES_PATH}?session={session}"
 

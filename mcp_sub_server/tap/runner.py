@@ -12,6 +12,7 @@ from yarl import URL
 from mcp_sub_server.store.buffers import TraceBuffer
 from mcp_sub_server.tap import stdio
 from mcp_sub_server.tap.http import MAX_REQUEST_BYTES, HttpTap
+from mcp_sub_server.tap.injection import Fault, Injection
 from mcp_sub_server.tap.upstream import Upstream
 from mcp_sub_server.trace.files import trace_file
 from mcp_sub_server.trace.log import printable
@@ -40,13 +41,14 @@ class TapSettings:
     wire: bool = False
     allow_origins: tuple[str, ...] = ()
     allow_hosts: tuple[str, ...] = ()
+    fault: Fault | None = None
 
 
 async def tap_url(url: URL, settings: TapSettings, stop: asyncio.Event) -> None:
     async with _Parts(settings, "tap", log_fd=1) as parts:
         upstream = Upstream(url)
         parts.push_async_callback(upstream.close)
-        tap = HttpTap(upstream, parts.recorder, parts.guards)
+        tap = HttpTap(upstream, parts.recorder, parts.guards, parts.injection)
         port = DEFAULT_PORT if settings.port is None else settings.port
         origin = await parts.listen(tap.handle, port)
         # Only now: a tap that finds its port busy must not empty the file of the one on it.
@@ -74,7 +76,7 @@ async def tap_command(command: Sequence[str], settings: TapSettings, stop: async
                 parts.log.print(f"viewer at {origin}/")
             except SetupError as error:
                 parts.log.print(f"[error] the tap goes on without a viewer: {error}")
-        return await stdio.relay(command, parts.recorder, stop)
+        return await stdio.relay(command, parts.recorder, parts.injection, stop)
 
 
 class _Parts(AsyncExitStack):
@@ -91,6 +93,7 @@ class _Parts(AsyncExitStack):
         self._sinks: list[Sink] = [self.log]
         self._buffer = TraceBuffer(trace_id)
         self.recorder = Recorder(self._buffer, self._sinks)
+        self.injection = Injection(settings.fault, self.recorder) if settings.fault else None
         self.guards = Guards(
             exposed=False, origins=settings.allow_origins, hosts=settings.allow_hosts
         )

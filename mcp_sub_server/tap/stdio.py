@@ -7,8 +7,11 @@ from collections.abc import Sequence
 from typing import cast
 
 from mcp_sub_server.drivers.process import Child, spawn
+from mcp_sub_server.faults.case import STDIO
 from mcp_sub_server.protocol.lines import LineSplitter
+from mcp_sub_server.tap.injection import AnswerFinder, Arrival, Injection
 from mcp_sub_server.trace.recorder import Recorder
+from mcp_sub_server.wire.base import Wire
 from mcp_sub_server.wire.pipes import StdoutWire, read_stdin
 from mcp_sub_server.wire.steps import END, Raw
 
@@ -75,58 +78,78 @@ class _Server(Child):
         self._writable.set()
 
 
-async def relay(command: Sequence[str], recorder: Recorder, stop: asyncio.Event) -> int:
+async def relay(
+    command: Sequence[str], recorder: Recorder, injection: Injection | None, stop: asyncio.Event
+) -> int:
     """Run the server until it exits or `stop` is set. Returns its exit code, as a shell would."""
-    server, wire_id = _Server(), recorder.next_wire()
+    server = _Server()
+    pipes = _Pipes(server, recorder, injection)
     async with spawn(server, command, os.environ, stdin=subprocess.PIPE):
         stopping = asyncio.create_task(stop.wait())
         exiting = asyncio.create_task(server.wait())
-        feeding = asyncio.create_task(_pass_input(server, recorder, wire_id))
-        output = asyncio.create_task(_pass_outputs(server, recorder, wire_id))
+        feeding = asyncio.create_task(pipes.pass_input())
+        output = asyncio.create_task(pipes.pass_output())
         await asyncio.wait([exiting, stopping], return_when=asyncio.FIRST_COMPLETED)
         code = (await server.stop()).code
         feeding.cancel()
         await asyncio.wait([output, stopping], return_when=asyncio.FIRST_COMPLETED)
         await asyncio.wait([output], timeout=_LAST_OUTPUT_SECONDS)
-    recorder.event("tap/exit", wire_id, code=code)
+    recorder.event("tap/exit", pipes.wire_id, code=code)
     return code if code >= 0 else 128 - code
 
 
-async def _pass_input(server: _Server, recorder: Recorder, wire_id: int) -> None:
-    splitter = LineSplitter(MAX_RECORDED_LINE_BYTES)
+class _Pipes:
+    def __init__(self, server: _Server, recorder: Recorder, injection: Injection | None) -> None:
+        self.wire_id = recorder.next_wire()
+        self._server = server
+        self._recorder = recorder
+        self._injection = injection
+        self._lines = LineSplitter(MAX_RECORDED_LINE_BYTES)
+        # A writer each, so that neither pipe waits for the other's reader.
+        self._stdout = StdoutWire(recorder, self.wire_id, ends_on_stall=False)
+        self._stderr = StdoutWire(recorder, self.wire_id, ends_on_stall=False)
+        self._finder = injection and AnswerFinder(injection, self._stdout, Arrival(STDIO))
 
-    def record(chunk: bytes, line_end: bytes) -> None:
-        for line in splitter.feed(chunk):
+    async def pass_input(self) -> None:
+        async for chunk in read_stdin():
+            self._record_lines(chunk, b"\n")
+            await self._server.write(chunk)
+        self._record_lines(b"\n", b"")  # a last line may lack its end
+        self._server.close(_STDIN)
+
+    def _record_lines(self, chunk: bytes, line_end: bytes) -> None:
+        for line in self._lines.feed(chunk):
             if line is None:
-                recorder.record("in", wire_id, {"omitted": MAX_RECORDED_LINE_BYTES})
+                self._recorder.record("in", self.wire_id, {"omitted": MAX_RECORDED_LINE_BYTES})
             elif line or line_end:
-                recorder.record("in", wire_id, {}, line + line_end)
+                self._recorder.record("in", self.wire_id, {}, line + line_end)
+                if self._injection and self._finder:
+                    self._finder.expect(self._injection.request_in(line))
 
-    async for chunk in read_stdin():
-        record(chunk, b"\n")
-        await server.write(chunk)
-    record(b"\n", b"")  # a last line may lack its end
-    server.close(_STDIN)
+    async def pass_output(self) -> None:
+        await asyncio.gather(self._pass_stdout(), self._copy(_STDERR, self._stderr))
+        await self._stderr.flush()
 
+    async def _pass_stdout(self) -> None:
+        wire = self._finder or self._stdout
+        watching = asyncio.create_task(self._exit_if_a_fault_says_so())
+        await self._copy(_STDOUT, wire)
+        watching.cancel()
+        wire.send(END)
+        await wire.drained()
+        await self._stdout.flush()
+        # A server may close its stdout and go on running, and the client must see that end.
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), _STDOUT)
 
-async def _pass_outputs(server: _Server, recorder: Recorder, wire_id: int) -> None:
-    # A writer each, so that neither pipe waits for the other's reader.
-    stdout, stderr = (StdoutWire(recorder, wire_id, ends_on_stall=False) for _ in range(2))
-    await asyncio.gather(_pass_stdout(server, stdout), _pass_output(server, _STDERR, stderr))
+    async def _exit_if_a_fault_says_so(self) -> None:
+        await self._stdout.ended.wait()
+        if self._stdout.ended_as != "disconnect":
+            await self._server.stop()
 
-
-async def _pass_output(server: _Server, fd: int, wire: StdoutWire) -> None:
-    while data := await server.read(fd):
-        wire.send(Raw(data, "stderr" if fd == _STDERR else "raw"))
-        if not await wire.drained():
-            break
-    server.close(fd)  # if the client has closed its end, the server now finds the same
-    await wire.flush()
-
-
-async def _pass_stdout(server: _Server, wire: StdoutWire) -> None:
-    await _pass_output(server, _STDOUT, wire)
-    wire.send(END)
-    # A server may close its stdout and go on running, and the client must see that end.
-    with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), _STDOUT)
+    async def _copy(self, fd: int, wire: Wire) -> None:
+        while data := await self._server.read(fd):
+            wire.send(Raw(data, "stderr" if fd == _STDERR else "raw"))
+            if not await wire.drained():
+                break
+        self._server.close(fd)  # if the client has closed its end, the server now finds the same

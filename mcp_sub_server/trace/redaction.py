@@ -1,6 +1,7 @@
 """Keeps credentials in headers and URLs out of whatever is made from a trace."""
 
 import re
+from functools import lru_cache
 from urllib.parse import unquote_plus
 
 REDACTED = "[redacted]"
@@ -43,6 +44,7 @@ def redact_url(text: str) -> str:
     return _PARAMETER.sub(_redact_parameter, _USERINFO.sub(f"{REDACTED}@", text))
 
 
+@lru_cache(maxsize=128)  # a client sends the same ones with each request
 def redact_header(name: str, value: str) -> str:
     if name.lower().startswith(_PUBLIC_HEADERS):
         return REDACTED if _SECRET_ANYWHERE.search(name) else value
