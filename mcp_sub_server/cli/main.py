@@ -12,7 +12,7 @@ from mcp_sub_server import __version__
 from mcp_sub_server.cli import stdout
 
 # Each is the `command` of the module with its name, imported only when it is asked for.
-COMMANDS = ("serve", "watch", "probe", "matrix", "fuzz", "cases", "check", "view", "tap")
+COMMANDS = ("serve", "watch", "probe", "matrix", "fuzz", "cases", "check", "view", "tap", "audit")
 # Python reads each byte that it cannot decode as a surrogate.
 _NOT_UTF_8 = re.compile("[\ud800-\udfff]")
 

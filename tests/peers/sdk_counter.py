@@ -26,6 +26,10 @@ def session_of(context):
     return request and (request.headers.get("mcp-session-id") or request.url.query)
 
 
+async def list_resources(context, params):
+    return types.ListResourcesResult(resources=[types.Resource(uri=URI, name="value")])
+
+
 async def read_resource(context, params):
     return types.ReadResourceResult(contents=[types.TextResourceContents(uri=URI, text=str(value))])
 
@@ -57,6 +61,7 @@ warnings.simplefilter("ignore")
 sdk_board.server = Server(
     "counter",
     version="1",
+    on_list_resources=list_resources,
     on_read_resource=read_resource,
     on_subscribe_resource=subscribe,
     on_unsubscribe_resource=unsubscribe,

@@ -4,7 +4,7 @@ import http.client
 import socket
 from urllib.parse import urlsplit
 
-from mcp_sub_server.analysis.decode.decoder import decode
+from mcp_sub_server.analysis.engine import check_trace
 from mcp_sub_server.trace import records
 from tests.support.server import COMMAND, server_process
 
@@ -17,7 +17,9 @@ def tap(url, *options, **variables):
 
 
 def judged(trace):
-    return [it for run in records.load(trace.read_text("utf-8")).values() for it in decode(run)]
+    return [
+        it for run in records.load(trace.read_text("utf-8")).values() for it in check_trace(run)
+    ]
 
 
 def send(tap, verb="POST", target="/mcp", body=b"{}", **headers):

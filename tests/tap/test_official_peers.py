@@ -42,8 +42,10 @@ async def follow(server, mode):
 
 def check_trace(trace, updates):
     judgements = judged(trace)
-    assert [it for it in judgements if it.has_no_value] == []
-    assert [it.method for it in judgements].count("notifications/resources/updated") == updates
+    assert [it.problems for it in judgements if it.status == "invalid"] == []
+    assert [it.message.method for it in judgements].count(
+        "notifications/resources/updated"
+    ) == updates
 
 
 @pytest.fixture(scope="module")

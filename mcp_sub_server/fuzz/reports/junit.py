@@ -1,12 +1,12 @@
 """Results as JUnit XML, which CI systems show."""
 
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
+from xml.etree.ElementTree import Element, SubElement
 
+from mcp_sub_server import junit
 from mcp_sub_server.fuzz.reports.results import Report, Result, Suite
 from mcp_sub_server.trace.log import printable
 
 _NAME = "mcp-sub-server fuzz"
-_COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def to_junit(report: Report) -> str:
@@ -16,23 +16,21 @@ def to_junit(report: Report) -> str:
         _add_suite(root, report, suite)
     has_failed_control = any(suite.control_failure for suite in report.suites)
     if report.stopped or (report.error and not has_failed_control):
-        test = _add_test(SubElement(root, "testsuite", name=_NAME), "run")
+        test = junit.add_test(SubElement(root, "testsuite", name=_NAME), "run")
         kind = "partial" if report.stopped else "untested"
         SubElement(test, "error", type=kind, message=printable(report.error))
-    for element in (root, *root):
-        for attribute, tag in _COUNTED.items():
-            element.set(attribute, str(len(element.findall(f".//{tag}"))))
-    indent(root)
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'
+    return junit.to_xml(root)
 
 
 def _add_suite(root: Element, report: Report, suite: Suite) -> None:
     element = SubElement(root, "testsuite", name=printable(suite.name))
     SubElement(SubElement(element, "properties"), "property", name="workload", value=suite.workload)
     if suite.control_failure:
-        SubElement(_add_test(element, "control"), "error", message=printable(suite.control_failure))
+        SubElement(
+            junit.add_test(element, "control"), "error", message=printable(suite.control_failure)
+        )
     for result in suite.results:
-        test, verdict = _add_test(element, result.case, result.seconds), result.verdict
+        test, verdict = junit.add_test(element, result.case, result.seconds), result.verdict
         message = printable(f"{verdict.grade}: {verdict.reason}")
         if report.fails_run(result):
             SubElement(test, "failure", type=verdict.grade, message=message).text = _details(result)
@@ -40,11 +38,6 @@ def _add_suite(root: Element, report: Report, suite: Suite) -> None:
             SubElement(test, "skipped", message=f"known {message}" if result.known else message)
         else:
             SubElement(test, "system-out").text = f"{message}\nOutcome: {verdict.outcome}"
-
-
-def _add_test(suite: Element, name: str, seconds: float = 0) -> Element:
-    attributes = {"classname": suite.attrib["name"], "name": name, "time": f"{seconds:.3f}"}
-    return SubElement(suite, "testcase", attributes)
 
 
 def _details(result: Result) -> str:

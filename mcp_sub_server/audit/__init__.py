@@ -1,0 +1,1 @@
+"""`audit`: test whether the resource subscriptions of any server work."""

@@ -1,0 +1,97 @@
+"""What an audit saw in one era, before any of it is graded."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.revisions import Revision
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """The answer to one read. Two are equal if they have the same content."""
+
+    # Of the contents or, for a refused read, of the error's code.
+    digest: bytes
+    excerpt: str = field(compare=False)
+    record: int = field(compare=False)
+    was_refused: bool = field(compare=False, default=False)
+
+
+class Update(NamedTuple):
+    record: int
+    # As the server sent them, so of any type.
+    uri: Any
+    subscription_id: Any
+    names_the_resource: bool
+    # It has the id of our listen. In the legacy era each update is ours.
+    is_ours: bool
+
+    @property
+    def counts(self) -> bool:
+        """A client would read the resource again."""
+        return self.names_the_resource and self.is_ours
+
+
+class Subscribed(NamedTuple):
+    """How a subscribe, a listen or an unsubscribe was answered."""
+
+    record: int
+    # Why the server did not agree, if it did not.
+    refusal: str = ""
+    # No acknowledgment came, though updates still may.
+    is_unacknowledged: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One change, as one subscriber saw it."""
+
+    before: Reading
+    after: Reading
+    # All that arrived since the change began.
+    updates: list[Update]
+    # The read that was sent as the last update that counts arrived.
+    read_on_update: Reading | None = None
+    # False if the content went on changing by itself.
+    is_steady: bool = True
+    # Why no update could come, if the subscription or its stream had ended.
+    interruption: str = ""
+
+    @property
+    def happened(self) -> bool:
+        return self.after != self.before
+
+    @property
+    def heard(self) -> list[Update]:
+        return [update for update in self.updates if update.counts]
+
+
+@dataclass(slots=True)
+class Observation:
+    """It is filled in as the audit goes. What the audit did not reach stays None."""
+
+    uri: str
+    # How long an update was waited for.
+    timeout: float
+    revision: Revision
+    transport: str | None = None
+    capabilities: Json | None = None
+    subscribed: Subscribed | None = None
+    first_read: Reading | None = None
+    change: Change | None = None
+    # The second subscriber: its view of the change, and of the one after the first has left.
+    second_refusal: str = ""
+    second_change: Change | None = None
+    second_later_change: Change | None = None
+    unsubscribed: Subscribed | None = None
+    later_change: Change | None = None
+    # Why the audit ended early.
+    stopped: str = ""
+    # It ended because the server stopped answering properly.
+    server_failed: bool = False
+
+    @property
+    def declares_subscribe(self) -> bool:
+        resources = (self.capabilities or {}).get("resources")
+        return isinstance(resources, dict) and resources.get("subscribe") is True

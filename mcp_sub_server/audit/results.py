@@ -1,0 +1,153 @@
+"""The result of an audit: each era's steps, with the rules that its trace shows broken."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from mcp_sub_server.analysis.checked import CheckedMessage
+from mcp_sub_server.analysis.engine import check_trace
+from mcp_sub_server.analysis.model import member
+from mcp_sub_server.audit import steps
+from mcp_sub_server.audit.observation import Observation
+from mcp_sub_server.audit.steps import WORST_FIRST, Grade, Outcome
+from mcp_sub_server.protocol.changes import ResourceUpdated
+from mcp_sub_server.protocol.methods import ACKNOWLEDGED
+from mcp_sub_server.protocol.revisions import Revision
+from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.trace.records import Record
+
+FAILING: tuple[Grade, ...] = ("breaks-must", "misses-change")
+# Unless both of these were tested, the audit has not shown that a subscription works.
+_ESSENTIAL_STEPS = ("update", "read")
+_MAX_CITED_RECORDS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    name: str
+    # The worst is first.
+    outcomes: list[Outcome]
+
+    @property
+    def grade(self) -> Grade:
+        return self.outcomes[0].grade
+
+
+@dataclass(frozen=True, slots=True)
+class EraResult:
+    revision: Revision
+    transport: str | None
+    # Empty if the era was skipped.
+    steps: list[Step] = field(default_factory=list)
+    # Why: the server could not be reached in it, or offers no subscriptions in it.
+    skipped: str = ""
+    # The server stopped answering before the end, so the last step is needed too.
+    server_failed: bool = False
+
+    @property
+    def era(self) -> str:
+        return "modern" if self.revision.modern else "legacy"
+
+    @property
+    def has_failed(self) -> bool:
+        return any(step.grade in FAILING for step in self.steps)
+
+    @property
+    def untested(self) -> list[Step]:
+        """The steps that keep an era which has not failed from passing."""
+        needed = (*_ESSENTIAL_STEPS, "unsubscribe") if self.server_failed else _ESSENTIAL_STEPS
+        return [
+            step
+            for step in self.steps
+            if step.name in needed and step.outcomes[-1].grade == "not-tested"
+            if not self.has_failed
+        ]
+
+
+def exit_code(results: Sequence[EraResult]) -> int:
+    if any(result.has_failed for result in results):
+        return 1
+    tested = [result for result in results if not result.skipped]
+    return 2 if not tested or any(result.untested for result in tested) else 0
+
+
+def grade(eras: Sequence[tuple[Observation, list[Record]]]) -> list[EraResult]:
+    results = [_grade_era(seen, records) for seen, records in eras]
+    if not any(seen.subscribed and not seen.subscribed.refusal for seen, _ in eras):
+        return results
+    # Subscriptions are optional, so a server may have them in one era and say so in the other.
+    return [
+        replace(result, steps=[], skipped="the server neither declares nor accepts subscriptions")
+        if _offers_none(seen) and all(step.grade != "breaks-must" for step in result.steps)
+        else result
+        for result, (seen, _) in zip(results, eras, strict=True)
+    ]
+
+
+def _offers_none(seen: Observation) -> bool:
+    return bool(seen.subscribed and seen.subscribed.refusal and not seen.declares_subscribe)
+
+
+def _grade_era(seen: Observation, records: list[Record]) -> EraResult:
+    checked = [it for it in check_trace(records) if it.message.sender == "server"]
+    handshakes = (
+        it for it in checked if member(it.message.value, "result", "capabilities") is not None
+    )
+    handshake = next(handshakes, None)
+    if handshake is None or (seen.capabilities is None and handshake.status != "invalid"):
+        # What a server of the other era makes of our handshake is not held against it.
+        return EraResult(seen.revision, None, skipped=f"no connection: {seen.stopped}")
+    own = {
+        "capability": steps.capability(seen, handshake.message.record),
+        "subscribe": steps.subscribe(seen),
+        "update": steps.update(seen),
+        "read": steps.read(seen),
+        "second-subscriber": steps.second_subscriber(seen),
+        "unsubscribe": steps.unsubscribe(seen),
+        "filter": steps.unasked(seen),
+        "frames": _frames(checked),
+    }
+    broken: dict[str, dict[str, Outcome]] = {name: {} for name in own}
+    for name, outcome in _broken_rules(checked):
+        if earlier := broken[name].get(outcome.rule):
+            cited = tuple(dict.fromkeys(earlier.records + outcome.records))[:_MAX_CITED_RECORDS]
+            outcome = replace(min(earlier, outcome, key=_rank), records=cited)
+        broken[name][outcome.rule] = outcome
+    graded = [_step(name, own[name], list(broken[name].values())) for name in own]
+    return EraResult(seen.revision, seen.transport, graded, server_failed=seen.server_failed)
+
+
+def _rank(outcome: Outcome) -> int:
+    return WORST_FIRST.index(outcome.grade)
+
+
+def _step(name: str, own: Outcome, broken: list[Outcome]) -> Step:
+    kept = [] if broken and own.grade == "pass" else [own]
+    return Step(name, sorted([*broken, *kept], key=_rank))
+
+
+def _frames(checked: list[CheckedMessage]) -> Outcome:
+    messages = [it for it in checked if not it.message.head_only]
+    valid = [it.message.record for it in messages if it.status == "valid"]
+    reason = f"{len(valid)} messages from the server are valid"
+    if unchecked := sum(it.status == "not checked" for it in messages):
+        reason += f", and {unchecked} could not be checked"
+    return Outcome("pass" if valid else "not-tested", reason, "rpc.schema")
+
+
+def _broken_rules(checked: list[CheckedMessage]) -> Iterator[tuple[str, Outcome]]:
+    """Each rule that the server broke, under the step that it concerns."""
+    for each in checked:
+        method = each.message.method
+        for problem in each.problems:
+            if problem.rule == "caps.negotiated" and method == ResourceUpdated.method:
+                continue  # we asked for it, and the step `capability` has the cause
+            if problem.rule in ("listen.filter", "res.updated"):
+                name = "filter"
+            elif problem.rule == "listen.ack-first" or method == ACKNOWLEDGED:
+                name = "subscribe"
+            else:
+                name = "update" if problem.rule == "listen.tag" else "frames"
+            grade: Grade = "breaks-must" if each.level(problem) == "MUST" else "warning"
+            what = each.method or show(each.message.data[:100].decode(errors="replace"))
+            reason = f"{what}: {problem.detail}"
+            yield name, Outcome(grade, reason, problem.rule, (each.message.record,))

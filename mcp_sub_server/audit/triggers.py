@@ -1,0 +1,79 @@
+"""The three ways to make a resource change: a tool, a shell command, or the user."""
+
+import asyncio
+import os
+import sys
+from collections import deque
+from collections.abc import Awaitable, Callable
+
+from mcp_sub_server.client.connection.connection import Connection
+from mcp_sub_server.client.errors import ServerError, quote
+from mcp_sub_server.client.tools import Tools
+from mcp_sub_server.drivers import process
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.wire.pipes import read_stdin
+
+# Returns once the change has been made. It is given the first subscriber's connection.
+Trigger = Callable[[Connection], Awaitable[None]]
+
+SHELL_SECONDS = 300.0
+BY_HAND_SECONDS = 600.0
+
+
+class TriggerError(Exception):
+    """No change was made. The message says why."""
+
+
+def tool(name: str, arguments: Json) -> Trigger:
+    async def call(connection: Connection) -> None:
+        try:
+            result = await Tools().call(connection, name, arguments, None)
+        except ServerError as error:
+            raise TriggerError(f"the call of {quote(name)} failed: {error}") from None
+        if result.get("isError"):
+            texts = (str(item.get("text", "")) for item in result.get("content", ()))
+            raise TriggerError(
+                f"the tool {quote(name)} reported an error: {quote(' '.join(texts))}"
+            )
+
+    return call
+
+
+def shell(line: str) -> Trigger:
+    command, env = ["/bin/sh", "-c", line], dict(os.environ)
+    if sys.platform == "win32":
+        # As an argument the line would be quoted by rules that cmd.exe does not follow.
+        command, env["MCP_AUDIT_SHELL"] = ["cmd", "/d", "/c", "%MCP_AUDIT_SHELL%"], line
+
+    async def run(_: Connection) -> None:
+        last_line: deque[process.Line] = deque(maxlen=1)
+        try:
+            async with process.start(command, last_line.append, env=env) as child:
+                ending = await asyncio.wait_for(child.wait(), SHELL_SECONDS)
+        except process.StartError as error:
+            raise TriggerError(str(error)) from None
+        except TimeoutError:
+            raise TriggerError(f"the shell command took over {SHELL_SECONDS:g} s") from None
+        if ending.code:
+            said = "".join(f": {quote(it.data.decode(errors='replace'))}" for it in last_line)
+            raise TriggerError(f"the shell command exited with {ending.code}{said}")
+
+    return run
+
+
+def by_hand(uri: str, tell: Callable[[str], None]) -> Trigger:
+    typed = read_stdin()
+    unused_lines = 0
+
+    async def ask(connection: Connection) -> None:
+        nonlocal unused_lines
+        tell(f"[{connection.revision}] Change {uri} now, then press Enter.")
+        try:
+            async with asyncio.timeout(BY_HAND_SECONDS):
+                while not unused_lines:
+                    unused_lines = (await anext(typed)).count(b"\n")
+        except (StopAsyncIteration, TimeoutError):
+            raise TriggerError("nobody pressed Enter: use --tool or --shell in a script") from None
+        unused_lines -= 1
+
+    return ask

@@ -1,0 +1,203 @@
+"""A counter server written by hand, which can be told to make one mistake.
+
+`python counter.py [MISTAKE]` serves stdio. `http_app` serves Streamable HTTP.
+"""
+
+import asyncio
+import itertools
+import json
+import sys
+from dataclasses import dataclass
+
+URI = "counter://value"
+TAG = "io.modelcontextprotocol/subscriptionId"
+INFO = {"name": "counter", "version": "1"}
+UPDATED = "notifications/resources/updated"
+
+
+@dataclass
+class Subscription:
+    client: object
+    # None in the legacy era.
+    id: object
+    uris: list
+    send: object
+
+
+class Counter:
+    def __init__(self, mistake=None):
+        self.mistake = mistake
+        self.subscriptions = []
+        self.calls = []
+        self._values = {}
+        self._was_read = asyncio.Event()
+        self._clock = itertools.count()
+
+    async def answer(self, request, client, send, standalone):
+        """`send` writes to the request's own stream, and `standalone` to the session's."""
+        method, params = request["method"], request.get("params", {})
+        modern = "_meta" in params
+        if method == "notifications/cancelled" and self.mistake != "ignores-unsubscribe":
+            self.end(lambda it: it.id == params["requestId"])
+        if "id" not in request:
+            return
+        response = {"jsonrpc": "2.0", "id": request["id"]}
+        refuses = self.mistake in ("refuses", "offers-none") or (
+            self.mistake == "modern-only-subscriptions" and not modern
+        )
+        if (refuses and "subscri" in method) or (modern and self.mistake == "legacy-only"):
+            send(response | {"error": {"code": -32601, "message": "Method not found"}})
+        elif method == "subscriptions/listen":
+            self._listen(Subscription(client, request["id"], [], send), params["notifications"])
+        else:
+            result = await self._result(method, params, client, standalone)
+            if modern:
+                result |= {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+                result["_meta"] = {"io.modelcontextprotocol/serverInfo": INFO}
+                if self.mistake == "no-cache-hints" and method == "resources/read":
+                    del result["ttlMs"]
+            send(response | {"result": result})
+
+    def end(self, which):
+        self.subscriptions = [it for it in self.subscriptions if not which(it)]
+
+    def _capabilities(self, modern):
+        if self.mistake == "no-resources-capability":
+            return {"tools": {}}
+        undeclared = self.mistake in ("undeclared", "offers-none") or (
+            self.mistake == "modern-only-subscriptions" and not modern
+        )
+        return {"tools": {}, "resources": {"subscribe": not undeclared}}
+
+    async def _result(self, method, params, client, standalone):
+        scope = client if self.mistake == "state-per-session" else None
+        match method:
+            case "server/discover":
+                return {"supportedVersions": ["2026-07-28"], "capabilities": self._capabilities(1)}
+            case "initialize":
+                agreed = {"protocolVersion": params["protocolVersion"], "serverInfo": INFO}
+                return agreed | {"capabilities": self._capabilities(0)}
+            case "tools/list":
+                names = ("bump", "erase")
+                return {"tools": [{"name": it, "inputSchema": {"type": "object"}} for it in names]}
+            case "resources/read":
+                self._was_read.set()
+                text = str(self._values.get(scope, 0))
+                if self.mistake == "timestamps":
+                    text += f" at {next(self._clock)}"
+                return {"contents": [{"uri": URI, "text": text}]}
+            case "resources/subscribe":
+                self._add(Subscription(client, None, [params["uri"]], standalone))
+            case "resources/unsubscribe" if self.mistake != "ignores-unsubscribe":
+                self.end(lambda it: it.client == client or self.mistake == "unsubscribes-all")
+            case "tools/call":
+                self.calls.append(params["name"])
+                await self._bump(scope, client)
+                return {"content": [], "isError": self.mistake == "tool-fails"}
+        return {}
+
+    def _add(self, subscription):
+        if self.mistake == "one-subscriber":
+            self.end(lambda it: it.client != subscription.client and subscription.uris == [URI])
+        self.subscriptions.append(subscription)
+        if self.mistake == "greets-only":
+            self._notify(subscription, UPDATED, uri=URI)
+
+    def _listen(self, subscription, wanted):
+        subscription.uris = wanted.get("resourceSubscriptions", [])
+        honoured = {"resourceSubscriptions": subscription.uris} if subscription.uris else {}
+        if self.mistake != "no-ack":
+            honoured = {} if self.mistake == "empty-ack" else honoured
+            method = "notifications/subscriptions/acknowledged"
+            self._notify(subscription, method, notifications=honoured)
+        self._add(subscription)
+
+    async def _bump(self, scope, client):
+        if self.mistake in ("notifies-early", "notifies-twice"):
+            self._was_read.clear()
+            self._announce(client)
+            if len(self.calls) == 1:  # later, the caller has unsubscribed and will not read
+                await self._was_read.wait()
+        if self.mistake not in ("never-changes", "tool-fails"):
+            self._values[scope] = self._values.get(scope, 0) + 1
+        if self.mistake not in ("notifies-early", "never-notifies", "greets-only"):
+            self._announce(client)
+
+    def _announce(self, caller):
+        uris = {"wrong-uri": "counter://values", "sub-resource": f"{URI}/digits"}
+        audience = [
+            it for it in self.subscriptions if URI in it.uris or self.mistake == "tells-all"
+        ]
+        if self.mistake in ("tells-the-caller", "state-per-session"):
+            audience = [it for it in audience if it.client == caller]
+        for subscription in audience:
+            self._notify(subscription, UPDATED, uri=uris.get(self.mistake, URI))
+            if self.mistake == "other-kind":
+                self._notify(subscription, "notifications/prompts/list_changed")
+
+    def _notify(self, subscription, method, **params):
+        if subscription.id is not None and (self.mistake, method) != ("untagged", UPDATED):
+            as_text = self.mistake == "id-as-text"
+            params["_meta"] = {TAG: str(subscription.id) if as_text else subscription.id}
+        message = {"jsonrpc": "2.0", "method": method, "params": params}
+        if (self.mistake, method) == ("update-has-id", UPDATED):
+            message["id"] = 99
+        subscription.send(message)
+
+
+def http_app(counter):
+    from aiohttp import web
+
+    sessions = {}
+
+    async def stream(request, messages, headers=()):
+        head = {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no", **dict(headers)}
+        response = web.StreamResponse(headers=head)
+        await response.prepare(request)
+        while True:
+            message = await messages.get()
+            await response.write(f"data: {json.dumps(message)}\n\n".encode())
+            if "method" not in message:
+                return response
+
+    async def post(request):
+        message, answers = await request.json(), asyncio.Queue()
+        session, headers = request.headers.get("Mcp-Session-Id"), {}
+        if message.get("method") == "initialize":
+            session = headers["Mcp-Session-Id"] = f"session-{len(sessions)}"
+            sessions[session] = asyncio.Queue()
+        if "method" not in message or "id" not in message:
+            return web.Response(status=202)
+        standalone = session and sessions[session].put_nowait
+        await counter.answer(message, session, answers.put_nowait, standalone)
+        try:
+            return await stream(request, answers, headers)
+        finally:
+            counter.end(lambda it: it.send == answers.put_nowait)
+
+    async def get(request):
+        if counter.mistake == "no-get-stream":
+            return web.Response(status=405)
+        return await stream(request, sessions[request.headers["Mcp-Session-Id"]])
+
+    app = web.Application()
+    app.add_routes([web.post("/mcp", post), web.get("/mcp", get)])
+    return app
+
+
+async def serve_stdio(mistake=None):
+    counter, tasks = Counter(mistake), []
+
+    def send(message):
+        print(json.dumps(message), flush=True)
+
+    if mistake == "prints-a-banner":
+        print("Counter ready", flush=True)
+    while line := await asyncio.to_thread(sys.stdin.readline):
+        if mistake == "crashes" and counter.calls and "tools/call" in line:
+            return
+        tasks.append(asyncio.create_task(counter.answer(json.loads(line), None, send, send)))
+
+
+if __name__ == "__main__":
+    asyncio.run(serve_stdio(*sys.argv[1:]))

@@ -1,0 +1,129 @@
+"""An audit names each server's one mistake, and finds none where there is none."""
+# ruff: noqa: E501
+
+import asyncio
+import sys
+from pathlib import Path
+
+import pytest
+from aiohttp.test_utils import TestServer as AiohttpServer
+from yarl import URL
+
+from mcp_sub_server.audit import reports, results, triggers
+from mcp_sub_server.audit.runner import AuditSettings, observe
+from mcp_sub_server.protocol.revisions import LEGACY, MODERN
+from tests.audit.counter import URI, Counter, http_app
+from tests.support.counters import counter_command, counter_origin
+
+MUST, MISS, WARNING = "breaks-must", "misses-change", "warning"
+STEPS = "capability subscribe update read second-subscriber unsubscribe filter frames".split()  # noqa: SIM905
+BUMP = triggers.tool("bump", {})
+
+# fmt: off
+# The era, the mistake, the exit code, words of the report, and each step that is found at fault.
+OVER_HTTP = [
+    (MODERN, "no-resources-capability", 1, "that capability is not declared", {"capability": MUST}),
+    (LEGACY, "undeclared", 1, "resources.subscribe is not declared", {"capability": MISS}),
+    (LEGACY, "refuses", 1, "not subscribed: the server answered with error -32601", {"subscribe": MISS}),
+    (MODERN, "offers-none", 1, "not subscribed", {"capability": MISS, "subscribe": MISS}),
+    (MODERN, "no-ack", 1, "listen.ack-first", {"subscribe": MUST}),
+    (MODERN, "empty-ack", 1, "the acknowledgment leaves the URI out", {"subscribe": MISS}),
+    (MODERN, "id-as-text", 1, 'got "2"', {"subscribe": MUST, "update": MUST, "second-subscriber": MISS}),
+    (MODERN, "untagged", 1, "the update has no subscription id", {"update": MUST, "second-subscriber": MISS}),
+    (MODERN, "never-notifies", 1, 'from "0" to "1", but no update came', {"update": MISS, "second-subscriber": MISS}),
+    (LEGACY, "greets-only", 1, "no update came", {"update": MISS, "second-subscriber": MISS}),
+    (LEGACY, "no-get-stream", 1, "offers no notification stream", {"update": MISS, "second-subscriber": MISS}),
+    (LEGACY, "wrong-uri", 1, 'names "counter://values"', {"update": MISS, "second-subscriber": MISS}),
+    (MODERN, "notifies-early", 1, 'on its arrival gave "0", and a later read "1"', {"read": MISS}),
+    (LEGACY, "tells-the-caller", 1, "a second client could read the change", {"second-subscriber": MISS}),
+    (LEGACY, "one-subscriber", 1, "the client that subscribed later got one", {"update": MISS}),
+    (LEGACY, "unsubscribes-all", 1, "after the first had left", {"second-subscriber": MISS}),
+    (MODERN, "tells-all", 1, "listen.filter", {"filter": MUST}),
+    (MODERN, "other-kind", 1, "notifications/prompts/list_changed", {"filter": MUST}),
+    (LEGACY, "update-has-id", 1, "$.id", {"frames": MUST}),
+    (MODERN, "no-cache-hints", 1, "cache.hints", {"frames": MUST}),
+    (LEGACY, "ignores-unsubscribe", 0, "still brought an update", {"unsubscribe": WARNING}),
+    # Allowed, or beyond telling.
+    (MODERN, None, 0, "passed in 2026-07-28", {}),
+    (LEGACY, None, 0, "a later change brought no update", {}),
+    (MODERN, "sub-resource", 0, 'names "counter://value/digits"', {}),
+    (MODERN, "notifies-twice", 0, 'the last update gave "1"', {}),
+    (LEGACY, "state-per-session", 0, "each has its own state", {}),
+    (MODERN, "never-changes", 2, "the content never changed", {}),
+    (LEGACY, "timestamps", 2, "differs from read to read", {}),
+    (LEGACY, "tool-fails", 2, "the tool 'bump' reported an error", {}),
+]
+OVER_STDIO = [
+    (MODERN, "ignores-unsubscribe", 1, "cancel.stop", {"unsubscribe": MUST}),
+    (LEGACY, "notifies-early", 1, "came too early", {"read": MISS}),
+    (LEGACY, "prints-a-banner", 1, "Counter ready", {"frames": MUST}),
+    (LEGACY, "crashes", 2, "the server exited", {}),
+]
+# fmt: on
+
+
+async def audit(server, *eras, timeout=3):
+    settings = AuditSettings(server, URI, BUMP, timeout=timeout, settle=0.3)
+    return [await observe(settings, era, []) for era in eras]
+
+
+async def audit_over_http(mistake, *eras):
+    counter = Counter(mistake)
+    async with AiohttpServer(http_app(counter)) as server:
+        observed = await audit(server.make_url("/mcp"), *eras)
+    assert set(counter.calls) <= {"bump"}
+    return observed
+
+
+def audit_over_stdio(mistake, era):
+    return audit([sys.executable, "-S", str(Path(__file__).with_name("counter.py")), mistake], era)
+
+
+@pytest.mark.parametrize(
+    ("run", "table"), [(audit_over_http, OVER_HTTP), (audit_over_stdio, OVER_STDIO)]
+)
+async def test_each_mistake_is_named(run, table):
+    # Side by side, since each mostly waits.
+    audits = await asyncio.gather(*(run(mistake, era) for era, mistake, *_ in table))
+    wrong = []
+    for (_, mistake, code, words, faults), observed in zip(table, audits, strict=True):
+        graded = results.grade(observed)
+        text = reports.to_text(graded)
+        found = {it.name: it.grade for it in graded[0].steps if it.grade in (MUST, MISS, WARNING)}
+        if (results.exit_code(graded), found) != (code, faults) or words not in text:
+            wrong.append(f"--- {mistake}\n{text}")
+    assert not wrong, "\n".join(wrong)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "summary"),
+    [
+        ("legacy-only", "passed in 2025-11-25"),
+        ("modern-only-subscriptions", "passed in 2026-07-28"),
+    ],
+)
+async def test_an_era_that_the_server_does_not_offer_is_skipped(mistake, summary):
+    graded = results.grade(await audit_over_http(mistake, MODERN, LEGACY))
+    assert (results.exit_code(graded), reports.summary(graded)) == (0, summary)
+
+
+def check_passed(observed, *untested):
+    [result] = graded = results.grade(observed)
+    expected = {name: "not-tested" if name in untested else "pass" for name in STEPS}
+    assert {it.name: it.grade for it in result.steps} == expected, reports.to_text(graded)
+    assert results.exit_code(graded) == 0
+
+
+@pytest.mark.parametrize("sdk", ["python", "typescript"])
+async def test_a_correct_server_on_an_official_sdk_passes(sdk):
+    async def over_http(origin):
+        check_passed(await audit(URL(f"{origin}/mcp"), MODERN, timeout=30), "unsubscribe")
+        check_passed(await audit(URL(f"{origin}/mcp"), LEGACY, timeout=30))
+        check_passed(await audit(URL(f"{origin}/sse"), LEGACY[:1], timeout=30))
+
+    async def over_stdio():
+        for era in (MODERN, LEGACY):
+            check_passed(await audit(counter_command(sdk), era, timeout=30), "second-subscriber")
+
+    with counter_origin(sdk) as origin:
+        await asyncio.gather(over_http(origin), over_stdio())
