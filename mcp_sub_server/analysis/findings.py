@@ -43,8 +43,8 @@ def findings(records: Sequence[Record], side: Side = "client") -> list[Finding]:
     return findings_in(check_trace(records), side)
 
 
-def findings_in(messages: Sequence[CheckedMessage], side: Side = "client") -> list[Finding]:
-    """For a caller that has the result of `check_trace` already."""
+def findings_in(messages: Sequence[CheckedMessage], side: Side | None = "client") -> list[Finding]:
+    """For a caller that has the result of `check_trace` already. None is an unknown sender."""
     by_rule: dict[tuple[str, str], list[tuple[CheckedMessage, Problem]]] = {}
     for checked, problem in _problems(messages, side):
         by_rule.setdefault((problem.rule, checked.level(problem)), []).append((checked, problem))
@@ -86,7 +86,7 @@ def finding_records(records: Sequence[Record]) -> list[Json]:
 
 
 def _problems(
-    messages: Sequence[CheckedMessage], side: Side
+    messages: Sequence[CheckedMessage], side: Side | None
 ) -> list[tuple[CheckedMessage, Problem]]:
     return [(it, problem) for it in messages if it.sender == side for problem in it.problems]
 

@@ -28,7 +28,8 @@ STEPS = {
     6: ("reread", "read version 2 after it"),
     7: ("showed", "showed the new text"),
 }
-_SERVED = (
+# The events of requests that our server has served.
+SERVED = (
     *("initialize", "server/discover", "subscriptions/listen", "tools/list", "tools/call"),
     *("resources/list", "resources/templates/list", "resources/read", "resources/subscribe"),
 )
@@ -171,7 +172,7 @@ def _connected(records: Sequence[Record]) -> _Outcome:
         otherwise = f"its requests were refused: {message}"
     elif any(record.kind in ("request", "in") for record in records):
         otherwise = "it reached the server, but began no MCP exchange"
-    return _first(events(records, *_SERVED), otherwise)
+    return _first(events(records, *SERVED), otherwise)
 
 
 def _read(records: Sequence[Record]) -> _Outcome:

@@ -1,20 +1,22 @@
-"""`mcp-sub-server view`: open a saved trace in the viewer."""
+"""`mcp-sub-server view`: open a saved trace or a log in the viewer."""
 
 import os
 import sys
 import threading
 import webbrowser
+from contextlib import AsyncExitStack
 from pathlib import PurePath
 from typing import BinaryIO
 
 import click
 
+from mcp_sub_server.analysis.captures.capture import UnreadableCapture
 from mcp_sub_server.app import Server, ServerSettings
 from mcp_sub_server.cli import loop
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.trace.log import printable
-from mcp_sub_server.trace.records import TraceError
 from mcp_sub_server.web.viewer import saved
+from mcp_sub_server.web.viewer.page import MAX_FILE_BYTES
 
 
 @click.command("view")
@@ -32,28 +34,32 @@ from mcp_sub_server.web.viewer import saved
     help="Open the page in a browser. By default, only when run in a terminal.",
 )
 def command(file: BinaryIO, port: int, in_browser: bool | None) -> None:
-    """Show a saved trace in the viewer.
+    """Show a saved trace or a log in the viewer.
 
-    FILE, or - for standard input, comes from `serve --trace` or the viewer's Download button.
-    The page is served until Ctrl-C.
+    FILE, or - for standard input, is anything that `check` reads: a trace, a log with frames in
+    it, the output of curl -v or -i, or a HAR. The page is served until Ctrl-C.
     """
     name = printable(getattr(file, "name", "<stdin>"))
     try:
-        runs = saved.read(file.read(saved.MAX_BYTES + 1))
-    except (TraceError, OSError) as error:
+        found = saved.read(file.read(MAX_FILE_BYTES + 1))
+    except (UnreadableCapture, OSError) as error:
         raise click.UsageError(printable(f"cannot read {name}: {error}")) from None
+    for warning in found["warnings"]:
+        click.echo(printable(f"warning: {name}: {warning}"), err=True)
     if in_browser is None:
         in_browser = sys.stdout.isatty()
-    try:
-        loop.run(_serve({"name": PurePath(name).name, "runs": runs}, port, in_browser))
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
-        raise click.ClickException(f"cannot listen on port {port}: {cause}") from None
+    loop.run(_serve({"name": PurePath(name).name, **found}, port, in_browser))
 
 
-async def _serve(trace: Json, port: int, in_browser: bool) -> None:
+async def _serve(file: Json, port: int, in_browser: bool) -> None:
     stop = loop.stop_request()
-    async with Server(ServerSettings(port=port, log_level="silent"), trace) as server:
+    server = Server(ServerSettings(port=port, log_level="silent"), file)
+    async with AsyncExitStack() as stack:
+        try:
+            await stack.enter_async_context(server)
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else error
+            raise click.ClickException(f"cannot listen on port {port}: {cause}") from None
         url = f"{server.origin}/"
         click.echo(f"viewer at {url}")
         if in_browser:  # some browsers keep the call waiting until they exit

@@ -1,6 +1,9 @@
+from contextlib import suppress
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from mcp_sub_server.testing import ControlError
 from tests.support import outside
 
 WAIT_MS = 30_000
@@ -49,9 +52,10 @@ def page(tab):
 @pytest.fixture
 def run(mcp_server):
     """The review finishes only when a test says so."""
-    run = mcp_server.create_run(update_on="manual")
+    run = mcp_server.create_run(update_on="manual", tool=True)
     yield run
-    run.delete()
+    with suppress(ControlError):  # the test may have deleted it
+        run.delete()
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.viewer.support import UPDATED, open_file, row
+from mcp_sub_server.faults.catalogue import CASES
+from tests.viewer.support import UPDATED, downloaded, open_file, press, row, type_into
 
 FOREIGN_ID = "subscription/update-foreign-id"
 
@@ -16,7 +17,7 @@ def start(live, mcp_server, run):
 
     def start(case):
         live.get_by_role("button", name="New run").click()
-        live.get_by_placeholder("Search the catalogue").fill(case)
+        type_into(live.get_by_label("Fault case", exact=True), case)
         expect(live.locator("#case-about b")).to_have_text(case)
         live.keyboard.press("Enter")
         expect(live.locator("#case .fault")).to_contain_text(case)
@@ -58,9 +59,7 @@ def test_a_case_is_started_and_its_fault_and_verdict_are_shown(live, start):
     expect(live.locator("#case .good .link").first).to_have_text(f"#{second}")
 
     shown = live.locator("#case").text_content()
-    with live.expect_download() as download:
-        live.get_by_role("button", name="Download").click()
-    open_file(live, download.value.path().read_bytes())
+    open_file(live, downloaded(live))
     expect(live.locator("#status")).to_have_text("saved")
     expect(live.locator("#case")).to_have_text(shown)
 
@@ -76,6 +75,30 @@ def test_a_client_that_gives_up_says_why(live, start):
     start("lifecycle/greeting-refused")
     live.locator("#first-play").click()
     expect(live.locator("#gave-up")).to_be_visible()
-    expect(live.locator("#case .verdict")).to_have_text("inconclusive")
+    expect(live.locator("#case .verdict")).to_have_text("pass")
+    expect(live.locator("#case .outcome")).to_have_text("gave up")
     refusal = live.locator(".is-error", has=live.locator(".chip.fault")).last
     expect(live.locator("#gave-up")).to_contain_text(refusal.locator(".gist").text_content())
+
+
+def test_the_catalogue_is_searched_and_chosen_from_by_keyboard(live):
+    def listed():
+        return [it.partition(" ")[0] for it in live.locator("#cases option").all_text_contents()]
+
+    press(live, "New run…")
+    keys, about = live.keyboard, live.locator("#case-about b")
+    keys.type("bom")
+    assert "sse/bom-opens-stream" in listed()
+    assert FOREIGN_ID not in listed()
+    keys.press("ArrowDown")
+    expect(about).to_have_text(listed()[1])
+    keys.press("Tab")
+    keys.press("ArrowUp")
+    expect(live.locator("#cases")).to_be_focused()
+    expect(about).to_have_text(listed()[0])
+
+    type_into(live.locator("#case-filter"), "legal")
+    assert {CASES[it].to_json()["class"] for it in listed()} == {"legal"}
+    keys.press("Tab")
+    keys.press("Escape")
+    expect(live.locator("#run-dialog")).to_be_hidden()

@@ -5,17 +5,15 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from mcp_sub_server.app import ServerSettings
 from mcp_sub_server.scenarios.review import URI
 from mcp_sub_server.store import base
-from mcp_sub_server.testing import serving
-from tests.viewer.support import POSTING, UPDATED, initialize, post, row, send
+from tests.viewer.support import UPDATED, choose, initialize, post, row, type_into
 
 
 def play(page, run, revision):
-    page.get_by_label("Revision").select_option(revision)
+    choose(page.get_by_label("Revision"), revision)
     page.locator("#play").click()
-    expect(page.locator("#level")).to_have_text("level 4 of 7")
+    expect(page.locator("#level")).to_have_text("level 4 of 6")
     expect(row(page, "resources/read result")).to_have_count(1)
     run.wait_for_subscriber(URI)
 
@@ -96,9 +94,7 @@ def test_a_session_is_expired_and_the_client_begins_again(live, run):
 def test_a_broken_frame_shows_its_path_and_rule(live, run):
     post(run.url, initialize(5, request_id=2**53 + 1))
     live.locator("#findings").get_by_role("button").click()
-    expect(live.locator("[aria-selected=true]")).to_contain_text("rpc.schema")
-
-    row(live, "initialize").click()
+    expect(live.locator("[aria-selected=true]")).to_contain_text("initialize")
     card = live.locator("#detail .card.bad")
     expect(card).to_contain_text("invalid InitializeRequest 2025-11-25")
     expect(card).to_contain_text("$.params.clientInfo.nameexpected string, got 5")
@@ -129,7 +125,11 @@ def test_filter_and_selection_work_by_keyboard(live, run):
     expect(live.locator("#detail .json")).to_contain_text("second")
     keys.press("Enter")  # to its response, which the filter was hiding
     expect(title).to_have_text("initialize result")
+    expect(live.locator(".row")).to_have_count(2)
+    expect(live.get_by_label("Filter")).to_have_value("INITIALIZE -first -result")
+    type_into(live.get_by_label("Filter"), "")
     expect(live.locator(".row")).to_have_count(4)
+    live.locator(".row").last.click()
     keys.press("Home")
     expect(live.locator("#detail .json")).to_contain_text("first")
     keys.press("ArrowDown")
@@ -145,37 +145,27 @@ def test_filter_and_selection_work_by_keyboard(live, run):
     expect(live.locator(".row")).to_have_count(len(run.trace()))
 
 
-def test_runs_are_started_and_chosen(live, run, mcp_server):
-    post(run.url, initialize("earlier"))
-    live.get_by_role("button", name="New run").click()
-    live.get_by_label("Scenario").select_option("board")
-    live.get_by_role("button", name="Start run").click()
-    expect(live.get_by_label("Resource")).to_have_value(re.compile("board://"))
-    expect(live.locator("#checklist")).to_be_hidden()
-    expect(live.locator(".row")).to_have_count(0)
+def test_a_selected_row_stays_in_sight_while_records_arrive(live, run):
+    def send_requests(total):
+        for _ in range(10):
+            post(run.url, initialize("busy"))
+        expect(live.locator("#shown")).to_contain_text(f"{total} of")
 
-    mcp_server.request("DELETE", f"/api/runs/{live.url.partition('#')[2]}")
-    expect(live.locator("#status")).to_have_text("ended")
-    live.get_by_label("Run", exact=True).select_option(run.id)
-    expect(row(live, "initialize")).to_have_count(1)
+    live.set_viewport_size({"width": 1200, "height": 500})
+    send_requests(20)
+    expect(live.locator(".row").last).to_be_in_viewport()
+    live.locator(".row").nth(-5).click()
+    live.keyboard.press("ArrowUp")
+    send_requests(40)
+    selected = live.locator(".row[aria-selected=true]")
+    expect(selected).to_be_in_viewport()
 
-
-def test_the_page_carries_its_token_and_outlives_a_restart(page):
-    def settings(port):
-        return ServerSettings(port=port, log_level="silent", token="s3cret/+")
-
-    with serving(settings(0)) as control:
-        page.goto(f"{control.origin}/?token=s3cret%2F%2B")
-        page.locator("#first-play").click()
-        expect(row(page, "resources/read result").first).to_be_visible()
-        row(page, "server/discover").click()
-        expect(page.locator(".bytes").first).to_contain_text("Authorization: [redacted]")
-    expect(page.locator("#status")).to_have_text("offline")
-
-    with serving(settings(int(control.origin.rpartition(":")[2]))):
-        send("POST", control.default.url, b"{", POSTING | {"Authorization": "Bearer s3cret/+"})
-        expect(page.locator(".row").first).to_contain_text("not JSON")
-        expect(row(page, "server/discover")).to_have_count(0)
+    live.locator("#latest").click()
+    send_requests(60)
+    expect(live.locator(".row").last).to_be_in_viewport()
+    expect(selected).not_to_be_in_viewport()
+    active = live.locator("#scroller").get_attribute("aria-activedescendant")
+    assert active == selected.get_attribute("id")
 
 
 def test_a_lane_outlasts_the_start_of_its_trace(live, run, monkeypatch):

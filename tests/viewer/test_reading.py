@@ -6,12 +6,12 @@ import orjson
 import pytest
 from click.testing import CliRunner
 
+from mcp_sub_server.analysis.captures.capture import UnreadableCapture
 from mcp_sub_server.cli import view
 from mcp_sub_server.scenarios.review import URI
 from mcp_sub_server.trace import records
-from mcp_sub_server.trace.records import TraceError
-from mcp_sub_server.web.viewer import saved
-from mcp_sub_server.web.viewer.rows import MAX_CHECKS, rows
+from mcp_sub_server.web.viewer import page, reading, saved
+from mcp_sub_server.web.viewer.rows import MAX_CHECKS
 from tests.support.server import COMMAND, environment
 from tests.viewer.support import acknowledged, flood, listen, piped, tagged
 
@@ -25,6 +25,10 @@ TWO_LISTENS = piped(
     ("fault", {"case": "some/case"}),
     ("out", tagged(2, uri=URI)),
 )
+
+
+def rows(its_records, after=0):
+    return reading.read(its_records, after)["rows"]
 
 
 def test_each_listen_on_a_pipe_has_its_own_lane():
@@ -80,7 +84,7 @@ def test_a_file_as_people_save_it_reads_the_same(resave):
 
 def test_joined_traces_stay_apart():
     runs = saved.read(flood(4) + flood(3) + records.dump("other", TWO_LISTENS))
-    sizes = {run["id"]: len(run["rows"]) for run in runs}
+    sizes = {run["id"]: len(run["rows"]) for run in runs["traces"]}
     assert sizes == {"default": 4, "default (2)": 3, "other": 8}
 
 
@@ -92,30 +96,29 @@ def with_record(**members):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b"", "not a trace"),
+        (b"", "it holds no frames"),
         (records.header_line(), "it holds no records"),
         (flood(3).decode().encode("utf-16"), "save the file as UTF-8"),
-        (flood(3)[:-20], "line 4 is not a trace record"),
         (flood(3).replace(b'"version":1', b'"version":2', 1), "version 1 only"),
-        (with_record(time="noon"), "run a has a damaged record.*time"),
-        (with_record(kind="request"), "run a has a damaged record"),
+        (with_record(time="noon"), "line 2"),
+        (with_record(kind="event", event="trial"), "run a has a damaged record"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_a_bad_file_is_refused_with_its_cause(data, cause):
-    with pytest.raises(TraceError, match=cause):
+    with pytest.raises(UnreadableCapture, match=cause):
         saved.read(data)
 
 
 def test_a_file_past_the_limit_is_refused():
-    with pytest.raises(TraceError, match="limit of 64 MiB"):
-        saved.read(bytes(saved.MAX_BYTES + 1))
+    with pytest.raises(UnreadableCapture, match="limit of 64 MiB"):
+        saved.read(bytes(page.MAX_FILE_BYTES + 1))
 
 
-def test_view_exits_2_for_what_is_no_trace():
-    result = CliRunner().invoke(view.command, ["-"], input=b'{"jsonrpc":"2.0"}')
+def test_view_exits_2_for_a_file_with_no_frame():
+    result = CliRunner().invoke(view.command, ["-"], input=b"hello")
     assert result.exit_code == 2
-    assert "not a trace" in result.output
+    assert "it holds no frames" in result.output
 
 
 def test_view_names_a_port_that_is_taken(mcp_server):

@@ -9,7 +9,7 @@ import pytest
 from mcp_sub_server.app import ServerSettings
 from mcp_sub_server.store import base
 from mcp_sub_server.testing import ControlError, serving
-from mcp_sub_server.web.viewer import routes, saved
+from mcp_sub_server.web.viewer import page, routes
 from tests.viewer.support import flood, initialize, post, send
 
 MODERN = {"revision": "2026-07-28"}
@@ -59,10 +59,12 @@ def test_a_client_that_posts_to_the_page_is_told_of_the_endpoint(mcp_server):
 def test_an_upload_has_its_own_type_and_limit(mcp_server):
     url, typed = f"{mcp_server.origin}/viewer/api/read", {"Content-Type": "application/jsonl"}
     assert send("POST", url, flood(3), {"Content-Type": "text/plain"}).status == 415
-    too_long = {"Content-Length": str(saved.MAX_BYTES + 1)}
+    too_long = {"Content-Length": str(page.MAX_FILE_BYTES + 1)}
     assert send("POST", url, None, typed | too_long).status == 413
     beyond_a_message = flood(3) + b"\n".rjust(ServerSettings().max_body_bytes)
-    assert len(orjson.loads(send("POST", url, beyond_a_message, typed).body)[0]["rows"]) == 3
+    assert (
+        len(orjson.loads(send("POST", url, beyond_a_message, typed).body)["traces"][0]["rows"]) == 3
+    )
 
 
 def test_the_feed_starts_again_only_when_the_page_has_missed_something(

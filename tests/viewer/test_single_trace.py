@@ -16,17 +16,10 @@ from mcp_sub_server.wire.listener import HttpListener
 from tests.viewer.support import acknowledged, listen, piped, row
 
 
-class Store(TraceBuffer):
-    id = "tap"
-
-    async def records(self, after=0):
-        return self.after(after)
-
-
 @pytest.fixture
 def record(page):
     """Opens the page, and gives a function that adds records to its trace."""
-    loop, store = asyncio.new_event_loop(), Store()
+    loop, store = asyncio.new_event_loop(), TraceBuffer("tap")
     recorder = Recorder(store, [])
     guards = Guards(exposed=False, origins=(), hosts=())
     site = viewer_site(recorder, store, guards, title="tap of their server")

@@ -16,8 +16,8 @@ from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.trace.recorder import Recorder, RecordStore
-from mcp_sub_server.trace.records import TraceError
 from mcp_sub_server.web.site import Request
+from mcp_sub_server.web.viewer.page import MAX_FILE_BYTES
 from mcp_sub_server.wire.body import read_body
 
 _WAIT_SECONDS = 2
@@ -58,14 +58,15 @@ class Feed:
         return await self._on_a_thread(read)
 
     async def of_upload(self, request: Request) -> web.Response:
+        from mcp_sub_server.analysis.captures.capture import UnreadableCapture
         from mcp_sub_server.web.viewer import saved
 
         if request.http.content_type != _UPLOAD_MEDIA_TYPE:
             raise refusal(f"Content-Type must be {_UPLOAD_MEDIA_TYPE}", 415)
-        data = await read_body(request.http, saved.MAX_BYTES)
+        data = await read_body(request.http, MAX_FILE_BYTES)
         try:
             return await self._on_a_thread(lambda: saved.read(data))
-        except TraceError as error:
+        except UnreadableCapture as error:
             raise refusal(str(error)) from None
 
     async def _on_a_thread(self, analyse: Callable[[], Any]) -> web.Response:

@@ -1,14 +1,16 @@
 """The few words that stand for a record or a message in the sequence."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from mcp_sub_server.analysis.checked import CheckedMessage
 from mcp_sub_server.analysis.model import member, members
 from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.trace.records import Record
 
-# Any other event only repeats the request before it.
-_TELLING_EVENTS = (
+# Any other event only repeats the request before it, and is hidden at first.
+_SHOWN_EVENTS = (
     *("resource/update", "review/restart", "run/reset", "session/end"),
     *("refused", "hint", "error"),
 )
@@ -31,24 +33,37 @@ class Label(NamedTuple):
     minor: bool = False
 
 
-def of_message(message: Any, method: str | None) -> Label:
-    """`method` is the message's own, or the one that it answers."""
-    if isinstance(message, list):
-        names = [member(each, "method") or show(member(each, "id")) for each in message[:5]]
-        return Label("batch", f"batch of {len(message)}", ", ".join(map(_word, names)))
-    if member(message, "method") is not None:
-        kind = "request" if "id" in message else "notification"
-        return Label(kind, _word(message["method"]), _gist(members(message, "params")))
-    if error := members(message, "error"):
+def of_messages(checked: Sequence[CheckedMessage]) -> Label:
+    """For a record that completes one message, a batch, or several that came in one chunk."""
+    first = checked[0].message
+    if len(checked) == 1 and first.batch is None:
+        return _of_message(checked[0])
+    titles = ", ".join(_of_message(it).title for it in checked[:5])
+    if all(it.message.batch for it in checked):
+        return Label("batch", f"batch of {len(checked)}", titles)
+    return Label("batch", f"{len(checked)} messages", titles)
+
+
+def _of_message(checked: CheckedMessage) -> Label:
+    message, value = checked.message, checked.message.value
+    if message.not_json:
+        return Label("bytes", "not JSON", message.not_json)
+    if message.unreadable:
+        return Label("bytes", "not checked", message.unreadable)
+    if member(value, "method") is not None:
+        kind = "request" if "id" in value else "notification"
+        return Label(kind, _word(value["method"]), _gist(members(value, "params")))
+    if error := members(value, "error"):
         return Label("error", f"error {show(error.get('code'))}", _word(error.get("message", "")))
-    if member(message, "result") is not None:
-        return Label("result", f"{shorten(method or '')} result".strip(), _gist(message["result"]))
-    return Label("bytes", "not a JSON-RPC message", show(message))
+    if member(value, "result") is not None:
+        title = f"{shorten(checked.method or '')} result".strip()
+        return Label("result", title, _gist(value["result"]))
+    return Label("bytes", "not a JSON-RPC message", show(value))
 
 
 def of_record(record: Record) -> Label:
     """For a record that completes no message."""
-    fields, text = record.fields, shorten(record.data[:500].decode(errors="replace").strip())
+    fields, text = record.fields, shorten(record.shown_data[:500].decode(errors="replace").strip())
     match record.kind:
         case "request":
             return Label("http", _word(fields["verb"]), _word(record.to_json()["target"]))
@@ -58,14 +73,15 @@ def of_record(record: Record) -> Label:
             return Label("bytes", _word(fields["method"]), "replayed")
         case "out" | "in":
             step = _word(fields.get("step", "line"))
-            return Label("bytes", step, text, minor=step in ("keep-alive", "priming"))
+            routine = step in ("keep-alive", "priming") or text.startswith(":")  # an SSE comment
+            return Label("bytes", "bytes" if step == "raw" else step, text, minor=routine)
         case "close":
             how = _word(fields["how"])
             return Label("close", _ENDINGS.get(how, how), minor=how == "end")
         case "event":
             name = _word(fields["event"])
             gist = _pairs(record, "event", "client", "session")
-            return Label("event", name, gist, minor=name not in _TELLING_EVENTS)
+            return Label("event", name, gist, minor=name not in _SHOWN_EVENTS)
         case "finding":
             return Label("finding", _word(fields["rule"]), _word(fields["detail"]))
         case "fault":
@@ -90,7 +106,7 @@ def _pairs(record: Record, *left_out: str) -> str:
 
 
 def _gist(body: Any) -> str:
-    """What one would ask first of these params, or of this result."""
+    """The most telling member of these params, or of this result."""
     for name in ("uri", "name", "protocolVersion", "reason"):
         if isinstance(value := member(body, name), str):
             return shorten(value)

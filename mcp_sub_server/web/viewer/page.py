@@ -11,6 +11,8 @@ from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.web.site import Request, Route
 
+# Each record of a file becomes a row, which the browser must hold.
+MAX_FILE_BYTES = 64 * 2**20
 # Not from `mimetypes`, which on Windows believes whatever the registry says of .js.
 _MEDIA_TYPES = {
     ".html": "text/html",
@@ -30,21 +32,28 @@ _HEADERS = {
 
 
 def references() -> Json:
+    """What the page needs once, whichever traces it shows."""
     from mcp_sub_server.faults.catalogue import CASES  # late, to spare start-up
 
     return {
         "rules": {
-            rule.id: {"level": rule.level, "text": rule.text, "link": rule.link}
+            rule.id: {
+                "text": rule.text,
+                "link": rule.link,
+                "links": {it.name: rule.link_in(it) for it in rule.revisions},
+            }
             for rule in RULES.values()
         },
         "cases": [case.to_json() for case in CASES.values()],
+        "max_file_bytes": MAX_FILE_BYTES,
     }
 
 
 @cache
 def _static_files() -> dict[str, Path]:
     folder = Path(__file__).with_name("static")
-    return {path.name: path for path in folder.iterdir() if path.suffix in _MEDIA_TYPES}
+    paths = (path for path in folder.rglob("*") if path.suffix in _MEDIA_TYPES)
+    return {path.relative_to(folder).as_posix(): path for path in paths}
 
 
 async def _file(request: Request) -> web.Response:
@@ -69,5 +78,5 @@ async def _ask_for_token(request: Request) -> web.Response:
 
 ROUTES = (
     Route("GET", "", _file, without_token=_ask_for_token),
-    Route("GET", r"/viewer/(?P<name>[\w-]+\.(?:css|js|svg))", _file, without_token=_file),
+    Route("GET", r"/viewer/(?P<name>[\w/-]+\.(?:css|js|svg))", _file, without_token=_file),
 )

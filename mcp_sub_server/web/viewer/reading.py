@@ -1,59 +1,90 @@
-"""All that the page shows of one run, made from its records."""
+"""All that the page shows of one trace, as the decoder and the rule engine give it."""
 
 from collections.abc import Sequence
 
 from mcp_sub_server.analysis import levels
-from mcp_sub_server.analysis.clients import by_client, events
-from mcp_sub_server.analysis.findings import findings
-from mcp_sub_server.analysis.verdicts.judge import judge
+from mcp_sub_server.analysis.checked import CheckedMessage
+from mcp_sub_server.analysis.clients import events
+from mcp_sub_server.analysis.engine import check_trace
+from mcp_sub_server.analysis.findings import findings_in
+from mcp_sub_server.analysis.model import SIDES
+from mcp_sub_server.analysis.restarts import first_number
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.scenarios.review import URI
 from mcp_sub_server.trace.records import Record
+from mcp_sub_server.web.viewer import clients
 from mcp_sub_server.web.viewer.rows import rows
+from mcp_sub_server.web.viewer.verdict import case_and_verdict
 
-MAX_CHECKLISTS = 8
+MAX_CLIENTS = 50
 
 
 def read(records: Sequence[Record], after: int = 0) -> Json:
-    trial = _trial(records)
+    """The rows beyond the record `after`, and the summary of the whole trace."""
+    checked = check_trace(records)
+    # The tap and the readers of logs record bytes, but not what a server made of them.
+    of_our_server = bool(events(records, *levels.SERVED, "client", "probe/start", "trial/watched"))
+    if of_our_server:
+        found = clients.as_the_server_saw_them(records)
+    else:
+        found = clients.as_their_messages_show(records, checked)
+    trial = case_and_verdict(records)
+    broken = [
+        {**finding.to_json(), "side": side, "revision": finding.revision and finding.revision.name}
+        for side in (*SIDES, None)  # a log may not say who sent a message
+        for finding in findings_in(checked, side)
+    ]
+    new_rows = rows(records, checked, after, of_our_server=of_our_server)
+    _name_clients(new_rows, found)
     return {
-        "rows": rows(records, after),
-        "trial": trial,
-        "checklists": [] if trial else [_checklist(each) for each in _assessments(records)],
-        "findings": [finding.to_json() for finding in findings(records)],
+        "rows": new_rows,
+        "revision": next((it.revision.name for it in reversed(checked) if it.revision), None),
+        "of_our_server": of_our_server,
+        "is_review": of_our_server and not trial["case"] and _may_be_of_the_review(records),
+        **trial,
+        "findings": broken,
+        "checked": _counts(records, checked),
+        "cited": [n for it in (*broken, trial["verdict"]) if it for n in it["records"]],
+        **_clients_and_checklists(records, checked, found),
     }
 
 
-def _trial(records: Sequence[Record]) -> Json | None:
-    """The fault case that the records name, if any, and the verdict on them."""
-    naming = events(records, "trial") or [it for it in records if it.kind == "fault"]
-    if not naming:
-        return None
-    case = naming[-1].fields["case"]
-    if naming[-1].kind == "fault" and records[0].kind != "gap":  # an excerpt, without the terms
-        return {"case": case}
-    verdict = judge(records)
+def _name_clients(new_rows: list[Json], found: list[clients.Client]) -> None:
+    owners = {it.n: client for client in found for it in client.records if it.kind != "gap"}
+    for row in new_rows:
+        if client := owners.get(row["record"]["n"]):
+            row["client"] = {"id": client.id, "name": client.name}
+
+
+def _may_be_of_the_review(records: Sequence[Record]) -> bool:
+    """A trace does not name its scenario, but only another scenario serves other URIs alone."""
+    served = {it.fields.get("uri") for it in events(records, "resources/read")}
+    return URI in served or not served
+
+
+def _counts(records: Sequence[Record], checked: Sequence[CheckedMessage]) -> Json:
+    statuses = [it.status for it in checked if not it.message.head_only]
     return {
-        "case": case,
-        "verdict": verdict.grade,
-        "reason": verdict.reason,
-        "records": verdict.records,
+        "messages": len(statuses),
+        "not_checked": statuses.count("not checked"),
+        "dropped": any(record.kind == "gap" for record in records),
     }
 
 
-def _assessments(records: Sequence[Record]) -> list[levels.Assessment]:
-    """Of the newest clients, newest first. None for another scenario than the review."""
-    uris = [it.fields.get("uri") for it in events(records, "resources/read", "resources/subscribe")]
-    if uris and URI not in uris:
-        return []
-    if events(records, "probe/start"):  # one client, whose output belongs to no wire
-        return [levels.assess(records)]
-    clients = sorted(by_client(records), key=lambda group: -group[-1].n)[:MAX_CHECKLISTS]
-    served = [each for each in map(levels.assess, clients) if each.level]
-    served.sort(key=lambda each: each.steps[0].records, reverse=True)
-    return served or [levels.assess(records)]
-
-
-def _checklist(assessment: levels.Assessment) -> Json:
-    steps = [{**step.to_json(), "name": levels.STEPS[step.level][1]} for step in assessment.steps]
-    return {"client": assessment.client, "level": assessment.level, "steps": steps}
+def _clients_and_checklists(
+    records: Sequence[Record], checked: Sequence[CheckedMessage], found: list[clients.Client]
+) -> Json:
+    """The newest clients first, and the checklist to show while none of them is chosen."""
+    shown_as = clients.requests_of_events(records, checked)
+    # A probe has one client, whose output belongs to no wire.
+    is_probe = bool(events(records, "probe/start"))
+    reset_at = max((it.n for it in events(records, "run/reset")), default=0)
+    entries, newest = [], None
+    for client in reversed(found[-MAX_CLIENTS:]):
+        checklist = clients.checklist(records if is_probe else client.records, shown_as)
+        checklist["client"] = client.to_json()
+        entries.append({**client.to_json(), "checklist": checklist})
+        if checklist["level"] and first_number(client.records) > reset_at:
+            newest = newest or checklist
+    since_reset = [record for record in records if record.n > reset_at]
+    return {"clients": entries, "checklist": newest or clients.checklist(since_reset, shown_as)}

@@ -8,7 +8,7 @@ from aiohttp import web
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.scenarios.settings import SCENARIOS
+from mcp_sub_server.scenarios.settings import SCENARIOS, WORKLOADS
 from mcp_sub_server.server import operations
 from mcp_sub_server.store.base import SHARED
 from mcp_sub_server.web.site import Request, Route
@@ -51,6 +51,7 @@ class Viewer:
         return {
             **page.references(),
             "scenarios": [name for name in SCENARIOS if name != "files" or has_root],
+            "workloads": WORKLOADS,
             "saved": self._saved,
         }
 

@@ -6,7 +6,9 @@ export async function request(verb, path, { body, type, signal } = {}) {
   const headers = {};
   if (token) headers.Authorization = `Bearer ${token}`;
   if (type) headers["Content-Type"] = type;
-  const response = await fetch(path, { method: verb, headers, body, signal });
+  const response = await fetch(path, { method: verb, headers, body, signal }).catch(() => {
+    throw new Error("The server is not answering.");
+  });
   if (response.ok) return response;
   const answer = await response.json().catch(() => null);
   const message = answer?.error?.message ?? `HTTP ${response.status}`;
@@ -42,12 +44,12 @@ export async function follow(runId, { signal, position, take, report }) {
       if (!reading) continue;
       take(reading);
       after = position();
-      // The longer a trace takes to judge, the less often we ask: the server has clients to serve.
+      // The longer a trace takes to analyse, the less often we ask: the server has clients to serve.
       await pause(Math.max(50, reading.seconds * 3000));
     } catch (error) {
       if (signal.aborted) return;
       if (error.status === 404) return report("ended");
-      report("offline", error.message);
+      report(error.status === 401 ? "needs a token" : "offline");
       after = null; // it may come back as a new process, with a new trace
       await pause(1000);
     }

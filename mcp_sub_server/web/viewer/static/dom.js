@@ -21,6 +21,27 @@ export function button(selector, label, action) {
   return Object.assign(el(`button${selector}`, label), { onclick: action });
 }
 
+const drawn = new WeakMap();
+
+/**
+ * Fills `element` with `draw()`, unless it shows `value` already, so that selected text stays.
+ * If a link or button in it had the focus, the same one gets it again.
+ */
+export function redraw(element, value, draw) {
+  const key = JSON.stringify(value);
+  if (drawn.get(element) === key) return;
+  drawn.set(element, key);
+  const focused = document.activeElement;
+  const alike = () =>
+    [...element.querySelectorAll("a, button")].filter(
+      (it) => it.textContent === focused.textContent,
+    );
+  const index = alike().indexOf(focused);
+  fill(element, draw());
+  if (index >= 0)
+    (alike()[index] ?? alike()[0] ?? element.closest("aside")).focus({ preventScroll: true });
+}
+
 /** Leaves an unchanged list alone, since it may be open. */
 export function setOptions(select, pairs) {
   const current = [...select.options].map((option) => [option.value, option.textContent]);
@@ -39,7 +60,10 @@ export function toast(message, isError = false) {
   const element = fill(byId("toast"), message);
   element.className = isError ? "shown error" : "shown";
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => element.classList.remove("shown"), isError ? 10_000 : 2500);
+  toastTimer = setTimeout(
+    () => element.classList.remove("shown"),
+    isError ? 10_000 : 2000 + 50 * message.length,
+  );
 }
 
 /** An event handler that shows its failure. */
@@ -51,7 +75,18 @@ export const reporting = (action) => async (event) => {
   }
 };
 
-export async function copy(text) {
+/** As `reporting`, for a button that must not act twice on a double click or a held key. */
+export function oneAtATime(action) {
+  let busy = false;
+  return async (event) => {
+    if (busy || event.detail > 1) return;
+    busy = true;
+    await reporting(action)(event);
+    busy = false;
+  };
+}
+
+export async function copy(text, message = "Copied") {
   if (navigator.clipboard) {
     await navigator.clipboard.writeText(text);
   } else {
@@ -63,5 +98,5 @@ export async function copy(text) {
     document.addEventListener("copy", take, { once: true });
     if (!document.execCommand("copy")) throw new Error("The browser would not copy.");
   }
-  toast("Copied");
+  toast(message);
 }

@@ -1,209 +1,107 @@
-// Choosing what to look at, a live run or a saved one, and keeping the panels in step with it.
+// Starts the page, and keeps its panels in step with the chosen trace, live or saved.
 
-import { call, follow, request, whenVisible } from "./api.js";
-import { driveRun, refreshControls } from "./controls.js";
-import { copyAsCurl, showDetail } from "./detail.js";
-import { byId, copy, el, reporting, setOptions, toast } from "./dom.js";
-import { offerNewRuns } from "./new-run.js";
+import { call, follow, whenVisible } from "./api.js";
+import { byId, copy, reporting } from "./dom.js";
+import { copyAsCurl, showDetail } from "./panels/detail.js";
+import { showSummary } from "./panels/summary.js";
 import { cases, rules } from "./references.js";
-import { Sequence } from "./sequence.js";
-import { showCase, showSummary } from "./summary.js";
-import { plain } from "./text.js";
+import { driveRun, refreshControls } from "./runs/controls.js";
+import { offerFiles } from "./runs/files.js";
+import { RunMenu } from "./runs/menu.js";
+import { offerNewRuns } from "./runs/new-run.js";
+import { showStatus, showWarnings } from "./runs/status.js";
+import { Sequence } from "./sequence/sequence.js";
 import { Trace } from "./trace.js";
 
 const REFRESH_MS = 2000;
-const MAX_FILE_MIB = 64; // as in saved.py
 // At twice what the server keeps, the page starts again from what the server has.
 const MAX_ROWS = 40_000;
 const MAX_CHARACTERS = 32 * 2 ** 20;
 
-// Each is an entry of the run menu.
-let liveRuns = [];
-let savedRuns = [];
-let current = null;
-// The one live trace of a site that has no runs, such as the tap's.
-let onlyTrace = null;
-
 let trace = new Trace();
 let watching = new AbortController();
-const sequence = new Sequence(() => showDetail(trace, sequence.selected));
+const sequence = new Sequence(() => showDetail(trace, sequence.selected, menu.current));
+const menu = new RunMenu(watch);
 
-function showStatus(status, reason = "") {
-  const element = byId("status");
-  if (element.textContent !== status) element.textContent = element.className = status;
-  element.title = reason;
+/** Shows an entry of the run menu, in place of the one before. */
+function watch(run) {
+  watching.abort();
+  watching = new AbortController();
+  byId("endpoint").textContent = byId("empty-url").textContent = run.url ?? "";
+  byId("empty").hidden = true;
+  byId("time-heading").textContent = run.saved?.rows[0]?.line ? "line" : "seconds";
+  sequence.show((trace = new Trace()), { following: !run.saved });
+  showDetail(trace, null, run);
+  showSummary(null, run, sequence);
+  showWarnings(run.warnings ?? []);
+  driveRun(run.hasControls ? run : null);
+  if (run.saved) {
+    showStatus("saved", run);
+    take({ ...run.saved, whole: true });
+    return;
+  }
+  showStatus("connecting", run);
+  const position = () =>
+    trace.rows.length > MAX_ROWS || trace.size > MAX_CHARACTERS ? null : trace.last;
+  const report = (status) => showStatus(status, run);
+  follow(run.id, { signal: watching.signal, position, take, report });
+  refreshControls().catch(() => {}); // the feed reports an outage
 }
 
+/** Takes what the server has made of the trace: new rows, and the whole summary. */
 function take(reading) {
   if (reading.whole) trace = new Trace();
   trace.add(reading.rows);
-  if (reading.whole) sequence.show(trace, { following: !current.reading, keepSelection: true });
-  else sequence.refresh();
+  const { cited, revision, terms } = reading;
+  Object.assign(trace, { cited, revision, terms });
+  showSummary(reading, menu.current, sequence);
+  sequence.update(trace);
   byId("empty").hidden = trace.rows.length > 0;
-  showDetail(trace, sequence.selected);
-  showCase(reading.trial ?? (current.case && { case: current.case }));
-  const isReview = !current.case && (current.reading || current.scenario === "review");
-  showSummary({ ...reading, checklists: isReview ? reading.checklists : [] });
+  showDetail(trace, sequence.selected, menu.current);
 }
 
-function choose(run) {
-  watching.abort();
-  watching = new AbortController();
-  current = run;
-  const live = run.reading ? null : run;
-  byId("run").value = run.key;
-  byId("run").title = run.label;
-  byId("download").hidden = !live;
-  byId("endpoint").hidden = byId("empty-advice").hidden = !run.url;
-  byId("first-play").hidden = byId("empty-play").hidden = Boolean(onlyTrace);
-  byId("endpoint").textContent = byId("empty-url").textContent = run.url ?? "";
-  history.replaceState(
-    null,
-    "",
-    live && !onlyTrace && run.id !== "default" ? `#${run.id}` : location.pathname + location.search,
-  );
-  sequence.show((trace = new Trace()), { following: true });
-  showDetail(trace, null);
-  driveRun(onlyTrace ? null : live);
-  showCase(run.case && { case: run.case });
-  if (!live) {
-    showStatus("saved");
-    take({ ...run.reading, whole: true });
-    return;
+async function onKey(event) {
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target.closest("input:not([type=checkbox]), select, dialog")) return;
+  if (event.key === "/") {
+    event.preventDefault();
+    byId("filter").select();
+  } else if (event.key === "c") {
+    await copyAsCurl(trace, sequence.selected, menu.current);
+  } else if (!sequence.selected && ["ArrowDown", "ArrowUp", "j", "k"].includes(event.key)) {
+    sequence.enter(event); // the empty detail panel offers these, wherever the focus is
   }
-  const position = () =>
-    trace.rows.length > MAX_ROWS || trace.size > MAX_CHARACTERS ? null : trace.last;
-  follow(run.id, { signal: watching.signal, position, take, report: showStatus });
-  refreshControls().catch(() => {});
 }
 
-function listRuns() {
-  const runs = [...savedRuns, ...liveRuns];
-  // One that has expired stays for as long as it is looked at.
-  if (current && !runs.some((run) => run.key === current.key)) runs.push(current);
-  setOptions(
-    byId("run"),
-    runs.map((run) => [run.key, run.label]),
-  );
-  byId("run").onchange = () => choose(runs[byId("run").selectedIndex]);
-}
-
-async function refreshRuns() {
-  if (onlyTrace) return;
-  liveRuns = (await call("GET", "/api/runs")).runs.map(({ id, url, settings }) => {
-    const found = cases.get(settings.case);
-    const applies = (name) => found?.revisions.includes(name) ?? true;
-    const onlyOverSse = found && !found.transports.includes("streamable-http");
-    return {
-      ...settings,
-      key: id,
-      id,
-      url: onlyOverSse ? url.replace(/mcp$/, "sse") : url,
-      label: plain(`${id.slice(0, 8)} · ${settings.case ?? settings.scenario}`),
-      revisions: settings.revisions.filter(applies),
-    };
-  });
-  listRuns();
-}
-
-async function chooseLive(id) {
-  if (onlyTrace) return choose(onlyTrace);
-  await refreshRuns();
-  const found = liveRuns.find((run) => run.id === id);
-  if (!found) toast(`There is no run ${plain(id)}: it may have expired.`, true);
-  choose(found ?? liveRuns.find((run) => run.id === "default"));
-}
-
-function openSaved({ name, runs }) {
-  savedRuns = runs.map((reading, index) => ({
-    key: `saved ${index}`,
-    label: plain(`${reading.id} · ${name}`),
-    reading,
-  }));
-  current = savedRuns[0];
-  listRuns();
-  choose(current);
-}
-
-byId("open").onclick = () => byId("file").click();
-byId("file").onchange = reporting(async ({ target }) => {
-  const [file] = target.files;
-  if (!file) return;
+/** False if the server cannot be asked just now. */
+async function start() {
+  let site;
   try {
-    if (file.size > MAX_FILE_MIB * 2 ** 20)
-      throw new Error(`it is larger than the limit of ${MAX_FILE_MIB} MiB`);
-    toast(`Reading ${plain(file.name)}`);
-    const response = await request("POST", "/viewer/api/read", {
-      body: file,
-      type: "application/jsonl",
-    });
-    openSaved({ name: file.name, runs: await response.json() });
-    toast(`Opened ${plain(file.name)}`);
+    site = await call("GET", "/viewer/api/start");
   } catch (error) {
-    throw new Error(plain(`Cannot read ${file.name}: ${error.message}`));
-  } finally {
-    target.value = ""; // so that the same file can be chosen again
+    showStatus(error.status === 401 ? "needs a token" : "offline");
+    return false;
   }
-});
+  for (const [id, rule] of Object.entries(site.rules)) rules.set(id, rule);
+  for (const found of site.cases) cases.set(found.id, found);
+  if (!site.trace) offerNewRuns(site, menu);
+  offerFiles(menu, site.max_file_bytes);
+  await reporting(() => menu.start(site))();
+  return true;
+}
 
-byId("download").onclick = reporting(async () => {
-  const { id } = current;
-  const response = await request("GET", `${onlyTrace ? "/viewer" : ""}/api/runs/${id}/trace?format=jsonl`);
-  const href = URL.createObjectURL(await response.blob());
-  Object.assign(el("a"), { href, download: `trace-${id}.jsonl` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
-});
-
-byId("endpoint").onclick = reporting(() => copy(current.url));
+byId("endpoint").onclick = reporting(() => copy(menu.current.url));
+addEventListener("keydown", reporting(onKey));
 addEventListener("select-record", ({ detail }) => {
   sequence.select(detail);
   byId("scroller").focus();
 });
-addEventListener(
-  "hashchange",
-  reporting(() => chooseLive(location.hash.slice(1) || "default")),
-);
-addEventListener(
-  "keydown",
-  reporting(async (event) => {
-    if (
-      event.ctrlKey ||
-      event.metaKey ||
-      event.altKey ||
-      event.target.closest("[type=search], select, dialog")
-    )
-      return;
-    if (event.key === "/") {
-      event.preventDefault();
-      byId("filter").select();
-    } else if (event.key === "c") {
-      await copyAsCurl(trace, sequence.selected);
-    } else if (!sequence.selected && ["ArrowDown", "ArrowUp", "j", "k"].includes(event.key)) {
-      sequence.enter(event); // the empty detail panel offers these, wherever the focus is
-    }
-  }),
-);
 
-await reporting(async () => {
-  const start = await call("GET", "/viewer/api/start");
-  for (const [id, rule] of Object.entries(start.rules)) rules.set(id, rule);
-  for (const found of start.cases) cases.set(found.id, found);
-  if (start.trace) {
-    onlyTrace = { ...start.trace, key: start.trace.id, label: plain(start.trace.label) };
-    liveRuns = [onlyTrace];
-    listRuns();
-  } else {
-    offerNewRuns(start.scenarios, chooseLive);
-  }
-  byId("new-run").hidden = Boolean(onlyTrace);
-  const wanted = location.hash.slice(1);
-  if (start.saved) openSaved(start.saved);
-  if (wanted || !start.saved) await chooseLive(wanted || "default");
-})();
-
+let started = await start();
 for (;;) {
   await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
   await whenVisible();
-  // The feed reports an outage, so a failure here needs no word of its own.
-  await Promise.allSettled([refreshRuns(), refreshControls()]);
+  started ||= await start();
+  // The feed reports an outage, so a failure here needs no message of its own.
+  if (started) await Promise.allSettled([menu.refresh(), refreshControls()]);
 }

@@ -7,23 +7,26 @@ import { visible } from "./text.js";
 export const rules = new Map();
 export const cases = new Map();
 
-export function ruleNote(id) {
+/** The link leads to the text of `revision`, if that has the rule, and else to the newest. */
+export function ruleNote(id, revision) {
   const rule = rules.get(id);
   if (!rule) return el("p.rule", visible(id));
   const link = Object.assign(el("a", `${id} ↗`), {
-    href: rule.link,
+    href: Object.hasOwn(rule.links, revision) ? rule.links[revision] : rule.link,
     target: "_blank",
     rel: "noreferrer",
   });
   return el("p.rule", link, " ", rule.text);
 }
 
-export function caseNote(id) {
+/** `terms` has its class and rule as they were in this trace, since they can differ by revision. */
+export function caseNote(id, revision, terms) {
   const found = cases.get(id);
-  const look = { legal: "good", illegal: "bad" }[found?.class] ?? "warn";
+  const { class: kind, rule } = terms ?? found ?? {};
   return [
-    el("p", el("b.mono", visible(id)), " ", found && el(`span.chip.${look}`, found.class)),
-    found && [el("p", found.description), ruleNote(found.rule)],
+    el("p", el("b.mono", visible(id)), " ", kind && el("span.chip", visible(kind))),
+    found && el("p", found.description),
+    rule && ruleNote(rule, revision ?? found?.revisions.at(-1)),
   ];
 }
 
@@ -32,3 +35,5 @@ export function recordLink(n) {
     dispatchEvent(new CustomEvent("select-record", { detail: n })),
   );
 }
+
+export const recordLinks = (numbers) => numbers.map((n) => [" ", recordLink(n)]);

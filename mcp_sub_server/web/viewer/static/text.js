@@ -32,6 +32,10 @@ export function visible(value, { bytes = false, lines = false } = {}) {
   return [...nodes, text.slice(done)];
 }
 
+/** As `visible`, with what stands between backticks as code. */
+export const withCode = (text) =>
+  text.split("`").map((part, index) => (index % 2 ? el("code", visible(part)) : visible(part)));
+
 /** A record's bytes, one to a character. */
 export function bytesOf(record) {
   if (record.base64) return atob(record.base64);

@@ -13,6 +13,14 @@ export class Trace {
   heads = new Map();
   /** Characters held, so that a page left open does not grow for ever. */
   size = 0;
+  /** The records that a verdict or a finding cites, which only the text filter may hide. */
+  cited = [];
+  /** The revision of the newest message. */
+  revision = null;
+  /** The class and the rule of its fault case, if it has one. */
+  terms = null;
+  /** The ids of the legacy sessions that are over. */
+  endedSessions = new Set();
   #indexes = new Map();
   #columns = [];
   #laneByWire = new Map();
@@ -43,6 +51,7 @@ export class Trace {
       for (const asked of row.answers ?? []) this.replies.set(asked, row);
       if (row.status && row.request) this.heads.set(row.request, row);
       if (row.lane) this.#extendLane(row);
+      if (row.ended_session) this.endedSessions.add(row.ended_session);
     }
   }
 
@@ -76,12 +85,17 @@ export class Trace {
   /** Seconds since the request that a row answers, or for a stream's end since it opened. */
   took(row) {
     const since = this.row(row.answers?.[0] ?? (row.ends ? row.lane : undefined));
-    return since ? row.time - since.time : null;
+    return since?.time && row.time ? row.time - since.time : null;
   }
 
   /** The numbers of the records that belong with a row. */
   relatives(row) {
     return [...(row.answers ?? []), row.subscription, row.lane, this.replies.get(row.n)?.n];
+  }
+
+  /** It breaks no rule, but may explain a failure: a request that got no answer, say. */
+  hasNote(row) {
+    return row.checks?.some((check) => check.notes);
   }
 
   /** "error", "warning" or null. */
@@ -90,47 +104,4 @@ export class Trace {
     if (problems.some((problem) => problem.severity === "error")) return "error";
     return problems.length ? "warning" : null;
   }
-
-  isProblem(row) {
-    const status = this.heads.get(row.n)?.status;
-    const broke = row.type === "close" && !["end", "disconnect"].includes(row.record.how);
-    return (
-      ["finding", "fault", "error", "gap"].includes(row.type) ||
-      row.injected ||
-      broke ||
-      status >= 400 ||
-      this.severity(row)
-    );
-  }
-
-  /** Every word must occur, and none that begins with "-". */
-  matching({ text, problems, everything }) {
-    const words = text
-      .toLowerCase()
-      .split(/\s+/)
-      .filter((word) => word && word !== "-");
-    const matches = (row) =>
-      words.every((word) =>
-        word[0] === "-" ? !searchable(row).includes(word.slice(1)) : searchable(row).includes(word),
-      );
-    return this.rows.filter(
-      (row) => (everything || !row.minor) && (!problems || this.isProblem(row)) && matches(row),
-    );
-  }
-}
-
-function searchable(row) {
-  const { text, headers, target, session } = row.record;
-  row.searchable ??= [
-    row.title,
-    row.gist,
-    target,
-    session,
-    headers?.map((it) => it.join(": ")),
-    text,
-  ]
-    .flat()
-    .join("\n")
-    .toLowerCase();
-  return row.searchable;
 }

@@ -1,10 +1,11 @@
 // The panel on the right: all that is known of the selected record.
 
+import { button, byId, copy, el, redraw, reporting } from "../dom.js";
+import { caseNote, recordLink, ruleNote } from "../references.js";
+import { bytesOf, counted, duration, visible, withCode } from "../text.js";
 import { asCurl } from "./curl.js";
-import { button, byId, copy, el, fill, reporting } from "./dom.js";
 import { indented } from "./json.js";
-import { caseNote, recordLink, ruleNote } from "./references.js";
-import { bytesOf, counted, duration, visible } from "./text.js";
+import { resending } from "./resend.js";
 
 const MAX_CHARACTERS = 50_000;
 const KEYS = [
@@ -20,23 +21,23 @@ const UNCHECKED = {
   problems: [],
 };
 
-let drawn;
-
-export function showDetail(trace, row) {
-  // Redrawing what has not changed would lose the reader's selection and focus.
-  const key = JSON.stringify(
-    row ? [row.record, row.checks, trace.relatives(row), trace.heads.has(row.n)] : null,
-  );
-  if (key === drawn) return;
-  drawn = key;
+/** `run` is the chosen entry of the run menu. */
+export function showDetail(trace, row, run) {
   if (!row) {
-    const keys = el(
-      "dl.keys",
-      KEYS.map(([name, meaning]) => [el("dt", el("kbd", name)), el("dd", meaning)]),
-    );
-    fill(byId("detail"), el("div.hint", el("p", "Select a record to see its exact bytes."), keys));
+    redraw(byId("detail"), null, hint);
     return;
   }
+  const resend = resending(trace, row, run);
+  const shown = [row.record, row.checks, trace.relatives(row), trace.heads.has(row.n), resend];
+  redraw(byId("detail"), shown, () => [heading(trace, row, resend), sections(trace, row)]);
+}
+
+function hint() {
+  const keys = KEYS.map(([name, meaning]) => [el("dt", el("kbd", name)), el("dd", meaning)]);
+  return el("div.hint", el("p", "Select a record to see its exact bytes."), el("dl.keys", keys));
+}
+
+function sections(trace, row) {
   const { record } = row;
   const faultyPaths = (row.checks ?? []).flatMap((check) =>
     check.problems.map((problem) => problem.path),
@@ -46,21 +47,23 @@ export function showDetail(trace, row) {
   const head = trace.heads.get(
     record.kind === "request" ? row.n : record.kind === "out" && row.request,
   );
-  fill(
-    byId("detail"),
-    heading(trace, row),
+  return [
     fault &&
       (fault === row || row.injected) &&
       el(
         "section",
         el("h3", "Injected fault", fault !== row && recordLink(fault.n)),
-        el("div.card.fault", caseNote(fault.record.case)),
+        el("div.card.fault", caseNote(fault.record.case, trace.revision, trace.terms)),
       ),
     row.type === "finding" &&
       el(
         "section",
         el("h3", "Finding"),
-        el("div.card.warn", el("p", visible(record.detail)), ruleNote(record.rule)),
+        el(
+          "div.card.warn",
+          el("p", visible(record.detail)),
+          ruleNote(record.rule, record.revision),
+        ),
       ),
     row.checks && el("section", el("h3", "Schema and rules"), row.checks.map(checkCard)),
     !row.checks && record.step === "frame" && el("section", checkCard(UNCHECKED)),
@@ -74,34 +77,39 @@ export function showDetail(trace, row) {
       ? bytesSection("Bytes", record)
       : el("section", el("h3", "Record"), indented(JSON.stringify(record), [])),
     head && head.n !== row.n && bytesSection("Response head", head.record),
-  );
+  ];
 }
 
-/** The HTTP request that a row is, or that it came of. */
-function requestOf(trace, row) {
-  const candidates = [row, trace.row(row.answers?.[0]), trace.row(row.request)];
-  return candidates.find((it) => it?.record.kind === "request")?.record;
+export async function copyAsCurl(trace, row, run) {
+  const resend = row && resending(trace, row, run);
+  if (!resend) throw new Error("Select a record of an HTTP exchange first.");
+  if (resend.impossible) throw new Error(resend.impossible);
+  await copyCommand(resend);
 }
 
-export async function copyAsCurl(trace, row) {
-  const request = row && requestOf(trace, row);
-  if (!request) throw new Error("Select a record of an HTTP exchange first.");
-  if (request.omitted) throw new Error("The trace holds only part of this request's body.");
-  await copy(asCurl(request, location.origin));
+async function copyCommand(resend) {
+  const { command, variables } = asCurl(resend, location.origin);
+  const advice = `Copied. It holds no credential: set ${variables.join(" and ")} before you run it.`;
+  await copy(command, variables.length ? advice : "Copied");
 }
 
-function heading(trace, row) {
+function heading(trace, row, resend) {
   const direction = { client: "Client → server", server: "Server → client" }[row.from];
-  const clock = new Date(row.time * 1000).toLocaleTimeString("en-GB", {
-    hour: "2-digit",
-    minute: "2-digit",
-    second: "2-digit",
-    fractionalSecondDigits: 3,
-  });
+  const clock = () =>
+    new Date(row.time * 1000).toLocaleTimeString("en-GB", {
+      hour: "2-digit",
+      minute: "2-digit",
+      second: "2-digit",
+      fractionalSecondDigits: 3,
+    });
+  const place = row.line
+    ? [`line ${row.line}`]
+    : [clock(), row.record.wire && `wire ${row.record.wire}`];
   const tie = (words, n) => {
     const other = trace.row(n);
     if (!other) return null;
-    const apart = `${duration(Math.abs(row.time - other.time))} ${other.n < row.n ? "earlier" : "later"}`;
+    const order = other.n < row.n ? "earlier" : "later";
+    const apart = !row.line && `${duration(Math.abs(row.time - other.time))} ${order}`;
     return el("li", `${words} `, recordLink(n), " ", el("span.muted", apart));
   };
   const named = [...(row.answers ?? []), row.subscription];
@@ -110,19 +118,15 @@ function heading(trace, row) {
     el(
       "div.title-line",
       el("h2.mono", visible(row.title)),
-      requestOf(trace, row) &&
+      resend?.record &&
         button(
           "",
           "Copy as curl",
-          reporting(() => copyAsCurl(trace, row)),
+          reporting(() => copyCommand(resend)),
         ),
     ),
-    el(
-      "p.muted",
-      [`#${row.n}`, direction, clock, row.record.wire && `wire ${row.record.wire}`]
-        .filter(Boolean)
-        .join(" · "),
-    ),
+    el("p.muted", [`#${row.n}`, direction, ...place].filter(Boolean).join(" · ")),
+    resend?.impossible && el("p.muted.no-curl", resend.impossible),
     el(
       "ul.ties",
       (row.answers ?? []).slice(0, 10).map((n) => tie("Answers", n)),
@@ -137,7 +141,9 @@ function heading(trace, row) {
 
 function checkCard(check) {
   const look =
-    { valid: check.problems.length ? "warn" : "good", invalid: "bad" }[check.status] ?? "plain";
+    { valid: check.problems.length || check.notes ? "warn" : "good", invalid: "bad" }[
+      check.status
+    ] ?? "plain";
   const revision =
     check.revision && `${check.revision}${check.revision_assumed ? ", assumed" : ""}`;
   return el(
@@ -151,6 +157,7 @@ function checkCard(check) {
       el("span.muted", revision),
     ),
     check.not_checked_because && el("p", visible(check.not_checked_because)),
+    check.notes?.map((note) => el("p.note-text", "Note: ", withCode(note))),
     check.problems.map((problem) =>
       el(
         "div.problem",
@@ -162,7 +169,7 @@ function checkCard(check) {
           ", got ",
           el("code", visible(problem.got)),
         ),
-        ruleNote(problem.rule),
+        ruleNote(problem.rule, check.revision),
       ),
     ),
   );

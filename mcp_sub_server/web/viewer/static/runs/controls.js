@@ -1,18 +1,20 @@
 // The buttons that drive a live run.
 
-import { call } from "./api.js";
-import { byId, reporting, setOptions, toast } from "./dom.js";
-import { plain } from "./text.js";
+import { call } from "../api.js";
+import { byId, oneAtATime, reporting, setOptions, toast } from "../dom.js";
+import { plain } from "../text.js";
 
 let run = null;
 
 const control = (action, body) => call("POST", `/api/runs/${run.id}/${action}`, body);
 
-/** `next` is null for a saved trace. */
+/** `next` is null for a trace that is no run of this server. */
 export function driveRun(next) {
   run = next;
   byId("gave-up").hidden = true;
   byId("controls").hidden = !run;
+  // A caller has no subscription to publish to.
+  byId("publishing").hidden = Boolean(run?.settings.case) && run.settings.workload !== "subscribe";
   if (run)
     setOptions(
       byId("revision"),
@@ -41,15 +43,22 @@ function showState({ uris, player }) {
   if (byId("gave-up-why").textContent !== why) byId("gave-up-why").textContent = why;
 }
 
-byId("play").onclick = byId("first-play").onclick = reporting(async () => {
+byId("play").onclick = byId("first-play").onclick = oneAtATime(async () => {
+  byId("play").focus(); // the other button is about to be hidden
   showState(
     await call("POST", `/viewer/api/runs/${run.id}/player`, { revision: byId("revision").value }),
   );
 });
 
-byId("stop").onclick = reporting(async () =>
-  showState(await call("DELETE", `/viewer/api/runs/${run.id}/player`)),
-);
+byId("stop").onclick = reporting(async () => {
+  byId("play").focus(); // this button is about to be disabled
+  showState(await call("DELETE", `/viewer/api/runs/${run.id}/player`));
+});
+
+byId("reset").onclick = oneAtATime(async () => {
+  await control("reset");
+  toast("The run is back at its start. Its trace is kept.");
+});
 
 byId("publish").onclick = reporting(async () => {
   await control("publish", { method: "notifications/resources/updated", uri: byId("uri").value });

@@ -1,7 +1,7 @@
 // One row of the sequence: an arrow between client and server, or a note.
 
-import { el } from "./dom.js";
-import { duration, visible } from "./text.js";
+import { el } from "../dom.js";
+import { duration, visible } from "../text.js";
 
 export function drawRow(trace, row, lanes) {
   const direction = { client: "from-client", server: "from-server" }[row.from] ?? "note";
@@ -10,7 +10,7 @@ export function drawRow(trace, row, lanes) {
   const element = el(
     `div.row.columns.${direction}.is-${row.type}`,
     el("span.number", row.n),
-    el("span.time", (row.time - trace.rows[0].time).toFixed(3)),
+    el("span.time", row.line ?? (row.time - trace.rows[0].time).toFixed(3)),
     el("span.arrow", el("span.label", label(trace, row, status))),
     el("span.streams", laneMarks(trace, row, lanes)),
     el("span.took", took === null ? status && ["HTTP ", visible(status)] : duration(took)),
@@ -37,6 +37,10 @@ function label(trace, row, status) {
         severity === "error" ? "span.chip.bad" : "span.chip.warn",
         severity === "error" ? "invalid" : "warning",
       ),
+    row.checks?.some((it) => it.status === "not checked") &&
+      row.title !== "not checked" &&
+      el("span.chip", "not checked"),
+    trace.hasNote(row) && el("span.chip.warn", "note"),
     row.gist && el("span.gist", visible(row.gist)),
   ];
 }

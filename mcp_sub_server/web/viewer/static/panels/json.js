@@ -1,7 +1,7 @@
 // Indenting JSON token by token. JSON.parse would round large ids and lose repeated members.
 
-import { el } from "./dom.js";
-import { visible } from "./text.js";
+import { el } from "../dom.js";
+import { visible } from "../text.js";
 
 const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|[{}[\],:]|[^\s{}[\],:"]+/g;
 const IDENTIFIER = /^[\p{XID_Start}_]\p{XID_Continue}*$/u;
@@ -37,6 +37,19 @@ function* lines(text) {
     previous = token;
   }
   yield line;
+}
+
+/** The text of a message before and after the value of its id, or null if it has none. */
+export function aroundId(text) {
+  let [depth, previous] = [0, ["", ""]];
+  for (const { 0: token, index } of text.matchAll(TOKEN)) {
+    if (depth === 1 && previous[0] === '"id"' && previous[1] === ":" && !"{[".includes(token))
+      return [text.slice(0, index), text.slice(index + token.length)];
+    if (token === "{" || token === "[") depth += 1;
+    if (token === "}" || token === "]") depth -= 1;
+    previous = [previous[1], token];
+  }
+  return null;
 }
 
 const isWithin = (path, outer) =>

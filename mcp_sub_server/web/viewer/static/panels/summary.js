@@ -1,0 +1,82 @@
+// The panel on the left: the fault case and its verdict, the clients, and the broken rules.
+
+import { byId, el, redraw } from "../dom.js";
+import { caseNote, recordLinks, ruleNote } from "../references.js";
+import { counted, visible, withCode } from "../text.js";
+import { showClients } from "./clients.js";
+
+const VERDICT_LOOKS = { pass: "good", tolerated: "warn", fragile: "bad", fail: "bad" };
+
+/** `reading` is null until the server has answered. */
+export function showSummary(reading, run, sequence) {
+  const caseId = reading?.case ?? run.settings?.case;
+  const workload = reading?.terms?.workload ?? run.settings?.workload;
+  byId("case").hidden = !caseId;
+  redraw(
+    byId("case"),
+    [caseId, workload, reading?.terms, reading?.verdict, reading?.revision],
+    () => [
+      caseId &&
+        !reading?.verdict?.of_control_run && [
+          el("h2", "Fault case", workload && el("span.count", "workload ", visible(workload))),
+          el("div.card.fault", caseNote(caseId, reading?.revision, reading?.terms)),
+        ],
+      reading?.verdict && verdictCard(reading.verdict, reading.revision),
+    ],
+  );
+  showClients(reading, run, sequence);
+  byId("finding-count").textContent = reading?.findings.length || "";
+  redraw(
+    byId("findings"),
+    [reading?.findings, reading?.checked],
+    () => reading && findings(reading),
+  );
+}
+
+function verdictCard(verdict, revision) {
+  return [
+    el("h2", "Verdict", verdict.wire_only && el("span.count", "by the wire alone")),
+    el(
+      `div.card.${VERDICT_LOOKS[verdict.grade] ?? "plain"}`,
+      el(
+        "p",
+        el("b.verdict", visible(verdict.label)),
+        verdict.outcome && el("span.chip.outcome", visible(verdict.outcome)),
+        recordLinks(verdict.records.slice(0, 4)),
+      ),
+      el("p", withCode(verdict.reason)),
+      verdict.client && el("p.muted", "Client: ", visible(verdict.client)),
+      verdict.expected && el("p.muted", "Expected: ", visible(verdict.expected)),
+      verdict.rule && ruleNote(verdict.rule, revision),
+    ),
+  ];
+}
+
+/** It says what was looked at, since finding nothing in nothing is no good sign. */
+function findings({ findings, checked }) {
+  const { messages, not_checked, dropped } = checked;
+  const none =
+    messages > not_checked
+      ? `No broken rule in ${counted(messages - not_checked, "message")}.`
+      : "No message has been checked.";
+  return [
+    findings.length ? findings.map(findingCard) : el("p.muted", none),
+    not_checked > 0 && el("p.muted", `${counted(not_checked, "message")} could not be checked.`),
+    dropped && el("p.muted", "Some records were dropped, and what they showed is not here."),
+  ];
+}
+
+function findingCard(finding) {
+  return el(
+    finding.level === "MUST" ? "div.card.bad" : "div.card.warn",
+    el(
+      "p",
+      el("b.verdict", visible(finding.level)),
+      el("span.side", finding.side ? `by the ${finding.side}` : "sender unknown"),
+      finding.count > 1 && `, ${finding.count} times`,
+      recordLinks(finding.records.slice(0, 3)),
+    ),
+    el("p", visible(finding.detail)),
+    ruleNote(finding.rule, finding.revision),
+  );
+}

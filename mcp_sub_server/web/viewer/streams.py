@@ -1,0 +1,120 @@
+"""Ties each record to its HTTP request, its long-lived stream, its session and any fault before it.
+
+The page draws a lane for each long-lived stream. A lane's name is the number of the record that
+opened it: an HTTP request, or on stdio a `subscriptions/listen`.
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from mcp_sub_server.analysis.checked import CheckedMessage
+from mcp_sub_server.analysis.decode.messages import DecodedMessage, HttpExchange
+from mcp_sub_server.protocol import headers, sse
+from mcp_sub_server.protocol.jsonrpc import Json, is_id
+from mcp_sub_server.protocol.methods import LISTEN
+from mcp_sub_server.trace.records import Record
+
+
+@dataclass(slots=True)
+class _Wire:
+    # These three are numbers of records. A pair of pipes has no request.
+    request: int | None = None
+    lane: int | None = None
+    fault: int | None = None
+    # The number that a record has if it was written along with the fault.
+    with_fault: int | None = None
+    # The request's first message, or its head.
+    opening: DecodedMessage | None = None
+
+
+class Ties:
+    def __init__(self, *, raw_is_injected: bool) -> None:
+        """Our server writes `raw` bytes only for a case, but the tap relays everything as such."""
+        self._raw_is_injected = raw_is_injected
+        self._wires: dict[int, _Wire] = {}
+        self._stdio_listens: dict[tuple[int, Hashable], int] = {}
+
+    def of(self, record: Record, checked: Sequence[CheckedMessage]) -> Json:
+        """Takes every record in order, with the messages that it completes."""
+        if record.fields.get("event") == "session/end":
+            return {"ended_session": record.fields.get("session")}
+        if record.kind == "request":
+            opening = checked[0].message if checked else None
+            self._wires[record.wire] = _Wire(record.n, opening=opening)
+            return {"session": _session(opening)} if opening and _session(opening) else {}
+        if not record.wire:
+            return {}
+        wire = self._wires.setdefault(record.wire, _Wire())
+        subscription = next((it.subscription.record for it in checked if it.subscription), None)
+        ties: Json = {"request": wire.request, "subscription": subscription}
+        if record.kind == "fault":
+            wire.fault, wire.with_fault = record.n, record.n + 1
+        elif record.kind == "event" and record.n == wire.with_fault:  # the case notes what it does
+            wire.with_fault = record.n + 1
+        elif record.kind in ("out", "close"):
+            ties |= _of_the_response(wire, record, checked) | self._of_the_fault(wire, record)
+        if wire.request is None:
+            ties |= self._on_stdio(record, checked)
+        return {name: value for name, value in ties.items() if value}
+
+    def _of_the_fault(self, wire: _Wire, record: Record) -> Json:
+        """A fault shows in what the server does straight after it, and in a case's own bytes."""
+        if wire.fault is None or record.fields.get("by") == "client":
+            return {"fault": wire.fault}
+        step = record.fields.get("step")
+        injected = record.n == wire.with_fault or (step == "raw" and self._raw_is_injected)
+        if record.n == wire.with_fault and step == "head":
+            wire.with_fault = record.n + 1
+        return {"fault": wire.fault, "injected": injected}
+
+    def _on_stdio(self, record: Record, checked: Sequence[CheckedMessage]) -> Json:
+        """Everything shares one wire there, so each listen gets a lane."""
+        if record.fields.get("event") == "subscriptions/end" and is_id(record.fields.get("id")):
+            return self._end_of_listen(record.wire, record.fields["id"])
+        for it in checked:
+            if it.message.method == LISTEN:
+                self._stdio_listens[record.wire, it.message.id] = record.n
+            elif it.request and it.request.method == LISTEN:
+                return self._end_of_listen(record.wire, it.request.id)
+            elif it.subscription and it.subscription.method == LISTEN:
+                return {"lane": it.subscription.record}
+        return {}
+
+    def _end_of_listen(self, wire: int, listen_id: Hashable) -> Json:
+        lane = self._stdio_listens.pop((wire, listen_id), None)
+        return {"lane": lane, "ends": lane is not None}
+
+
+def _of_the_response(wire: _Wire, record: Record, checked: Sequence[CheckedMessage]) -> Json:
+    opening = wire.opening
+    exchange = next((it.message.exchange for it in checked), opening and opening.exchange)
+    ties: Json = {"ends": record.kind == "close"}
+    if exchange and exchange.response_record == record.n:
+        ties["status"] = exchange.status
+        if opening and _is_long_lived(opening, exchange):
+            wire.lane = wire.request
+        if exchange.status == 404 or (exchange.verb == "DELETE" and exchange.status < 300):
+            ties["ended_session"] = opening and _session(opening)
+    elif opening and wire.lane and record.kind == "close":
+        # In HTTP+SSE the stream is the session. No other session goes by this name.
+        ties["ended_session"] = _sse_session(opening)
+    return ties | {"lane": wire.lane}
+
+
+def _is_long_lived(opening: DecodedMessage, exchange: HttpExchange) -> bool:
+    is_stream = headers.media_type(exchange.response_header("Content-Type") or "") == sse.MEDIA_TYPE
+    return is_stream and (exchange.verb == "GET" or opening.method == LISTEN)
+
+
+def _session(opening: DecodedMessage) -> str | None:
+    """A name for the legacy session that an HTTP request is part of."""
+    exchange = opening.exchange
+    if exchange is None:
+        return None
+    if opening.transport == "http+sse" and exchange.verb == "POST":
+        return _sse_session(opening)
+    return exchange.header(headers.SESSION_ID)
+
+
+def _sse_session(message: DecodedMessage) -> str:
+    return f"http+sse {message.conversation}"

@@ -1,0 +1,79 @@
+"""Starting, choosing and losing runs, and losing the server, in a real browser."""
+
+import re
+
+from playwright.sync_api import expect
+
+from mcp_sub_server.app import ServerSettings
+from mcp_sub_server.testing import serving
+from tests.viewer.support import POSTING, choose, initialize, post, press, row, send, type_into
+
+
+def run_ids(control):
+    return {it["id"] for it in control.request("GET", "/api/runs")["runs"]}
+
+
+def test_a_double_click_starts_one_run_which_can_be_deleted(live, run, mcp_server):
+    post(run.url, initialize("earlier"))
+    expect(live.locator("#checklist .reached")).to_have_count(1)
+    before = run_ids(mcp_server)
+    press(live, "New run…")
+    choose(live.get_by_label("Scenario"), "board")
+    live.get_by_role("button", name="Start run").dblclick()
+    expect(live.locator("#uri")).to_have_value(re.compile("board://"))
+    expect(live.locator("#checklist")).to_be_hidden()
+    expect(live.locator(".row")).to_have_count(0)
+    assert run_ids(mcp_server) - before == {live.url.partition("#")[2]}
+
+    live.once("dialog", lambda dialog: dialog.accept())
+    press(live, "Delete run")
+    expect(live.locator("#run option:checked")).to_have_text("default · review")
+    expect(live.locator("#delete-run")).to_be_hidden()
+    assert run_ids(mcp_server) == before
+    choose(live.get_by_label("Run", exact=True), run.id[:8])
+    expect(row(live, "initialize")).to_have_count(1)
+
+
+def test_the_page_asks_for_its_token_and_then_carries_it(page):
+    with serving(ServerSettings(port=0, log_level="silent", token="s3cret/+")) as control:
+        assert page.goto(control.origin).status == 401
+        notice = page.locator("#needs-token")
+        expect(notice).to_contain_text("/?token=TOKEN", use_inner_text=True)
+        type_into(page.get_by_label("Token"), "guess\n")
+        expect(notice).to_contain_text("is wrong", use_inner_text=True)
+        type_into(page.get_by_label("Token"), "s3cret/+\n")
+
+        page.locator("#first-play").click()
+        expect(notice).to_be_hidden()
+        expect(row(page, "resources/read result").first).to_be_visible()
+        row(page, "server/discover").click()
+        expect(page.locator(".bytes").first).to_contain_text("Authorization: [redacted]")
+        assert not [it for it in control.default.trace() if it.get("event") == "refused"]
+
+
+def test_the_page_says_what_to_do_when_its_server_or_run_is_gone(page):
+    with serving() as control:
+        page.goto(f"{control.origin}/#{control.create_run(scenario='board').id}")
+        expect(page.locator("#first-play")).to_be_visible()
+    expect(page.locator("#offline")).to_be_visible()
+    expect(page.locator("#play")).to_be_disabled()
+    expect(page.locator("#empty")).to_have_text("Nothing on the wire yet", use_inner_text=True)
+
+    same_port = ServerSettings(port=int(control.origin.rpartition(":")[2]), log_level="silent")
+    with serving(same_port) as control:
+        expect(page.locator("#ended")).to_be_visible()
+        expect(page.locator("#offline")).to_be_hidden()
+        expect(page.locator("#play")).to_be_disabled()
+        press(page, "Start one like it")
+        expect(page.locator("#status")).to_have_text("live")
+        expect(page.locator("#run option:checked")).to_contain_text("board")
+
+        choose(page.get_by_label("Run", exact=True), "default")
+        post(control.default.url, initialize("before"))
+        expect(row(page, "initialize")).to_have_count(1)
+    expect(page.locator("#status")).to_have_text("offline")
+
+    with serving(same_port) as control:
+        send("POST", control.default.url, b"{", POSTING)
+        expect(page.locator(".row").first).to_contain_text("not JSON")
+        expect(row(page, "initialize")).to_have_count(0)
