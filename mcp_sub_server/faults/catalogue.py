@@ -2,32 +2,23 @@
 
 from mcp_sub_server.faults.actions import Action, Pause
 from mcp_sub_server.faults.case import Case, On
-from mcp_sub_server.faults.cases import (
-    envelope,
-    http_framing,
-    http_status,
-    json_text,
-    lifecycle,
-    resource,
-    sse,
-    stdio,
-    subscription,
-    subscription_endings,
-)
+from mcp_sub_server.faults.cases import lifecycle, resource, sse, stdio
 from mcp_sub_server.faults.cases.common import unchanged
+from mcp_sub_server.faults.cases.http import framing, status
+from mcp_sub_server.faults.cases.jsonrpc import envelope, progress, text
+from mcp_sub_server.faults.cases.subscription import endings, lasting
+from mcp_sub_server.faults.cases.tools import headers, inputs, lists, results, schemas, structured
 from mcp_sub_server.faults.context import FaultContext
 from mcp_sub_server.faults.points import InjectionPoint
 
 _MODULES = (
     sse,
-    http_framing,
-    http_status,
-    json_text,
-    envelope,
+    *(framing, status),
+    *(text, envelope, progress),
     lifecycle,
-    subscription,
-    subscription_endings,
+    *(lasting, endings),
     resource,
+    *(lists, schemas, results, structured, headers, inputs),
     stdio,
 )
 

@@ -1,6 +1,6 @@
 """What a fault is given when it fires: the right steps, and ways of making wrong ones from them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -87,6 +87,11 @@ class FaultContext:
     subscribed: bool = False
     # How often the case has fired before.
     earlier_faults: int = 0
+    # The request at which it last did.
+    earlier_request: Json = field(default_factory=dict)
+    # The ids of the client's listens that do not name the resource.
+    other_listens: Sequence[Any] = ()
+    tool_name: str = ""
 
     @property
     def workload(self) -> str:

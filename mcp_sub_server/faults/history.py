@@ -25,6 +25,8 @@ class History:
         self._requests: dict[str, Json] = {}
         self._responses: dict[str, None] = {}
         self._http_versions: dict[int, str] = {}
+        # Those that are open, with their URIs.
+        self._listens: dict[Any, list[str]] = {}
 
     async def catch_up(self) -> None:
         for record in await self._run.store.records(self._read_until):
@@ -34,6 +36,9 @@ class History:
 
     def request(self, request_id: Any) -> Json:
         return self._requests.get(repr(request_id), {})
+
+    def listens_without(self, uri: str) -> list[Any]:
+        return [listen_id for listen_id, uris in self._listens.items() if uri not in uris]
 
     def has_response(self, request_id: Any) -> bool:
         return repr(request_id) in self._responses
@@ -75,6 +80,10 @@ class History:
         self.events[event] += 1
         if event == "client" and not (revision := BY_NAME[record.fields["revision"]]).modern:
             self._session_revision = revision
+        elif event == "subscriptions/listen":
+            _remember(self._listens, record.fields["id"], record.fields["uris"])
+        elif event == "subscriptions/end":
+            self._listens.pop(record.fields["id"], None)
         elif event == "run/reset":
             self.events.clear()
             self._responses.clear()

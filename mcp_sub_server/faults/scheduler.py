@@ -42,6 +42,7 @@ class FaultScheduler:
         self.spawn: Spawn = run.tasks.spawn
         self._history = History(run)
         self._terms: dict[Texts, Terms] = {}
+        self._faulted_request: Json = {}
 
     async def texts(self) -> Texts:
         """The first call draws the secret, and records all that a verdict has to know."""
@@ -121,6 +122,9 @@ class FaultScheduler:
             capabilities=history.capabilities_of(request),
             subscribed=await self.run.store.subscribers(self.case.uri) > 0,
             earlier_faults=history.events["fault"],
+            earlier_request=self._faulted_request,
+            other_listens=history.listens_without(self.case.uri),
+            tool_name=self.run.settings.tool_name,
         )
 
     def _request_of(self, steps: list[Step], arrival: Arrival) -> Json:
@@ -169,6 +173,7 @@ class FaultScheduler:
         )
         actions = list(trigger.fault(ctx))
         if not trigger.setup:
+            self._faulted_request = ctx.request
             before = general.to_fields()
             changed = {k: v for k, v in ctx.terms.to_fields().items() if v != before[k]}
             where = {"case": case.id, "moment": ctx.point.stored_name}

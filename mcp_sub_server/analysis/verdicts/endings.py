@@ -56,7 +56,8 @@ def gave_up(evidence: Evidence, ending: Record, outcome: Outcome = "gave up") ->
 def _broke_down(evidence: Evidence, outcome: Outcome, reason: str, *shown: Record) -> Verdict:
     """A hang or a crash is fragile, unless it cost the client a legal message."""
     last = "faulted" if evidence.terms.workload == "call" else "final"
-    has_lost_one = evidence.habits.prints_result and not evidence.shown(last)
+    in_time = [line for line in evidence.shown(last) if line.n < shown[-1].n]
+    has_lost_one = evidence.habits.prints_result and not in_time
     if evidence.terms.must_get_through and has_lost_one:
         return verdict("fail", outcome, f"lost a legal message: {reason}", *shown)
     return verdict("fragile", outcome, reason, *shown)

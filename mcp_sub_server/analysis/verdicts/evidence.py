@@ -118,7 +118,8 @@ class Evidence:
     def shown(self, name: str) -> list[Record]:
         """The lines that show the "faulted" or the "final" text. The first may have no token."""
         exact = [it for it in self.lines("text") if it.fields["digest"] == self.terms.digests[name]]
-        return exact or self.with_token(self.terms.tokens[name])
+        token = self.terms.tokens.get(name)
+        return exact or (self.with_token(token) if token else [])
 
     def misprinted(self, token: str) -> list[Record]:
         """The lines that were meant to show this text, but are not JSON in UTF-8."""

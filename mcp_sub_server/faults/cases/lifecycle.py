@@ -7,6 +7,7 @@ from mcp_sub_server.faults.case import (
     STDIO,
     STREAMABLE,
     SUBSCRIBE,
+    TOOLS,
     Group,
     On,
     Where,
@@ -21,6 +22,7 @@ from mcp_sub_server.faults.cases.common import (
     SHOULD_COPE,
     TS_SDK,
     changed,
+    refused_with,
 )
 from mcp_sub_server.faults.context import JSON, REMOVE, FaultContext, put
 from mcp_sub_server.faults.points import InjectionPoint
@@ -44,10 +46,13 @@ def _capability(ctx: FaultContext) -> str:
     return f"result capabilities {'resources' if ctx.workload == SUBSCRIBE else 'tools'}"
 
 
+def _server_info(ctx: FaultContext) -> str:
+    return f"result _meta {meta.SERVER_INFO}" if ctx.revision.modern else "result serverInfo"
+
+
 def _unknown_members(ctx: FaultContext) -> list[Action]:
-    info = f"result _meta {meta.SERVER_INFO}" if ctx.revision.modern else "result serverInfo"
     message = ctx.message
-    for place in ("result", _capability(ctx), info):
+    for place in ("result", _capability(ctx), _server_info(ctx)):
         message = put(message, f"{place} somethingNew", {"since": 2030})
     return ctx.instead(message)
 
@@ -71,6 +76,41 @@ def _session_gone(ctx: FaultContext) -> list[Action]:
     error = ctx.error(errors.INVALID_REQUEST, "there is no such session")
     return [Effect(operations.expire_sessions), *ctx.reply(404, JSON, error)]
 
+
+def _session_gone_plainly(ctx: FaultContext) -> list[Action]:
+    return [Effect(operations.expire_sessions), *ctx.reply(404, "text/plain", b"Not Found")]
+
+
+def _server_info_in_full(ctx: FaultContext) -> list[Action]:
+    info = {"name": "", "title": "Révision", "version": "nightly", "description": "A server."}
+    info["websiteUrl"] = "https://example.com/"
+    return ctx.changed(_server_info(ctx), info)
+
+
+def _only_legacy_versions(ctx: FaultContext) -> list[Action]:
+    data = {"supported": [ctx.revision.name], "requested": MODERN[-1].name}
+    error = ctx.error(errors.UNSUPPORTED_VERSION, "unsupported protocol version", data=data)
+    return ctx.instead(error) if ctx.transport == STDIO else ctx.reply(400, JSON, error)
+
+
+def _modern_refusal(ctx: FaultContext) -> list[Action]:
+    data = {"requiredCapabilities": {"sampling": {}}}
+    return refused_with(400, ctx, ctx.error(errors.MISSING_CAPABILITY, "needs sampling", data=data))
+
+
+_STAYS_MODERN = Expectation(
+    "fall back to initialize",
+    "tolerated",
+    "c.read-400",
+    forbidden=True,
+    message={"method": "initialize"},
+)
+_DELETES = {
+    "revisions": SESSIONS,
+    "transports": (STREAMABLE,),
+    "workloads": (TOOLS, CALL),
+    "needs": "end its session with DELETE",
+}
 
 # fmt: off
 group.legal("unknown-members", "The server's greeting has unknown members at every level.", "rpc.schema",
@@ -130,4 +170,22 @@ group.legal("session-gone-at-request", "The session expires, and a request gets 
     On(ANSWER, _session_gone), Where(CALL, expects=()), expects=(NEW_SESSION,), graded_rules=("c.reinit-404",), ends=True, **_OVER_HTTP, report=f"{RUST_SDK}/issues/733")
 group.legal("initialized-refused", "notifications/initialized gets 400.", "http.accepted-202",
     On(InjectionPoint.INITIALIZED, lambda ctx: ctx.reply(400)), revisions=SESSIONS, ends=True, **_OVER_HTTP)
+group.legal("session-gone-in-plain-text", "The session expires, and the 404 has no JSON-RPC error in it.", "c.reinit-404",
+    On(ANSWER, _session_gone_plainly), Where(CALL, expects=()), expects=(NEW_SESSION,), graded_rules=("c.reinit-404",), ends=True, **_OVER_HTTP)
+group.legal("server-info-in-full", "The server has an empty name, a title, a website, and a version that is a word.", "rpc.schema",
+    always(HELLO, _server_info_in_full), revisions=span(V2025_11_25), **_GREETED)
+group.legal("older-version-offered", "The server answers with 2025-06-18, which the client must then use, or leave.", "init.version",
+    always(HELLO, changed("result protocolVersion", V2025_06_18.name)), revisions=(V2025_11_25,), graded_rules=("c.version-agreed",), ends=True)
+group.legal("newer-version-listed-first", "supportedVersions begins with one from the future.", "ver.discover",
+    always(HELLO, lambda ctx: ctx.changed("result supportedVersions", ["2099-01-01", ctx.revision.name])), **_GREETED)
+group.legal("unknown-extension", "The server declares an extension that the client does not know.", "rpc.schema",
+    always(HELLO, changed("result capabilities extensions", {"com.example/teleport": {"range": 3}})), revisions=MODERN, **_GREETED)
+group.legal("modern-error-at-probe", "server/discover gets -32021, which only a modern server sends, so initialize is of no use.", "c.read-400",
+    always(HELLO, _modern_refusal, when=lambda ctx: ctx.revision.modern), expects=(_STAYS_MODERN,), ends=True, **_GREETED)
+group.grey("probe-gets-legacy-versions", "server/discover gets -32022, which lists only a version that needs initialize.", "c.version-retry",
+    always(PROBE, _only_legacy_versions), ends=True, **_PROBED)
+group.legal("delete-gets-405", "The DELETE that ends the session gets 405.", "c.delete",
+    always(InjectionPoint.DELETE, lambda ctx: ctx.reply(405, None, b"", ("Allow", "GET, POST"))), **_DELETES)
+group.legal("delete-gets-404", "The DELETE gets 404, since the session had ended already.", "session.gone-404",
+    always(InjectionPoint.DELETE, lambda ctx: ctx.reply(404)), ends=True, **_DELETES)
 # fmt: on

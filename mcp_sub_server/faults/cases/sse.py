@@ -4,11 +4,13 @@ from codecs import BOM_UTF8
 
 import orjson
 
+from mcp_sub_server.analysis.verdicts.terms import FAULTED
 from mcp_sub_server.faults.actions import Action, Pause
 from mcp_sub_server.faults.case import (
     CALL,
     HTTP_SSE,
     STREAMABLE,
+    SUBSCRIBE,
     TOOLS,
     Fault,
     Group,
@@ -25,9 +27,9 @@ from mcp_sub_server.faults.cases.common import (
     all_but,
     in_pieces,
 )
-from mcp_sub_server.faults.context import FaultContext
+from mcp_sub_server.faults.context import JSON, FaultContext
 from mcp_sub_server.faults.points import InjectionPoint
-from mcp_sub_server.protocol import sse
+from mcp_sub_server.protocol import jsonrpc, sse
 from mcp_sub_server.protocol.revisions import LEGACY
 from mcp_sub_server.wire.steps import END, Message, Raw
 
@@ -79,6 +81,25 @@ def _endpoint(ctx: FaultContext) -> bytes:
 
 def _naming_endpoint(ctx: FaultContext, uri: bytes) -> list[Action]:
     return [ctx.head, Raw(sse.encode(uri, event="endpoint"))]
+
+
+def _answer_in_post_body(ctx: FaultContext) -> list[Action]:
+    text = {"text": ctx.texts.decoy_text}
+    if ctx.workload == SUBSCRIBE:
+        answer = {"contents": [{"uri": ctx.texts.uri, **text}]}
+    else:
+        answer = {"content": [{"type": "text", **text}]}
+    return ctx.reply(200, JSON, jsonrpc.result(ctx.request["id"], answer))
+
+
+def _asks_for_second_text(ctx: FaultContext) -> bool:
+    return ctx.version == FAULTED
+
+
+def _at_post(fault: Fault) -> tuple[On, On]:
+    """The POST gets this in place of its 202, and nothing comes on the stream."""
+    silence = On(ANSWER, lambda ctx: ctx.instead(), setup=True)
+    return On(InjectionPoint.ACCEPTED, fault, when=_asks_for_second_text), silence
 
 
 # fmt: off
@@ -163,4 +184,12 @@ group.grey("endpoint-relative", "The endpoint is relative to the stream's own pa
     always(InjectionPoint.OPEN, lambda ctx: _naming_endpoint(ctx, _endpoint(ctx).rpartition(b"/")[2])), **_ENDPOINT)
 group.illegal("endpoint-missing", "The stream ends without naming an endpoint.", "sse.endpoint",
     On(InjectionPoint.OPEN, lambda ctx: [ctx.head, END]), **_ENDPOINT)
+group.legal("endpoint-with-more-query", "The endpoint has a second query parameter, with an escaped ampersand in it.", "sse.endpoint",
+    always(InjectionPoint.OPEN, lambda ctx: _naming_endpoint(ctx, _endpoint(ctx).replace(b"?", b"?note=a%26session%3Db&"))), **_ENDPOINT)
+group.legal("post-gets-200", "A POST to the endpoint gets 200 and a word, since the text names no status.", "sse.endpoint",
+    always(InjectionPoint.ACCEPTED, lambda ctx: ctx.reply(200, "text/plain", b"Accepted")), **_ENDPOINT)
+group.legal("post-gets-500", "A POST to the endpoint gets 500, and no response comes on the stream.", "http.semantics",
+    *_at_post(lambda ctx: ctx.reply(500, "text/plain", b"Internal Server Error")), ends=True, **_ENDPOINT)
+group.illegal("answer-in-post-body", "The response is in the body of the POST, and never comes on the stream.", "sse.endpoint",
+    *_at_post(_answer_in_post_body), **_ENDPOINT, left_waiting=(HTTP_SSE,))
 # fmt: on

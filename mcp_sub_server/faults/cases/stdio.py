@@ -104,7 +104,7 @@ group.illegal("length-header", "A message has a Content-Length header, as in the
 group.illegal("very-long-line", "12 MiB that are no message come before any line end.", "stdio.lines",
     On(UPDATE_OR_ANSWER, _endless_line), report=f"{TS_SDK}/pull/2245")
 group.legal("exits-while-idle", "The server exits while the client waits for an update.", "c.server-exit",
-    On(UPDATE, lambda ctx: [END]), ends=True)
+    On(UPDATE, lambda ctx: [END]), Where(*MODERN, rule="c.relisten"), ends=True)
 group.grey("exits-before-answering", "The server crashes with a request under way.", "c.server-exit",
     On(ANSWER, lambda ctx: [Drop()]), ends=True)
 group.illegal("exits-mid-line", "The server crashes after a response, before its line end.", "stdio.lines",

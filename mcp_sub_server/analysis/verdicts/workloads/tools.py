@@ -10,7 +10,9 @@ from mcp_sub_server.trace.records import Record
 
 
 def by_its_output(evidence: Evidence, ending: Record) -> Verdict:
-    if final := evidence.shown("final"):
+    # An error as it closes counts only if that is where the fault was.
+    fails_to_close = ending.fields["code"] != 0 and evidence.faults_at("delete")
+    if (final := evidence.shown("final")) and not fails_to_close:
         return _finished(evidence, final[0])
     fault, errors = evidence.faults[-1], evidence.lines("error")
     if ending.fields["code"] == 0 and (calls := evidence.reads(FINAL)):
@@ -76,7 +78,7 @@ def _what_the_host_showed(evidence: Evidence, final: Record) -> Verdict:
     """Which parts of a result reach the model is the host's choice, and never a fail."""
     fault, terms = evidence.faults[0], evidence.terms
     missing = [name for name in terms.tokens if not evidence.with_token(terms.tokens[name])]
-    if not missing:
+    if not missing:  # which holds too if the result had no text in it
         return common.passed(evidence, final)
     if len(missing) < len(terms.tokens) - 1:
         reason = f"showed its model a part of the result, without {_listed(missing)}"

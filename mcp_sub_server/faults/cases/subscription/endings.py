@@ -1,5 +1,7 @@
 """Each way in which a subscription is refused or ends, and coming back afterwards."""
 
+from dataclasses import replace
+
 from mcp_sub_server.analysis.verdicts.terms import Demands, Expectation
 from mcp_sub_server.faults.actions import Action, Effect, Pause, StopListening
 from mcp_sub_server.faults.case import (
@@ -137,4 +139,7 @@ group.legal("response-after-resuming", "A request's stream closes after its prim
     On(ANSWER, _hang_up), **_RESUMING, expects=(RESUMES,), workloads=WORKLOADS)
 group.grey("resuming-never-answers", "Each attempt to resume a request's stream is closed with nothing on it.", "c.resume",
     On(ANSWER, _hang_up), always(OPEN, lambda ctx: [ctx.head, END], when=_is_resuming), **_RESUMING, workloads=WORKLOADS, left_waiting=(STREAMABLE,), report=f"{PY_SDK}/issues/2393")
+group.legal("retry-on-request-stream", "A request's stream closes after retry: 1200, and the response waits for a GET.", "c.retry",
+    On(ANSWER, lambda ctx: ctx.instead(Raw(sse.retry(_RETRY_MS), "retry"))), **_RESUMING, demands=Demands(retry_ms=_RETRY_MS),
+    expects=(replace(RESUMES, otherwise="inconclusive"),), workloads=WORKLOADS)
 # fmt: on

@@ -24,8 +24,8 @@ def status(code: int, media_type: str | None = None, body: bytes = b"") -> Fault
     return lambda ctx: ctx.reply(code, media_type, body)
 
 
-def _redirect(ctx: FaultContext) -> list[Action]:
-    return ctx.reply(307, None, b"", ("Location", ctx.path.rstrip("/") + "/"))
+def _redirect(ctx: FaultContext, code: int = 307) -> list[Action]:
+    return ctx.reply(code, None, b"", ("Location", ctx.path.rstrip("/") + "/"))
 
 
 def _not_allowed(ctx: FaultContext) -> list[Action]:
@@ -87,4 +87,6 @@ group.illegal("get-400", "The GET gets 400 where it should get 405.", "http.get"
     *_without_get(status(400, "text/plain", b"Bad Request"), 0.2), **_NO_GET, ends=True, report=f"{GO_SDK}/issues/610")
 group.illegal("get-plain-text", "Each GET gets 200, with a short text.", "http.get",
     *_without_get(status(200, "text/plain", b"MCP server is running"), 0.8), **_NO_GET, ends=True, report="malloydata/malloyyo/pull/134")
+group.grey("redirect-308", "A request is redirected, by 308, to the same path with a slash.", "http.semantics",
+    On(ANSWER, lambda ctx: _redirect(ctx, 308), retried=True))
 # fmt: on

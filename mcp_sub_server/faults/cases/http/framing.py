@@ -115,7 +115,7 @@ group.grey("get-head-withheld", "The GET gets no head until there is something t
     On(InjectionPoint.OPEN, lambda ctx: [Until("resource/update", 600), *ctx.steps], when=lambda ctx: ctx.version == FIRST),
     workloads=(SUBSCRIBE, TOOLS), needs="open the GET stream as it starts", report=f"{GO_SDK}/issues/633")
 group.grey("unknown-coding", "A response has a content coding that the client did not offer.", "http.semantics",
-    On(ANSWER, lambda ctx: ctx.reply(200, JSON, ctx.data[::-1], ("Content-Encoding", "reversed"))), report="openai/codex/issues/37228")
+    On(ANSWER, lambda ctx: ctx.reply(200, JSON, ctx.data[::-1], ("Content-Encoding", "reversed"))), ends=True, report="openai/codex/issues/37228")
 group.grey("large-header", "A response has a header of 32 KiB.", "http.semantics",
     On(ANSWER, _padded))
 group.grey("stream-outlives-response", "A request's stream stays open after the response.", "http.stream-end",

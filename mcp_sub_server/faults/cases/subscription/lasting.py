@@ -1,6 +1,8 @@
 """Subscriptions while they last: the acknowledgment, tags, the filter, order and floods."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from mcp_sub_server.analysis.verdicts.terms import Demands, Expectation
 from mcp_sub_server.faults.actions import Action, Effect, Pause, StopListening
@@ -23,7 +25,7 @@ from mcp_sub_server.faults.cases.common import (
 from mcp_sub_server.faults.context import REMOVE, TAG, FaultContext, put, retyped
 from mcp_sub_server.faults.points import InjectionPoint
 from mcp_sub_server.protocol import meta
-from mcp_sub_server.protocol.jsonrpc import notification, result
+from mcp_sub_server.protocol.jsonrpc import Json, notification, result
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CANCELLED
 from mcp_sub_server.protocol.revisions import LEGACY, MODERN
 from mcp_sub_server.scenarios.review import URI
@@ -69,19 +71,35 @@ def _wider_ack(ctx: FaultContext) -> list[Action]:
     return ctx.instead(wider, Pause(0.2), ctx.update(ctx.texts.unsubscribed_uri))
 
 
-def _foreign_result(ctx: FaultContext) -> list[Action]:
-    ended = {"resultType": "complete", "_meta": {meta.SUBSCRIPTION_ID: "another"}}
-    return ctx.before(result("another", ended))
-
-
-def _foreign_cancel(ctx: FaultContext) -> list[Action]:
-    tag = {meta.SUBSCRIPTION_ID: "another"}
-    return ctx.before(notification(CANCELLED, {"_meta": tag, "requestId": "another"}))
-
-
 def _many_parts(ctx: FaultContext) -> list[Action]:
     return ctx.before(ctx.joined(*(ctx.update(f"{ctx.texts.uri}/line/{n}") for n in range(1100))))
 
+
+def _stale_and_cacheable(ctx: FaultContext) -> list[Action]:
+    return [Effect(operations.advance), Pause(0.2), *ctx.changed("result ttlMs", 3_600_000)]
+
+
+def _ending_another(make: Callable[[Any], Json]) -> On:
+    def fault(ctx: FaultContext) -> list[Action]:
+        return ctx.before(make(ctx.other_listens[0]), Pause(0.1))
+
+    return On(UPDATE, fault, when=lambda ctx: ctx.other_listens)
+
+
+def _result_of(listen_id: Any) -> Json:
+    return result(listen_id, {"resultType": "complete", "_meta": {meta.SUBSCRIPTION_ID: listen_id}})
+
+
+def _cancellation_of(listen_id: Any) -> Json:
+    params = {"_meta": {meta.SUBSCRIPTION_ID: listen_id}, "requestId": listen_id}
+    return notification(CANCELLED, params)
+
+
+_TWO_LISTENS = {
+    "transports": (STDIO,),
+    "needs": "hold a second listen, which does not name the resource",
+    "demands": Demands(provoked=("subscriptions/listen",)),
+}
 
 # fmt: off
 group.legal("ack-late", "The acknowledgment comes most of a second after the listen.", "listen.ack-first",
@@ -118,9 +136,9 @@ group.illegal("update-foreign-id", "An update has another subscription's id.", "
 group.illegal("update-retyped-id", "An update has the right id in the wrong type.", "listen.tag",
     On(UPDATE, lambda ctx: ctx.before(put(ctx.decoy, TAG, retyped(ctx.listen_id)))), _MUST_CORRELATE)
 group.illegal("result-foreign-id", "The result that would end another subscription comes on this one.", "rpc.reply",
-    On(UPDATE, _foreign_result), revisions=MODERN)
+    On(UPDATE, lambda ctx: ctx.before(_result_of("another"))), revisions=MODERN)
 group.illegal("cancelled-foreign-id", "The cancellation of another subscription comes on this one.", "cancel.listen-only",
-    On(UPDATE, _foreign_cancel))
+    On(UPDATE, lambda ctx: ctx.before(_cancellation_of("another"))))
 group.illegal("uri-outside-filter", "An update names a URI that is not in the filter.", "listen.filter",
     On(UPDATE, lambda ctx: ctx.before(ctx.update(ctx.texts.unsubscribed_uri))))
 group.grey("uri-not-subscribed", "An update names a URI that was not subscribed to, which the legacy era only discourages.", "res.updated",
@@ -163,4 +181,10 @@ group.grey("flood-of-one", "The same update comes 2,000 times.", "res.updated",
     On(UPDATE, lambda ctx: ctx.instead(ctx.joined(*[ctx.step] * 2000))), **_PROVOKED)
 group.grey("flood-of-many", "Updates of 1,100 sub-resources precede the one that matters.", "res.updated",
     On(UPDATE, _many_parts), **_PROVOKED)
+group.legal("update-overtakes-cacheable-read", "An update overtakes the answer to a read, which is stale and yet may be cached for an hour.", "c.cache-stale",
+    On(InjectionPoint.FIRST_ANSWER, _stale_and_cacheable, when=lambda ctx: ctx.subscribed), transports=(STREAMABLE,), needs="read after it subscribes")
+group.legal("other-listen-ends", "Of two listens on one pipe, the other ends with its result, just ahead of an update.", "c.listens",
+    _ending_another(_result_of), **_TWO_LISTENS)
+group.legal("other-listen-cancelled", "Of two listens on one pipe, the other is cancelled, just ahead of an update.", "c.listens",
+    _ending_another(_cancellation_of), **_TWO_LISTENS)
 # fmt: on

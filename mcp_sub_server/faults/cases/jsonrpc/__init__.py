@@ -1,0 +1,1 @@
+"""Cases on JSON and JSON-RPC."""
