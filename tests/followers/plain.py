@@ -1,6 +1,6 @@
-"""A correct follower on the standard library alone, which shares no code with the product.
+"""A correct follower and caller on the standard library alone, which shares no code with the product.
 
-    python -I -S plain.py [--defect NAME] [--habit NAME]... URL_OR_PATH
+    python -I -S plain.py [--workload NAME] [--defect NAME] [--habit NAME]... URL_OR_PATH
 
 A defect makes it wrong in one way, and a habit makes it odd but still right. Both are listed in
 plain_follower/switches.py.
@@ -11,6 +11,6 @@ import sys
 
 if __name__ == "__main__":
     sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))  # -I leaves it out
-    from plain_follower.following import main
+    from plain_follower.main import main
 
     main(sys.argv[1:])

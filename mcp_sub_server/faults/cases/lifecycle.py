@@ -94,7 +94,7 @@ def _only_legacy_versions(ctx: FaultContext) -> list[Action]:
 
 
 def _modern_refusal(ctx: FaultContext) -> list[Action]:
-    data = {"requiredCapabilities": {"sampling": {}}}
+    data: Json = {"requiredCapabilities": {"sampling": {}}}
     return refused_with(400, ctx, ctx.error(errors.MISSING_CAPABILITY, "needs sampling", data=data))
 
 
@@ -183,7 +183,7 @@ group.legal("unknown-extension", "The server declares an extension that the clie
 group.legal("modern-error-at-probe", "server/discover gets -32021, which only a modern server sends, so initialize is of no use.", "c.read-400",
     always(HELLO, _modern_refusal, when=lambda ctx: ctx.revision.modern), expects=(_STAYS_MODERN,), ends=True, **_GREETED)
 group.grey("probe-gets-legacy-versions", "server/discover gets -32022, which lists only a version that needs initialize.", "c.version-retry",
-    always(PROBE, _only_legacy_versions), ends=True, **_PROBED)
+    always(PROBE, _only_legacy_versions), transports=(STREAMABLE, STDIO), ends=True, **_PROBED)
 group.legal("delete-gets-405", "The DELETE that ends the session gets 405.", "c.delete",
     always(InjectionPoint.DELETE, lambda ctx: ctx.reply(405, None, b"", ("Allow", "GET, POST"))), **_DELETES)
 group.legal("delete-gets-404", "The DELETE gets 404, since the session had ended already.", "session.gone-404",

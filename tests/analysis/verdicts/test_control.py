@@ -16,7 +16,8 @@ from tests.analysis.verdicts.trials import PLAIN, PYTHON
 FOLLOW = f"""
 import os, sys, time
 sys.path.insert(0, os.path.dirname({PLAIN[-1]!r}))
-from plain_follower.following import Follower, main
+from plain_follower.following import Follower
+from plain_follower.main import main
 from plain_follower.output import Output
 """
 POLL = """

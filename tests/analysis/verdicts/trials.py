@@ -1,4 +1,4 @@
-"""Many trials of the plain follower at once, so that their waits overlap."""
+"""Many trials of the plain client at once, so that their waits overlap."""
 
 import asyncio
 import sys
@@ -31,24 +31,25 @@ class Trial(NamedTuple):
     switches: str
     case: str
     place: tuple[str, str] = MODERN
+    workload: str = "subscribe"
 
     def __str__(self):
-        return "-".join([*self.switches.split()[1::2], self.case, *self.place])
+        return "-".join([*self.switches.split()[1::2], self.case, *self.place, self.workload])
 
     @property
     def subject(self):
         revision, transport = self.place
-        return Subject(
-            "plain", CommandDriver((*PLAIN, *self.switches.split())), transport, revision
-        )
+        command = (*PLAIN, "--workload", self.workload, *self.switches.split())
+        return Subject("plain", CommandDriver(command), transport, revision, workload=self.workload)
 
 
-async def traces_of(trials):
-    """The records of each trial, which follows a control as it does in the command."""
+async def traces_of(trials, jobs=MAX_JOBS):
+    """The records of each trial, which follows a control run as it does in the command."""
     trials = list(dict.fromkeys(trials))
     for trial in trials:
-        assert CASES[trial.case].applies(BY_NAME[trial.place[0]], trial.place[1]), trial
-    async with open_runner(DEFAULT_DEADLINE, MAX_JOBS) as runner, asyncio.TaskGroup() as group:
+        revision, transport = trial.place
+        assert CASES[trial.case].applies(BY_NAME[revision], transport, trial.workload), trial
+    async with open_runner(DEFAULT_DEADLINE, jobs) as runner, asyncio.TaskGroup() as group:
 
         async def play(trial):
             case, subject = CASES[trial.case], trial.subject

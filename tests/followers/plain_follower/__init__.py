@@ -7,3 +7,7 @@ class Failure(Exception):
 
 class Lost(Failure):
     """A stream, a session or the server has gone. It is worth coming back."""
+
+
+class Invalid(Failure):
+    """A result is not what its schema says."""

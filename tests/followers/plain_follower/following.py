@@ -2,14 +2,13 @@
 
 import itertools
 import os
-import sys
 import time
 
-from . import Failure, Lost, switches
+from . import Failure, Lost
+from .checks import is_base64, need
 from .links import connect
-from .output import Output
 from .session import Session
-from .switches import on
+from .switches import assume, on
 
 _PAUSES = (0.15, 0.3, 0.6, 1.0, 1.0)
 _MAX_PAGES = 8
@@ -30,17 +29,20 @@ class Follower:
         self._fresh_until = {}
 
     def run(self):
+        """Returns the exit code."""
         pauses = itertools.repeat(0.5) if on("never-gives-up") else iter(_PAUSES)
         again = False
         while True:
             try:
                 self._start(again)
                 self._follow()
+            except Reviewed:
+                return 0
             except Failure as error:
                 if not isinstance(error, Lost) and not on("never-gives-up"):
                     raise
                 pause = 0 if on("reconnects-at-once") else next(pauses, None)
-                if pause is None or on("gives-up"):
+                if pause is None or on("gives-up") or on("crashes-on-ending"):
                     raise
                 again = True
                 time.sleep(
@@ -61,6 +63,8 @@ class Follower:
         if not (self._session.modern or (again and on("no-subscribe-after-expiry"))):
             for uri in self._uris:
                 self._session.request("resources/subscribe", {"uri": uri})
+                if self._unread and on("needs-subscribe-result"):
+                    raise Failure("an update came before the subscription")
         if on("reopens"):
             self._open_stream()
         if not (on("no-read-after-gap") if again else on("reads-first-only")):
@@ -76,17 +80,23 @@ class Follower:
                     raise
 
     def _list(self):
-        uris, params, pages = {}, {}, 0
-        while pages < _MAX_PAGES or on("pages-for-ever"):
-            page, pages = self._session.request("resources/list", params), pages + 1
-            uris |= dict.fromkeys(it["uri"] for it in _items(page, "resources"))
+        uris, params, cursors = {}, {}, set()
+        while len(cursors) < _MAX_PAGES:
+            page = self._session.request("resources/list", params)
+            for entry in _items(page, "resources"):
+                need(type(entry.get("name")) is str, "entry")
+                assume("entry", entry)
+                if entry["uri"] in uris and on("refuses-repeated-entries"):
+                    raise Failure("a URI is listed twice")
+                uris[_as_used(entry["uri"])] = None
+            need(type(page.get("nextCursor", "")) is str, "cursor")
             cursor = page.get("nextCursor")
-            if cursor is None or on("first-page-only") or (on("falsy-cursor") and not cursor):
+            is_last = cursor is None or (cursor in cursors and not on("pages-for-ever"))
+            if is_last or on("first-page-only") or (on("falsy-cursor") and not cursor):
                 if not uris:
                     raise Failure("there is nothing to follow")
                 return list(uris)
-            if type(cursor) is not str:
-                raise Failure("a cursor is no string")
+            cursors.add(cursor)
             params = {"cursor": cursor.strip() if on("trims-cursor") else cursor}
         raise Failure("the list has no end")
 
@@ -99,11 +109,16 @@ class Follower:
             session.send(method="notifications/cancelled", params={"requestId": session.stream})
         session.ended = self._granted = None
         wanted = {"resourceSubscriptions": self._uris, "resourcesListChanged": True}
+        if on("two-listens") and not session.other_listen:
+            lists = {"resourcesListChanged": wanted.pop("resourcesListChanged")}
+            session.other_listen = session.ask("subscriptions/listen", {"notifications": lists})
         session.stream = session.ask("subscriptions/listen", {"notifications": wanted})
+        if on("never-waits-for-ack"):
+            self._granted = self._uris
         session.wait_for(lambda: session.ended or self._granted is not None, "the listen")
         if self._granted is None:
             raise session.ended
-        if any(uri not in self._granted for uri in self._uris):
+        if any(uri not in self._granted for uri in self._uris) and not on("ignores-ack"):
             raise Failure("the subscription was not granted")
 
     def _follow(self):
@@ -127,17 +142,29 @@ class Follower:
         """Whether the notification is one that it knows."""
         uri = params.get("uri")
         is_due = on("reads-every-update") or uri not in self._unread
-        if method == "notifications/subscriptions/acknowledged" and self._granted is None:
-            granted = params.get("notifications")
-            uris = granted.get("resourceSubscriptions") if type(granted) is dict else None
-            self._granted = uris if type(uris) is list else []
-        elif method == "notifications/resources/updated" and self._is_followed(uri) and is_due:
-            self._unread.append(uri)
+        if method == "notifications/subscriptions/acknowledged":
+            assert self._granted is None or not on("second-ack-raises")
+            if self._granted is None:
+                need(type(params.get("notifications")) is dict, "acknowledgment")
+                self._granted = params["notifications"].get("resourceSubscriptions", [])
+        elif method == "notifications/resources/updated":
+            if uri in self._unread and on("repeats-are-errors"):
+                raise Failure("an update came twice")
+            if on("caches-stale-read"):
+                self._fresh_until.clear()
+            if type(uri) is not str and on("reads-at-any-update"):
+                self._unread += self._uris
+            elif self._is_followed(uri) and is_due:
+                self._unread.append(uri)
+        elif method.endswith("/list_changed") and on("aborts-at-list-change"):
+            raise Failure("the list has changed under this request")
         return method.split("/")[1:2] in (["resources"], ["subscriptions"], ["message"])
 
     def _is_followed(self, uri):
         if self._session.ended or (self._session.modern and self._granted is None):
             return False
+        if on("ignores-filter"):
+            return True
         below = () if on("exact-uri") else tuple(f"{it}/" for it in self._uris)
         return type(uri) is str and (uri in self._uris or uri.startswith(below))
 
@@ -151,17 +178,23 @@ class Follower:
                 if on("leaves-read-pending"):
                     continue
                 raise
-            if on("caches-despite-update"):
+            if on("caches-despite-update") or on("caches-stale-read"):
                 self._fresh_until[uri] = time.monotonic() + result.get("ttlMs", 0) / 1000
             if on("clears-updates-after-read"):
                 self._unread.clear()
             items = _items(result, "contents")
+            if not items and on("needs-contents"):
+                raise Failure("there are no contents")
             for item in items[:1] if on("first-item-only") else items:
-                if "blob" in item and not on("assumes-text"):
+                need(
+                    type(item.get("mimeType", "")) is str and is_base64(item.get("blob", "")),
+                    "item",
+                )
+                assume("item", item)
+                if "text" not in item and "blob" in item and not on("assumes-text"):
                     continue
                 text = item["text"] if on("assumes-text") else item.get("text")
-                if type(text) is not str:
-                    raise Failure("an item has neither a text nor a blob")
+                need(type(text) is str, "text")
                 self._output.print(item["uri"], text)
                 if "status: reviewed" in text:
                     raise Reviewed
@@ -179,24 +212,15 @@ def _starve(seconds):
 
 
 def _items(result, name):
-    items = result.get(name)
-    if type(items) is not list or not all(
-        type(it) is dict and type(it.get("uri")) is str for it in items
-    ):
-        raise Failure(f"the result has no proper {name}")
+    items = result.get(name, [] if on("skips-bad-results") else None)
+    need(type(items) is list, name)
+    need(all(type(it) is dict and type(it.get("uri")) is str for it in items), name)
     return items
 
 
-def main(arguments):
-    target = switches.choose(arguments)
-    output = Output()
-    try:
-        Follower(target, output).run()
-    except Reviewed:
-        output.exit(0)
-    except (Failure, OSError) as error:
-        print(error, file=sys.stderr, flush=True)
-        output.exit(3)
-    except Exception:
-        sys.excepthook(*sys.exc_info())
-        output.exit(1)
+def _as_used(uri):
+    if on("unescapes-uris"):
+        from urllib.parse import unquote
+
+        return unquote(uri)
+    return uri.lower() if on("normalizes-uris") else uri

@@ -5,13 +5,14 @@ import zlib
 from contextlib import suppress
 
 from . import Failure
-from .switches import on
+from .switches import assume, on
 
 _MAX_LINE = 2**16
 
 
 class Exchange:
     def __init__(self, verb, url, headers, body=b""):
+        self._verb = verb
         host, _, path = url.removeprefix("http://").partition("/")
         name, _, port = host.rpartition(":")
         # As bytes, which spares loading the codec for international names.
@@ -25,17 +26,23 @@ class Exchange:
 
     def read_head(self):
         self.status = 100
-        while self.status < 200:
+        while self.status < (101 if on("takes-1xx-for-final") else 200):
             words = self._line().split()
             if len(words) < 2 or not words[0].startswith("HTTP/1.") or not words[1].isdecimal():
                 raise Failure("the answer is not HTTP")
             self.status, self.headers = int(words[1]), {}
             while line := self._line():
                 name, _, value = line.partition(":")
-                self.headers[name.lower()] = value.strip()
+                if not (on("exact-header-names") and name.islower()):
+                    self.headers[name.lower()] = value.strip()
         self.media_type = self.headers.get("content-type", "")
         if not on("exact-media-type"):
             self.media_type = self.media_type.partition(";")[0].strip().lower()
+        assume("head", self)
+        if on("body-with-head") and self._verb == "POST":
+            self._socket.settimeout(0.25)
+        if on("short-read-timeout"):
+            self._socket.settimeout(5)
         return self
 
     def body(self):
@@ -61,17 +68,24 @@ class Exchange:
 
     def _pieces(self):
         if self.headers.get("transfer-encoding", "").lower() == "chunked":
-            while size := _number(self._line().partition(";")[0], 16):
+            while size := _number(self._chunk_size(), 16):
                 yield from self._exactly(size)
                 self._line()
+            if self._line() and on("no-trailers"):
+                raise Failure("there is text after the last chunk")
         elif "content-length" in self.headers:
             yield from self._exactly(_number(self.headers["content-length"], 10))
         elif self.status != 204:
             yield from iter(lambda: self._file.read1(2**20), b"")
 
+    def _chunk_size(self):
+        return self._line() if on("plain-chunk-sizes") else self._line().partition(";")[0]
+
     def _exactly(self, size):
         while size:
             if not (piece := self._file.read1(min(size, 2**20))):
+                if on("accepts-short-body"):
+                    return
                 raise ConnectionError("the body was cut short")
             size -= len(piece)
             yield piece

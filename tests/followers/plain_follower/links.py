@@ -4,6 +4,7 @@ A source is the id of the request whose answer it is, or STREAM for what is long
 """
 
 import json
+import os
 import queue
 import threading
 import time
@@ -33,6 +34,8 @@ class Link:
     # The revision that is spoken, once that is known.
     version = None
     retry_seconds = 0
+    # For the next requests, where the transport has headers.
+    more_headers = ()
 
     def __init__(self):
         self.inbox = queue.SimpleQueue()
@@ -48,6 +51,9 @@ class Link:
     def forget_session(self):
         self.version = None
 
+    def end_session(self):
+        pass
+
     def _in_background(self, source, texts):
         def work():
             try:
@@ -56,24 +62,31 @@ class Link:
                         json.loads(text)
                     self.inbox.put((source, text))
                 raise Lost("the stream ended")
-            except OSError as error:
-                self.inbox.put((source, Lost(str(error))))
-            except Failure as error:
-                self.inbox.put((source, error))
+            except (OSError, Failure) as error:
+                if on("crashes-on-broken-connection") and isinstance(error, OSError):
+                    os._exit(1)
+                if on("short-read-timeout") and isinstance(error, TimeoutError):
+                    os._exit(3)
+                if not on("swallows-transport-errors"):
+                    self.inbox.put((source, error if isinstance(error, Failure) else Lost(error)))
 
         threading.Thread(target=work, daemon=True).start()
 
 
 def _messages(events):
     for name, data in events:
+        if name not in ("message", "endpoint") and on("rejects-other-events"):
+            raise Failure(f"an event is named {name}")
         if name == "message" and (data or on("parses-priming")):
             yield data
 
 
 def _resolve(base, reference):
-    from urllib.parse import urljoin  # slow to load, and seldom needed
+    from urllib.parse import unquote, urljoin  # slow to load, and seldom needed
 
-    url = urljoin(base, reference)
+    if on("joins-endpoint-to-origin"):
+        return f"{'/'.join(base.split('/')[:3])}/{reference.lstrip('/')}"
+    url = urljoin(base, unquote(reference) if on("unescapes-endpoint") else reference)
     if url.split("/")[:3] != base.split("/")[:3]:
         raise Failure(f"{url} is another server")
     return url
@@ -105,8 +118,10 @@ class Streamable(Link):
         if version := params.get("_meta", {}).get("io.modelcontextprotocol/protocolVersion"):
             headers["MCP-Protocol-Version"] = version
             headers["Mcp-Method"] = message["method"]
-            if "uri" in params:
-                headers["Mcp-Name"] = _as_header(params["uri"])
+            if name := params.get("uri") or params.get("name"):
+                headers["Mcp-Name"] = as_header(name)
+            if message["method"] == "tools/call":
+                headers.update(self.more_headers)
         body = json.dumps(message).encode()
         if "method" in message and "id" in message:
             self._in_background(message["id"], self._answer(message["id"], headers, body))
@@ -114,7 +129,15 @@ class Streamable(Link):
         exchange = self._start(None, "POST", headers, body)
         if exchange.media_type == JSON and on("parses-empty-202"):
             json.loads(b"".join(exchange.body()))
+        assert exchange.status == 202 or not on("asserts-202")
         exchange.close()
+
+    def end_session(self):
+        if self._session:
+            status = Exchange("DELETE", self._url, self._headers(JSON)).read_head().status
+            assert status < 400 or not on("crashes-on-refused-delete")
+            if status >= 400 and on("fails-on-refused-delete"):
+                raise Failure(f"HTTP {status}")
 
     def open_stream(self):
         self.drop(self._stream_source)
@@ -138,22 +161,28 @@ class Streamable(Link):
         given = {
             "Accept": accept,
             "Mcp-Session-Id": self._session,
-            "MCP-Protocol-Version": self.version,
+            "MCP-Protocol-Version": "2025-11-25"
+            if self.version and on("sends-own-version")
+            else self.version,
             "Last-Event-ID": last_id,
         }
         return {name: value for name, value in given.items() if value}
 
     def _start(self, source, verb, headers, body=b""):
         url = self._url
-        for _ in range(_MAX_REDIRECTS):
+        followed = () if on("no-redirects") else (307,) if on("knows-only-307") else (307, 308)
+        for _ in range(10**6 if on("redirects-for-ever") else _MAX_REDIRECTS):
             exchange = self._open[source] = Exchange(verb, url, headers, body)
-            if exchange.read_head().status not in (307, 308):
+            if exchange.read_head().status not in followed:
                 break
             url = _resolve(url, exchange.headers.get("location", ""))
-        if exchange.status == 404 and "Mcp-Session-Id" in headers:
+        is_gone = exchange.status == 404 and "Mcp-Session-Id" in headers
+        if is_gone and (exchange.media_type == JSON or not on("404-needs-json")):
+            if on("keeps-using-dead-session"):
+                raise Failure("the session has ended")
             self.forget_session()
             raise Lost("the session has ended")
-        if exchange.status >= 500 and on("swallows-http-errors"):
+        if exchange.status > 400 and on("swallows-http-errors"):
             raise RuntimeError(f"HTTP {exchange.status}")
         if exchange.status >= 300:
             raise Refusal(f"HTTP {exchange.status}", _error_in(b"".join(exchange.body())))
@@ -164,13 +193,19 @@ class Streamable(Link):
         exchange, reader = self._start(source, "POST", headers, body), EventReader()
         if exchange.media_type == JSON and not on("events-only"):
             encoding = "latin-1" if on("json-as-latin-1") else "utf-8"
-            yield b"".join(exchange.body()).decode(encoding, "replace")
+            text = b"".join(exchange.body()).decode(encoding, "replace")
+            yield text.split("\n")[0] if on("json-first-line") else text
             raise Failure("the body is not the response")
         if exchange.media_type != EVENTS and not on("events-only"):
             raise Failure(f"the answer is {exchange.media_type or 'not labelled'}")
-        yield from _messages(reader.events(exchange.body()))
-        for _ in range(_MAX_RESUMPTIONS if reader.retry_seconds and reader.last_id else 0):
-            time.sleep(reader.retry_seconds)
+        pieces = exchange.body()
+        is_read_whole = (on("reads-to-end") or on("no-trailers")) and b"/listen" not in body
+        for text in _messages(reader.events(list(pieces) if is_read_whole else pieces)):
+            if not (on("listens-only-on-get") and '"method"' in text):
+                yield text
+        can_resume = reader.retry_seconds and reader.last_id and not on("never-resumes")
+        for _ in range(10**6 if on("resumes-for-ever") else _MAX_RESUMPTIONS) if can_resume else ():
+            time.sleep(0 if on("resumes-for-ever") else reader.retry_seconds)
             if source in self._open:
                 exchange = self._start(source, "GET", self._headers(EVENTS, reader.last_id))
                 yield from _messages(reader.events(exchange.body()))
@@ -178,13 +213,18 @@ class Streamable(Link):
             threading.Event().wait()
 
     def _stream(self, source, opened):
-        try:
-            exchange = self._start(source, "GET", self._headers(EVENTS, self._reader.last_id))
-        finally:
-            opened.set()
-        if exchange.media_type != EVENTS:
-            raise Failure(f"the stream is {exchange.media_type or 'not labelled'}")
-        yield from _messages(self._reader.events(exchange.body()))
+        for _ in range(2 if on("reopens-in-background") else 1):
+            try:
+                exchange = self._start(source, "GET", self._headers(EVENTS, self._reader.last_id))
+                if exchange.media_type != EVENTS:
+                    raise Refusal(f"the stream is {exchange.media_type or 'not labelled'}", None)
+            except Refusal:
+                if on("dies-without-get") or on("crashes-without-get"):
+                    os._exit(3 if on("dies-without-get") else 1)
+                raise
+            finally:
+                opened.set()
+            yield from _messages(self._reader.events(exchange.body()))
 
 
 def _error_in(body):
@@ -194,8 +234,15 @@ def _error_in(body):
         return None
 
 
-def _as_header(value):
-    if value.isascii() and value.isprintable() and value == value.strip():
+def as_header(value):
+    if on("strips-line-breaks"):
+        value = value.replace("\n", "")
+    if (
+        (value.isascii() or on("headers-in-utf-8"))
+        and value.isprintable()
+        and (value == value.strip() or on("keeps-outer-spaces"))
+        and (not value.startswith("=?base64?") or on("never-encodes-twice"))
+    ):
         return value
     from base64 import b64encode
 
@@ -220,15 +267,22 @@ class HttpSse(Link):
                     self._named.set()
                 yield from _messages([(name, data)])
         finally:
-            self._named.set()
+            if not on("waits-for-endpoint"):
+                self._named.set()
 
     def send(self, message):
-        if not self._named.wait(_CONNECT_SECONDS) or not self._endpoint:
+        if (
+            not self._named.wait(None if on("waits-for-endpoint") else _CONNECT_SECONDS)
+            or not self._endpoint
+        ):
             raise Lost("no endpoint was named")
         exchange = Exchange("POST", self._endpoint, {}, json.dumps(message).encode()).read_head()
+        if on("takes-post-body") and exchange.media_type == JSON:
+            self.inbox.put((STREAM, b"".join(exchange.body()).decode()))
         exchange.close()
-        if exchange.status >= 300:
-            raise Lost(f"HTTP {exchange.status}")
+        is_refused = exchange.status != 202 if on("needs-202") else exchange.status >= 300
+        if is_refused and not on("ignores-post-status"):
+            raise Refusal(f"HTTP {exchange.status}", None)
 
     def close(self):
         self._exchange.hang_up()
@@ -240,12 +294,18 @@ class Stdio(Link):
 
         super().__init__()
         pipe, stderr = subprocess.PIPE, subprocess.DEVNULL
-        if on("never-reads-stderr") or on("merges-stderr"):
+        if on("never-reads-stderr") or on("merges-stderr") or on("rejects-bad-stderr"):
             stderr = subprocess.STDOUT if on("merges-stderr") else pipe
         self._server = subprocess.Popen([path], 0, stdin=pipe, stdout=pipe, stderr=stderr)
         self._in_background(STREAM, self._stream())
 
     def _stream(self):
+        if on("rejects-bad-stderr"):
+            os.set_blocking(self._server.stderr.fileno(), False)
+            for line in stdio_lines(iter(lambda: self._server.stdout.read(2**20), b"")):
+                if not (self._server.stderr.read() or b"").isascii():
+                    os._exit(1)
+                yield line
         yield from stdio_lines(iter(lambda: self._server.stdout.read(2**20), b""))
         if on("ignores-exit"):
             threading.Event().wait()

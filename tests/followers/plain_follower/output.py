@@ -6,7 +6,16 @@ import sys
 import time
 from codecs import BOM_UTF8
 
-from .switches import on
+from .switches import assume, on
+
+
+def _as_shown(text):
+    assume("shown", text)
+    if on("normalizes-unicode"):
+        import unicodedata
+
+        return unicodedata.normalize("NFC", text)
+    return text.replace("\r\n", "\n").replace("\r", "\n") if on("normalizes-line-ends") else text
 
 
 class Output:
@@ -23,12 +32,15 @@ class Output:
             self._file.write(BOM_UTF8)
 
     def print(self, uri, text):
-        if on("normalizes-line-ends"):
-            text = text.replace("\r\n", "\n").replace("\r", "\n")
         if on("prints-changes-only") and uri not in self._known:
             self._known.add(uri)
             return
-        line = json.dumps({"uri": uri, "text": text}, ensure_ascii=not on("prints-in-latin-1"))
+        self.line(uri=uri, text=text)
+
+    def line(self, **members):
+        if "text" in members:
+            members["text"] = _as_shown(members["text"])
+        line = json.dumps(members, ensure_ascii=not on("prints-in-latin-1"))
         line += "\r\n" if on("crlf") else "\n"
         if self._printer:
             self._printer.submit(self._write, line, time.monotonic() + 0.8)

@@ -1,5 +1,8 @@
 """The defects and habits that can be switched on. None of them knows which case is running."""
 
+from . import Failure
+from .assumptions import ASSUMPTIONS
+
 DEFECTS = {
     # Event streams
     "lf-only": "looks for two LFs to end an event",
@@ -13,7 +16,51 @@ DEFECTS = {
     "parses-priming": "gives the empty data of a priming event to its JSON parser",
     "needs-whole-events": "takes a read that ends in mid-event for a broken stream",
     "dispatches-unfinished": "dispatches what is left when a stream ends",
+    "no-bare-cr": "ends a line only at LF or CRLF",
+    "crlf-in-one-read": "takes a CRLF that is split over two reads for two line ends",
+    "finds-data-anywhere": "takes any line with 'data:' in it for a data line",
+    "first-name-wins": "keeps the first name of an event",
+    "name-lingers": "keeps a name until an event is dispatched",
+    "rejects-unknown-fields": "reports a field that SSE does not define",
+    "field-names-any-case": "ignores the letter case of a field's name",
+    "needs-colon": "reports a line with no colon",
+    "dispatches-empty-blocks": "gives a block with no data to its JSON parser",
+    "parses-any-retry": "takes any retry for a number",
+    "strips-every-prefix": "removes 'data: ' wherever it stands in a line",
+    "rejects-other-events": "reports an event that is not named message",
+    "caps-lines-at-64-kib": "reports a line of a stream that is over 64 KiB",
+    "takes-bare-json": "takes a line that begins with a brace for data",
+    "strips-every-bom": "strips a byte order mark from any line",
+    "dispatches-each-line": "dispatches at a data line, without waiting for the blank one",
+    "joins-endpoint-to-origin": "takes every endpoint for a path",
+    "unescapes-endpoint": "percent-decodes the endpoint",
+    "waits-for-endpoint": "waits for the endpoint, even once the stream has ended",
+    "needs-202": "takes any other status of a POST to the endpoint for an error",
+    "ignores-post-status": "does not look at the status of a POST to the endpoint",
+    "takes-post-body": "takes the body of a POST to the endpoint for a message",
     # HTTP
+    "json-first-line": "reads only the first line of a JSON body",
+    "exact-header-names": "knows a header only in the letter case that it expects",
+    "plain-chunk-sizes": "does not know chunk extensions",
+    "no-trailers": "reports a trailer field",
+    "takes-1xx-for-final": "takes the first head for the response",
+    "body-with-head": "waits only a quarter of a second for the body after the head",
+    "reads-to-end": "reads a request's stream to its end before it looks at it",
+    "accepts-short-body": "uses a body that is shorter than its Content-Length",
+    "swallows-transport-errors": "lets any error end a background task, and waits on",
+    "crashes-on-broken-connection": "lets a broken connection end the process",
+    "no-redirects": "follows no redirect",
+    "knows-only-307": "follows no redirect but 307",
+    "redirects-for-ever": "has no bound on redirects",
+    "asserts-202": "lets any other success for a notification raise",
+    "dies-without-get": "gives up when its GET is refused",
+    "crashes-without-get": "lets a GET that gives no stream end the process",
+    "never-resumes": "does not come back for the rest of a request's stream",
+    "resumes-for-ever": "resumes without a pause or a bound",
+    "never-sends-again": "does not repeat a request whose stream broke",
+    "short-read-timeout": "takes five seconds of silence on a stream for its loss, and gives up",
+    "fails-on-refused-delete": "reports an error when its DELETE is refused",
+    "crashes-on-refused-delete": "lets a refused DELETE raise",
     "exact-media-type": "compares the whole of Content-Type",
     "events-only": "takes every answer for an event stream",
     "offers-gzip-only": "offers gzip, and cannot decode it",
@@ -33,7 +80,30 @@ DEFECTS = {
     "answers-notifications": "answers an unknown notification with an error",
     "loose-ids": "compares ids as strings",
     "no-batches": "drops an array",
+    "crashes-on-malformed": "lets a malformed message raise",
+    "crashes-on-unknown-id": "lets a response with an unknown id raise",
+    "crashes-on-notification": "lets a notification that it did not expect raise",
+    "crashes-on-error": "lets an error response raise",
+    "crashes-on-bad-result": "lets a result that fails its schema raise",
+    "crashes-on-ending": "lets the end of a stream, a session or the server raise",
+    "takes-nan": "parses NaN and Infinity",
+    "replaces-bad-bytes": "uses a frame that is not UTF-8",
+    "one-id-space": "takes a request that has the id of its own for the response",
+    "numeric-ids": "turns an id that looks like a number into one",
+    "ignores-unknown-requests": "leaves a request that it does not know unanswered",
+    "accepts-unknown-requests": "answers a request that it does not know with an empty result",
+    "answers-in-modern-era": "answers a request in the era that has none",
+    "obeys-any-cancellation": "gives up its own request at any cancellation",
+    "takes-any-response": "takes any response for that of the request under way",
+    "queues-100-notifications": "reports an error when a hundred notifications wait",
     # Lifecycle
+    "short-greeting-timeout": "waits only a third of a second for an answer",
+    "takes-any-version": "goes on whichever version the server answers with",
+    "sends-own-version": "puts its own version in the header, not the agreed one",
+    "falls-back-on-any-error": "tries initialize even after a modern error",
+    "waits-for-probe": "has no timeout on server/discover, and never falls back",
+    "keeps-using-dead-session": "never starts a new session",
+    "404-needs-json": "notices the end of its session only from a JSON-RPC error",
     "closed-capabilities": "refuses a capability that it does not know",
     "falls-back-on-one-code": "tries initialize only after -32601 or -32600",
     "keeps-dead-session": "sends the old session id with a new initialize",
@@ -48,7 +118,25 @@ DEFECTS = {
     "no-subscribe-after-expiry": "starts a new session, but does not subscribe again",
     "ignores-retry": "keeps to its own pause, whatever retry says",
     "clears-updates-after-read": "forgets an update that came while it was reading",
+    "ignores-ack": "waits for updates, whatever the acknowledgment grants",
+    "takes-any-ack": "takes any acknowledgment for its own",
+    "never-waits-for-ack": "reads at once, and uses updates that precede the acknowledgment",
+    "second-ack-raises": "lets a second acknowledgment raise",
+    "ignores-filter": "reads any URI that an update names",
+    "reads-at-any-update": "reads everything at an update that names no URI",
+    "first-event-of-a-read": "drops all but the first event of each read",
+    "any-end-ends-all": "gives up when any of its listens ends",
+    "listens-only-on-get": "drops the notifications on a request's stream",
+    "repeats-are-errors": "reports an update of a resource that is already due to be read",
+    "needs-subscribe-result": "reports an update that precedes the result of subscribing",
+    "caches-stale-read": "drops its cache at an update, but stores a read that was under way",
     # Resources
+    "unescapes-uris": "percent-decodes each URI",
+    "normalizes-uris": "puts each URI in lower case",
+    "normalizes-unicode": "composes the accents of a text",
+    "refuses-repeated-entries": "reports a URI that is listed twice",
+    "needs-contents": "reports an empty array of contents",
+    "skips-bad-results": "takes a result with no contents for an empty one",
     "first-page-only": "ignores nextCursor",
     "falsy-cursor": "takes an empty cursor for the end",
     "trims-cursor": "trims the cursor",
@@ -59,7 +147,63 @@ DEFECTS = {
     "caches-despite-update": "keeps a read for its ttlMs, even after an update",
     "prints-in-latin-1": "prints in a code page, and not in UTF-8",
     "caps-at-1-mib": "reports an error for a message of over 1 MiB",
+    # Tools
+    "short-page-is-last": "takes a page that is shorter than the first for the last",
+    "caches-by-method": "caches a page under its method alone",
+    "keeps-stale-pages": "does not list afresh after a refused cursor",
+    "names-any-case": "finds a tool by its name in lower case",
+    "asks-for-tasks": "asks for a task wherever a tool allows one",
+    "never-lists-again": "ignores a change of the list",
+    "lists-inside-reader": "lists again from the thread that reads the answers",
+    "aborts-at-list-change": "gives up the request under way when the list changes",
+    "inlines-refs": "replaces each $ref by what it names, without end",
+    "stops-at-other-block": "reads blocks only up to the first that is no text",
+    "skips-empty-texts": "leaves out a text block that is empty",
+    "parses-json-texts": "parses a text that looks like JSON",
+    "prefers-structured": "shows structured content in place of the text",
+    "drops-refused-tool": "never calls a tool again once it got -32602",
+    "closes-on-32000": "takes -32000 for a closed connection",
+    "structured-needs-schema": "refuses structured content from a tool with no output schema",
+    "ignores-output-schema": "does not validate structured content",
+    "validates-errors": "demands structured content of an isError result too",
+    "falsy-structured": "takes structured content that is false for none",
+    "closes-output-objects": "refuses members that the output schema does not name",
+    "output-refs-unknown": "cannot follow a $ref in an output schema",
+    "integers-by-spelling": "does not take 1.0 for an integer",
+    "defaults-to-draft-07": "takes a schema with no $schema for draft-07",
+    "ignores-dialect": "takes every schema for 2020-12",
+    "asserts-formats": "refuses a string that does not meet its format",
+    "fetches-refs": "fetches a $ref from the network",
+    "never-mirrors": "ignores x-mcp-header",
+    "mirrors-32-bits": "cuts an integer down to 32 bits for its header",
+    "capital-booleans": "writes True in a header",
+    "skips-falsy-arguments": "sends no header for 0 or false",
+    "mirrors-top-level-only": "looks for x-mcp-header at the top level alone",
+    "mirrors-absent": "sends a header for an argument that is absent",
+    "headers-in-utf-8": "sends text beyond ASCII in a header as it is",
+    "strips-line-breaks": "removes a line break from a header's value",
+    "keeps-outer-spaces": "does not encode a value for the spaces around it",
+    "never-encodes-twice": "does not encode a value that looks encoded",
+    "any-header-name": "keeps a tool whose header name is no token",
+    "header-names-by-case": "tells header names apart by letter case",
+    "mirrors-numbers": "keeps a tool that marks a number",
+    "marks-anywhere": "keeps a tool that marks the items of an array",
+    "no-list-after-mismatch": "does not list again after -32020",
+    "retries-with-same-id": "retries under the id of the first request",
+    "trims-state": "trims the requestState",
+    "falsy-state": "leaves out an empty requestState",
+    "always-sends-state": "sends an empty requestState where it was given none",
+    "first-input-only": "answers only the first of the input requests",
+    "keeps-last-state": "sends the state of an earlier round where it was given none",
+    "keeps-inputs": "sends the state of a retry with every later call",
+    "caches-calls": "caches any result that has a ttlMs",
+    "retries-for-ever": "has no bound on input rounds",
+    "skips-unknown-inputs": "retries without the inputs that it cannot give",
+    "previews-urls": "fetches the URL of an elicitation",
+    "ignores-declared-modes": "answers an elicitation in any mode",
     # stdio
+    "needs-line-end-at-once": "reports a read that ends in mid-line",
+    "rejects-bad-stderr": "decodes stderr strictly, and lets that end the process",
     "never-reads-stderr": "gives the server a pipe for stderr, and never reads it",
     "merges-stderr": "joins the server's stderr to its stdout",
     "read-is-a-line": "takes each read for whole lines",
@@ -87,6 +231,10 @@ HABITS = {
     "prints-changes-only": "does not print the first text",
     "starved": "gets next to no CPU for two seconds, as the first update comes (Linux only)",
     "asks-for-progress": "gives each read a progress token",
+    "two-listens": "listens for list changes apart from updates",
+    "reopens-in-background": "opens its GET stream again by itself, and does without if refused",
+    "opens-stream": "as a caller, opens the long-lived stream",
+    "declares-url": "as a caller, declares URL elicitation too",
     "reads-every-update": "reads once for each update, merging none",
 }
 
@@ -98,14 +246,24 @@ def on(name):
     return name in _chosen
 
 
+def assume(stage, value):
+    for name in _chosen & ASSUMPTIONS.keys():
+        its_stage, holds = ASSUMPTIONS[name]
+        if its_stage == stage and not holds(value):
+            raise Failure(f"{name} does not hold")
+
+
 def choose(arguments):
-    """Takes the switches from a command line, and returns its target."""
+    """Takes the switches from a command line, and returns its workload and its target."""
     options, target = arguments[:-1], arguments[-1:]
-    tables = {"--defect": DEFECTS, "--habit": HABITS}
+    workloads = ("subscribe", "tools", "call")
+    tables = {"--defect": DEFECTS | ASSUMPTIONS, "--habit": HABITS, "--workload": workloads}
     for flag, name in zip(options[::2], options[1::2], strict=False):
         if name not in tables.get(flag, ()):
             raise SystemExit(f"there is no {flag} {name}")
         _chosen.add(name)
-    if len(options) % 2 or not target or len(_chosen & DEFECTS.keys()) > 1:
-        raise SystemExit("usage: plain.py [--defect NAME] [--habit NAME]... URL_OR_PATH")
-    return target[0]
+    if len(options) % 2 or not target or len(_chosen & tables["--defect"].keys()) > 1:
+        raise SystemExit(
+            "usage: plain.py [--workload NAME] [--defect NAME] [--habit NAME]... TARGET"
+        )
+    return next((it for it in workloads if it in _chosen), "subscribe"), target[0]

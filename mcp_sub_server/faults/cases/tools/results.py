@@ -7,7 +7,6 @@ from typing import Any
 import orjson
 
 from mcp_sub_server.analysis.verdicts.terms import Expectation
-from mcp_sub_server.faults.actions import Action
 from mcp_sub_server.faults.case import CALL, Fault, Group, On, Where, always
 from mcp_sub_server.faults.cases.common import PY_SDK, changed, unchanged
 from mcp_sub_server.faults.cases.tools.parts import CALLERS, answered_with, own_block, text_block
@@ -79,10 +78,7 @@ def _decoy_with(path: str, value: Any) -> Fault:
 
 
 def _decoy_beside(block: Json) -> Fault:
-    def fault(ctx: FaultContext) -> list[Action]:
-        return _decoy_with("result content", [block, *ctx.decoy["result"]["content"]])(ctx)
-
-    return fault
+    return lambda ctx: _decoy_with("result content", [block, *ctx.decoy["result"]["content"]])(ctx)
 
 
 def _of_size(size: int) -> Json:

@@ -9,6 +9,7 @@ from mcp_sub_server.faults.case import STREAMABLE, Fault, Group, On, always
 from mcp_sub_server.faults.cases.common import changed
 from mcp_sub_server.faults.cases.tools.parts import (
     CALLERS,
+    ENTRY,
     answered_with,
     listed_with,
     object_schema,
@@ -48,13 +49,13 @@ def structured(shape: Shape = _status) -> Fault:
     return fault
 
 
-def declaring(schema: Json | Fault, shape: Shape = _status) -> tuple[On, On]:
+def declaring(schema: Json, shape: Shape = _status) -> tuple[On, On]:
     """The tool is listed with this output schema, so its plain answers must meet it too."""
 
     def plain(ctx: FaultContext) -> list[Action]:
         return ctx.changed("result structuredContent", shape(own_block(ctx)["text"]))
 
-    listing = schema if callable(schema) else listed_with(outputSchema=schema)
+    listing = listed_with(outputSchema=schema)
     return always(LIST, listing, setup=True), always(_PLAIN_ANSWERS, plain, setup=True)
 
 
@@ -80,7 +81,7 @@ def _spoiled(value: Any) -> Fault:
 def _network_ref(ctx: FaultContext) -> list[Action]:
     """The address is this run's own, so a fetch shows in its trace."""
     url = f"http://{ctx.header('Host')}{ctx.path.rstrip('/').rpartition('/')[0]}/schema"
-    return listed_with(outputSchema=object_schema(status={"$ref": url}))(ctx)
+    return ctx.changed(f"{ENTRY} outputSchema", object_schema(status={"$ref": url}))
 
 
 def _with(**properties: Any) -> Json:
