@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from mcp_sub_server.faults.injector import Injectors
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.schema import BUILT_IN, Schemas
@@ -71,6 +72,7 @@ class Server:
         self.port = settings.port
         self._exposed = not is_loopback(settings.host)
         self._stack = AsyncExitStack()
+        self._injectors = Injectors()
         self._files = Files(settings.root) if settings.root else None
         self._http: HttpServer | None = None
 
@@ -177,13 +179,14 @@ class Server:
         return Board() if settings.scenario == "board" else Review(settings)
 
     def _tamper(self, run: Run, wire: Wire, arrival: Arrival) -> Wire:
-        return wire if run.settings.case is None else self.injection.tamper(run, wire, arrival)
+        faults = self._injectors if run.settings.case is None else self.injection
+        return faults.tamper(run, wire, arrival)
 
     async def _listen(self) -> None:
         settings = self.settings
         hosts = (*settings.allow_hosts, settings.host)
         guards = Guards(exposed=self._exposed, origins=settings.allow_origins, hosts=hosts)
-        routes = (*control.ROUTES, *trials.ROUTES, *self._viewer.routes)
+        routes = (*control.ROUTES, *trials.routes(self._injectors), *self._viewer.routes)
         site = Site(
             self.runs, guards, self.api_token, routes, settings.max_body_bytes, self._health_problem
         )

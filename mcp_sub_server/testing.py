@@ -118,6 +118,10 @@ class RunControl:
         """Each time that a client has broken a rule so far."""
         return list(self._call("GET", "/findings")["findings"])
 
+    def inject(self, case: str, on: str = "tools/call", times: int = 1) -> None:
+        """Apply a framing, HTTP or envelope case to the next answers to a method."""
+        self._call("POST", "/inject", case=case, on=on, times=times)
+
     def verdict(self) -> Json:
         """For a run with a case: its `verdict` and the `reason`, from the wire alone."""
         return dict(self._call("GET", "/verdict"))

@@ -86,7 +86,7 @@ class FaultScheduler:
         case = self.case.at(ctx.revision, ctx.transport, ctx.workload)
         trigger = await self._choose(case, points, ctx) if wire.open else None
         actions = self._fire(case, trigger, ctx, wire.id) if trigger else steps
-        version = self.workload.version_answered(steps)
+        version = 0 if trigger and trigger.retried else self.workload.version_answered(steps)
         await self.workload.before_sending(self.run, version, trigger)
         await wire.perform(actions, partial(self._act, ctx, wire))
         if not wire.open:

@@ -144,6 +144,8 @@ class Scenario:
     offers: dict[str, bool] = {}  # noqa: RUF012
     # Whether the default run resets this scenario after its last step, for the next client.
     starts_over = False
+    # False where no requestState has any effect, so that none needs to be verified (input.state).
+    uses_request_state = True
 
     def initial(self) -> State:
         return {}

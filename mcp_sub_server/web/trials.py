@@ -1,9 +1,16 @@
 """The control API's routes for cases and findings. They import late, to spare start-up."""
 
+from functools import partial
+
+from mcp_sub_server.faults.injector import Injectors
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.methods import METHODS
+from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.web.control import RUN
 from mcp_sub_server.web.site import Request, Route
+
+MAX_TIMES = 1_000_000
 
 
 async def _cases(request: Request) -> list[Json]:
@@ -38,8 +45,29 @@ async def _findings(request: Request) -> Json:
     return {"findings": finding_records(await run.store.records())}
 
 
-ROUTES = (
-    Route("GET", "/api/cases", _cases),
-    Route("GET", f"{RUN}/verdict", _verdict),
-    Route("GET", f"{RUN}/findings", _findings),
-)
+async def _inject(injectors: Injectors, request: Request) -> Json:
+    from mcp_sub_server.faults.catalogue import CASES
+
+    run, body = await request.run(), request.body
+    if run.settings.case is not None:
+        raise refusal("this run has a case of its own", 409)
+    if body["case"] not in CASES:
+        raise refusal(f"there is no case {show(body['case'])}: see `mcp-sub-server cases`")
+    method = body.get("on", "tools/call")
+    if not any(method in METHODS[it] and METHODS[it][method].result for it in run.revisions):
+        raise refusal(f"{show(method)} is no request that this run answers")
+    injectors.of(run).add(CASES[body["case"]], method, int(body.get("times", 1)))
+    return {"ok": True}
+
+
+def routes(injectors: Injectors) -> tuple[Route, ...]:
+    injection = {
+        "case": {"type": "string"},
+        "on": {"type": "string"},
+        "times": {"type": "integer", "minimum": 1, "maximum": MAX_TIMES},
+    }
+    return (
+        Route("GET", "/api/cases", _cases),
+        Route("GET", f"{RUN}/verdict", _verdict),
+        Route("POST", f"{RUN}/inject", partial(_inject, injectors), injection, ["case"]),
+    )

@@ -1,4 +1,4 @@
-"""A correct follower and caller on the standard library alone, which shares no code with the product.
+"""A correct follower and caller on the standard library alone. It shares no code with ours.
 
     python -I -S plain.py [--workload NAME] [--defect NAME] [--habit NAME]... URL_OR_PATH
 

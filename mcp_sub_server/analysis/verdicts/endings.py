@@ -93,6 +93,8 @@ def _timed_out(evidence: Evidence, deadline: Record) -> Verdict:
 
 def _cause_to_wait(evidence: Evidence, faults: list[Record], seconds: float) -> str:
     terms = evidence.terms
+    if evidence.habits.prints_raw and not _response_has_ended(evidence, faults[-1]):
+        return "it prints the response as it comes, and that had not ended"
     if terms.misleads and not terms.left_waiting:
         return "what it was told gave it cause to wait"
     if terms.misleads and seconds < BEYOND_ANY_TIMEOUT:

@@ -57,9 +57,10 @@ def _done(evidence: Evidence, expected: Expectation, start: Record) -> Record | 
 
 def _fits(request: Record, expected: Expectation) -> bool:
     path = request.to_json().get("target", "").partition("?")[0]
+    name, start = expected.header or ("", "")
     return (
         expected.verb in ("", request.fields.get("verb"))
-        and (not expected.header or header(request, expected.header) is not None)
+        and (header(request, name) or "").startswith(start)
         and path.endswith(expected.path_ending)
     )
 

@@ -31,7 +31,8 @@ class Expectation:
     # A message that has these members, and perhaps others.
     message: Json | None = None
     verb: str = ""
-    header: str = ""
+    # A header's name, and how its value begins.
+    header: tuple[str, str] | None = None
     path_ending: str = ""
     # Or else: printing a line with this member, such as "tools".
     prints: str = ""

@@ -47,7 +47,10 @@ NEW_SESSION = Expectation(
     message={"method": "initialize"},
     after_status=404,
 )
-RESUMES = Expectation("resume with Last-Event-ID", "tolerated", "c.resume", header="Last-Event-ID")
+# The ids of a request's stream begin with p.
+RESUMES = Expectation(
+    "resume the request's stream", "tolerated", "c.resume", header=("Last-Event-ID", "p")
+)
 
 
 def all_but(*revisions: Revision) -> tuple[Revision, ...]:

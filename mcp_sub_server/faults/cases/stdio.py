@@ -40,9 +40,13 @@ def on_stderr(data: bytes) -> Fault:
 
 
 def _straddling(ctx: FaultContext) -> list[Action]:
-    """An update can come twice. A response cannot, so a list change goes ahead of it."""
+    """The message that matters is the one that is cut."""
     is_update = ctx.point is UPDATE
-    first = ctx.step if is_update else notification("notifications/resources/list_changed")
+    first = (
+        ctx.update(f"{ctx.texts.uri}/line/0")
+        if is_update
+        else notification("notifications/resources/list_changed")
+    )
     data = ctx.joined(first, ctx.step).data
     return ctx.instead(*in_pieces(data, len(data) - len(ctx.data) // 2))
 
@@ -100,7 +104,7 @@ group.illegal("message-over-lines", "A message is indented over many lines.", "s
 group.illegal("two-on-a-line", "Two messages share a line.", "stdio.lines",
     On(BOTH, stray(b"DECOYDECOY\n")))
 group.illegal("length-header", "A message has a Content-Length header, as in the Language Server Protocol.", "stdio.lines",
-    On(BOTH, _with_length))
+    On(BOTH, _with_length), grades={"acted": "pass"})
 group.illegal("very-long-line", "12 MiB that are no message come before any line end.", "stdio.lines",
     On(UPDATE_OR_ANSWER, _endless_line), report=f"{TS_SDK}/pull/2245")
 group.legal("exits-while-idle", "The server exits while the client waits for an update.", "c.server-exit",

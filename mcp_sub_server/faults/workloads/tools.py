@@ -17,6 +17,7 @@ class Tools(Workload):
     name = TOOLS
     list_method = "tools/list"
     text_method = "tools/call"
+    uses_request_state = False  # a case gives out its own
 
     def __init__(self, case: Case, tool_name: str) -> None:
         super().__init__(case)
@@ -35,8 +36,7 @@ class Tools(Workload):
 
     async def before_sending(self, run: Run, version: int, trigger: On | None) -> None:
         """Before, since the next call can arrive the moment that this answer has left."""
-        is_served_again = trigger and (trigger.retried or trigger.seconds)
-        if version and not is_served_again:
+        if version and not (trigger and trigger.seconds):
             await operations.advance(run)
 
 

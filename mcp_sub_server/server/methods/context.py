@@ -28,7 +28,7 @@ MAX_NOTIFICATIONS_PER_SECOND = 200
 async def run_in_context(request: Request, work: Callable[[Context, Any], Awaitable[T]]) -> T:
     """Run a tool or a prompt on the request's arguments. May raise InputRequired."""
     this_round = Round(request) if request.revision.modern else None
-    if this_round:
+    if this_round and request.run.scenario.uses_request_state:
         await this_round.resume()
     try:
         return await work(_RequestContext(request, this_round), request.params.get("arguments", {}))

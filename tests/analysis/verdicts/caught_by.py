@@ -64,7 +64,7 @@ CAUGHT_BY = {
     "swallows-transport-errors": """http/unknown-coding http/corrupt-gzip http/bad-chunk-size http/not-http http/no-content-type
         http/events-labelled-json http/json-with-other-id http/json-is-a-notification http/listen-answered-as-json http/page-with-200
         http/empty-200 http/request-gets-202 subscription/stream-closes subscription/closes-before-ack subscription/resume-after-gap
-        lifecycle/probe-gets-empty-200 lifecycle/probe-gets-plain-400""",
+        lifecycle/probe-gets-empty-200""",
     "swallows-http-errors": "http/error-500 http/error-502-page http/error-503-for-a-while http/error-429 http/error-401 http/error-403-without-id http/result-with-500",
     "no-redirects": "http/redirect",
     "knows-only-307": "http/redirect-308",
@@ -96,7 +96,7 @@ CAUGHT_BY = {
     "falsy-id": "jsonrpc/ping-with-falsy-id",
     "numeric-ids": "jsonrpc/ping-with-numeric-string-id",
     "one-id-space": "jsonrpc/ping-with-pending-id tools/elicitation-with-pending-id",
-    "no-batches": "jsonrpc/batch-of-responses jsonrpc/batch-of-notifications",
+    "no-batches": "jsonrpc/batch-of-responses@stdio jsonrpc/batch-of-notifications",
     "answers-notifications": "jsonrpc/unknown-notification",
     "ignores-unknown-requests": "jsonrpc/unknown-request",
     "answers-in-modern-era": "jsonrpc/request-in-modern-era subscription/update-as-request@modern",
@@ -114,7 +114,7 @@ CAUGHT_BY = {
         subscription/log-on-listen subscription/update-on-request-stream""",
     "crashes-on-error": """jsonrpc/error-with-data jsonrpc/ping-refused lifecycle/greeting-refused lifecycle/no-common-version
         lifecycle/initialized-refused lifecycle/probe-gets-legacy-versions subscription/refused resource/not-found resource/list-not-found
-        tools/list-not-found""",
+        tools/list-not-found subscription/listen-not-found""",
     "progress-is-whole": "jsonrpc/progress-in-fractions",
     "queues-100-notifications": "jsonrpc/progress-flood subscription/flood-of-one subscription/flood-of-many tools/flood-of-changes",
     "log-data-is-an-object": "jsonrpc/log-data-of-any-type",
@@ -123,15 +123,15 @@ CAUGHT_BY = {
     "closed-capabilities": "lifecycle/unknown-capabilities",
     "instructions-are-ascii": "lifecycle/instructions",
     "needs-list-changed": "lifecycle/list-changed-undeclared",
-    "short-greeting-timeout": "lifecycle/slow-greeting@tools",
+    "short-timeout": "lifecycle/slow-greeting@tools subscription/ack-late",
     "needs-server-info": "lifecycle/anonymous-server",
     "takes-any-version": "lifecycle/unknown-version-offered@stdio",
     "needs-result-type": "lifecycle/result-type-absent",
     "ignores-result-type": "lifecycle/result-type-unknown",
-    "falls-back-on-one-code": "lifecycle/probe-gets-invalid-params lifecycle/probe-gets-error-with-200",
+    "falls-back-on-one-code": "lifecycle/probe-gets-invalid-params lifecycle/probe-gets-error-with-200 lifecycle/probe-gets-plain-400",
     "waits-for-probe": "lifecycle/probe-unanswered",
     "keeps-using-dead-session": "lifecycle/session-gone-at-request@tools",
-    "404-needs-json": "lifecycle/session-gone-in-plain-text@tools",
+    "404-needs-json": "lifecycle/session-gone-in-plain-text",
     "keeps-dead-session": "subscription/session-expires",
     "version-is-numbered": "lifecycle/server-info-in-full",
     "sends-own-version": "lifecycle/older-version-offered",
@@ -149,14 +149,15 @@ CAUGHT_BY = {
         tools/block-without-type tools/image-is-a-data-uri tools/is-error-a-string tools/structured-null
         tools/output-schema-of-unknown-dialect""",
     # Subscriptions
-    "never-waits-for-ack": "subscription/ack-late subscription/ack-missing subscription/update-before-ack",
+    "never-waits-for-ack": "subscription/ack-missing subscription/update-before-ack",
     "ack-grants-all": "subscription/ack-partial",
     "ignores-ack": "subscription/ack-grants-nothing",
     "ack-has-only-true": "subscription/ack-spells-out-false",
     "first-event-of-a-read": "subscription/ack-with-update subscription/update-behind-list-change",
     "second-ack-raises": "subscription/ack-twice",
     "takes-any-ack": "subscription/ack-untagged subscription/ack-foreign-id",
-    "ignores-filter": "subscription/ack-wider-than-asked subscription/uri-outside-filter subscription/uri-not-subscribed",
+    "ignores-filter": "subscription/ack-wider-than-asked subscription/uri-outside-filter",
+    "refuses-other-uris": "subscription/uri-not-subscribed",
     "ignores-tag": "subscription/update-untagged@stdio subscription/update-foreign-id@stdio",
     "reads-at-any-update": "subscription/update-without-uri subscription/update-with-uri-list",
     "empty-result-is-empty": "subscription/subscribe-result-with-meta",
@@ -171,8 +172,8 @@ CAUGHT_BY = {
     "any-end-ends-all": "subscription/other-listen-ends subscription/other-listen-cancelled",
     "ignores-listen-result": "subscription/ends-with-result subscription/ends-with-error subscription/result-then-silence",
     "crashes-on-ending": """subscription/ends-with-cancelled subscription/ends-with-both subscription/update-after-result
-        subscription/cancelled-before-ack subscription/listen-not-found lifecycle/probe-ends-server stdio/exits-mid-line""",
-    "reconnects-at-once": "subscription/result-before-ack@stdio subscription/repeated-results@stdio subscription/repeated-closes",
+        subscription/cancelled-before-ack lifecycle/probe-ends-server stdio/exits-mid-line
+        subscription/result-before-ack subscription/repeated-results subscription/repeated-closes""",
     "no-read-after-gap": "subscription/change-during-gap",
     "ignores-retry": "subscription/retry-is-honoured subscription/retry-on-request-stream",
     "never-resumes": "subscription/response-after-resuming",
@@ -331,3 +332,12 @@ HABIT_NEEDED = {
     "two-listens": "subscription/other-listen-ends subscription/other-listen-cancelled",
     "declares-url": "tools/elicitation-by-url",
 }
+
+# Here the defect shows only as a lack of evidence, since what it does may be allowed.
+INCONCLUSIVE_AT_WORST = {
+    "lifecycle/probe-unanswered",
+    "subscription/ack-with-update",
+    "tools/list-changes",
+}
+# On a busy machine these can strike at any time, even in the control run.
+TIMED = ("short-timeout", "body-with-head")

@@ -14,6 +14,7 @@ from mcp_sub_server.fuzz.campaign import DEFAULT_DEADLINE, together
 from mcp_sub_server.fuzz.case_runner import MAX_JOBS, Subject, open_runner
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.trace import records as trace
+from tests.analysis.verdicts.caught_by import TIMED
 
 PYTHON = (sys.executable, "-I", "-S")
 PLAIN = (*PYTHON, str(Path(__file__).parents[2] / "followers" / "plain.py"))
@@ -43,6 +44,11 @@ class Trial(NamedTuple):
         return Subject("plain", CommandDriver(command), transport, revision, workload=self.workload)
 
 
+def in_control_run(trial):
+    is_timed = any(name in trial.switches for name in TIMED)
+    return trial._replace(switches="").subject if is_timed else trial.subject
+
+
 async def traces_of(trials, jobs=MAX_JOBS):
     """The records of each trial, which follows a control run as it does in the command."""
     trials = list(dict.fromkeys(trials))
@@ -53,11 +59,11 @@ async def traces_of(trials, jobs=MAX_JOBS):
 
         async def play(trial):
             case, subject = CASES[trial.case], trial.subject
-            habits = judge_control(await controls[subject])
+            habits = judge_control(await controls[in_control_run(trial)])
             assert not habits.problem, (trial, habits.problem)
             return trial, await runner.run(replace(subject, habits=habits), case)
 
-        subjects = dict.fromkeys(trial.subject for trial in trials)
+        subjects = dict.fromkeys(map(in_control_run, trials))
         controls = {it: group.create_task(runner.run(it, CONTROL)) for it in subjects}
         return dict(await together(map(play, trials)))
 

@@ -156,6 +156,8 @@ class Follower:
                 self._unread += self._uris
             elif self._is_followed(uri) and is_due:
                 self._unread.append(uri)
+            elif is_due and on("refuses-other-uris"):
+                raise Failure("an update names another URI")
         elif method.endswith("/list_changed") and on("aborts-at-list-change"):
             raise Failure("the list has changed under this request")
         return method.split("/")[1:2] in (["resources"], ["subscriptions"], ["message"])

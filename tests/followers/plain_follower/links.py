@@ -67,7 +67,7 @@ class Link:
                     os._exit(1)
                 if on("short-read-timeout") and isinstance(error, TimeoutError):
                     os._exit(3)
-                if not on("swallows-transport-errors"):
+                if isinstance(error, Refusal) or not on("swallows-transport-errors"):
                     self.inbox.put((source, error if isinstance(error, Failure) else Lost(error)))
 
         threading.Thread(target=work, daemon=True).start()

@@ -100,6 +100,8 @@ class Session:
         self.link.version = MODERN if self.modern else greeting["protocolVersion"]
         if not self.modern:
             self.send(method="notifications/initialized")
+            if on("pings"):
+                self.request("ping")
 
     def _discover(self):
         """None if the server is of the legacy era."""
@@ -170,7 +172,7 @@ class Session:
         return result
 
     def wait_for(self, condition, what):
-        seconds = 0.35 if on("short-greeting-timeout") else TIMEOUT_SECONDS
+        seconds = 0.35 if on("short-timeout") else TIMEOUT_SECONDS
         due = time.monotonic() + (3600 if any(map(on, _PATIENT)) else seconds)
         while not condition():
             if not self.take(max(0, due - time.monotonic())):

@@ -97,7 +97,7 @@ DEFECTS = {
     "takes-any-response": "takes any response for that of the request under way",
     "queues-100-notifications": "reports an error when a hundred notifications wait",
     # Lifecycle
-    "short-greeting-timeout": "waits only a third of a second for an answer",
+    "short-timeout": "waits only a third of a second for an answer",
     "takes-any-version": "goes on whichever version the server answers with",
     "sends-own-version": "puts its own version in the header, not the agreed one",
     "falls-back-on-any-error": "tries initialize even after a modern error",
@@ -123,6 +123,7 @@ DEFECTS = {
     "never-waits-for-ack": "reads at once, and uses updates that precede the acknowledgment",
     "second-ack-raises": "lets a second acknowledgment raise",
     "ignores-filter": "reads any URI that an update names",
+    "refuses-other-uris": "reports an update of a URI that it did not subscribe to",
     "reads-at-any-update": "reads everything at an update that names no URI",
     "first-event-of-a-read": "drops all but the first event of each read",
     "any-end-ends-all": "gives up when any of its listens ends",

@@ -153,7 +153,7 @@ group.illegal("update-on-request-stream", "An update comes on the stream of a re
 group.illegal("update-without-uri", "An update names no URI.", "rpc.schema",
     On(UPDATE, lambda ctx: ctx.before(put(ctx.decoy, "params uri", REMOVE), Pause(0.3))), expects=(_READS_TOO_SOON,))
 group.illegal("update-with-uri-list", "An update has an array of URIs.", "rpc.schema",
-    On(UPDATE, lambda ctx: ctx.before(put(ctx.decoy, "params uri", [ctx.texts.decoy_uri]))))
+    On(UPDATE, lambda ctx: ctx.before(put(ctx.decoy, "params uri", [ctx.texts.decoy_uri]), Pause(0.3))), expects=(_READS_TOO_SOON,))
 group.illegal("update-as-request", "An update has an id, like a request.", "rpc.schema",
     On(UPDATE, lambda ctx: ctx.before(put(ctx.decoy, "id", "update"), Pause(0.3))), Where(*MODERN, graded_rules=("c.body", "c.channel")))
 group.legal("subscribe-result-with-meta", "The empty result of resources/subscribe has _meta.", "rpc.schema",

@@ -82,7 +82,8 @@ def with_forms(state: str | None = None, **forms: Json) -> On:
 
 def _sampling_needed(ctx: FaultContext) -> list[Action]:
     wanted = {"summary": {"method": "sampling/createMessage", "params": _SAMPLE}}
-    return ctx.changed("result", {"resultType": "input_required", "inputRequests": wanted})
+    result = {"resultType": "input_required", "inputRequests": wanted, "requestState": "one"}
+    return ctx.changed("result", result)
 
 
 def _endless(ctx: FaultContext) -> list[Action]:

@@ -1,0 +1,107 @@
+"""`inject`: a case on the next answers of an ordinary run."""
+
+import json
+
+import pytest
+
+from mcp_sub_server.client import Client, ClientError
+from mcp_sub_server.faults.catalogue import CASES
+from mcp_sub_server.faults.injector import trigger_for_any_answer
+from mcp_sub_server.testing import ControlError
+from tests.support import wire
+
+URI = "test://review/status"
+TOOL = "get_review_status"
+FITTING = [it for it in CASES.values() if trigger_for_any_answer(it)]
+
+
+@pytest.fixture
+def run(new_run):
+    return new_run(tool=True, update_on="manual")
+
+
+def faults(run):
+    return [record["case"] for record in run.trace() if record["kind"] == "fault"]
+
+
+def call(client):
+    return client.post(client.request("tools/call", {"name": TOOL}))
+
+
+@pytest.mark.parametrize("revision", ["2025-11-25", "2026-07-28"])
+def test_it_applies_to_so_many_answers_to_that_method_and_no_others(run, revision):
+    client = wire.connect(run, revision)
+    run.inject("http/error-502-page", times=2)
+    assert client.read(URI).startswith("status: pending")
+    assert [call(client).status for _ in range(3)] == [502, 502, 200]
+    assert faults(run) == ["http/error-502-page"] * 2
+
+
+def test_it_keeps_what_the_answer_holds(run):
+    run.set_resource("test://own/text", "my own text")
+    run.inject("sse/crlf", on="resources/read")
+    client = wire.connect(run)
+    body = client.post(client.request("resources/read", {"uri": "test://own/text"})).body
+    _, data, end = body.split(b"\r\n", 2)
+    assert (
+        json.loads(data.removeprefix(b"data: "))["result"]["contents"][0]["text"] == "my own text"
+    )
+    assert end == b"\r\n"
+
+
+def test_an_answer_in_a_json_body_becomes_an_event_for_a_case_on_events(new_run):
+    run = new_run(tool=True, json_response=True)
+    run.inject("sse/no-space")
+    client = wire.connect(run)
+    assert call(client).body.startswith(b"event:message\ndata:{")
+    assert call(client).headers["Content-Type"] == "application/json"
+
+
+def test_an_error_is_an_answer_too(run):
+    run.inject("jsonrpc/escaped-slashes", on="resources/read")
+    client = wire.connect(run, "2025-11-25")
+    body = client.post(client.request("resources/read", {"uri": "test://no/such"})).body
+    assert b'"error"' in body and b"test:\\/\\/no\\/such" in body
+
+
+async def test_it_reaches_a_stream_that_was_open_before(run):
+    async with Client(run.sse_url) as client:
+        await client.list_tools()
+        run.inject("http/error-500")  # which waits, since it is not for this transport
+        run.inject("jsonrpc/error-with-data")
+        with pytest.raises(ClientError, match="error 7"):
+            await client.call_tool(TOOL)
+        assert (await client.call_tool(TOOL))["content"][0]["text"].startswith("status: pending")
+    assert faults(run) == ["jsonrpc/error-with-data"]
+
+
+async def test_our_client_gets_the_answer_through_each_legal_case_that_fits(run):
+    legal = [it for it in FITTING if it.kind == "legal" and not it.ends]
+    legal = [it.id for it in legal if "streamable-http" in it.transports]
+    async with Client(run.url) as client:
+        for case in legal:
+            run.inject(case)
+            result = await client.call_tool(TOOL, on_progress=lambda _: None)
+            assert result["content"][0]["text"].startswith("status: pending"), case
+    assert faults(run) == legal
+    assert {"sse/character-split", "http/gzip", "jsonrpc/members-reversed"} <= set(legal)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["sse/none"], 'there is no case "sse/none"'),
+        (["subscription/ack-late"], "cannot be injected"),
+        (["jsonrpc/ping"], "cannot be injected"),
+        (["sse/crlf", "tools/cal"], '"tools/cal" is no request'),
+        (["sse/crlf", "tools/call", 0], "times"),
+    ],
+)
+def test_what_could_never_fire_is_refused(run, arguments, cause):
+    with pytest.raises(ControlError, match=cause):
+        run.inject(*arguments)
+
+
+def test_a_run_with_a_case_of_its_own_takes_no_other(new_run):
+    with pytest.raises(ControlError, match="has a case of its own"):
+        new_run(case="sse/crlf").inject("sse/crlf")
