@@ -10,6 +10,7 @@ from tests.faults.choice import chosen_cases
 _PLACES = (
     *(trials.LEGACY, trials.MODERN, trials.BATCHES),
     *(trials.LEGACY_STDIO, trials.MODERN_STDIO, trials.OLDEST),
+    ("2025-03-26", "stdio"),
 )
 
 
