@@ -39,7 +39,7 @@ def initialize(name, request_id=1, revision="2025-11-25"):
     return {"jsonrpc": "2.0", "id": request_id, "method": "initialize", "params": params}
 
 
-def modern(url, name, method, **params):
+def modern(url, name, method, /, **params):
     """Sends one 2026-07-28 request as the client `name`."""
     return post(url, modern_request(name, method, params), **modern_headers(method, params))
 

@@ -1,12 +1,15 @@
 """Runs with a fault case, in a real browser."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 from playwright.sync_api import expect
 
 from mcp_sub_server.faults.catalogue import CASES
-from tests.viewer.support import UPDATED, downloaded, open_file, press, row, type_into
+from tests.support.server import COMMAND, environment
+from tests.viewer.support import UPDATED, choose, downloaded, open_file, press, row, type_into
 
 FOREIGN_ID = "subscription/update-foreign-id"
 
@@ -15,8 +18,9 @@ FOREIGN_ID = "subscription/update-foreign-id"
 def start(live, mcp_server, run):
     """Starts a run through the dialog, by keyboard."""
 
-    def start(case):
-        live.get_by_role("button", name="New run").click()
+    def start(case, workload="subscribe"):
+        press(live, "New run…")
+        choose(live.locator("#workload"), f"{workload}:")
         type_into(live.get_by_label("Fault case", exact=True), case)
         expect(live.locator("#case-about b")).to_have_text(case)
         live.keyboard.press("Enter")
@@ -102,3 +106,50 @@ def test_the_catalogue_is_searched_and_chosen_from_by_keyboard(live):
     keys.press("Tab")
     keys.press("Escape")
     expect(live.locator("#run-dialog")).to_be_hidden()
+
+
+@pytest.mark.parametrize(("workload", "calls"), [("tools", 3), ("call", 1)])
+def test_each_workload_lists_its_own_cases_and_is_played(live, start, workload, calls):
+    start("sse/crlf", workload)
+    expect(live.locator("#publish")).to_be_hidden()
+    live.locator("#first-play").click()
+    expect(live.locator("#case .good .outcome")).to_have_text("coped")
+    expect(row(live, "tools/call")).to_have_count(calls)
+    expect(live.locator("#checklist")).to_be_hidden()
+
+    press(live, "New run…")
+    live.keyboard.type(FOREIGN_ID)
+    expect(live.locator("#run-start")).to_be_disabled()
+
+
+def test_what_is_beyond_our_limits_is_not_called_invalid(live, start):
+    start("jsonrpc/huge-numbers")
+    live.locator("#first-play").click()
+    injected = live.locator(".row", has=live.locator(".chip.fault")).first
+    expect(injected.locator(".title")).to_have_text("not checked")
+    expect(live.locator("#findings")).to_contain_text("could not be checked")
+    expect(live.locator("#findings")).not_to_contain_text("json.syntax")
+
+
+def test_problems_only_keeps_what_the_verdict_cites(live, start):
+    start("sse/bom-opens-stream")
+    live.locator("#first-play").click()
+    expect(row(live, "exit")).to_have_count(1)
+    live.get_by_label("Problems only").check()
+    expect(row(live, "resources/read")).to_have_count(0)
+    expect(row(live, "stdout")).to_have_count(1)
+    for link in live.locator("#case .good .link").all():
+        expect(live.locator(f"#record-{link.text_content()[1:]}")).to_be_visible()
+
+
+def test_a_control_run_that_failed_says_why(live, tmp_path):
+    """The client follows the whole review, which a case would pass, but then exits with 3."""
+    client = "import asyncio, sys; from mcp_sub_server.followers.reference import main; "
+    client += "asyncio.run(main(sys.argv[1], timeout=30)); sys.exit(3)"
+    fuzz = [*COMMAND, "fuzz", "--cases", "sse/crlf", "--traces", tmp_path, "--"]
+    subprocess.run([*fuzz, sys.executable, "-c", client], env=environment(), capture_output=True)
+    (trace,) = tmp_path.glob("*control.jsonl")
+    open_file(live, trace.read_bytes())
+    expect(live.locator("#case .bad")).to_contain_text("the control run failed")
+    expect(live.locator("#case .bad")).to_contain_text("must then exit 0")
+    expect(live.locator("#case .good")).to_have_count(0)

@@ -1,5 +1,6 @@
 """Saved traces in a real browser, and text that tries to be more than text."""
 
+import orjson
 from playwright.sync_api import expect
 
 from mcp_sub_server.trace import records
@@ -90,3 +91,49 @@ def test_what_a_file_holds_stays_text(live):
         each.click()
         expect(live.locator("#detail")).to_contain_text("<img src=x")
         assert live.locator("main img, main script, main a").count() == 0
+
+
+def test_a_trace_with_a_cut_last_line_is_shown_with_a_warning(live):
+    open_file(live, flood(5)[:-20])
+    expect(live.locator(".row")).to_have_count(4)
+    expect(live.locator("#warnings")).to_contain_text("line 6", use_inner_text=True)
+    open_file(live, flood(5))
+    expect(live.locator("#warnings")).to_be_hidden()
+
+
+def test_a_log_is_shown_by_its_lines(live):
+    request = orjson.dumps(initialize("editor")).decode()
+    result = {"protocolVersion": "2025-11-25", "capabilities": {"resources": None}}
+    result["serverInfo"] = {"name": "theirs", "version": "1"}
+    response = orjson.dumps({"jsonrpc": "2.0", "id": 1, "result": result}).decode()
+    log = f"starting\n[editor -> server] {request}\nwaiting\n[server -> editor] {response}\n"
+    open_file(live, log.encode(), "output.log")
+    expect(live.locator(".row .title")).to_have_text(["initialize", "initialize result"])
+    expect(live.locator(".row .time")).to_have_text(["2", "4"])
+    expect(live.locator("#findings .bad")).to_contain_text("by the server")
+    expect(live.locator("#checklist")).to_be_hidden()
+
+
+def test_a_har_is_shown_without_its_credentials(live):
+    def headers(**named):
+        return [{"name": name.replace("_", "-"), "value": it} for name, it in named.items()]
+
+    request = {
+        "method": "POST",
+        "url": "https://theirs.example/mcp?api_key=s3cret",
+        "headers": headers(Authorization="Bearer s3cret", Content_Type="application/json"),
+        "postData": {"text": '{"jsonrpc":"2.0","id":1,"method":"ping"}'},
+    }
+    response = {
+        "status": 200,
+        "headers": headers(Set_Cookie="s3cret", Content_Type="application/json"),
+        "content": {"text": '{"jsonrpc":"2.0","id":1,"result":{}}'},
+    }
+    open_file(
+        live, orjson.dumps({"log": {"entries": [{"request": request, "response": response}]}})
+    )
+    row(live, "ping").click()
+    detail = live.locator("#detail")
+    expect(detail).to_contain_text("Set-Cookie: [redacted]")
+    expect(detail).to_contain_text("No curl command: the request went to another server.")
+    assert "s3cret" not in live.locator("body").text_content()

@@ -57,6 +57,21 @@ def test_a_fault_that_is_only_a_head_is_not_hidden():
     assert (row["title"], row["injected"], row["minor"]) == ("307 Temporary Redirect", True, False)
 
 
+def test_relayed_chunks_are_joined_and_only_the_first_after_a_fault_is_injected():
+    ack, update = (orjson.dumps(it) + b"\n" for it in (acknowledged(1), tagged(1, uri=URI)))
+    chunks = [ack[:9], ack[9:] + update, update]
+    first, *_ = start = piped(("in", listen(1)), ("fault", {"case": "some/case"}))
+    relayed = [
+        first._replace(n=n, kind="out", fields={"step": "raw"}, data=chunk)
+        for n, chunk in enumerate(chunks, 3)
+    ]
+    assert [(it["title"], it.get("injected")) for it in rows([*start, *relayed], 2)] == [
+        ("bytes", True),
+        ("2 messages", None),
+        ("notifications/resources/updated", None),
+    ]
+
+
 @pytest.mark.parametrize("after", range(len(TWO_LISTENS) + 1))
 def test_later_rows_are_the_same_without_the_earlier(after):
     assert rows(TWO_LISTENS, after) == rows(TWO_LISTENS)[after:]

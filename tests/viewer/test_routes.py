@@ -2,6 +2,9 @@
 
 import subprocess
 import sys
+import threading
+from contextlib import closing
+from http.client import HTTPConnection
 
 import orjson
 import pytest
@@ -9,7 +12,7 @@ import pytest
 from mcp_sub_server.app import ServerSettings
 from mcp_sub_server.store import base
 from mcp_sub_server.testing import ControlError, serving
-from mcp_sub_server.web.viewer import page, routes
+from mcp_sub_server.web.viewer import page, reading, routes
 from tests.viewer.support import flood, initialize, post, send
 
 MODERN = {"revision": "2026-07-28"}
@@ -83,6 +86,28 @@ def test_the_feed_starts_again_only_when_the_page_has_missed_something(
     assert feed(last - 11) == feed(0) == (True, True)
     with pytest.raises(ControlError, match="after must be the number of a record"):
         feed("-1")
+
+
+def test_abandoned_feeds_start_no_analysis_while_one_is_running(mcp_server, run, monkeypatch):
+    started, may_finish, calls = threading.Event(), threading.Event(), []
+
+    def slow_read(*_):
+        calls.append(None)
+        started.set()
+        may_finish.wait(30)
+        return {}
+
+    monkeypatch.setattr(reading, "read", slow_read)
+    path = f"/viewer/api/runs/{run.id}/feed"
+    for _ in range(10):
+        with closing(HTTPConnection(mcp_server.origin.removeprefix("http://"))) as connection:
+            connection.request("GET", path)
+            assert started.wait(30)
+            assert post(run.url, initialize("still served")).status == 200
+    assert post(run.url, initialize("after the last hang-up")).status == 200
+    may_finish.set()
+    mcp_server.request("GET", path)
+    assert len(calls) == 2
 
 
 def test_the_player_goes_by_the_socket_and_not_by_the_host_header(mcp_server, run):

@@ -13,7 +13,7 @@ from mcp_sub_server.web.viewer.single_trace import viewer_site
 from mcp_sub_server.wire.capacity import Capacity
 from mcp_sub_server.wire.guards import Guards
 from mcp_sub_server.wire.listener import HttpListener
-from tests.viewer.support import acknowledged, listen, piped, row
+from tests.viewer.support import acknowledged, listen, piped, row, tagged
 
 
 @pytest.fixture
@@ -61,3 +61,12 @@ def test_it_is_followed_live_with_no_control_of_a_run(page, record):
         "in",
         "out",
     ]
+
+
+def test_the_rules_broken_by_either_side_are_listed(page, record):
+    record(("in", listen(1)), ("out", acknowledged(1)), ("out", tagged(9, uri="a://b")))
+    record(("in", listen(2) | {"method": "resources/read"}))
+    cards = page.locator("#findings .card")
+    expect(cards.filter(has_text="listen.tag")).to_contain_text("by the server")
+    expect(cards.filter(has_text="rpc.schema")).to_contain_text("by the client")
+    expect(page.locator("#client")).to_contain_text("piped · 2026-07-28")

@@ -64,6 +64,7 @@ export class RunMenu {
   async #delete() {
     const { id, label } = this.current;
     if (!confirm(`Delete the run ${label}, with its trace?`)) return;
+    await call("DELETE", `/viewer/api/runs/${id}/player`); // or it would go on trying to reconnect
     await call("DELETE", `/api/runs/${id}`);
     await this.chooseLive("default");
     byId("run").focus();
