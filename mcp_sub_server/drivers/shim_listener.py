@@ -1,9 +1,9 @@
 """Makes programs that a client can start as its stdio server, and that connect back to us."""
 
 import asyncio
+import os
 import secrets
 import shlex
-import subprocess
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -11,11 +11,27 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mcp_sub_server.drivers import shim
+from mcp_sub_server.drivers.process import StartError
 
 _KEY_SECONDS = 10
 
 # Takes what the client writes to one shim, and where to write to that shim (see `shim.HEADER`).
 Serve = Callable[[AsyncIterator[bytes], asyncio.StreamWriter], Awaitable[None]]
+
+
+def _write_script(path: Path, command: list[str]) -> Path:
+    if sys.platform == "win32":
+        path = path.with_name(f"{path.name}.cmd")
+        line = " ".join(f'"{word}"' for word in command).replace("%", "%%")
+        try:
+            path.write_text(f"@{line}\n", "oem")  # cmd.exe reads the OEM code page, not UTF-8
+        except UnicodeEncodeError:
+            cause = "has characters that this system's OEM code page lacks"
+            raise StartError(f"cannot write a batch file: the path in {line} {cause}") from None
+    else:
+        path.write_bytes(os.fsencode(f"#!/bin/sh\nexec {shlex.join(command)}\n"))
+        path.chmod(0o700)
+    return path
 
 
 class ShimListener:
@@ -29,12 +45,7 @@ class ShimListener:
         """The path of a program that takes no arguments. `serve` runs each time it is started."""
         key = secrets.token_hex(16)
         command = [sys.executable, "-I", "-S", shim.__file__, str(self.port), key]
-        if sys.platform == "win32":
-            path, text = self._folder / f"{name}.cmd", f"@{subprocess.list2cmdline(command)}\n"
-        else:
-            path, text = self._folder / name, f"#!/bin/sh\nexec {shlex.join(command)}\n"
-        path.write_text(text, "utf-8")
-        path.chmod(0o700)
+        path = _write_script(self._folder / name, command)
         self._programs[key.encode()] = serve, set()
         try:
             yield str(path)

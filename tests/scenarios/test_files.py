@@ -4,10 +4,14 @@ import base64
 import os
 import shutil
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
 from mcp_sub_server.scenarios.files.scan import Scan
+from tests.support.outside import program
+from tests.support.server import COMMAND, server_process
 from tests.support.wire import ERAS, LIST_CHANGED, Http, connect, gist, until
 
 LOG = "file:///build.log"
@@ -258,3 +262,49 @@ def test_a_root_that_is_a_link_is_followed_to_its_new_target(root, new_server, t
     (tmp_path / "new link").replace(tmp_path / "current")
     assert gist(stream.next()) == LOG
     assert client.read(LOG) == "next"
+
+
+def health(server):
+    with closing(HTTPConnection(server.origin.removeprefix("http://"))) as connection:
+        connection.request("GET", "/healthz")
+        return connection.getresponse().status
+
+
+@posix_only
+def test_a_root_whose_parent_is_moved_is_reported_until_it_is_back(tmp_path):
+    root = tmp_path / "parent" / "root"
+    root.mkdir(parents=True)
+    (root / "build.log").touch()
+    with server_process("--scenario", "files", "--root", root) as server:
+        client = Http(server.url)
+        root.parent.rename(tmp_path / "moved")
+        server.wait_for_line("is gone")
+        assert (client.uris(), health(server)) == ([], 503)
+        stream = client.listen(LOG)
+        root.mkdir(parents=True)
+        (root / "build.log").write_text("back")
+        assert gist(stream.next()) == LOG
+        assert health(server) == 200
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only inotify watches folder by folder")
+def test_an_unreadable_folder_is_reported_once_and_hides_no_other(root):
+    names = [f"{letter}/file" for letter in "abcde"]
+    for name in names:
+        (root / name).parent.mkdir()
+        (root / name).touch()
+    closed = next(root / name for name in os.listdir(root) if name != "build.log")
+    closed.chmod(0)
+    command = COMMAND
+    if os.geteuid() == 0:  # root reads any folder, unless it gives up the right to
+        command = [program("setpriv"), "--bounding-set=-all", "--inh-caps=-all", *COMMAND]
+    with server_process("--scenario", "files", "--root", root, command=command) as server:
+        stream = Http(server.url).listen("file:///")
+        for name in names:
+            if not name.startswith(closed.name):
+                (root / name).write_text("edited")
+                while gist(stream.next()) != f"file:///{name}":
+                    pass
+        closed.chmod(0o700)
+        server.wait_for_line(f"[resource/update] uri=file:///{closed.name}/file")
+    assert sum(f"{str(closed)!r} cannot be read" in line for line in server.lines) == 1

@@ -70,9 +70,7 @@ class Files(Scenario):
             raise Failure(f"the file is larger than the limit of {MAX_FILE_BYTES} bytes")
         return data
 
-    async def watch(
-        self, stop: asyncio.Event, warn: Callable[[str], None] = lambda _: None
-    ) -> AsyncIterator[Edit]:
+    async def watch(self, stop: asyncio.Event, warn: Callable[[str], None]) -> AsyncIterator[Edit]:
         """Yield an edit for each set of changes. A problem is told to `warn` when it begins."""
         restart = asyncio.Event()
         reported: set[str] = set()

@@ -44,7 +44,8 @@ def _identify(root: Path) -> _Identity | None:
 async def activity_in(
     root: Path, stop: asyncio.Event, restart: asyncio.Event
 ) -> AsyncGenerator[Activity, None]:
-    """Whenever the system's watch cannot be had, this polls and keeps trying to get it."""
+    """While the system cannot watch the folder, this polls. Setting `restart` renews the watch."""
+    scan_seconds = 0.0
     while not stop.is_set():
         restart.clear()
         failure = None
@@ -57,13 +58,12 @@ async def activity_in(
             pass  # a name that is not UTF-8, or a folder that has just been removed
         except* OSError as errors:  # an unreadable folder, or the system's limit on watches
             failure = next(it for it in errors.exceptions if isinstance(it, OSError))
-        if stop.is_set():
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), _CHECK_SECONDS + _PAUSE_FACTOR * scan_seconds)
             return
         started, identity = time.monotonic(), _identify(root)
         yield Activity(identity.path if identity else None, needs_full_scan=True, failure=failure)
-        with suppress(TimeoutError):
-            pause = _CHECK_SECONDS + _PAUSE_FACTOR * (time.monotonic() - started) * bool(failure)
-            await asyncio.wait_for(stop.wait(), pause)
+        scan_seconds = time.monotonic() - started if failure else 0
 
 
 async def _watch(
