@@ -60,6 +60,8 @@ async def verdict(driver, case, workload="tools", deadline=5, revision=None):
     [
         ("", "http/error-500", "pass", "recovered"),
         ("--defect lf-only", "sse/crlf", "fail", "lost a message"),
+        ("", "tools/is-error", "pass", "coped"),
+        ("--defect structured-only", "tools/structured-beside-text", "pass", "showed part"),
         ("--defect dies-on-error", "http/error-502-page", "fragile", "crashed"),
         ("--defect hangs-on-error", "http/error-502-page", "fragile", "hung"),
     ],

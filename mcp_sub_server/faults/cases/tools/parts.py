@@ -50,10 +50,11 @@ def answered_with(ctx: FaultContext, *content: Json, **more: Any) -> list[Action
     tokens = {name: ctx.texts.token(name) for name in PARTS if ctx.texts.token(name) in spelled}
     own = {name: it for name, it in ctx.terms.tokens.items() if it in spelled or name == "final"}
     printed = "\n".join(block["text"] for block in content if block["type"] == "text")
+    is_one_text = len(content) == 1 and content[0]["type"] == "text"
     ctx.terms = replace(
         ctx.terms,
         tokens=own | tokens,
         digests=ctx.terms.digests | {"faulted": digest(printed)},
-        several_parts=len(content) != 1 or content[0]["type"] != "text" or bool(tokens),
+        several_parts=not is_one_text or bool(tokens) or "structuredContent" in more,
     )
     return ctx.instead(message)
