@@ -68,6 +68,7 @@ def routes(injectors: Injectors) -> tuple[Route, ...]:
     }
     return (
         Route("GET", "/api/cases", _cases),
+        Route("GET", f"{RUN}/findings", _findings),
         Route("GET", f"{RUN}/verdict", _verdict),
         Route("POST", f"{RUN}/inject", partial(_inject, injectors), injection, ["case"]),
     )
