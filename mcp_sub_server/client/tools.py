@@ -2,10 +2,11 @@
 
 import logging
 
-from mcp_sub_server.client import multi_round_trip, paging, tool_headers, tool_output
+from mcp_sub_server.client import multi_round_trip, paging, tool_headers
 from mcp_sub_server.client.connection.connection import Connection
 from mcp_sub_server.client.errors import InvalidMessage, ServerError, quote
 from mcp_sub_server.client.options import ProgressHandler
+from mcp_sub_server.protocol import tool_output
 from mcp_sub_server.protocol.errors import HEADER_MISMATCH
 from mcp_sub_server.protocol.jsonrpc import Json
 
@@ -79,7 +80,15 @@ class Tools:
         output_schema = self._by_name.get(name, {}).get("outputSchema")
         if output_schema is None or not connection.revision.structured_content:
             return None
-        return tool_output.problem_in(result, output_schema)
+        try:
+            violation = tool_output.check(result, output_schema)
+        except tool_output.UnusableSchema as reason:
+            cause = "is invalid, has an unsupported dialect or refers to another document"
+            return f"its outputSchema {cause}: {quote(str(reason))}"
+        except tool_output.NotApplied as reason:
+            _log.warning("the outputSchema of the tool %s is not applied: %s", quote(name), reason)
+            return None
+        return quote(str(violation)) if violation else None
 
 
 def _mirrors(connection: Connection) -> bool:

@@ -59,7 +59,7 @@ async def test_structured_content_is_checked_in_the_declared_dialect(either, sch
     either.always(LIST, listing(**schema))
     either.once(CALL, *(returning(structuredContent={"n": n}) for n in (good, bad)))
     assert (await call(either))["structuredContent"] == {"n": good}
-    with pytest.raises(InvalidMessage, match="does not match"):
+    with pytest.raises(InvalidMessage, match=r"structuredContent\.n.*: expected"):
         await call(either)
 
 
@@ -67,7 +67,7 @@ async def test_only_an_error_may_lack_structured_content(either):
     either.always(LIST, listing(required=["n"]))
     either.once(CALL, returning(isError=True), returning())
     assert (await call(either))["isError"]
-    with pytest.raises(InvalidMessage, match="no structuredContent"):
+    with pytest.raises(InvalidMessage, match="got nothing"):
         await call(either)
 
 
@@ -80,12 +80,12 @@ async def test_a_schema_on_the_network_is_refused_and_not_fetched(mock, keyword)
     assert "GET" not in mock.order
 
 
-async def test_a_schema_that_doubles_at_each_level_is_still_answered(mock):
+async def test_a_schema_that_would_take_too_long_is_not_applied(mock, caplog):
     levels = {f"d{n}": {"anyOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)}
     mock.always(LIST, listing(**{"$defs": {**levels, "d40": False}, "$ref": "#/$defs/d0"}))
     mock.once(CALL, returning(structuredContent={}))
-    with pytest.raises(InvalidMessage, match="does not match"):
-        await call(mock)
+    assert (await call(mock))["structuredContent"] == {}
+    assert "is not applied: it is too large" in caplog.text
 
 
 async def test_a_result_is_not_refused_for_a_schema_that_has_since_changed(either):

@@ -2,22 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
-from typing import Any, NoReturn
-
-import jsonschema_rs
-import orjson
+from typing import Any
 
 from mcp_sub_server.analysis.checked import CheckedMessage
 from mcp_sub_server.analysis.model import Problem, member
-from mcp_sub_server.protocol import changes
-from mcp_sub_server.protocol.errors import shorten
+from mcp_sub_server.protocol import changes, tool_output
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.protocol.violation import json_path, show
+from mcp_sub_server.protocol.violation import show
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
-# Of an outputSchema, with each `$ref` replaced by what it refers to.
-MAX_SCHEMA_VALUES = 20_000
 
 
 def check_tool_names(tools: list[Json]) -> Iterator[Problem]:
@@ -49,70 +42,17 @@ class Tools:
             self._listed |= {it["name"]: it for it in listed if isinstance(member(it, "name"), str)}
         elif request and checked.definition == "CallToolResult" and checked.status == "valid":
             schema = self.called_by(request.value).get("outputSchema")
-            if isinstance(schema, dict) and not checked.value["result"].get("isError"):
+            if isinstance(schema, dict):
                 return _check_output(checked, schema)
         return None
 
 
 def _check_output(checked: CheckedMessage, schema: Json) -> Problem | None:
-    result, path = checked.value["result"], "$.result.structuredContent"
-    if "structuredContent" not in result:
-        return Problem("tool.output", path, "a value, as the tool has an outputSchema", "nothing")
-    validator = _compiled(orjson.dumps(schema))
-    if isinstance(validator, str):
-        checked.notes.append(f"the tool's outputSchema was not applied: {validator}")
+    try:
+        violation = tool_output.check(checked.value["result"], schema)
+    except tool_output.NotApplied as reason:
+        checked.notes.append(f"the tool's outputSchema was not applied: {reason}")
         return None
-    try:
-        validator.validate(result["structuredContent"])
-    except jsonschema_rs.ValidationError as error:
-        expected = f"what the outputSchema allows ({shorten(error.message)})"
-        return Problem(
-            "tool.output", json_path(error.instance_path, path), expected, show(error.instance)
-        )
-    return None
-
-
-@lru_cache(maxsize=64)
-def _compiled(text: bytes) -> "jsonschema_rs.Validator | str":
-    """A validator, or why there is none. The schema is a stranger's: it may cost only so much."""
-    schema = orjson.loads(text)
-    if _is_too_costly(schema):
-        return "it is too large, is recursive, or has a reference other than a local path"
-    try:
-        return jsonschema_rs.validator_for(
-            schema,
-            validate_formats=False,
-            retriever=_fetch_nothing,
-            mask="the value",
-            pattern_options=jsonschema_rs.RegexOptions(),  # these do not backtrack
-        )
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        return shorten(str(error).partition("\n")[0])
-
-
-def _fetch_nothing(uri: str) -> NoReturn:
-    raise ValueError("we fetch no schemas")
-
-
-def _is_too_costly(schema: Json) -> bool:
-    waiting: list[Any] = [schema]
-    for _ in range(MAX_SCHEMA_VALUES):
-        if not waiting:
-            return False
-        node = waiting.pop()
-        if isinstance(node, list):
-            waiting += node
-        elif isinstance(node, dict):
-            waiting += node.values()
-            if isinstance(reference := node.get("$ref"), str):
-                root, *path = reference.split("/")
-                if root != "#" or (target := member(schema, *path)) is None:
-                    return True
-                waiting.append(target)
-            if node.keys() & {"$dynamicRef", "$recursiveRef"} or (
-                "$id" in node and node is not schema
-            ):
-                return True
-        if len(waiting) > MAX_SCHEMA_VALUES:
-            break
-    return True
+    if violation is None:
+        return None
+    return Problem("tool.output", violation.path, violation.expected, violation.got)

@@ -4,15 +4,16 @@ import asyncio
 import copy
 import itertools
 import logging
-from collections.abc import Callable, Coroutine, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import orjson
 
 from mcp_sub_server import __version__
-from mcp_sub_server.client.connection import input_requests, validation
+from mcp_sub_server.client.connection import validation
+from mcp_sub_server.client.connection.outbox import Outbox
 from mcp_sub_server.client.errors import (
     CannotNotify,
     ClientError,
@@ -39,8 +40,6 @@ from mcp_sub_server.protocol.violation import show
 CLIENT_INFO = {"name": "mcp-sub-server", "version": __version__}
 
 _log = logging.getLogger("mcp_sub_server.client")
-# The most messages that may wait to be sent, and the most server requests to be answered.
-_MAX_OUTBOX = 4096
 # How long a stream is read past its response, and how long closing waits for the outbox.
 _LINGER_SECONDS = 1.0
 # initialize must not be cancelled, and nothing may precede it if the probe finds a legacy server.
@@ -68,6 +67,7 @@ class Connection:
     def __init__(self, transport: Transport, options: Options, legacy_changes: Backlog) -> None:
         self.transport = transport
         self.options = options
+        self.outbox = Outbox(transport, options)
         # The one being proposed, until the handshake has settled it.
         self.revision = revisions.NEWEST
         self.capabilities: Json = {}
@@ -83,9 +83,6 @@ class Connection:
         self._ids = itertools.count(1)
         self._pending: dict[RequestId, PendingRequest] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._answering: dict[asyncio.Task[None], RequestId] = {}
-        self._outbox: asyncio.Queue[Json] = asyncio.Queue(_MAX_OUTBOX)
-        self._spawn(self._send_outbox())
 
     async def close(self) -> None:
         self.is_established = False
@@ -98,10 +95,10 @@ class Connection:
                 for pending in list(self._pending.values()):
                     self.abandon(pending, ConnectionLost("the client was closed"))
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._outbox.join(), _LINGER_SECONDS)
+                    await asyncio.wait_for(self.outbox.drained(), _LINGER_SECONDS)
         finally:
             self.lose(ConnectionLost("the connection was closed"))
-            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await asyncio.gather(*self._tasks, *self.outbox.tasks, return_exceptions=True)
             await self.transport.close()
 
     # Sending
@@ -146,7 +143,9 @@ class Connection:
             raise ValueError(f"not a valid {method} request: {problem}")
         orjson.dumps(message)  # raises TypeError to the caller, not later in the sending task
         self._pending[pending.id] = pending
-        pending.sending = self._spawn(self._send(pending, message, headers or {}))
+        pending.sending = asyncio.create_task(self._send(pending, message, headers or {}))
+        self._tasks.add(pending.sending)
+        pending.sending.add_done_callback(self._tasks.discard)
         return pending
 
     def _meta_for(self, pending: PendingRequest) -> Json:
@@ -179,18 +178,8 @@ class Connection:
             pending.sending.cancel()
         closing_cancels = self.revision.modern and self.transport.stream_per_request
         if pending.was_sent and not closing_cancels and pending.method not in _NEVER_CANCELLED:
-            self._enqueue(jsonrpc.notification(CANCELLED, {"requestId": pending.id}))
-
-    async def send(self, message: Json) -> None:
-        """Send a notification or a response."""
-        try:
-            async with asyncio.timeout(self.options.timeout):
-                await self.transport.send(message, {})
-        except TimeoutError:
-            what = message.get("method", "a response")
-            raise RequestTimeout(
-                f"{what} was not accepted within {self.options.timeout:g} s"
-            ) from None
+            with self._losing_on_overflow():
+                self.outbox.put(jsonrpc.notification(CANCELLED, {"requestId": pending.id}))
 
     async def _send(
         self, pending: PendingRequest, message: Json, headers: Mapping[str, str]
@@ -202,28 +191,12 @@ class Connection:
             error.args = (f"{error}{pending.hint}",)
             self.settle(pending, error)
 
-    def _enqueue(self, message: Json) -> None:
-        if self.failure:
-            return
+    @contextmanager
+    def _losing_on_overflow(self) -> Iterator[None]:
         try:
-            self._outbox.put_nowait(message)
-        except asyncio.QueueFull:
-            self.lose(InvalidMessage(f"more than {_MAX_OUTBOX} messages wait to be sent"))
-
-    async def _send_outbox(self) -> None:
-        while True:
-            message = await self._outbox.get()
-            try:
-                await self.send(message)
-            except ClientError as error:
-                _log.info("could not send %s: %s", show(message), error)
-            self._outbox.task_done()
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+            yield
+        except InvalidMessage as overflow:
+            self.lose(overflow)
 
     def settle(self, pending: PendingRequest, outcome: Json | ClientError) -> None:
         if self._pending.pop(pending.id, None) is None:
@@ -250,7 +223,7 @@ class Connection:
         self._fail(error)
         for pending in list(self._pending.values()):
             self.settle(pending, error)
-        for task in self._tasks:
+        for task in (*self._tasks, *self.outbox.tasks):
             task.cancel()
 
     def _fail(self, error: ClientError) -> None:
@@ -302,15 +275,9 @@ class Connection:
         request_id = jsonrpc.readable_id(message)
         if self.revision.modern or request_id is None:
             self._skip(f"a request that may not be answered: {show(message)}")  # c.body
-        elif len(self._answering) >= _MAX_OUTBOX:
-            self.lose(InvalidMessage(f"the server has more than {_MAX_OUTBOX} requests in flight"))
-        else:
-            task = self._spawn(self._answer(message))
-            self._answering[task] = request_id
-            task.add_done_callback(self._answering.pop)
-
-    async def _answer(self, request: Json) -> None:
-        self._enqueue(await input_requests.response_to(request, self.revision, self.options))
+        elif not self.failure:
+            with self._losing_on_overflow():
+                self.outbox.answer(message, self.revision)
 
     def _take_notification(self, message: Json) -> None:
         method, params = message["method"], message.get("params", {})
@@ -330,9 +297,7 @@ class Connection:
             elif change:
                 self._skip(f"{method} for no open subscription")
         elif method == CANCELLED:
-            for task, request_id in self._answering.items():
-                if request_id == params.get("requestId"):
-                    task.cancel()
+            self.outbox.cancel_answer(params.get("requestId"))
         elif change:
             self._take_legacy_change(change)
 

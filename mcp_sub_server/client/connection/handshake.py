@@ -89,7 +89,7 @@ async def _initialize(connection: Connection, ours: Sequence[Revision]) -> None:
         raise _no_common_version([result["protocolVersion"]], ours)  # c.version
     connection.capabilities = result["capabilities"]
     connection.server_info = result["serverInfo"]
-    await connection.send(jsonrpc.notification(INITIALIZED))
+    await connection.outbox.send(jsonrpc.notification(INITIALIZED))
     await connection.transport.initialized()
 
 
