@@ -13,7 +13,7 @@ from mcp_sub_server.web.viewer.single_trace import viewer_site
 from mcp_sub_server.wire.capacity import Capacity
 from mcp_sub_server.wire.guards import Guards
 from mcp_sub_server.wire.listener import HttpListener
-from tests.viewer.support import acknowledged, listen, piped, row, tagged
+from tests.viewer.support import acknowledged, listen, piped, row, tagged, type_into
 
 
 @pytest.fixture
@@ -70,3 +70,19 @@ def test_the_rules_broken_by_either_side_are_listed(page, record):
     expect(cards.filter(has_text="listen.tag")).to_contain_text("by the server")
     expect(cards.filter(has_text="rpc.schema")).to_contain_text("by the client")
     expect(page.locator("#client")).to_contain_text("piped · 2026-07-28")
+
+
+def test_an_old_row_changes_when_a_later_record_changes_its_meaning(page, record):
+    def answered(request_id):
+        return "out", {"jsonrpc": "2.0", "id": request_id, "result": {}}
+
+    def ping(request_id):
+        return "in", {"jsonrpc": "2.0", "id": request_id, "method": "ping"}
+
+    type_into(page.get_by_label("Filter"), "slow")
+    record(ping("slow"), *(entry(n) for n in range(100) for entry in (ping, answered)))
+    expect(page.locator("#shown")).to_have_text("1 of 201 records")
+    expect(row(page, "ping")).to_contain_text("note")
+    record(answered("slow"))
+    expect(row(page, "ping result")).to_be_visible()
+    expect(row(page, "ping")).not_to_contain_text("note")

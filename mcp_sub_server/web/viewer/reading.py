@@ -44,6 +44,7 @@ def read(records: Sequence[Record], after: int = 0) -> Json:
         **trial,
         "findings": broken,
         "checked": _counts(records, checked),
+        "flagged": _flagged(checked),
         "cited": [n for it in (*broken, trial["verdict"]) if it for n in it["records"]],
         **_clients_and_checklists(records, checked, found),
     }
@@ -60,6 +61,15 @@ def _may_be_of_the_review(records: Sequence[Record]) -> bool:
     """A trace does not name its scenario, but only another scenario serves other URIs alone."""
     served = {it.fields.get("uri") for it in events(records, "resources/read")}
     return URI in served or not served
+
+
+def _flagged(checked: Sequence[CheckedMessage]) -> Json:
+    """By record, what was found. When that changes for an old row, the page asks for it again."""
+    found: dict[str, list[str]] = {}
+    for it in checked:
+        for what in (*(problem.rule for problem in it.problems), *("note" for _ in it.notes)):
+            found.setdefault(str(it.message.record), []).append(what)
+    return found
 
 
 def _counts(records: Sequence[Record], checked: Sequence[CheckedMessage]) -> Json:

@@ -29,6 +29,8 @@ export async function whenVisible() {
   }
 }
 
+export const statusAfter = (error) => (error.status === 401 ? "needs a token" : "offline");
+
 /** Hands each reading of a run to `take` until `signal` aborts, or the run is gone. */
 export async function follow(runId, { signal, position, take, report }) {
   let after = null;
@@ -49,7 +51,7 @@ export async function follow(runId, { signal, position, take, report }) {
     } catch (error) {
       if (signal.aborted) return;
       if (error.status === 404) return report("ended");
-      report(error.status === 401 ? "needs a token" : "offline");
+      report(statusAfter(error), error.status && error.message);
       after = null; // it may come back as a new process, with a new trace
       await pause(1000);
     }

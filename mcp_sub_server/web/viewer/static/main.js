@@ -1,6 +1,6 @@
 // Starts the page, and keeps its panels in step with the chosen trace, live or saved.
 
-import { call, follow, whenVisible } from "./api.js";
+import { call, follow, statusAfter, whenVisible } from "./api.js";
 import { byId, copy, reporting } from "./dom.js";
 import { copyAsCurl, showDetail } from "./panels/detail.js";
 import { showSummary } from "./panels/summary.js";
@@ -42,18 +42,17 @@ function watch(run) {
   }
   showStatus("connecting", run);
   const position = () =>
-    trace.rows.length > MAX_ROWS || trace.size > MAX_CHARACTERS ? null : trace.last;
-  const report = (status) => showStatus(status, run);
+    trace.rows.length > MAX_ROWS || trace.size > MAX_CHARACTERS ? null : trace.upToDateUntil;
+  const report = (status, answer) => showStatus(status, run, answer);
   follow(run.id, { signal: watching.signal, position, take, report });
   refreshControls().catch(() => {}); // the feed reports an outage
 }
 
-/** Takes what the server has made of the trace: new rows, and the whole summary. */
 function take(reading) {
   if (reading.whole) trace = new Trace();
-  trace.add(reading.rows);
-  const { cited, revision, terms } = reading;
-  Object.assign(trace, { cited, revision, terms });
+  trace.take(reading);
+  for (const finding of reading.findings)
+    finding.injected = trace.row(finding.records[0])?.injected;
   showSummary(reading, menu.current, sequence);
   sequence.update(trace);
   byId("empty").hidden = trace.rows.length > 0;
@@ -79,7 +78,7 @@ async function start() {
   try {
     site = await call("GET", "/viewer/api/start");
   } catch (error) {
-    showStatus(error.status === 401 ? "needs a token" : "offline");
+    showStatus(statusAfter(error), null, error.status && error.message);
     return false;
   }
   for (const [id, rule] of Object.entries(site.rules)) rules.set(id, rule);

@@ -21,20 +21,33 @@ export class Trace {
   terms = null;
   /** The ids of the legacy sessions that are over. */
   endedSessions = new Set();
+  /** The record after which the page needs rows: its last, unless an earlier one is out of date. */
+  upToDateUntil = 0;
+  #flagged = {};
   #indexes = new Map();
   #columns = [];
   #laneByWire = new Map();
-
-  get last() {
-    return this.rows.at(-1)?.n ?? 0;
-  }
 
   row(n) {
     return this.rows[this.#indexes.get(n)];
   }
 
+  /** Takes what the server has made of the trace: its newest rows, and what holds for all. */
+  take({ rows, cited, revision, terms, flagged, checked }) {
+    this.#add(rows);
+    Object.assign(this, { cited, revision, terms });
+    // A later record can show that an earlier one broke a rule, or that it did not. But where the
+    // server has dropped records, a flag may vanish only because its evidence has.
+    const changed = Object.keys(checked.dropped ? flagged : { ...this.#flagged, ...flagged })
+      .filter((n) => String(flagged[n]) !== String(this.#flagged[n]))
+      .map(Number)
+      .filter((n) => n < rows[0]?.n);
+    this.#flagged = flagged;
+    this.upToDateUntil = changed.length ? changed[0] - 1 : (this.rows.at(-1)?.n ?? 0);
+  }
+
   /** A row that is already here is replaced. */
-  add(rows) {
+  #add(rows) {
     for (const row of rows) {
       const { n, time, kind, wire, text, base64 } = Object.assign(row, { n: row.record.n }).record;
       row.time = time;

@@ -8,7 +8,7 @@ let chosen = null;
 
 const keyOf = (client) => `${client.first} ${client.id}`;
 const nameOf = ({ name, revision, first }) =>
-  plain([name || "unnamed", revision, `from #${first}`].filter(Boolean).join(" · "));
+  plain([name || "unnamed", revision, `#${first}`].filter(Boolean).join(" · "));
 
 /** `reading.clients` has the newest first. */
 export function showClients(reading, run, sequence) {

@@ -141,7 +141,7 @@ function heading(trace, row, resend) {
 
 function checkCard(check) {
   const look =
-    { valid: check.problems.length || check.notes ? "warn" : "good", invalid: "bad" }[
+    { valid: check.problems.length ? "warn" : check.notes ? "plain" : "good", invalid: "bad" }[
       check.status
     ] ?? "plain";
   const revision =
@@ -157,7 +157,7 @@ function checkCard(check) {
       el("span.muted", revision),
     ),
     check.not_checked_because && el("p", visible(check.not_checked_because)),
-    check.notes?.map((note) => el("p.note-text", "Note: ", withCode(note))),
+    check.notes?.map((note) => el("p", "Note: ", withCode(note))),
     check.problems.map((problem) =>
       el(
         "div.problem",

@@ -1,16 +1,22 @@
 // Whether the page is in touch with its trace, what to do if not, and which buttons can work.
 
-import { byId, el, fill } from "../dom.js";
+import { byId, el, fill, redraw } from "../dom.js";
 import { visible } from "../text.js";
 
 const NOTICES = { offline: "offline", ended: "ended", "needs a token": "needs-token" };
 
-/** `status` is "connecting", "live", "saved" or a key of NOTICES. There is no `run` at first. */
-export function showStatus(status, run) {
+/**
+ * `status` is "connecting", "live", "saved" or a key of NOTICES. There is no `run` at first.
+ * `answer` is the server's error, if it gave one.
+ */
+export function showStatus(status, run, answer) {
   const element = byId("status");
   if (element.textContent !== status) element.textContent = status;
   element.className = status in NOTICES ? "broken" : status;
   for (const [name, id] of Object.entries(NOTICES)) byId(id).hidden = name !== status;
+  byId("no-answer").hidden = Boolean(answer);
+  byId("bad-answer").hidden = !answer;
+  redraw(byId("bad-answer-text"), answer, () => answer && visible(answer));
 
   const live = status === "live" || status === "connecting";
   const reachable = live || status === "saved" || status === "ended";

@@ -30,8 +30,8 @@ function isProblem(trace, row) {
 
 /** A modern client keeps its id when it is started again, so the request's number decides. */
 function isOfClient(row, { id, since, until }) {
-  // These concern every client.
-  if (!row.client) return ["event", "gap"].includes(row.type) && !row.record.wire;
+  // What belongs to no wire concerns every client: an update, say, or a gap.
+  if (!row.client) return !row.record.wire;
   const n = row.request ?? row.n;
   return row.client.id === id && since <= n && n < (until ?? Infinity);
 }

@@ -40,7 +40,7 @@ function label(trace, row, status) {
     row.checks?.some((it) => it.status === "not checked") &&
       row.title !== "not checked" &&
       el("span.chip", "not checked"),
-    trace.hasNote(row) && el("span.chip.warn", "note"),
+    trace.hasNote(row) && el("span.chip", "note"),
     row.gist && el("span.gist", visible(row.gist)),
   ];
 }
