@@ -204,9 +204,10 @@ class Server:
         limits = self.settings.limits
         idle = min(limits.session_idle_seconds, limits.run_idle_seconds)
         while True:
-            await asyncio.sleep(min(self.settings.keep_alive_seconds, idle / 3))
+            # A stream gets a comment at the second sweep after its last write.
+            await asyncio.sleep(min(self.settings.keep_alive_seconds / 2, idle / 3))
             if self._http:
-                self._http.send_keep_alives()
+                await self._http.send_keep_alives()
             await self.runs.expire()
 
     async def _watch(self, files: Files) -> None:

@@ -105,7 +105,7 @@ _OPTIONS = (
     setting("--allow-host", "allow_hosts", multiple=True, callback=_hosts, help="Answer to this host name too. Repeatable."),
     setting("--token", callback=_token, help="Require this bearer token."),
     setting("--redis", metavar="URL", help="Keep all state in Redis, to run as one of several replicas."),
-    setting("--keep-alive-seconds", type=_INTERVAL, default=_SERVER.keep_alive_seconds, help="Between comments on a stream."),
+    setting("--keep-alive-seconds", type=_INTERVAL, default=_SERVER.keep_alive_seconds, help="Between comments on an idle stream."),
     setting("--max-body-bytes", type=_COUNT, default=_SERVER.max_body_bytes, help="Of one message."),
     setting("--max-streams", type=_COUNT, default=_SERVER.max_streams, help="Open at once."),
     setting("--max-sessions", type=_COUNT, default=_LIMITS.max_sessions, help="Of all runs together."),

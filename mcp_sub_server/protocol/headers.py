@@ -42,6 +42,7 @@ def encode_value(value: str) -> str:
     return f"{_PREFIX}{base64.b64encode(value.encode()).decode()}{_SUFFIX}"
 
 
+@lru_cache(maxsize=64)
 def decode_value(value: str) -> str:
     """Undo `encode_value`. Raises ValueError for what no client may send."""
     if not _FIELD_VALUE.fullmatch(value):

@@ -1,7 +1,7 @@
 """A frame is a message that has passed its schema, with its bytes. An outlet is where it goes."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Protocol
 
 from mcp_sub_server.protocol import jsonrpc
@@ -13,7 +13,7 @@ from mcp_sub_server.protocol.schema import Schemas
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.wire.steps import Frame, encode
 
-# A stream keeps its last frame to send again, if it is no larger than this.
+# A stream keeps a frame to send again only if it is no larger than this.
 MAX_REUSED_BYTES = 512
 
 
@@ -34,6 +34,12 @@ def notification_of(change: Change) -> Notification:
     params = params_of(change)
     about = {"step": "frame", "method": change.method, **params}
     return Notification(change, change.method, params, about)
+
+
+@cache
+def _about_a_result(method: str) -> Json:
+    """One for each method that we serve, shared by all its records in the trace."""
+    return {"step": "frame", "answers": method}
 
 
 class FrameMaker:
@@ -58,7 +64,7 @@ class FrameMaker:
     def result(
         self, revision: Revision, request_id: RequestId, method: str, result: Json
     ) -> Frame | None:
-        message, about = jsonrpc.result(request_id, result), {"step": "frame", "answers": method}
+        message, about = jsonrpc.result(request_id, result), _about_a_result(method)
         is_complete = result.get("resultType") != "input_required"
         if is_complete and self._schemas[revision].result_checker(method).is_valid(message):
             return Frame(message, encode(message), about)

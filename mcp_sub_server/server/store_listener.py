@@ -18,7 +18,7 @@ class StoreListener:
         self._run.state.record_updates(scope, changes)
         if scope == SHARED:  # modern clients see no other scope
             self._run.fanout.notify_listens(changes)
-        self._run.fanout.wake_sessions(sessions)
+        self._run.fanout.notify_sessions(sessions)
 
     def on_signal(self, signal: Json) -> None:
         if signal["to"] == "streams":

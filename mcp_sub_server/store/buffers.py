@@ -62,6 +62,8 @@ class TraceBuffer:
 
 
 class ReplayBuffer:
+    __slots__ = ("_events", "_size")
+
     def __init__(self) -> None:
         # A stream's name, then the members of a `Sent`. Few of these are ever asked for.
         self._events: deque[tuple[str, int, bytes, Json, bool]] = deque()

@@ -18,6 +18,17 @@ from mcp_sub_server.trace.records import Record
 
 
 class _SessionData:
+    __slots__ = (
+        "event_numbers",
+        "id_hashes",
+        "interests",
+        "over_limit_since",
+        "pending",
+        "replay",
+        "session",
+        "used_at",
+    )
+
     def __init__(self, session: Session) -> None:
         self.session = session
         self.used_at = time.monotonic()

@@ -5,7 +5,6 @@ import asyncio
 from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 
-from mcp_sub_server.analysis.rules.http import check_content_type
 from mcp_sub_server.protocol.errors import ProtocolError, refusal
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.wire.request_head import RequestHead, head_of
@@ -46,8 +45,8 @@ async def _read_rest(request: web.BaseRequest, body: bytearray, limit: int) -> b
 
 def check_is_json(head: RequestHead) -> None:
     """This also keeps out web forms, which can be posted to any origin without asking."""
-    content_type = head.header("Content-Type")
-    if check_content_type(content_type):
-        raise refusal(f"Content-Type must be application/json, not {show(content_type or '')}", 415)
+    if head.content_type_problem:
+        content_type = head.header("Content-Type") or ""
+        raise refusal(f"Content-Type must be application/json, not {show(content_type)}", 415)
     if (coding := head.header("Content-Encoding") or "identity").lower() != "identity":
         raise refusal(f"Content-Encoding {show(coding)} is not supported", 415)

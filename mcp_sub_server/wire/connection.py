@@ -84,7 +84,8 @@ class Connection(web.RequestHandler):
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
         self._capacity.connections -= 1
-        self._release_input()
+        self._capacity.held_bytes -= self._held
+        self._held = 0
         self._stop_waiting()
 
     # What comes in
@@ -108,11 +109,7 @@ class Connection(web.RequestHandler):
             self._held += more
 
     def log_access(self, *_: Any, **__: Any) -> None:
-        """aiohttp calls this after each response. We keep no access log."""
-        self._release_input()
-
-    def _release_input(self) -> None:
-        """The request is over, so its bytes no longer count against the capacity."""
+        """aiohttp calls this after each response. The request's bytes no longer count as held."""
         self._capacity.held_bytes -= self._held
         self._held = self._unanswered = 0
         self.responding = False

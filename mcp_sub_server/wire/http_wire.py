@@ -27,6 +27,7 @@ class HttpWire:
         "_recorder",
         "_request",
         "id",
+        "idle",
         "keep_alive",
         "open",
     )
@@ -37,6 +38,8 @@ class HttpWire:
         assert isinstance(request.protocol, Connection)
         self.id = wire_id
         self.open = True
+        # Each write clears this. Whoever sends keep-alives sets it.
+        self.idle = False
         self.keep_alive = request.keep_alive and request.version == HttpVersion11
         self._recorder = recorder
         self._request = request
@@ -66,6 +69,7 @@ class HttpWire:
             connection.drop()
         if transport is None or not self.open:
             return
+        self.idle = False
         output = b""
         for step in steps:
             if isinstance(step, Message):

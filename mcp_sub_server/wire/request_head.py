@@ -6,6 +6,7 @@ from functools import lru_cache
 from aiohttp import HttpVersion, web
 from multidict import CIMultiDict
 
+from mcp_sub_server.analysis.rules.http import check_accept_header, check_content_type
 from mcp_sub_server.protocol.headers import accepted_types
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.wire.capacity import FREE_BYTES
@@ -14,7 +15,16 @@ RawHeaders = tuple[tuple[bytes, bytes], ...]
 
 
 class RequestHead:
-    __slots__ = ("accepted", "fields", "header", "is_preflight", "size", "verb")
+    __slots__ = (
+        "accept_problem",
+        "accepted",
+        "content_type_problem",
+        "fields",
+        "header",
+        "is_preflight",
+        "size",
+        "verb",
+    )
 
     def __init__(self, verb: str, target: str, version: HttpVersion, headers: RawHeaders) -> None:
         values: CIMultiDict[str] = CIMultiDict()
@@ -30,6 +40,9 @@ class RequestHead:
         self.header: Callable[[str], str | None] = values.get
         self.is_preflight = verb == "OPTIONS" and "Access-Control-Request-Method" in values
         self.accepted = accepted_types(values.get("Accept", ""))
+        # These depend on the head alone, so they are checked once for all requests that share it.
+        self.accept_problem = check_accept_header(verb, values.get("Accept"))
+        self.content_type_problem = check_content_type(values.get("Content-Type"))
         # For the trace.
         self.fields: Json = {
             "verb": verb,

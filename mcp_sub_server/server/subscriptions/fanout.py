@@ -1,19 +1,30 @@
 """Takes a change to the streams on this replica that have subscribed to it."""
 
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from mcp_sub_server.protocol.changes import Change, audience
 from mcp_sub_server.server.frames import notification_of
 from mcp_sub_server.server.subscriptions.relay import Relay
-from mcp_sub_server.server.wakeup import Wakeup
+from mcp_sub_server.server.tasks import Tasks
+
+SendWaiting = Callable[[], Awaitable[None]]
+
+# In memory the first worker does everything. With Redis, this many wait for it at once.
+_MAX_WORKERS = 64
 
 
 class FanOut:
-    def __init__(self) -> None:
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
         # What a filter names -> the listens with that filter, in the order in which they came.
         self._listens: dict[Change, dict[Relay, None]] = {}
-        # A session's id -> how to wake each of its streams, newest first.
-        self._sessions: dict[str, list[Wakeup]] = {}
+        # A session's id -> its streams, newest first.
+        self._sessions: dict[str, list[SendWaiting]] = {}
+        # Sessions with changes waiting: those that the workers are going through, and the next.
+        self._this_round: deque[str] = deque()
+        self._next_round: dict[str, None] = {}
+        self._workers = 0
 
     # Modern era: a subscription is a stream, so each change is handed straight to it.
 
@@ -37,17 +48,29 @@ class FanOut:
             for relay in relays:
                 relay.send(notification)
 
-    # Legacy era: changes wait in the store for the session, and a stream is woken to take them.
+    # Legacy era: changes wait in the store for the session, and a stream is told to take them.
 
-    def add_session_stream(self, session_id: str, wakeup: Wakeup) -> None:
-        self._sessions.setdefault(session_id, []).insert(0, wakeup)
+    def add_session_stream(self, session_id: str, send_waiting: SendWaiting) -> None:
+        self._sessions[session_id] = [send_waiting, *self._sessions.get(session_id, ())]
 
-    def remove_session_stream(self, session_id: str, wakeup: Wakeup) -> None:
-        self._sessions[session_id].remove(wakeup)
-        if not self._sessions[session_id]:
-            del self._sessions[session_id]
+    def remove_session_stream(self, session_id: str, send_waiting: SendWaiting) -> None:
+        # A new list, since a worker may be going through the old one.
+        if others := [it for it in self._sessions.pop(session_id) if it != send_waiting]:
+            self._sessions[session_id] = others
 
-    def wake_sessions(self, session_ids: Sequence[str]) -> None:
-        for session_id in session_ids:
-            for wakeup in self._sessions.get(session_id, ()):
-                wakeup.set()
+    def notify_sessions(self, session_ids: Sequence[str]) -> None:
+        """A few workers serve all the streams, which costs less than waking a task for each."""
+        self._next_round.update(dict.fromkeys(session_ids))
+        while self._workers < min(len(self._next_round), _MAX_WORKERS):
+            self._workers += 1
+            self._tasks.spawn(self._work())
+
+    async def _work(self) -> None:
+        try:
+            while self._this_round or self._next_round:
+                if not self._this_round:
+                    self._this_round, self._next_round = deque(self._next_round), {}
+                for send_waiting in self._sessions.get(self._this_round.popleft(), ()):
+                    await send_waiting()
+        finally:
+            self._workers -= 1

@@ -1,23 +1,43 @@
 """Sends the changes that wait for a legacy session down one of its long-lived streams."""
 
-from mcp_sub_server.protocol.changes import Change
 from mcp_sub_server.protocol.revisions import BY_NAME, Revision
 from mcp_sub_server.server.frames import MAX_REUSED_BYTES, Notification, Outlet, notification_of
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.signals import address
 from mcp_sub_server.server.subscriptions.streams import Ending
 from mcp_sub_server.server.wakeup import Wakeup
-from mcp_sub_server.store.base import MAX_TAKEN_CHANGES
+from mcp_sub_server.store.base import MAX_TAKEN_CHANGES, StoreUnavailable
 from mcp_sub_server.wire.steps import Frame
 
 
 class Feed:
+    """`FanOut` calls `send_waiting` after each change. The stream's own task, in `serve`, wakes
+    only to wait for a client that is not reading, or to end.
+    """
+
+    __slots__ = (
+        "_ending",
+        "_is_sending",
+        "_last",
+        "_last_frame",
+        "_may_have_more",
+        "_revision",
+        "_run",
+        "_wakeup",
+        "outlet",
+        "session_id",
+    )
+
     def __init__(self, run: Run, session_id: str, outlet: Outlet) -> None:
         self.outlet = outlet
         self.session_id = session_id
         self._run = run
-        self._wakeup = Wakeup()
+        # On HTTP+SSE the stream opens before initialize has agreed one.
+        self._revision: Revision | None = None
         self._ending: Ending | None = None
+        self._is_sending = False
+        self._may_have_more = False
+        self._wakeup = Wakeup()
         self._last: Notification | None = None
         self._last_frame: Frame | None = None
 
@@ -28,58 +48,69 @@ class Feed:
         self._wakeup.set()
 
     async def serve(self) -> None:
-        """Returns when the stream should close."""
+        """Returns when the stream should close. What is waiting by then is sent first."""
         run = self._run
         run.streams[self] = None
-        run.fanout.add_session_stream(self.session_id, self._wakeup)
+        run.fanout.add_session_stream(self.session_id, self.send_waiting)
         try:
             with run.signals.open(address("ended", self.session_id), lambda _: self.end("result")):
-                if revision := await self._agreed_revision():
-                    await self._send_changes(revision)
+                while not run.closed and self._ending != "silence" and await self.outlet.drained():
+                    await self.send_waiting()
+                    if self._ending and not self._may_have_more and not self._is_sending:
+                        break
+                    await self._wakeup.wait()
+            if self._ending == "drop":
+                self.outlet.drop()
         finally:
-            run.fanout.remove_session_stream(self.session_id, self._wakeup)
+            self._ending = "silence"
+            run.fanout.remove_session_stream(self.session_id, self.send_waiting)
             del run.streams[self]
-        if self._ending == "drop":
-            self.outlet.drop()
 
-    async def _agreed_revision(self) -> Revision | None:
-        """On HTTP+SSE the stream opens before initialize. None if it is to close before then."""
-        while not self._run.closed and (session := await self._run.store.session(self.session_id)):
-            if session.revision:
-                return BY_NAME[session.revision]
-            if self._ending:
-                break
-            await self._wakeup.wait()
-        return None
-
-    async def _send_changes(self, revision: Revision) -> None:
-        run = self._run
-        while not run.closed and self._ending != "silence" and await self.outlet.drained():
-            taken = await run.store.take_pending(self.session_id)
-            if taken and not await self._send(revision, taken):
-                return
-            if len(taken) < MAX_TAKEN_CHANGES:  # so no more are waiting
-                if self._ending:
-                    return
-                await self._wakeup.wait()
-
-    async def _send(self, revision: Revision, changes: list[Change]) -> bool:
-        """False if the connection ended midway. The rest then wait for the session's next."""
-        sent = 0
+    async def send_waiting(self) -> None:
+        """It waits for the store, and never for the client."""
+        self._may_have_more = True
+        if self._is_sending:  # that call will look again, which keeps the changes in order
+            return
+        self._is_sending = True
         try:
-            for change in changes:
-                if self._ending == "silence":
-                    return False
+            # While the client is not reading, changes stay in the store, where repeats merge.
+            while self._may_have_more and self._ending != "silence" and not self.outlet.congested:
+                self._may_have_more = False
+                if revision := self._revision or await self._find_revision():
+                    await self._send_oldest(revision)
+        except StoreUnavailable:
+            self._ending = "silence"
+        finally:
+            self._is_sending = False
+            if self._may_have_more or self._ending:
+                self._wakeup.set()
+
+    async def _find_revision(self) -> Revision | None:
+        session = await self._run.store.session(self.session_id)
+        if session is None:
+            self.end("result")
+        elif session.revision:
+            self._revision = BY_NAME[session.revision]
+        return self._revision
+
+    async def _send_oldest(self, revision: Revision) -> None:
+        """Changes that are not sent go back to the store, for this stream or the session's next."""
+        taken, sent = await self._run.store.take_pending(self.session_id), 0
+        try:
+            for change in taken:
                 frame = self._frame_of(revision, notification_of(change))
                 # Being kept for replay is not enough: the client may have resumed just before.
-                if frame and not await self.outlet.send(frame):
-                    return False
+                if self._ending == "silence" or (frame and not await self.outlet.send(frame)):
+                    self._ending = "silence"
+                    return
                 sent += 1
-                if self.outlet.congested and not await self.outlet.drained():
-                    return False
-            return True
+                if sent < len(taken) and self.outlet.congested:
+                    break
+            if sent < len(taken) or sent == MAX_TAKEN_CHANGES:
+                self._may_have_more = True
         finally:
-            self._run.store.settle_pending(self.session_id, changes[sent:])
+            if taken:
+                self._run.store.settle_pending(self.session_id, taken[sent:])
 
     def _frame_of(self, revision: Revision, notification: Notification) -> Frame | None:
         if notification is self._last:

@@ -26,9 +26,9 @@ class Relay:
         "_backlog",
         "_frames",
         "_last",
-        "_last_frame",
         "_limits",
         "_over_limit_since",
+        "_repeated_frame",
         "_revision",
         "_tag",
         "_wakeup",
@@ -51,7 +51,7 @@ class Relay:
         self._over_limit_since: float | None = None
         self._wakeup = Wakeup()
         self._last: Notification | None = None
-        self._last_frame: Frame | None = None
+        self._repeated_frame: Frame | None = None
 
     def write(self, method: str, params: Json) -> None:
         """Write a notification about the listen itself, at once."""
@@ -88,15 +88,16 @@ class Relay:
                 self._backlog, self.ending = None, "drop"
 
     def _write_change(self, notification: Notification) -> None:
-        # A resource that changes again makes the very same frame, which was validated last time.
-        frame = self._last_frame
-        if notification is not self._last:
+        # A resource that keeps changing makes the very same frame, which is then kept.
+        is_repeat, self._last = notification is self._last, notification
+        frame = self._repeated_frame if is_repeat else None
+        if frame is None:
             params = {"_meta": self._tag, **notification.params}
             frame = self._frames.notification(
                 self._revision, notification.method, params, notification.about
             )
-            if frame and len(frame.data) <= MAX_REUSED_BYTES:
-                self._last, self._last_frame = notification, frame
+            worth_keeping = is_repeat and frame and len(frame.data) <= MAX_REUSED_BYTES
+            self._repeated_frame = frame if worth_keeping else None
         if frame:
             self.outlet.write(frame)
 

@@ -6,7 +6,6 @@ from typing import Any
 from aiohttp import web
 
 from mcp_sub_server.analysis.model import Problem
-from mcp_sub_server.analysis.rules.http import check_accept_header, check_content_type
 from mcp_sub_server.analysis.rules.message import check_byte_order_mark, check_syntax
 from mcp_sub_server.protocol import headers, jsonrpc, sse
 from mcp_sub_server.protocol.errors import PARSE_ERROR, ProtocolError
@@ -97,7 +96,7 @@ class Exchange:
             if error.code == PARSE_ERROR:
                 self._fatal_problem = check_syntax(body)
             else:
-                self._fatal_problem = check_content_type(self.header("Content-Type"))
+                self._fatal_problem = self.head.content_type_problem
             raise
         self._tolerable_problem = check_byte_order_mark(body)
 
@@ -112,10 +111,8 @@ class Exchange:
         """Report the rules that the HTTP request breaks, though it can be served."""
         if self._tolerable_problem:
             sender.tolerate(self._tolerable_problem)
-        if self.transport == "streamable-http" and (
-            problem := check_accept_header(self.verb, self.header("Accept"))
-        ):
-            sender.tolerate(problem, 406)
+        if self.head.accept_problem and self.transport == "streamable-http":
+            sender.tolerate(self.head.accept_problem, 406)
 
     # The response
 

@@ -35,6 +35,7 @@ _ENDPOINTS: dict[str, tuple[str, Serve]] = {
 }
 _IN_A_RUN = re.compile(r"/r/([\w-]{1,64})(/\w+)", re.ASCII)
 _CLOSING_SECONDS = 0.7
+_KEEP_ALIVES_AT_ONCE = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,17 +57,22 @@ class HttpServer:
         self._endpoints = dict(_ENDPOINTS)
         if settings.extra_path:
             self._endpoints[settings.extra_path.rstrip("/")] = _ENDPOINTS["/mcp"]
-        self._exchanges: set[Exchange] = set()
+        # Each with its real wire, which a case may have wrapped.
+        self._exchanges: dict[Exchange, HttpWire] = {}
         capacity = Capacity(settings.max_streams, settings.max_body_bytes)
         self._listener = HttpListener(self._route, capacity)
 
     async def listen(self, host: str, port: int) -> int:
         return await self._listener.listen(host, port)
 
-    def send_keep_alives(self) -> None:
-        for exchange in list(self._exchanges):
-            if exchange.streaming and not exchange.congested:
+    async def send_keep_alives(self) -> None:
+        """Send a comment on each stream that has had nothing written to it since the last call."""
+        for count, (exchange, wire) in enumerate(list(self._exchanges.items()), 1):
+            was_idle, wire.idle = wire.idle, True
+            if was_idle and exchange.streaming and not exchange.congested:
                 exchange.wire.send(KEEP_ALIVE)
+            if count % _KEEP_ALIVES_AT_ONCE == 0:
+                await asyncio.sleep(0)  # or an update would wait for thousands of writes
 
     async def close(self) -> None:
         """End each stream properly, and break only what will not take even that."""
@@ -109,7 +115,7 @@ class HttpServer:
         wire = HttpWire(run.recorder, run.recorder.next_wire(), request, cors_headers)
         exchange = Exchange(run, request, head, wire, transport)
         exchange.wire = self._tamper(run, wire, exchange)
-        self._exchanges.add(exchange)
+        self._exchanges[exchange] = wire
         try:
             try:
                 await self._read(exchange)
@@ -121,7 +127,7 @@ class HttpServer:
                 exchange.refuse(Sender(run, exchange.revision_in_header(), wire.id), error)
             await exchange.wire.drained()
         finally:
-            self._exchanges.remove(exchange)
+            del self._exchanges[exchange]
             if wire.open:
                 wire.closed("disconnect", "client")
         return Written(wire.keep_alive)
@@ -132,7 +138,8 @@ class HttpServer:
         try:
             settings.guards.check(head)
             if not head.is_preflight:  # which a browser sends without the token
-                guards.check_token(request, settings.token)
+                if settings.token is not None:
+                    guards.check_token(request, settings.token)
                 exchange.body = await read_body(request, settings.max_body_bytes)
         except ProtocolError as error:
             exchange.has_message = error.status in (400, 408, 413)  # a body that we did not read
