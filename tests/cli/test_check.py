@@ -1,11 +1,17 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
+import pytest
+
 from mcp_sub_server.protocol import meta
-from mcp_sub_server.protocol.jsonrpc import notification, result
+from mcp_sub_server.protocol.jsonrpc import notification, request, result
+from mcp_sub_server.trace.records import dump
 from tests.analysis.frames import URI, ack, ask, json_lines, listen, update
+from tests.analysis.traces import IN_SESSION, session
+from tests.support.outside import ROOT
 
 
 def check(*arguments, stdin=b"", cwd=None):
@@ -80,3 +86,25 @@ def test_unreadable_input_is_one_line_and_exit_2(tmp_path):
     assert errors.startswith("error: cannot read <stdin>: it holds no frames")
     code, out, errors = check("absent.jsonl", cwd=tmp_path)
     assert (code, out, errors.count("\n")) == (2, "", 1) and "absent.jsonl" in errors
+
+
+def test_a_cut_trace_is_checked_with_a_warning_and_a_header_goes_with_its_message():
+    trace = session().post(request(1, "ping"), result(1, {}), IN_SESSION | {"Accept": "*/*"})
+    code, out, errors = check("-", "--json", stdin=dump("run", trace.records)[:-20])
+    report, warning = json.loads(out), "line 12 is cut or damaged, and was left out"
+    assert (code, report["input_warnings"]) == (1, [warning])
+    assert errors == f"warning: <stdin>: {warning}\n"
+    problems = [
+        (each["method"], it["path"]) for each in report["messages"] for it in each["problems"]
+    ]
+    assert problems == [("ping", "header Accept")]
+
+
+@pytest.mark.parametrize("page", ["how-to/check-a-log.md", "reference/check.md"])
+def test_the_example_in_the_docs_prints_what_it_shows(page, tmp_path):
+    example = r"\$ cat (\S+)\n(.*?)\$ mcp-sub-server check \1\n(.*?)```"
+    name, content, shown = re.search(
+        example, (ROOT / "docs" / page).read_text("utf-8"), re.S
+    ).groups()
+    (tmp_path / name).write_text(content, "utf-8")
+    assert check(name, cwd=tmp_path) == (1, shown, "")

@@ -1,10 +1,12 @@
 """docs/reference/rules.md says what rules.py and the tests' markers say."""
 
 import runpy
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
+from mcp_sub_server.protocol.rules import RULES
 from tests.support.outside import ROOT
 
 
@@ -19,6 +21,28 @@ def table():
 
 def test_each_server_rule_is_held_by_a_test_and_each_marker_names_a_rule(table):
     assert table.problems() == []
+
+
+# Each of these needs a case that has not been written. The page says "none yet".
+AWAITING_A_CASE = {
+    *("c.error-codes", "c.relisten", "c.late-response", "c.page-size", "c.dialect"),
+    *("c.ref-network", "c.header-tool", "c.cache-key", "c.cache-input"),
+    *("c.elicit-form", "c.elicit-url"),
+}
+
+
+def test_each_client_must_has_a_case_or_a_finding_or_a_reason_for_neither(table):
+    assert set(table.unchecked_musts()) <= AWAITING_A_CASE
+
+
+def test_a_must_with_none_of_the_three_is_reported(table, monkeypatch):
+    monkeypatch.setitem(RULES, "c.new", replace(RULES["c.id"], id="c.new"))
+    assert "c.new" in table.unchecked_musts()
+
+
+def test_what_is_called_unobservable_has_no_case_and_no_finding(table):
+    observed = table.rules_with_a_finding() | table.cases_by_rule().keys()
+    assert [it.id for it in RULES.values() if it.unobservable and it.id in observed] == []
 
 
 def test_the_page_is_up_to_date(table):
