@@ -69,6 +69,7 @@ class Run:
         self.add(found.line, kind, wire, found.data, captured=True, sender=found.sender, **fields)
 
     def add_request(self, wire: int, verb: str, target: str, headers: Headers, body: Found) -> None:
+        target = to_bytes(target).decode("latin-1")
         fields = {"verb": verb, "target": target, "http": "1.1", "headers": _as_shown(headers)}
         if body.unreadable:
             fields["unreadable"] = body.unreadable

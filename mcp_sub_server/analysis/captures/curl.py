@@ -10,11 +10,11 @@ from mcp_sub_server.analysis.captures.plain import find_in_event_stream
 from mcp_sub_server.analysis.model import Side
 
 REQUEST_LINE = re.compile(r"([A-Z]+) (\S+) HTTP/[\d.]+\s*$")
-STATUS_LINE = re.compile(r"HTTP/[\d.]+ (\d{3})(?: [\w -]*)?\s*$")
+STATUS_LINE = re.compile(r"HTTP/[\d.]+ (\d{3})(?: [\w -]{0,60})?[ \t]*+$")
 HEADER_LINE = re.compile(r"([\w-]+):[ \t]*(.*)")
 
 _HAS_A_HEAD = re.compile(
-    r"(?:^|[<}\]] ?)HTTP/[\d.]+ \d{3}(?: [\w -]*)?\s*$|> [A-Z]+ \S+ HTTP/\d", re.M
+    r"(?:^|[<}\]] ?)HTTP/[\d.]+ \d{3}(?: [\w -]{0,60})?[ \t]*+$|> [A-Z]+ \S+ HTTP/\d", re.M
 )
 _IS_VERBOSE = re.compile(r"< HTTP/[\d.]+ \d{3}|> [A-Z]+ \S+ HTTP/\d")
 # With -v: `>` was sent and `<` received. A time or the progress meter may stand before it.
@@ -23,7 +23,7 @@ _REMARK = re.compile(r"[\d:.\s]*+(?:\* |[{}] \[\d+ bytes data\])")
 _COMMAND = re.compile(r"(?:[^\s{]{0,80} ?[$%#>] ?)?\s*curl(?:\.exe)? ")
 # A body with no final newline has the next thing on its own last line.
 _JOINED = re.compile(
-    r"(?<=[}\]])(?=(?:< )?HTTP/[\d.]+ \d{3}[\w -]*$|\* [A-Z][^\"]*$|[^\s\"{}]{0,80} ?[$%] curl )"
+    r"(?<=[}\]])(?=(?:< )?HTTP/[\d.]+ \d{3}[\w -]{0,60}$|\* [A-Z][^\"]{0,200}$|[^\s\"{}]{0,80} ?[$%] curl )"
 )
 
 Lines = list[tuple[int, str]]

@@ -23,7 +23,7 @@ from mcp_sub_server.analysis.model import member, members
 from mcp_sub_server.protocol import headers, meta, sse
 from mcp_sub_server.protocol.jsonrpc import is_id
 
-_LOOKS_LIKE_HAR = re.compile(r'\s*\{\s*"log"\s*:\s*\{')
+_MARKS_OF_HAR = (r'"log"\s*:\s*\{', r'"entries"\s*:\s*\[', r'"request"\s*:')
 _NO_BODY = "the HAR does not hold this body"
 
 
@@ -51,7 +51,7 @@ class _Entry:
 
 def read(text: str) -> list[Run]:
     """A run for each origin. Of the entries, only those at a path that has any JSON-RPC."""
-    if not (_LOOKS_LIKE_HAR.match(text) and '"entries"' in text):
+    if not all(re.search(mark, text) for mark in _MARKS_OF_HAR):
         return []
     document = json_text.parse(to_bytes(text))
     if not isinstance(listed := member(document.value, "log", "entries"), list):

@@ -61,9 +61,14 @@ def sort_out(frames: list[Found]) -> dict[str, list[Found]]:
         for found, value in zip(frames, values, strict=True)
         if found.sender or value is None or repr(value) not in labelled
     ]
+    names = _conversation_names(kept)
+    of_whole_frames = {name for name, (_, value) in zip(names, kept, strict=True) if value}
     groups: dict[str, list[Found]] = {}
-    for (found, _), name in zip(kept, _conversation_names(kept), strict=True):
-        groups.setdefault(name or "capture", []).append(found)
+    current = ""
+    for (found, _), name in zip(kept, names, strict=True):
+        # A cut frame may have lost its label too, and then stays with the frame before it.
+        current = name if name in of_whole_frames else current
+        groups.setdefault(current or "capture", []).append(found)
     return groups
 
 

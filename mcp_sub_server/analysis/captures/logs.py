@@ -27,6 +27,7 @@ _OPENING = re.compile(
     r'(?:\[\s*+)?\{\s*+"|(?P<quoted>"(?:[^"\\\n{]{0,200}+)\{(?:\\n| )*+\\")|jsonrpc'
 )
 _STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"')
+_STRING_MEMBER = re.compile(r'"(\w+)"\s*:\s*"([^"{]*)"')
 _MAX_PREFIX = 400
 _MAX_WRAPPINGS = 3
 
@@ -89,8 +90,11 @@ def _whole(text: str) -> Found:
 
 def _cut(text: str) -> list[Found]:
     """Some put "jsonrpc" last, where a cut takes it away."""
-    is_frame = "jsonrpc" in text or re.match(r'\{\s*"(method|result|error)"\s*:', text)
-    return [Found(0, text, unreadable=CUT)] if is_frame else []
+    if re.match(r'\{\s*"(jsonrpc|method|result|error)"\s*:', text):
+        return [Found(0, text, unreadable=CUT)]
+    before, is_frame, _ = text.partition("jsonrpc")
+    envelope = dict(_STRING_MEMBER.findall(before[:_MAX_PREFIX]))
+    return [Found(0, text, unreadable=CUT, envelope=envelope)] if is_frame else []
 
 
 def _in_string(text: str, wrappings: int) -> list[Found]:

@@ -25,6 +25,8 @@ def read(data: bytes) -> Capture:
     # A byte that is not UTF-8 spoils its own line only.
     text = re.sub(r"\r\n?", "\n", data.decode(errors="surrogateescape"))
     text = _CODE_FENCE.sub("", _BYTE_ORDER_MARK.sub("", text))
+    if not text.strip():
+        raise UnreadableCapture("it is empty, and so holds no frames")
     if trace_files.is_trace(text):
         return trace_files.read(text)
     runs = har.read(text) or wire_log.read(text) or curl.read(text) or _read_messages(text)

@@ -63,6 +63,7 @@ class Listens:
         self._requested: list[_Subscription] = []
         self._excused = 0
         self._seen_any = False
+        self._had_a_stray_change = False
         self._ended: set[RequestId] = set()
 
     def is_open(self, tag: Any) -> bool:
@@ -91,7 +92,7 @@ class Listens:
             if subscription.listen and subscription.honoured is not None:
                 if left_out := _left_out(subscription.requested or {}, subscription.honoured):
                     subscription.listen.notes.append(f"the acknowledgment leaves out {left_out}")
-                elif not subscription.had_a_change:
+                elif not (subscription.had_a_change or self._had_a_stray_change):
                     subscription.listen.notes.append("it was acknowledged, and no change followed")
 
     def _answered(self, response: Json) -> Iterator[Problem]:
@@ -108,6 +109,7 @@ class Listens:
     def _notified(self, checked: CheckedMessage) -> Iterator[Problem]:
         message = checked.value
         method, tag = message["method"], meta.of(message).get(meta.SUBSCRIPTION_ID)
+        self._had_a_stray_change |= method in _KIND_OF and not self.is_open(tag)
         if not is_id(tag):
             return
         if tag not in self._open:

@@ -133,9 +133,10 @@ def test_a_body_that_the_har_lacks_is_not_checked():
     [
         (har(OPENING[0]), "holds no frames"),
         (har(*OPENING)[:-9], "not a whole HAR"),
+        ("// saved today\n" + har(*OPENING), "not a whole HAR"),
         (har(OPENING[1], {"request": 1}), "entry 2 of the HAR is damaged"),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_a_har_that_cannot_be_read_names_the_cause(text, complaint):
     with pytest.raises(UnreadableCapture, match=complaint):

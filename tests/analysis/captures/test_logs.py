@@ -138,6 +138,13 @@ def test_a_frame_that_the_logger_changed_is_not_checked_and_may_be_the_answer(cu
     assert notes(data) == ["6 resources/read (id 1) got no answer"]
 
 
+@pytest.mark.parametrize("style", ["member", "string member", "quoted", "indented"])
+def test_a_cut_envelope_stays_in_its_conversation(style):
+    text = log(style, [*TALK[:4], TALK[5]])[:-7]
+    assert [each.status for each in checked(text)] == ["valid"] * 4 + ["not checked"]
+    assert notes(text) == []
+
+
 def test_nothing_follows_from_the_absence_of_what_a_cut_frame_may_be():
     cut = 'DEBUG sending to server {"jsonrpc":"2.0","met\n'
     assert found(log("to", TALK[:2]) + cut + log("to", [TALK[3], ("server", result(7, {}))])) == [
