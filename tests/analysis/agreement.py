@@ -18,11 +18,12 @@ def disagreement(records):
     checked = report.as_json(report.check_capture(reader.read(dump("run", records))))["messages"]
     of_client = {
         "run.findings()": {it["rule"] for it in finding_records(records)},
-        "the viewer's findings": {it["rule"] for it in page["findings"]},
+        "the viewer's findings": {it["rule"] for it in page["findings"] if it["side"] == "client"},
         "the viewer's rows": rules_in(rows, "client"),
         "check": rules_in(checked, "client"),
     }
     of_server = {
+        "the viewer's findings": {it["rule"] for it in page["findings"] if it["side"] == "server"},
         "the viewer's rows": rules_in(rows, "server"),
         "check": rules_in(checked, "server"),
     }

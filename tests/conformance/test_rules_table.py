@@ -23,16 +23,8 @@ def test_each_server_rule_is_held_by_a_test_and_each_marker_names_a_rule(table):
     assert table.problems() == []
 
 
-# Each of these needs a case that has not been written. The page says "none yet".
-AWAITING_A_CASE = {
-    *("c.error-codes", "c.relisten", "c.late-response", "c.page-size", "c.dialect"),
-    *("c.ref-network", "c.header-tool", "c.cache-key", "c.cache-input"),
-    *("c.elicit-form", "c.elicit-url"),
-}
-
-
 def test_each_client_must_has_a_case_or_a_finding_or_a_reason_for_neither(table):
-    assert set(table.unchecked_musts()) <= AWAITING_A_CASE
+    assert table.unchecked_musts() == []
 
 
 def test_a_must_with_none_of_the_three_is_reported(table, monkeypatch):
