@@ -81,12 +81,7 @@ class Conversation:
         else:
             request = self._requests.answered_by(checked)
             self._check_value(checked, request)
-            has_bad_envelope = checked.status == "invalid" and not (
-                checked.definition or checked.not_checked
-            )
-            problems = list(self._follow(checked, request))
-            if checked.revision and not has_bad_envelope:
-                checked.add(*(it for it in problems if self._is_certain(checked, it)))
+            self._check_in_context(checked, request)
             self._place_in_batch(checked)
         checked.add(*self._run.exchanges.check(checked, request, self._session, self._tools))
         return checked
@@ -164,6 +159,14 @@ class Conversation:
             return {"method": LISTEN}
         return {"method": self._answers} if self._answers else None
 
+    def _check_in_context(self, checked: CheckedMessage, request: CheckedMessage | None) -> None:
+        # Of a faulty envelope no more is said, unless it is a reply that nobody asked for.
+        is_faulty = checked.status == "invalid" and not (checked.definition or checked.not_checked)
+        for problem in filter(None, self._follow(checked, request)):
+            is_worth_saying = not is_faulty or problem.rule == "rpc.reply"
+            if checked.revision and is_worth_saying and self._is_certain(checked, problem):
+                checked.add(problem)
+
     def _follow(
         self, checked: CheckedMessage, request: CheckedMessage | None
     ) -> Iterator[Problem | None]:
@@ -177,8 +180,8 @@ class Conversation:
         yield self._tools.follow(checked, request)
         yield self._cursors.follow(checked)
 
-    def _is_certain(self, checked: CheckedMessage, problem: Problem | None) -> bool:
-        if problem is None or checked.message.after_gap:
+    def _is_certain(self, checked: CheckedMessage, problem: Problem) -> bool:
+        if checked.message.after_gap:
             return False
         if problem.rule in _RESTS_ON_OWN_MESSAGES:
             return "client" not in self._unread

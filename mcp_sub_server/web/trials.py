@@ -70,5 +70,6 @@ def routes(injectors: Injectors) -> tuple[Route, ...]:
         Route("GET", "/api/cases", _cases),
         Route("GET", f"{RUN}/findings", _findings),
         Route("GET", f"{RUN}/verdict", _verdict),
+        Route("GET", f"{RUN}/findings", _findings),
         Route("POST", f"{RUN}/inject", partial(_inject, injectors), injection, ["case"]),
     )

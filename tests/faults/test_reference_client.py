@@ -5,11 +5,14 @@ import pytest
 from mcp_sub_server.analysis.findings import findings
 from mcp_sub_server.analysis.verdicts.judge import judge
 from mcp_sub_server.faults.catalogue import CASES
+from tests.analysis.agreement import disagreement
 from tests.faults import choice
 from tests.faults.in_process import traces
 
 JOBS = 24
 MAX_UNDECIDED = 3
+# Records of one trace. Only a flood has more, and those repeat.
+MAX_COMPARED = 500
 # It sends no ping, and asks for no progress.
 OUT_OF_REACH = ("jsonrpc/ping-refused", "jsonrpc/progress-before-response")
 
@@ -32,6 +35,8 @@ async def test_it_reaches_each_case_and_is_neither_failed_nor_fragile():
         elif was_reached and verdict.grade == "inconclusive":
             undecided.append(line)
         complaints += [f"{' '.join(trial)}: {finding}" for finding in findings(records)]
+        if named := disagreement(records[:MAX_COMPARED]):
+            complaints.append(f"{' '.join(trial)}: {named}")
     assert not complaints, "\n".join(complaints)
     # On a busy machine, the story can move on while the client is still backing off.
     assert len(undecided) <= MAX_UNDECIDED, "\n".join(undecided)

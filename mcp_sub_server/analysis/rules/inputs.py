@@ -3,7 +3,7 @@
 A request with neither `requestState` nor `inputResponses` may be a new call, so it breaks none.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -32,16 +32,18 @@ class InputRetries:
     def __init__(self) -> None:
         # By the call, then by the requestState, or None for none.
         self._results: dict[bytes, dict[str | None, deque[_InputRequired]]] = {}
+        self._unfinished: Counter[tuple[bytes, str | None]] = Counter()
         self._states: set[str] = set()
         self._input_keys: set[str] = set()
 
     def follow(self, checked: CheckedMessage, request: CheckedMessage | None) -> Iterator[Problem]:
-        result, params = members(checked.value, "result"), members(checked.value, "params")
+        result = members(checked.value, "result")
         if request and result.get("resultType") == "input_required":
             self._remember(request.value, result)
-        elif checked.message.is_request and (
-            _state_in(params) is not None or members(params, "inputResponses")
-        ):
+        elif request and _is_a_retry(request.value) and _finishes_the_call(checked):
+            key = _call_of(request.value), _state_in(request.value["params"])
+            self._unfinished[key] = max(0, self._unfinished[key] - 1)
+        elif checked.message.is_request and _is_a_retry(checked.value):
             yield from self._check_retry(checked.value)
 
     def _remember(self, request: Json, result: Json) -> None:
@@ -50,15 +52,17 @@ class InputRetries:
         by_state.setdefault(state, deque(maxlen=_MAX_ALIKE)).append(
             _InputRequired(request["id"], asked)
         )
+        self._unfinished[_call_of(request), state] += 1
         self._states.update([] if state is None else [state])
         self._input_keys.update(asked)
 
     def _check_retry(self, retry: Json) -> Iterator[Problem]:
         state, given = _state_in(retry["params"]), members(retry, "params", "inputResponses")
         by_state = self._results.get(_call_of(retry), {})
-        if state in by_state:
+        is_of_another_call = state in by_state or state in self._states
+        if self._unfinished[_call_of(retry), state]:
             yield from _check_against(retry, by_state[state])
-        elif state in self._states or (not by_state and not self._input_keys.isdisjoint(given)):
+        elif is_of_another_call or (not by_state and not self._input_keys.isdisjoint(given)):
             name = "requestState" if state in self._states else "inputResponses"
             summary = f"{name} of another request was sent"
             yield Problem(
@@ -91,6 +95,19 @@ def _check_against(retry: Json, results: deque[_InputRequired]) -> Iterator[Prob
             yield Problem("rpc.schema", violation.path, violation.expected, violation.got)
         else:
             yield from check_answer(request, given[key], declared, path)
+
+
+def _is_a_retry(request: Json) -> bool:
+    params = members(request, "params")
+    return _state_in(params) is not None or bool(members(params, "inputResponses"))
+
+
+def _finishes_the_call(response: CheckedMessage) -> bool:
+    """After an error, or an answer that it may not have had, a client may send its retry again."""
+    exchange = response.message.exchange
+    is_a_success = "result" in response.value and not member(response.value, "result", "isError")
+    was_heard = exchange is None or exchange.closed_by != "client"
+    return is_a_success and was_heard and response.status == "valid"
 
 
 def _state_in(holder: Json) -> str | None:

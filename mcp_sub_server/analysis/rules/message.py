@@ -116,6 +116,11 @@ def check_batch(checked: CheckedMessage) -> Iterator[Problem]:
 def check_message(checked: CheckedMessage, revision: Revision, request: Json | None) -> None:
     """Add what the schema and the rules of a single message find."""
     kind, schema = classify(checked.value), BUILT_IN[revision]
+    is_a_response = checked.message.is_response and checked.value.keys() & {"result", "error"}
+    if is_a_response and checked.sender == "client" and revision.modern:
+        is_posted = checked.message.transport != "stdio"
+        checked.add(forbidden_message("a response", streamable_http=is_posted))
+        return
     message = checkable(checked.value, revision)
     if violation := schema.check_envelope(message):
         checked.add(schema_problem(violation, kind, revision))
@@ -174,9 +179,6 @@ def _beyond_the_schema(
     checked: CheckedMessage, revision: Revision, request: Json | None
 ) -> Iterator[Problem]:
     message, sender = checked.value, checked.sender
-    if "method" not in message and sender == "client" and revision.modern:
-        yield forbidden_message("a response", streamable_http=checked.message.transport != "stdio")
-        return
     yield from check_meta_keys(message)
     if "method" in message:
         yield from _in_a_request_or_notification(message, revision, sender)

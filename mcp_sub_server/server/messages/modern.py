@@ -32,6 +32,9 @@ async def admit(sender: Sender, message: Any, header: Header | None = None) -> K
     if type(message) is list:
         sender.report_forbidden_message("a batch")
         raise refusal(f"{sender.revision} has no batches")
+    if type(message) is dict and "method" not in message and message.keys() & {"result", "error"}:
+        sender.report_forbidden_message("a response")
+        raise refusal(f"in {sender.revision} the server asks nothing, so it takes no responses")
     kind = dispatch.check_envelope(sender, message)
     if kind is Kind.REQUEST:
         _check_request(sender, message, header)
@@ -39,14 +42,11 @@ async def admit(sender: Sender, message: Any, header: Header | None = None) -> K
         if sender.run.state.starts_over:
             newcomer = message["method"] == "server/discover"
             await sender.run.state.start_over_if_finished(newcomer=newcomer)
-    elif kind is Kind.NOTIFICATION:
+    else:
         version = header(headers.PROTOCOL_VERSION) if header else None
         if version and all(version != known.name for known in sender.run.modern):
             raise _unsupported(sender.run, version)
         dispatch.check_notification(sender, message)
-    else:
-        sender.report_forbidden_message("a response")
-        raise refusal(f"in {sender.revision} the server asks nothing, so it takes no responses")
     return kind
 
 

@@ -144,7 +144,7 @@ def test_headers_mirror_the_tool_as_it_was_listed(arguments, headers, is_broken)
         (PING, failure(1, -32601), ["c.ping"]),
         (PING, result(1, {"pong": True}), ["c.ping"]),
         (PING, result("1", {}), ["rpc.reply"]),
-        (notification("x/y"), failure(None, -32601), ["rpc.schema"]),
+        (notification("x/y"), failure(None, -32601), ["rpc.schema", "rpc.reply"]),
         (
             notification("x/y"),
             {"jsonrpc": "2.0", "error": failure(0, -32601)["error"]},

@@ -122,5 +122,13 @@ def test_a_retry_after_input_required(state, retry, rules):
     assert broken(trace.stdin(retry)) == rules
 
 
+@pytest.mark.parametrize(
+    ("response", "rules"), [(answer(2, content=[]), ["c.input-scope"]), (failure(2, -32603), [])]
+)
+def test_the_state_of_a_finished_call_does_not_go_with_the_next(response, rules):
+    trace = Trace().stdin(call(1)).stdout(needs(**STATE)).stdin(call(2, **STATE))
+    assert broken(trace.stdout(response).stdin(call(3, **STATE))) == rules
+
+
 def test_a_retry_whose_first_try_is_not_in_the_trace_breaks_nothing():
     assert broken(Trace().stdin(call(2, **GIVEN, **STATE))) == []
