@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from mcp_sub_server.analysis.decode import json_text
 from mcp_sub_server.analysis.decode.bodies import HttpBody, Lines, Text
 from mcp_sub_server.analysis.decode.messages import DecodedMessage, HttpExchange, Transport
+from mcp_sub_server.analysis.decode.recent import Recent
 from mcp_sub_server.analysis.decode.sessions import Sessions
 from mcp_sub_server.analysis.model import Side, member
-from mcp_sub_server.analysis.recent import Recent
 from mcp_sub_server.protocol import headers, sse
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.trace.records import Record

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, urljoin, urlsplit
 
 from mcp_sub_server.analysis.decode.messages import HttpExchange, Transport
-from mcp_sub_server.analysis.recent import Recent
+from mcp_sub_server.analysis.decode.recent import Recent
 from mcp_sub_server.protocol import headers
 from mcp_sub_server.trace.redaction import REDACTED
 

@@ -13,12 +13,9 @@ class Recent(OrderedDict[Key, Value]):
     def __init__(self, limit: int = 10_000) -> None:
         super().__init__()
         self._limit = limit
-        # Once true, a key that is absent may have been there.
-        self.has_forgotten = False
 
     def __setitem__(self, key: Key, value: Value) -> None:
         super().__setitem__(key, value)
         self.move_to_end(key)
         if len(self) > self._limit:
             del self[next(iter(self))]
-            self.has_forgotten = True
