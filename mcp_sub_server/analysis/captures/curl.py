@@ -23,7 +23,8 @@ _REMARK = re.compile(r"[\d:.\s]*+(?:\* |[{}] \[\d+ bytes data\])")
 _COMMAND = re.compile(r"(?:[^\s{]{0,80} ?[$%#>] ?)?\s*curl(?:\.exe)? ")
 # A body with no final newline has the next thing on its own last line.
 _JOINED = re.compile(
-    r"(?<=[}\]])(?=(?:< )?HTTP/[\d.]+ \d{3}[\w -]{0,60}$|\* [A-Z][^\"]{0,200}$|[^\s\"{}]{0,80} ?[$%] curl )"
+    r"(?<=[}\]])(?=(?:< )?HTTP/[\d.]+ \d{3}[\w -]{0,60}$"
+    r"|\* [A-Z][^\"]{0,200}$|[^\s\"{}]{0,80} ?[$%] curl )"
 )
 
 Lines = list[tuple[int, str]]

@@ -11,6 +11,8 @@ MAX_BYTES = 128 * 2**20
 
 # At the start of a file, and so also wherever two files were joined.
 _BYTE_ORDER_MARK = re.compile(r"^\ufeff|(?<=[}\]])\ufeff(?=[{\[]|HTTP/)", re.MULTILINE)
+# curl redraws its meter after a CR, which ends no line.
+_PROGRESS_METER = re.compile(r"\r(?=[ \d]{2}\d +\d)")
 _CODE_FENCE = re.compile(r"^[ \t]*```\w*[ \t]*$", re.MULTILINE)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ADVICE = (
@@ -23,7 +25,8 @@ def read(data: bytes) -> Capture:
     if len(data) > MAX_BYTES:
         raise UnreadableCapture(f"it is larger than the limit of {MAX_BYTES // 2**20} MiB")
     # A byte that is not UTF-8 spoils its own line only.
-    text = re.sub(r"\r\n?", "\n", data.decode(errors="surrogateescape"))
+    text = data.decode(errors="surrogateescape")
+    text = re.sub(r"\r\n?", "\n", _PROGRESS_METER.sub(" ", text))
     text = _CODE_FENCE.sub("", _BYTE_ORDER_MARK.sub("", text))
     if not text.strip():
         raise UnreadableCapture("it is empty, and so holds no frames")

@@ -21,7 +21,7 @@ HEAD = "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 9\r
 VERBOSE = f"""\
 $ curl -v http://a.example/mcp -H 'Accept: application/json' \\
     -d '{json.dumps(request(1, "resources/list"))}'
-  0     0    0     0    0     0      0      0 --:--:-- --:--:-- --:--:--     0*   Trying 10.0.0.1
+\r  0     0    0     0    0     0      0      0 --:--:-- --:--:-- --:--:--     0*   Trying 10.0.0.1
 > POST /mcp HTTP/2
 > accept: application/json
 > authorization: Bearer secret
