@@ -45,7 +45,7 @@ def check_trace(
     if not last_gap:
         run.exchanges.finish()
     if any(record.kind == "fault" for record in records):
-        _excuse_what_the_case_cannot_tell(records, found)
+        _excuse_unasked_reopening(records, found)
     else:
         _add_recorded_findings(records, found)
     return found
@@ -68,9 +68,7 @@ def _settled_until(records: Sequence[Record]) -> float:
     return records[-1].time - IN_FLIGHT_SECONDS if records else 0
 
 
-def _excuse_what_the_case_cannot_tell(
-    records: Sequence[Record], found: list[CheckedMessage]
-) -> None:
+def _excuse_unasked_reopening(records: Sequence[Record], found: list[CheckedMessage]) -> None:
     """A client that replaces its streams unasked may have done so before it heard of `retry`."""
     if any(record.kind == "event" and record.fields.get("reopens") for record in records):
         for checked in found:

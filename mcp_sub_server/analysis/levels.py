@@ -34,6 +34,9 @@ SERVED = (
     *("resources/list", "resources/templates/list", "resources/read", "resources/subscribe"),
 )
 
+# Of one client, in the summary that `serve` prints as it stops, which has to be quick.
+MAX_SUMMARY_RECORDS = 4000
+
 # The evidence in words, and the records that show that the step was reached: none if it was not.
 # A missed step names no method, since people grep the log of `serve` for those.
 _Outcome = tuple[str, Sequence[Record]]
@@ -72,6 +75,8 @@ class Assessment:
     findings: tuple[Finding, ...]
     # False if the trace's bound removed records, and so perhaps evidence.
     complete: bool
+    # False if `findings` covers only the first MAX_SUMMARY_RECORDS.
+    fully_checked: bool = True
 
     @property
     def level(self) -> int:
@@ -91,6 +96,8 @@ class Assessment:
             lines.append(f"finding: {finding.rule} ({finding.level}): {finding.detail}{times}")
         if not self.findings:
             lines.append("findings: none")
+        if not self.fully_checked:
+            lines.append(f"note: findings cover only its first {MAX_SUMMARY_RECORDS:,} records")
         if not self.complete:
             lines.append("note: the oldest records were dropped, so steps may be missing")
         meaning = STEPS[self.level][1] if self.level else "no connection"
@@ -110,15 +117,18 @@ class Assessment:
         }
 
 
-def assess(records: Sequence[Record]) -> Assessment:
+def assess(records: Sequence[Record], *, in_summary: bool = False) -> Assessment:
     """Judge the records of a review run as those of one client."""
     complete = all(record.kind != "gap" for record in records)
-    return Assessment(client_of(records), steps_of(records), tuple(findings(records)), complete)
+    checked = records[:MAX_SUMMARY_RECORDS] if in_summary else records
+    found, fully_checked = tuple(findings(checked)), len(checked) == len(records)
+    return Assessment(client_of(records), steps_of(records), found, complete, fully_checked)
 
 
 def assess_each(records: Sequence[Record]) -> Iterator[Assessment]:
     """Judge each start of each client of a review run that was served at all, newest first."""
-    return (it for it in map(assess, reversed(by_client_start(records))) if it.level)
+    each = (assess(start, in_summary=True) for start in reversed(by_client_start(records)))
+    return (assessment for assessment in each if assessment.level)
 
 
 def steps_of(records: Sequence[Record]) -> tuple[Step, ...]:

@@ -3,7 +3,6 @@
 import asyncio
 from contextlib import suppress
 
-from mcp_sub_server.analysis.levels import assess_each
 from mcp_sub_server.app import Server
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.store.base import StoreUnavailable
@@ -27,6 +26,8 @@ async def print_summary(server: Server) -> None:
 
 
 async def _gather(server: Server, blocks: list[str]) -> bool:
+    from mcp_sub_server.analysis.levels import assess_each  # late, to spare start-up
+
     for run in reversed(server.runs.local):
         if run.settings.case is not None:
             blocks += await _verdict(run)

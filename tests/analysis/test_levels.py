@@ -138,3 +138,10 @@ WORKED = [(0, 1, LISTEN), (3, 1, UPDATE), (3.01, 2, NEW)]
 )
 def test_a_modern_client_that_starts_again_is_judged_again(timeline, levels):
     assert [it.level for it in assess_each(exchanges(*timeline))] == levels
+
+
+def test_a_summary_says_when_its_findings_cover_only_a_part():
+    records = trace({n / 1000: OLD for n in range(4000)})
+    note = "note: findings cover only its first 4,000 records"
+    assert note in assess(records, in_summary=True).lines()
+    assert note not in assess(records).lines()

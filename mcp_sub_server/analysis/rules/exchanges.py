@@ -36,8 +36,8 @@ class Exchanges:
         self._requests_in_sessions: list[CheckedMessage] = []
         self._streams: dict[str, list[HttpExchange]] = {}
         self._posted: dict[HttpExchange, list[CheckedMessage]] = {}
-        self._subscribes: list[CheckedMessage] = []
-        self._sessions_with_get: set[str | None] = set()
+        self._subscribes: list[tuple[str, CheckedMessage]] = []
+        self._sessions_with_get: set[str] = set()
 
     def check(
         self,
@@ -65,10 +65,7 @@ class Exchanges:
 
     def finish(self) -> None:
         self._check_dead_sessions()
-        for checked in self._subscribes:
-            session_id = checked.message.exchange and checked.message.exchange.header(
-                headers.SESSION_ID
-            )
+        for session_id, checked in self._subscribes:
             if session_id in self._given_sessions and session_id not in self._sessions_with_get:
                 checked.notes.append("the session had no GET stream, on which updates would come")
 
@@ -113,7 +110,7 @@ class Exchanges:
         if checked.message.is_request:
             self._requests_in_sessions.append(checked)
         if checked.method == "resources/subscribe" and not checked.message.after_gap:
-            self._subscribes.append(checked)
+            self._subscribes.append((session_id, checked))
         return self._check_retry(checked, exchange, session_id) if exchange.verb == "GET" else None
 
     def _take_head(self, exchange: HttpExchange) -> None:
