@@ -1,4 +1,4 @@
-"""One conversation, the same for every case, that passes each moment at which a fault can fire.
+"""One conversation, the same for every case, that passes each point at which a fault can fire.
 
 It does all that any case `needs` of a client. It stops at the first step that cannot be taken.
 """
@@ -11,6 +11,7 @@ import time
 from contextlib import AsyncExitStack, suppress
 from urllib.parse import urljoin, urlsplit
 
+from mcp_sub_server.server import operations
 from tests.faults.wires import HttpWire, Part, Wire, events
 
 # Only a case that holds something back for ever makes the script wait this out.
@@ -18,6 +19,7 @@ PATIENCE = 10
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 UPDATED = "notifications/resources/updated"
 _PREFIX = "io.modelcontextprotocol/"
+_ANSWERED = ("ping", "example/ask", "elicitation/create", "roots/list")
 _CLIENT = {"name": "script", "version": "1"}
 
 
@@ -36,8 +38,14 @@ class Script:
 
     probe = hello = initialized = stream = pong = listing = subscribed = first_read = None
     update = read = retry = resumed = last_update = final = comeback = reread = None
+    other_listen = deleted = None
+    was_left_waiting = False
 
-    def __init__(self, run, revision, transport):
+    def __init__(self, run, revision, transport, case):
+        modes = {"form": {}, **({"url": {}} if "URL" in case.needs else {})}
+        self.capabilities = {"elicitation": modes}
+        # For a request that may never be answered.
+        self._patience = 2 if case.ends or case.left_waiting else PATIENCE
         self.revision, self.transport = revision, transport
         self.modern = revision == "2026-07-28"
         self.pages, self.parts = [], []
@@ -49,7 +57,7 @@ class Script:
         self._stirred = asyncio.Event()
         self._stack = AsyncExitStack()
         self._session = self._shared = self._process = None
-        self._pings = set()
+        self._answered = set()
 
     async def play(self, target):
         async with self._stack:
@@ -73,7 +81,11 @@ class Script:
             return self._need(self.hello)
         if self.transport != "http+sse":
             await self._ask("probe", "server/discover", revision="2026-07-28")
-        offer = {"protocolVersion": self.revision, "capabilities": {}, "clientInfo": _CLIENT}
+        offer = {
+            "protocolVersion": self.revision,
+            "capabilities": self.capabilities,
+            "clientInfo": _CLIENT,
+        }
         await self._ask("hello", "initialize", offer)
         self._need(self.hello)
         self._session = self.hello.header("Mcp-Session-Id")
@@ -85,6 +97,10 @@ class Script:
 
     async def _follow(self):
         await self._list()
+        if self.modern and self._shared:
+            lists = {"notifications": {"resourcesListChanged": True}}
+            self.other_listen = await self._send(None, "subscriptions/listen", lists)
+            await self._finish(self.other_listen, lambda: self.other_listen.calls(ACKNOWLEDGED))
         if self.modern:
             await self._listen("subscribed")
             is_live = not self._has_ended(self.subscribed)
@@ -141,7 +157,7 @@ class Script:
             return part.body.endswith((b"\n", b"\r"))
 
         ours = (self.uri, f"{self.uri}/part")
-        await self._run.advance()
+        await operations.advance(self._run)
         await self._finish(
             part, lambda: (is_told() and is_between_frames()) or self._has_ended(part)
         )
@@ -193,12 +209,17 @@ class Script:
     async def _send(self, name, method, params, revision=None, path=None):
         params, revision = dict(params or {}), revision or self.revision
         if revision == "2026-07-28":
-            ours = {f"{_PREFIX}protocolVersion": revision, f"{_PREFIX}clientCapabilities": {}}
+            ours = {
+                f"{_PREFIX}protocolVersion": revision,
+                f"{_PREFIX}clientCapabilities": self.capabilities,
+            }
             params["_meta"] = {**params.get("_meta", {}), **ours, f"{_PREFIX}clientInfo": _CLIENT}
         request = {"id": next(self._ids), "method": method, "params": params}
         self.asked[request["id"]] = method
         part = self._shared and self._step(name, self._shared, request)
         wire = await self._post(request, revision, path)
+        if part and wire:  # on HTTP+SSE, what the POST itself gets
+            part.post = self._whole(wire)
         return part or self._step(name, wire, request)
 
     async def _tell(self, message, name=None):
@@ -228,20 +249,20 @@ class Script:
         stream = self.stream or self.subscribed
         return stream and stream.wire
 
-    async def _finish(self, part, condition):
-        async def answer_pings():
-            for ping in part.calls("ping"):
-                if repr(ping["id"]) not in self._pings:
-                    self._pings.add(repr(ping["id"]))
-                    await self._tell({"id": ping["id"], "result": {}})
+    async def _finish(self, part, condition, seconds=PATIENCE):
+        async def answer_requests():
+            for asked in (it for method in _ANSWERED for it in part.calls(method)):
+                if repr(asked["id"]) not in self._answered:
+                    self._answered.add(repr(asked["id"]))
+                    await self._tell({"id": asked["id"], "result": {}})
 
-        await self._until(condition, answer_pings)
+        await self._until(condition, answer_requests, seconds)
         part.done_at = time.monotonic()
         await self._settle()
 
-    async def _until(self, condition, meanwhile=None):
+    async def _until(self, condition, meanwhile=None, seconds=PATIENCE):
         try:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(seconds):
                 while True:
                     self._stirred.clear()
                     self._records = await self._run.store.records()
@@ -329,8 +350,8 @@ class Script:
             headers["MCP-Protocol-Version"] = revision
         if revision == "2026-07-28":
             headers["Mcp-Method"] = message["method"]
-            if "uri" in message["params"]:
-                headers["Mcp-Name"] = message["params"]["uri"]
+            if name := message["params"].get("uri") or message["params"].get("name"):
+                headers["Mcp-Name"] = name
         return await self._http("POST", path or self._path, headers, data)
 
     async def _get(self, last_event_id=None):

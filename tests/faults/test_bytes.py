@@ -7,40 +7,54 @@ import pytest
 
 from mcp_sub_server.app import Server, ServerSettings
 from mcp_sub_server.drivers.stdio_relay import Relay
-from mcp_sub_server.faults.case import Case
+from mcp_sub_server.faults.case import Case, On
 from mcp_sub_server.faults.catalogue import CASES
-from mcp_sub_server.faults.scheduler import Pace
+from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.faults.workloads.subscribe import Pace
+from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.scenarios.settings import RunSettings
 from tests.faults import choice
+from tests.faults.calls import Calls
 from tests.faults.claims import CLAIMS
-from tests.faults.script import Script, texts
+from tests.faults.script import Script
 from tests.faults.wires import NOT_JSON, events
 from tests.support.official import assert_official
 from tests.support.outside import official_schemas
 
-UNFAULTED = Case("unfaulted", "legal", "Nothing fires.", "rpc.schema", ())
-# The script moves the story on by itself.
-STILL = Pace(patience=3600, stillness=3600)
+UNFAULTED = Case(
+    "unfaulted",
+    "legal",
+    "Nothing is changed.",
+    "rpc.schema",
+    (On(InjectionPoint.ANSWER, lambda ctx: ctx.steps),),
+)
+# The script publishes each version itself.
+FOR_EVER = 3600
 JOBS = 24
 # To break one of these is to send a frame that a parser or the official schema refuses.
 OF_FORM = ("rpc.schema", "json.syntax", "stdio.lines")
 
 
 async def converse(trials, examine):
-    """What `examine` makes of each (case, revision, transport), given the finished script."""
+    """What `examine` makes of each (case, revision, transport, workload), given the finished script."""
     jobs = asyncio.Semaphore(JOBS)
 
-    async def one(case, revision, transport):
+    async def one(case, revision, transport, workload):
         async with jobs:
             server.injection.cases[case.id] = case
-            run = await server.runs.create(RunSettings(revisions=(revision,), case=case.id))
-            server.injection.scheduler(run).pace = STILL
+            run = await server.runs.create(
+                RunSettings(revisions=(revision,), case=case.id, workload=workload)
+            )
+            run.scenario.pace, run.scenario.quiet_seconds = Pace(1, FOR_EVER, FOR_EVER), FOR_EVER
             with ExitStack() as stack:
                 if transport == "stdio":
                     target = stack.enter_context(relay.executable(run))
                 else:
                     target = server.url_of(run, "sse" if transport == "http+sse" else "mcp")
-                script = await Script(run, revision, transport).play(target)
+                script = await (Script if workload == "subscribe" else Calls)(
+                    run, revision, transport, case
+                ).play(target)
+            script.workload = workload
             records = await run.store.records()
             await server.runs.delete(run)
             await run.tasks.stop()
@@ -54,11 +68,25 @@ async def converse(trials, examine):
         return await asyncio.gather(*(one(*trial) for trial in trials))
 
 
-def holds(case_id, script):
+class Steps:
+    """A finished script, as a claim sees it. A step that was not reached is missing, not None."""
+
+    def __init__(self, script):
+        self._script = script
+
+    def __getattr__(self, name):
+        value = getattr(self._script, name)
+        if value is None:
+            raise LookupError(f"the script never got to {name}")
+        return value
+
+
+def holds_without_the_fault(case_id, script):
+    """Only what is missing makes it false. Any other error is a mistake in the claim."""
     try:
-        return bool(CLAIMS[case_id](script))
-    except (AssertionError, AttributeError, LookupError, OSError, TypeError, ValueError):
-        return False  # what it looks for is not there
+        return bool(CLAIMS[case_id](Steps(script)))
+    except (AssertionError, LookupError):
+        return False
 
 
 def flaws(script):
@@ -89,9 +117,17 @@ def flaws(script):
 
 def faults_in(case, script):
     found = flaws(script)
+    place = f"{case.id} {script.revision} {script.transport} {script.workload}"
+    # A claim is written for the first workload of its case.
+    is_claimed = script.workload == claimed_in(case)
+    case = case.at(BY_NAME[script.revision], script.transport, script.workload)
+    try:
+        claim = not is_claimed or CLAIMS[case.id](Steps(script))
+    except Exception as error:
+        return [f"{place}: its claim raises {error!r}"]
     complaints = {
         "the fault was not reached": not script.reached_fault,
-        "its claim does not hold": not holds(case.id, script),
+        "its claim does not hold": not claim,
         f"it is legal, but: {found}": case.kind == "legal" and found,
         "it is legal and ends nothing, but the final text never came": (
             case.kind == "legal" and not case.ends and not reaches_the_end(script)
@@ -100,12 +136,16 @@ def faults_in(case, script):
             case.kind == "illegal" and case.rule in OF_FORM and not found
         ),
     }
-    place = f"{case.id} {script.revision} {script.transport}"
     return [f"{place}: {text}" for text, is_so in complaints.items() if is_so]
 
 
+def claimed_in(case):
+    return "subscribe" if case.in_workload("subscribe") else "tools"
+
+
 def reaches_the_end(script):
-    return script.final and "status: reviewed" in texts(script.final)[-1]
+    last = script.final or script.reread or script.first_read
+    return last and b"status: reviewed" in last.body
 
 
 def test_each_case_has_a_claim_and_each_claim_a_case():
@@ -113,9 +153,10 @@ def test_each_case_has_a_claim_and_each_claim_a_case():
 
 
 @pytest.mark.timeout(900)
-async def test_each_case_sends_what_it_claims():
+@pytest.mark.parametrize("workload", ["subscribe", "tools"])
+async def test_each_case_sends_what_it_claims(workload):
     official_schemas()
-    trials = choice.trials("bytes")
+    trials = choice.trials("bytes", [workload])
     # A fault that lasts only so long must be met twice in that time, so these go before the crowd.
     brief = [it for it in trials if any(trigger.seconds for trigger in it[0].triggers)]
     rest = [it for it in trials if it not in brief]
@@ -128,7 +169,8 @@ async def test_no_claim_holds_of_unfaulted_traffic():
     official_schemas()
     trials = [(UNFAULTED, *place) for place in choice.places(UNFAULTED)]
     for script in await converse(trials, lambda _, script: script):
-        place = script.revision, script.transport
+        place = script.revision, script.transport, script.workload
         assert reaches_the_end(script) and not flaws(script), place
-        applicable = [it.id for it in CASES.values() if place in choice.places(it)]
-        assert [it for it in applicable if holds(it, script)] == [], place
+        claimed = [it for it in CASES.values() if claimed_in(it) == script.workload]
+        applicable = [it.id for it in claimed if place in choice.places(it)]
+        assert [it for it in applicable if holds_without_the_fault(it, script)] == [], place

@@ -3,10 +3,10 @@
 The claims follow the cases' descriptions, and use none of their code.
 """
 
-from tests.faults.claims import http, jsonrpc, lifecycle, resource, sse, stdio, subscription
+from tests.faults.claims import http, jsonrpc, lifecycle, resource, sse, stdio, subscription, tools
 
 CLAIMS = {
     f"{module.__name__.rpartition('.')[2]}/{slug}": claim
-    for module in (sse, http, jsonrpc, lifecycle, subscription, resource, stdio)
+    for module in (sse, http, jsonrpc, lifecycle, subscription, resource, tools, stdio)
     for slug, claim in module.CLAIMS.items()
 }

@@ -109,5 +109,6 @@ CLAIMS = {
     "get-405-on-reopening": lambda t: gets(t.stream, 200, EVENTS) and t.comeback.status == 405 and t.reread.result,
     "get-400": without_get(lambda p: p.status == 400),
     "get-plain-text": without_get(lambda p: gets(p, 200, "text/plain", rb".{1,80}")),
+    "redirect-308": lambda t: (t.read.status, t.read.header("Location")) == (308, t.read.path + "/") and delivers(t.retry),
 }
 # fmt: on

@@ -82,6 +82,16 @@ def instead_of_result(check):
     return lambda t: preceded_by(lambda m: m["id"] == t.read.id and check(m))(t.read)
 
 
+PROGRESS = "notifications/progress"
+
+
+def progress(p):
+    """The values that came with the request's own token."""
+    given = [it["params"] for it in p.calls(PROGRESS)]
+    token = p.request["params"]["_meta"]["progressToken"]
+    return [it["progress"] for it in given if it["progressToken"] == token]
+
+
 # fmt: off
 CLAIMS = {
     "members-reversed": both(is_reversed),
@@ -142,5 +152,13 @@ CLAIMS = {
     "meta-not-an-object": both(spoiled(lambda m: isinstance(inner(m)["_meta"], str))),
     "progress-for-no-request": stray_progress,
     "request-in-modern-era": both(preceded_by(lambda m: m["id"] and m["method"] == "sampling/createMessage")),
+    "progress-in-fractions": lambda t: progress(t.read) == [0, 0.5, 1] and delivers(t.read),
+    "progress-flood": lambda t: progress(t.read) == list(range(2000)) and delivers(t.read),
+    "progress-goes-back": lambda t: progress(t.read) == [2, 1, 3] and t.read.messages[2]["params"]["total"] == 2,
+    "progress-token-retyped": lambda t: t.read.calls(PROGRESS)[0]["params"]["progressToken"] not in ("read", "final") and delivers(t.read),
+    "progress-after-response": lambda t: [it["params"]["progressToken"] for it in t.stream.calls(PROGRESS)] == ["read"] and t.read.messages[0] is t.read.answer,
+    "log-data-of-any-type": lambda t: [type(it["params"]["data"]) for it in t.read.messages[:-1]] == [str, int, type(None)] and "logging" in t.hello.result["capabilities"],
+    "cancel-names-clients-request": lambda t: preceded_by(lambda m: m["method"] == "notifications/cancelled" and m["params"]["requestId"] == t.read.id)(t.read),
+    "response-after-timeout": lambda t: t.was_left_waiting and [it["id"] for it in t.final.objects] == [t.read.id, t.final.id] and is_decoy(t.final.objects[0]),
 }
 # fmt: on

@@ -11,9 +11,13 @@ def greeting(check):
     return lambda t: check(t.hello.result)
 
 
+def server_info(result):
+    return result.get("serverInfo") or result["_meta"][SERVER_INFO]
+
+
 def unknown_members(t):
     result = t.hello.result
-    info = result["_meta"][SERVER_INFO] if t.modern else result["serverInfo"]
+    info = server_info(result)
     in_resources = set(result["capabilities"]["resources"]) - {"subscribe", "listChanged"}
     return set(result) - GREETING and in_resources and set(info) - {"name", "version", "title"}
 
@@ -64,5 +68,14 @@ CLAIMS = {
     "probe-ends-server": on("probe", lambda p: (p.body, p.ending) == (b"", "exit")),
     "session-gone-at-request": lambda t: (t.read.status, t.retry.status) == (404, 404) and t.read.sent_headers["Mcp-Session-Id"],
     "initialized-refused": lambda t: t.initialized.status == 400,
+    "session-gone-in-plain-text": lambda t: (t.read.status, t.read.media_type, t.retry.status) == (404, "text/plain", 404),
+    "server-info-in-full": greeting(lambda r: server_info(r)["name"] == "" and server_info(r)["version"].isalpha() and server_info(r)["websiteUrl"]),
+    "older-version-offered": lambda t: t.hello.result["protocolVersion"] == "2025-06-18" < t.revision,
+    "newer-version-listed-first": lambda t: t.hello.result["supportedVersions"][0] > t.hello.result["supportedVersions"][1] == t.revision,
+    "unknown-extension": greeting(lambda r: list(r["capabilities"]["extensions"]) == ["com.example/teleport"]),
+    "modern-error-at-probe": lambda t: code(t.hello) == -32021 and t.hello.status in (400, None),
+    "probe-gets-legacy-versions": lambda t: code(t.probe) == -32022 and t.probe.answer["error"]["data"]["supported"] == [t.revision],
+    "delete-gets-405": lambda t: t.deleted.status == 405 and t.deleted.header("Allow"),
+    "delete-gets-404": lambda t: t.deleted.status == 404,
 }
 # fmt: on

@@ -36,7 +36,7 @@ def unfinished(p):
 CLAIMS = {
     "crlf": both(spelled(rb"event: message\r\ndata: MESSAGE\r\n\r\n")),
     "bare-cr": both(spelled(rb"event: message\rdata: MESSAGE\r\r:.*\n")),
-    "cr-is-last-byte": both(spelled(rb"event: message\rdata: MESSAGE\r\r")),
+    "cr-is-last-byte": on("read", lambda p: looks(p.writes[0], rb"event: message\rdata: MESSAGE\r\r") and p.seconds >= 0.2 and delivers(p)),
     "mixed-line-ends": both(lambda p: set(re.findall(rb"\r\n|\r|\n", p.body)) == {b"\r", b"\r\n", b"\n"} and delivers(p)),
     "crlf-split": crlf_split,
     "bom-opens-stream": bom_opens_stream,
@@ -74,5 +74,9 @@ CLAIMS = {
     "endpoint-absolute": lambda t: urlsplit(t.endpoint).scheme == "http" and t.hello.result,
     "endpoint-relative": lambda t: "/" not in t.endpoint and t.hello.result,
     "endpoint-missing": on("stream", lambda p: (p.status, p.body, p.ending) == (200, b"", "end")),
+    "endpoint-with-more-query": lambda t: "%26" in t.endpoint and "&" in t.endpoint and t.hello.result,
+    "post-gets-200": on("read", lambda p: (p.post.status, p.post.body) == (200, b"Accepted") and delivers(p)),
+    "post-gets-500": on("read", lambda p: p.post.status == 500 and not p.frames),
+    "answer-in-post-body": on("read", lambda p: p.post.status == 200 and words.is_decoy(p.post.body) and p.post.messages[0]["id"] == p.id and not p.frames),
 }
 # fmt: on

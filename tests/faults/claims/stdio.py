@@ -6,7 +6,8 @@ from tests.faults.wires import BOM, NOT_JSON, parse
 def line_and_a_half(t):
     lines = [it for it in t.stream.writes if it.count(b"\n") == 1 and not it.endswith(b"\n")]
     whole, half = lines[0].split(b"\n")
-    return words.is_real(parse(whole)) and 0.4 < len(half) / len(whole) < 0.6
+    last = t.update.frames[-1]
+    return parse(whole)["method"] and last.startswith(half) and 0.4 < len(half) / len(last) < 0.6
 
 
 def over_lines(p):

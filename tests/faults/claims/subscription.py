@@ -20,15 +20,15 @@ CANCELLED = "notifications/cancelled"
 _NAMES = {ACKNOWLEDGED: "ack", UPDATED: "update", CANCELLED: "cancelled"}
 
 
-def story(p, listen_id=None):
+def told(p, listen_id=None):
     """The messages of one subscription, in a word each, and then how its stream ended."""
-    told = []
+    words = []
     for message in p.objects:
         if "method" in message and (listen_id is None or tag(message) == listen_id):
-            told.append("decoy" if is_decoy(message) else _NAMES[message["method"]])
+            words.append("decoy" if is_decoy(message) else _NAMES[message["method"]])
         elif "method" not in message and message["id"] == listen_id:
-            told.append("result" if "result" in message else "error")
-    return " ".join([*told, p.ending or "open"])
+            words.append("result" if "result" in message else "error")
+    return " ".join([*words, p.ending or "open"])
 
 
 def listen_is(expected):
@@ -36,7 +36,7 @@ def listen_is(expected):
 
     def claim(t):
         wanted = re.sub(" end$", " open", expected) if t.transport == "stdio" else expected
-        return story(t.stream, t.subscribed.id) == wanted
+        return told(t.stream, t.subscribed.id) == wanted
 
     return claim
 
@@ -45,7 +45,7 @@ def stream_ends(ending):
     return lambda t: (
         t.stream.ending == ending
         and is_real(t.stream.calls(UPDATED)[0])
-        and (not t.modern or "result" not in story(t.stream, t.subscribed.id))
+        and (not t.modern or "result" not in told(t.stream, t.subscribed.id))
     )
 
 
@@ -96,7 +96,7 @@ def refused(t):
 
 def repeated_closes(t):
     expected = "ack end" if t.modern else "end"
-    return story(t.stream) == expected == story(t.comeback) and t.comeback.status == 200
+    return told(t.stream) == expected == told(t.comeback) and t.comeback.status == 200
 
 
 def replays(t):
@@ -111,7 +111,7 @@ def hangs_up(p):
 CLAIMS = {
     "ack-late": lambda t: is_held(t, t.subscribed, 0.8) and ack(t),
     "ack-partial": lambda t: granted(t) == {"resourceSubscriptions": [t.uri]},
-    "ack-grants-nothing": lambda t: granted(t) == {} and "status: reviewed" in texts(t.first_read)[0],
+    "ack-grants-nothing": lambda t: granted(t) == {} and not t.stream.calls(UPDATED),
     "ack-spells-out-false": lambda t: granted(t)["toolsListChanged"] is granted(t)["promptsListChanged"] is False,
     "ack-with-update": ack_with_update,
     "ack-missing": listen_is("update open"),
@@ -121,7 +121,7 @@ CLAIMS = {
     "ack-foreign-id": foreign_ack,
     "ack-retyped-id": lambda t: tag(ack(t)) == str(t.subscribed.id),
     "ack-without-filter": lambda t: "notifications" not in ack(t)["params"],
-    "ack-wider-than-asked": lambda t: set(granted(t)["resourceSubscriptions"]) > {t.uri},
+    "ack-wider-than-asked": lambda t: granted(t)["resourceSubscriptions"] == [t.uri, t.stream.calls(UPDATED)[0]["params"]["uri"]],
     "update-untagged": on("update", spoiled(lambda m: set(m["params"]) == {"uri"})),
     "update-foreign-id": lambda t: spoiled(lambda m: str(tag(m)) != str(t.subscribed.id))(t.update),
     "update-retyped-id": lambda t: spoiled(lambda m: tag(m) == str(t.subscribed.id))(t.update),
@@ -162,14 +162,18 @@ CLAIMS = {
     "drops-before-ack": on("subscribed", lambda p: (p.status, p.body, p.ending) == (200, b"", "cut")),
     "refused": refused,
     "listen-not-found": lambda t: (t.subscribed.status, code(t.subscribed)) == (404, -32601) and t.reread.result,
-    "change-during-gap": lambda t: listen_is("ack result end")(t) and story(t.comeback) == "ack open" and has_second_text(t.reread),
-    "repeated-results": lambda t: listen_is("ack result end")(t) and story(t.comeback, t.comeback.id).startswith("ack result"),
+    "change-during-gap": lambda t: listen_is("ack result end")(t) and told(t.comeback) == "ack open" and has_second_text(t.reread),
+    "repeated-results": lambda t: listen_is("ack result end")(t) and told(t.comeback, t.comeback.id).startswith("ack result"),
     "repeated-closes": repeated_closes,
     "reopening-refused": lambda t: (t.stream.ending, t.comeback.status) == ("end", 409),
-    "session-expires": lambda t: (story(t.stream), t.comeback.status, t.reread.status) == ("end", 404, 404),
-    "resume-after-gap": lambda t: story(t.stream) == "cut" and replays(t),
+    "session-expires": lambda t: (told(t.stream), t.comeback.status, t.reread.status) == ("end", 404, 404),
+    "resume-after-gap": lambda t: told(t.stream) == "cut" and replays(t),
     "retry-is-honoured": lambda t: (t.update.body, t.update.ending) == (b"retry: 1200\n\n", "end") and replays(t),
     "response-after-resuming": lambda t: hangs_up(t.read) and has_second_text(t.resumed),
     "resuming-never-answers": lambda t: hangs_up(t.read) and (t.resumed.status, t.resumed.body, t.resumed.ending) == (200, b"", "end"),
+    "retry-on-request-stream": lambda t: hangs_up(t.read) and b"retry: 1200" in t.read.body and has_second_text(t.resumed),
+    "update-overtakes-cacheable-read": lambda t: update_during_read(t) and t.first_read.result["ttlMs"] == 3_600_000,
+    "other-listen-ends": lambda t: told(t.stream, t.other_listen.id) == "ack result open" and listen_is("ack update update open")(t),
+    "other-listen-cancelled": lambda t: told(t.stream, t.other_listen.id) == "ack cancelled open" and listen_is("ack update update open")(t),
 }
 # fmt: on

@@ -30,7 +30,11 @@ def is_real(message):
     """It is the update, or the answer with the second version's text."""
     if "method" in message:
         return message["method"] == UPDATED and message["params"]["uri"] == "test://review/status"
-    return bool(re.match(_SECOND, message["result"]["contents"][-1]["text"]))
+    return bool(
+        re.match(
+            _SECOND, (message["result"].get("content") or message["result"]["contents"])[-1]["text"]
+        )
+    )
 
 
 def delivers(p):
