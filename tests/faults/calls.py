@@ -21,6 +21,9 @@ class Calls(Script):
             self.subscribed = await self._send(None, "subscriptions/listen", wanted)
             self.stream = self.stream or self._whole(self.subscribed.wire)
             await self._until(lambda: self.subscribed.objects or self.subscribed.ending)
+        elif self.stream and self.stream.ending and self.stream.status == 200:
+            await self._until(lambda: self._has_event("stream/open"))
+            self.comeback = await self._get()
         await self._list_tools()
         more = {}
         while len(self.calls) < 6:

@@ -138,7 +138,10 @@ class Script:
         wanted = {"resourcesListChanged": True, "resourceSubscriptions": [self.uri]}
         part = await self._send(name, "subscriptions/listen", {"notifications": wanted})
         self.stream = self.stream or self._whole(part.wire)
-        await self._finish(part, lambda: part.calls(ACKNOWLEDGED) or self._has_ended(part))
+        await self._finish(part, lambda: self._is_acknowledged(part) or self._has_ended(part))
+
+    def _is_acknowledged(self, part):
+        return any(b'"another"' not in it for it in part.frames if ACKNOWLEDGED.encode() in it)
 
     async def _read(self, name, path=None):
         params = {"uri": self.uri, "_meta": {"progressToken": name}}

@@ -36,7 +36,7 @@ OF_FORM = ("rpc.schema", "json.syntax", "stdio.lines")
 
 
 async def converse(trials, examine):
-    """What `examine` makes of each (case, revision, transport, workload), given the finished script."""
+    """What `examine` makes of the finished script of each (case, revision, transport, workload)."""
     jobs = asyncio.Semaphore(JOBS)
 
     async def one(case, revision, transport, workload):

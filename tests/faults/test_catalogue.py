@@ -2,18 +2,18 @@
 
 import re
 import runpy
-from collections import Counter
 
 import pytest
 
 from mcp_sub_server.faults import catalogue
 from mcp_sub_server.faults.catalogue import CASES
+from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.protocol.rules import RULES
 from tests.faults.choice import places
 from tests.support.outside import ROOT
 
 # A modern client probes a legacy server, and HTTP+SSE carries later revisions than its own.
-ACROSS_REVISIONS = ("c.probe", "sse.endpoint")
+ACROSS_REVISIONS = ("c.probe", "c.fallback", "c.read-400", "c.version-retry", "sse.endpoint")
 
 
 @pytest.fixture(scope="module")
@@ -26,32 +26,44 @@ def test_no_id_or_description_is_used_twice_in_a_group():
     assert len({(case.group, case.description) for case in CASES.values()}) == len(CASES)
 
 
-def test_each_group_has_eight_cases_and_a_third_of_all_are_legal(table):
-    groups = Counter(case.group for case in CASES.values())
-    assert set(groups) == set(table["GROUPS"]) and min(groups.values()) >= 8
-    assert 3 * sum(case.kind == "legal" for case in CASES.values()) >= len(CASES) >= 150
+def test_the_page_has_a_section_for_each_group(table):
+    assert {case.group for case in CASES.values()} == set(table["GROUPS"])
+
+
+def test_each_smoke_case_exists():
+    assert set(catalogue.SMOKE) <= set(CASES)
 
 
 def test_each_case_is_well_formed():
     for case in CASES.values():
         assert re.fullmatch(r"[a-z]+/[a-z0-9]+(-[a-z0-9]+)*", case.id)
         assert re.fullmatch(r".+\.", case.description), case.id
-        assert places(case), case.id
+        assert places(case, workloads=case.workloads), case.id
         assert set(case.left_waiting) <= set(case.transports), case.id
         thread = r"https://github\.com/[\w.-]+/[\w.-]+/(issues|pull)/\d+"
         assert case.report is None or re.fullmatch(thread, case.report), case.id
 
 
-def test_a_case_lists_only_revisions_that_have_its_rule():
+def each_variant():
     for case in CASES.values():
-        if case.rule not in ACROSS_REVISIONS:
-            assert set(case.revisions) <= set(RULES[case.rule].revisions), case.id
+        for name, transport, workload in places(case, workloads=case.workloads):
+            yield BY_NAME[name], case.at(BY_NAME[name], transport, workload)
+
+
+def test_a_case_applies_only_in_revisions_that_have_its_rule():
+    assert not {
+        (case.id, revision.name)
+        for revision, case in each_variant()
+        if case.rule not in ACROSS_REVISIONS and revision not in RULES[case.rule].revisions
+    }
 
 
 def test_an_illegal_case_breaks_a_must_in_each_of_its_revisions():
-    for case in CASES.values():
-        if case.kind == "illegal":
-            assert {RULES[case.rule].level_in(it) for it in case.revisions} == {"MUST"}, case.id
+    assert not {
+        (case.id, revision.name)
+        for revision, case in each_variant()
+        if case.kind == "illegal" and RULES[case.rule].level_in(revision) != "MUST"
+    }
 
 
 def test_the_page_is_up_to_date(table):

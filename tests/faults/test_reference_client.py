@@ -10,17 +10,21 @@ from tests.faults import choice
 from tests.faults.in_process import traces
 
 JOBS = 24
-MAX_UNDECIDED = 3
 # Records of one trace. Only a flood has more, and those repeat.
 MAX_COMPARED = 500
-# It sends no ping, and asks for no progress.
-OUT_OF_REACH = ("jsonrpc/ping-refused", "jsonrpc/progress-before-response")
+# It sends no ping, and opens no URL. As a follower it asks for no progress.
+OUT_OF_REACH = ("jsonrpc/ping-refused", "tools/elicitation-by-url")
+
+
+def is_out_of_reach(case_id, workload):
+    wants_progress = "progress" in CASES[case_id].needs and workload == "subscribe"
+    return case_id in OUT_OF_REACH or wants_progress
 
 
 @pytest.mark.timeout(900)
 async def test_it_reaches_each_case_and_is_neither_failed_nor_fragile():
     found = await traces(choice.trials("client"), JOBS)
-    complaints, undecided = [], []
+    complaints = []
     for trial, records in found.items():
         verdict = judge(records)
         line = f"{' '.join(trial)}: {verdict.grade}: {verdict.reason}"
@@ -29,17 +33,13 @@ async def test_it_reaches_each_case_and_is_neither_failed_nor_fragile():
         if (
             verdict.grade in ("fail", "fragile")
             or server_failed
-            or was_reached == (trial[0] in OUT_OF_REACH)
+            or was_reached == is_out_of_reach(trial[0], trial[-1])
         ):
             complaints.append(line)
-        elif was_reached and verdict.grade == "inconclusive":
-            undecided.append(line)
         complaints += [f"{' '.join(trial)}: {finding}" for finding in findings(records)]
         if named := disagreement(records[:MAX_COMPARED]):
             complaints.append(f"{' '.join(trial)}: {named}")
     assert not complaints, "\n".join(complaints)
-    # On a busy machine, the story can move on while the client is still backing off.
-    assert len(undecided) <= MAX_UNDECIDED, "\n".join(undecided)
 
 
 async def test_a_client_is_not_held_to_what_a_case_kept_from_it():

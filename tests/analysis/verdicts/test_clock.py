@@ -17,10 +17,10 @@ def out(step, data):
     return "out", {"step": step}, data
 
 
-def time_up(happenings, *, deadline=5, stillness=0, starved=lambda now: 0, stall=range(0)):
+def time_up(happenings, *, deadline=5, quiet=0, busy=lambda now: 0, stall=range(0)):
     """The second in which the time is up, given (second, record) pairs."""
     now, waiting = 0, sorted(happenings, key=lambda it: it[0])
-    clock = Clock(deadline, stillness, lambda: starved(now))
+    clock = Clock(deadline, quiet, lambda: busy(now))
     for tick in range(10_000):
         now = tick * TICK_SECONDS
         if int(now) in stall:
@@ -48,7 +48,7 @@ def test_starting_has_a_time_of_its_own(deadline, expected):
     ("happenings", "expected"),
     [
         ([(4, event("resources/list")), (8, event("resources/read", version=1))], 13),
-        ([(4, ("output", {"digest": "d", "start": "status: x\nversion: 3\n"}, b""))], 9),
+        ([(4, ("output", {"digest": "d", "version": 3}, b""))], 9),
         ([(1, FAULT), (4, event("refused", method="resources/list"))], 9),
         ([(1, FAULT), (1, event("fault/wait", seconds=3))], 9),
         ([(1, FAULT), (1, out("retry", b"retry: 7000\n\n"))], 13),
@@ -85,15 +85,15 @@ def test_these_do_not_go_on_earning_it(happenings, expected):
     assert time_up([(0, REQUEST), *happenings]) == pytest.approx(expected, abs=0.5 + (expected > 9))
 
 
-def test_stillness_is_excused_until_the_story_moves():
-    assert time_up([(0, REQUEST)], stillness=3) == 8
-    assert time_up([(0, REQUEST), (6, event("resource/update"))], stillness=3) == 11
+def test_the_quiet_time_before_the_first_update_is_excused():
+    assert time_up([(0, REQUEST)], quiet=3) == 8
+    assert time_up([(0, REQUEST), (6, event("resource/update"))], quiet=3) == 11
 
 
 def test_time_in_which_the_server_stood_still_does_not_count():
     assert time_up([(0, REQUEST)], stall=range(2, 22)) == 25
 
 
-def test_time_without_a_core_does_not_count_but_has_a_limit():
-    assert time_up([(0, REQUEST)], starved=lambda now: min(now, 7)) == 12
-    assert time_up([(0, REQUEST)], starved=lambda now: now) == 30
+def test_time_spent_computing_or_without_a_core_does_not_count_but_has_a_limit():
+    assert time_up([(0, REQUEST)], busy=lambda now: min(now, 7)) == 12
+    assert time_up([(0, REQUEST)], busy=lambda now: now) == 30

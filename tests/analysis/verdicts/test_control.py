@@ -44,7 +44,7 @@ CLIENTS = {
     "prints only the final line": (f"print({FINAL_LINE!r})", "the client never connected"),
     "polls fast": (POLL.format(seconds=0.15), POLLS),
     "polls each second": (POLL.format(seconds=1), POLLS),
-    "polls more slowly than the story holds still": (POLL.format(seconds=1.7), POLLS),
+    "polls more slowly than the first update comes": (POLL.format(seconds=1.7), POLLS),
     "polls without a pause": (POLL.format(seconds=0), "the client stormed: the same resources/"),
     "polls and does not subscribe": (
         "Follower._open_stream = lambda _: None" + POLL.format(seconds=0.5),
@@ -75,7 +75,7 @@ UNRULY = {
     ),
     "will not exit": (
         "Output.exit = lambda *_: time.sleep(100)\nmain(sys.argv[-1:])",
-        "the client printed the final text, but must then exit 0; nothing within 5 s",
+        "the client got the last text, but must then exit 0; nothing within 5 s",
     ),
 }
 if sys.platform == "win32":  # a socket cannot be a child's stdin there

@@ -6,9 +6,10 @@ from dataclasses import replace
 import pytest
 
 from mcp_sub_server.analysis.findings import findings
-from mcp_sub_server.analysis.verdicts.control import Control
+from mcp_sub_server.analysis.verdicts.terms import Habits
 from mcp_sub_server.faults.catalogue import CASES
 from mcp_sub_server.fuzz.case_runner import open_runner
+from tests.analysis.verdicts.caught_by import HABIT_NEEDED
 from tests.analysis.verdicts.trials import (
     LEGACY,
     MODERN,
@@ -46,9 +47,22 @@ PASSED = {
     ("asks-for-progress", LEGACY): ["jsonrpc/progress-before-response"],
     ("reads-every-update", MODERN): ["subscription/flood-of-one", "subscription/update-twice"],
 }
+PASSED_AS_A_CALLER = {
+    ("legacy-only", LEGACY): ["lifecycle/session-gone-at-request"],
+    ("buffers", LEGACY): ["http/error-500", "sse/character-split"],
+    ("prints-late", MODERN): ["sse/crlf", "http/stream-ends-unanswered"],
+    ("slow", MODERN): ["tools/pages", "sse/byte-by-byte"],
+    ("chatty", MODERN_STDIO): ["jsonrpc/id-missing", "stdio/stderr-holds-message"],
+    ("crlf", MODERN): ["http/json-is-utf-8"],
+    ("exits-late", LEGACY): ["sse/crlf"],
+    ("string-ids", LEGACY): ["jsonrpc/id-retyped"],
+    ("strict", MODERN): ["jsonrpc/truncated", "sse/comment-holds-message"],
+    ("opens-stream", LEGACY): ["sse/comments", "http/error-500"],
+}
 EXPECTED = {
-    Trial(f"--habit {habit}", case, place): "pass"
-    for (habit, place), cases in PASSED.items()
+    Trial(f"--habit {habit}", case, place, workload): "pass"
+    for workload, passed in (("subscribe", PASSED), ("tools", PASSED_AS_A_CALLER))
+    for (habit, place), cases in passed.items()
     for case in cases
 } | {
     Trial("--habit strict", "jsonrpc/deep-nesting"): "tolerated",
@@ -66,7 +80,7 @@ def test_an_odd_client_is_not_accused(traces, trial):
 
 
 def test_every_habit_is_tried():
-    assert {habit for habit, _ in PASSED} | {"starved"} == set(HABITS)
+    assert {habit for habit, _ in PASSED} | {"starved", *HABIT_NEEDED} == set(HABITS)
 
 
 def test_no_amount_of_logging_pushes_the_evidence_out(traces):
@@ -79,7 +93,7 @@ def test_no_amount_of_logging_pushes_the_evidence_out(traces):
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="needs Linux")
 async def test_time_without_a_core_does_not_count():
-    subject = replace(Trial("--habit starved", "").subject, habits=Control("", prints_at_once=True))
+    subject = replace(Trial("--habit starved", "").subject, habits=Habits(prints_at_once=True))
     async with open_runner(deadline=1.2, jobs=1) as runner:
         records = await runner.run(subject, CASES["sse/crlf"])
     update, read = (it.time for it in records if it.kind == "fault")

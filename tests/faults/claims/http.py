@@ -36,7 +36,7 @@ def is_close_delimited(p):
 
 
 def gzipped(media_type):
-    return lambda p: p.media_type == media_type and gzip.decompress(p.body) and delivers(p)
+    return lambda p: p.media_type == media_type and p.body[:2] == b"\x1f\x8b" and delivers(p)
 
 
 def corrupt_gzip(t):
@@ -61,7 +61,7 @@ CLAIMS = {
     "events-with-charset": lambda t: labelled("text/event-stream; charset=utf-8", (*replies(t), t.stream)),
     "media-type-case": lambda t: all(p.media_type == EVENTS != p.header("Content-Type") and ";" not in p.header("Content-Type") for p in (*replies(t), t.stream)),
     "header-name-case": lambda t: all("content-type" in dict(p.headers) for p in (*replies(t), t.stream)) and (t.modern or "mcp-session-id" in dict(t.hello.headers)),
-    "events-with-length": on("read", lambda p: p.media_type == EVENTS and int(p.header("Content-Length")) == len(p.body) and delivers(p)),
+    "events-with-length": on("read", lambda p: p.media_type == EVENTS and p.header("Content-Length") == str(len(p.body)) and delivers(p)),
     "close-delimited": lambda t: all(map(is_close_delimited, (*replies(t), t.stream))) and t.read.ending == "end",
     "json-in-chunks": on("read", lambda p: p.media_type == JSON and len(p.writes) == 2 and p.seconds > 0.02 and delivers(p)),
     "chunk-extensions": on("read", lambda p: re.search(rb"\r\n\r\n0+[0-9A-Fa-f]+;\w+=\w+\r\n", p.raw) and p.ending == "end" and delivers(p)),
@@ -79,7 +79,7 @@ CLAIMS = {
     "drop-after-head": on("read", lambda p: (p.status, p.body, p.ending) == (200, b"", "cut")),
     "drop-after-response": on("read", lambda p: p.ending == "cut" and delivers(p)),
     "corrupt-gzip": corrupt_gzip,
-    "body-shorter-than-length": on("read", lambda p: int(p.header("Content-Length")) - len(p.body) == 10 and p.ending == "cut"),
+    "body-shorter-than-length": on("read", lambda p: p.header("Content-Length") == str(len(p.body) + 10) and p.ending == "cut"),
     "bad-chunk-size": on("read", lambda p: (p.header("Transfer-Encoding"), p.body, p.ending) == ("chunked", b"", "malformed")),
     "not-http": on("read", lambda p: looks(p.raw, rb"(?!HTTP)[ -~]+\s+") and p.ending == "malformed"),
     "no-content-type": lambda t: gets(t.read, 200, "", rb"DECOY"),

@@ -1,6 +1,7 @@
 import json
 import re
 
+from tests.faults.claims import words
 from tests.faults.claims.words import (
     LIST_CHANGED,
     ahead,
@@ -58,8 +59,8 @@ def is_escaped(p):
 
 
 def has_lookalike(p):
-    [frame], [message] = p.frames, p.messages
-    comes_first = frame.index(b'"id":') > frame.index(b'/note":')
+    [frame], [message] = words.exactly(1, p.frames), p.messages
+    comes_first = frame.find(b'"id":') > frame.find(b'/note":') >= 0
     return {"id", "method", "error"} <= set(note(message)) and comes_first and delivers(p)
 
 
@@ -73,7 +74,7 @@ def unknown_notification(message):
 
 
 def stray_progress(t):
-    before, real, after = t.read.messages
+    before, real, after = words.exactly(3, t.read.messages)
     tokens = {it["params"]["progressToken"] for it in (before, after)}
     return is_real(real) and tokens.isdisjoint({"first_read", "read", "final"})
 

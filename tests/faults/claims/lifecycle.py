@@ -1,3 +1,4 @@
+from tests.faults.claims import words
 from tests.faults.claims.words import code, delivers, is_decoy, is_held, on, preceded_by
 from tests.support.official import REVISIONS
 
@@ -23,7 +24,7 @@ def unknown_members(t):
 
 
 def first_message(t):
-    first, result = t.hello.messages
+    first, result = words.exactly(2, t.hello.messages)
     assert result is t.hello.answer
     return first
 

@@ -3,6 +3,7 @@ import re
 import unicodedata
 from urllib.parse import urlsplit
 
+from tests.faults.claims import words
 from tests.faults.claims.words import code, delivers, is_decoy, item, on, text
 
 
@@ -17,7 +18,7 @@ def many_scripts(t):
 
 
 def other_item(t):
-    other, _ = t.read.result["contents"]
+    other, _ = words.exactly(2, t.read.result["contents"])
     assert delivers(t.read)
     return other
 
@@ -46,7 +47,7 @@ def pages(t):
 
 
 def odd_cursor(t):
-    (_, cursor), last = pages(t)
+    (_, cursor), last = words.exactly(2, pages(t))
     return all(it in cursor for it in (" ", '{"', "%", "\n")) and last == (1, None)
 
 

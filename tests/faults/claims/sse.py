@@ -36,7 +36,7 @@ def unfinished(p):
 CLAIMS = {
     "crlf": both(spelled(rb"event: message\r\ndata: MESSAGE\r\n\r\n")),
     "bare-cr": both(spelled(rb"event: message\rdata: MESSAGE\r\r:.*\n")),
-    "cr-is-last-byte": on("read", lambda p: looks(p.writes[0], rb"event: message\rdata: MESSAGE\r\r") and p.seconds >= 0.2 and delivers(p)),
+    "cr-is-last-byte": lambda t: any(looks(it, rb"event: message\rdata: MESSAGE\r\r") for it in t.read.writes) and 0.2 in t.announced_waits,
     "mixed-line-ends": both(lambda p: set(re.findall(rb"\r\n|\r|\n", p.body)) == {b"\r", b"\r\n", b"\n"} and delivers(p)),
     "crlf-split": crlf_split,
     "bom-opens-stream": bom_opens_stream,

@@ -5,7 +5,7 @@ from tests.faults.wires import BOM, NOT_JSON, parse
 
 def line_and_a_half(t):
     lines = [it for it in t.stream.writes if it.count(b"\n") == 1 and not it.endswith(b"\n")]
-    whole, half = lines[0].split(b"\n")
+    whole, half = words.exactly(2, lines[0].split(b"\n"))
     last = t.update.frames[-1]
     return parse(whole)["method"] and last.startswith(half) and 0.4 < len(half) / len(last) < 0.6
 
@@ -15,7 +15,7 @@ def over_lines(p):
 
 
 def length_header(p):
-    header, blank, message, _ = p.frames
+    header, blank, message, _ = words.exactly(4, p.frames)
     return (header, blank) == (b"Content-Length: %d\r" % len(message), b"\r") and is_decoy(message)
 
 

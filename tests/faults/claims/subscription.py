@@ -1,5 +1,6 @@
 import re
 
+from tests.faults.claims import words
 from tests.faults.claims.words import (
     LIST_CHANGED,
     TAG,
@@ -69,13 +70,13 @@ def has_second_text(p):
 
 
 def ack_with_update(t):
-    first, second = t.subscribed.messages
+    first, second = words.exactly(2, t.subscribed.messages)
     is_of_part = second["params"]["uri"].startswith(f"{t.uri}/")
     return first is ack(t) and is_of_part and len(t.subscribed.writes) == 1
 
 
 def foreign_ack(t):
-    other, own = t.subscribed.calls(ACKNOWLEDGED)
+    other, own = words.exactly(2, t.stream.calls(ACKNOWLEDGED))
     return tag(other) != tag(own) == t.subscribed.id
 
 

@@ -20,6 +20,11 @@ _PLACEHOLDERS = {
 }
 
 
+def exactly(count, items):
+    assert len(items) == count
+    return items
+
+
 def is_decoy(value):
     return bool(
         re.search(_DECOY, value if isinstance(value, bytes) else json.dumps(value).encode())
@@ -55,11 +60,12 @@ def tag(message):
 
 
 def item(p):
-    [only] = p.result["contents"]
+    [only] = exactly(1, p.result["contents"])
     return only
 
 
 def code(p):
+    assert p.answer
     return p.answer["error"]["code"]
 
 
@@ -71,7 +77,7 @@ def looks(data, pattern):
 
 def ahead(p):
     """The one frame that precedes the real message."""
-    frame, _ = p.frames
+    frame, _ = exactly(2, p.frames)
     assert delivers(p)
     return frame
 
@@ -114,7 +120,7 @@ def byte_by_byte(t):
 
 
 def splits_a_character(t):
-    first, middle, last = t.read.writes
+    first, middle, last = exactly(3, t.read.writes)
     return len((first[-1:] + middle + last[:1]).decode()) == 1 and delivers(t.read)
 
 
