@@ -95,7 +95,7 @@ def _grade_era(seen: Observation, records: list[Record]) -> EraResult:
     handshake = next(handshakes, None)
     if handshake is None or (seen.capabilities is None and handshake.status != "invalid"):
         # What a server of the other era makes of our handshake is not held against it.
-        return EraResult(seen.revision, None, skipped=f"no connection: {seen.stopped}")
+        return EraResult(seen.revision, None, skipped=f"the handshake failed: {seen.stopped}")
     own = {
         "capability": steps.capability(seen, handshake.message.record),
         "subscribe": steps.subscribe(seen),

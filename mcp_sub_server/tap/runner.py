@@ -17,6 +17,7 @@ from mcp_sub_server.tap.upstream import Upstream
 from mcp_sub_server.trace.files import trace_file
 from mcp_sub_server.trace.log import printable
 from mcp_sub_server.trace.recorder import Recorder
+from mcp_sub_server.trace.records import Record
 from mcp_sub_server.trace.sinks import Log, Sink, Spool
 from mcp_sub_server.web.site import Site
 from mcp_sub_server.web.viewer.single_trace import viewer_site
@@ -92,11 +93,18 @@ class _Parts(AsyncExitStack):
         self._files = self.enter_context(ExitStack())
         self._sinks: list[Sink] = [self.log]
         self._buffer = TraceBuffer(trace_id)
-        self.recorder = Recorder(self._buffer, self._sinks)
+        self.recorder = Recorder(self._buffer, [self._to_sinks])
         self.injection = Injection(settings.fault, self.recorder) if settings.fault else None
         self.guards = Guards(
             exposed=False, origins=settings.allow_origins, hosts=settings.allow_hosts
         )
+
+    def _to_sinks(self, trace_id: str, record: Record) -> None:
+        for sink in self._sinks:
+            try:
+                sink(trace_id, record)
+            except Exception as error:  # our own bug, which must not break the conversation
+                self.log.print(f"[error] record {record.n} is left out: {type(error).__name__}")
 
     def open_trace(self, *, append: bool = False) -> None:
         if (path := self._settings.trace) is None:

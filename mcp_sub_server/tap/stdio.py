@@ -57,7 +57,7 @@ class _Server(Child):
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if self.running and not self._output[fd].empty():
             self._reader(fd).pause_reading()
-        self._output[fd].put_nowait(data)
+        self._output[fd].put_nowait(bytes(data))  # after a pause, Windows gives a bytearray
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         super().pipe_connection_lost(fd, exc)

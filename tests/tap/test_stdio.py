@@ -22,8 +22,8 @@ posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 
 
 @contextmanager
-def tapping(program, *options):
-    command = [*TAP, *map(str, options), "--", sys.executable, "-Suc", program, "--flag"]
+def tapping(program, *options, tap=TAP):
+    command = [*tap, *map(str, options), "--", sys.executable, "-Suc", program, "--flag"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, env=environment(), **pipes) as process:
         try:
@@ -112,6 +112,15 @@ def test_the_server_runs_without_its_trace_file_and_viewer(tmp_path):
     assert (stdout, tap.returncode) == (b"hello\n", 0)
     assert b"without a trace file: cannot open" in stderr
     assert b"without a viewer: cannot listen" in stderr
+
+
+def test_a_bug_in_the_trace_does_not_break_the_conversation(tmp_path):
+    broken = "from mcp_sub_server.trace import records; del records.record_line"
+    main = [sys.executable, "-c", f"{broken}; import mcp_sub_server.__main__", "tap"]
+    with tapping(ECHO, "--trace", tmp_path / "trace", tap=main) as tap:
+        stdout, stderr = tap.communicate(b"hello\n", PATIENCE)
+    assert (stdout, tap.returncode) == (b"hello\n", 0)
+    assert stderr.startswith(b"[error] record 1 is left out")
 
 
 def test_a_command_that_cannot_start():
