@@ -1,8 +1,6 @@
 """The three ways to make a resource change: a tool, a shell command, or the user."""
 
 import asyncio
-import os
-import sys
 from collections import deque
 from collections.abc import Awaitable, Callable
 
@@ -40,15 +38,10 @@ def tool(name: str, arguments: Json) -> Trigger:
 
 
 def shell(line: str) -> Trigger:
-    command, env = ["/bin/sh", "-c", line], dict(os.environ)
-    if sys.platform == "win32":
-        # As an argument the line would be quoted by rules that cmd.exe does not follow.
-        command, env["MCP_AUDIT_SHELL"] = ["cmd", "/d", "/c", "%MCP_AUDIT_SHELL%"], line
-
     async def run(_: Connection) -> None:
         last_line: deque[process.Line] = deque(maxlen=1)
         try:
-            async with process.start(command, last_line.append, env=env) as child:
+            async with process.start(line, last_line.append) as child:
                 ending = await asyncio.wait_for(child.wait(), SHELL_SECONDS)
         except process.StartError as error:
             raise TriggerError(str(error)) from None

@@ -10,7 +10,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -160,8 +160,9 @@ async def start(
     cwd: Path | None = None,
     limits: Limits = Limits(),
 ) -> AsyncIterator[Process]:
-    """Run `command`, with no shell and no stdin. However the block is left, the client is ended.
+    """Run `command` with no stdin. However the block is left, the client is ended.
 
+    `command` is a list of words, or else one string for the system's shell.
     `env` is its whole environment. By default that is ours, with Python's buffering turned off:
     what a client has printed must not die with it.
     """
@@ -202,11 +203,16 @@ async def _execute(
 ) -> None:
     if not command or not command[0]:
         raise StartError("the command is empty")
-    name, *arguments = command
-    # Windows would not find `npx` by itself, since that is npx.cmd.
-    program = shutil.which(name, path=env.get("PATH")) or name
+    loop = asyncio.get_running_loop()
+    run: Callable[..., Awaitable[object]]
+    if isinstance(command, str):
+        run, name, program, arguments = loop.subprocess_shell, command, command, []
+    else:
+        run, (name, *arguments) = loop.subprocess_exec, command
+        # Windows would not find `npx` by itself, since that is npx.cmd.
+        program = shutil.which(name, path=env.get("PATH")) or name
     try:
-        await asyncio.get_running_loop().subprocess_exec(
+        await run(
             lambda: process,
             program,
             *arguments,

@@ -13,7 +13,7 @@ from mcp_sub_server.store.buffers import TraceBuffer
 from mcp_sub_server.tap import stdio
 from mcp_sub_server.tap.http import MAX_REQUEST_BYTES, HttpTap
 from mcp_sub_server.tap.injection import Fault, Injection
-from mcp_sub_server.tap.upstream import Upstream
+from mcp_sub_server.tap.upstream import Upstream, os_cause
 from mcp_sub_server.trace.files import trace_file
 from mcp_sub_server.trace.log import printable
 from mcp_sub_server.trace.recorder import Recorder
@@ -128,7 +128,6 @@ class _Parts(AsyncExitStack):
         try:
             port = await listener.listen(_HOST, port)
         except OSError as error:
-            cause = os.strerror(error.errno) if error.errno else error
-            raise SetupError(f"cannot listen on port {port}: {cause}") from None
+            raise SetupError(f"cannot listen on port {port}: {os_cause(error)}") from None
         self.push_async_callback(listener.close)
         return f"http://{_HOST}:{port}"

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import sys
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 
@@ -122,6 +123,13 @@ def _end_to_end(headers: Iterable[tuple[str, str]]) -> Headers:
     return tuple(pair for pair in pairs if pair[0].lower() not in dropped)
 
 
+def os_cause(error: OSError) -> str:
+    """Outside Windows, asyncio replaces the system's words with "Connect call failed"."""
+    if sys.platform != "win32" and error.errno:
+        return os.strerror(error.errno)
+    return error.strerror or str(error)
+
+
 def _cause(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return f"its certificate is not trusted: {error.certificate_error}"
@@ -130,7 +138,7 @@ def _cause(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientSSLError | aiohttp.ClientConnectorDNSError):
         return str(error.strerror)
     if isinstance(error, OSError) and error.errno:
-        return os.strerror(error.errno)
+        return os_cause(error)
     if isinstance(error, aiohttp.ServerDisconnectedError):
         return "it closed the connection"
     # The full text of a ClientResponseError holds the URL, which may hold a token.

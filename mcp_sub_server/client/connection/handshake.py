@@ -10,7 +10,7 @@ from mcp_sub_server.protocol.methods import INITIALIZED
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.violation import show
 
-# A legacy server may ignore the probe, so it gets less time than other requests.
+# A legacy server may ignore the probe, so it gets less time where initialize could follow.
 _PROBE_SECONDS = 10.0
 # Unauthorized, rate-limited or unavailable: these say nothing about the era.
 _NO_EVIDENCE = (401, 429, 503)
@@ -31,7 +31,7 @@ async def negotiate(connection: Connection, ours: Sequence[Revision]) -> None:
     for attempts_left in (2, 1, 0):
         connection.revision = proposal
         try:
-            await (_discover(connection) if proposal.modern else _initialize(connection, legacy))
+            await (_discover if proposal.modern else _initialize)(connection, legacy)
         except _VersionRefused as refused:
             common = [revision for revision in ours if revision.name in refused.versions]
             if not common or not attempts_left:
@@ -71,8 +71,10 @@ async def _propose(
         raise
 
 
-async def _discover(connection: Connection) -> None:
-    timeout = min(connection.options.timeout, _PROBE_SECONDS)
+async def _discover(connection: Connection, legacy: Sequence[Revision]) -> None:
+    timeout = connection.options.timeout
+    if legacy:
+        timeout = min(timeout, _PROBE_SECONDS)
     result = await _propose(connection, "server/discover", {}, timeout)
     if connection.revision.name not in result["supportedVersions"]:
         raise _VersionRefused(result["supportedVersions"])
