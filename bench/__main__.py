@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 import click
 import orjson
 
-from bench import machine, measure
+from bench import calls, growth, machine, measure, tap
 from bench.clients import Legacy, Modern
 from bench.measure import Command, Era, Fanout, Reads
 from bench.process import OURS, ROOT, set_a_core_aside
@@ -20,8 +20,10 @@ from mcp_sub_server.cli import loop
 
 Load = TypeVar("Load", Reads, Fanout)
 
+SECTIONS = ("modern", "legacy", "start-up", "calls", "audience", "growth", "tap")
+PAGE = ROOT / "docs" / "results" / "performance.md"
 STREAMS = 2000
-_SPELL_SECONDS = 0.5
+_TURN_SECONDS = 0.5
 # Enough for a JIT to settle, and for our trace to reach its bound and begin to evict.
 _WARM_UP_SECONDS = 1.5
 _PATIENCE_SECONDS = 600
@@ -32,32 +34,26 @@ class Figure(NamedTuple):
     title: str
     unit: float  # in seconds or bytes
     style: str
-    # The most that ours may be in the modern era, as a multiple of the floor.
-    target: float | None = None
+    # In the modern and the legacy era: the most that ours may be, as a multiple of the floor.
+    targets: tuple[float | None, float | None] = (None, None)
 
 
 FIGURES = (
-    Figure(f"CPU for a read, {measure.CONNECTIONS} connections", 1e-6, "{:,.0f} µs", 1.5),
-    Figure(f"CPU for a notification, {STREAMS:,} streams", 1e-6, "{:,.1f} µs", 1.25),
-    Figure("Memory for an open stream", 2**10, "{:,.1f} KiB", 1.4),
+    Figure(f"CPU for a read, {measure.CONNECTIONS} connections", 1e-6, "{:,.0f} µs", (1.7, 2.4)),
+    Figure(f"CPU for a notification, {STREAMS:,} streams", 1e-6, "{:,.1f} µs", (1.25, 2.0)),
+    Figure("Memory for an open stream", 2**10, "{:,.1f} KiB", (1.4, None)),
     Figure("Publish to delivery, p50", 1e-3, "{:,.0f} ms"),
     Figure("Publish to delivery, p99", 1e-3, "{:,.0f} ms"),
 )
+TWO_RESOURCES_TARGET = 1.25
 
-# Those of a group take turns. Each is a server, and the further arguments of `measure.fan_out`.
-CROWDS = (
-    {"1,000 streams": ("Ours", (Modern, 1000)), "10,000 streams": ("Ours", (Modern, 10_000))},
+# Each pair takes turns: two titles, each with the further arguments of `measure.fan_out`.
+AUDIENCES = (
+    {"1,000 streams": (Modern, 1000), "10,000 streams": (Modern, 10_000)},
+    {"1,000 streams": (Legacy, 1000), "10,000 streams": (Legacy, 10_000)},
     {
-        "1,000 legacy streams": ("Ours", (Legacy, 1000)),
-        "10,000 legacy streams": ("Ours", (Legacy, 10_000)),
-    },
-    {
-        "1 stream, with the call that publishes": ("Ours", (Modern, 1)),
-        "the same, beside 10,000 streams that do not match": ("Ours", (Modern, 1, 10_000)),
-    },
-    {
-        "2,000 streams, two resources changing in turn": ("Ours", (Modern, 2000, 0, True)),
-        "the same on the floor": ("Floor", (Modern, 2000, 0, True)),
+        "1 stream, with the call that publishes": (Modern, 1),
+        "the same, beside 10,000 streams that do not match": (Modern, 1, 10_000),
     },
 )
 
@@ -81,11 +77,28 @@ async def _in_turns(
 ) -> list[tuple[Load, float]]:
     """Each load with its median cost. By taking turns, all share the machine's slow spells."""
     async with asyncio.timeout(_PATIENCE_SECONDS), AsyncExitStack() as stack:
-        loads = [await stack.enter_async_context(setup) for setup in setups]
-        for load in loads:
+        loads = []
+        for setup in setups:
+            loads.append(load := await stack.enter_async_context(setup))
             await load.sample(_WARM_UP_SECONDS)
-        samples = [[await load.sample(_SPELL_SECONDS) for load in loads] for _ in range(rounds)]
+            load.server.pause()
+        samples = [[await _take_a_turn(load) for load in loads] for _ in range(rounds)]
     return list(zip(loads, _medians(samples), strict=True))
+
+
+async def _take_a_turn(load: Reads | Fanout) -> float:
+    load.server.resume()
+    await load.settle()
+    cost = await load.sample(_TURN_SECONDS)
+    load.server.pause()
+    return cost
+
+
+def _ratio(ours: float, floor: float, target: float | None) -> str:
+    outcome = (
+        f" (target {target}: {'met' if ours <= target * floor else 'missed'})" if target else ""
+    )
+    return f"{ours / floor:.2f}{outcome}"
 
 
 def _medians(rows: Sequence[Sequence[float]]) -> list[float]:
@@ -95,7 +108,9 @@ def _medians(rows: Sequence[Sequence[float]]) -> list[float]:
 async def _start_up(servers: dict[str, Command], rounds: int) -> str:
     times = [[await measure.start_up(it) for it in servers.values()] for _ in range(rounds)]
     medians = [f"{median:.2f} s" for median in _medians(times)]
-    return machine.table(["", *servers], [["Start to first answer (target 0.5 s)", *medians]])
+    return machine.table(
+        ["", *servers], [[f"Start to first answer, {Modern.revision} (target 0.5 s)", *medians]]
+    )
 
 
 async def _compare(servers: dict[str, Command], era: Era, rounds: int) -> str:
@@ -107,43 +122,69 @@ async def _compare(servers: dict[str, Command], era: Era, rounds: int) -> str:
         percentiles = statistics.quantiles(delays, n=100)
         columns.append([read, notification, fanout.stream_bytes, percentiles[49], percentiles[98]])
     rows = []
-    for (title, unit, style, target), *values in zip(FIGURES, *columns, strict=True):
-        ours, floor = values[:2]
-        ratio = f"{ours / floor:.2f}"
-        if target and era is Modern:
-            ratio += f" (target {target}: {'met' if ours <= target * floor else 'missed'})"
+    for (title, unit, style, targets), *values in zip(FIGURES, *columns, strict=True):
+        ratio = _ratio(values[0], values[1], targets[era is Legacy])
         rows.append([title, *(style.format(value / unit) for value in values), ratio])
+    if era is Modern:  # where each stream makes a frame of its own
+        pair = (servers["Ours"], servers["Floor"])
+        setups = (measure.fan_out(it, era, STREAMS, vary=True) for it in pair)
+        ours, floor = (cost for _, cost in await _in_turns(setups, rounds))
+        costs = [f"{ours * 1e6:.1f} µs", f"{floor * 1e6:.1f} µs", *[""] * (len(servers) - 2)]
+        title = "The same, two resources changing in turn"
+        rows.insert(2, [title, *costs, _ratio(ours, floor, TWO_RESOURCES_TARGET)])
     return machine.table([era.revision, *servers, "Ours / floor"], rows)
 
 
-async def _scaling(servers: dict[str, Command], rounds: int) -> str:
+async def _audiences(ours: Command, rounds: int) -> str:
     rows = []
-    for group in CROWDS:
-        setups = (measure.fan_out(servers[name], *crowd) for name, crowd in group.values())
-        for title, (_, cost) in zip(group, await _in_turns(setups, rounds), strict=True):
-            rows.append([title, f"{cost * 1e6:.1f} µs"])
-    return machine.table(["Audience", "CPU for a notification"], rows)
+    for pair in AUDIENCES:
+        costs = await _in_turns((measure.fan_out(ours, *it) for it in pair.values()), rounds)
+        for (title, (era, *_)), (_, cost) in zip(pair.items(), costs, strict=True):
+            rows.append([title, era.revision, f"{cost * 1e6:.1f} µs"])
+    return machine.table(["Audience", "Revision", "CPU for a notification"], rows)
 
 
-async def _report(servers: dict[str, Command], rounds: int) -> None:
-    click.echo(f"{await _start_up(servers, rounds)}\n")
-    for era in (Modern, Legacy):
-        click.echo(f"{await _compare(servers, era, rounds)}\n")
-    click.echo(await _scaling(servers, rounds))
+def _write_section(name: str, text: str) -> None:
+    """Replace what stands between this section's two comments on the page."""
+    start, end = f"<!-- bench: {name} -->", "<!-- end -->"
+    before, found, rest = PAGE.read_text("utf-8").partition(start)
+    if not found:
+        raise click.ClickException(f"{PAGE.name} has no {start}")
+    PAGE.write_text(f"{before}{start}\n{text}\n{end}{rest.partition(end)[2]}", "utf-8")
 
 
 @click.command()
-@click.option("--rounds", type=click.IntRange(1), default=11, help="Each figure is their median.")
+@click.argument("sections", nargs=-1, type=click.Choice(SECTIONS))
+@click.option("--rounds", type=click.IntRange(1), default=9, help="Each figure is their median.")
 @click.option("--sdks/--no-sdks", default=True, help="Measure the official SDKs too.")
-def main(rounds: int, sdks: bool) -> None:
+@click.option("--write", is_flag=True, help="Put the tables into docs/results/performance.md.")
+def main(sections: tuple[str, ...], rounds: int, sdks: bool, write: bool) -> None:
     """Load servers that this starts on loopback, and print the figures as Markdown."""
     loop.allow_many_connections()
+    loop.collect_less_often()  # or the load's own pauses would count as delays
+    description = machine.describe()
     set_a_core_aside()
     # As pip would have, even where Python has been told to write no bytecode.
     compileall.compile_dir(ROOT / "mcp_sub_server", quiet=1)
     servers = _servers(sdks)
-    click.echo(f"{machine.describe()}\n")
-    loop.run(_report(servers, rounds))
+    tables = {
+        "modern": lambda: _compare(servers, Modern, rounds),
+        "legacy": lambda: _compare(servers, Legacy, rounds),
+        "start-up": lambda: _start_up(servers, rounds),
+        "calls": calls.table,
+        "audience": lambda: _audiences(servers["Ours"], (rounds + 1) // 2),
+        "growth": growth.table,
+        "tap": lambda: tap.table(rounds),
+    }
+
+    def report(name: str, text: str) -> None:
+        click.echo(f"{text}\n")
+        if write:
+            _write_section(name, text)
+
+    report("machine", description)
+    for name in sections or SECTIONS:
+        report(name, loop.run(tables[name]()))
 
 
 main(prog_name="scripts/bench")

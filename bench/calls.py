@@ -1,8 +1,7 @@
 """Count the calls into the package that one resources/read makes: `python -m bench.calls`.
 
 The count is what `sys.setprofile` reports, so it is the same on any machine. A coroutine counts
-again each time that it resumes. To count an earlier commit, put its checkout on PYTHONPATH and run
-this file with `python -P -m`.
+again each time that it resumes. To count another commit, copy bench/ into its checkout.
 """
 
 import sys

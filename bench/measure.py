@@ -72,6 +72,10 @@ class Reads:
         self.server = server
         self._readers = readers
 
+    async def settle(self) -> None:
+        """Let the server do what fell due while it was paused."""
+        await self.sample(0)
+
     async def sample(self, seconds: float) -> float:
         """The server's CPU seconds for each resources/read."""
         before, deadline = self.server.cpu_seconds(), time.perf_counter() + seconds
@@ -101,7 +105,7 @@ class Fanout:
         self.stream_bytes = 0.0
         # Of each notification in each sample, from sending the publish to its arrival.
         self.delays: list[list[float]] = []
-        self._server = server
+        self.server = server
         self._client = client
         self._link = link
         self._size = size
@@ -128,13 +132,17 @@ class Fanout:
         assert len(self._arrivals) == self._size, "a stream heard of one publish twice"
         return [arrival - sent for arrival in self._arrivals]
 
+    async def settle(self) -> None:
+        """Let the server do what fell due while it was paused."""
+        await self.publish()
+
     async def sample(self, seconds: float) -> float:
         """The server's CPU seconds for each notification."""
-        before, deadline = self._server.cpu_seconds(), time.perf_counter() + seconds
+        before, deadline = self.server.cpu_seconds(), time.perf_counter() + seconds
         self.delays.append(delays := [])
         while time.perf_counter() < deadline:
             delays += await self.publish()
-        return (self._server.cpu_seconds() - before) / len(delays)
+        return (self.server.cpu_seconds() - before) / len(delays)
 
 
 @asynccontextmanager

@@ -40,6 +40,18 @@ class Served:
     def resident_bytes(self) -> int:
         return int(self._usage.memory_info().rss)
 
+    async def until_idle(self) -> None:
+        before = None
+        while before != (before := self.cpu_seconds()):
+            await asyncio.sleep(0.5)
+
+    def pause(self) -> None:
+        """Servers share a core, so one's timers must not run while another is measured."""
+        self._usage.suspend()
+
+    def resume(self) -> None:
+        self._usage.resume()
+
     def descriptors(self) -> int:
         return int(self._usage.num_fds())
 

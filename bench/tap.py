@@ -67,8 +67,9 @@ async def _row(title: str, direct: Call, tapped: Call, rounds: int) -> list[str]
     return [title, *figures, "met" if through - without < TARGET_SECONDS else "missed"]
 
 
-async def _report(rounds: int, folder: Path) -> str:
+async def table(rounds: int) -> str:
     async with AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         server = await stack.enter_async_context(started(OURS))
         upstream = f"http://127.0.0.1:{server.port}/mcp"
         tap = await stack.enter_async_context(
@@ -80,7 +81,9 @@ async def _report(rounds: int, folder: Path) -> str:
         commands = (ours, (*_TAP, "--trace", str(folder / "stdio"), "--", *ours))
         calls = [await stack.enter_async_context(_over_stdio(it)) for it in commands]
         rows.append(await _row("stdio", calls[0], calls[1], rounds))
-    return machine.table(["Median read", "Direct", "Through a tap", "Added", "Under 1 ms"], rows)
+    return machine.table(
+        [f"Median read, {Modern.revision}", "Direct", "Through a tap", "Added", "Under 1 ms"], rows
+    )
 
 
 @click.command()
@@ -88,8 +91,7 @@ async def _report(rounds: int, folder: Path) -> str:
 def main(rounds: int) -> None:
     """Time one read after another, directly and through a tap that writes a trace file."""
     click.echo(f"{machine.describe()}\n")
-    with tempfile.TemporaryDirectory() as folder:
-        click.echo(loop.run(_report(rounds, Path(folder))))
+    click.echo(loop.run(table(rounds)))
 
 
 if __name__ == "__main__":

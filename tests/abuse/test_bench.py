@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from bench import measure
+from bench import growth, measure
 from bench.clients import BOARD, Legacy, Modern
 from bench.link import connect
 from bench.process import OURS, started
@@ -69,3 +69,8 @@ async def test_a_wrong_answer_stops_the_measurement():
 async def test_each_stream_that_matches_is_timed_for_each_publish():
     async with measure.fan_out(OURS, Modern, streams=3, bystanders=5, vary=True) as fanout:
         assert [len(await fanout.publish()) for _ in range(2)] == [3, 3]
+
+
+@pytest.mark.parametrize("era", [Modern, Legacy])
+async def test_one_new_file_costs_a_follower_one_read(era):
+    assert await growth.reads_after_a_new_file(5, era) == "1"
