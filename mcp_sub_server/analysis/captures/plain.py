@@ -41,12 +41,16 @@ def find_in_event_stream(text: str) -> list[Found]:
 def find_in_json(text: str) -> list[Found]:
     """Nothing if it is a log: one whose frames are wrapped, or follow other text."""
     values = list(split_values(text))
-    frames = [index for index, found in enumerate(values) if _is_frame(found.text)]
-    introduced = sum(bool(it and _INTRODUCES.search(values[it - 1].text[-20:])) for it in frames)
-    wrapped = sum(
-        bool(MENTIONS_JSONRPC.search(it.text)) and not _opens_as_a_frame(it.text) for it in values
-    )
-    if len(frames) - introduced <= wrapped + introduced:
+    bare = in_a_log = 0
+    for index, found in enumerate(values):
+        mentions_jsonrpc = bool(MENTIONS_JSONRPC.search(found.text))
+        if _is_frame(found.text) or (mentions_jsonrpc and _is_broken_frame(found.text)):
+            is_introduced = index > 0 and _INTRODUCES.search(values[index - 1].text[-20:])
+            in_a_log += bool(is_introduced)
+            bare += not is_introduced
+        else:
+            in_a_log += mentions_jsonrpc
+    if bare <= in_a_log:
         return []
     return _excuse_cuts(values)
 
@@ -101,6 +105,10 @@ def _is_frame(text: str) -> bool:
     return "jsonrpc" in value or (value.keys() <= _MEMBERS and bool(value.keys() - {"id"}))
 
 
+def _is_broken_frame(text: str) -> bool:
+    return _opens_as_a_frame(text) and bool(json_text.parse(to_bytes(text)).not_json)
+
+
 def _opens_as_a_frame(text: str) -> bool:
     return bool(re.match(r'[\[\s]*\{\s*"(jsonrpc|id|method|params|result|error)"', text))
 
@@ -108,7 +116,7 @@ def _opens_as_a_frame(text: str) -> bool:
 def _excuse_cuts(values: list[Found]) -> list[Found]:
     """A frame that says it was cut, or the last one where the file ends inside it."""
     for found in values:
-        if _opens_as_a_frame(found.text) and not _is_frame(found.text):
+        if _is_broken_frame(found.text):
             is_unfinished = found is values[-1] and not end_of(found.text, 0)[1]
             if is_unfinished or TRUNCATION_MARK.search(found.text):
                 found.unreadable = CUT

@@ -7,10 +7,11 @@ from mcp_sub_server.analysis.checked import CheckedMessage
 from mcp_sub_server.analysis.decode.messages import HttpExchange
 from mcp_sub_server.analysis.model import Problem, member, members
 from mcp_sub_server.analysis.rules import http
-from mcp_sub_server.analysis.rules.message import check_request_meta
+from mcp_sub_server.analysis.rules.message import check_request_meta, forbidden_message
 from mcp_sub_server.analysis.rules.session import Session
 from mcp_sub_server.analysis.rules.tools import Tools
-from mcp_sub_server.protocol import era, headers, sse
+from mcp_sub_server.protocol import era, headers, revisions, sse
+from mcp_sub_server.protocol.jsonrpc import RequestId
 from mcp_sub_server.protocol.methods import INITIALIZED
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.trace.redaction import REDACTED
@@ -38,6 +39,8 @@ class Exchanges:
         self._posted: dict[HttpExchange, list[CheckedMessage]] = {}
         self._subscribes: list[tuple[str, CheckedMessage]] = []
         self._sessions_with_get: set[str] = set()
+        # Of requests that a modern server sent, though it may not.
+        self._forbidden_ids: set[RequestId] = set()
 
     def check(
         self,
@@ -60,6 +63,8 @@ class Exchanges:
             posted = self._posted.pop(exchange, [])
             checked.revision = posted[0].revision if posted else checked.revision
             yield from _check_response_head(exchange, posted)
+        elif message.is_request and message.id is not None and checked.revision in revisions.MODERN:
+            self._forbidden_ids.add(message.id)
         elif request and "resultType" in members(checked.value, "result"):
             yield _check_mismatch_is_refused(request)
 
@@ -101,6 +106,8 @@ class Exchanges:
             if session.agreed and session.begun and not message.after_gap:
                 yield http.check_version_header(version, session.agreed)
             yield self._follow_in_session(checked, exchange, session_id)
+        elif version is None and message.is_response and message.id in self._forbidden_ids:
+            yield forbidden_message("a response", streamable_http=True)
         elif _path(exchange) in self._paths_with_sessions and _needs_a_session(checked, version):
             yield http.check_session_header(session_id)
 

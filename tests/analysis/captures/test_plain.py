@@ -83,6 +83,10 @@ def test_a_line_that_cannot_be_read_costs_only_itself(second, said):
     assert found(pings(b"1", second, b"null")) == [said, "3 c.id"]
 
 
+def test_a_lone_frame_that_is_not_json_is_an_error():
+    assert found(pings(b"1,")) == ["1 json.syntax"]
+
+
 def test_a_file_may_end_inside_a_frame():
     assert found(pings(b"1", b"2")[:-9]) == ["2 -"]
     assert found(pings(b"1")[:-9] + b"\n" + pings(b"2")) == ["1 json.syntax"]

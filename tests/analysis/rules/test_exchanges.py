@@ -160,6 +160,15 @@ def test_what_a_client_replies(sent, reply, rules):
     assert broken(trace.head(wire).out(wire, event(sent)).post(reply, None, IN_SESSION)) == rules
 
 
+@pytest.mark.rule("c.body")
+@pytest.mark.parametrize("headers", [MODERN, {}])
+def test_a_modern_client_answers_no_request_whatever_its_headers(headers):
+    trace = Trace()
+    sent = POSTING | MODERN | {"Mcp-Method": "tools/list"}
+    wire = trace.request("POST", ask(7, "tools/list"), sent)
+    assert broken(trace.head(wire).out(wire, event(PING)).post(PONG, None, headers)) == ["c.body"]
+
+
 def answered_get(status, headers):
     trace = session()
     return trace.head(trace.request("GET", headers=POSTING | IN_SESSION), status, headers)
