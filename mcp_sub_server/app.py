@@ -8,13 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from mcp_sub_server.faults.injector import Injectors
+from mcp_sub_server.faults.injectors import Injectors
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.schema import BUILT_IN, Schemas
 from mcp_sub_server.scenarios.base import Scenario
 from mcp_sub_server.scenarios.board import Board
-from mcp_sub_server.scenarios.files import Files
 from mcp_sub_server.scenarios.review import Review
 from mcp_sub_server.scenarios.settings import RunSettings
 from mcp_sub_server.server.environment import Environment
@@ -35,6 +34,7 @@ from mcp_sub_server.wire.guards import Guards, is_loopback
 
 if TYPE_CHECKING:
     from mcp_sub_server.faults.injection import Injection
+    from mcp_sub_server.scenarios.files import Files
 
 _FLUSH_SECONDS = 0.3
 
@@ -73,7 +73,11 @@ class Server:
         self._exposed = not is_loopback(settings.host)
         self._stack = AsyncExitStack()
         self._injectors = Injectors()
-        self._files = Files(settings.root) if settings.root else None
+        self._files: Files | None = None
+        if settings.root:
+            from mcp_sub_server.scenarios import files  # late, to spare start-up
+
+            self._files = files.Files(settings.root)
         self._http: HttpServer | None = None
 
     @property
@@ -210,7 +214,7 @@ class Server:
                 await self._http.send_keep_alives()
             await self.runs.expire()
 
-    async def _watch(self, files: Files) -> None:
+    async def _watch(self, files: "Files") -> None:
         stop = asyncio.Event()
 
         async def announce() -> None:

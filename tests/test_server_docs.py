@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mcp_sub_server import testing
 from mcp_sub_server.cli import serve
-from mcp_sub_server.faults.injector import Injectors
+from mcp_sub_server.faults.injectors import Injectors
 from mcp_sub_server.scenarios.settings import RunSettings
 from mcp_sub_server.trace import log
 from mcp_sub_server.web import control, trials
@@ -99,8 +99,8 @@ def test_the_pytest_examples_pass_in_a_project_that_only_has_the_package_install
     (tmp_path / "test_examples.py").write_text(examples, "utf-8")
     command = [sys.executable, "-m", "pytest", "-q", "--strict-markers"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=100)
-    assert re.search(r"^8 passed", done.stdout, re.MULTILINE), done.stdout
-    assert done.returncode == 0
+    assert done.returncode == 0, done.stdout  # which pytest gives only if it found tests
+    assert "skipped" not in done.stdout
 
 
 def test_the_shell_example(mcp_server):

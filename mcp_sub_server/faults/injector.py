@@ -6,7 +6,6 @@ There is no workload and no verdict. `RunControl.inject` and `tap --case` both u
 import asyncio
 import secrets
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import orjson
 
@@ -19,7 +18,6 @@ from mcp_sub_server.faults.texts import Texts
 from mcp_sub_server.protocol import era, jsonrpc, revisions
 from mcp_sub_server.protocol.errors import limit_reached, refusal
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.server.run import Run
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.wire.base import Arrival, Wire
 from mcp_sub_server.wire.steps import END, Frame, Head, Message, Step
@@ -90,24 +88,6 @@ class Injector:
             return list(order.trigger.fault(ctx))
         except HeadWasSent:
             return None
-
-
-class Injectors:
-    """One for each run of a server that has no case of its own."""
-
-    def __init__(self) -> None:
-        self._by_run: WeakKeyDictionary[Run, Injector] = WeakKeyDictionary()
-
-    def of(self, run: Run) -> Injector:
-        if run not in self._by_run:
-            self._by_run[run] = Injector(run.recorder, run.tasks.spawn)
-        return self._by_run[run]
-
-    def tamper(self, run: Run, wire: Wire, arrival: Arrival) -> Wire:
-        """A pipe or an HTTP+SSE stream may be open long before anything is injected into it."""
-        if arrival.transport == STREAMABLE and run not in self._by_run:
-            return wire
-        return self.of(run).wrap(wire, arrival)
 
 
 def trigger_for_any_answer(case: Case) -> On | None:

@@ -1,4 +1,4 @@
-"""The four things that a subscriber can hear of, and the filter that asks for them."""
+"""The four things that a subscriber can be notified of, and the filter that asks for them."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -51,13 +51,13 @@ def params_of(change: Change) -> Json:
 
 
 def interests(wanted: Json) -> list[Change]:
-    """A filter, as the changes that it names."""
+    """A filter as a list of subscriptions, each written as the change that it asks for."""
     lists = [change for kind, change in LIST_CHANGES.items() if wanted.get(kind)]
     return [*lists, *map(ResourceUpdated, wanted.get("resourceSubscriptions", ()))]
 
 
 def audience(change: Change) -> list[Change]:
-    """The interests that hear of `change`: its own, and those in any resource above it.
+    """The subscriptions that `change` matches: to itself, and to any resource above it.
 
     A sub-resource begins at a `/`: `board://a/b` is below `board://a`, and `board://ab` is not.
     """

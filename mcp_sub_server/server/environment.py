@@ -10,7 +10,7 @@ from mcp_sub_server.server.limits import Quota
 from mcp_sub_server.store.base import Limits, Store
 from mcp_sub_server.trace.sinks import Sink
 
-MAX_REQUESTS_AT_WORK = 10_000
+MAX_REQUESTS_IN_PROGRESS = 10_000
 
 
 @dataclass(slots=True)
@@ -23,4 +23,6 @@ class Environment:
     make_scenario: Callable[[RunSettings], Scenario]
     streams: Quota
     # Requests that have a task of their own, and so can outlive their connection.
-    requests: Quota = field(default_factory=lambda: Quota("requests at work", MAX_REQUESTS_AT_WORK))
+    requests: Quota = field(
+        default_factory=lambda: Quota("requests in progress", MAX_REQUESTS_IN_PROGRESS)
+    )

@@ -1,4 +1,4 @@
-"""Addresses for signals, so that a request on one connection can reach work begun on another."""
+"""Signals let a request reach work that began on another connection, or on another replica."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -29,6 +29,6 @@ class Signals:
                 del self._readers[to]
 
     def deliver(self, signal: Json) -> None:
-        """The newest reader hears first."""
+        """The newest reader is called first."""
         for reader in self._readers.get(signal["to"], [])[::-1]:
             reader(signal)

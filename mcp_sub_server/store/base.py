@@ -86,7 +86,7 @@ class Sent(NamedTuple):
 
 
 class Listener(Protocol):
-    """Hears what any replica does to a run, in the order in which it was done."""
+    """Is told what any replica does to a run, in the order in which it was done."""
 
     def on_changes(self, scope: str, changes: Sequence[Change], sessions: Sequence[str]) -> None:
         """`sessions` have something new for `take_pending`."""

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from mcp_sub_server.faults.injector import Injectors
+from mcp_sub_server.faults.injectors import Injectors
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.methods import METHODS
@@ -70,6 +70,5 @@ def routes(injectors: Injectors) -> tuple[Route, ...]:
         Route("GET", "/api/cases", _cases),
         Route("GET", f"{RUN}/findings", _findings),
         Route("GET", f"{RUN}/verdict", _verdict),
-        Route("GET", f"{RUN}/findings", _findings),
         Route("POST", f"{RUN}/inject", partial(_inject, injectors), injection, ["case"]),
     )

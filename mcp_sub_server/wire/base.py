@@ -1,4 +1,4 @@
-"""The seam between a transport and a socket or pipe: one HTTP response, or one stdout."""
+"""A wire is what a transport writes to: one HTTP response, or one stdout."""
 
 from typing import Any, Protocol
 
@@ -6,7 +6,7 @@ from mcp_sub_server.wire.steps import Step
 
 # A client that takes no byte for this long, while we have some for it, is dropped.
 STALL_SECONDS = 30.0
-# So is one for which this much has piled up.
+# So is a client for which this much output is waiting.
 MAX_UNSENT_BYTES = 64 * 2**20
 
 
@@ -28,7 +28,7 @@ class Wire(Protocol):
 
 
 class Arrival(Protocol):
-    """What came in on a wire, for a tamper to go by."""
+    """What came in on a wire. A fault case uses it to decide whether to fire."""
 
     # "streamable-http", "http+sse" or "stdio".
     transport: str

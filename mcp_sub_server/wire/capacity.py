@@ -3,11 +3,11 @@
 import sys
 from collections.abc import Callable
 
-# A request of this size is always let in. It is more than nearly any needs.
+# A request of up to this size is always admitted. Nearly all are smaller.
 FREE_BYTES = 32 * 2**10
-# Of larger requests, from their first byte until they are answered.
+# The bytes of all larger requests together, from their first byte until they are answered.
 MAX_HELD_BYTES = 128 * 2**20
-# Of output that clients have yet to take.
+# The bytes of all output that clients have yet to read.
 MAX_WAITING_BYTES = 256 * 2**20
 # For requests beside the streams, so that a server full of streams can still be driven.
 _SPARE_CONNECTIONS = 4096
@@ -26,7 +26,7 @@ class Capacity:
         self._waiting_bytes = 0
 
     def start_waiting(self, drop: Callable[[], None], size: int) -> None:
-        """Beyond the bound, those who have kept us waiting longest make room."""
+        """Past the bound, the connections whose output has waited longest are dropped."""
         self._waiting_bytes += size
         while self._waiting and self._waiting_bytes > MAX_WAITING_BYTES:
             drop_oldest = next(iter(self._waiting))

@@ -20,15 +20,15 @@ from mcp_sub_server.protocol.revisions import NEWEST
 from mcp_sub_server.wire import base as wire
 from mcp_sub_server.wire.capacity import FREE_BYTES, Capacity
 
-# With no request under way, which takes in a request whose head never ends.
+# How long a connection may have no request under way. A head that never ends counts as none.
 IDLE_SECONDS = 120
 MAX_HEADER_BYTES = 16 * 2**10
 # Left alone, the kernel would hold megabytes for each stream that is not being read. With less
 # than this, loopback has room for one segment only, and each waits for a delayed acknowledgment.
 _STREAM_SEND_BUFFER = 64 * 2**10
-_LINGER_NOT_AT_ALL = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
-_TURN_AWAY_SECONDS = 1
-_NO_ROOM = (
+_NO_LINGER = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
+_REFUSAL_SECONDS = 1
+_OVER_CAPACITY = (
     b"HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/json\r\nRetry-After: 1\r\n"
     b"Connection: close\r\nContent-Length: %d\r\n\r\n%b"
 )
@@ -79,7 +79,7 @@ class Connection(web.RequestHandler):
         super().connection_made(transport)
         self._capacity.connections += 1
         if self._capacity.connections > self._capacity.max_connections:
-            self._turn_away("connections", self._capacity.max_connections)
+            self._refuse("connections", self._capacity.max_connections)
 
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
@@ -93,17 +93,17 @@ class Connection(web.RequestHandler):
     def data_received(self, data: bytes) -> None:
         self._unanswered += len(data)
         if self._unanswered > FREE_BYTES and not self.ended_as:
-            self._hold_input()
+            self._count_held_input()
         if not self.ended_as:
             super().data_received(data)
         elif self._refusal:
             self._socket.write(self._refusal)
             self._refusal = b""
 
-    def _hold_input(self) -> None:
+    def _count_held_input(self) -> None:
         capacity, more = self._capacity, self._unanswered - self._held
         if capacity.held_bytes + more > capacity.max_held_bytes:
-            self._turn_away("bytes of large requests", capacity.max_held_bytes)
+            self._refuse("bytes of large requests", capacity.max_held_bytes)
         else:
             capacity.held_bytes += more
             self._held += more
@@ -114,14 +114,14 @@ class Connection(web.RequestHandler):
         self._held = self._unanswered = 0
         self.responding = False
 
-    def _turn_away(self, what: str, limit: int) -> None:
+    def _refuse(self, what: str, limit: int) -> None:
         """Parse nothing more, and refuse the request as soon as some of it has come."""
         self.ended_as = "drop"
         if not self.responding:
             body = orjson.dumps(jsonrpc.error(None, limit_reached(what, limit), NEWEST))
-            self._refusal = _NO_ROOM % (len(body), body)
+            self._refusal = _OVER_CAPACITY % (len(body), body)
         # Closing on unread bytes sends a reset, which could overtake the refusal.
-        asyncio.get_running_loop().call_later(_TURN_AWAY_SECONDS, self.drop)
+        asyncio.get_running_loop().call_later(_REFUSAL_SECONDS, self.drop)
 
     # What goes out, whether we write it or aiohttp does
 
@@ -129,7 +129,7 @@ class Connection(web.RequestHandler):
         super().pause_writing()
         self.congested = True
         self._watch_for_stall()
-        self._capacity.start_waiting(self._give_up, self._socket.get_write_buffer_size())
+        self._capacity.start_waiting(self._drop_as_stalled, self._socket.get_write_buffer_size())
 
     def resume_writing(self) -> None:
         super().resume_writing()
@@ -142,14 +142,14 @@ class Connection(web.RequestHandler):
             loop = asyncio.get_running_loop()
             self._stall_timer = loop.call_later(wire.STALL_SECONDS, self._watch_for_stall, unsent)
         else:
-            self._give_up()
+            self._drop_as_stalled()
 
-    def _give_up(self) -> None:
+    def _drop_as_stalled(self) -> None:
         self.ended_as = "stall"
         self.drop()
 
     def _stop_waiting(self) -> None:
-        self._capacity.stop_waiting(self._give_up)
+        self._capacity.stop_waiting(self._drop_as_stalled)
         if self._stall_timer:
             self._stall_timer.cancel()
         if self._writable:
@@ -166,7 +166,7 @@ class Connection(web.RequestHandler):
 
     def drop(self, *, reset: bool = False) -> None:
         if reset:
-            self._set_option(socket.SO_LINGER, _LINGER_NOT_AT_ALL)
+            self._set_option(socket.SO_LINGER, _NO_LINGER)
         self._socket.abort()  # `close` would wait for a stalled reader for ever
 
     def _set_option(self, option: int, value: int | bytes) -> None:
@@ -181,7 +181,7 @@ class Connection(web.RequestHandler):
         exc: BaseException | None = None,
         message: str | None = None,
     ) -> web.StreamResponse:
-        """What is not even HTTP is refused in JSON too, and is worth no traceback."""
+        """Input that is not valid HTTP is refused in JSON too, with no traceback in the log."""
         cause = (message or "internal error").partition("\n")[0].encode(errors="replace").decode()
         error = refusal(f"bad HTTP request: {shorten(cause)}")
         body = orjson.dumps(jsonrpc.error(None, error, NEWEST))

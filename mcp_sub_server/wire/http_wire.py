@@ -89,10 +89,10 @@ class HttpWire:
         transport.write(output)
 
     def closed(self, how: str, by: str) -> None:
-        """Note an end other than the proper one."""
+        """Record that the response ended early."""
         if self.open:
             self.open = self.keep_alive = False
-            if self._connection.ended_as:  # whatever the caller saw came of that
+            if self._connection.ended_as:  # one of our limits ended it, whatever the caller saw
                 how, by = self._connection.ended_as, "server"
             self._recorder.record("close", self.id, {"how": how, "by": by})
 
@@ -104,9 +104,9 @@ class HttpWire:
         if body == "close" or not self._request.content.is_eof():
             self.keep_alive = False
         self._chunked = body == "chunked" and self._has_body
-        goes_on = self.keep_alive or head.status < 200  # the real head is still to come
+        keep_alive = self.keep_alive or head.status < 200  # the real head is still to come
         headers = head.headers + self._extra_headers
-        data = _encode_head(head.status, headers, body, goes_on, int(time.time()))
+        data = _encode_head(head.status, headers, body, keep_alive, int(time.time()))
         if len(data) > FREE_BYTES:  # it repeats a preflight's headers, and is too large to keep
             _encode_head.cache_clear()
         self._recorder.record("out", self.id, _HEAD, data)
@@ -126,10 +126,12 @@ class HttpWire:
 
 
 @lru_cache(maxsize=256)
-def _encode_head(status: int, headers: Headers, body: int | str, goes_on: bool, now: int) -> bytes:
+def _encode_head(
+    status: int, headers: Headers, body: int | str, keep_alive: bool, now: int
+) -> bytes:
     lines = [f"HTTP/1.1 {status} {responses.get(status, '')}"]
     lines += [f"{name}: {value}" for name, value in headers]
-    if not goes_on:
+    if not keep_alive:
         lines.append("Connection: close")
     if body == "chunked":
         lines.append("Transfer-Encoding: chunked")

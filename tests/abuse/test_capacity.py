@@ -69,16 +69,16 @@ def test_a_frame_that_is_kept_takes_no_more_room_than_it_is_counted_for():
         tracemalloc.stop()
 
 
-async def test_requests_at_work_have_a_limit_and_give_their_place_back(monkeypatch):
-    monkeypatch.setattr(environment, "MAX_REQUESTS_AT_WORK", 1)
+async def test_requests_in_progress_have_a_limit_and_give_their_place_back(monkeypatch):
+    monkeypatch.setattr(environment, "MAX_REQUESTS_IN_PROGRESS", 1)
     with serving(ServerSettings(port=0, log_level="silent")) as control:
         client = Legacy(urlsplit(control.default.url).port)
-        client.revision = "2025-03-26"  # whose batches put two to work at once
+        client.revision = "2025-03-26"  # whose batches start two requests at once
         await client.begin(link := await connect(client.port))
         batch = [{"jsonrpc": "2.0", "id": name, "method": "ping"} for name in "ab"]
         response = await link.request(http(client.port, "POST", "/mcp", batch, client.headers))
         first, second = response.json()
         assert first["result"] == {}
-        assert second["error"]["message"] == "too many requests at work: the limit is 1"
+        assert second["error"]["message"] == "too many requests in progress: the limit is 1"
         assert (await link.request(client.post("ping", {}))).json()["result"] == {}
         link.close()

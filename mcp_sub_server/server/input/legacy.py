@@ -13,7 +13,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.methods import CANCELLED
 from mcp_sub_server.scenarios.base import NoInput
 from mcp_sub_server.scenarios.input_requests import InputRequest
-from mcp_sub_server.server.input import requests as questions
+from mcp_sub_server.server.input import requests
 from mcp_sub_server.server.messages.request import Request
 from mcp_sub_server.server.signals import address
 from mcp_sub_server.store.base import StoreUnavailable
@@ -52,7 +52,7 @@ async def ask(request: Request, asked: Mapping[str, InputRequest]) -> dict[str, 
                     answers[key] = _read(request, asked[key], response)
     except TimeoutError:  # req.timeout
         reason = f"no answer within {seconds:g} seconds"
-        methods = ", ".join(map(questions.method_of, unanswered.values()))
+        methods = ", ".join(map(requests.method_of, unanswered.values()))
         raise NoInput(f"{methods}: {reason}") from None
     finally:
         with suppress(TimeoutError, StoreUnavailable):
@@ -64,7 +64,7 @@ async def ask(request: Request, asked: Mapping[str, InputRequest]) -> dict[str, 
 
 async def _check_can_ask(request: Request, asked: Mapping[str, InputRequest]) -> str:
     assert request.sender.session is not None
-    if missing := questions.missing_capabilities(request, asked.values()):  # caps.negotiated
+    if missing := requests.missing_capabilities(request, asked.values()):  # caps.negotiated
         if "elicitation" in missing and not request.revision.elicitation:
             raise NoInput(f"this needs elicitation, which {request.revision} does not have")
         names = (" ".join([*modes, name]) for name, modes in missing.items())
@@ -77,9 +77,9 @@ async def _check_can_ask(request: Request, asked: Mapping[str, InputRequest]) ->
     return session.id
 
 
-def _message(request: Request, request_id: str, question: InputRequest) -> Json:
-    params = questions.params_of(question, request.revision)
-    return jsonrpc.request(request_id, questions.method_of(question), params or None)
+def _message(request: Request, request_id: str, wanted: InputRequest) -> Json:
+    params = requests.params_of(wanted, request.revision)
+    return jsonrpc.request(request_id, requests.method_of(wanted), params or None)
 
 
 async def _send(request: Request, message: Json) -> None:
@@ -87,15 +87,15 @@ async def _send(request: Request, message: Json) -> None:
         request.revision, message, {"step": "frame", "method": message["method"]}
     )
     if frame is None:
-        raise ValueError("the question fails its schema")
+        raise ValueError("the input request fails its schema")
     request.sender.record_event("input/ask", method=message["method"])
     await request.outlet.send(frame)
 
 
-def _read(request: Request, question: InputRequest, response: Json) -> Any:
-    method = questions.method_of(question)
+def _read(request: Request, wanted: InputRequest, response: Json) -> Any:
+    method = requests.method_of(wanted)
     if error := response.get("error"):
         raise NoInput(f"{method}: the client said {error['code']}: {shorten(error['message'])}")
-    if violation := questions.check_result(request, question, response["result"], "$.result"):
+    if violation := requests.check_result(request, wanted, response["result"], "$.result"):
         raise NoInput(f"{method}: {violation}")
-    return questions.answer_from(question, response["result"], request.revision)
+    return requests.answer_from(wanted, response["result"], request.revision)

@@ -17,7 +17,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.violation import json_path
 from mcp_sub_server.scenarios.base import NoInput
 from mcp_sub_server.scenarios.input_requests import InputRequest
-from mcp_sub_server.server.input import requests as questions
+from mcp_sub_server.server.input import requests
 from mcp_sub_server.server.messages.request import Request
 
 # The client must be able to send it back.
@@ -56,22 +56,22 @@ class Round:
     async def ask(self, asked: Mapping[str, InputRequest], *, signed: bool) -> dict[str, Any]:
         request = self._request
         given = request.params.get("inputResponses", {})
-        for key, question in asked.items():
+        for key, wanted in asked.items():
             if key in given and key not in self._results and (key in self._expected or not signed):
                 path = json_path(["params", "inputResponses", key])
-                if violation := questions.check_result(request, question, given[key], path):
+                if violation := requests.check_result(request, wanted, given[key], path):
                     raise ProtocolError(INVALID_PARAMS, str(violation), violation.to_json())
                 self._results[key] = given[key]
         if still_open := {key: it for key, it in asked.items() if key not in self._results}:
             raise InputRequired(await self._require(still_open, signed=signed))
         return {
-            key: questions.answer_from(question, self._results[key], request.revision)
-            for key, question in asked.items()
+            key: requests.answer_from(wanted, self._results[key], request.revision)
+            for key, wanted in asked.items()
         }
 
     async def _require(self, asked: Mapping[str, InputRequest], *, signed: bool) -> Json:
         request = self._request
-        if missing := questions.missing_capabilities(request, asked.values()):  # input.declared
+        if missing := requests.missing_capabilities(request, asked.values()):  # input.declared
             raise ProtocolError(
                 MISSING_CAPABILITY,
                 f"the request must declare the client capability {' and '.join(missing)}",
@@ -79,18 +79,18 @@ class Round:
                 status=400,
                 rule="meta.capability",
             )
-        requests = {
+        input_requests = {
             key: {
-                "method": questions.method_of(it),
-                "params": questions.params_of(it, request.revision),
+                "method": requests.method_of(it),
+                "params": requests.params_of(it, request.revision),
             }
             for key, it in asked.items()
         }
-        result = {"resultType": "input_required", "inputRequests": requests}
+        result = {"resultType": "input_required", "inputRequests": input_requests}
         if signed or self._results:
             result["requestState"] = await self._seal(list(asked))
-        for question in asked.values():
-            request.sender.record_event("input/ask", method=questions.method_of(question))
+        for wanted in asked.values():
+            request.sender.record_event("input/ask", method=requests.method_of(wanted))
         return result
 
     async def _seal(self, expected: list[str]) -> str:

@@ -1,6 +1,6 @@
-"""A question as the client's revision words it, and the client's result as an answer.
+"""Sampling, elicitation and roots: the request in the client's revision, and reading its result.
 
-Both eras use the same words. They differ in how those travel: see asking.py and rounds.py.
+Both eras use the same requests. They differ in how those travel: see legacy.py and modern.py.
 """
 
 from collections.abc import Iterable
@@ -29,19 +29,19 @@ _KINDS = {
 }
 
 
-def method_of(question: InputRequest) -> str:
-    return _KINDS[type(question)].method
+def method_of(wanted: InputRequest) -> str:
+    return _KINDS[type(wanted)].method
 
 
-def missing_capabilities(request: Request, questions: Iterable[InputRequest]) -> Json:
+def missing_capabilities(request: Request, asked: Iterable[InputRequest]) -> Json:
     """What the client would have to declare before it could be asked these."""
     if request.sender.session:
         declared = request.sender.session.capabilities
     else:
         declared = meta.of(request.message)[meta.CLIENT_CAPABILITIES]
     missing: Json = {}
-    for question in questions:
-        name = _KINDS[type(question)].capability
+    for wanted in asked:
+        name = _KINDS[type(wanted)].capability
         if name not in declared or (name == "elicitation" and not request.revision.elicitation):
             missing[name] = {}
         elif name == "elicitation" and "url" in declared[name] and "form" not in declared[name]:
@@ -49,13 +49,13 @@ def missing_capabilities(request: Request, questions: Iterable[InputRequest]) ->
     return missing
 
 
-def params_of(question: InputRequest, revision: Revision) -> Json:
-    match question:
+def params_of(wanted: InputRequest, revision: Revision) -> Json:
+    match wanted:
         case Sample(prompt, max_tokens):
             message = {"role": "user", "content": {"type": "text", "text": prompt}}
             return {"messages": [message], "maxTokens": max_tokens}
         case Form():
-            return {"message": question.message, "requestedSchema": _schema(question, revision)}
+            return {"message": wanted.message, "requestedSchema": _schema(wanted, revision)}
     return {}
 
 
@@ -80,18 +80,18 @@ def _plain(field: Json) -> Json:
 
 
 def check_result(
-    request: Request, question: InputRequest, result: Any, path: str
+    request: Request, wanted: InputRequest, result: Any, path: str
 ) -> Violation | None:
-    checker = request.run.schemas[request.revision].checker(_KINDS[type(question)].result)
+    checker = request.run.schemas[request.revision].checker(_KINDS[type(wanted)].result)
     violation = checker.check(result, path)
     if violation:
         request.sender.report(schema_problem(violation, Kind.RESULT, request.revision))
     return violation
 
 
-def answer_from(question: InputRequest, result: Json, revision: Revision) -> Any:
+def answer_from(wanted: InputRequest, result: Json, revision: Revision) -> Any:
     """`result` has passed `check_result`."""
-    match question:
+    match wanted:
         case Sample():
             content = result["content"]
             parts = content if isinstance(content, list) else [content]
@@ -101,7 +101,7 @@ def answer_from(question: InputRequest, result: Json, revision: Revision) -> Any
         case Form():
             if result["action"] != "accept":
                 return FormResult(result["action"], {})
-            schema, given = _schema(question, revision), result.get("content", {})
+            schema, given = _schema(wanted, revision), result.get("content", {})
             values = {name: given[name] for name in schema["properties"] if name in given}
             if violation := Checker("Form", schema).check(values, "$.content"):
                 raise NoInput(f"the answer does not meet the form: {violation}")

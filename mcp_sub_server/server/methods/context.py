@@ -11,8 +11,7 @@ from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.scenarios.base import Contents, Context, Edit, LogLevel, State
 from mcp_sub_server.scenarios.input_requests import InputRequest
-from mcp_sub_server.server.input import legacy as asking
-from mcp_sub_server.server.input import requests as questions
+from mcp_sub_server.server.input import legacy, requests
 from mcp_sub_server.server.input.modern import Round
 from mcp_sub_server.server.limits import RateLimit
 from mcp_sub_server.server.messages.request import Request
@@ -71,14 +70,14 @@ class _RequestContext:
             await self._notify("notifications/message", params)
 
     def can_ask(self, question: InputRequest) -> bool:
-        return not questions.missing_capabilities(self._request, [question])
+        return not requests.missing_capabilities(self._request, [question])
 
     async def ask(
         self, asked: Mapping[str, InputRequest], *, signed: bool = True
     ) -> dict[str, Any]:
         if self._round:
             return await self._round.ask(asked, signed=signed)
-        return await asking.ask(self._request, asked)
+        return await legacy.ask(self._request, asked)
 
     async def interrupt(self) -> None:
         if self._request.outlet.streamed:

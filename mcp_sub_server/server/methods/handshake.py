@@ -42,7 +42,7 @@ async def initialize(request: Request) -> Json:
     agreed: Json = {
         "revision": request.revision.name,
         "client_info": identity.name_and_version(request.params["clientInfo"]),
-        "capabilities": _worth_keeping(request.params["capabilities"]),
+        "capabilities": _usable_capabilities(request.params["capabilities"]),
     }
     await request.run.store.update_session(session.id, **agreed)
     await request.run.store.use_id(session.id, request.id)
@@ -57,8 +57,8 @@ async def initialize(request: Request) -> Json:
     }
 
 
-def _worth_keeping(capabilities: Json) -> Json:
-    """The capabilities that we can use, in a size that every session can afford."""
+def _usable_capabilities(capabilities: Json) -> Json:
+    """Those that the server can use, each in a bounded size, since every session keeps them."""
     return {
         name: value if len(orjson.dumps(value)) <= _MAX_CAPABILITY_BYTES else {}
         for name, value in capabilities.items()

@@ -1,4 +1,4 @@
-"""What the server says of itself, and how it notes what a client says of itself."""
+"""What the server says of itself, and how it records what a client says of itself."""
 
 from mcp_sub_server import __version__
 from mcp_sub_server.protocol.errors import shorten
@@ -19,7 +19,7 @@ def capabilities(request: Request) -> Json:
 
 
 def name_and_version(client_info: Json) -> Json:
-    """As much of a valid clientInfo as is worth keeping."""
+    """The members of a valid clientInfo that we keep, cut to a bounded length."""
     return {key: shorten(client_info.get(key, "")) for key in ("name", "version")}
 
 

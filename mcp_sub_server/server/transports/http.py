@@ -133,7 +133,7 @@ class HttpServer:
         return Written(wire.keep_alive)
 
     async def _read(self, exchange: Exchange) -> None:
-        """Check who is asking, and only then read the body. The request is recorded either way."""
+        """Check the origin and the token before reading the body. Record the request either way."""
         request, head, settings = exchange.request, exchange.head, self._settings
         try:
             settings.guards.check(head)

@@ -1,8 +1,8 @@
-"""One unbroken spell of contact with Redis: a connection for calls, and one for events.
+"""One unbroken period of contact with Redis: a connection for calls, and one for events.
 
 Calls are carried out in the order in which they were made. Each is answered only once the events
 up to it have been handed on, so a replica never acts on a state whose announcement it has yet to
-hear. Whatever would break that promise ends the link for good.
+receive. Whatever would break that promise ends the link for good.
 """
 
 import asyncio
@@ -47,7 +47,7 @@ class Link:
         self._channel = f"{script.PREFIX}events:{address.database}"
         self._calls, self._events = address.connection(), address.connection()
         self._waiting: deque[_Call] = deque()
-        self._has_calls, self._has_heard = asyncio.Event(), asyncio.Event()
+        self._has_calls, self._has_received = asyncio.Event(), asyncio.Event()
         self._last_event = 0
         self._silent_ticks = 0
         self._tasks: list[asyncio.Task[None]] = []
@@ -65,7 +65,7 @@ class Link:
         except (RedisError, OSError) as error:
             self.end(error)
             raise self.failure from None
-        for work in (self._send_calls, self._hear_events, self._watch):
+        for work in (self._send_calls, self._receive_events, self._watch):
             self.keep_doing(work)
 
     def keep_doing(self, work: Callable[[], Awaitable[None]]) -> None:
@@ -139,12 +139,12 @@ class Link:
             _fail(answer, self._address.unavailable(error))
             return
         while self._last_event < last_event:
-            self._has_heard.clear()
-            await self._has_heard.wait()
+            self._has_received.clear()
+            await self._has_received.wait()
         if not answer.done():
             answer.set_result(result)
 
-    async def _hear_events(self) -> None:
+    async def _receive_events(self) -> None:
         message: Any = await self._events.read_response()
         number, *event = orjson.loads(message[2])
         if number > self._last_event + 1:
@@ -152,7 +152,7 @@ class Link:
         if number > self._last_event:  # or else it is from before we joined
             self._last_event = number
             self._on_event(number, *event)
-            self._has_heard.set()
+            self._has_received.set()
 
     async def _watch(self) -> None:
         # Counting ticks, not seconds, keeps a pause of our own from being blamed on Redis.

@@ -217,7 +217,7 @@ class RedisRun:
         elif len(self._unsent) == _RECORDS_PER_CALL:
             self.send_records()
 
-    def hear_session_end(self, event: int, session_id: str, reason: str) -> None:
+    def on_session_end_event(self, event: int, session_id: str, reason: str) -> None:
         self.send_records()
         if self.listener:
             self.listener.on_session_end(session_id, reason)

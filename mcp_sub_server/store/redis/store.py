@@ -48,7 +48,7 @@ class RedisStore:
         self._keeper = asyncio.create_task(self._stay_connected(address, link))
 
     async def _connect(self, address: Address, former_id: str) -> Link:
-        link = Link(address, self._hear)
+        link = Link(address, self._on_event)
         try:
             await link.open(former_id)
             await self._reserve_wires(link)
@@ -101,9 +101,9 @@ class RedisStore:
         return self._link
 
     def _close_run(self, key: str) -> None:
-        self._hear(0, key, "close", ())
+        self._on_event(0, key, "close", ())
 
-    def _hear(self, event: int, key: str, kind: str, *details: Any) -> None:
+    def _on_event(self, event: int, key: str, kind: str, *details: Any) -> None:
         run = self._runs.pop(key, None) if kind == "close" else self._runs.get(key)
         if run is None or run.listener is None:
             return
@@ -115,7 +115,7 @@ class RedisStore:
         elif kind == "signal":
             tell(listener.on_signal, orjson.loads(details[0]))
         elif kind == "session-end":
-            tell(run.hear_session_end, event, *details)
+            tell(run.on_session_end_event, event, *details)
         elif kind == "due":
             tell(listener.on_due, *details)
         elif kind == "close":
@@ -135,7 +135,7 @@ class RedisStore:
                 self._close_run(key)
                 continue
             for scope in answer[0]:
-                self._hear(0, key, "due", scope.decode())
+                self._on_event(0, key, "due", scope.decode())
             wake_at = min(wake_at, float(answer[1]))
         if self._end_of_wires - self._next_wire < WIRES_PER_BLOCK // 2:
             await self._reserve_wires(link)

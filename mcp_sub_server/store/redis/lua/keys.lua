@@ -61,7 +61,7 @@ local function delete(key)
   call('UNLINK', key)
 end
 
--- Events are numbered, so a replica can tell that it has heard them all.
+-- Events are numbered, so a replica can tell that it has received them all.
 local function announce(run, kind, ...)
   local number = call('HINCRBY', META, 'events', 1)
   call('PUBLISH', CHANNEL, cjson.encode({number, run, kind, ...}))

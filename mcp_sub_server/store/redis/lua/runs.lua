@@ -111,7 +111,7 @@ function on_run.append(run, ...)
   call('HINCRBY', info, 'records', select('#', ...))
 end
 
--- Every replica hears an event, and the first to make records of it speaks for all.
+-- Every replica receives an event, and only the first one's records of it are kept.
 function on_run.append_once(run, event, ...)
   local info = run_key(run, 'info')
   if tonumber(event) <= tonumber(call('HGET', info, 'recorded-event') or 0) then return end

@@ -1,5 +1,5 @@
 -- Legacy sessions. An interest or a change is one line of text, and one that begins with a quote
--- is a resource's URI. An audience is a list of the interests that hear of its first element.
+-- is a resource's URI. An audience is a list of the interests that its first element matches.
 
 local function has_session(run, session)
   return call('ZSCORE', run_key(run, 'sessions'), session)
