@@ -148,6 +148,7 @@ def _broken_rules(checked: list[CheckedMessage]) -> Iterator[tuple[str, Outcome]
             else:
                 name = "update" if problem.rule == "listen.tag" else "frames"
             grade: Grade = "breaks-must" if each.level(problem) == "MUST" else "warning"
-            what = each.method or show(each.message.data[:100].decode(errors="replace"))
-            reason = f"{what}: {problem.detail}"
+            reason = f"{each.method}: {problem.detail}" if each.method else problem.detail
+            if each.message.not_json:
+                reason += f", in {show(each.message.data[:100].decode(errors='replace'))}"
             yield name, Outcome(grade, reason, problem.rule, (each.message.record,))

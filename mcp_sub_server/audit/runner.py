@@ -10,7 +10,7 @@ from typing import Any
 from yarl import URL
 
 from mcp_sub_server.audit.observation import Change, Observation, Reading
-from mcp_sub_server.audit.subscriber import Subscriber
+from mcp_sub_server.audit.subscriber import NO_EVIDENCE, Subscriber
 from mcp_sub_server.audit.triggers import Trigger, TriggerError
 from mcp_sub_server.client.connection.connector import Connector
 from mcp_sub_server.client.errors import ClientError
@@ -136,6 +136,8 @@ class _Audit:
             second = await self._connect()
             self.seen.second_refusal = (await second.subscribe(self._settings.timeout)).refusal
         except ClientError as error:
+            if error.status in NO_EVIDENCE:
+                raise
             self.seen.second_refusal = str(error)
         return None if self.seen.second_refusal else second
 

@@ -32,6 +32,8 @@ from mcp_sub_server.protocol.violation import show
 
 _MAX_UPDATES = 1000
 _READ = "resources/read"
+# These refuse the caller or the moment, and say nothing of the server's subscriptions.
+NO_EVIDENCE = (401, 403, 429, 503)
 
 
 class Subscriber:
@@ -82,6 +84,11 @@ class Subscriber:
             return Subscribed(self._last_record(), is_unacknowledged=True)
         if self.connection.failure:
             raise self.connection.failure
+        if (
+            isinstance(error := listen.outcome.result(), ClientError)
+            and error.status in NO_EVIDENCE
+        ):
+            raise error
         return Subscribed(self._last_record(), self.interruption)
 
     def listen_for(self, notifications: Json) -> PendingRequest:
@@ -98,6 +105,8 @@ class Subscriber:
         try:
             await self.connection.request(method, {"uri": self._uri})
         except (ServerError, HttpError) as error:
+            if error.status in NO_EVIDENCE:
+                raise
             return Subscribed(self._answered.get(method, self._last_record()), str(error))
         return Subscribed(self._answered[method])
 
@@ -105,6 +114,8 @@ class Subscriber:
         try:
             result = await self.connection.request(_READ, {"uri": self._uri})
         except ServerError as error:  # the change may be that the resource appears, or goes
+            if error.status in NO_EVIDENCE:
+                raise
             record = self._answered.get(_READ, self._last_record())
             return Reading(b"%d" % error.code, str(error), record, was_refused=True)
         if self.connection.revision.modern and result["resultType"] != "complete":

@@ -16,7 +16,8 @@ from mcp_sub_server.cli import target
 from mcp_sub_server.cli.options import Seconds
 from mcp_sub_server.client.tool_headers import TOKEN
 from mcp_sub_server.drivers.process import run_interruptibly
-from mcp_sub_server.protocol import revisions
+from mcp_sub_server.protocol import jsonrpc, revisions
+from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.violation import format_checks
 from mcp_sub_server.trace.files import trace_file
@@ -111,9 +112,9 @@ def _trigger(
     if tool is None:
         return triggers.by_hand(uri, lambda line: click.echo(line, err=True))
     try:
-        value = orjson.loads("{}" if arguments is None else arguments)
-    except orjson.JSONDecodeError as error:
-        raise click.UsageError(f"--arguments is not JSON: {error}") from None
+        value = jsonrpc.parse(b"{}" if arguments is None else arguments.encode())
+    except ProtocolError as error:
+        raise click.UsageError(f"--arguments: {error.message}") from None
     if not isinstance(value, dict):
         raise click.UsageError('--arguments must be a JSON object, such as {"by": 1}')
     return triggers.tool(tool, value)

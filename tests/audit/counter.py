@@ -75,6 +75,8 @@ class Counter:
             case "server/discover":
                 return {"supportedVersions": ["2026-07-28"], "capabilities": self._capabilities(1)}
             case "initialize":
+                if self.mistake == "tells-every-session":
+                    self._add(Subscription(client, None, [URI], standalone))
                 agreed = {"protocolVersion": params["protocolVersion"], "serverInfo": INFO}
                 return agreed | {"capabilities": self._capabilities(0)}
             case "tools/list":
@@ -113,14 +115,16 @@ class Counter:
         self._add(subscription)
 
     async def _bump(self, scope, client):
-        if self.mistake in ("notifies-early", "notifies-twice"):
+        if self.mistake in ("notifies-early", "notifies-twice", "throttles"):
             self._was_read.clear()
             self._announce(client)
             if len(self.calls) == 1:  # later, the caller has unsubscribed and will not read
                 await self._was_read.wait()
         if self.mistake not in ("never-changes", "tool-fails"):
             self._values[scope] = self._values.get(scope, 0) + 1
-        if self.mistake not in ("notifies-early", "never-notifies", "greets-only"):
+        if self.mistake == "throttles":  # for longer than the audit's `settle`
+            asyncio.get_running_loop().call_later(0.6, self._announce, client)
+        elif self.mistake not in ("notifies-early", "never-notifies", "greets-only"):
             self._announce(client)
 
     def _announce(self, caller):
@@ -168,6 +172,8 @@ def http_app(counter):
             sessions[session] = asyncio.Queue()
         if "method" not in message or "id" not in message:
             return web.Response(status=202)
+        if counter.mistake == "rate-limited" and "subscri" in message["method"]:
+            return web.Response(status=429)
         standalone = session and sessions[session].put_nowait
         await counter.answer(message, session, answers.put_nowait, standalone)
         try:

@@ -43,14 +43,18 @@ OVER_HTTP = [
     (LEGACY, "update-has-id", 1, "$.id", {"frames": MUST}),
     (MODERN, "no-cache-hints", 1, "cache.hints", {"frames": MUST}),
     (LEGACY, "ignores-unsubscribe", 0, "still brought an update", {"unsubscribe": WARNING}),
+    (LEGACY, "tells-every-session", 0, "res.updated", {"filter": WARNING}),
     # Allowed, or beyond telling.
     (MODERN, None, 0, "passed in 2026-07-28", {}),
     (LEGACY, None, 0, "a later change brought no update", {}),
     (MODERN, "sub-resource", 0, 'names "counter://value/digits"', {}),
     (MODERN, "notifies-twice", 0, 'the last update gave "1"', {}),
+    (MODERN, "throttles", 0, 'the last update gave "1"', {}),
     (LEGACY, "state-per-session", 0, "each has its own state", {}),
     (MODERN, "never-changes", 2, "the content never changed", {}),
     (LEGACY, "timestamps", 2, "differs from read to read", {}),
+    (MODERN, "rate-limited", 2, "HTTP status 429", {}),
+    (LEGACY, "rate-limited", 2, "HTTP status 429", {}),
     (LEGACY, "tool-fails", 2, "the tool 'bump' reported an error", {}),
 ]
 OVER_STDIO = [

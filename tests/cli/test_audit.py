@@ -129,7 +129,7 @@ def test_the_how_to_s_command_for_a_url(tmp_path, monkeypatch):
         ("--uri notes", "not a URI"),
         ("--tool a --shell b", "not both"),
         ("--arguments {}", "needs --tool"),
-        ("--tool a --arguments {", "is not JSON"),
+        ("--tool a --arguments {", "--arguments: "),
         ("--tool a --arguments []", "must be a JSON object"),
         ("--header s3cret", "a header must be"),
         ("--timeout nan", "not a number"),
