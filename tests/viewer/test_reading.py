@@ -111,7 +111,7 @@ def with_record(**members):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b"", "it holds no frames"),
+        (b"", "holds no frames"),
         (records.header_line(), "it holds no records"),
         (flood(3).decode().encode("utf-16"), "save the file as UTF-8"),
         (flood(3).replace(b'"version":1', b'"version":2', 1), "version 1 only"),

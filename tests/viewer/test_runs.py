@@ -39,7 +39,7 @@ def test_the_page_asks_for_its_token_and_then_carries_it(page):
         assert page.goto(control.origin).status == 401
         notice = page.locator("#needs-token")
         expect(notice).to_contain_text("/?token=TOKEN", use_inner_text=True)
-        type_into(page.get_by_label("Token"), "guess\n")
+        type_into(page.get_by_label("Token"), "guess€\n")
         expect(notice).to_contain_text("is wrong", use_inner_text=True)
         type_into(page.get_by_label("Token"), "s3cret/+\n")
 

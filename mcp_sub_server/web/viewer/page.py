@@ -31,6 +31,7 @@ _HEADERS = {
 }
 
 
+@cache
 def references() -> Json:
     """What the page needs once, whichever traces it shows."""
     from mcp_sub_server.faults.catalogue import CASES  # late, to spare start-up

@@ -129,7 +129,7 @@ async def _do_workload(run: Run, client: Client, workload: Workload) -> int:
         output.take(_Line("stdout", json.dumps(line).encode()))
 
     if workload.name == CALL:
-        result = await client.call_tool(run.settings.tool_name, {})
+        result = await client.call_tool(run.settings.tool_name, {}, on_progress=lambda _: None)
         show(content=result["content"])
         return 0
     if workload.name != SUBSCRIBE:

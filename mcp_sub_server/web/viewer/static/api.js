@@ -4,7 +4,9 @@ const token = new URLSearchParams(location.search).get("token");
 
 export async function request(verb, path, { body, type, signal } = {}) {
   const headers = {};
-  if (token) headers.Authorization = `Bearer ${token}`;
+  if (token && /^[ -~]+$/.test(token)) headers.Authorization = `Bearer ${token}`;
+  // A header cannot hold any other token.
+  else if (token) path += `${path.includes("?") ? "&" : "?"}${new URLSearchParams({ token })}`;
   if (type) headers["Content-Type"] = type;
   const response = await fetch(path, { method: verb, headers, body, signal }).catch(() => {
     throw new Error("The server is not answering.");

@@ -56,6 +56,8 @@ function take(reading) {
   showSummary(reading, menu.current, sequence);
   sequence.update(trace);
   byId("empty").hidden = trace.rows.length > 0;
+  // The reference client has ended, so Stop is of no more use.
+  if (reading.rows.at(-1)?.record.kind === "exit") refreshControls().catch(() => {});
   showDetail(trace, sequence.selected, menu.current);
 }
 

@@ -82,11 +82,14 @@ export function asCurl({ record, newId }, origin) {
   return { command: lines.join(" \\\n  "), variables: [...variables] };
 }
 
-function options({ verb, http }, path) {
+function options({ verb, http, headers }, path) {
   const safeVerb = /^[A-Z]+$/.test(verb) ? verb : quoted(String(verb).replace(/[^\w-]/g, ""));
   const found = [verb === "HEAD" ? "-I" : `-X ${safeVerb}`];
   if (/[[\]{}]/.test(path)) found.push("--globoff");
   if (path.includes("/.")) found.push("--path-as-is");
   if (http === "1.0") found.push("--http1.0");
+  // The server behind a tap may compress its answer, if the request allows that.
+  const compresses = ([name, value]) => /^accept-encoding$/i.test(name) && value !== "identity";
+  if (headers.some(compresses)) found.push("--compressed");
   return found.join(" ");
 }

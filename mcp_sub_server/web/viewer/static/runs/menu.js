@@ -96,7 +96,7 @@ function entryOf({ id, url, settings }) {
   const found = cases.get(settings.case);
   const applies = (name) => found?.revisions.includes(name) ?? true;
   const onlyOverSse = found && !found.transports.includes("streamable-http");
-  const serves = settings.case ? `${settings.workload} · ${settings.case}` : settings.scenario;
+  const serves = settings.case ? `${settings.case} · ${settings.workload}` : settings.scenario;
   return {
     key: id,
     id,
