@@ -1,5 +1,6 @@
 """The `mcp-sub-server` command, which is `serve` unless another command is named."""
 
+import gc
 import os
 import re
 import sys
@@ -28,6 +29,17 @@ def _import_aiohttp_without_certificates() -> None:
         os.environ["SSL_CERT_FILE"] = chosen
 
 
+def _import_serve() -> None:
+    """Importing leaves almost no garbage, so collecting meanwhile would only slow the start."""
+    gc.disable()
+    try:
+        _import_aiohttp_without_certificates()
+        import_module("mcp_sub_server.cli.serve")
+        gc.freeze()
+    finally:
+        gc.enable()
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -45,7 +57,7 @@ class _Commands(click.Group):
         if args[0] not in (*COMMANDS, *own_options):
             raise click.UsageError(f"no command {args[0]!r}: name one of {', '.join(COMMANDS)}")
         if args[0] == "serve":
-            _import_aiohttp_without_certificates()
+            _import_serve()
         return super().parse_args(ctx, args)
 
 

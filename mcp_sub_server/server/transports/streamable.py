@@ -1,4 +1,4 @@
-"""Streamable HTTP: telling the eras apart, and the whole of the modern one."""
+"""Streamable HTTP: parse the message, tell its era, and serve it if that is the modern one."""
 
 from mcp_sub_server.protocol import era
 from mcp_sub_server.protocol.era import Era
