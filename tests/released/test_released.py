@@ -51,8 +51,8 @@ def test_a_released_trace_is_checked_whole():
 def test_a_released_trace_of_a_case_keeps_its_records_and_its_verdict(mcp_server, name, verdict):
     data = (RELEASE / f"{name}.jsonl").read_bytes()
     url, headers = f"{mcp_server.origin}/viewer/api/read", {"Content-Type": "application/jsonl"}
-    [reading] = json.loads(wire.Reply(url, "POST", data, headers).body)
-    assert reading["trial"]["verdict"] == verdict
+    [reading] = json.loads(wire.Reply(url, "POST", data, headers).body)["traces"]
+    assert reading["verdict"]["grade"] == verdict
     assert len(reading["rows"]) == len(data.splitlines()) - 1
 
 
