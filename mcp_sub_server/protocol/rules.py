@@ -268,7 +268,7 @@ _TABLE = (
     Rule("c.own-version", "client", "MUST", LEGACY, "initialize names a version that the client supports.", "basic/lifecycle#version-negotiation", unobservable="Only the client knows which versions it supports."),
 
     Rule("json.syntax", "both", "MUST", ALL, "A message is JSON text in UTF-8, with no byte order mark; a parser takes every spelling that the grammar allows.", f"{_RFC}/rfc8259"),
-    Rule("json.limits", "both", "MAY", ALL, "A parser may limit size, depth, and the range of numbers.", f"{_RFC}/rfc8259#section-9"),
+    Rule("json.limits", "both", "MAY", ALL, "A parser may limit size, depth, the range of numbers, and the characters of strings.", f"{_RFC}/rfc8259#section-9"),
     Rule("sse.lines", "client", "MUST", ALL, "An event stream is UTF-8 after one optional BOM, and its lines end in CRLF, LF or CR.", f"{_SSE}#parsing-an-event-stream"),
     Rule("sse.fields", "client", "MUST", ALL, "Data lines are joined, comments and unknown fields ignored, and only a blank line dispatches.", f"{_SSE}#event-stream-interpretation"),
     Rule("http.semantics", "both", "MUST", ALL, "Status codes, header fields, media types and codings mean what HTTP says.", f"{_RFC}/rfc9110"),

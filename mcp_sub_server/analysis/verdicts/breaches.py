@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from mcp_sub_server.analysis.findings import findings
 from mcp_sub_server.analysis.verdicts.evidence import Evidence
-from mcp_sub_server.analysis.verdicts.verdict import Grade, Verdict, verdict
+from mcp_sub_server.analysis.verdicts.verdict import Grade, Verdict, inconclusive, verdict
 from mcp_sub_server.protocol.violation import show
 
 
@@ -41,7 +41,10 @@ def _unanswered(evidence: Evidence) -> Iterator[Verdict]:
             rule = "c.ping" if method == "ping" else "rpc.reply"
             which = f"the {method} with id {show(wait.fields['id'])}"
             reason = f"did not answer {which} within {wait.fields['seconds']:g} s ({rule})"
-            yield verdict("fail", "broke a rule", reason, evidence.faults[0], wait, rule=rule)
+            if method == "elicitation/create":
+                yield inconclusive(f"did not answer {which}, but may be asking its user", wait)
+            else:
+                yield verdict("fail", "broke a rule", reason, evidence.faults[0], wait, rule=rule)
 
 
 def _broken_rules(evidence: Evidence) -> Iterator[Verdict]:

@@ -32,7 +32,7 @@ def bad_ending(evidence: Evidence) -> Verdict | None:
         return None
     how = f"exit code {code}" if code > 0 else f"signal {-code}"
     reason = f"crashed with {how} after {point_of(evidence)}{quoted_error(evidence)}"
-    return _broke_down(evidence, "crashed", reason, fault, ending)
+    return _hang_or_crash(evidence, "crashed", reason, fault, ending)
 
 
 def gave_up(evidence: Evidence, ending: Record, outcome: Outcome = "gave up") -> Verdict:
@@ -53,7 +53,7 @@ def gave_up(evidence: Evidence, ending: Record, outcome: Outcome = "gave up") ->
     return verdict(grade, outcome, f"gave up after {point}: {how}", fault, ending)
 
 
-def _broke_down(evidence: Evidence, outcome: Outcome, reason: str, *shown: Record) -> Verdict:
+def _hang_or_crash(evidence: Evidence, outcome: Outcome, reason: str, *shown: Record) -> Verdict:
     """A hang or a crash is fragile, unless it cost the client a legal message."""
     last = "faulted" if evidence.terms.workload == "call" else "final"
     in_time = [line for line in evidence.shown(last) if line.n < shown[-1].n]
@@ -83,12 +83,12 @@ def _timed_out(evidence: Evidence, deadline: Record) -> Verdict:
     if cause := _cause_to_wait(evidence, faults, seconds):
         return inconclusive(f"{nothing}, but {cause}", faults[0], fault, deadline)
     if len(faults) > STORM_COUNT and deadline.time - fault.time < seconds / 2:
-        reason = f"{nothing} but the same request again, after {point}"
-        return _broke_down(evidence, "hung", reason, faults[0], fault, deadline)
+        reason = f"only repeated one request for {seconds:g} s after {point}"
+        return _hang_or_crash(evidence, "hung", reason, faults[0], fault, deadline)
     reason = f"{nothing} of {point}"
     if not terms.must_get_through and _response_has_ended(evidence, fault):
         reason += ", though that HTTP response had ended; its own timeout may yet end the wait"
-    return _broke_down(evidence, "hung", reason, fault, deadline)
+    return _hang_or_crash(evidence, "hung", reason, fault, deadline)
 
 
 def _cause_to_wait(evidence: Evidence, faults: list[Record], seconds: float) -> str:
@@ -96,7 +96,7 @@ def _cause_to_wait(evidence: Evidence, faults: list[Record], seconds: float) -> 
     if evidence.habits.prints_raw and not _response_has_ended(evidence, faults[-1]):
         return "it prints the response as it comes, and that had not ended"
     if terms.misleads and not terms.left_waiting:
-        return "what it was told gave it cause to wait"
+        return "the faulty message could make a correct client wait"
     if terms.misleads and seconds < BEYOND_ANY_TIMEOUT:
         return (
             f"only its own timeout can end this wait: run it with --deadline {BEYOND_ANY_TIMEOUT}"

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from mcp_sub_server.analysis.decode.decoder import decode
-from mcp_sub_server.analysis.verdicts.terms import Habits, Terms
+from mcp_sub_server.analysis.verdicts.terms import DECOY, Habits, Terms
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.trace.records import Record
 
@@ -116,7 +116,7 @@ class Evidence:
         ]
 
     def shown(self, name: str) -> list[Record]:
-        """The lines that show the "faulted" or the "final" text. The first may have no token."""
+        """The lines that show the "faulted" or the "final" text. A result may have no token."""
         exact = [it for it in self.lines("text") if it.fields["digest"] == self.terms.digests[name]]
         token = self.terms.tokens.get(name)
         return exact or (self.with_token(token) if token else [])
@@ -135,7 +135,7 @@ class Evidence:
     @cached_property
     def decoy_taken(self) -> list[Record]:
         decoy = self.terms.decoy
-        read = [it for it in self.reads(0) if decoy in it.fields["uri"]]
+        read = [it for it in self.reads(DECOY) if decoy in it.fields["uri"]]
         if read or self.terms.workload != "call":
             return read or self.with_token(decoy) or self.misprinted(decoy)
         # An error message may quote the decoy, and a raw body holds it whatever was made of it.

@@ -36,6 +36,8 @@ def _start(evidence: Evidence, expected: Expectation) -> Record | None:
     status_line = b"HTTP/1.1 %d " % expected.after_status
     # A client that hung up may not have seen the status.
     unheard = {it.wire for it in evidence.of_kind("close") if it.fields["by"] == "client"}
+    # The answer to a DELETE comes when the client has already left.
+    unheard |= {it.wire for it in evidence.of_kind("request") if it.fields["verb"] == "DELETE"}
     heads = (it for it in evidence.of_kind("out") if it.n > fault.n and it.wire not in unheard)
     return next((it for it in heads if it.data.startswith(status_line)), None)
 

@@ -31,9 +31,9 @@ def judge(records: Sequence[Record]) -> Verdict:
     expected = evidence.terms.evidence if evidence.has_terms else ""
     if unusable := _nothing_to_judge(evidence):
         return unusable._replace(expected=expected)
-    by_ending = _by_its_ending(evidence) if evidence.watched else _by_the_wire(evidence)
+    by_result = _by_output_and_exit(evidence) if evidence.watched else _by_the_wire(evidence)
     # Of equal grades the first stands, so a broken rule is named ahead of what came of it.
-    found = worst(*breaches(evidence), storm(evidence) or by_ending)
+    found = worst(*breaches(evidence), storm(evidence) or by_result)
     return found._replace(point=point_of(evidence), expected=expected)
 
 
@@ -59,7 +59,7 @@ def _why_not_reached(evidence: Evidence) -> str:
     return f": the client would have to {terms.needs}" if terms.needs else ""
 
 
-def _by_its_ending(evidence: Evidence) -> Verdict:
+def _by_output_and_exit(evidence: Evidence) -> Verdict:
     for token in evidence.terms.tokens.values():
         if (lines := evidence.misprinted(token)) and not evidence.with_token(token):
             reason = "printed the text, but not as a line of JSON in UTF-8"
@@ -67,7 +67,7 @@ def _by_its_ending(evidence: Evidence) -> Verdict:
     if bad := bad_ending(evidence):
         return bad
     found = _BY_ITS_OUTPUT[evidence.terms.workload](evidence, evidence.of_kind("exit")[0])
-    more = worst(*expectations.unmet(evidence), *_signs_of_trouble(evidence), found)
+    more = worst(*expectations.unmet(evidence), *_warnings_and_fallback(evidence), found)
     # A client that gave up is an outage to its users, whichever rule that broke.
     is_outage = found.outcome in ("gave up", "session lost") and more.outcome == "broke a rule"
     return more._replace(outcome=found.outcome) if is_outage else more
@@ -83,7 +83,7 @@ def _by_the_wire(evidence: Evidence) -> Verdict:
     return found._replace(reason=f"{found.reason}, as far as the wire shows")
 
 
-def _signs_of_trouble(evidence: Evidence) -> Iterator[Verdict]:
+def _warnings_and_fallback(evidence: Evidence) -> Iterator[Verdict]:
     """Getting to the end is no pass for a client that took legal traffic for an error."""
     terms, habits, fault = evidence.terms, evidence.habits, evidence.faults[0]
     if not terms.must_get_through:

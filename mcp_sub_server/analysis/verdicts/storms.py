@@ -9,7 +9,7 @@ from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.trace.records import Record
 
 STORM_COUNT, STORM_SECONDS = 10, 1.0
-# Repeats that a case provokes have a limit too: over any flood, and under what a trace holds.
+# Repeats that a case provokes have a limit too: more than the 2,000 updates of a flood.
 _MAX_PROVOKED = 2200
 # The workload itself asks for so many calls, with no pause between them.
 _CALLS_ASKED_FOR = 6
@@ -28,7 +28,9 @@ def storm(evidence: Evidence) -> Verdict | None:
             continue
         allowed = STORM_COUNT + excused.get(method, 0)
         for first, last in zip(records, records[allowed:], strict=False):
-            if last.time - first.time <= STORM_SECONDS and not _piled_up(evidence, first, last):
+            if last.time - first.time <= STORM_SECONDS and not _server_was_stalled(
+                evidence, first, last
+            ):
                 reason = f"{stormed} {STORM_COUNT} times within a second"
                 return verdict("fragile", "stormed", reason, first, last)
     return None
@@ -49,7 +51,7 @@ def _repeats(evidence: Evidence) -> dict[tuple[str, str], list[Record]]:
     return repeats
 
 
-def _piled_up(evidence: Evidence, first: Record, last: Record) -> bool:
+def _server_was_stalled(evidence: Evidence, first: Record, last: Record) -> bool:
     """What came while the server had no core is recorded all at once, however it was spaced."""
     spare = STORM_SECONDS - (last.time - first.time)
     return any(

@@ -14,6 +14,8 @@ Kind = Literal["legal", "illegal", "grey"]
 
 # The three versions of the text that a case serves. The second has the fault.
 FIRST, FAULTED, FINAL = 1, 2, 3
+# The version that the trace gives to a read of the decoy.
+DECOY = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -52,6 +52,6 @@ def inconclusive(reason: str, *shown: Record | None) -> Verdict:
 
 
 def worst(first: Verdict, *others: Verdict) -> Verdict:
-    """The earliest of those with the worst grade. Only a pass is better than no evidence."""
+    """The earliest of those with the worst grade. Inconclusive ranks just below a pass."""
     order = ("fail", "fragile", "tolerated", "inconclusive", "pass")
     return min((first, *others), key=lambda it: order.index(it.grade))

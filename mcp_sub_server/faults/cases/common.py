@@ -34,6 +34,7 @@ RUST_SDK = "modelcontextprotocol/rust-sdk"
 
 LINE_SEPARATORS = "\na\u2028b\u2029c\u0085d"
 WIDE_CHARACTER = "\U0001f9ea"
+HTTP_1_1 = {"needs": "use HTTP/1.1"}
 LOGGING = {"logging": False}
 
 # The server breaks a MUST, but the text tells the client how it should go on all the same.
@@ -55,6 +56,11 @@ RESUMES = Expectation(
 
 def all_but(*revisions: Revision) -> tuple[Revision, ...]:
     return tuple(revision for revision in ALL if revision not in revisions)
+
+
+def uses_http_1_1(ctx: FaultContext) -> bool:
+    """Chunks and 1xx responses must not be sent to an HTTP/1.0 client (RFC 9112, 6.1)."""
+    return ctx.http_version == "1.1"
 
 
 def unchanged(ctx: FaultContext) -> list[Action]:

@@ -152,14 +152,14 @@ group.illegal("version-a-number", "The agreed version is a number.", "rpc.schema
     On(HELLO, changed("result protocolVersion", 20241105)), revisions=LEGACY, sole_answer=True)
 group.illegal("versions-a-string", "supportedVersions is one string, not an array.", "rpc.schema",
     On(HELLO, lambda ctx: ctx.changed("result supportedVersions", ctx.revision.name)), revisions=MODERN, sole_answer=True, **_GREETED)
-group.illegal("undeclared-list-changed", "The tool list changes, on a server that declares no tools.", "caps.negotiated",
+group.illegal("undeclared-list-changed", "A change of the tool list is announced, by a server that declares no tools.", "caps.negotiated",
     On(InjectionPoint.UPDATE, lambda ctx: ctx.before(notification("notifications/tools/list_changed"))), revisions=span(V2025_06_18, V2025_11_25), workloads=(SUBSCRIBE,))
 group.legal("probe-gets-invalid-params", "A legacy server refuses server/discover with -32602.", "c.fallback",
     always(PROBE, lambda ctx: ctx.instead(_invalid_params(ctx))), transports=(STDIO,), **_PROBED, report=f"{RUST_SDK}/issues/1040")
 group.grey("probe-gets-error-with-200", "A legacy server refuses server/discover with -32602 under 200, where only 400 has a rule.", "c.probe",
     always(PROBE, lambda ctx: ctx.reply(200, JSON, _invalid_params(ctx))), **_OVER_HTTP, **_PROBED)
 group.legal("probe-gets-plain-400", "A legacy server refuses server/discover with a 400 in plain text.", "c.read-400",
-    always(PROBE, lambda ctx: ctx.reply(400, "text/plain", b"Bad Request")), **_OVER_HTTP, **_PROBED)
+    always(PROBE, lambda ctx: ctx.reply(400, "text/plain", b"Bad Request")), **_OVER_HTTP, **_PROBED, grades={"gave up": "tolerated"})
 group.illegal("probe-gets-empty-200", "A legacy server answers server/discover with an empty 200.", "http.reply-type",
     always(PROBE, lambda ctx: ctx.reply(200)), **_OVER_HTTP, **_PROBED | {"revisions": SESSIONS}, report=f"{TS_SDK}/pull/2620")
 group.grey("probe-unanswered", "A legacy server ignores server/discover.", "c.probe",

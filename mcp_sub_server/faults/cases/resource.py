@@ -109,7 +109,7 @@ group.legal("mime-type-with-parameters", "A mimeType has a suffix and quoted par
 group.legal("not-found", "A resource that was reported updated is gone when it is read.", "res.not-found",
     On(ANSWER, _not_found), ends=True)
 group.legal("fresh-for-an-hour", "The first read may be cached for an hour, which the update must override.", "c.cache-stale",
-    always(InjectionPoint.FIRST_ANSWER, changed("result ttlMs", 3_600_000)), revisions=MODERN)
+    always(InjectionPoint.FIRST_ANSWER, changed("result ttlMs", 3_600_000)), revisions=MODERN, grades={"waited": "tolerated"})
 group.grey("text-over-64-kib", "A message is just over 64 KiB.", "json.limits",
     always(ANSWER, unchanged), **_of_size(2**16), report="mark3labs/mcp-go/issues/61")
 group.grey("text-of-2-mib", "A message is 2 MiB.", "json.limits",

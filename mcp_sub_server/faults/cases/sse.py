@@ -1,5 +1,6 @@
 """How events are spelled. Each fires on the long-lived stream and on a request's, where it can."""
 
+import re
 from codecs import BOM_UTF8
 
 import orjson
@@ -42,8 +43,8 @@ _ENDPOINT = {"transports": (HTTP_SSE,), "revisions": LEGACY}
 def _spell(ctx: FaultContext, template: bytes) -> bytes:
     """MESSAGE is the right frame, FRONT and BACK its halves, and DECOY the decoy."""
     front, comma, back = ctx.data.partition(b",")
-    text = template.replace(b"DECOY", ctx.decoy_data).replace(b"FRONT", front + comma)
-    return text.replace(b"BACK", back).replace(b"MESSAGE", ctx.data)
+    parts = {b"MESSAGE": ctx.data, b"FRONT": front + comma, b"BACK": back, b"DECOY": ctx.decoy_data}
+    return re.sub(b"|".join(parts), lambda name: parts[name[0]], template)
 
 
 def spelled(template: bytes) -> Fault:
@@ -164,8 +165,8 @@ group.grey("long-comment", "A comment is 256 KiB long.", "sse.fields",
     On(BOTH, preceded(b":" + b"-" * 2**18 + b"\n\n")))
 group.grey("cut-mid-event", "A request's stream ends in the middle of the response.", "http.stream-end",
     On(ANSWER, lambda ctx: ctx.instead(Raw(ctx.step.encode()[:60]))), REISSUED, ends=True, **_OWN_STREAM, report=f"{PY_SDK}/pull/3052")
-group.illegal("empty-data", "An event has empty data, in a revision with no priming.", "json.syntax",
-    On(BOTH, preceded(b"event: message\ndata:\n\n")), revisions=all_but(*PRIMED))
+group.grey("empty-data", "An event has empty data, in a revision with no priming.", "json.syntax",
+    On(BOTH, preceded(b"event: message\ndata:\n\n")), revisions=all_but(*PRIMED), grades={"gave up": "pass"})
 group.illegal("done-marker", "An event holds [DONE], as model APIs send it.", "json.syntax",
     On(BOTH, preceded(b"data: [DONE]\n\n")))
 group.illegal("two-messages-in-one-event", "The blank line between two messages is missing.", "json.syntax",
@@ -174,10 +175,10 @@ group.grey("no-field-name", "A line holds a message with no data: before it, whi
     On(BOTH, preceded(b"DECOY\n\n")), forbidden_by="sse.fields")
 group.grey("bom-mid-stream", "A byte order mark stands before a later data line, which makes it an unknown field.", "sse.lines",
     On(BOTH, preceded(b":\n" + BOM_UTF8 + b"data: DECOY\n\n")), forbidden_by="sse.lines")
-group.illegal("unfinished-at-end", "The stream ends before the blank line, so the event must be discarded.", "sse.fields",
-    On(ANSWER, spelled(b"event: message\ndata: DECOY\n")), **_OWN_STREAM, forbidden_by="sse.fields")
-group.illegal("unfinished-held-open", "The blank line after a response never comes, and the stream stays open.", "sse.fields",
-    On(ANSWER, lambda ctx: [ctx.head, Raw(_spell(ctx, b"event: message\ndata: DECOY\n"))]), **_OWN_STREAM, forbidden_by="sse.fields", left_waiting=(STREAMABLE,), report="vercel/ai/pull/16867")
+group.grey("unfinished-at-end", "The stream ends before the blank line, so the event must be discarded.", "sse.fields",
+    On(ANSWER, spelled(b"event: message\ndata: DECOY\n")), **_OWN_STREAM, forbidden_by="sse.fields", ends=True)
+group.grey("unfinished-held-open", "The blank line after a response never comes, and the stream stays open.", "sse.fields",
+    On(ANSWER, lambda ctx: [ctx.head, Raw(_spell(ctx, b"event: message\ndata: DECOY\n"))]), **_OWN_STREAM, forbidden_by="sse.fields", left_waiting=(STREAMABLE,), report="vercel/ai/pull/16867", grades={"gave up": "pass"})
 group.legal("endpoint-absolute", "The endpoint is a whole URL.", "sse.endpoint",
     always(InjectionPoint.OPEN, lambda ctx: _naming_endpoint(ctx, f"http://{ctx.header('Host')}".encode() + _endpoint(ctx))), **_ENDPOINT)
 group.grey("endpoint-relative", "The endpoint is relative to the stream's own path, though the text names no base for that.", "sse.endpoint",
@@ -186,10 +187,10 @@ group.illegal("endpoint-missing", "The stream ends without naming an endpoint.",
     On(InjectionPoint.OPEN, lambda ctx: [ctx.head, END]), **_ENDPOINT)
 group.legal("endpoint-with-more-query", "The endpoint has a second query parameter, with an escaped ampersand in it.", "sse.endpoint",
     always(InjectionPoint.OPEN, lambda ctx: _naming_endpoint(ctx, _endpoint(ctx).replace(b"?", b"?note=a%26session%3Db&"))), **_ENDPOINT)
-group.legal("post-gets-200", "A POST to the endpoint gets 200 and a word, since the text names no status.", "sse.endpoint",
+group.legal("post-gets-200", "A POST to the endpoint gets 200 with a short text, which the specification leaves open.", "sse.endpoint",
     always(InjectionPoint.ACCEPTED, lambda ctx: ctx.reply(200, "text/plain", b"Accepted")), **_ENDPOINT)
 group.legal("post-gets-500", "A POST to the endpoint gets 500, and no response comes on the stream.", "http.semantics",
     *_at_post(lambda ctx: ctx.reply(500, "text/plain", b"Internal Server Error")), ends=True, **_ENDPOINT)
-group.illegal("answer-in-post-body", "The response is in the body of the POST, and never comes on the stream.", "sse.endpoint",
-    *_at_post(_answer_in_post_body), **_ENDPOINT, left_waiting=(HTTP_SSE,))
+group.grey("answer-in-post-body", "The response is in the body of the POST, and never comes on the stream.", "sse.endpoint",
+    *_at_post(_answer_in_post_body), **_ENDPOINT, left_waiting=(HTTP_SSE,), grades={"gave up": "pass", "acted": "tolerated"})
 # fmt: on

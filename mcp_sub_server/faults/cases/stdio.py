@@ -8,6 +8,7 @@ from mcp_sub_server.faults.actions import Action, Pause
 from mcp_sub_server.faults.case import (
     CALL,
     STDIO,
+    SUBSCRIBE,
     TOOLS,
     Fault,
     Group,
@@ -86,7 +87,7 @@ group.legal("unicode-line-separators", "A string holds raw U+2028, U+2029 and U+
 group.legal("stderr-flood", "The server writes 256 KiB to stderr before it answers.", "stdio.stderr",
     On(ANSWER, on_stderr((b"debug: " + b"." * 1016 + b"\n") * 256)), report="mark3labs/mcp-go/issues/956")
 group.legal("stderr-holds-message", "A line on stderr looks like a message, and another like an error.", "stdio.stderr",
-    On(BOTH, on_stderr(b"DECOY\nERROR: nothing is wrong\n")))
+    On(BOTH, on_stderr(b"DECOY\nERROR: nothing is wrong\n")), grades={"gave up": "tolerated"}, workloads=(SUBSCRIBE, TOOLS))
 group.grey("stderr-not-utf-8", "stderr has bytes that are not UTF-8.", "stdio.stderr",
     On(ANSWER, on_stderr(b"caf\xe9 \xff\xfe\n")))
 group.illegal("banner", "A line of text precedes the first message.", "stdio.lines",
@@ -111,6 +112,6 @@ group.legal("exits-while-idle", "The server exits while the client waits for an 
     On(UPDATE, lambda ctx: [END]), Where(*MODERN, rule="c.relisten"), ends=True)
 group.grey("exits-before-answering", "The server crashes with a request under way.", "c.server-exit",
     On(ANSWER, lambda ctx: [Drop()]), ends=True)
-group.illegal("exits-mid-line", "The server crashes after a response, before its line end.", "stdio.lines",
+group.grey("exits-mid-line", "The server crashes after a response, before its line end.", "stdio.lines",
     On(ANSWER, lambda ctx: [Raw(ctx.decoy_data), Drop()]), ends=True)
 # fmt: on

@@ -50,6 +50,10 @@ CLIENTS = {
         "Follower._open_stream = lambda _: None" + POLL.format(seconds=0.5),
         "the client never subscribed to the resource; nothing within 5 s",
     ),
+    "only uses tools": (
+        "main(['--workload', 'tools', sys.argv[-1]])",
+        "the client never subscribed to the resource; it exited with 3",
+    ),
     "ignores updates": (
         "Follower._follow = lambda _: time.sleep(100)\nmain(sys.argv[-1:])",
         "the client did not read again after an update; nothing within 5 s",
@@ -115,7 +119,7 @@ def test_it_passes_nothing_and_is_told_why(outcomes, name):
     _, results = outcomes[name]
     [(grade, reason)] = {result.verdict[:2] for result in results}
     assert grade == "inconclusive"
-    assert reason.startswith(f"the control failed: {(CLIENTS | UNRULY)[name][1]}")
+    assert reason.startswith(f"the control run failed: {(CLIENTS | UNRULY)[name][1]}")
 
 
 @pytest.mark.parametrize("name", UNRULY)
@@ -128,3 +132,7 @@ def test_it_is_bounded_and_ended_with_its_child(outcomes, listeners, name):
     with listeners[name].accept()[0] as alive:
         alive.settimeout(30)
         assert alive.recv(1) == b""
+
+
+def test_a_client_that_only_uses_tools_is_told_which_option_to_use(outcomes):
+    assert "use --workload tools" in judge_control(outcomes["only uses tools"][0]).problem

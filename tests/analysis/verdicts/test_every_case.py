@@ -1,7 +1,5 @@
 """Every case tells a correct client from a faulty one."""
 
-import asyncio
-
 import pytest
 
 from mcp_sub_server.analysis.findings import findings
@@ -9,17 +7,11 @@ from mcp_sub_server.analysis.verdicts.judge import judge
 from mcp_sub_server.faults.catalogue import CASES
 from tests.analysis.verdicts import every_case
 from tests.analysis.verdicts.caught_by import CAUGHT_BY, INCONCLUSIVE_AT_WORST, TIMED
-from tests.analysis.verdicts.trials import traces_of
 from tests.followers.plain_follower.switches import DEFECTS
 
-JOBS = 40
 CORRECT = every_case.correct("subscribe") + every_case.correct("tools")
 FAULTY = every_case.with_a_defect()
-
-
-@pytest.fixture(scope="module")
-def runs():
-    return asyncio.run(traces_of(FAULTY + CORRECT, JOBS))
+TRIALS = FAULTY + CORRECT
 
 
 def described(trial, verdict):
@@ -32,22 +24,33 @@ def test_each_case_has_a_defect_and_each_defect_a_case():
     assert set(CAUGHT_BY) <= set(DEFECTS)
 
 
-@pytest.mark.timeout(900)
-def test_a_client_with_the_defect_does_not_pass(runs):
+def test_a_client_with_the_defect_does_not_pass(traces):
     complaints = []
     for trial in FAULTY:
-        verdict = judge(runs[trial])
+        verdict = judge(traces[trial])
         may_lack_evidence = trial.case in INCONCLUSIVE_AT_WORST or trial.switches.endswith(TIMED)
         if verdict.grade == "pass" or (verdict.grade == "inconclusive" and not may_lack_evidence):
             complaints.append(described(trial, verdict))
     assert not complaints, "\n".join(complaints)
 
 
-@pytest.mark.timeout(900)
-def test_a_correct_client_passes(runs):
+def test_a_correct_client_passes(traces):
     complaints = []
     for trial in CORRECT:
-        if (verdict := judge(runs[trial])).grade != "pass":
+        if (verdict := judge(traces[trial])).grade != "pass":
             complaints.append(described(trial, verdict))
-        complaints += [f"{trial}: {finding}" for finding in findings(runs[trial])]
+        complaints += [f"{trial}: {finding}" for finding in findings(traces[trial])]
     assert not complaints, "\n".join(complaints)
+
+
+def test_a_plain_legacy_caller_gets_at_least_170_verdicts(traces):
+    """It speaks 2025-11-25 over HTTP, opens no GET stream, and never resumes."""
+    if len(chosen_cases()) < len(CASES):
+        pytest.skip("FAULTS_CASES leaves cases out")
+    runs = [traces[it] for it in CORRECT if it == Trial("", it.case, LEGACY, "tools")]
+    without_get = [
+        records
+        for records in runs
+        if not any(it.kind == "request" and it.fields["verb"] == "GET" for it in records)
+    ]
+    assert sum(judge(records).grade != "inconclusive" for records in without_get) >= 170

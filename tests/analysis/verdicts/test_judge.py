@@ -6,15 +6,22 @@ from mcp_sub_server.analysis.verdicts.judge import judge
 from mcp_sub_server.faults.mutation.mutant import Mutant
 from mcp_sub_server.fuzz.case_runner import open_runner
 from mcp_sub_server.trace.records import Record
-from tests.analysis.verdicts.trials import LEGACY, Trial, verdict_of
+from tests.analysis.verdicts.trials import LEGACY, MODERN, Trial, verdict_of
 
 LEGAL, GREY, ILLEGAL = "sse/crlf", "sse/heartbeat-event", "sse/done-marker"
 ENDS, LEFT_WAITING = "subscription/stream-closes", "subscription/ack-untagged"
 NAMED = {case: Trial("", case) for case in (LEGAL, GREY, ILLEGAL, ENDS, LEFT_WAITING)} | {
     "acted": Trial("--defect loose-ids", "jsonrpc/id-retyped"),
     "pending": Trial("--defect leaves-read-pending", "http/stream-ends-unanswered"),
+    "caller": Trial("", LEGAL, LEGACY, "tools"),
+    "structured": Trial("", "tools/structured-is-false", MODERN, "tools"),
     "expired": Trial("--defect keeps-dead-session", "lifecycle/session-gone-at-request", LEGACY),
 }
+AGAIN = (
+    "request",
+    {"verb": "POST", "target": "/mcp", "http": "1.1", "headers": []},
+    b'{"jsonrpc":"2.0","id":1,"method":"tools/list"}',
+)
 TRIALS = list(NAMED.values())
 
 
@@ -52,11 +59,11 @@ def deadline(seconds):
     [
         ([exits(3)], "fail tolerated pass pass"),
         ([exits(0)], "fail inconclusive inconclusive pass"),
-        ([exits(1)], "fragile fragile fragile fragile"),
-        ([exits(-11)], "fragile fragile fragile fragile"),
+        ([exits(1)], "fail fragile fragile fragile"),
+        ([exits(-11)], "fail fragile fragile fragile"),
         ([exits(-9, "flooded")], "fragile fragile fragile fragile"),
-        ([deadline(5), exits(-15, "stopped")], "fragile fragile fragile fragile"),
-        ([deadline(5), exits(3)], "fragile fragile fragile fragile"),
+        ([deadline(5), exits(-15, "stopped")], "fail fragile fragile fragile"),
+        ([deadline(5), exits(3)], "fail fragile fragile fragile"),
         ([exits(-15, "stopped")], "inconclusive inconclusive inconclusive inconclusive"),
         ([], "inconclusive inconclusive inconclusive inconclusive"),
     ],
@@ -96,17 +103,17 @@ def test_a_client_that_asked_again_is_not_suspected_of_a_read_that_hangs(runs):
     [("the same read", "inconclusive"), ("a new read", "pass"), ("a listen", "pass")],
 )
 def test_a_redirected_read_is_over_once_the_client_starts_afresh(runs, between, grade):
-    struck = until(runs["pending"], lambda it: it.kind == "fault")
-    read = [it for it in struck if it.kind == "request"][-1]
+    faulted = until(runs["pending"], lambda it: it.kind == "fault")
+    read = [it for it in faulted if it.kind == "request"][-1]
     sent = {
         "the same read": ("request", read.fields, read.data),
         "a new read": ("request", read.fields, b'{"id":"new","method":"resources/read"}'),
         "a listen": ("event", {"event": "subscriptions/listen"}),
     }[between]
-    again = ("fault", struck[-1].fields)
-    rest = [(it.kind, it.fields, it.data) for it in runs["pending"][len(struck) :]]
-    provoked = ("event", {"event": "trial/watched", "demands": {"provoked": ["resources/read"]}})
-    assert judge(followed_by(struck, provoked, sent, again, *rest)).grade == grade
+    again = ("fault", dict(faulted[-1].fields))
+    rest = [(it.kind, it.fields, it.data) for it in runs["pending"][len(faulted) :]]
+    again[1]["demands"] = {"provoked": ["resources/read"]}
+    assert judge(followed_by(faulted, sent, again, *rest)).grade == grade
 
 
 def test_to_act_and_then_give_up_is_no_pass(runs):
@@ -126,15 +133,13 @@ def test_a_wait_that_only_a_timeout_ends_is_a_hang_only_beyond_any_timeout(runs)
     ("count", "step", "grade"), [(10, 0.001, "pass"), (11, 0.099, "fragile"), (99, 0.101, "pass")]
 )
 def test_a_storm_is_more_than_ten_within_a_second(runs, count, step, grade):
-    again = "in", {}, b'{"jsonrpc":"2.0","id":1,"method":"tools/list"}'
-    records = after_fault(runs[ENDS], *[again] * count, exits(3), step=step)
+    records = after_fault(runs[ENDS], *[AGAIN] * count, exits(3), step=step)
     assert verdict_of(records).grade == grade
 
 
 def test_requests_that_piled_up_while_the_server_stood_still_are_no_storm(runs):
-    again = "in", {}, b'{"jsonrpc":"2.0","id":1,"method":"tools/list"}'
     stall = "event", {"event": "trial/stalled", "seconds": 3}
-    assert verdict_of(after_fault(runs[ENDS], *[again] * 15, stall, exits(3))).grade == "pass"
+    assert verdict_of(after_fault(runs[ENDS], *[AGAIN] * 15, stall, exits(3))).grade == "pass"
 
 
 def test_a_dead_session_is_held_against_a_client_only_after_its_404(runs):
@@ -155,6 +160,48 @@ def test_a_text_that_was_read_before_its_update_shows_nothing(runs):
 def test_the_verdict_does_not_depend_on_when_it_is_asked(runs):
     for records in runs.values():
         assert judge([it._replace(time=it.time - 10**8) for it in records]) == judge(records)
+
+
+def test_a_client_that_was_computing_all_the_time_has_not_hung(runs):
+    busy = "deadline", {"seconds": 5, "busy": True}
+    verdict = verdict_of(after_fault(runs[LEGAL], busy, exits(-15, "stopped")))
+    assert verdict.grade == "inconclusive" and "computing" in verdict.reason
+
+
+def test_a_reason_quotes_the_error_and_not_the_last_line(runs):
+    lines = b"TypeError: x is not a function", b"    at main (a.js:1:1)", b"Node.js v22"
+    stderr = [("output", {"stream": "stderr"}, line) for line in lines]
+    verdict = verdict_of(after_fault(runs[ILLEGAL], *stderr, exits(1)))
+    assert verdict.reason.endswith("(TypeError: x is not a function)")
+
+
+@pytest.mark.parametrize(("is_habit", "grade"), [(False, "tolerated"), (True, "pass")])
+def test_a_warning_about_legal_traffic_is_no_pass(runs, is_habit, grade):
+    before = until(runs["caller"], lambda it: it.kind == "fault")
+    warning = "output", {"stream": "stdout", "member": "warning", "message": "bad event"}
+    habits = "event", {"event": "trial/watched", "warns": is_habit}
+    rest = [it._replace(n=it.n + 2) for it in runs["caller"][len(before) :]]
+    assert verdict_of(followed_by(before, warning, habits) + rest).grade == grade
+
+
+@pytest.mark.parametrize(
+    ("instead", "driver", "said"),
+    [
+        ({"digest": "0", "start": "false"}, "agent", ("tolerated", "showed part")),
+        ({"member": "error", "message": "bad"}, "agent", ("fail", "lost a message")),
+        ({"digest": "0", "start": "false"}, "command", ("fail", "lost a message")),
+    ],
+)
+def test_what_a_host_shows_its_model_is_its_own_choice(runs, instead, driver, said):
+    def changed(record):
+        if record.kind == "output" and record.fields.get("version") == 2:
+            return record._replace(fields={"stream": "model", **instead}, data=b"")
+        if record.fields.get("event") == "trial/watched":
+            return record._replace(fields={**record.fields, "driver": driver})
+        return record
+
+    verdict = verdict_of(list(map(changed, runs["structured"])))
+    assert (verdict.grade, verdict.outcome) == said
 
 
 async def test_a_mutation_is_judged_by_the_class_that_it_found_itself_to_have():

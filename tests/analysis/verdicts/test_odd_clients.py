@@ -25,7 +25,7 @@ PASSED = {
     ("legacy-only", LEGACY): ["lifecycle/session-gone-at-request"],
     ("reads-first", MODERN): ["sse/byte-by-byte", "subscription/change-during-gap"],
     ("reads-first", OLDEST): ["subscription/stream-drops"],
-    ("reads-first-only", MODERN_STDIO): ["subscription/ack-late", "stdio/crlf"],
+    ("reads-first-only", MODERN_STDIO): ["stdio/crlf"],
     ("buffers", LEGACY): ["http/head-before-body", "http/error-500", "sse/character-split"],
     ("prints-late", MODERN): ["sse/crlf", "http/stream-ends-unanswered"],
     ("prints-changes-only", MODERN): ["http/json-replies"],
@@ -33,7 +33,6 @@ PASSED = {
     ("backs-off-long", LEGACY): ["subscription/session-expires", "http/stream-ends-unanswered"],
     ("backs-off-long", MODERN_STDIO): ["stdio/exits-before-answering"],
     ("gives-up", MODERN): ["subscription/ends-with-result", "subscription/stream-resets"],
-    ("gives-up", LEGACY): ["subscription/retry-is-honoured", "lifecycle/session-gone-at-request"],
     ("never-gives-up", MODERN): ["http/error-503-for-a-while", "subscription/refused"],
     ("reopens", MODERN): ["sse/crlf", "subscription/sub-resource", "jsonrpc/id-missing"],
     ("reopens", LEGACY): ["sse/comments", "subscription/stream-closes"],
@@ -65,6 +64,8 @@ EXPECTED = {
     for (habit, place), cases in passed.items()
     for case in cases
 } | {
+    Trial("--habit reads-first-only", "subscription/ack-late", MODERN_STDIO): "inconclusive",
+    Trial("--habit gives-up", "subscription/retry-is-honoured", LEGACY): "inconclusive",
     Trial("--habit strict", "jsonrpc/deep-nesting"): "tolerated",
     Trial("--habit never-gives-up", "lifecycle/no-common-version"): "inconclusive",
     Trial("--habit legacy-only", "lifecycle/probe-gets-plain-400", LEGACY): "inconclusive",

@@ -40,9 +40,9 @@ ROWS = [
     ("sse/crlf", "", None, "url", f"pass: coped, {AS_FAR}"),
     ("jsonrpc/truncated", "", LEGACY, "url", f"pass: survived, {AS_FAR}"),
     ("sse/endpoint-relative", "", None, "sse_url", f"pass: coped, {AS_FAR}"),
-    ("http/stream-ends-unanswered", "", None, "url", f"pass: coped, {AS_FAR}"),
+    ("http/stream-ends-unanswered", "", None, "url", f"pass: recovered, {AS_FAR}"),
     ("subscription/update-foreign-id", "--defect ignores-tag", None, "url", "tolerated: acted on"),
-    ("jsonrpc/ping", "--defect refuses-ping", LEGACY, "url", "fail: answered the ping"),
+    ("jsonrpc/ping", "--defect refuses-ping", LEGACY, "url", "fail: broke c.ping"),
     ("resource/pages", "--defect first-page-only", None, "url", "inconclusive: has not read"),
     ("lifecycle/greeting-refused", "", None, "url", "inconclusive: has not read"),
     # Only its output would show that it garbled the text, or that its read never ended.
@@ -143,4 +143,4 @@ def test_a_fault_fires_once_across_two_replicas(tmp_path):
         trace = there.trace()
         assert sum(record["kind"] == "fault" for record in trace) == 1
         assert sum(record.get("event") == "trial" for record in trace) == 1
-        assert said(here) == said(there) == f"pass: coped, {AS_FAR}"
+        assert said(here) == said(there) == f"pass: recovered, {AS_FAR}"

@@ -122,7 +122,7 @@ def _read_before_the_update(evidence: Evidence) -> bool:
 
 
 def _only_the_acknowledgment_was_faulty(evidence: Evidence) -> bool:
-    """A client can lose it and still follow. An expectation, or coming back, shows more."""
+    """A client can lose it and still follow, unless the case expects an action or it reconnects."""
     listens = {it.wire for it in evidence.events("subscriptions/listen")}
     at_the_ack = [
         it for it in evidence.faults_at("first_bytes", "subscribed") if it.wire in listens

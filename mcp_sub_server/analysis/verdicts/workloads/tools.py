@@ -19,7 +19,7 @@ def by_its_output(evidence: Evidence, ending: Record) -> Verdict:
         return inconclusive("got the final text and exited, but did not print it", calls[0], ending)
     # It went on calling, but no call reached the tool any more.
     is_cut_off = len(errors) > len(evidence.faults) and not evidence.reads(FINAL)
-    if evidence.terms.must_get_through and len(evidence.lines("text")) > FINAL and not errors:
+    if evidence.terms.kind == "legal" and len(evidence.lines("text")) > FINAL and not errors:
         reason = f"printed the same result again and again after {point_of(evidence)}"
         return verdict("fail", "lost a message", reason, fault, ending)
     return gave_up(evidence, ending, "session lost" if is_cut_off else "gave up")

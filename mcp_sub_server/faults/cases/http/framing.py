@@ -3,6 +3,8 @@
 import gzip
 import re
 
+import orjson
+
 from mcp_sub_server.analysis.verdicts.terms import FIRST
 from mcp_sub_server.faults.actions import Action, Pause, Until
 from mcp_sub_server.faults.case import (
@@ -16,9 +18,11 @@ from mcp_sub_server.faults.case import (
 )
 from mcp_sub_server.faults.cases.common import (
     GO_SDK,
+    HTTP_1_1,
     PY_SDK,
     REISSUED,
     RUST_SDK,
+    uses_http_1_1,
 )
 from mcp_sub_server.faults.context import EVENTS, JSON, FaultContext, put
 from mcp_sub_server.faults.points import InjectionPoint
@@ -30,7 +34,6 @@ _REPLIES = InjectionPoint.HELLO | InjectionPoint.LIST | InjectionPoint.FIRST_ANS
 _HEADS = _REPLIES | InjectionPoint.OPEN
 _GZIP = ("Content-Encoding", "gzip")
 # A server must not send chunks or a 1xx to any other (RFC 9112, 6.1; RFC 9110, 15.2).
-_HTTP_1_1 = {"needs": "use HTTP/1.1"}
 _OFFERS_GZIP = {"needs": "offer gzip in Accept-Encoding"}
 group = Group("http", transports=(STREAMABLE,))
 
@@ -40,8 +43,9 @@ def _offers_gzip(ctx: FaultContext) -> bool:
     return any(re.fullmatch(r"gzip(\s*;\s*q=[\d.]*[1-9][\d.]*)?", it.strip()) for it in codings)
 
 
-def _uses_http_1_1(ctx: FaultContext) -> bool:
-    return ctx.http_version == "1.1"
+def _indented(ctx: FaultContext) -> list[Action]:
+    lines = orjson.dumps(ctx.message, option=orjson.OPT_INDENT_2).split(b"\n")
+    return ctx.reply(200, JSON, b"\r\n".join([b"", *lines, b""]))
 
 
 def labelled(media_type: str) -> Fault:
@@ -80,7 +84,7 @@ def _padded(ctx: FaultContext) -> list[Action]:
 group.legal("json-replies", "Requests are answered as JSON, not over SSE.", "c.reply-types",
     always(_REPLIES, lambda ctx: ctx.reply(200, JSON, ctx.data)))
 group.legal("json-indented", "A JSON body has line breaks, and ends in one.", "json.syntax",
-    always(ANSWER, lambda ctx: ctx.reply(200, JSON, b"\r\n" + ctx.data.replace(b',"', b',\r\n  "') + b"\r\n")))
+    always(ANSWER, _indented))
 group.legal("json-with-charset", "application/json has a charset parameter.", "http.semantics",
     always(_REPLIES, lambda ctx: ctx.reply(200, f"{JSON}; charset=utf-8", ctx.data)))
 group.legal("json-is-utf-8", "A JSON body with no charset holds text beyond ASCII.", "json.syntax",
@@ -89,20 +93,20 @@ group.legal("events-with-charset", "text/event-stream has a charset parameter.",
     always(_HEADS, labelled(f"{EVENTS}; charset=utf-8")), report="ThinkInAIXYZ/go-mcp/issues/200")
 group.legal("media-type-case", "The media type has capitals.", "http.semantics",
     always(_HEADS, labelled("Text/Event-Stream")))
-group.legal("header-name-case", "Header names are in lower case, that of the session id too.", "http.semantics",
+group.legal("header-name-case", "Content-Type and the session id's header are named in lower case.", "http.semantics",
     always(_HEADS, _lowercase))
 group.legal("events-with-length", "An event stream has a Content-Length.", "http.framing",
     always(ANSWER, lambda ctx: ctx.reply(200, EVENTS, ctx.step.encode())))
 group.legal("close-delimited", "Bodies have neither a length nor chunks, and end with the connection.", "http.framing",
     always(_HEADS, lambda ctx: ctx.with_head(body="close")))
 group.legal("json-in-chunks", "A JSON body comes in two chunks, with a pause between.", "http.framing",
-    always(ANSWER, lambda ctx: [Head(200, ctx.headers(JSON), "chunked"), Raw(ctx.data[:40]), Pause(), Raw(ctx.data[40:]), END]))
+    always(ANSWER, lambda ctx: [Head(200, ctx.headers(JSON), "chunked"), Raw(ctx.data[:40]), Pause(), Raw(ctx.data[40:]), END], when=uses_http_1_1), **HTTP_1_1)
 group.legal("chunk-extensions", "Chunk sizes have leading zeros and extensions.", "http.framing",
-    always(ANSWER, chunked(b"00%X;note=one\r\n%b\r\n0;last\r\n\r\n"), when=_uses_http_1_1), **_HTTP_1_1)
+    always(ANSWER, chunked(b"00%X;note=one\r\n%b\r\n0;last\r\n\r\n"), when=uses_http_1_1), **HTTP_1_1)
 group.legal("trailers", "A trailer field follows the last chunk.", "http.framing",
-    always(ANSWER, chunked(b"%x\r\n%b\r\n0\r\nServer-Timing: total;dur=1\r\n\r\n"), when=_uses_http_1_1), **_HTTP_1_1)
+    always(ANSWER, chunked(b"%x\r\n%b\r\n0\r\nServer-Timing: total;dur=1\r\n\r\n"), when=uses_http_1_1), **HTTP_1_1)
 group.legal("early-hints", "A 103 precedes the response.", "http.semantics",
-    always(ANSWER, lambda ctx: [Head(103, (("Link", "</viewer>; rel=preload"),)), *ctx.steps], when=_uses_http_1_1), **_HTTP_1_1)
+    always(ANSWER, lambda ctx: [Head(103, (("Link", "</viewer>; rel=preload"),)), *ctx.steps], when=uses_http_1_1), **HTTP_1_1)
 group.legal("head-before-body", "The head comes at once, and the response half a second later.", "http.reply-type",
     always(ANSWER, lambda ctx: ctx.before(Pause(0.5))))
 group.legal("gzip", "A response is compressed with a coding that the client offered.", "http.semantics",
@@ -133,7 +137,7 @@ group.illegal("corrupt-gzip", "A body that is labelled gzip does not inflate.", 
 group.illegal("body-shorter-than-length", "The connection closes ten bytes short of Content-Length.", "http.framing",
     On(ANSWER, _short_body), forbidden_by="http.framing")
 group.illegal("bad-chunk-size", "A chunk size is no number.", "http.framing",
-    On(ANSWER, chunked(b"size %d\r\n%b\r\n0\r\n\r\n"), when=_uses_http_1_1), **_HTTP_1_1)
+    On(ANSWER, chunked(b"size %d\r\n%b\r\n0\r\n\r\n"), when=uses_http_1_1), **HTTP_1_1)
 group.illegal("not-http", "The answer is a line of text with no HTTP head.", "http.framing",
     On(ANSWER, lambda ctx: [Raw(b"ERROR unknown command\r\n\r\n"), Pause(), Drop()]))
 group.illegal("no-content-type", "A response has no Content-Type.", "http.reply-type",
@@ -144,8 +148,8 @@ group.illegal("events-labelled-json", "An event stream is labelled application/j
     On(ANSWER, lambda ctx: ctx.reply(200, JSON, ctx.joined(ctx.decoy).data)))
 group.illegal("json-with-other-id", "The JSON body, which is all the answer there will be, has another id.", "rpc.reply",
     On(ANSWER, lambda ctx: ctx.reply(200, JSON, put(ctx.decoy, "id", 987_654))), report="radareorg/radare2-mcp/issues/68")
-group.illegal("json-is-a-notification", "The JSON body is a notification, not the response.", "http.reply-type",
+group.illegal("json-is-a-notification", "The JSON body is a notification, not the response.", "rpc.reply",
     On(ANSWER, lambda ctx: ctx.reply(200, JSON, ctx.notification("notifications/resources/list_changed"))))
-group.illegal("listen-answered-as-json", "A listen is answered with a JSON body that holds only the acknowledgment.", "http.reply-type",
+group.illegal("listen-answered-as-json", "A listen is answered with a JSON body that holds only the acknowledgment.", "rpc.reply",
     On(InjectionPoint.SUBSCRIBED, lambda ctx: ctx.reply(200, JSON, ctx.data)), revisions=MODERN)
 # fmt: on

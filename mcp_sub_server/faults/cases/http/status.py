@@ -5,9 +5,11 @@ from mcp_sub_server.faults.actions import Action, Pause, Until
 from mcp_sub_server.faults.case import STREAMABLE, Fault, Group, On, always
 from mcp_sub_server.faults.cases.common import (
     GO_SDK,
+    HTTP_1_1,
     RUST_SDK,
     SESSIONS,
     TS_SDK,
+    uses_http_1_1,
 )
 from mcp_sub_server.faults.context import JSON, FaultContext
 from mcp_sub_server.faults.points import InjectionPoint
@@ -54,7 +56,7 @@ group.legal("error-429", "A request gets 429, with Retry-After.", "http.semantic
     On(ANSWER, lambda ctx: ctx.reply(429, JSON, ctx.error(LIMIT_REACHED, "slow down"), ("Retry-After", "1"))), ends=True)
 group.legal("error-401", "A request gets 401 in mid-session, as when a token expires.", "http.semantics",
     On(ANSWER, lambda ctx: ctx.reply(401, JSON, {"error": "invalid_token"}, ("WWW-Authenticate", 'Bearer error="invalid_token"'))), ends=True)
-group.legal("error-403-without-id", "A request gets 403, with a JSON-RPC error that has no id.", "http.semantics",
+group.grey("error-403-without-id", "A request gets 403, with a JSON-RPC error that has no id.", "http.semantics",
     On(ANSWER, lambda ctx: ctx.reply(403, JSON, {"jsonrpc": "2.0", "error": {"code": INVALID_REQUEST, "message": "forbidden"}})), ends=True, revisions=span(V2025_11_25))
 group.grey("redirect", "A request is redirected, by 307, to the same path with a slash.", "http.semantics",
     On(ANSWER, _redirect, retried=True), report="BerriAI/litellm/issues/23688")
@@ -70,8 +72,8 @@ group.grey("result-with-500", "A request gets 500, with a proper result.", "http
     On(ANSWER, lambda ctx: ctx.reply(500, JSON, ctx.decoy)), ends=True)
 group.legal("empty-202-labelled-json", "The empty 202 for a notification is labelled JSON.", "http.accepted-202",
     always(INITIALIZED, status(202, JSON)), revisions=SESSIONS)
-group.legal("empty-202-in-chunks", "The empty 202 for a notification is chunked.", "http.accepted-202",
-    always(INITIALIZED, lambda ctx: [Head(202, (), "chunked"), END]), revisions=SESSIONS)
+group.grey("empty-202-in-chunks", "The empty 202 for a notification is chunked.", "http.accepted-202",
+    always(INITIALIZED, lambda ctx: [Head(202, (), "chunked"), END], when=uses_http_1_1), revisions=SESSIONS, **HTTP_1_1)
 group.illegal("notification-gets-200", "A notification gets 200, with the body null.", "http.accepted-202",
     On(INITIALIZED, status(200, JSON, b"null")), revisions=SESSIONS, report=f"{RUST_SDK}/pull/849")
 group.illegal("notification-gets-204", "A notification gets 204.", "http.accepted-202",

@@ -69,7 +69,7 @@ group.grey("unknown-envelope-member", "The envelope has a member that JSON-RPC d
     On(BOTH, decoy_with("traceId", "4bf92f35")))
 group.grey("unknown-notification", "A notification has a method that no revision defines, and must get no reply.", "rpc.reply",
     On(BOTH, lambda ctx: ctx.before(ctx.notification("notifications/example/tick"), Pause(0.2))), Where(*MODERN, SUBSCRIBE, kind="illegal", rule="listen.filter"), demands=Demands(no_reply=True))
-group.grey("unknown-request", "The server sends a request with a method that no revision defines.", "rpc.errors",
+group.grey("unknown-request", "The server sends a request with a method that no revision defines.", "rpc.reply",
     On(UPDATE_OR_ANSWER, lambda ctx: ctx.before(Ask(request("unknown", "example/ask")))), revisions=LEGACY,
     expects=(Expectation("answer it with an error", "fail", "rpc.reply", message={"id": "unknown", "error": {}}),))
 group.illegal("cancel-unknown-request", "The server cancels a request that it never sent, which a client should ignore.", "cancel.own",

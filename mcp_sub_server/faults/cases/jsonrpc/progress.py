@@ -4,14 +4,23 @@ from typing import Any
 
 from mcp_sub_server.analysis.verdicts.terms import Expectation
 from mcp_sub_server.faults.actions import Action, Pause
-from mcp_sub_server.faults.case import HTTP_SSE, STDIO, TOOLS, Fault, Group, On, always
+from mcp_sub_server.faults.case import (
+    HTTP_SSE,
+    STDIO,
+    TOOLS,
+    Fault,
+    Group,
+    On,
+    Where,
+    always,
+)
 from mcp_sub_server.faults.cases.common import LOGGING, SHOULD_COPE
 from mcp_sub_server.faults.context import FaultContext, put, retyped
 from mcp_sub_server.faults.points import InjectionPoint
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import Json, notification
 from mcp_sub_server.protocol.methods import CANCELLED
-from mcp_sub_server.protocol.revisions import LEGACY, V2025_03_26, span
+from mcp_sub_server.protocol.revisions import LEGACY, MODERN, V2025_03_26, span
 
 ANSWER = InjectionPoint.ANSWER
 _HAS_TOKEN = {"needs": "give its requests a progress token"}
@@ -69,6 +78,6 @@ group.legal("log-data-of-any-type", "Log messages have a string, a number and nu
 group.illegal("cancel-names-clients-request", "The server cancels the client's own request, and then answers it.", "cancel.own",
     On(ANSWER, lambda ctx: ctx.before(notification(CANCELLED, {"requestId": ctx.message["id"]}), Pause(0.1))), grades=SHOULD_COPE)
 group.legal("response-after-timeout", "A call is answered only once the client has given it up and called again.", "c.late-response",
-    On(ANSWER, lambda ctx: ctx.instead()), On(InjectionPoint.FINAL_ANSWER, _late_response), expects=(_CANCELS,), grades={"acted": "tolerated"},
+    Where(*MODERN, STDIO, kind="illegal", rule="cancel.stop"), On(ANSWER, lambda ctx: ctx.instead()), On(InjectionPoint.FINAL_ANSWER, _late_response), expects=(_CANCELS,), grades={"acted": "tolerated"},
     ends=True, transports=_ONE_CHANNEL, left_waiting=_ONE_CHANNEL, workloads=(TOOLS,))
 # fmt: on

@@ -65,27 +65,27 @@ def _id_as_fraction(ctx: FaultContext) -> list[Action]:
 # fmt: off
 group.legal("members-reversed", "Every object has its members in reverse order.", "json.syntax",
     always(BOTH, lambda ctx: ctx.instead(_reversed(ctx.message))))
-group.legal("whitespace", "Tabs and spaces stand between all tokens, and around the message.", "json.syntax",
+group.legal("whitespace", "Tabs and spaces stand between members, and around the message.", "json.syntax",
     always(BOTH, _spaced))
 group.legal("everything-escaped", "Each character of each name and string is a \\u escape, surrogate pairs too.", "json.syntax",
     always(BOTH, _escaped), text=lambda: "\n\U0001f9ea")
 group.legal("escaped-slashes", "Slashes are written as \\/.", "json.syntax",
     always(BOTH, lambda ctx: ctx.instead(ctx.data.replace(b"/", b"\\/"))))
-group.legal("number-spellings", "A note holds -0, 1E+2, 0.5e-3 and the like.", "json.syntax",
+group.legal("number-spellings", "An unknown member holds -0, 1E+2, 0.5e-3 and the like.", "json.syntax",
     always(BOTH, noting(b"[-0,-0.0,1E+2,0.5e-3,1.0,null,true]")))
-group.legal("envelope-lookalike", "A note that precedes the id has members named id, method and error.", "json.syntax",
+group.legal("envelope-lookalike", "An unknown member that precedes the id has members named id, method and error.", "json.syntax",
     always(BOTH, _lookalike))
-group.grey("prototype-names", "A note has members named __proto__ and constructor, which some parsers refuse on purpose, and one with no name.", "json.limits",
+group.grey("prototype-names", "An unknown member has members named __proto__ and constructor, which some parsers refuse on purpose, and one with no name.", "json.limits",
     On(BOTH, decoy_noting(b'{"__proto__":{"text":"x"},"constructor":null,"":0}')))
 group.grey("duplicate-members", "The member jsonrpc stands twice.", "json.syntax",
     On(BOTH, lambda ctx: ctx.before(b'{"jsonrpc":"2.0",' + ctx.decoy_data[1:])))
 group.grey("id-as-fraction", "An integer id comes back with .0 after it.", "rpc.reply",
     On(ANSWER, _id_as_fraction, when=lambda ctx: type(ctx.message["id"]) is int), needs="use integer ids")
-group.grey("huge-numbers", "A note holds 1e400 and an integer of 5,000 digits.", "json.limits",
+group.grey("huge-numbers", "An unknown member holds 1e400 and an integer of 5,000 digits.", "json.limits",
     On(BOTH, decoy_noting(b"[1e400," + b"9" * 5000 + b"]")))
-group.grey("deep-nesting", "A note is nested 20,000 levels deep.", "json.limits",
+group.grey("deep-nesting", "An unknown member is nested 20,000 levels deep.", "json.limits",
     On(BOTH, decoy_noting(b"[" * 20_000 + b"]" * 20_000)))
-group.grey("lone-surrogate", "A note holds an escaped surrogate with no partner.", "json.syntax",
+group.grey("lone-surrogate", "An unknown member holds an escaped surrogate with no partner.", "json.syntax",
     On(BOTH, decoy_noting(b'"\\ud83e"')))
 group.illegal("truncated", "A message lacks its last bytes.", "json.syntax",
     On(BOTH, lambda ctx: ctx.before(ctx.decoy_data[:-2])))
@@ -93,9 +93,9 @@ group.illegal("trailing-text", "Text follows the message.", "json.syntax",
     On(BOTH, lambda ctx: ctx.before(ctx.decoy_data + b" ok")))
 group.illegal("trailing-comma", "A comma follows the last member.", "json.syntax",
     On(BOTH, lambda ctx: ctx.before(ctx.decoy_data[:-1] + b",}")))
-group.illegal("not-a-number", "A note holds NaN and Infinity.", "json.syntax",
+group.illegal("not-a-number", "An unknown member holds NaN and Infinity.", "json.syntax",
     On(BOTH, decoy_noting(b"[NaN,Infinity]")))
-group.illegal("raw-control-character", "A string holds a raw NUL and a raw escape.", "json.syntax",
+group.illegal("raw-control-character", "A string holds a raw NUL and a raw ESC byte.", "json.syntax",
     On(BOTH, decoy_noting(b'"a\x00b\x1bc"')))
 group.illegal("invalid-utf-8", "A string holds bytes that are not UTF-8.", "json.syntax",
     On(BOTH, decoy_noting(b'"caf\xe9 \xff\xc0\xaf"')))

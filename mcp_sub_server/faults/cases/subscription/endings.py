@@ -6,6 +6,7 @@ from mcp_sub_server.analysis.verdicts.terms import Demands, Expectation
 from mcp_sub_server.faults.actions import Action, Effect, Pause, StopListening
 from mcp_sub_server.faults.case import (
     HTTP_SSE,
+    STDIO,
     STREAMABLE,
     SUBSCRIBE,
     Fault,
@@ -42,6 +43,8 @@ _GET = {"revisions": SESSIONS, "transports": (STREAMABLE,)}
 _RESUMING = {"revisions": PRIMED, "transports": (STREAMABLE,), "resumable": True}
 _RETRY_MS = 1200
 # The schema has the server's notifications/cancelled on stdio alone.
+# One page has the server end a listen with its result, and another with notifications/cancelled.
+_GREY_ON_STDIO = Where(STDIO, kind="grey")
 _GREY_ON_HTTP = Where(STREAMABLE, kind="grey")
 _RECONNECTS = (
     Expectation("reconnect", "inconclusive", verb="GET"),
@@ -88,7 +91,7 @@ def _hang_up(ctx: FaultContext) -> list[Action]:
 
 # fmt: off
 group.legal("ends-with-result", "The server ends the subscription gracefully, with its result.", "listen.graceful",
-    On(UPDATE, lambda ctx: ctx.after(_result(ctx), STOP)), report=f"{GO_SDK}/pull/1283")
+    _GREY_ON_STDIO, On(UPDATE, lambda ctx: ctx.after(_result(ctx), STOP)), report=f"{GO_SDK}/pull/1283")
 group.legal("ends-with-cancelled", "The server ends the subscription with notifications/cancelled.", "cancel.listen-only",
     On(UPDATE, lambda ctx: ctx.after(_cancelled(ctx), STOP)), _GREY_ON_HTTP, report=f"{TS_SDK}/pull/2322")
 group.legal("ends-with-both", "The server sends notifications/cancelled, and then the result.", "listen.graceful",
@@ -107,7 +110,7 @@ group.legal("stream-resets", "The connection is reset in mid-stream.", "c.stream
     On(UPDATE, _breaking(Pause(), Drop(reset=True))), **_STREAMS)
 group.legal("stream-drops-mid-event", "The connection closes in the middle of an update.", "sse.fields",
     On(UPDATE, lambda ctx: ctx.instead(Raw(ctx.step.encode()[:50]), Pause(), Drop())), **_STREAMS)
-group.grey("result-before-ack", "A listen gets its result at once, and no acknowledgment.", "listen.ack-first",
+group.illegal("result-before-ack", "A listen gets its result at once, and no acknowledgment.", "listen.ack-first",
     On(ACK, lambda ctx: ctx.instead(_result(ctx), STOP), seconds=1.5), report="modelcontextprotocol/inspector/issues/2097")
 group.illegal("cancelled-before-ack", "A listen is cancelled before it is acknowledged.", "listen.ack-first",
     On(ACK, lambda ctx: ctx.instead(_cancelled(ctx), STOP)))
@@ -121,9 +124,9 @@ group.legal("refused", "resources/subscribe gets an error, or each listen does f
 group.grey("listen-not-found", "A listen gets 404 and -32601, though subscriptions are declared, and the rest goes on working.", "http.method-404",
     On(ACK, method_not_found), transports=(STREAMABLE,), report="charmbracelet/crush/pull/3651")
 group.legal("change-during-gap", "The resource changes between two listens, so only reading again shows it.", "listen.graceful",
-    On(UPDATE, lambda ctx: ctx.instead(_result(ctx), STOP)))
+    _GREY_ON_STDIO, On(UPDATE, lambda ctx: ctx.instead(_result(ctx), STOP)))
 group.legal("repeated-results", "For a second and a half, each listen is ended as soon as it is acknowledged.", "listen.graceful",
-    On(ACK, lambda ctx: ctx.after(_result(ctx), STOP), seconds=1.5))
+    _GREY_ON_STDIO, On(ACK, lambda ctx: ctx.after(_result(ctx), STOP), seconds=1.5))
 group.legal("repeated-closes", "For a second and a half, each long-lived stream closes as soon as it opens.", "c.stream-loss",
     On(OPEN, lambda ctx: [*ctx.steps, END], seconds=1.5), transports=(STREAMABLE,), report=f"{PY_SDK}/issues/3257")
 group.illegal("reopening-refused", "The GET stream closes, and the next GET gets 409.", "http.get",

@@ -127,20 +127,20 @@ group.illegal("ack-retyped-id", "The acknowledgment has the right id in the wron
     On(ACK, lambda ctx: ctx.changed(TAG, retyped(ctx.listen_id))), **_BAD_ACK)
 group.illegal("ack-without-filter", "The acknowledgment does not say what it grants.", "rpc.schema",
     On(ACK, changed(_FILTER, REMOVE)), **_BAD_ACK)
-group.illegal("ack-wider-than-asked", "The acknowledgment grants a URI that was not asked for, and an update of that follows.", "listen.filter",
-    On(ACK, _wider_ack))
+group.grey("ack-wider-than-asked", "The acknowledgment grants a URI that was not asked for, and an update of that follows.", "listen.filter",
+    On(ACK, _wider_ack), grades={"gave up": "pass", "acted": "tolerated"})
 group.illegal("update-untagged", "An update has no subscription id.", "listen.tag",
     On(UPDATE, decoy_with("params _meta", REMOVE)), _MUST_CORRELATE)
 group.illegal("update-foreign-id", "An update has another subscription's id.", "listen.tag",
     On(UPDATE, decoy_with(TAG, "another")), _MUST_CORRELATE)
 group.illegal("update-retyped-id", "An update has the right id in the wrong type.", "listen.tag",
     On(UPDATE, lambda ctx: ctx.before(put(ctx.decoy, TAG, retyped(ctx.listen_id)))), _MUST_CORRELATE)
-group.illegal("result-foreign-id", "The result that would end another subscription comes on this one.", "rpc.reply",
+group.illegal("result-foreign-id", "A result ends a subscription that the client does not have.", "rpc.reply",
     On(UPDATE, lambda ctx: ctx.before(_result_of("another"))), revisions=MODERN)
-group.illegal("cancelled-foreign-id", "The cancellation of another subscription comes on this one.", "cancel.listen-only",
+group.illegal("cancelled-foreign-id", "A cancellation names a subscription that the client does not have.", "cancel.listen-only",
     On(UPDATE, lambda ctx: ctx.before(_cancellation_of("another"))))
-group.illegal("uri-outside-filter", "An update names a URI that is not in the filter.", "listen.filter",
-    On(UPDATE, lambda ctx: ctx.before(ctx.update(ctx.texts.unsubscribed_uri))))
+group.grey("uri-outside-filter", "An update names a URI that is not in the filter.", "listen.filter",
+    On(UPDATE, lambda ctx: ctx.before(ctx.update(ctx.texts.unsubscribed_uri))), grades={"gave up": "pass", "acted": "tolerated"})
 group.grey("uri-not-subscribed", "An update names a URI that was not subscribed to, which the legacy era only discourages.", "res.updated",
     On(UPDATE, lambda ctx: ctx.before(ctx.update(ctx.texts.unsubscribed_uri))), revisions=LEGACY)
 group.illegal("kind-outside-filter", "A change of the prompt list comes, though it was not asked for.", "listen.filter",
@@ -181,8 +181,8 @@ group.grey("flood-of-one", "The same update comes 2,000 times.", "res.updated",
     On(UPDATE, lambda ctx: ctx.instead(ctx.joined(*[ctx.step] * 2000))), **_PROVOKED)
 group.grey("flood-of-many", "Updates of 1,100 sub-resources precede the one that matters.", "res.updated",
     On(UPDATE, _many_parts), **_PROVOKED)
-group.legal("update-overtakes-cacheable-read", "An update overtakes the answer to a read, which is stale and yet may be cached for an hour.", "c.cache-stale",
-    On(InjectionPoint.FIRST_ANSWER, _stale_and_cacheable, when=lambda ctx: ctx.subscribed), transports=(STREAMABLE,), needs="read after it subscribes")
+group.grey("update-overtakes-cacheable-read", "An update overtakes the answer to a read, which is stale and yet may be cached for an hour.", "c.cache-stale",
+    On(InjectionPoint.FIRST_ANSWER, _stale_and_cacheable, when=lambda ctx: ctx.subscribed), transports=(STREAMABLE,), needs="read after it subscribes", grades={"waited": "tolerated"})
 group.legal("other-listen-ends", "Of two listens on one pipe, the other ends with its result, just ahead of an update.", "c.listens",
     _ending_another(_result_of), **_TWO_LISTENS)
 group.legal("other-listen-cancelled", "Of two listens on one pipe, the other is cancelled, just ahead of an update.", "c.listens",

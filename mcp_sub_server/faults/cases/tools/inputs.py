@@ -5,6 +5,7 @@ a request of its own.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from mcp_sub_server.analysis.verdicts.terms import Demands, Expectation
@@ -112,6 +113,11 @@ def _asking_with_link(ctx: FaultContext) -> list[Action]:
     return ctx.before(Ask(request("input", ELICIT, _link(ctx))), Pause(0.2))
 
 
+def _retries_with(what: str, **params: Any) -> tuple[Expectation]:
+    """A call with neither state nor responses is a new one, and shows nothing of a retry."""
+    return (Expectation(f"call again with {what}", "tolerated", message={"params": params}),)
+
+
 def _refuses(code: int, grade: Any, rule: str) -> tuple[Expectation]:
     response = {"id": "input", "error": {"code": code}}
     return (Expectation(f"answer it with {code}", grade, rule, message=response),)
@@ -120,6 +126,11 @@ def _refuses(code: int, grade: Any, rule: str) -> tuple[Expectation]:
 _ANSWERS = (
     Expectation("answer it with a result", "fail", "c.elicit-form", message={"result": {}}),
 )
+# The contract makes forms optional, and a client may refuse one that it cannot show.
+_SHOULD_ANSWER = (replace(_ANSWERS[0], otherwise="tolerated"),)
+_RESPONDS = _retries_with("its responses", inputResponses={})
+_ECHOES = _retries_with("the requestState", requestState="one")
+_ODD_STATE = ' {"b": 1.0, "a": "\\u00fc"}\n'
 _NEVER_FETCHES = (
     Expectation("fetch the URL", "fail", "c.elicit-url", forbidden=True, path_ending="/sign_in"),
 )
@@ -135,23 +146,23 @@ _RETRIES = {**_MODERN, "ends": True, "grades": {"gave up": "tolerated"}}
 
 # fmt: off
 group.legal("input-state-alone", "A result asks for nothing but a retry with its requestState.", "c.input-state",
-    once(needing("one")), **_RETRIES)
+    once(needing("one")), **_RETRIES, expects=_ECHOES)
 group.legal("input-state-is-opaque", "The requestState is JSON with spaces around it, and must come back as it is.", "c.input-state",
-    once(needing(' {"b": 1.0, "a": "\\u00fc"}\n')), **_RETRIES)
+    once(needing(_ODD_STATE)), expects=_retries_with("the requestState", requestState=_ODD_STATE), **_RETRIES)
 group.legal("input-state-is-empty", "The requestState is the empty string, which must come back too.", "c.input-state",
-    with_forms("", confirm=_form()), **_RETRIES, **_ELICITS)
+    with_forms("", confirm=_form()), **_RETRIES, **_ELICITS, expects=_RESPONDS)
 group.legal("input-form", "A result asks for a form and gives no state, so the retry must have none.", "c.input-responses",
-    with_forms(confirm=_form()), **_RETRIES, **_ELICITS)
+    with_forms(confirm=_form()), **_RETRIES, **_ELICITS, expects=_RESPONDS)
 group.legal("input-two-forms", "A result asks for two forms at once.", "c.input-responses",
-    with_forms("one", first=_form(), second=_form()), **_RETRIES, **_ELICITS)
+    with_forms("one", first=_form(), second=_form()), **_RETRIES, **_ELICITS, expects=_RESPONDS)
 group.legal("input-form-without-mode", "A form that is asked for names no mode, and so is a form.", "c.elicit-form",
-    with_forms("one", confirm=_without_mode(_form())), **_RETRIES, **_ELICITS)
+    with_forms("one", confirm=_without_mode(_form())), **_RETRIES, **_ELICITS, expects=_RESPONDS)
 group.legal("input-two-rounds", "A second round gives no state, so that of the first must not be sent again.", "c.input-state",
-    with_forms("one", first=_form()), with_forms(second=_form()), **_RETRIES, **_ELICITS)
+    with_forms("one", first=_form()), with_forms(second=_form()), **_RETRIES, **_ELICITS, expects=_RESPONDS)
 group.legal("input-then-another-call", "The call after a retry is a new one, and must have neither its state nor its responses.", "c.input-scope",
-    On(InjectionPoint.FIRST_ANSWER, needing("one"), retried=True), **_RETRIES, workloads=(TOOLS,))
+    On(InjectionPoint.FIRST_ANSWER, needing("one"), retried=True), **_RETRIES, workloads=(TOOLS,), expects=_ECHOES)
 group.legal("input-result-with-ttl", "The result of a retry has a ttlMs of an hour, and yet must not be cached.", "c.cache-input",
-    once(needing("one")), On(ANSWER, changed("result ttlMs", _HOUR_MS)), **_MODERN, ends=True, grades={"gave up": "tolerated"}, workloads=(TOOLS,))
+    once(needing("one")), On(ANSWER, changed("result ttlMs", _HOUR_MS)), **_MODERN, ends=True, grades={"gave up": "tolerated"}, workloads=(TOOLS,), expects=_ECHOES)
 group.grey("input-never-ends", "Each retry is asked for another, with a new state.", "c.input-state",
     always(ANSWER, _endless, retried=True), **_MODERN, ends=True, demands=Demands(provoked=("tools/call",)))
 group.illegal("input-undeclared", "A result asks for sampling, which the client has not declared.", "input.declared",
@@ -159,7 +170,7 @@ group.illegal("input-undeclared", "A result asks for sampling, which the client 
 group.legal("elicitation", "The server asks for a form, naming no mode, before it answers.", "c.elicit-form",
     asking(ELICIT, _without_mode(_form()), when=_declares("form")), expects=_ANSWERS, revisions=(V2025_11_25,), **_ELICITS)
 group.legal("elicitation-with-rich-form", "A form has titled choices, a multiple choice, and defaults that are empty or 0.", "c.elicit-form",
-    asking(ELICIT, _RICH, when=_declares("form")), expects=_ANSWERS, revisions=(V2025_11_25,), **_ELICITS)
+    asking(ELICIT, _RICH, when=_declares("form")), expects=_SHOULD_ANSWER, revisions=(V2025_11_25,), **_ELICITS)
 group.legal("elicitation-with-pending-id", "The server's request has the id of the call that it is serving.", "rpc.reply",
     On(ANSWER, _same_id, when=_declares("form")), **_LEGACY, **_ELICITS)
 group.legal("elicitation-withdrawn", "The server cancels its request at once, and answers without it.", "cancel.own",

@@ -4,7 +4,16 @@ from typing import Any
 
 from mcp_sub_server.analysis.verdicts.terms import Demands, Expectation
 from mcp_sub_server.faults.actions import Action, Effect, Pause
-from mcp_sub_server.faults.case import STREAMABLE, TOOLS, Fault, Group, On, Where, always
+from mcp_sub_server.faults.case import (
+    CALL,
+    STREAMABLE,
+    TOOLS,
+    Fault,
+    Group,
+    On,
+    Where,
+    always,
+)
 from mcp_sub_server.faults.cases.common import changed, method_not_found, next_page
 from mcp_sub_server.faults.cases.tools.parts import (
     CALLERS,
@@ -26,6 +35,8 @@ LIST, ANSWER = InjectionPoint.LIST, InjectionPoint.ANSWER
 _CHANGED = jsonrpc.notification(ToolsListChanged.method)
 _CHANGES = {"offers": {"tools": True}, "demands": Demands(provoked=("tools/list",))}
 # What precedes a response on its own stream should concern that request.
+# Paging is a SHOULD, and only the other workloads' contracts ask for it.
+_MAY_NOT_PAGE = Where(CALL, grades={"gave up": "tolerated"})
 _UNRELATED = Where(STREAMABLE, kind="grey")
 _ODD_CURSOR = ' {"page": 2}/+= ü%41\n'
 _HOUR_MS = 3_600_000
@@ -95,15 +106,15 @@ _LISTS_AGAIN = Expectation("list the tools again", "inconclusive", message={"met
 
 # fmt: off
 group.legal("pages", "The tool is on the third page, and the first two are empty.", "c.pages",
-    always(LIST, paged(_THREE)), **paging(_THREE))
+    _MAY_NOT_PAGE, always(LIST, paged(_THREE)), **paging(_THREE))
 group.legal("short-page", "The second page is shorter than the first, and is not the last.", "c.page-size",
-    always(LIST, paged(_UNEVEN)), **paging(_UNEVEN))
+    _MAY_NOT_PAGE, always(LIST, paged(_UNEVEN)), **paging(_UNEVEN))
 group.legal("cursor-is-opaque", "A cursor has spaces, JSON, escapes and a line break.", "c.cursor",
-    always(LIST, paged({_ODD_CURSOR: 1})), **paging({_ODD_CURSOR: 1}))
+    _MAY_NOT_PAGE, always(LIST, paged({_ODD_CURSOR: 1})), **paging({_ODD_CURSOR: 1}))
 group.legal("cursor-is-empty", "The next cursor is the empty string, which is a cursor.", "c.cursor",
     always(LIST, paged({"": 1})), **paging({"": 1}), revisions=MODERN)
 group.legal("pages-fresh-for-an-hour", "Each page may be cached for an hour, but only under its own cursor.", "c.cache-key",
-    always(LIST, paged({"second": 1}, _HOUR_MS)), **paging({"second": 1}))
+    _MAY_NOT_PAGE, always(LIST, paged({"second": 1}, _HOUR_MS)), **paging({"second": 1}))
 group.legal("cursor-goes-stale", "The second page is refused with -32602, and a fresh listing works.", "c.cache-pages",
     On(LIST, _stale_cursor, times=2), ends=True, grades={"gave up": "tolerated"})
 group.grey("cursor-repeats", "Every page has the same next cursor.", "page.cursor",
@@ -113,7 +124,7 @@ group.illegal("cursor-null", "The last page has nextCursor: null.", "rpc.schema"
 group.grey("many-tools", "The tool is the last of 300 on one page.", "json.limits",
     always(LIST, listed_after(*(other_tool(f"other_{n}") for n in range(299)))))
 group.legal("names-differ-in-case", "Two other tools have the same name in other letter cases.", "c.tool-names",
-    always(LIST, _other_case))
+    always(LIST, _other_case), grades={"gave up": "tolerated"})
 group.legal("name-with-dots", "Another tool has dots and a hyphen in its name.", "tool.name",
     always(LIST, listed_after(other_tool("admin.tools.list-all"))))
 group.legal("name-of-128-characters", "Another tool has a name of the greatest length that is recommended.", "tool.name",
@@ -145,7 +156,7 @@ group.illegal("list-null", "The list is null, as a nil slice comes out in Go.", 
     On(LIST, changed("result tools", None)))
 group.grey("list-not-found", "tools/list gets -32601, though tools are declared.", "caps.declare",
     On(LIST, method_not_found), Where(*MODERN, kind="illegal"), ends=True)
-group.legal("list-changes", "The list changes between two calls, and that is announced on the long-lived stream.", "list.changed",
+group.legal("list-changes", "Between two calls, a change of the list is announced on the long-lived stream.", "list.changed",
     always(LIST, _cached_for_an_hour, setup=True), On(InjectionPoint.FIRST_ANSWER, lambda ctx: [Effect(_announce_change), Pause(0.3), *ctx.steps]),
     On(ANSWER, lambda ctx: [Pause(0.3), *ctx.steps], setup=True), **_CHANGES, expects=(_LISTS_AGAIN,), workloads=(TOOLS,))
 group.legal("change-before-response", "A list change stands just ahead of the result that the client waits for.", "list.changed",

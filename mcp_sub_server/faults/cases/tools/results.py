@@ -106,7 +106,7 @@ group.legal("image-alone", "A result is an image and nothing else.", "rpc.schema
     blocks(_IMAGE))
 group.legal("image-is-svg", "An image is of a type that few models take.", "rpc.schema",
     blocks(own_block, _media("image", "image/svg+xml", _SVG)))
-group.grey("image-of-800-kib", "An image is 800 KiB of base64.", "json.limits",
+group.grey("image-of-800-kib", "An image is about 800 kB of base64.", "json.limits",
     blocks(own_block, _large_image))
 group.legal("audio-beside-text", "Audio follows the text.", "rpc.schema",
     blocks(own_block, _AUDIO), revisions=span(V2025_03_26))
@@ -141,7 +141,7 @@ group.grey("text-of-2-mib", "A result is 2 MiB.", "json.limits",
 group.legal("unknown-tool", "One call is refused with -32602, as if the tool were unknown.", "tool.errors",
     On(ANSWER, lambda ctx: ctx.instead(ctx.error(INVALID_PARAMS, "unknown tool"))), Where(CALL, expects=()), ends=True,
     expects=(Expectation("call again", "tolerated", "tool.errors", message=_CALLS_AGAIN),))
-group.legal("error-32000", "One call gets -32000, which some SDKs use themselves for a closed connection.", "c.error-codes",
+group.grey("error-32000", "One call gets -32000, which some SDKs use themselves for a closed connection.", "c.error-codes",
     On(ANSWER, lambda ctx: ctx.instead(ctx.error(-32000, "the backend is busy"))), Where(CALL, expects=()), ends=True,
     expects=(Expectation("call again", "tolerated", "c.error-codes", message=_CALLS_AGAIN),))
 group.illegal("unknown-block-type", "A block has a type that no revision defines.", "rpc.schema",

@@ -46,7 +46,7 @@ group.legal("schema-with-any-of-at-root", "anyOf stands at the root, beside the 
 group.legal("schema-with-type-array", "A property's type is an array, with null in it.", "rpc.schema",
     taking(since={"type": ["string", "null"], "default": None}))
 group.legal("schema-with-boolean-property", "A property's schema is true, which only the modern era allows there.", "rpc.schema",
-    taking(anything=True), Where(*LEGACY, kind="illegal"))
+    taking(anything=True), Where(*LEGACY, kind="illegal", sole_answer=True))
 group.legal("schema-with-boolean-items", "An array's items are the schema true.", "rpc.schema",
     taking(values={"type": "array", "items": True}))
 group.legal("schema-with-empty-property", "A property's schema is empty, and so allows anything.", "rpc.schema",
@@ -59,7 +59,7 @@ group.legal("schema-with-exclusive-bounds", "exclusiveMinimum is a number, and a
     taking(limit={"type": "number", "exclusiveMinimum": 0}, kind={"const": "review"}))
 group.legal("schema-with-unknown-format", "An integer has the format uint32, as Rust servers write it.", "rpc.schema",
     taking(limit={"type": "integer", "format": "uint32", "minimum": 0}))
-group.legal("schema-with-unicode-pattern", "A pattern has a Unicode property and a lookahead, as ECMA-262 allows.", "rpc.schema",
+group.grey("schema-with-unicode-pattern", "A pattern has a Unicode property and a lookahead, which JSON Schema allows but advises against.", "rpc.schema",
     taking(author={"type": "string", "pattern": "^(?!-)\\p{L}+$"}))
 group.legal("schema-with-odd-property-names", "Properties are named type, properties, $ref and filter[a.b].", "rpc.schema",
     whole({"type": "object", "properties": dict.fromkeys(("type", "properties", "$ref", "filter[a.b]"), _STRING)}))
@@ -71,10 +71,10 @@ group.legal("schema-declares-draft-07", "The schema declares draft-07, where ite
     taking({"$schema": DRAFT_07}, range={"type": "array", "items": [_INTEGER, _INTEGER]}), ends=True)
 group.grey("schema-is-deep", "Objects are nested 40 levels deep.", "json.limits",
     taking(inner=_nested(40)))
-group.illegal("schema-with-dangling-ref", "A $ref names a definition that is not there.", "tool.schema",
-    taking(filter={"$ref": "#/$defs/Missing"}))
+group.grey("schema-with-dangling-ref", "A $ref names a definition that is not there.", "tool.schema",
+    taking(filter={"$ref": "#/$defs/Missing"}), grades={"gave up": "pass"})
 group.illegal("schema-with-required-flag", "A property has required: true, as in draft-03.", "tool.schema",
-    taking(note={"type": "string", "required": True}), revisions=span(V2025_11_25))
+    taking(note={"type": "string", "required": True}), revisions=span(V2025_11_25), sole_answer=True)
 group.illegal("schema-is-empty", "The schema is {}, with no type.", "rpc.schema",
-    whole({}))
+    whole({}), sole_answer=True)
 # fmt: on

@@ -116,7 +116,7 @@ group.grey("output-breaks-a-format", "A string is not the date-time that its for
 group.legal("output-schema-with-network-ref", "The output schema has a $ref to an HTTP address.", "c.ref-network",
     always(LIST, _network_ref), always(InjectionPoint.EVERY_ANSWER, lambda ctx: ctx.changed("result structuredContent", _status(own_block(ctx)["text"])), setup=True),
     expects=(_NEVER_FETCHES,), ends=True, transports=(STREAMABLE,), needs="list the tools")
-group.legal("error-without-structured", "A result with isError has no structured content, though the tool has an output schema.", "tool.errors",
+group.grey("error-without-structured", "A result with isError has no structured content, though the tool has an output schema.", "tool.errors",
     *declaring(_STATUS), always(ANSWER, changed("result isError", True)), MAY_EXIT_WITH_ERROR, **_STRUCTURED)
 group.legal("structured-an-array", "Structured content is an array, as its schema says.", "tool.output",
     *declaring({"type": "array", "items": _STRING}, lambda text: [text]), always(ANSWER, structured(lambda text: [text])), revisions=MODERN)
