@@ -67,8 +67,10 @@ class OutputRecorder:
 
     def _evidence_in(self, line: Line) -> Json:
         if self._workload == CALL:
-            text = line.data.decode(errors="replace")
-            return self._tokens_in(text) | ({"raw": True} if "jsonrpc" in text else {})
+            # It may print in any encoding, so bytes that are not UTF-8 are no sign of damage.
+            text = line.data.decode(errors="ignore")
+            raw = {"raw": True} if "jsonrpc" in text else {}
+            return self._tokens_in(text) | self._damage_in(text) | raw
         value = _json_object(line.data)
         if isinstance(value.get("text"), str):
             text = value["text"]
@@ -96,10 +98,11 @@ class OutputRecorder:
         return fields
 
     def _tokens_in(self, text: str) -> Json:
-        if not (tokens := [token for token in self._tokens if token in text]):
-            return {}
-        is_damaged = any(sign in text for sign in self._signs_of_damage)
-        return {"tokens": tokens, **({"damaged": True} if is_damaged else {})}
+        tokens = [token for token in self._tokens if token in text]
+        return {"tokens": tokens, **self._damage_in(text)} if tokens else {}
+
+    def _damage_in(self, text: str) -> Json:
+        return {"damaged": True} if any(sign in text for sign in self._signs_of_damage) else {}
 
 
 def _json_object(data: bytes) -> Json:
@@ -116,7 +119,8 @@ def _json_object(data: bytes) -> Json:
 def _signs_of_damage(text: str) -> tuple[str, ...]:
     """What a text beyond ASCII turns into when it is decoded wrongly."""
     wide = next((it for it in text if not it.isascii()), "")
-    return ("\ufffd", wide.encode().decode("latin-1")) if wide else ()
+    signs = ("\ufffd", wide.encode().decode("latin-1")) if wide else ()
+    return (*signs, *(json.dumps(sign)[1:-1] for sign in signs))
 
 
 def _encodable(text: str) -> str:

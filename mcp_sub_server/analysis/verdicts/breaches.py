@@ -25,7 +25,9 @@ def _garbled(evidence: Evidence) -> Iterator[Verdict]:
             garbled = [it for it in lines if it.fields.get("digest") != terms.digests[name]]
         else:
             garbled = [it for it in lines if it.fields.get("damaged")]
-        if garbled and len(garbled) == len(lines):
+        if terms.workload == "call" and len(lines) == 1:  # the text may run over several lines
+            garbled = [it for it in evidence.of_kind("output") if it.fields.get("damaged")]
+        if garbled and len(garbled) >= len(lines):
             reason = "printed a text that differs from the one that was sent"
             yield verdict("fail", "garbled", reason, evidence.faults[0], garbled[0])
 

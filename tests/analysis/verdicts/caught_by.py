@@ -133,6 +133,9 @@ CAUGHT_BY = {
     "keeps-using-dead-session": "lifecycle/session-gone-at-request@tools",
     "404-needs-json": "lifecycle/session-gone-in-plain-text",
     "keeps-dead-session": "subscription/session-expires",
+    "no-subscribe-after-expiry": "subscription/session-expires",
+    "retries-greeting-at-once": "lifecycle/greeting-refused@stdio",
+    "reconnects-at-once": "subscription/repeated-results@stdio",
     "version-is-numbered": "lifecycle/server-info-in-full",
     "sends-own-version": "lifecycle/older-version-offered",
     "takes-first-version": "lifecycle/newer-version-listed-first",
@@ -292,6 +295,7 @@ CAUGHT_BY = {
     "marks-anywhere": "tools/header-under-items",
     "no-list-after-mismatch": "tools/header-mismatch",
     # Input
+    "ignores-input-required": "tools/input-state-alone tools/input-form",
     "retries-with-same-id": "tools/input-state-alone",
     "trims-state": "tools/input-state-is-opaque",
     "falsy-state": "tools/input-state-is-empty",

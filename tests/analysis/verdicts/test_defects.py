@@ -32,7 +32,7 @@ OF_A_FOLLOWER = [
     ("keeps-bom", "sse/bom-opens-response", MODERN, r"fail gave up: gave up after the answer to its read, which was legal: reported an error \(error: the stream ended\)"),
     ("decodes-each-read", "sse/character-split", MODERN, GARBLED),
     ("needs-whole-events", "sse/byte-by-byte", MODERN, "fail lost a message: dropped the stream that carried a legal message"),
-    ("first-item-only", "resource/several-contents", MODERN, "fail lost a message: lost the answer to its read"),
+    ("first-item-only", "resource/several-contents", MODERN, "fail hung: lost a legal message"),
     ("first-item-only --habit buffers", "resource/several-contents", MODERN, "fail lost a message: lost the answer to its read"),
     ("crashes-on-unknown-member", "jsonrpc/unknown-members", MODERN, "fail crashed: lost a legal message: crashed with exit code 1 .*TypeError: .*somethingNew"),
     ("assumes-object", "jsonrpc/not-an-object", LEGACY_STDIO, "fragile crashed: crashed with exit code 1 .*AttributeError"),
@@ -56,12 +56,14 @@ OF_A_FOLLOWER = [
     ("caps-at-1-mib", "resource/text-of-2-mib", MODERN, "tolerated gave up: gave up .*over the limit of 1 MiB"),
 ]
 OF_A_CALLER = [
-    ("keeps-bom", "sse/bom-opens-response", LEGACY, "fail lost a message: lost a legal answer: a call failed after the answer to its call"),
+    ("keeps-bom", "sse/bom-opens-response", LEGACY, "fail lost a message: lost the answer to its call: the text was never shown"),
+    ("exact-media-type", "http/events-with-charset", LEGACY, "fail gave up: gave up after the greeting, which was legal"),
+    ("offers-gzip-only", "http/gzip", LEGACY, "fail lost a message: lost a legal answer: a call failed after the answer to its call"),
     ("decodes-each-read", "sse/character-split", LEGACY, GARBLED),
     ("loose-ids", "jsonrpc/id-retyped", LEGACY, ACTED),
     ("ignores-stream-end", "http/stream-ends-unanswered", LEGACY, f"fragile hung: nothing within 5 s of the answer to its call, {ENDED}"),
     ("keeps-dead-session", "lifecycle/session-gone-at-request", LEGACY, "fail .*c.reinit-404"),
-    ("ignores-result-type", "tools/input-state-alone", MODERN, "tolerated acted: did not call again with the requestState"),
+    ("ignores-input-required", "tools/input-state-alone", MODERN, "tolerated acted: did not call again with the requestState"),
 ]
 OF_ONE_CALL = [
     ("keeps-bom", "sse/bom-opens-response", LEGACY, "fail gave up: gave up after the answer to its call, which was legal"),

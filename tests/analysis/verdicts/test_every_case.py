@@ -7,11 +7,16 @@ from mcp_sub_server.analysis.verdicts.judge import judge
 from mcp_sub_server.faults.catalogue import CASES
 from tests.analysis.verdicts import every_case
 from tests.analysis.verdicts.caught_by import CAUGHT_BY, INCONCLUSIVE_AT_WORST, TIMED
+from tests.analysis.verdicts.trials import LEGACY, Trial
+from tests.faults.choice import chosen_cases
+from tests.followers.plain_follower.assumptions import ASSUMPTIONS
 from tests.followers.plain_follower.switches import DEFECTS
 
 CORRECT = every_case.correct("subscribe") + every_case.correct("tools")
 FAULTY = every_case.with_a_defect()
 TRIALS = FAULTY + CORRECT
+# These only leave less evidence. test_defects.py has them.
+NOT_MISTAKES = ("leaves-read-pending", "prints-in-latin-1")
 
 
 def described(trial, verdict):
@@ -21,7 +26,7 @@ def described(trial, verdict):
 def test_each_case_has_a_defect_and_each_defect_a_case():
     caught = {it.partition("@")[0] for ids in CAUGHT_BY.values() for it in ids.split()}
     assert caught == set(CASES)
-    assert set(CAUGHT_BY) <= set(DEFECTS)
+    assert {*DEFECTS, *ASSUMPTIONS} == {*CAUGHT_BY, *NOT_MISTAKES}
 
 
 def test_a_client_with_the_defect_does_not_pass(traces):

@@ -159,6 +159,8 @@ class Caller:
             )
             if result.get("resultType") != "input_required":
                 return result
+            if on("ignores-input-required"):
+                return {"content": []}
             more = (more if on("keeps-last-state") else {}) | self._inputs_for(result)
             if on("keeps-inputs"):
                 self._kept_input = more

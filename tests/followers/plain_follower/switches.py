@@ -196,6 +196,7 @@ DEFECTS = {
     "always-sends-state": "sends an empty requestState where it was given none",
     "first-input-only": "answers only the first of the input requests",
     "keeps-last-state": "sends the state of an earlier round where it was given none",
+    "ignores-input-required": "takes a result that asks for input for an empty one",
     "keeps-inputs": "sends the state of a retry with every later call",
     "caches-calls": "caches any result that has a ttlMs",
     "retries-for-ever": "has no bound on input rounds",
