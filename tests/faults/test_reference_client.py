@@ -12,8 +12,11 @@ from tests.faults.in_process import traces
 JOBS = 24
 # Records of one trace. Only a flood has more, and those repeat.
 MAX_COMPARED = 500
-# It sends no ping, and opens no URL. As a follower it asks for no progress.
-OUT_OF_REACH = ("jsonrpc/ping-refused", "tools/elicitation-by-url")
+# It sends no ping, opens no URL and holds one listen. As a follower it asks for no progress.
+OUT_OF_REACH = (
+    *("jsonrpc/ping-refused", "tools/elicitation-by-url"),
+    *("subscription/other-listen-ends", "subscription/other-listen-cancelled"),
+)
 
 
 def is_out_of_reach(case_id, workload):
