@@ -5,12 +5,14 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from functools import cache
 from urllib.parse import unquote, urlsplit
 
 import pytest
 from markdown_it import MarkdownIt
 
+from mcp_sub_server.faults.catalogue import CASES
 from tests.support.outside import ROOT, program
 from tests.support.server import COMMAND, environment
 
@@ -53,9 +55,37 @@ def test_the_readme_links_each_page():
     assert set(PAGES[1:]) <= {file for file, _ in links(README)}
 
 
+def readme_example(containing):
+    return next(it.content for it in tokens(README) if it.info and containing in it.content)
+
+
+def pasted(command):
+    """Runs it in a shell, with this interpreter in the place of the checkout's."""
+    command = command.replace(".venv/bin/python", shlex.quote(sys.executable))
+    command = command.replace("scripts/run", shlex.join(map(str, COMMAND)))
+    return subprocess.run(
+        [program("bash"), "-c", command], env=environment(), capture_output=True, text=True
+    )
+
+
+@pytest.mark.timeout(600)
+def test_the_readme_s_fuzz_command_reaches_a_verdict():
+    done = pasted(readme_example("scripts/run fuzz"))
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_readme_s_check_command_prints_what_it_shows():
+    typed, shown = readme_example("scripts/run check").removeprefix("$ ").split("\n", 1)
+    assert pasted(typed).stdout.startswith(shown)
+
+
+def test_the_readme_counts_the_cases():
+    assert f"**{len(CASES)} fuzzing cases.**" in README.read_text("utf-8")
+
+
 @pytest.mark.mcp_run(update_on="read", update_delay_seconds=0)
 def test_the_readme_s_example_prints_what_it_shows(mcp_run):
-    example = next(it.content for it in tokens(README) if it.info == "console")
+    example = readme_example("scripts/run watch")
     typed, shown = example.replace("http://127.0.0.1:8089/mcp", mcp_run.url).split("\n", 1)
     command = [*COMMAND, *shlex.split(typed.removeprefix("$ scripts/run "))]
     assert subprocess.check_output(command, env=environment(), text=True, timeout=60) == shown
