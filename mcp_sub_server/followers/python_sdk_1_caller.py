@@ -25,6 +25,10 @@ async def on_message(message):
         tools.clear()
 
 
+async def on_progress(progress, total, message):
+    """With a callback, the SDK gives each call a progress token."""
+
+
 async def accept_defaults(context, params):
     fields = params.requestedSchema["properties"]
     content = {name: field["default"] for name, field in fields.items() if "default" in field}
@@ -49,7 +53,7 @@ async def call_until_reviewed(session):
             show(tools=list(tools))
         examples = tools[TOOL].inputSchema.get("examples") or [{}]
         try:
-            result = await session.call_tool(TOOL, examples[0])
+            result = await session.call_tool(TOOL, examples[0], progress_callback=on_progress)
         except Exception as error:
             show(error=repr(error))
             continue

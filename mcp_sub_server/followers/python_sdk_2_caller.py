@@ -24,6 +24,10 @@ async def on_message(message):
         tools.clear()
 
 
+async def on_progress(progress, total, message):
+    """With a callback, the SDK gives each call a progress token."""
+
+
 async def accept_defaults(context, params):
     fields = params.requested_schema["properties"]
     content = {name: field["default"] for name, field in fields.items() if "default" in field}
@@ -46,7 +50,7 @@ async def call_until_reviewed(client):
             show(tools=list(tools))
         examples = tools[TOOL].input_schema.get("examples") or [{}]
         try:
-            result = await client.call_tool(TOOL, examples[0])
+            result = await client.call_tool(TOOL, examples[0], progress_callback=on_progress)
         except Exception as error:
             show(error=repr(error))
             continue

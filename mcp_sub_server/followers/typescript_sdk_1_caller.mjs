@@ -33,7 +33,8 @@ async function callUntilReviewed() {
     const tool = tools.find((tool) => tool.name === name);
     if (!tool) throw new Error(`${name} is not listed`);
     try {
-      const { content } = await client.callTool({ name, arguments: tool.inputSchema.examples?.[0] ?? {} });
+      const params = { name, arguments: tool.inputSchema.examples?.[0] ?? {} };
+      const { content } = await client.callTool(params, undefined, { onprogress() {} });
       const text = content.filter(({ type }) => type === "text").map(({ text }) => text).join("\n");
       show({ text });
       if (text.includes("status: reviewed")) return 0;
