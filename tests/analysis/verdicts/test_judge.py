@@ -15,6 +15,8 @@ NAMED = {case: Trial("", case) for case in (LEGAL, GREY, ILLEGAL, ENDS, LEFT_WAI
     "pending": Trial("--defect leaves-read-pending", "http/stream-ends-unanswered"),
     "caller": Trial("", LEGAL, LEGACY, "tools"),
     "structured": Trial("", "tools/structured-is-false", MODERN, "tools"),
+    "one page": Trial("--defect first-page-only", "tools/pages", LEGACY, "tools"),
+    "initialized": Trial("", "http/notification-gets-204", LEGACY),
     "expired": Trial("--defect keeps-dead-session", "lifecycle/session-gone-at-request", LEGACY),
 }
 AGAIN = (
@@ -202,6 +204,26 @@ def test_what_a_host_shows_its_model_is_its_own_choice(runs, instead, driver, sa
 
     verdict = verdict_of(list(map(changed, runs["structured"])))
     assert (verdict.grade, verdict.outcome) == said
+
+
+@pytest.mark.parametrize(("driver", "grade"), [("command", "fail"), ("agent", "tolerated")])
+def test_only_a_callers_contract_demands_paging(runs, driver, grade):
+    records = [
+        it._replace(fields={**it.fields, "driver": driver})
+        if it.fields.get("event") == "trial/watched"
+        else it
+        for it in runs["one page"]
+    ]
+    verdict = verdict_of(records)
+    assert (verdict.grade, verdict.outcome) == (grade, "gave up")
+
+
+def test_a_hang_after_a_notification_is_not_said_to_await_a_timeout(runs):
+    records = runs["initialized"]
+    wire = next(it.wire for it in records if it.kind == "fault")
+    answered = until(records, lambda it: it.kind == "close" and it.wire == wire)
+    verdict = verdict_of(followed_by(answered, deadline(5)))
+    assert verdict.reason == "nothing within 5 s of the answer to notifications/initialized"
 
 
 async def test_a_mutation_is_judged_by_the_class_that_it_found_itself_to_have():

@@ -17,6 +17,9 @@ def by_its_output(evidence: Evidence, ending: Record) -> Verdict:
     fault, errors = evidence.faults[-1], evidence.lines("error")
     if ending.fields["code"] == 0 and (calls := evidence.reads(FINAL)):
         return inconclusive("got the final text and exited, but did not print it", calls[0], ending)
+    if _is_agent_that_never_pages(evidence):
+        reason = "did not ask for the second page, so its model never saw the tool (c.pages)"
+        return verdict("tolerated", "gave up", reason, fault, ending, rule="c.pages")
     # It went on calling, but no call reached the tool any more.
     is_cut_off = len(errors) > len(evidence.faults) and not evidence.reads(FINAL)
     if evidence.terms.kind == "legal" and len(evidence.lines("text")) > FINAL and not errors:
@@ -31,6 +34,14 @@ def by_the_wire(evidence: Evidence) -> Verdict:
         return inconclusive(f"has not called for the final text since {point_of(evidence)}", fault)
     reason = "went on calling, but the wire cannot show what it made of the answers"
     return inconclusive(reason, fault, evidence.reads(FINAL)[-1])
+
+
+def _is_agent_that_never_pages(evidence: Evidence) -> bool:
+    """Paging is a SHOULD. A caller's contract demands it, but an agent has no such contract."""
+    lists = (it.message.get("params") for it in evidence.requests("tools/list"))
+    has_paged = any(isinstance(params, dict) and "cursor" in params for params in lists)
+    is_paged = bool(evidence.terms.demands.cursors)
+    return evidence.habits.driver == "agent" and is_paged and not has_paged
 
 
 def _finished(evidence: Evidence, final: Record) -> Verdict:
