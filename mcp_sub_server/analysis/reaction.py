@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from mcp_sub_server.analysis.clients import events
-from mcp_sub_server.protocol.changes import ResourceUpdated, audience
+from mcp_sub_server.protocol.changes import ResourceUpdated, matching_interests
 from mcp_sub_server.scenarios.review import URI
 from mcp_sub_server.trace.records import Record
 
@@ -21,7 +21,9 @@ PROMPT_SECONDS = 0.5
 
 # A subscription to any of these gets the review's updates.
 _COVERING_URIS = {
-    change.uri for change in audience(ResourceUpdated(URI)) if type(change) is ResourceUpdated
+    change.uri
+    for change in matching_interests(ResourceUpdated(URI))
+    if type(change) is ResourceUpdated
 }
 
 

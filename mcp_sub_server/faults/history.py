@@ -48,7 +48,7 @@ class History:
 
     def revision_of(self, request: Json) -> Revision:
         """A modern request names its own. All else is in that of the newest session."""
-        is_modern = self._run.modern and era.describes_itself(request)
+        is_modern = self._run.modern and era.has_modern_meta(request)
         return self._run.modern[-1] if is_modern else self._session_revision
 
     def capabilities_of(self, request: Json) -> Json:

@@ -106,7 +106,7 @@ def trigger_for_any_answer(case: Case) -> On | None:
 
 def _context(case: Case, steps: list[Step], transport: str, request: Json) -> FaultContext:
     steps = [_with_note(it, case.text()) if isinstance(it, Message) else it for it in steps]
-    is_modern = era.describes_itself(request)
+    is_modern = era.has_modern_meta(request)
     revision = revisions.NEWEST if is_modern else revisions.LEGACY[-1]
     texts, terms = Texts(case.uri, secrets.token_hex(16)), case.terms(CALL)
     return FaultContext(

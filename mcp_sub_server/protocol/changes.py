@@ -51,13 +51,16 @@ def params_of(change: Change) -> Json:
 
 
 def interests(wanted: Json) -> list[Change]:
-    """A filter as a list of subscriptions, each written as the change that it asks for."""
+    """Split a filter into interests. An interest is one list or one URI that is subscribed to.
+
+    It is written as the `Change` that it asks for, so that a change can be looked up among them.
+    """
     lists = [change for kind, change in LIST_CHANGES.items() if wanted.get(kind)]
     return [*lists, *map(ResourceUpdated, wanted.get("resourceSubscriptions", ()))]
 
 
-def audience(change: Change) -> list[Change]:
-    """The subscriptions that `change` matches: to itself, and to any resource above it.
+def matching_interests(change: Change) -> list[Change]:
+    """The interests that `change` matches: the change itself, and any resource above its URI.
 
     A sub-resource begins at a `/`: `board://a/b` is below `board://a`, and `board://ab` is not.
     """

@@ -1,7 +1,7 @@
-"""Telling which era a message is of. No other module does.
+"""Decides which era a message belongs to. No other module does.
 
 In the legacy era a client sends `initialize` and then works in a session. In the modern era
-(from 2026-07-28) each request describes itself in `_meta`.
+(from 2026-07-28) each request carries its version and the client's capabilities in `_meta`.
 """
 
 from collections.abc import Callable
@@ -22,13 +22,13 @@ _LEGACY_METHODS = METHODS[revisions.LEGACY[-1]]
 _MODERN_METHODS = METHODS[revisions.NEWEST]
 
 
-# What a server receives. None is a request that would fit either era, but has neither a session
-# nor `_meta`: both eras refuse it.
+# For a server. These return None for a request whose method is in both eras, but which has
+# neither a session nor `_meta`: both eras refuse it.
 
 
 def of_http_request(message: Any, header: Callable[[str], str | None]) -> Era | None:
     """The era of a Streamable HTTP request. For GET and DELETE, `message` is None."""
-    if describes_itself(message):
+    if has_modern_meta(message):
         return Era.MODERN
     method = _method(message)
     # Some legacy clients put the newest version that they know in the header of initialize.
@@ -40,8 +40,8 @@ def of_http_request(message: Any, header: Callable[[str], str | None]) -> Era | 
 
 
 def of_stdio_message(message: Any, *, in_session: bool) -> Era | None:
-    """The era of a line on stdin. A cancellation, though, is of the era of the request it names."""
-    if describes_itself(message):
+    """The era of a line on stdin. The caller gives a cancellation the era of its request."""
+    if has_modern_meta(message):
         return Era.MODERN
     if in_session:
         return Era.LEGACY
@@ -51,19 +51,19 @@ def of_stdio_message(message: Any, *, in_session: bool) -> Era | None:
     return Era.LEGACY if method in _LEGACY_METHODS else Era.MODERN
 
 
-def describes_itself(message: Any) -> bool:
+def has_modern_meta(message: Any) -> bool:
     """Whether a client's message has the `_meta` of a modern request."""
     fields = meta.of(message)
     return meta.PROTOCOL_VERSION in fields or meta.CLIENT_CAPABILITIES in fields
 
 
-# What a message in a capture shows, whoever sent it.
+# For a capture, where a message may be from either side.
 
 
 def is_modern(message: Any) -> bool:
     method = _method(message)
     return (
-        describes_itself(message)
+        has_modern_meta(message)
         or is_from_a_modern_server(message)
         or (method in _MODERN_METHODS and method not in _LEGACY_METHODS)
     )

@@ -48,7 +48,7 @@ class FrameMaker:
     def __init__(self, schemas: Schemas, recorder: Recorder) -> None:
         self._schemas = schemas
         self._recorder = recorder
-        # A legacy notification has no tag, so one frame serves all the sessions of a revision.
+        # A legacy notification has no subscription id, so all sessions can share one frame.
         self.legacy_notification = lru_cache(maxsize=16)(self._legacy_notification)
 
     def make(self, revision: Revision, message: Json, about: Json) -> Frame | None:
@@ -93,11 +93,11 @@ class FrameMaker:
 
 
 class Outlet(Protocol):
-    """The way back to a client, whichever transport it came by."""
+    """Where a handler writes its messages to the client, on any transport."""
 
     wire_id: int
     # False if the answer is to be one JSON body, which has room for nothing but the response.
-    streamed: bool
+    may_stream: bool
 
     @property
     def congested(self) -> bool:
@@ -107,16 +107,16 @@ class Outlet(Protocol):
         """Wait until it is not congested. False if the client is gone, or stalled for too long."""
 
     def write(self, frame: Frame) -> None:
-        """Send at once, with no way to resume."""
+        """Write at once. The message is not stored for a client that resumes."""
 
     async def send(self, frame: Frame) -> bool:
-        """Keep for a client that resumes, where the transport has that, and then write.
+        """Store the message for replay, if the transport can resume, and then write it.
 
         It waits for the store, never for the client. False if the connection had ended by then.
         """
 
     async def interrupt(self) -> None:
-        """Close the connection but not the stream, where the client can come back for the rest."""
+        """Close the connection but not the stream, if the client can resume the stream."""
 
     def drop(self) -> None:
         """Break the connection, with no closing message."""

@@ -24,7 +24,7 @@ class Quota:
         self.used -= 1
 
     @contextmanager
-    def one(self) -> Iterator[None]:
+    def hold_one(self) -> Iterator[None]:
         self.take()
         try:
             yield

@@ -54,5 +54,5 @@ class Run:
         self.completions = RateLimit("completions in a second", MAX_COMPLETIONS_PER_SECOND)
 
 
-# The one place where a fault can get in. It returns the wire itself for a run with no case.
+# Wraps a wire so that a fault case can change what is written. With no case it returns the wire.
 Tamper = Callable[[Run, Wire, Arrival], Wire]

@@ -174,9 +174,9 @@ class ScenarioState:
     async def touch(self, scope: str = SHARED) -> float:
         return await self._store.touch(scope) if self.starts_over and scope == SHARED else 0
 
-    async def start_over_if_finished(self, *, newcomer: bool) -> None:
+    async def start_over_if_finished(self, *, is_new_client: bool) -> None:
         """Modern clients have no session, so only discover or idle time can mark a new one."""
-        if await self.touch() < RESTART_IDLE_SECONDS and not newcomer:
+        if await self.touch() < RESTART_IDLE_SECONDS and not is_new_client:
             return
         uri = self._scenario.ending(await self.state(SHARED))
         if uri is None or await self._store.subscribers(uri, SHARED):

@@ -15,20 +15,21 @@ class Signals:
     """A signal is an object whose `to` is an address. One that nobody waits for is dropped."""
 
     def __init__(self) -> None:
-        self._readers: dict[str, list[Callable[[Json], object]]] = {}
+        self._handlers: dict[str, list[Callable[[Json], object]]] = {}
 
     @contextmanager
-    def open(self, to: str, reader: Callable[[Json], object]) -> Iterator[None]:
-        readers = self._readers.setdefault(to, [])
-        readers.append(reader)
+    def handle(self, to: str, handler: Callable[[Json], object]) -> Iterator[None]:
+        """Within the `with` block, call `handler` for each signal to this address."""
+        handlers = self._handlers.setdefault(to, [])
+        handlers.append(handler)
         try:
             yield
         finally:
-            readers.remove(reader)
-            if not readers:
-                del self._readers[to]
+            handlers.remove(handler)
+            if not handlers:
+                del self._handlers[to]
 
     def deliver(self, signal: Json) -> None:
-        """The newest reader is called first."""
-        for reader in self._readers.get(signal["to"], [])[::-1]:
-            reader(signal)
+        """The newest handler is called first."""
+        for handler in self._handlers.get(signal["to"], [])[::-1]:
+            handler(signal)

@@ -75,7 +75,7 @@ class Session:
     log_level: str | None = None
 
 
-class Sent(NamedTuple):
+class StoredEvent(NamedTuple):
     """An SSE event that is kept for a client that resumes. Empty `data` is a priming event."""
 
     number: int
@@ -167,7 +167,7 @@ class RunStore(Protocol):
         Streams whose names begin with the same letter share one bound.
         """
 
-    async def replay(self, session_id: str, stream: str, since: int) -> list[Sent]:
+    async def replay(self, session_id: str, stream: str, since: int) -> list[StoredEvent]:
         """What is still kept of a stream, from the event numbered `since` on."""
 
     async def open_listen(self, wire: int, key: str, uris: Sequence[str]) -> None:

@@ -4,7 +4,7 @@ from collections import deque
 
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.store import base
-from mcp_sub_server.store.base import Sent
+from mcp_sub_server.store.base import StoredEvent
 from mcp_sub_server.trace.records import Record
 
 
@@ -65,7 +65,7 @@ class ReplayBuffer:
     __slots__ = ("_events", "_size")
 
     def __init__(self) -> None:
-        # A stream's name, then the members of a `Sent`. Few of these are ever asked for.
+        # A stream's name, then the members of a `StoredEvent`. Few of these are ever asked for.
         self._events: deque[tuple[str, int, bytes, Json, bool]] = deque()
         self._size = 0
 
@@ -78,6 +78,6 @@ class ReplayBuffer:
         ):
             self._size -= len(self._events.popleft()[2])
 
-    def since(self, stream: str, number: int) -> list[Sent]:
-        kept = (Sent(*event[1:]) for event in self._events if event[0] == stream)
+    def since(self, stream: str, number: int) -> list[StoredEvent]:
+        kept = (StoredEvent(*event[1:]) for event in self._events if event[0] == stream)
         return [sent for sent in kept if sent.number >= number]

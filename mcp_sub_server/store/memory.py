@@ -8,11 +8,19 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mcp_sub_server.protocol.changes import Change, ResourceUpdated, audience
+from mcp_sub_server.protocol.changes import Change, ResourceUpdated, matching_interests
 from mcp_sub_server.protocol.errors import limit_reached
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.store import base
-from mcp_sub_server.store.base import DEFAULT_RUN, SHARED, Commit, Limits, Listener, Sent, Session
+from mcp_sub_server.store.base import (
+    DEFAULT_RUN,
+    SHARED,
+    Commit,
+    Limits,
+    Listener,
+    Session,
+    StoredEvent,
+)
 from mcp_sub_server.store.buffers import ReplayBuffer, TraceBuffer, id_text
 from mcp_sub_server.trace.records import Record
 
@@ -96,7 +104,7 @@ class MemoryRun:
         marked: dict[str, None] = {}
         for change in changes:
             waiting = {change: None}  # merging this spares hashing the change for each session
-            for interest in audience(change):
+            for interest in matching_interests(change):
                 for session_id in self._subscribed.get((scope, interest), ()):
                     self._sessions[session_id].pending |= waiting
                     marked[session_id] = None
@@ -197,7 +205,7 @@ class MemoryRun:
         del data.interests[interest]
         self._unindex(data.session, interest)
         data.pending = dict.fromkeys(
-            change for change in data.pending if data.interests.keys() & audience(change)
+            change for change in data.pending if data.interests.keys() & matching_interests(change)
         )
 
     def _unindex(self, session: Session, interest: Change) -> None:
@@ -223,7 +231,7 @@ class MemoryRun:
     def settle_pending(self, session_id: str, unsent: Sequence[Change]) -> None:
         data = self._sessions.get(session_id)
         if data and unsent:
-            wanted = {it: None for it in unsent if data.interests.keys() & audience(it)}
+            wanted = {it: None for it in unsent if data.interests.keys() & matching_interests(it)}
             data.pending = wanted | data.pending
             if self._listener:
                 self._listener.on_changes(data.session.scope, [], [session_id])
@@ -242,7 +250,7 @@ class MemoryRun:
         session.replay[stream[0]].append(stream, number, data, about, last)
         return number
 
-    async def replay(self, session_id: str, stream: str, since: int) -> list[Sent]:
+    async def replay(self, session_id: str, stream: str, since: int) -> list[StoredEvent]:
         session = self._sessions.get(session_id)
         buffer = session.replay.get(stream[0]) if session else None
         return buffer.since(stream, since) if buffer else []

@@ -18,7 +18,8 @@ class Wire(Protocol):
         """Neither side has ended it."""
 
     @property
-    def congested(self) -> bool: ...
+    def congested(self) -> bool:
+        """Output is waiting, because the client reads more slowly than we write."""
 
     def send(self, *steps: Step) -> None:
         """Record and write, without waiting. What is sent after the end is ignored."""
@@ -28,7 +29,7 @@ class Wire(Protocol):
 
 
 class Arrival(Protocol):
-    """What came in on a wire. A fault case uses it to decide whether to fire."""
+    """The request that a wire answers. A fault case uses it to decide whether to fire."""
 
     # "streamable-http", "http+sse" or "stdio".
     transport: str

@@ -1,4 +1,4 @@
-"""What all the connections of a server may hold together."""
+"""Limits on the number of connections, and on the memory that they use together."""
 
 import sys
 from collections.abc import Callable
@@ -9,7 +9,7 @@ FREE_BYTES = 32 * 2**10
 MAX_HELD_BYTES = 128 * 2**20
 # The bytes of all output that clients have yet to read.
 MAX_WAITING_BYTES = 256 * 2**20
-# For requests beside the streams, so that a server full of streams can still be driven.
+# For requests beside the streams, so that a server full of streams still answers its control API.
 _SPARE_CONNECTIONS = 4096
 # For the files that we open, and for telling a client that there is no room.
 _SPARE_DESCRIPTORS = 64

@@ -1,4 +1,8 @@
-"""One HTTP response: steps become bytes on the socket, and records in the trace."""
+"""Writes one HTTP response to the socket, and records it in the trace.
+
+A response is a series of steps (`steps.py`): a head, messages, an end. We encode them ourselves,
+without aiohttp, so that a fault case can send broken HTTP and the trace has the exact bytes.
+"""
 
 import time
 from email.utils import formatdate
@@ -14,6 +18,7 @@ from mcp_sub_server.wire.capacity import FREE_BYTES
 from mcp_sub_server.wire.connection import Connection
 from mcp_sub_server.wire.steps import End, Head, Headers, Message, Raw, Step
 
+# The fields of two trace records.
 _HEAD = {"step": "head"}
 _ENDED = {"how": "end", "by": "server"}
 
@@ -38,8 +43,9 @@ class HttpWire:
         assert isinstance(request.protocol, Connection)
         self.id = wire_id
         self.open = True
-        # Each write clears this. Whoever sends keep-alives sets it.
+        # Nothing was written since `HttpServer.send_keep_alives` last set this.
         self.idle = False
+        # HTTP's keep-alive, not SSE's: the connection may serve another request after this one.
         self.keep_alive = request.keep_alive and request.version == HttpVersion11
         self._recorder = recorder
         self._request = request
@@ -60,6 +66,7 @@ class HttpWire:
         return self.open
 
     def send(self, *steps: Step) -> None:
+        """Write the steps in one write, without waiting. After the end they are ignored."""
         connection = self._connection
         transport = connection.transport
         if transport is None or transport.is_closing():
@@ -81,7 +88,7 @@ class HttpWire:
                 break
             elif isinstance(step, Raw):
                 output += self._body(step.data, {"step": step.purpose})
-            else:
+            else:  # Drop
                 transport.write(output)
                 self.closed("reset" if step.reset else "drop", "server")
                 connection.drop(reset=step.reset)
@@ -99,15 +106,16 @@ class HttpWire:
     def _head(self, head: Head) -> bytes:
         self._connection.responding = True
         body = head.body
-        if body == "chunked" and self._request.version != HttpVersion11:
+        if body == "chunked" and self._request.version != HttpVersion11:  # HTTP/1.0 has no chunks
             body = "close"
+        # With some of the request still unread, the start of the next one could not be found.
         if body == "close" or not self._request.content.is_eof():
             self.keep_alive = False
         self._chunked = body == "chunked" and self._has_body
-        keep_alive = self.keep_alive or head.status < 200  # the real head is still to come
+        keep_alive = self.keep_alive or head.status < 200  # after a 1xx, the final head follows
         headers = head.headers + self._extra_headers
         data = _encode_head(head.status, headers, body, keep_alive, int(time.time()))
-        if len(data) > FREE_BYTES:  # it repeats a preflight's headers, and is too large to keep
+        if len(data) > FREE_BYTES:  # too large to cache, as when it echoes a CORS preflight
             _encode_head.cache_clear()
         self._recorder.record("out", self.id, _HEAD, data)
         return data
@@ -129,6 +137,7 @@ class HttpWire:
 def _encode_head(
     status: int, headers: Headers, body: int | str, keep_alive: bool, now: int
 ) -> bytes:
+    """`now` is in whole seconds, so a cached head is used only while its Date is right."""
     lines = [f"HTTP/1.1 {status} {responses.get(status, '')}"]
     lines += [f"{name}: {value}" for name, value in headers]
     if not keep_alive:

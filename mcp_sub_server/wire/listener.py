@@ -28,11 +28,12 @@ _ACCEPT_BACKLOG = 4096
 
 class HttpListener:
     def __init__(self, handle: RequestHandler, capacity: Capacity) -> None:
+        # In the modern era a disconnect is how a client cancels a request (http.drop-cancels).
         self._server = web.Server(handle, handler_cancellation=True)
         self._capacity = capacity
 
     async def listen(self, host: str, port: int) -> int:
-        """Returns the port, which matters if it was 0."""
+        """Start accepting, and return the port. With port 0 the system chooses one."""
         self._sockets = await self._bind(host, port)
         ports = [sock.getsockname()[1] for sock in self._sockets.sockets]
         if len(set(ports)) > 1:  # a name with several addresses got a different port on each
@@ -58,7 +59,7 @@ class HttpListener:
 
 
 def refusal_response(error: ProtocolError) -> web.Response:
-    """A refusal that is written by aiohttp, and so is in no trace."""
+    """An error response for a request that has no run. aiohttp writes it, so no trace has it."""
     return web.Response(
         status=error.status,
         body=orjson.dumps(jsonrpc.error(None, error, NEWEST)),

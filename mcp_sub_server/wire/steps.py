@@ -1,4 +1,4 @@
-"""All that a transport can do to a wire. Faults tamper with these, and with nothing else."""
+"""The steps of a response: all that a transport can write. Faults change only these."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -53,7 +53,7 @@ class Message:
 
 @dataclass(frozen=True, slots=True)
 class Raw:
-    """Bytes of a body that are no message."""
+    """Bytes of a body that are not a message, such as an SSE comment."""
 
     data: bytes
     # For the trace.

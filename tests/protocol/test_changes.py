@@ -20,7 +20,7 @@ def test_a_filter_names_only_what_is_true_or_listed():
         "resourceSubscriptions": ["a:b"],
     }
     assert changes.interests(wanted) == [ToolsListChanged(), ResourceUpdated("a:b")]
-    assert changes.audience(ToolsListChanged()) == [ToolsListChanged()]
+    assert changes.matching_interests(ToolsListChanged()) == [ToolsListChanged()]
 
 
 @pytest.mark.rule("res.updated")
@@ -38,4 +38,7 @@ def test_a_filter_names_only_what_is_true_or_listed():
     ],
 )
 def test_an_update_is_heard_at_its_uri_and_at_each_path_above(uri, above):
-    assert [change.uri for change in changes.audience(ResourceUpdated(uri))] == [uri, *above]
+    assert [change.uri for change in changes.matching_interests(ResourceUpdated(uri))] == [
+        uri,
+        *above,
+    ]

@@ -12,7 +12,7 @@ import pytest
 from mcp_sub_server.protocol.changes import ResourcesListChanged, ResourceUpdated
 from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.store import base
-from mcp_sub_server.store.base import DEFAULT_RUN, SHARED, Commit, Limits, Sent, Session
+from mcp_sub_server.store.base import DEFAULT_RUN, SHARED, Commit, Limits, Session, StoredEvent
 from mcp_sub_server.store.memory import MemoryStore
 from tests.support.redis_server import RedisServer
 from tests.support.stores import Ears, eventually, note, put
@@ -398,8 +398,8 @@ async def test_replay(it):
     assert await it.here.remember("s", "g1", b"", {}) == 1
     assert await it.there.remember("s", "g10", b"other", {}) == 2
     assert await it.here.remember("s", "g1", b"\t\n\xff", ODD_JSON, last=True) == 3
-    last = Sent(3, b"\t\n\xff", ODD_JSON, True)
-    assert await it.there.replay("s", "g1", 1) == [Sent(1, b"", {}, False), last]
+    last = StoredEvent(3, b"\t\n\xff", ODD_JSON, True)
+    assert await it.there.replay("s", "g1", 1) == [StoredEvent(1, b"", {}, False), last]
     assert await it.there.replay("s", "g1", 2) == [last]
     assert await it.there.replay("s", "g1", 10**30) == await it.there.replay("s", "p", 0) == []
 

@@ -28,7 +28,7 @@ def judge_control(records: Sequence[Record]) -> Habits:
     clients = evidence.events("client")
     client = clients[-1].fields if clients else {}
     # A client of the modern era need not say who it is.
-    is_modern = any(era.describes_itself(it.message) for it in evidence.messages[-1:])
+    is_modern = any(era.has_modern_meta(it.message) for it in evidence.messages[-1:])
     habits = replace(
         evidence.habits,
         name=f"{client.get('name', '')} {client.get('version', '')}".strip(),

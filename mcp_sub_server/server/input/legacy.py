@@ -42,7 +42,9 @@ async def ask(request: Request, asked: Mapping[str, InputRequest]) -> dict[str, 
             async with asyncio.timeout(seconds):
                 for request_id, key in keys.items():
                     to = address("response", session_id, request_id)
-                    waits.enter_context(request.run.signals.open(to, partial(receive, request_id)))
+                    waits.enter_context(
+                        request.run.signals.handle(to, partial(receive, request_id))
+                    )
                     message = _message(request, request_id, asked[key])
                     unanswered[request_id] = asked[key]
                     await _send(request, message)
@@ -69,7 +71,7 @@ async def _check_can_ask(request: Request, asked: Mapping[str, InputRequest]) ->
             raise NoInput(f"this needs elicitation, which {request.revision} does not have")
         names = (" ".join([*modes, name]) for name, modes in missing.items())
         raise NoInput(f"this needs {' and '.join(names)}, which the client has not declared")
-    if not request.outlet.streamed:
+    if not request.outlet.may_stream:
         raise NoInput("this request is answered as JSON, so there is no stream to ask on")
     session = await request.run.store.session(request.sender.session.id)
     if session is None or not session.initialized:  # init.quiet

@@ -1,4 +1,4 @@
-"""From a message to its handler, and from what that returns to a frame."""
+"""Checks a message against its schema, calls its handler, and makes the response. Both eras."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
@@ -31,8 +31,8 @@ from mcp_sub_server.wire.steps import Frame
 class Handler(NamedTuple):
     # Returns the result, or None where the request is to have no response.
     handle: Callable[[Request], Awaitable[Json | None]]
-    # The capability that the scenario must offer.
-    needs: str = ""
+    # The server capability without which the method is not found.
+    capability: str = ""
 
 
 # protocol/methods.py says which revisions have each method, and its schema definitions.
@@ -58,14 +58,14 @@ _NO_TOOLS_HINT = "this server has no tools, and some clients drop such a server:
 
 
 def check_envelope(sender: Sender, message: Any) -> Kind:
-    """Say what kind of message this is, or refuse it as no JSON-RPC message at all."""
+    """Return the kind of JSON-RPC message. Raises ProtocolError if its envelope is invalid."""
     schema, kind = sender.run.schemas[sender.revision], jsonrpc.classify(message)
     if kind is Kind.ERROR:
         message = jsonrpc.checkable(message, sender.revision)
     if kind is None or not schema.envelope_checker(kind).is_valid(message):
         violation = schema.check_envelope(message)
         assert violation is not None
-        # Older envelopes describe `params._meta` too, but a fault there is one of the params.
+        # Older schemas put `params._meta` in the envelope, but an error there is Invalid params.
         if kind is Kind.REQUEST and violation.path.startswith("$.params."):
             raise _invalid(sender, kind, violation, errors.INVALID_PARAMS, 200)
         raise _invalid(sender, kind, violation, errors.INVALID_REQUEST, 400)
@@ -76,7 +76,7 @@ def check_envelope(sender: Sender, message: Any) -> Kind:
 
 
 def check_notification(sender: Sender, message: Json) -> None:
-    """A notification that we do not know is no fault of the client's."""
+    """Check the params of a known notification. An unknown one is accepted, and ignored."""
     method = METHODS[sender.revision].get(message["method"])
     schema = sender.run.schemas[sender.revision]
     if method and (violation := schema.check_body(message, method.definition)):
@@ -84,11 +84,11 @@ def check_notification(sender: Sender, message: Json) -> None:
 
 
 async def answer(request: Request) -> Frame | None:
-    """The response to a request. None if it is to have none."""
+    """Run the handler, and return its response. None for a listen that ends without one."""
     sender = request.sender
     try:
         result = await _find_handler(request).handle(request)
-    except InputRequired as unfinished:
+    except InputRequired as unfinished:  # the client is to retry with the input that this asks for
         result = unfinished.result
     except (ProtocolError, StoreUnavailable) as error:
         return sender.refuse(error, request.message)
@@ -100,22 +100,23 @@ async def answer(request: Request) -> Frame | None:
     if request.revision.modern:
         result = with_modern_members(request.method, result)
     frame = request.run.frames.result(request.revision, request.id, request.method, result)
-    return frame or _internal_error(request)
+    return frame or _internal_error(request)  # no frame: our own result failed its schema
 
 
 def _find_handler(request: Request) -> Handler:
-    """Also checks the request's params against its method's schema."""
+    """Raises ProtocolError for a method that is not served, or params that fail its schema."""
     run, revision = request.run, request.revision
     method, handler = METHODS[revision].get(request.method), HANDLERS.get(request.method)
     if method is None or handler is None:
         raise _not_found(request, f"{revision} has no such request for a server")
-    if handler.needs and handler.needs not in run.scenario.offers:
+    if handler.capability and handler.capability not in run.scenario.offers:
         if problem := check_capability(request.method, identity.capabilities(request), revision):
             request.sender.report(problem)
+        # Not MCP: a hint in the log, for someone who tries an agent on the default scenario.
         if request.method == "tools/list" and run.settings.scenario == "review":
             remedy = "--tool" if run.settings.case is None else "--workload tools"
             request.sender.record_event("hint", message=_NO_TOOLS_HINT.format(remedy))
-        raise _not_found(request, f"this server declares no {handler.needs}")
+        raise _not_found(request, f"this server declares no {handler.capability}")
     if violation := run.schemas[revision].checker(method.definition).check(request.message):
         raise _invalid(request.sender, Kind.REQUEST, violation, errors.INVALID_PARAMS, 200)
     return handler
@@ -124,6 +125,7 @@ def _find_handler(request: Request) -> Handler:
 def _invalid(
     sender: Sender, kind: Kind | None, violation: Violation, code: int, status: int
 ) -> ProtocolError:
+    """Record the schema violation, and make its error. `status` is for HTTP."""
     sender.report(schema_problem(violation, kind, sender.revision))
     return ProtocolError(code, str(violation), violation.to_json(), status=status)
 

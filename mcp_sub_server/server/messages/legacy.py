@@ -39,7 +39,7 @@ def sender_of(
     *,
     on_stdio: bool = False,
 ) -> Sender:
-    """The revision is the session's, or the one that initialize is about to agree, or `default`."""
+    """The client, with its session's revision, or the one initialize will agree, or `default`."""
     if session and session.revision:
         name = session.client_info["name"]
         return Sender(run, BY_NAME[session.revision], wire_id, session, name, on_stdio)
@@ -61,18 +61,20 @@ async def receive(
     run, kind = sender.run, dispatch.check_envelope(sender, message)
     if kind is Kind.REQUEST:
         await _admit(sender, message)
-        run.environment.requests.take()
+        run.environment.requests.take()  # raises at the limit; `_serve` gives it back
         return run.tasks.spawn(_serve(Request(sender, message, outlet), respond))
     if kind is Kind.NOTIFICATION:
         dispatch.check_notification(sender, message)
         await _receive_notification(sender, message)
     elif sender.session and message.get("id") is not None:  # it answers a request of ours
+        # The handler that waits for it may be on another replica.
         to = address("response", sender.session.id, message["id"])
         await run.store.signal({"to": to, "message": message})
     return None
 
 
 async def _admit(sender: Sender, message: Json) -> None:
+    """In a session, check that the request's id is new. Outside one, that it may come first."""
     if sender.session and sender.session.revision:
         if not await sender.run.store.use_id(sender.session.id, message["id"]):
             sender.tolerate(reused_id(message["id"]))
@@ -83,6 +85,7 @@ async def _admit(sender: Sender, message: Json) -> None:
 
 async def _serve(request: Request, respond: Respond) -> None:
     run, session = request.run, request.sender.session
+    # A client may not cancel initialize, so that is kept under no session.
     session_id = session.id if session and request.method != "initialize" else None
     task = run.cancellable.add_current_task(session_id, request.id)
     try:
@@ -115,15 +118,16 @@ async def _receive_notification(sender: Sender, message: Json) -> None:
 async def _receive_batch(
     sender: Sender, batch: list[Any], outlet: Outlet, respond: Respond
 ) -> asyncio.Task[None] | None:
+    """Serve the requests concurrently, and respond with one array in the batch's order."""
     _check_batch(sender, batch)
-    # By each message's place in the batch.
+    # By each message's index in the batch.
     responses: dict[int, Frame | None] = {}
     tasks: list[asyncio.Task[None]] = []
     notification_error: ProtocolError | None = None
 
-    def keep_as(place: int) -> Respond:
+    def keep_at(index: int) -> Respond:
         async def keep(response: Frame | None) -> None:
-            responses[place] = response
+            responses[index] = response
 
         return keep
 
@@ -133,16 +137,16 @@ async def _receive_batch(
         about = {"step": "frame", "answers": "batch"}
         await respond(Frame(messages, orjson.dumps(messages), about) if messages else None)
 
-    for place, message in enumerate(batch):
+    for index, message in enumerate(batch):
         try:
             if type(message) is list:
                 nested = refusal("a batch cannot hold a batch", rule="rpc.batch")
-                responses[place] = sender.refuse(nested, None)
-            elif task := await receive(sender, message, outlet, keep_as(place)):
+                responses[index] = sender.refuse(nested, None)
+            elif task := await receive(sender, message, outlet, keep_at(index)):
                 tasks.append(task)
         except ProtocolError as error:
             if jsonrpc.expects_reply(message, sender.revision):
-                responses[place] = sender.refuse(error, message)
+                responses[index] = sender.refuse(error, message)
             else:
                 notification_error = error
     if tasks or responses:

@@ -1,5 +1,6 @@
-"""The modern era's checks on a message. With no session, each request describes itself in full.
+"""The modern era's checks on a message.
 
+There is no session, so each request carries its version and the client's capabilities in `_meta`.
 The specification gives no order for the checks. This is the order of the official servers.
 """
 
@@ -18,7 +19,7 @@ from mcp_sub_server.server.run import Run
 
 
 def sender_of(run: Run, wire_id: int, message: Any, *, on_stdio: bool = False) -> Sender:
-    """A message that names no revision of ours is refused in the newest."""
+    """The client, with the revision that `_meta` names. Failing that the newest, for the error."""
     named = meta.of(message).get(meta.PROTOCOL_VERSION)
     revision = run.modern[-1]
     for known in run.modern:
@@ -28,21 +29,27 @@ def sender_of(run: Run, wire_id: int, message: Any, *, on_stdio: bool = False) -
 
 
 async def admit(sender: Sender, message: Any, header: Header | None = None) -> Kind:
-    """Say whether this is a request or a notification. Raises ProtocolError to refuse it."""
+    """Check a message, and return whether it is a request or a notification.
+
+    Raises ProtocolError to refuse it. `header` looks up an HTTP header, and is None on stdio.
+    """
     if type(message) is list:
         sender.report_forbidden_message("a batch")
         raise refusal(f"{sender.revision} has no batches")
     if type(message) is dict and "method" not in message and message.keys() & {"result", "error"}:
         sender.report_forbidden_message("a response")
-        raise refusal(f"in {sender.revision} the server asks nothing, so it takes no responses")
+        raise refusal(
+            f"in {sender.revision} the server sends no requests, so it takes no responses"
+        )
     kind = dispatch.check_envelope(sender, message)
     if kind is Kind.REQUEST:
         _check_request(sender, message, header)
         _identify_client(sender, message)
-        if sender.run.state.starts_over:
-            newcomer = message["method"] == "server/discover"
-            await sender.run.state.start_over_if_finished(newcomer=newcomer)
+        if sender.run.state.starts_over:  # not MCP: the demo scenario restarts for a new client
+            is_new_client = message["method"] == "server/discover"
+            await sender.run.state.start_over_if_finished(is_new_client=is_new_client)
     else:
+        # A notification has no version in `_meta`, so only the header can name one.
         version = header(headers.PROTOCOL_VERSION) if header else None
         if version and all(version != known.name for known in sender.run.modern):
             raise _unsupported(sender.run, version)
@@ -51,8 +58,8 @@ async def admit(sender: Sender, message: Any, header: Header | None = None) -> K
 
 
 def _check_request(sender: Sender, message: Json, header: Header | None) -> None:
-    if message["method"] == "initialize" and not era.describes_itself(message):
-        # A legacy client can do nothing but show this to its user (ver.name-versions).
+    if message["method"] == "initialize" and not era.has_modern_meta(message):
+        # A legacy client. Name our versions, which it can show to its user (ver.name-versions).
         raise _unsupported(sender.run, str(message.get("params", {}).get("protocolVersion", "")))
     if problem := check_request_meta(message):
         sender.report(problem)
@@ -60,7 +67,7 @@ def _check_request(sender: Sender, message: Json, header: Header | None) -> None
     if header and (problem := check_mirrored_headers(message, header)):
         raise sender.header_mismatch(problem)
     version = message["params"]["_meta"][meta.PROTOCOL_VERSION]
-    if version != sender.revision.name:
+    if version != sender.revision.name:  # `sender_of` found no such revision
         raise _unsupported(sender.run, version)
 
 
@@ -76,6 +83,7 @@ def _unsupported(run: Run, requested: str) -> ProtocolError:
 
 
 def _identify_client(sender: Sender, message: Json) -> None:
+    """Put the client's name in the trace. A request without one is still served."""
     if problem := check_client_info(message):
         sender.report(problem)
         return

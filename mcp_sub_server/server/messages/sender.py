@@ -56,7 +56,7 @@ class Sender:
         return fields["level"] == "MUST"
 
     def tolerate(self, problem: Problem, status: int = 400) -> None:
-        """Report a problem that we can serve in spite of. A strict run refuses a broken MUST."""
+        """Report a problem that does not stop the request. A strict run refuses a broken MUST."""
         if self.report(problem) and self.run.settings.strict:
             raise refusal(f"{problem.detail} (rule {problem.rule})", status, problem.rule)
 

@@ -80,11 +80,11 @@ class _RequestContext:
         return await legacy.ask(self._request, asked)
 
     async def interrupt(self) -> None:
-        if self._request.outlet.streamed:
+        if self._request.outlet.may_stream:
             await self._request.outlet.interrupt()
 
     async def _notify(self, method: str, params: Json) -> None:
-        if self._request.outlet.streamed:
+        if self._request.outlet.may_stream:
             with suppress(ProtocolError):
                 self._rate.count()
                 await self._request.notify(method, params)

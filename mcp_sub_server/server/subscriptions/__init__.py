@@ -1,6 +1,9 @@
 """Subscribing and notifying.
 
-Modern era: `listen.py` registers a stream with `fanout.py`, and `relay.py` writes to it.
-Legacy era: `subscribe.py` registers a session with the store, and `fanout.py` has `feed.py` take
-the session's changes from there to its stream.
+A change is committed to the store (`ScenarioState.edit`), which announces it on every replica
+(`StoreListener.on_changes`). From there `fanout.py` finds the subscribers.
+
+Modern era: `listen.py` registers a `ListenNotifier`, which is handed each change and writes it.
+Legacy era: `subscribe.py` registers the session with the store, where its changes then wait. A
+`SessionNotifier` takes them from there, whenever the session has a stream open.
 """

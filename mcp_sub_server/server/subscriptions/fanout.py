@@ -1,52 +1,59 @@
-"""Takes a change to the streams on this replica that have subscribed to it."""
+"""Delivers each change to its subscribers in this process, which may be one replica of several.
+
+`StoreListener.on_changes` calls `notify_listens` and `notify_sessions` after each commit.
+"""
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
-from mcp_sub_server.protocol.changes import Change, audience
+from mcp_sub_server.protocol.changes import Change, matching_interests
 from mcp_sub_server.server.frames import notification_of
-from mcp_sub_server.server.subscriptions.relay import Relay
+from mcp_sub_server.server.subscriptions.listen_notifier import ListenNotifier
 from mcp_sub_server.server.tasks import Tasks
 
+# `SessionNotifier.send_waiting`, of one open stream.
 SendWaiting = Callable[[], Awaitable[None]]
 
-# In memory the first worker does everything. With Redis, this many wait for it at once.
+# The memory store never suspends, so one worker does everything. With Redis, this many workers
+# can each wait for a reply.
 _MAX_WORKERS = 64
 
 
 class FanOut:
     def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks
-        # What a filter names -> the listens with that filter, in the order in which they came.
-        self._listens: dict[Change, dict[Relay, None]] = {}
+        # A list or a URI -> the listens whose filter names it, as an ordered set.
+        self._listens: dict[Change, dict[ListenNotifier, None]] = {}
         # A session's id -> its streams, newest first.
         self._sessions: dict[str, list[SendWaiting]] = {}
-        # Sessions with changes waiting: those that the workers are going through, and the next.
+        # Sessions with changes waiting. One that gets more during a round joins the next, once.
         self._this_round: deque[str] = deque()
         self._next_round: dict[str, None] = {}
         self._workers = 0
 
     # Modern era: a subscription is a stream, so each change is handed straight to it.
 
-    def add_listen(self, relay: Relay, interests: Iterable[Change]) -> None:
+    def add_listen(self, notifier: ListenNotifier, interests: Iterable[Change]) -> None:
         for interest in interests:
-            self._listens.setdefault(interest, {})[relay] = None
+            self._listens.setdefault(interest, {})[notifier] = None
 
-    def remove_listen(self, relay: Relay, interests: Iterable[Change]) -> None:
+    def remove_listen(self, notifier: ListenNotifier, interests: Iterable[Change]) -> None:
         for interest in interests:
-            del self._listens[interest][relay]
+            del self._listens[interest][notifier]
             if not self._listens[interest]:
                 del self._listens[interest]
 
     def notify_listens(self, changes: Sequence[Change]) -> None:
-        for change in changes if self._listens else ():
-            # A listen is told once, though its filter may name both a resource and one above it.
-            relays: dict[Relay, None] = {}
-            for interest in audience(change):
-                relays.update(self._listens.get(interest, ()))
+        if not self._listens:
+            return
+        for change in changes:
+            # One notification for each listen, even if it names both a resource and its parent.
+            notifiers: dict[ListenNotifier, None] = {}
+            for interest in matching_interests(change):
+                notifiers.update(self._listens.get(interest, ()))
             notification = notification_of(change)
-            for relay in relays:
-                relay.send(notification)
+            for notifier in notifiers:
+                notifier.notify(notification)
 
     # Legacy era: changes wait in the store for the session, and a stream is told to take them.
 

@@ -1,4 +1,4 @@
-"""How much of what a subscriber asks for a run will honour, in either era."""
+"""Decides which parts of a subscriber's filter the server honours, in either era."""
 
 from mcp_sub_server.protocol.changes import LIST_CHANGES
 from mcp_sub_server.protocol.errors import (
@@ -27,7 +27,7 @@ def can_deliver(run: Run, kind: str) -> bool:
 
 
 def honored(run: Run, wanted: Json) -> Json:
-    """A URI that does not exist is honoured like any other, since it may come to."""
+    """The part of `wanted` that is granted. A URI need not exist, since it may be created later."""
     kinds = [kind for kind in run.settings.honor_kinds if can_deliver(run, kind)]
     kept: Json = {kind: True for kind in LIST_CHANGES if kind in kinds and wanted.get(kind)}
     uris = dict.fromkeys(wanted.get("resourceSubscriptions", ()))

@@ -12,14 +12,14 @@ from mcp_sub_server.store.base import Session
 async def subscribe(request: Request) -> Json:
     run, session, uri = request.run, request.sender.session, request.params["uri"]
     assert session is not None
-    # There is no acknowledgment to leave a URI out of, so not honouring one is a refusal.
+    # There is no acknowledgment to leave a URI out of, so a URI that is not honoured is refused.
     if run.settings.refuse_listen or not filters.honored(run, {"resourceSubscriptions": [uri]}):
         raise filters.refused()
-    if not session.initialized:
+    if not session.initialized:  # else notifications/initialized has done this
         await subscribe_to_lists(run, session)
     await run.store.subscribe(session.id, ResourceUpdated(uri))
     request.sender.record_event("resources/subscribe", uri=uri)
-    await run.state.was_subscribed(request.scope, [uri])
+    await run.state.was_subscribed(request.scope, [uri])  # a scenario may react with an update
     return {}
 
 
@@ -32,6 +32,6 @@ async def unsubscribe(request: Request) -> Json:
 
 
 async def subscribe_to_lists(run: Run, session: Session) -> None:
-    """A legacy client is told of list changes without asking (list.changed)."""
+    """A legacy client gets list changes without subscribing to them (list.changed)."""
     for interest in changes.interests(filters.honored(run, filters.EVERY_LIST)):
         await run.store.subscribe(session.id, interest)

@@ -31,21 +31,25 @@ _TAKES_STREAMS = frozenset({sse.MEDIA_TYPE, "text/*", "*/*"})
 
 
 class Exchange:
-    """Writes the response, as a stream once any frame has been sent."""
+    """Holds the request, and writes the response to a `Wire`.
+
+    The response is one JSON body or an SSE stream. Once a notification has been written, it can
+    only be a stream.
+    """
 
     __slots__ = (
         "_fatal_problem",
         "_tolerable_problem",
         "body",
-        "has_message",
         "head",
         "header",
+        "may_stream",
         "message",
+        "message_was_posted",
         "more_headers",
         "request",
         "run",
-        "streamed",
-        "streaming",
+        "stream_has_begun",
         "transport",
         "verb",
         "wire",
@@ -58,26 +62,29 @@ class Exchange:
         self.run = run
         self.request = request
         self.head = head
+        # A function, which looks up a request header by name.
         self.header = head.header
+        # The HTTP method. In this project "method" is always the JSON-RPC one.
         self.verb = head.verb
         self.transport = transport
         self.body = b""
-        # A message was posted. If it could not be read or parsed, `message` stays None.
-        self.has_message = False
+        # True also for one that could not be read or parsed. `message` then stays None.
+        self.message_was_posted = False
         self.message: Any = None
+        # Rules that `parse` found broken: one that stops the request, and one that does not.
         self._fatal_problem: Problem | None = None
         self._tolerable_problem: Problem | None = None
 
         self.wire = wire
         self.wire_id = wire.id
         self.more_headers: Headers = ()
-        # A result is to be sent on a stream, and not as one JSON body.
+        # Whether a result goes out as SSE or as one JSON body. If Accept allows only one of the
+        # two, that decides. Otherwise the run's settings do.
         if head.accepted.isdisjoint(_TAKES_STREAMS) and head.header("Accept"):
-            self.streamed = False
+            self.may_stream = False
         else:
-            self.streamed = not run.settings.json_response or head.accepted == {sse.MEDIA_TYPE}
-        # The stream has begun.
-        self.streaming = False
+            self.may_stream = not run.settings.json_response or head.accepted == {sse.MEDIA_TYPE}
+        self.stream_has_begun = False
 
     # The request
 
@@ -86,11 +93,14 @@ class Exchange:
         return self.request.path
 
     def parse(self) -> None:
-        """Raises ProtocolError. A problem is kept until there is a sender to report it of."""
-        body, self.body = self.body, b""  # a stream may stay open for days
+        """Set `message` from the body, or raise ProtocolError.
+
+        A broken rule is reported later, once the client's revision is known.
+        """
+        body, self.body = self.body, b""  # free it, since a stream may stay open for days
         try:
             check_is_json(self.head)
-            self.has_message = True
+            self.message_was_posted = True
             self.message = jsonrpc.parse(body.removeprefix(codecs.BOM_UTF8))
         except ProtocolError as error:
             if error.code == PARSE_ERROR:
@@ -101,14 +111,14 @@ class Exchange:
         self._tolerable_problem = check_byte_order_mark(body)
 
     def revision_in_header(self) -> Revision:
-        """The revision to refuse in, when neither a session nor a message names one."""
+        """The revision for an error response, when neither a session nor a message names one."""
         named, known = self.header(headers.PROTOCOL_VERSION), self.run.revisions
         if named is None:
             return ASSUMED if ASSUMED in known else known[0]
         return next((revision for revision in known if revision.name == named), known[-1])
 
-    def tolerate_problems(self, sender: Sender) -> None:
-        """Report the rules that the HTTP request breaks, though it can be served."""
+    def report_http_problems(self, sender: Sender) -> None:
+        """Record broken rules that do not stop the request. A strict run refuses it for a MUST."""
         if self._tolerable_problem:
             sender.tolerate(self._tolerable_problem)
         if self.head.accept_problem and self.transport == "streamable-http":
@@ -116,25 +126,28 @@ class Exchange:
 
     # The response
 
-    def accept(self) -> None:
+    def respond_accepted(self) -> None:
         self.wire.send(_ACCEPTED, END)  # http.accepted-202
 
     def stream(self, *steps: Step) -> None:
-        if self.streaming:
+        """Write to the SSE stream. The first call sends the status line and headers too."""
+        if self.stream_has_begun:
             self.wire.send(*steps)
             return
-        self.streaming = True
+        self.stream_has_begun = True
         more = self.more_headers
         self.wire.send(
             Head(200, STREAM_HEADERS + more, "chunked") if more else _STREAM_HEAD, *steps
         )
 
     def expect_long_stream(self) -> None:
+        """Keep the kernel from buffering megabytes for a subscriber that stops reading."""
         assert isinstance(self.request.protocol, Connection)
         self.request.protocol.shrink_send_buffer()
 
     def is_sent_as_json(self, frame: Frame) -> bool:
-        return not self.streaming and (frame.status != 200 or not self.streamed)
+        """An error with a status of its own is always JSON, since a stream's status is 200."""
+        return not self.stream_has_begun and (frame.status != 200 or not self.may_stream)
 
     def respond(self, frame: Frame | None) -> None:
         """Send the response to a request, and end. A cancelled request has no frame."""
@@ -148,16 +161,17 @@ class Exchange:
             self.stream(Message(frame, "sse"), END)
 
     def refuse(self, sender: Sender, error: Exception) -> None:
+        """Respond with the JSON-RPC error for `error`, and record why."""
         if self._fatal_problem:
             sender.report(self._fatal_problem)
-        if self.has_message:
+        if self.message_was_posted:
             frame = sender.refuse(error, self.message)
         else:
             frame = sender.refuse_http_request(error)
         # No response belongs on a GET stream that has begun (http.get).
-        self.respond(None if self.streaming and self.verb == "GET" else frame)
+        self.respond(None if self.stream_has_begun and self.verb == "GET" else frame)
 
-    # As an `Outlet`
+    # The `Outlet` protocol (server/frames.py), through which a handler writes
 
     @property
     def congested(self) -> bool:
@@ -167,7 +181,9 @@ class Exchange:
         return await self.wire.drained()
 
     def write(self, frame: Frame) -> None:
-        if self.streaming:  # as `stream` would, but this runs for each subscriber of a change
+        if (
+            self.stream_has_begun
+        ):  # as `stream` would, but this runs for each subscriber of a change
             self.wire.send(Message(frame, "sse"))
         else:
             self.stream(Message(frame, "sse"))
@@ -178,7 +194,7 @@ class Exchange:
         return was_open
 
     async def interrupt(self) -> None:
-        """With no event ids, the client could not come back."""
+        """Does nothing: these events have no ids, so the client could not resume."""
 
     def drop(self) -> None:
         self.wire.send(Drop())

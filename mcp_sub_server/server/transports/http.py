@@ -1,4 +1,9 @@
-"""The HTTP server: which run and which transport a request is for, and who may make it."""
+"""The HTTP server: which run and which transport a request is for, and who may make it.
+
+A run is one virtual server (`server/run.py`). `/mcp` is the default run's endpoint, and
+`/r/{id}/mcp` is that of any other. A request goes through `_route`, `_serve` and `_read`, and then
+to its transport's function in `_ENDPOINTS`.
+"""
 
 import asyncio
 import re
@@ -25,15 +30,16 @@ from mcp_sub_server.wire.request_head import head_of
 from mcp_sub_server.wire.steps import END, KEEP_ALIVE, Drop, Head
 
 Serve = Callable[[Exchange], Awaitable[None]]
-# Serves a request that is not MCP. None if the path is not one of its own.
+# Serves the control API and the viewer. Returns None for a path that is not theirs.
 Pages = Callable[[web.BaseRequest], Awaitable[web.StreamResponse | None]]
 
+# A path -> the name of its transport, and the function that serves it.
 _ENDPOINTS: dict[str, tuple[str, Serve]] = {
     "/mcp": ("streamable-http", streamable.serve),
     "/sse": ("http+sse", http_sse.serve_stream),
     "/messages": ("http+sse", http_sse.serve_post),
 }
-_IN_A_RUN = re.compile(r"/r/([\w-]{1,64})(/\w+)", re.ASCII)
+_RUN_PATH = re.compile(r"/r/([\w-]{1,64})(/\w+)", re.ASCII)
 _CLOSING_SECONDS = 0.7
 _KEEP_ALIVES_AT_ONCE = 100
 
@@ -42,7 +48,7 @@ _KEEP_ALIVES_AT_ONCE = 100
 class HttpSettings:
     guards: guards.Guards
     token: str | None
-    # Served like /mcp.
+    # A second path for the /mcp endpoint.
     extra_path: str | None
     max_body_bytes: int
     max_streams: int
@@ -57,7 +63,7 @@ class HttpServer:
         self._endpoints = dict(_ENDPOINTS)
         if settings.extra_path:
             self._endpoints[settings.extra_path.rstrip("/")] = _ENDPOINTS["/mcp"]
-        # Each with its real wire, which a case may have wrapped.
+        # The open exchanges, each with its socket's wire. A fault case may wrap `exchange.wire`.
         self._exchanges: dict[Exchange, HttpWire] = {}
         capacity = Capacity(settings.max_streams, settings.max_body_bytes)
         self._listener = HttpListener(self._route, capacity)
@@ -65,43 +71,24 @@ class HttpServer:
     async def listen(self, host: str, port: int) -> int:
         return await self._listener.listen(host, port)
 
-    async def send_keep_alives(self) -> None:
-        """Send a comment on each stream that has had nothing written to it since the last call."""
-        for count, (exchange, wire) in enumerate(list(self._exchanges.items()), 1):
-            was_idle, wire.idle = wire.idle, True
-            if was_idle and exchange.streaming and not exchange.congested:
-                exchange.wire.send(KEEP_ALIVE)
-            if count % _KEEP_ALIVES_AT_ONCE == 0:
-                await asyncio.sleep(0)  # or an update would wait for thousands of writes
-
-    async def close(self) -> None:
-        """End each stream properly, and break only what will not take even that."""
-        self._listener.stop_accepting()
-        for run in self._runs.local:
-            run.streams.end_all("result")
-        deadline = asyncio.get_running_loop().time() + _CLOSING_SECONDS
-        while self._exchanges and asyncio.get_running_loop().time() < deadline:
-            await asyncio.sleep(0.005)
-        for exchange in list(self._exchanges):
-            exchange.wire.send(Drop())
-        await self._listener.close()
-
     async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
         """Find the run and the transport that the path names."""
         path, run_id = request.path.removesuffix("/"), DEFAULT_RUN
-        if path not in self._endpoints and (match := _IN_A_RUN.fullmatch(path)):
+        if path not in self._endpoints and (match := _RUN_PATH.fullmatch(path)):
             run_id, path = match[1], match[2]
         try:
             if path not in self._endpoints and (page := await self._pages(request)) is not None:
                 return page
-            named = await self._runs.get(run_id)
-            run = named or await self._runs.default()
+            requested_run = await self._runs.get(run_id)
+            run = requested_run or await self._runs.default()
         except ProtocolError as error:
             return refusal_response(error)
         except StoreUnavailable as error:
             return refusal_response(unavailable(error))
         transport, serve = self._endpoints.get(path, ("", _not_found))
-        if named is None:  # refused like any unknown path: behind the guards, with CORS
+        if (
+            requested_run is None
+        ):  # the default run sends the 404, so that it has the usual checks and CORS
             transport, serve = "", _no_run
         elif transport == "http+sse" and not run.legacy:
             transport, serve = "", _not_found
@@ -110,11 +97,12 @@ class HttpServer:
     async def _serve(
         self, run: Run, request: web.BaseRequest, transport: str, serve: Serve
     ) -> web.StreamResponse:
+        """Make the exchange, let the transport serve it, and wait until the response has left."""
         head = head_of(request)
         cors_headers = self._settings.guards.cors_headers(head)
         wire = HttpWire(run.recorder, run.recorder.next_wire(), request, cors_headers)
         exchange = Exchange(run, request, head, wire, transport)
-        exchange.wire = self._tamper(run, wire, exchange)
+        exchange.wire = self._tamper(run, wire, exchange)  # unchanged, unless a fault is to be sent
         self._exchanges[exchange] = wire
         try:
             try:
@@ -137,15 +125,37 @@ class HttpServer:
         request, head, settings = exchange.request, exchange.head, self._settings
         try:
             settings.guards.check(head)
-            if not head.is_preflight:  # which a browser sends without the token
+            if not head.is_preflight:  # a browser sends a CORS preflight without the token
                 if settings.token is not None:
                     guards.check_token(request, settings.token)
                 exchange.body = await read_body(request, settings.max_body_bytes)
         except ProtocolError as error:
-            exchange.has_message = error.status in (400, 408, 413)  # a body that we did not read
+            # These are the statuses of `read_body`: a body was sent, but could not be read.
+            exchange.message_was_posted = error.status in (400, 408, 413)
             raise
         finally:
             exchange.run.recorder.record("request", exchange.wire_id, head.fields, exchange.body)
+
+    async def send_keep_alives(self) -> None:
+        """Send a comment on each stream that has had nothing written to it since the last call."""
+        for count, (exchange, wire) in enumerate(list(self._exchanges.items()), 1):
+            was_idle, wire.idle = wire.idle, True
+            if was_idle and exchange.stream_has_begun and not exchange.congested:
+                exchange.wire.send(KEEP_ALIVE)
+            if count % _KEEP_ALIVES_AT_ONCE == 0:
+                await asyncio.sleep(0)  # or an update would wait for thousands of writes
+
+    async def close(self) -> None:
+        """End each stream gracefully, then drop the connections that have not closed in time."""
+        self._listener.stop_accepting()
+        for run in self._runs.local:
+            run.streams.end_all("result")
+        deadline = asyncio.get_running_loop().time() + _CLOSING_SECONDS
+        while self._exchanges and asyncio.get_running_loop().time() < deadline:
+            await asyncio.sleep(0.005)
+        for exchange in list(self._exchanges):
+            exchange.wire.send(Drop())
+        await self._listener.close()
 
 
 async def _no_run(exchange: Exchange) -> None:

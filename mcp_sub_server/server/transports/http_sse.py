@@ -12,7 +12,7 @@ from mcp_sub_server.server.messages.sender import Sender
 from mcp_sub_server.server.methods import handshake
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.signals import address
-from mcp_sub_server.server.subscriptions.feed import Feed
+from mcp_sub_server.server.subscriptions.session_notifier import SessionNotifier
 from mcp_sub_server.server.transports.exchange import Exchange
 from mcp_sub_server.store.base import Session
 from mcp_sub_server.wire.steps import END, Frame, Raw
@@ -25,7 +25,7 @@ async def serve_stream(exchange: Exchange) -> None:
     def write_output(signal: Json) -> None:
         exchange.write(Frame(signal["message"], orjson.dumps(signal["message"]), signal["about"]))
 
-    with run.environment.streams.one():
+    with run.environment.streams.hold_one():
         session = await handshake.open_session(run)
         query = {"session": session.id}
         if "token" in exchange.request.query:  # a client that needed it there will again
@@ -33,11 +33,11 @@ async def serve_stream(exchange: Exchange) -> None:
         base = exchange.request.path.rstrip("/").removesuffix("/sse")
         endpoint = f"{base}/messages?{urlencode(query, errors='replace')}".encode()
         try:
-            with run.signals.open(address("output", session.id), write_output):
+            with run.signals.handle(address("output", session.id), write_output):
                 exchange.expect_long_stream()
                 _sender_of(exchange, session).record_event("stream/open", resumed=False)
                 exchange.stream(Raw(sse.encode(endpoint, event="endpoint"), "endpoint"))
-                await Feed(run, session.id, exchange).serve()
+                await SessionNotifier(run, session.id, exchange).serve()
             exchange.stream(END)
         finally:  # the session is the connection
             run.tasks.spawn(run.store.end_session(session.id, "disconnected"))
@@ -56,12 +56,12 @@ async def serve_post(exchange: Exchange) -> None:
         return
     sender, outlet = _sender_of(exchange, session), _ToStream(run, session.id, exchange.wire_id)
     try:
-        exchange.tolerate_problems(sender)
+        exchange.report_http_problems(sender)
         await legacy.receive(sender, exchange.message, outlet, outlet.respond)
     except Exception as error:
         exchange.refuse(sender, error)
     else:
-        exchange.accept()
+        exchange.respond_accepted()
 
 
 def _sender_of(exchange: Exchange, session: Session) -> Sender:
@@ -78,7 +78,7 @@ def _require(exchange: Exchange, verb: str) -> None:
 class _ToStream:
     """The way from a POST to the session's stream, which may be open on another replica."""
 
-    streamed = True
+    may_stream = True
     congested = False
 
     def __init__(self, run: Run, session_id: str, wire_id: int) -> None:

@@ -1,7 +1,13 @@
 """A legacy SSE stream, which can outlive its connection.
 
-An event's id names its stream and its number in the session, as in `g7-12` (http.event-id).
-`p` is the stream of a posted request and `g` one that GET opened; 7 is the wire it began on.
+Each event is stored, so that a client which reconnects with Last-Event-ID gets those it missed.
+An event's id names its stream and its number in the session (http.event-id). `g7-12` is event 12,
+on the stream `g7`. `g` is for a stream that a GET opened and `p` for a POST's, and 7 is the number
+of that HTTP request in the trace.
+
+The client may reconnect to another replica, so connections tell each other things by signals
+(`server/signals.py`): "resumed" when one takes a stream over, "sent" when a POST's stream has a new
+event, and "ended" when the session ends.
 """
 
 import re
@@ -15,16 +21,16 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.server.frames import Outlet
 from mcp_sub_server.server.messages.sender import Sender
 from mcp_sub_server.server.signals import address
-from mcp_sub_server.server.subscriptions.feed import Feed
+from mcp_sub_server.server.subscriptions.session_notifier import SessionNotifier
 from mcp_sub_server.server.subscriptions.streams import Ending
 from mcp_sub_server.server.transports.exchange import Exchange
 from mcp_sub_server.server.wakeup import Wakeup
-from mcp_sub_server.store.base import Sent
+from mcp_sub_server.store.base import StoredEvent
 from mcp_sub_server.wire.steps import END, Frame, Message, Raw, Step
 
 RETRY_MILLISECONDS = 500
-# How the names of the two kinds of stream begin.
-POSTED, STANDALONE = "p", "g"
+# The first letter of a stream's name.
+POST_STREAM, GET_STREAM = "p", "g"
 
 _EVENT_ID = re.compile(r"([gp][0-9]{1,18})-([0-9]{1,18})")
 _RETRY = Raw(sse.retry(RETRY_MILLISECONDS), "retry")
@@ -37,6 +43,8 @@ def parse_event_id(event_id: str) -> tuple[str, int]:
 
 
 class ResumableStream:
+    """One connection's part of a stream. A connection that resumes the stream gets a new one."""
+
     __slots__ = (
         "_begun",
         "_closed",
@@ -45,19 +53,19 @@ class ResumableStream:
         "_sender",
         "_store",
         "_wakeup",
-        "streamed",
+        "may_stream",
         "wire_id",
     )
 
     def __init__(self, exchange: Exchange, sender: Sender, name: str) -> None:
         self.wire_id = exchange.wire_id
-        self.streamed = exchange.streamed
+        self.may_stream = exchange.may_stream
         self._exchange = exchange
         self._sender = sender
         self._store = exchange.run.store
         self._name = name
         self._begun = False
-        # This connection is done with, though the stream may go on.
+        # This connection has ended, though the stream may go on in another.
         self._closed = False
         self._wakeup = Wakeup()
 
@@ -68,6 +76,7 @@ class ResumableStream:
     # The stream of a POST
 
     async def begin(self) -> None:
+        """Send the response's head, and a priming event if the revision has those."""
         if not self._begun:
             await self.send(None)
 
@@ -88,6 +97,7 @@ class ResumableStream:
             self._wakeup.set()
 
     async def until_closed(self) -> None:
+        """Keep the POST open until the response is sent, or a GET takes the stream over."""
         if not self._begun and not self._closed:
             await self._wakeup.wait()  # most requests are answered by the time that this wakes
         if not self._closed:
@@ -97,29 +107,29 @@ class ResumableStream:
 
     # A GET
 
-    async def serve_session(self, after: int | None) -> None:
-        """Serve the session's own stream, after replaying what a resuming client has missed."""
-        feed = Feed(self._exchange.run, self.session_id, self)
+    async def serve_get_stream(self, after: int | None) -> None:
+        """Send the session's notifications. `after` is a resuming client's last event."""
+        notifier = SessionNotifier(self._exchange.run, self.session_id, self)
         if after is None:
             await self.begin()
         else:
             await self._take_over()
             kept = await self._store.replay(self.session_id, self._name, after)
             if not kept or kept[0].number != after:
-                # Some of what it missed is no longer kept, so have it read everything again.
+                # Some missed events are no longer stored, so notify it of all its subscriptions.
                 await self._store.repeat_all(self.session_id)
-            self._replay([sent for sent in kept if sent.number > after])
+            self._replay([event for event in kept if event.number > after])
 
         def stop() -> None:
             self.close_connection()
-            feed.end("silence")
+            notifier.end("silence")
 
         with self._when_resumed_elsewhere(stop):
-            await feed.serve()
-        self.close_connection()
+            await notifier.serve()
+        self.close_connection()  # if the session has ended, the client's next GET gets the 404
 
-    async def resume_request(self, after: int) -> None:
-        """Pick up a request's stream, on whichever replica the request is being served.
+    async def resume_post_stream(self, after: int) -> None:
+        """Resume a request's stream, on whichever replica the request is being served.
 
         If the request has nothing more to give, the stream stays open and silent. It may carry no
         other stream's messages (http.one-stream), and ending it would make the client come back.
@@ -130,8 +140,8 @@ class ResumableStream:
         try:
             with (
                 self._when_resumed_elsewhere(self.close_connection),
-                run.signals.open(self._address("sent"), lambda _: self._wakeup.set()),
-                run.signals.open(address("ended", session_id), lambda _: self.close_connection()),
+                run.signals.handle(self._address("sent"), lambda _: self._wakeup.set()),
+                run.signals.handle(address("ended", session_id), lambda _: self.close_connection()),
             ):
                 await self._take_over()
                 while await self.drained() and not self._closed:
@@ -143,12 +153,12 @@ class ResumableStream:
         finally:
             del run.streams[resumed]
 
-    def _replay(self, events: list[Sent]) -> None:
-        for sent in events:
-            if sent.data:
-                frame = Frame(orjson.loads(sent.data), sent.data, {**sent.about, "replay": True})
-                self._exchange.stream(Message(frame, "sse", f"{self._name}-{sent.number}"))
-                if sent.last:
+    def _replay(self, events: list[StoredEvent]) -> None:
+        for event in events:
+            if event.data:  # a priming event has none, and is not sent again
+                frame = Frame(orjson.loads(event.data), event.data, {**event.about, "replay": True})
+                self._exchange.stream(Message(frame, "sse", f"{self._name}-{event.number}"))
+                if event.last:
                     self._exchange.stream(END)
 
     # A stream has one connection at a time, or a message could arrive twice (http.one-stream).
@@ -163,10 +173,10 @@ class ResumableStream:
             if signal["wire"] != self.wire_id:
                 stop()
 
-        return self._exchange.run.signals.open(self._address("resumed"), on_resumed)
+        return self._exchange.run.signals.handle(self._address("resumed"), on_resumed)
 
     def close_connection(self) -> None:
-        """The client may come back for the rest of the stream."""
+        """End this response but not the stream. `retry` tells the client when to reconnect."""
         if self._sender.revision.priming:
             self._exchange.stream(_RETRY, END)  # http.prime
         else:
@@ -177,7 +187,7 @@ class ResumableStream:
     def _address(self, topic: str) -> str:
         return address(topic, self.session_id, self._name)
 
-    # As an `Outlet`
+    # The `Outlet` protocol (server/frames.py), through which a handler writes
 
     @property
     def congested(self) -> bool:
@@ -190,14 +200,17 @@ class ResumableStream:
         self._exchange.write(frame)
 
     async def send(self, frame: Frame | None, *, last: bool = False) -> bool:
-        """Begin the stream if need be, and add to it. False if the connection had ended."""
+        """Store an event for replay, and write it. False if the connection had ended.
+
+        The first call begins the stream. With no frame, it does only that.
+        """
         revision, name, store = self._sender.revision, self._name, self._store
         # The session whose events are kept for a client that resumes.
         session = self._sender.session if revision.resumption else None
         had_begun, self._begun = self._begun, True
         steps: list[Step] = []
         if not had_begun:
-            self._wakeup.set()
+            self._wakeup.set()  # `until_closed` must now watch for a GET that resumes
             if session and revision.priming:
                 number = await store.remember(session.id, name, b"", {})
                 steps.append(Raw(sse.priming(f"{name}-{number}"), "priming"))
@@ -210,12 +223,12 @@ class ResumableStream:
             steps.append(END)
         was_open = self._exchange.wire.open
         self._exchange.stream(*steps)
-        if had_begun and session and name[0] == POSTED:  # a client may have resumed it
+        if had_begun and session and name[0] == POST_STREAM:  # a client may have resumed it
             await store.signal({"to": self._address("sent")})
         return was_open
 
     async def interrupt(self) -> None:
-        if self._sender.revision.priming:  # before that, a client need not come back
+        if self._sender.revision.priming:  # in older revisions a client need not reconnect
             await self.begin()
             self.close_connection()
 

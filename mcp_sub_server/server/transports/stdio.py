@@ -23,7 +23,7 @@ from mcp_sub_server.server.messages import dispatch, legacy, modern
 from mcp_sub_server.server.messages.request import Request
 from mcp_sub_server.server.messages.sender import Sender
 from mcp_sub_server.server.run import Run, Tamper
-from mcp_sub_server.server.subscriptions.feed import Feed
+from mcp_sub_server.server.subscriptions.session_notifier import SessionNotifier
 from mcp_sub_server.server.subscriptions.streams import Stream
 from mcp_sub_server.store.base import MAX_REMEMBERED_IDS, Session, StoreUnavailable
 from mcp_sub_server.store.buffers import id_text
@@ -38,8 +38,8 @@ _FINISH_SECONDS = 1.0
 class Stdio:
     """Reads one client's lines, and writes all that is sent to that client."""
 
-    streamed = True
-    # As an `Arrival`, it has none of what HTTP has.
+    may_stream = True
+    # The members of `Arrival`. A pipe has no HTTP method, path or headers.
     transport = "stdio"
     verb = path = ""
     message = None
@@ -113,7 +113,7 @@ class Stdio:
             return Era.MODERN
         its_era = era.of_stdio_message(message, in_session=session is not None)
         if its_era is None:
-            text = "the request has no _meta: describe it there, or initialize first"
+            text = "the request has no _meta: add it, or initialize first"
             raise ProtocolError(INVALID_PARAMS, text, rule="meta.required")
         return its_era
 
@@ -179,7 +179,7 @@ class Stdio:
             await task  # the next line may need the session, and may be here already
             if sender.session and sender.session.id != self._session_id:
                 self._session_id = sender.session.id
-                self._track(self._run.tasks.spawn(self._feed(sender.session.id)))
+                self._track(self._run.tasks.spawn(self._notify_session(sender.session.id)))
 
     def _check_cancellations(self, sender: Sender, message: Any) -> None:
         """Only a pipe can tell: over HTTP, a cancellation can overtake its request."""
@@ -187,8 +187,8 @@ class Stdio:
             if request_id is not None and not self._used_ids.may_include(request_id):
                 sender.report(cancels_no_request(request_id))
 
-    async def _feed(self, session_id: str) -> None:
-        await Feed(self._run, session_id, self).serve()
+    async def _notify_session(self, session_id: str) -> None:
+        await SessionNotifier(self._run, session_id, self).serve()
         if not self._run.closed and await self._run.store.session(session_id) is None:
             # With no 404 to say that the session is gone, the client would wait for ever.
             self._wire.send(END)
@@ -204,7 +204,7 @@ class Stdio:
     def header(self, name: str) -> str | None:
         return None
 
-    # As an `Outlet`
+    # The `Outlet` protocol (server/frames.py), through which a handler writes
 
     @property
     def congested(self) -> bool:

@@ -1,4 +1,7 @@
-"""Streamable HTTP: parse the message, tell its era, and serve it if that is the modern one."""
+"""Streamable HTTP: parse the message, decide its era, and serve it.
+
+The modern era is served here, and the legacy era in `streamable_legacy.py`.
+"""
 
 from mcp_sub_server.protocol import era
 from mcp_sub_server.protocol.era import Era
@@ -16,24 +19,25 @@ async def serve(exchange: Exchange) -> None:
     if exchange.verb == "POST":
         try:
             exchange.parse()
-        except ProtocolError as error:  # in a session, the error is worded in its revision
+        except ProtocolError as error:  # an error's form depends on the session's revision
             session = await streamable_legacy.find_session(exchange)
             exchange.refuse(streamable_legacy.sender_of(exchange, session), error)
             return
 
-    if run.legacy and run.modern:
-        its_era = era.of_http_request(exchange.message, exchange.header)
+    if run.legacy and run.modern:  # it serves revisions of both eras
+        request_era = era.of_http_request(exchange.message, exchange.header)
     else:
-        its_era = Era.MODERN if run.modern else Era.LEGACY
+        request_era = Era.MODERN if run.modern else Era.LEGACY
 
-    if its_era is None:
-        message = "the request has neither a session nor _meta: initialize, or describe it in _meta"
+    if request_era is None:
+        message = "the request has neither a session nor _meta: add _meta, or initialize first"
         raise ProtocolError(INVALID_PARAMS, message, status=400, rule="meta.required")
-    verbs = ("POST",) if its_era is Era.MODERN else ("GET", "POST", "DELETE")  # http.modern-only
+    # The modern era has no GET stream, and no session to DELETE (http.modern-only).
+    verbs = ("POST",) if request_era is Era.MODERN else ("GET", "POST", "DELETE")
     if exchange.verb not in verbs:
         exchange.more_headers = (("Allow", ", ".join(verbs)),)
         raise refusal(f"{exchange.verb} is not served here: POST a message", 405)
-    await (_serve_modern if its_era is Era.MODERN else streamable_legacy.serve)(exchange)
+    await (_serve_modern if request_era is Era.MODERN else streamable_legacy.serve)(exchange)
 
 
 async def _serve_modern(exchange: Exchange) -> None:
@@ -41,14 +45,15 @@ async def _serve_modern(exchange: Exchange) -> None:
     sender = modern.sender_of(exchange.run, exchange.wire_id, exchange.message)
     try:
         kind = await modern.admit(sender, exchange.message, exchange.header)
-        exchange.tolerate_problems(sender)
+        exchange.report_http_problems(sender)
     except Exception as error:
         exchange.refuse(sender, error)
         return
     if kind is Kind.NOTIFICATION:
-        exchange.accept()
+        exchange.respond_accepted()
         return
     request = Request(sender, exchange.message, exchange, exchange.header)
     if request.method == LISTEN:
         exchange.expect_long_stream()
+    # For subscriptions/listen, `answer` returns only when the subscription ends.
     exchange.respond(await dispatch.answer(request))

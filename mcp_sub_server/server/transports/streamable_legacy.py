@@ -1,4 +1,7 @@
-"""Streamable HTTP in the legacy era: sessions, the GET stream, and DELETE."""
+"""Streamable HTTP in the legacy era: sessions, the GET stream, and DELETE.
+
+A subscriber POSTs `initialize` and `resources/subscribe`. Its updates come on a separate GET.
+"""
 
 from mcp_sub_server.analysis.rules.http import check_session_header, check_version_header
 from mcp_sub_server.protocol import headers, jsonrpc
@@ -10,8 +13,8 @@ from mcp_sub_server.server.messages import dispatch, legacy
 from mcp_sub_server.server.messages.sender import Sender
 from mcp_sub_server.server.transports.exchange import Exchange
 from mcp_sub_server.server.transports.resumable import (
-    POSTED,
-    STANDALONE,
+    GET_STREAM,
+    POST_STREAM,
     ResumableStream,
     parse_event_id,
 )
@@ -31,7 +34,7 @@ async def serve(exchange: Exchange) -> None:
             await _post(exchange, sender)
         elif exchange.verb == "GET":
             await _get(exchange, sender, session)
-        else:
+        else:  # DELETE
             await exchange.run.store.end_session(session.id, "deleted")
             exchange.wire.send(Head(200), END)
     except Exception as error:
@@ -39,6 +42,7 @@ async def serve(exchange: Exchange) -> None:
 
 
 async def find_session(exchange: Exchange) -> Session | None:
+    """The session that Mcp-Session-Id names. One with no revision has not had its initialize."""
     session_id = exchange.header(headers.SESSION_ID)
     session = await exchange.run.store.session(session_id) if session_id else None
     return session if session and session.revision else None
@@ -46,13 +50,13 @@ async def find_session(exchange: Exchange) -> Session | None:
 
 def sender_of(exchange: Exchange, session: Session | None) -> Sender:
     default = BY_NAME[session.revision] if session else exchange.revision_in_header()
-    if default.modern and exchange.message is not None:  # the message itself is a legacy one
+    if default.modern and exchange.message is not None:  # a legacy message, a modern header
         default = exchange.run.legacy[-1]
     return legacy.sender_of(exchange.run, exchange.wire_id, exchange.message, session, default)
 
 
 def _check_is_initialize(exchange: Exchange, sender: Sender) -> None:
-    """Nothing else is served without a session."""
+    """Without a session only initialize is served. Raises ProtocolError for anything else."""
     message, session_id = exchange.message, exchange.header(headers.SESSION_ID)
     if session_id:
         text = "there is no such session: initialize again, without Mcp-Session-Id"
@@ -61,11 +65,11 @@ def _check_is_initialize(exchange: Exchange, sender: Sender) -> None:
     if method == "initialize":
         _check_version_header_of_initialize(exchange)
         return
-    # Only this notification shows that the client has been given a session id.
+    # Report a missing header only for this notification, which proves that the client had an id.
     if method == INITIALIZED and (problem := check_session_header(session_id)):
         sender.report(problem)
     elif exchange.verb == "POST" and type(message) is not list:
-        dispatch.check_envelope(sender, message)
+        dispatch.check_envelope(sender, message)  # an invalid message gets that error first
     raise refusal("Mcp-Session-Id is missing: initialize first", 400, "session.missing-400")
 
 
@@ -84,7 +88,7 @@ def _check_version_header(exchange: Exchange, sender: Sender) -> None:
     named, known = exchange.header(headers.PROTOCOL_VERSION), exchange.run.revisions
     if problem := check_version_header(named, sender.revision):
         sender.tolerate(problem)
-        # A server from before the header was invented would not look at it.
+        # A run limited to revisions from before this header ignores it, as such a server would.
         is_known = named is None or any(named == revision.name for revision in known)
         if not is_known and known[-1].version_header:
             raise _unsupported_version(named)
@@ -95,27 +99,28 @@ def _unsupported_version(named: str | None) -> ProtocolError:
 
 
 async def _post(exchange: Exchange, sender: Sender) -> None:
-    exchange.tolerate_problems(sender)
-    stream = ResumableStream(exchange, sender, f"{POSTED}{exchange.wire_id}")
-    if await legacy.receive(sender, exchange.message, stream, stream.respond) is None:
-        exchange.accept()
+    exchange.report_http_problems(sender)
+    stream = ResumableStream(exchange, sender, f"{POST_STREAM}{exchange.wire_id}")
+    task = await legacy.receive(sender, exchange.message, stream, stream.respond)
+    if task is None:  # a notification or a response
+        exchange.respond_accepted()
         return
-    # A tool may take its time, and a client can resume only a stream that has begun.
-    if exchange.streamed and jsonrpc.method_of(exchange.message) == "tools/call":
+    # A tool call may be slow, and a client can resume only a stream that has begun.
+    if exchange.may_stream and jsonrpc.method_of(exchange.message) == "tools/call":
         await stream.begin()
     await stream.until_closed()
 
 
 async def _get(exchange: Exchange, sender: Sender, session: Session) -> None:
     """Open the session's stream, or resume whichever stream Last-Event-ID belongs to."""
-    exchange.tolerate_problems(sender)
+    exchange.report_http_problems(sender)
     last_id = exchange.header(headers.LAST_EVENT_ID) if sender.revision.resumption else None
     name, number = parse_event_id(last_id or "")
-    with exchange.run.environment.streams.one():
+    with exchange.run.environment.streams.hold_one():
         exchange.expect_long_stream()
         sender.record_event("stream/open", resumed=bool(name))
-        stream = ResumableStream(exchange, sender, name or f"{STANDALONE}{exchange.wire_id}")
-        if name.startswith(POSTED):
-            await stream.resume_request(number)
+        stream = ResumableStream(exchange, sender, name or f"{GET_STREAM}{exchange.wire_id}")
+        if name.startswith(POST_STREAM):
+            await stream.resume_post_stream(number)
         else:
-            await stream.serve_session(number if name else None)
+            await stream.serve_get_stream(number if name else None)

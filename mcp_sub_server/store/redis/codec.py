@@ -7,8 +7,13 @@ from typing import Any
 
 import orjson
 
-from mcp_sub_server.protocol.changes import LIST_CHANGES, Change, ResourceUpdated, audience
-from mcp_sub_server.store.base import Sent, Session
+from mcp_sub_server.protocol.changes import (
+    LIST_CHANGES,
+    Change,
+    ResourceUpdated,
+    matching_interests,
+)
+from mcp_sub_server.store.base import Session, StoredEvent
 from mcp_sub_server.store.buffers import cut
 from mcp_sub_server.trace.records import Record
 
@@ -31,8 +36,8 @@ def load_change(text: str) -> Change:
     return _LIST_CHANGES.get(text) or ResourceUpdated(json.loads(text))
 
 
-def dump_audiences(changes: Iterable[Change]) -> bytes:
-    return orjson.dumps([[*map(dump_change, audience(change))] for change in changes])
+def dump_matching_interests(changes: Iterable[Change]) -> bytes:
+    return orjson.dumps([[*map(dump_change, matching_interests(change))] for change in changes])
 
 
 def dump_fields(fields: Mapping[str, Any]) -> list[bytes]:
@@ -52,11 +57,11 @@ def load_session(flat: list[bytes]) -> Session:
     return Session(scope=fields.pop(_STORED_NAMES["scope"]), **fields)
 
 
-def load_sent(entry: bytes) -> Sent:
+def load_stored_event(entry: bytes) -> StoredEvent:
     head, _, data = entry.partition(b"\n")
     _, number, details = head.split(b"\t")
     about, last = orjson.loads(details)
-    return Sent(int(number), data, about, last)
+    return StoredEvent(int(number), data, about, last)
 
 
 def dump_record(record: Record) -> bytes:

@@ -21,8 +21,8 @@ from mcp_sub_server.store.base import (
     Commit,
     Limits,
     Listener,
-    Sent,
     Session,
+    StoredEvent,
     StoreUnavailable,
 )
 from mcp_sub_server.store.buffers import id_text, with_gap
@@ -115,7 +115,7 @@ class RedisRun:
             version,
             orjson.dumps(commit.state),
             "" if commit.due is None else commit.due,
-            codec.dump_audiences(commit.changes),
+            codec.dump_matching_interests(commit.changes),
             self._limits.max_backlog,
             self._limits.backlog_stall_seconds * 1000,
         )
@@ -165,7 +165,9 @@ class RedisRun:
 
     async def unsubscribe(self, session_id: str, interest: Change) -> None:
         if pending := await self._call("unsubscribe", session_id, codec.dump_change(interest)):
-            await self._call("drop_unwanted", session_id, codec.dump_audiences(_changes(pending)))
+            await self._call(
+                "drop_unwanted", session_id, codec.dump_matching_interests(_changes(pending))
+            )
 
     async def take_pending(self, session_id: str) -> list[Change]:
         def put_back(answer: asyncio.Future[Any]) -> None:
@@ -181,7 +183,7 @@ class RedisRun:
             raise
 
     def settle_pending(self, session_id: str, unsent: Sequence[Change]) -> None:
-        self._call("settle_pending", session_id, codec.dump_audiences(unsent))
+        self._call("settle_pending", session_id, codec.dump_matching_interests(unsent))
 
     async def repeat_all(self, session_id: str) -> None:
         await self._call("repeat_all", session_id)
@@ -193,9 +195,9 @@ class RedisRun:
         name = codec.quoted(stream)
         return await self._call("remember", session_id, stream[0], name, details, data) or 0
 
-    async def replay(self, session_id: str, stream: str, since: int) -> list[Sent]:
+    async def replay(self, session_id: str, stream: str, since: int) -> list[StoredEvent]:
         entries = await self._call("replay", session_id, stream[0], codec.quoted(stream), since)
-        return [codec.load_sent(entry) for entry in entries or ()]
+        return [codec.load_stored_event(entry) for entry in entries or ()]
 
     async def open_listen(self, wire: int, key: str, uris: Sequence[str]) -> None:
         self.close_listen(wire, key)

@@ -22,7 +22,7 @@ local function has_stalled(run, session, waiting, stall_ms)
 end
 
 -- Answers with the present state if that is no longer the version which the caller edited.
-function on_run.commit(run, scope, version, state, due, audiences, max_backlog, stall_ms)
+function on_run.commit(run, scope, version, state, due, matches, max_backlog, stall_ms)
   local present = on_run.state(run, scope)
   if not present or present[1] ~= version then return present end
   write('HINCRBY', run_key(run, 'versions'), scope, 1)
@@ -34,11 +34,11 @@ function on_run.commit(run, scope, version, state, due, audiences, max_backlog, 
   end
 
   local changes, woken, is_woken = {}, {}, {}
-  for i, audience in ipairs(cjson.decode(audiences)) do
-    changes[i] = audience[1]
-    for _, interest in ipairs(audience) do
+  for i, matching in ipairs(cjson.decode(matches)) do
+    changes[i] = matching[1]
+    for _, interest in ipairs(matching) do
       for _, session in ipairs(subscribed_sessions(run, interest .. '\t' .. scope .. '\t')) do
-        enqueue(session_key(run, session, 'pending'), audience[1])
+        enqueue(session_key(run, session, 'pending'), matching[1])
         if not is_woken[session] then woken[#woken + 1], is_woken[session] = session, true end
       end
     end

@@ -1,5 +1,5 @@
 -- Legacy sessions. An interest or a change is one line of text, and one that begins with a quote
--- is a resource's URI. An audience is a list of the interests that its first element matches.
+-- is a resource's URI. A list named `matching` holds the interests that its first element matches.
 
 local function has_session(run, session)
   return call('ZSCORE', run_key(run, 'sessions'), session)
@@ -78,16 +78,16 @@ function on_session.unsubscribe(run, session, interest)
   return members(session_key(run, session, 'pending'))
 end
 
-local function is_wanted(run, session, audience)
-  for _, interest in ipairs(audience) do
+local function is_wanted(run, session, matching)
+  for _, interest in ipairs(matching) do
     if call('ZSCORE', session_key(run, session, 'interests'), interest) then return true end
   end
 end
 
-function on_session.drop_unwanted(run, session, audiences)
-  for _, audience in ipairs(cjson.decode(audiences)) do
-    if not is_wanted(run, session, audience) then
-      call('ZREM', session_key(run, session, 'pending'), audience[1])
+function on_session.drop_unwanted(run, session, matches)
+  for _, matching in ipairs(cjson.decode(matches)) do
+    if not is_wanted(run, session, matching) then
+      call('ZREM', session_key(run, session, 'pending'), matching[1])
     end
   end
 end
@@ -106,14 +106,14 @@ local function wake(run, session)
   announce(run, 'changes', scope, {}, {session})
 end
 
-function on_run.settle_pending(run, session, audiences)
+function on_run.settle_pending(run, session, matches)
   call('SREM', run_key(run, 'sending:' .. REPLICA), session)
-  if audiences == '[]' or not has_session(run, session) then return end
-  local key, unsent = session_key(run, session, 'pending'), cjson.decode(audiences)
+  if matches == '[]' or not has_session(run, session) then return end
+  local key, unsent = session_key(run, session, 'pending'), cjson.decode(matches)
   local oldest = call('ZRANGE', key, 0, 0, 'WITHSCORES')[2] or 0
-  for i, audience in ipairs(unsent) do
-    if is_wanted(run, session, audience) then
-      write('ZADD', key, oldest - #unsent + i - 1, audience[1])
+  for i, matching in ipairs(unsent) do
+    if is_wanted(run, session, matching) then
+      write('ZADD', key, oldest - #unsent + i - 1, matching[1])
     end
   end
   wake(run, session)

@@ -19,13 +19,16 @@ from mcp_sub_server.store.base import Limits
 from mcp_sub_server.wire.steps import Frame
 
 
-class Relay:
-    """A change is written as it happens. The listen's task wakes only for a backlog, or to end."""
+class ListenNotifier:
+    """`notify` writes a change at once, in the task that made the change.
+
+    The listen's own task sleeps in `until_ended`, and wakes only to write a backlog or to end.
+    """
 
     __slots__ = (
         "_backlog",
         "_frames",
-        "_last",
+        "_last_notification",
         "_limits",
         "_over_limit_since",
         "_repeated_frame",
@@ -35,6 +38,7 @@ class Relay:
         "ending",
         "outlet",
     )
+    # A `Stream` has one, but the modern era has no sessions.
     session_id: str | None = None
 
     def __init__(
@@ -50,16 +54,16 @@ class Relay:
         self._backlog: OrderedDict[Change, None] | None = None
         self._over_limit_since: float | None = None
         self._wakeup = Wakeup()
-        self._last: Notification | None = None
+        self._last_notification: Notification | None = None
         self._repeated_frame: Frame | None = None
 
-    def write(self, method: str, params: Json) -> None:
-        """Write a notification about the listen itself, at once."""
+    def write_now(self, method: str, params: Json) -> None:
+        """Write the acknowledgment or the cancellation, which never waits in the backlog."""
         tagged, about = {"_meta": self._tag, **params}, {"step": "frame", "method": method}
         if frame := self._frames.notification(self._revision, method, tagged, about):
             self.outlet.write(frame)
 
-    def send(self, notification: Notification) -> None:
+    def notify(self, notification: Notification) -> None:
         if self.ending:
             return
         if self._backlog or self.outlet.congested:
@@ -68,8 +72,9 @@ class Relay:
             self._write_change(notification)
 
     def end(self, how: Ending) -> None:
+        """Make `until_ended` return. If it is ended twice, the first ending holds."""
         self.ending = self.ending or how
-        if how == "drop" and self.outlet.congested:
+        if how == "drop" and self.outlet.congested:  # or it would wait for the client to read
             self.outlet.drop()
         self._wakeup.set()
 
@@ -84,12 +89,13 @@ class Relay:
                 while self._backlog and not self.outlet.congested:
                     change, _ = self._backlog.popitem(last=False)
                     self._write_change(notification_of(change))
-            else:
+            else:  # the connection is gone
                 self._backlog, self.ending = None, "drop"
 
     def _write_change(self, notification: Notification) -> None:
-        # A resource that keeps changing makes the very same frame, which is then kept.
-        is_repeat, self._last = notification is self._last, notification
+        # Each update of one resource has the same bytes. From the second in a row the frame is
+        # kept, so that it is validated and encoded only once more.
+        is_repeat, self._last_notification = notification is self._last_notification, notification
         frame = self._repeated_frame if is_repeat else None
         if frame is None:
             params = {"_meta": self._tag, **notification.params}

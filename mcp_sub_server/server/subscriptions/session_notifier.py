@@ -1,4 +1,7 @@
-"""Sends the changes that wait for a legacy session down one of its long-lived streams."""
+"""Writes a legacy session's notifications to a GET stream, an HTTP+SSE stream or stdout.
+
+The changes wait in the store, since a session keeps its subscriptions while it has no stream.
+"""
 
 from mcp_sub_server.protocol.revisions import BY_NAME, Revision
 from mcp_sub_server.server.frames import MAX_REUSED_BYTES, Notification, Outlet, notification_of
@@ -10,16 +13,17 @@ from mcp_sub_server.store.base import MAX_TAKEN_CHANGES, StoreUnavailable
 from mcp_sub_server.wire.steps import Frame
 
 
-class Feed:
-    """`FanOut` calls `send_waiting` after each change. The stream's own task, in `serve`, wakes
-    only to wait for a client that is not reading, or to end.
+class SessionNotifier:
+    """`FanOut` calls `send_waiting` after each change.
+
+    The stream's own task sleeps in `serve`, and wakes only to wait for a slow client or to end.
     """
 
     __slots__ = (
         "_ending",
         "_is_sending",
-        "_last",
         "_last_frame",
+        "_last_notification",
         "_may_have_more",
         "_revision",
         "_run",
@@ -32,13 +36,15 @@ class Feed:
         self.outlet = outlet
         self.session_id = session_id
         self._run = run
-        # On HTTP+SSE the stream opens before initialize has agreed one.
+        # Looked up later, since on HTTP+SSE the stream opens before initialize.
         self._revision: Revision | None = None
+        # "silence" stops all writing at once. After any other ending, what waits is still sent.
         self._ending: Ending | None = None
         self._is_sending = False
+        # The store may hold changes that have not been taken yet.
         self._may_have_more = False
         self._wakeup = Wakeup()
-        self._last: Notification | None = None
+        self._last_notification: Notification | None = None
         self._last_frame: Frame | None = None
 
     def end(self, how: Ending) -> None:
@@ -53,7 +59,9 @@ class Feed:
         run.streams[self] = None
         run.fanout.add_session_stream(self.session_id, self.send_waiting)
         try:
-            with run.signals.open(address("ended", self.session_id), lambda _: self.end("result")):
+            with run.signals.handle(
+                address("ended", self.session_id), lambda _: self.end("result")
+            ):
                 while not run.closed and self._ending != "silence" and await self.outlet.drained():
                     await self.send_waiting()
                     if self._ending and not self._may_have_more and not self._is_sending:
@@ -67,7 +75,7 @@ class Feed:
             del run.streams[self]
 
     async def send_waiting(self) -> None:
-        """It waits for the store, and never for the client."""
+        """Send the session's waiting changes. This waits for the store, never for the client."""
         self._may_have_more = True
         if self._is_sending:  # that call will look again, which keeps the changes in order
             return
@@ -99,7 +107,8 @@ class Feed:
         try:
             for change in taken:
                 frame = self._frame_of(revision, notification_of(change))
-                # Being kept for replay is not enough: the client may have resumed just before.
+                # If the connection has ended, the change counts as unsent although it was stored
+                # for replay: the client may have resumed already, and would not see it.
                 if self._ending == "silence" or (frame and not await self.outlet.send(frame)):
                     self._ending = "silence"
                     return
@@ -113,7 +122,8 @@ class Feed:
                 self._run.store.settle_pending(self.session_id, taken[sent:])
 
     def _frame_of(self, revision: Revision, notification: Notification) -> Frame | None:
-        if notification is self._last:
+        """The last frame is kept, since each update of one resource has the same bytes."""
+        if notification is self._last_notification:
             return self._last_frame
         frame = self._run.frames.legacy_notification(revision, notification)
         if frame is None:
@@ -121,5 +131,5 @@ class Feed:
         # All sessions get the same bytes, but the trace says whose each copy was.
         frame = Frame(frame.message, frame.data, {**frame.about, "session": self.session_id})
         if len(frame.data) <= MAX_REUSED_BYTES:
-            self._last, self._last_frame = notification, frame
+            self._last_notification, self._last_frame = notification, frame
         return frame
