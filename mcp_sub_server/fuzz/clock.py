@@ -104,8 +104,8 @@ class Clock:
             return _told_to_wait(record)
         if record.kind == "output" and "digest" in fields:
             return self._step(fields["digest"] if "version" in fields else "")
-        if record.kind == "output" and fields.get("member") == "error":
-            return self._step("error", most=_MAX_CALLS)
+        if record.kind == "output" and fields.get("member") in ("error", "tools"):
+            return self._step(fields["member"], most=_MAX_CALLS)
         if event == "resource/update":
             self._quiet = 0
         if event and event not in _NO_PROGRESS:

@@ -52,7 +52,7 @@ async def test_a_tool_that_is_never_offered_is_an_error(tmp_path, monkeypatch):
     ending, lines, _ = await run(agent_profile(tmp_path), names=["other"])
     assert ending == Exit(3)
     assert lines == [
-        {"tools": ["review__other"]},
+        *[{"tools": ["review__other"]}] * 4,
         {"error": f"the agent did not offer {TOOL} to its model"},
     ]
 

@@ -71,6 +71,14 @@ async def test_a_call_names_its_namespace(model):
     assert answer["output"][0]["namespace"] == "mcp__a"
 
 
+async def test_a_tool_may_have_the_deepest_schema_of_any_case(model):
+    schema = {"type": "string"}
+    for _ in range(41):
+        schema = {"type": "object", "properties": {"inner": schema}}
+    tools = [{"name": "deep", "input_schema": schema}]
+    assert (await model.post("/v1/messages", json={"tools": tools})).status == 200
+
+
 @pytest.mark.parametrize(
     ("path", "body", "status"),
     [

@@ -5,7 +5,7 @@ from itertools import pairwise
 from mcp_sub_server.analysis.verdicts.evidence import Evidence
 from mcp_sub_server.analysis.verdicts.storms import STORM_COUNT, STORM_SECONDS
 from mcp_sub_server.analysis.verdicts.verdict import Outcome, Verdict, inconclusive, verdict
-from mcp_sub_server.analysis.verdicts.wording import point_of, quoted_error
+from mcp_sub_server.analysis.verdicts.wording import point_of, quoted_error, quoted_stderr
 from mcp_sub_server.trace.records import Record
 
 # The exit code by which a follower or a caller says that its library reported an error.
@@ -31,7 +31,7 @@ def bad_ending(evidence: Evidence) -> Verdict | None:
     if code in (0, GAVE_UP) or (code > 0 and evidence.terms.workload == "call"):
         return None
     how = f"exit code {code}" if code > 0 else f"signal {-code}"
-    reason = f"crashed with {how} after {point_of(evidence)}{quoted_error(evidence)}"
+    reason = f"crashed with {how} after {point_of(evidence)}{quoted_stderr(evidence)}"
     return _hang_or_crash(evidence, "crashed", reason, fault, ending)
 
 

@@ -40,6 +40,11 @@ def quoted_error(evidence: Evidence) -> str:
     """What the client said had gone wrong, in parentheses, or nothing."""
     if errors := evidence.lines("error"):
         return quoted(errors[0])
+    return quoted_stderr(evidence)
+
+
+def quoted_stderr(evidence: Evidence) -> str:
+    """The same, but never a line for a failed call, which would not say why a client crashed."""
     stderr = [
         line.data[:1000].decode(errors="replace").strip(" \t|+-")
         for line in evidence.of_kind("output")

@@ -12,6 +12,8 @@ from mcp_sub_server.protocol import jsonrpc, sse
 from mcp_sub_server.protocol.errors import ProtocolError
 
 MAX_REQUEST_BYTES = 64 * 2**20
+# An agent passes a case's deep schema on to its model, and must not be blamed for our refusal.
+_MAX_DEPTH = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +41,7 @@ async def stand_in(answer: Callable[[ModelRequest], Awaitable[Reply]]) -> AsyncI
             return _error(404, "the stand-in model has no such route")
         body = await request.read()
         try:
-            asked = jsonrpc.parse(body)
+            asked = jsonrpc.parse(body, _MAX_DEPTH)
         except ProtocolError as error:
             return _error(400, str(error))
         if not isinstance(asked, dict):

@@ -79,6 +79,7 @@ class ToolCalls:
             names = [it.name for it in mine if it.name.startswith(prefix)]
         else:
             names = [it.name for it in offered if SERVER in (it.namespace or it.name)]
-        if names != self._reported_tools:
+        # While our tool is missing we keep the agent waiting, so each turn must restart its clock.
+        if names != self._reported_tools or not ours:
             self._reported_tools = names
             self._report({"tools": names})

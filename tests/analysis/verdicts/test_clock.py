@@ -49,6 +49,7 @@ def test_starting_has_a_time_of_its_own(deadline, expected):
     [
         ([(4, event("resources/list")), (8, event("resources/read", version=1))], 13),
         ([(4, ("output", {"digest": "d", "version": 3}, b""))], 9),
+        ([(second, ("output", {"member": "tools"}, b"")) for second in (4, 8, 12)], 17),
         ([(1, FAULT), (4, event("refused", method="resources/list"))], 9),
         ([(1, FAULT), (1, event("fault/wait", seconds=3))], 9),
         ([(1, FAULT), (1, out("retry", b"retry: 7000\n\n"))], 13),
@@ -58,6 +59,7 @@ def test_starting_has_a_time_of_its_own(deadline, expected):
     ids=[
         "steps",
         "printing",
+        "turns of a model that lacks the tool",
         "finding its session gone",
         "our pause",
         "retry",

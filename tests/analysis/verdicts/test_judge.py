@@ -218,6 +218,13 @@ def test_only_a_callers_contract_demands_paging(runs, driver, grade):
     assert (verdict.grade, verdict.outcome) == (grade, "gave up")
 
 
+def test_a_crash_is_explained_by_stderr_and_not_by_a_failed_call(runs):
+    panic = "output", {"stream": "stderr"}, b"panic: nil pointer"
+    failed = "output", {"stream": "model", "member": "error", "message": "no tool"}, b""
+    verdict = verdict_of(after_fault(runs["caller"], panic, failed, exits(2)))
+    assert verdict.reason.endswith("(panic: nil pointer)")
+
+
 def test_a_hang_after_a_notification_is_not_said_to_await_a_timeout(runs):
     records = runs["initialized"]
     wire = next(it.wire for it in records if it.kind == "fault")
