@@ -25,13 +25,44 @@ _MODULES = (
 CASES = {case.id: case for module in _MODULES for case in module.group.cases}
 
 
-# `fuzz --smoke` runs those of these that apply. Each has found a fault in a real client.
+# `fuzz --smoke` runs those of these that apply: one for each cause, and few that need a long wait.
+# In each, some client of docs/results failed, was fragile, or was only tolerated.
 SMOKE: tuple[str, ...] = (
+    "sse/bare-cr",
+    "sse/bom-opens-stream",
     "sse/bom-opens-response",
-    "sse/cut-mid-event",
+    "sse/field-without-colon",
+    "sse/id-without-data",
+    "sse/unfinished-at-end",
+    "http/media-type-case",
     "http/stream-ends-unanswered",
-    "http/error-500",
+    "http/json-with-other-id",
+    "http/listen-answered-as-json",
+    "http/redirect",
+    "http/empty-200",
+    "http/request-gets-202",
+    "http/notification-gets-204",
+    "http/get-405-on-reopening",
+    "jsonrpc/invalid-utf-8",
+    "jsonrpc/id-retyped",
+    "jsonrpc/id-never-issued",
+    "jsonrpc/request-in-modern-era",
+    "lifecycle/result-type-absent",
+    "lifecycle/result-type-unknown",
     "lifecycle/session-gone-at-request",
+    "lifecycle/modern-error-at-probe",
+    "subscription/session-expires",
+    "subscription/update-as-request",
+    "resource/text-of-2-mib",
+    "tools/pages",
+    "tools/cursor-repeats",
+    "tools/entry-without-name",
+    "tools/text-of-2-mib",
+    "tools/output-schema-is-2020-12",
+    "tools/output-breaks-a-format",
+    "tools/structured-breaks-schema",
+    "tools/header-mismatch",
+    "stdio/exits-while-idle",
 )
 
 
