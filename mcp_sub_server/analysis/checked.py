@@ -1,4 +1,4 @@
-"""What the rule engine gives: a message, with all that was found out about it."""
+"""The rule engine's output: a message, with all that was found out about it."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -51,7 +51,7 @@ class CheckedMessage:
         return "error" if self.level(problem) == "MUST" else "warning"
 
     def add(self, *problems: Problem | None) -> None:
-        """Keep those whose rule the message's revision has."""
+        """Add those of the problems whose rule exists in the message's revision."""
         for problem in filter(None, problems):
             if self.revision is None or self.revision in RULES[problem.rule].revisions:
                 self.problems.append(problem)

@@ -46,7 +46,7 @@ _RESTS_ON_PEERS_MESSAGES = (
 
 @dataclass(slots=True)
 class RunState:
-    """What outlasts a conversation. With no session, each HTTP exchange is a conversation."""
+    """State shared by a run's conversations. With no session, each HTTP exchange is one."""
 
     exchanges: Exchanges = field(default_factory=Exchanges)
     input_retries: InputRetries = field(default_factory=InputRetries)
@@ -97,7 +97,7 @@ class Conversation:
                 yield checked, problem
 
     def _check_bytes(self, checked: CheckedMessage) -> None:
-        """Of what has no JSON value."""
+        """Check a message that has no JSON value."""
         message, exchange = checked.message, checked.message.exchange
         choice = self._choose_revision(message, None)
         if len(choice.candidates) == 1 or (message.head_only and choice.candidates):
@@ -121,7 +121,7 @@ class Conversation:
         return choose_revision(message, request, self._session, self._overview)
 
     def _check_value(self, checked: CheckedMessage, request: CheckedMessage | None) -> None:
-        """What the message shows by itself."""
+        """Apply the rules that need no other message."""
         message = checked.message
         if request:
             checked.request = request.message
@@ -160,7 +160,7 @@ class Conversation:
         return {"method": self._answers} if self._answers else None
 
     def _check_in_context(self, checked: CheckedMessage, request: CheckedMessage | None) -> None:
-        # Of a faulty envelope no more is said, unless it is a reply that nobody asked for.
+        # An invalid envelope gets no further problems, unless it is a reply to no request.
         is_faulty = checked.status == "invalid" and not (checked.definition or checked.not_checked)
         for problem in filter(None, self._follow(checked, request)):
             is_worth_saying = not is_faulty or problem.rule == "rpc.reply"
@@ -170,7 +170,7 @@ class Conversation:
     def _follow(
         self, checked: CheckedMessage, request: CheckedMessage | None
     ) -> Iterator[Problem | None]:
-        """Note what a message does to the conversation, and give what is wrong with it there."""
+        """Note what a message does to the conversation, and return the rules that it breaks."""
         yield from self._requests.follow(checked, request)
         if checked.revision and not checked.revision.modern:
             yield from self._session.follow(checked, request)

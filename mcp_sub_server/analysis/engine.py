@@ -45,7 +45,7 @@ def check_trace(
     if not last_gap:
         run.exchanges.finish()
     if any(record.kind == "fault" for record in records):
-        _excuse_unasked_reopening(records, found)
+        _allow_habitual_reopening(records, found)
     else:
         _add_recorded_findings(records, found)
     return found
@@ -60,7 +60,7 @@ def _by_conversation(messages: list[DecodedMessage]) -> dict[Hashable, list[Deco
 
 
 def _settled_until(records: Sequence[Record]) -> float:
-    """All that the client sent up to this time has arrived."""
+    """The time up to which all that the client sent is known to have arrived."""
     for record in records:
         exited_by_itself = record.kind == "exit" and not record.fields.get("ended")
         if exited_by_itself or "captured" in record.fields:
@@ -68,8 +68,8 @@ def _settled_until(records: Sequence[Record]) -> float:
     return records[-1].time - IN_FLIGHT_SECONDS if records else 0
 
 
-def _excuse_unasked_reopening(records: Sequence[Record], found: list[CheckedMessage]) -> None:
-    """A client that replaces its streams unasked may have done so before it heard of `retry`."""
+def _allow_habitual_reopening(records: Sequence[Record], found: list[CheckedMessage]) -> None:
+    """A client that reopens its streams on its own may do so before it receives `retry`."""
     if any(record.kind == "event" and record.fields.get("reopens") for record in records):
         for checked in found:
             checked.problems = [it for it in checked.problems if it.rule != "c.retry"]
@@ -78,7 +78,7 @@ def _excuse_unasked_reopening(records: Sequence[Record], found: list[CheckedMess
 def _add_recorded_findings(records: Sequence[Record], found: list[CheckedMessage]) -> None:
     """Our server calls the same functions, and knows more: what a gap hid, and unlisted tools.
 
-    In a run with a case, though, it goes by what it meant to send, and the client by what came.
+    In a run with a case, though, it judges by what it meant to send, not by what the client got.
     """
     known = {(it.message.conversation, problem.rule) for it in found for problem in it.problems}
     for record, checked in _recorded_findings(records, found):

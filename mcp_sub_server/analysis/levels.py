@@ -34,7 +34,7 @@ SERVED = (
     *("resources/list", "resources/templates/list", "resources/read", "resources/subscribe"),
 )
 
-# Of one client, in the summary that `serve` prints as it stops, which has to be quick.
+# For one client, in the summary that `serve` prints as it stops, which has to be quick.
 MAX_SUMMARY_RECORDS = 4000
 
 # The evidence in words, and the records that show that the step was reached: none if it was not.
@@ -159,7 +159,7 @@ def level_of(steps: Sequence[Step]) -> int:
 
 
 def client_of(records: Sequence[Record]) -> dict[str, str] | None:
-    """The last introduction, since a client may try one era before it settles on the other."""
+    """The client as it last named itself, since it may try one era before it uses the other."""
     for record in events(records, "client")[-1:]:
         return {key: record.fields[key] for key in ("name", "version", "revision")}
     return None

@@ -1,4 +1,4 @@
-"""Whether a client read because it was told of an update, or only happened to read then."""
+"""Whether a client read because it was notified of an update, or only happened to read then."""
 
 from bisect import bisect
 from collections.abc import Sequence

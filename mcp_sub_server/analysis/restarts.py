@@ -1,4 +1,4 @@
-"""Tells a modern client that was started again from its earlier self.
+"""Detects that a modern client was restarted, and separates the records of each start.
 
 A legacy client gets a new session each time. A modern one has only its name, so without this a
 client that has stopped working would keep the credit for what it did before.
@@ -26,7 +26,7 @@ def first_number(group: Sequence[Record]) -> int:
 
 
 def _resets(records: Sequence[Record]) -> list[int]:
-    """The number from which the review is new again, for each time that it was."""
+    """For each reset of the review, the number of the record from which it applies."""
     found, last_request = [], 0
     for record in records:
         if record.kind == "request":

@@ -1,4 +1,4 @@
-"""Working out which revision a message is of."""
+"""Decides which revision a message belongs to."""
 
 from typing import Any, NamedTuple
 

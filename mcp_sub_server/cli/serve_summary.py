@@ -37,7 +37,7 @@ async def _gather(server: Server, blocks: list[str]) -> bool:
             if len(blocks) == MAX_CLIENTS:
                 return False
             blocks.append("\n".join(assessment.lines()))
-            await asyncio.sleep(0)  # where the time limit can strike
+            await asyncio.sleep(0)  # lets the time limit interrupt
     return True
 
 

@@ -1,1 +1,1 @@
-"""Malformed and awkward traffic, made by tampering with the right traffic."""
+"""Malformed and awkward traffic, made by changing the correct traffic."""

@@ -10,7 +10,7 @@ from mcp_sub_server.wire.steps import Step
 
 @dataclass(frozen=True, slots=True)
 class Pause:
-    """The default keeps two writes from arriving as one read, and 0 only keeps them two."""
+    """Wait between two writes. The default makes them arrive as two reads, and 0 may not."""
 
     seconds: float = 0.03
 
@@ -24,7 +24,7 @@ class Ask:
 
 @dataclass(frozen=True, slots=True)
 class Until:
-    """Wait, for so long at most, until the trace has one more such event, or a "fault" at all."""
+    """Wait up to `seconds` for one more such event in the trace. For "fault", any one will do."""
 
     event: str
     seconds: float
@@ -32,7 +32,7 @@ class Until:
 
 @dataclass(frozen=True, slots=True)
 class Effect:
-    """Do something real to the run, such as ending its sessions."""
+    """Change the run itself, such as ending its sessions."""
 
     do: Callable[[Run], Awaitable[object]]
 

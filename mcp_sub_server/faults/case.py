@@ -39,7 +39,7 @@ class On:
 
 
 def always(points: InjectionPoint, fault: Fault, **more: Any) -> On:
-    """For legal traffic: a client must not get by through asking again."""
+    """For legal traffic: it fires every time, so that a client cannot pass by retrying."""
     return On(points, fault, times=None, **more)
 
 
@@ -51,7 +51,7 @@ class Where:
         self.changes = changes
 
     def covers(self, revision: Revision, transport: str, workload: str) -> bool:
-        """Of each of the three kinds, it names either this one or none."""
+        """For each of revision, transport and workload, it names either this one or none at all."""
         chosen = ((revision, ALL), (transport, TRANSPORTS), (workload, WORKLOADS))
         return all(
             one in self._places or set(kind).isdisjoint(self._places) for one, kind in chosen
@@ -85,7 +85,7 @@ class Case:
     demands: Demands = field(default_factory=Demands)
     # The grades of "gave up", "acted" and "waited", where they are not those of its class.
     grades: dict[str, Grade] = field(default_factory=dict)
-    # The transports on which a correct client is left with nothing to go by but its own timeout.
+    # The transports on which a correct client can notice the fault only by its own timeout.
     left_waiting: tuple[str, ...] = ()
 
     # What is served.
@@ -104,7 +104,7 @@ class Case:
         return self.id.partition("/")[0]
 
     def at(self, revision: Revision, transport: str, workload: str = SUBSCRIBE) -> "Case":
-        """The case as it is in one place."""
+        """The case with its variants for this revision, transport and workload applied."""
         case = self
         for variant in self.variants:
             if variant.covers(revision, transport, workload):
@@ -130,7 +130,7 @@ class Case:
         return accepted
 
     def evidence(self, workload: str = SUBSCRIBE) -> str:
-        """What a pass takes, in words."""
+        """What a client must do to pass, in words."""
         gets_through = self.kind == "legal" and not self.ends
         if workload == CALL:
             sentence = "It prints the token and exits 0"
@@ -151,7 +151,7 @@ class Case:
         return ". ".join(sentences) + "."
 
     def terms(self, workload: str) -> Terms:
-        """All of them but the tokens, which belong to a run."""
+        """The criteria for its verdict, without the tokens, which each run draws for itself."""
         return Terms(
             self.id,
             self.kind,

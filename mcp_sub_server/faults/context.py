@@ -1,4 +1,4 @@
-"""What a fault is given when it fires: the right steps, and ways of making wrong ones from them."""
+"""What a fault is given when it fires: the correct steps, and ways to make faulty ones."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -76,7 +76,7 @@ class FaultContext:
     terms: Terms
     # The request that these steps answer, or the listen that they are part of, if it is known.
     request: Json
-    # Of the HTTP request that this wire answers: its headers by name, its path and its version.
+    # From the HTTP request that this wire answers: its headers by name, its path and its version.
     header: Callable[[str], str | None]
     path: str
     http_version: str = "1.1"
@@ -99,7 +99,7 @@ class FaultContext:
 
     @property
     def params(self) -> Json:
-        """Those of the request."""
+        """The request's params."""
         params: Json = self.request.get("params") or {}
         return params
 
@@ -191,7 +191,7 @@ class FaultContext:
         return [*self.steps[:at], *map(self.framed, parts), *self.steps[at + 1 :]]
 
     def before(self, *parts: Part) -> list[Action]:
-        """These, and then the right message: reading that shows that the client survived."""
+        """Send these, then the correct message. A client that reads that one has survived."""
         return self.instead(*parts, self.step)
 
     def after(self, *parts: Part) -> list[Action]:

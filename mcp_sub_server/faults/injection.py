@@ -1,4 +1,4 @@
-"""Where cases meet the server: the workload and the wires of a run that has one."""
+"""Connects cases to the server: it gives a run with a case its workload, and wraps its wires."""
 
 from mcp_sub_server.faults.case import CALL, SUBSCRIBE
 from mcp_sub_server.faults.catalogue import CASES, CONTROL
@@ -16,7 +16,7 @@ from mcp_sub_server.wire.base import Arrival, Wire
 
 class Injection:
     def __init__(self) -> None:
-        # `fuzz` adds the cases that it makes up.
+        # `fuzz` adds the cases that it generates.
         self.cases = {**CASES, CONTROL.id: CONTROL}
         self._schedulers: dict[Run, FaultScheduler] = {}
 

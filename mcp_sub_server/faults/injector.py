@@ -30,7 +30,7 @@ _REPLACED_HEADERS = ("content-type", "content-length")
 
 
 @dataclass(slots=True)
-class _Order:
+class _PendingFault:
     case: Case
     trigger: On
     method: str
@@ -41,51 +41,56 @@ class Injector:
     def __init__(self, recorder: Recorder, spawn: Spawn = asyncio.create_task) -> None:
         self.recorder = recorder
         self.spawn = spawn
-        self._orders: list[_Order] = []
+        self._pending: list[_PendingFault] = []
 
     def add(self, case: Case, method: str, times: int) -> None:
         """Raises ProtocolError for a case that does not fit any answer."""
         if (trigger := trigger_for_any_answer(case)) is None:
             why = "only a case that changes the framing, HTTP or envelope of one answer can be"
             raise refusal(f"the case {case.id} cannot be injected: {why}")
-        if len(self._orders) >= MAX_WAITING:
+        if len(self._pending) >= MAX_WAITING:
             raise limit_reached("injections that wait for an answer", MAX_WAITING)
-        self._orders.append(_Order(case, trigger, method, times))
+        self._pending.append(_PendingFault(case, trigger, method, times))
 
     def wrap(self, wire: Wire, arrival: Arrival) -> Wire:
         """An answer must be sent as a `Message` whose frame says what it `answers`."""
         return TamperedWire(self, wire, arrival)
 
     def wants(self, arrival: Arrival) -> bool:
-        if arrival.transport != STREAMABLE or not self._orders:
-            return bool(self._orders)
+        if arrival.transport != STREAMABLE or not self._pending:
+            return bool(self._pending)
         posted = arrival.message.get("method") if isinstance(arrival.message, dict) else None
-        return any(order.method == posted for order in self._orders)
+        return any(pending.method == posted for pending in self._pending)
 
     async def send(self, steps: list[Step], wire: TamperedWire) -> None:
         answers = (it.frame.about.get("answers") for it in steps if isinstance(it, Message))
         method = next(answers, None)
-        for order in self._orders:
-            if order.method == method and (actions := self._apply(order, steps, wire)) is not None:
-                order.times -= 1
-                self._orders = [it for it in self._orders if it.times]
-                self.recorder.record("fault", wire.id, {"case": order.case.id, "moment": "read"})
+        for pending in self._pending:
+            if (
+                pending.method == method
+                and (actions := self._apply(pending, steps, wire)) is not None
+            ):
+                pending.times -= 1
+                self._pending = [it for it in self._pending if it.times]
+                self.recorder.record("fault", wire.id, {"case": pending.case.id, "moment": "read"})
                 await wire.perform(actions)
                 return
         await wire.perform(steps)
 
-    def _apply(self, order: _Order, steps: list[Step], wire: TamperedWire) -> list[Action] | None:
+    def _apply(
+        self, pending: _PendingFault, steps: list[Step], wire: TamperedWire
+    ) -> list[Action] | None:
         """None if the case does not fit this answer, and so waits for the next."""
         arrival = wire.arrival
-        if arrival.transport not in order.case.transports:
+        if arrival.transport not in pending.case.transports:
             return None
         request = arrival.message if isinstance(arrival.message, dict) else {}
-        ctx = _context(order.case, _as_events(steps), arrival.transport, request)
+        ctx = _context(pending.case, _as_events(steps), arrival.transport, request)
         ctx.header, ctx.path = arrival.header, arrival.path
-        if order.trigger.when and not order.trigger.when(ctx):
+        if pending.trigger.when and not pending.trigger.when(ctx):
             return None
         try:
-            return list(order.trigger.fault(ctx))
+            return list(pending.trigger.fault(ctx))
         except HeadWasSent:
             return None
 

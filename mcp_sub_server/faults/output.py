@@ -14,7 +14,7 @@ from mcp_sub_server.trace.recorder import Recorder
 _KEPT_BYTES = 4096
 # Enough of a text to hold its status and its token, or of an error to say what it is.
 _START_LENGTH, _MESSAGE_LENGTH = 120, 300
-# Of each kind of line that is evidence, and of all other lines, the first so many are recorded.
+# How many lines are recorded of each kind that is evidence, and of all other lines together.
 _KEPT_OF_A_KIND, _KEPT_OTHERS = 50, 500
 # The last lines too, since they say why it ended.
 _KEPT_AT_THE_END = 50

@@ -73,13 +73,13 @@ class FaultScheduler:
             self._terms = {texts: terms}
         return self._terms[texts]
 
-    # As the source of a wire's faults
+    # The `FaultSource` protocol (tamper.py)
 
     def wants(self, arrival: Arrival) -> bool:
         return True
 
     async def send(self, steps: list[Step], wire: TamperedWire) -> None:
-        if not (steps := self._simplest(steps)):
+        if not (steps := self._without_optional_parts(steps)):
             return
         ctx = await self._context(steps, wire)
         points = self.workload.points_of(ctx, wire)
@@ -93,8 +93,8 @@ class FaultScheduler:
             self._silence_streams(wire.id)
         await self.workload.after_sending(self.run, version, points, wire, self._history)
 
-    def _simplest(self, steps: list[Step]) -> list[Step]:
-        """Take out all that a server may leave out, so that a case shows one thing alone."""
+    def _without_optional_parts(self, steps: list[Step]) -> list[Step]:
+        """Remove event ids, priming, retry and keep-alives, so that a case tests one thing."""
         if self.case.resumable:
             return [it for it in steps if not (isinstance(it, Raw) and it.purpose == "keep-alive")]
         return [
@@ -190,7 +190,7 @@ class FaultScheduler:
                 await do(self.run)
             case StopListening() if ctx.transport == STDIO:
                 self._silence_streams(wire.id, listens_only=True)
-                await asyncio.sleep(0)  # for the listen to take notice
+                await asyncio.sleep(0)  # lets the listen's task end
             case StopListening():
                 await wire.perform([END])
             case Ask(request):

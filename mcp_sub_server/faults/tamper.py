@@ -1,4 +1,4 @@
-"""The one place where faults get in: a wire that stands between a transport and the real one."""
+"""The one place where faults are injected: a wire between a transport and the real wire."""
 
 import asyncio
 from collections import deque
@@ -41,12 +41,12 @@ class TamperedWire:
         self._wire = wire
         # A response's head waits for its first message, so that a fault can replace both.
         self._held: list[Step] = []
-        # Bounded by `congested`, and by force at twice that.
+        # `congested` asks the writer to wait at the limit. At twice that the connection is dropped.
         self._batches: deque[list[Step]] = deque()
         self._sender: asyncio.Task[None] | None = None
         self._server_is_done = False
 
-    # As a wire
+    # The `Wire` protocol (wire/base.py)
 
     @property
     def open(self) -> bool:
@@ -95,7 +95,7 @@ class TamperedWire:
                 self._source.recorder.event("error", self.id, message=message)
                 self._wire.send(Drop())
 
-    # For the source
+    # Called by the `FaultSource`
 
     async def perform(
         self, actions: Sequence[Action], act: Callable[[RunAction], Awaitable[None]] | None = None
@@ -129,7 +129,7 @@ class TamperedWire:
     async def wait(
         self, seconds: float, until: Callable[[], Awaitable[bool]] | None = None
     ) -> None:
-        """For so long, unless the wire or the trace ends first, or `until` comes true."""
+        """Wait for `seconds`, or until the wire or the trace ends, or `until` returns True."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while seconds and self.open and not self._source.recorder.closed:

@@ -31,7 +31,7 @@ async def run_mutations(campaign: Campaign, subject: Subject, wanted: Mutations)
         """Takes away each edit without which the client breaks in the same way."""
         mutant, edit = mutants[result.case], 0
         while edit < len(mutant.edits) > 1:
-            smaller = Mutant(mutant.moment, mutant.edits[:edit] + mutant.edits[edit + 1 :])
+            smaller = Mutant(mutant.point, mutant.edits[:edit] + mutant.edits[edit + 1 :])
             attempt = await campaign.attempt(subject, smaller.as_case(result.case))
             if _symptom(attempt.result) == _symptom(result):
                 campaign.suite.results[at] = campaign.keep(attempt)
@@ -46,7 +46,7 @@ async def run_mutations(campaign: Campaign, subject: Subject, wanted: Mutations)
     finally:
         for result in campaign.suite.results:
             mutant, number = mutants[result.case], result.case.rpartition("-")[2]
-            result.extra["mutation"] = {"moment": mutant.moment, "edits": mutant.edits}
+            result.extra["mutation"] = {"moment": mutant.point, "edits": mutant.edits}
             selection = ("--mutations", number, "--seed", str(wanted.seed))
             result.command = campaign.command(subject, *selection)
         _save_distinct_problems(campaign, subject, smallest, wanted.folder)
@@ -67,7 +67,7 @@ def _save_distinct_problems(
         mutant = mutants[result.case]
         edited = sorted(edit.get("set") or edit.get("remove") or "bytes" for edit in mutant.edits)
         place = result.extra.get("flaw") or tuple(edited)
-        first = firsts.setdefault((mutant.moment, place, _symptom(result)), result)
+        first = firsts.setdefault((mutant.point, place, _symptom(result)), result)
         path = folder / f"{file_stem(campaign.suite, first.case)}.json"
         if first is result:
             folder.mkdir(parents=True, exist_ok=True)

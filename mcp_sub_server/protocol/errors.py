@@ -19,7 +19,7 @@ MODERN_CODES = frozenset({HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSI
 
 
 class ProtocolError(Exception):
-    """A JSON-RPC error, with the HTTP status it travels under and the rule that calls for it."""
+    """A JSON-RPC error, with its HTTP status and the rule that calls for it."""
 
     def __init__(
         self, code: int, message: str, data: Any = None, *, status: int = 200, rule: str = ""
@@ -39,7 +39,7 @@ class ProtocolError(Exception):
 
 
 def refusal(message: str, status: int = 400, rule: str = "") -> ProtocolError:
-    """A request that is turned away before any method runs."""
+    """The error for a request that is refused before any handler runs."""
     return ProtocolError(INVALID_REQUEST, message, status=status, rule=rule)
 
 

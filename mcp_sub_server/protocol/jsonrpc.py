@@ -23,7 +23,7 @@ class Kind(StrEnum):
 
 
 def parse(data: bytes, max_depth: int = MAX_DEPTH) -> Any:
-    """Load one JSON value, or raise the error that the sender is owed."""
+    """Load one JSON value, or raise the ProtocolError to respond with."""
     try:
         value = orjson.loads(data)
     except orjson.JSONDecodeError as error:
@@ -32,7 +32,7 @@ def parse(data: bytes, max_depth: int = MAX_DEPTH) -> Any:
         raise ProtocolError(
             PARSE_ERROR, f"not JSON: {error}", status=400, rule="rpc.errors"
         ) from None
-    # Counting brackets spares nearly every frame the walk.
+    # Few frames have enough brackets to be too deep, so most are never walked.
     if data.count(b"{") + data.count(b"[") > max_depth and _deeper_than(value, max_depth):
         raise _too_deep(max_depth)
     return value

@@ -1,4 +1,4 @@
-"""The `_meta` keys that stand in for a handshake and a session in the modern era."""
+"""The `_meta` keys that replace the handshake and the session in the modern era."""
 
 from typing import Any
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 @dataclass(frozen=True, slots=True, eq=False)
 class Revision:
     name: str
-    # Modern: no handshake and no session; each request describes itself in `_meta`.
+    # Modern: no handshake and no session; each request has its version in `_meta`.
     modern: bool = False
     batches: bool = False
     # Defines Streamable HTTP, and so its rules for headers.
     streamable_http: bool = False
     version_header: bool = False
-    # SSE events carry ids, and a GET with Last-Event-ID picks a stream up again.
+    # SSE events carry ids, and a GET with Last-Event-ID resumes a stream.
     resumption: bool = False
     # A stream opens with an id and empty data. Older clients take that for broken JSON.
     priming: bool = False

@@ -100,7 +100,7 @@ class Context(Protocol):
     async def log(self, level: LogLevel, data: Any) -> None:
         """Sent if the scenario offers logging, and the client wants this level."""
 
-    def can_ask(self, question: InputRequest) -> bool:
+    def can_ask(self, input_request: InputRequest) -> bool:
         """Whether the client has declared the capability for it."""
 
     async def ask(

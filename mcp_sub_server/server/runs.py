@@ -4,11 +4,17 @@ import secrets
 from collections.abc import Iterator
 from contextlib import suppress
 
+from mcp_sub_server.protocol.errors import ProtocolError, refusal
+from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.scenarios.settings import RunSettings
 from mcp_sub_server.server.environment import Environment
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.store_listener import StoreListener
 from mcp_sub_server.store.base import DEFAULT_RUN, RunStore, StoreUnavailable
+
+
+def no_such_run(run_id: str) -> ProtocolError:
+    return refusal(f"there is no run {show(run_id)}: it may have expired", 404)
 
 
 class Runs:
@@ -75,7 +81,7 @@ class Runs:
                 del self._numbers[next(iter(self._numbers))]
 
     async def expire(self) -> None:
-        """End what is idle. Whatever has a stream open is not."""
+        """End idle runs and sessions. One with an open stream is not idle."""
         with suppress(StoreUnavailable):
             for run in self.local:
                 if run.streams:

@@ -37,7 +37,7 @@ class ScenarioState:
         self._initial: Json = {"scenario": scenario.initial(), "due": None, "overrides": {}}
         # Commits that are under way, whose updates have yet to be recorded.
         self._unrecorded: dict[object, tuple[str, Draft]] = {}
-        # Then each legacy session has a scope of its own, and the shared one can restart.
+        # If True, each legacy session has a scope of its own, and the shared scope can restart.
         self.starts_over = scenario.starts_over and store.id == DEFAULT_RUN
         own = scenario.resources(self._initial["scenario"]) if self.starts_over else ()
         self._per_session_uris = {resource.uri for resource in own}
@@ -74,7 +74,7 @@ class ScenarioState:
         return next((resource for resource in own if resource.uri == uri), None)
 
     async def peek(self, scope: str, uri: str) -> Contents | None:
-        """Read without the scenario taking notice."""
+        """Read a resource without telling the scenario, which may react to a read."""
         holder = scope if uri in self._per_session_uris else SHARED
         stored = await self._store.state(holder) or self._initial
         if uri not in stored["overrides"]:
@@ -172,6 +172,7 @@ class ScenarioState:
         await self._store.commit(scope, lambda _: Commit({**self._initial, "overrides": overrides}))
 
     async def touch(self, scope: str = SHARED) -> float:
+        """Note that the scope is in use, and return for how many seconds it was idle."""
         return await self._store.touch(scope) if self.starts_over and scope == SHARED else 0
 
     async def start_over_if_finished(self, *, is_new_client: bool) -> None:

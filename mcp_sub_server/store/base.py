@@ -86,7 +86,7 @@ class StoredEvent(NamedTuple):
 
 
 class Listener(Protocol):
-    """Is told what any replica does to a run, in the order in which it was done."""
+    """Receives what any replica does to a run, in the order in which it was done."""
 
     def on_changes(self, scope: str, changes: Sequence[Change], sessions: Sequence[str]) -> None:
         """`sessions` have something new for `take_pending`."""
@@ -154,7 +154,7 @@ class RunStore(Protocol):
         """
 
     def settle_pending(self, session_id: str, unsent: Sequence[Change]) -> None:
-        """Put back at the front those not sent. If the taker dies first, `repeat_all` is done."""
+        """Put unsent changes back at the front. If a replica dies first, `repeat_all` runs."""
 
     async def repeat_all(self, session_id: str) -> None:
         """Make everything that the session subscribes to wait as if it had changed."""

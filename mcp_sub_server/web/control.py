@@ -122,7 +122,7 @@ async def _wait(request: Request) -> Json:
     deadline = asyncio.get_running_loop().time() + timeout
     while (count := await (await request.run()).store.subscribers(uri)) < wanted:
         if asyncio.get_running_loop().time() >= deadline:
-            # Not 408, which a client or a proxy may take as leave to repeat the request.
+            # Not 408, which a client or a proxy may take as permission to repeat the request.
             raise refusal(f"{count} of {wanted} subscribers came within {timeout} s", 409)
         await asyncio.sleep(_POLL_SECONDS)
     return {"subscribers": count}
@@ -144,12 +144,10 @@ async def _reset(request: Request) -> Json:
 
 async def _trace(request: Request) -> Any:
     run, query = await request.run(), request.http.query
-    after = query.get("after", "0")
-    if not (after.isascii() and after.isdigit() and len(after) < 19):
-        raise refusal(f"after must be the number of a record, not {show(after)}")
+    after = request.after or 0
     if (form := query.get("format", "json")) not in ("json", "jsonl"):
         raise refusal(f"format must be json or jsonl, not {show(form)}")
-    found = await run.store.records(int(after))
+    found = await run.store.records(after)
     if form == "jsonl":
         return web.Response(body=records.dump(run.id, found), content_type="application/jsonl")
     return {"version": records.VERSION, "records": [record.to_json() for record in found]}

@@ -1,4 +1,4 @@
-"""The routes that are not MCP, and the checks that stand before them."""
+"""The routes that are not MCP, and the checks that a request passes first."""
 
 import codecs
 import re
@@ -14,7 +14,7 @@ from mcp_sub_server.protocol.errors import ProtocolError, refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.violation import Checker, show
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.server.runs import Runs
+from mcp_sub_server.server.runs import Runs, no_such_run
 from mcp_sub_server.store.base import DEFAULT_RUN, StoreUnavailable
 from mcp_sub_server.wire.body import check_is_json, read_body
 from mcp_sub_server.wire.guards import Guards, check_token
@@ -44,8 +44,18 @@ class Request:
     async def run(self) -> Run:
         run = await self.runs.get(self.path["run"])
         if run is None:
-            raise refusal(f"there is no run {show(self.path['run'])}: it may have expired", 404)
+            raise no_such_run(self.path["run"])
         return run
+
+    @property
+    def after(self) -> int | None:
+        """The query's `after`: the number of the last record that the caller already has."""
+        given = self.http.query.get("after")
+        if given is None:
+            return None
+        if not (given.isascii() and given.isdigit() and len(given) < 19):
+            raise refusal(f"after must be the number of a record, not {show(given)}")
+        return int(given)
 
     def url_of(self, run: Run, endpoint: str = "mcp") -> str:
         """By the host that the caller used, which in a container is not the one that we bound."""

@@ -59,7 +59,7 @@ class HttpListener:
 
 
 def refusal_response(error: ProtocolError) -> web.Response:
-    """An error response for a request that has no run. aiohttp writes it, so no trace has it."""
+    """An error response that aiohttp writes, so that no trace has it, as for the control API."""
     return web.Response(
         status=error.status,
         body=orjson.dumps(jsonrpc.error(None, error, NEWEST)),

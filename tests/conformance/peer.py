@@ -116,7 +116,7 @@ class Peer:
         await self.send({"method": "notifications/cancelled", "params": {"requestId": request_id}})
 
     async def converse(self, method, params, answer):
-        """Answer each question in the way of the era. Returns the questions and the response."""
+        """Answer each input request as the era does. Returns those and the response."""
         asked, more = [], {}
         while self.revision == MODERN:
             response = await self.request(method, {**params, **more})

@@ -53,11 +53,11 @@ async def test_a_modern_disconnect_stops_the_tool(connect):
 async def test_after_a_legacy_disconnect_the_tool_goes_on(connect, revision):
     peer = await connect(revision)
     stream = await peer.start_tool("test_sampling", {"prompt": "?"})
-    question = await stream.next()
+    input_request = await stream.next()
     stream.response.close()
     await recorded(peer.run, kind="close", by="client")
     content = {"type": "text", "text": "late"}
-    await peer.answer(question, {"role": "assistant", "model": "m", "content": content})
+    await peer.answer(input_request, {"role": "assistant", "model": "m", "content": content})
     resumed = await peer.get(stream.events[-1]["id"])
     assert text_of(await resumed.next()) == 'sample: "late"'
     assert await resumed.next() is None

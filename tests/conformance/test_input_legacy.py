@@ -21,10 +21,10 @@ everywhere = pytest.mark.parametrize(
 
 async def start_sampling(peer):
     channel = await peer.start_tool("test_sampling", {"prompt": "Capital?"})
-    question = await channel.next()
-    assert question["method"] == "sampling/createMessage"
-    assert question["params"]["messages"][0]["content"]["text"] == "Capital?"
-    return channel, question
+    input_request = await channel.next()
+    assert input_request["method"] == "sampling/createMessage"
+    assert input_request["params"]["messages"][0]["content"]["text"] == "Capital?"
+    return channel, input_request
 
 
 def withdrawn(messages):
@@ -34,23 +34,23 @@ def withdrawn(messages):
 
 @pytest.mark.rule("req.timeout", "cancel.own")
 @everywhere
-async def test_a_question_times_out_and_is_cancelled(connect, revision, transport):
+async def test_an_input_request_times_out_and_is_cancelled(connect, revision, transport):
     peer = await connect(revision, transport, input_timeout_seconds=0.05)
-    channel, question = await start_sampling(peer)
+    channel, input_request = await start_sampling(peer)
     before, response = await channel.until_response()
-    assert withdrawn(before) == [question["id"]]
+    assert withdrawn(before) == [input_request["id"]]
     assert failure_of(response) == "sampling/createMessage: no answer within 0.05 seconds"
-    await peer.answer(question, SAMPLED)  # too late, and harmless
+    await peer.answer(input_request, SAMPLED)  # too late, and harmless
     assert (await peer.request("ping"))["result"] == {}
 
 
 @pytest.mark.rule("cancel.stop")
 @everywhere
-async def test_cancelling_a_call_withdraws_its_question(connect, revision, transport):
+async def test_cancelling_a_call_withdraws_its_input_request(connect, revision, transport):
     peer = await connect(revision, transport)
-    channel, question = await start_sampling(peer)
+    channel, input_request = await start_sampling(peer)
     await peer.cancel(peer.last_id)
-    assert withdrawn([await channel.next()]) == [question["id"]]
+    assert withdrawn([await channel.next()]) == [input_request["id"]]
     assert (await peer.request("ping"))["result"] == {}
     if channel.response:
         assert await channel.next() is None
@@ -81,20 +81,20 @@ async def test_an_error_from_the_client_fails_the_tool_and_withdraws_the_rest(co
 
 async def test_a_result_that_fails_its_schema_is_a_finding(connect):
     peer = await connect(NEWEST_LEGACY)
-    stream, question = await start_sampling(peer)
-    await peer.answer(question, {**SAMPLED, "model": 4})
+    stream, input_request = await start_sampling(peer)
+    await peer.answer(input_request, {**SAMPLED, "model": 4})
     assert "$.result.model" in failure_of(await stream.next())
     assert [finding["rule"] for finding in peer.run.findings()] == ["rpc.schema"]
 
 
 async def test_another_session_cannot_answer(connect):
     peer = await connect(NEWEST_LEGACY)
-    stream, question = await start_sampling(peer)
+    stream, input_request = await start_sampling(peer)
     own = peer.headers.pop("Mcp-Session-Id")
     await peer.meet()
-    await peer.answer(question, {**SAMPLED, "content": {"type": "text", "text": "Rome"}})
+    await peer.answer(input_request, {**SAMPLED, "content": {"type": "text", "text": "Rome"}})
     peer.headers["Mcp-Session-Id"] = own
-    await peer.answer(question, SAMPLED)
+    await peer.answer(input_request, SAMPLED)
     assert text_of(await stream.next()) == 'sample: "Paris"'
 
 

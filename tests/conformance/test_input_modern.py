@@ -29,7 +29,7 @@ def assert_refused(response, why="altered"):
 
 
 @pytest.mark.rule("rpc.no-requests", "input.result")
-async def test_each_question_is_a_result_and_never_a_request(connect):
+async def test_each_input_request_is_a_result_and_never_a_request(connect):
     peer = await connect(MODERN)
     tools = (await peer.request("tools/list"))["result"]["tools"]
     asking = [it["name"] for it in tools if "elicitation" in it["name"] or ROUNDS in it["name"]]
@@ -100,12 +100,12 @@ async def test_a_state_expires(connect):
     assert_refused(response, "expired")
 
 
-async def test_a_signed_question_is_asked_again_unless_its_state_comes_back(connect):
+async def test_a_signed_input_request_is_asked_again_unless_its_state_comes_back(connect):
     peer = await connect(MODERN)
     assert asked_in(await peer.tool(CONFIRM, inputResponses=CONFIRMED)) == ["confirm"]
 
 
-async def test_an_unsigned_question_has_no_state(connect):
+async def test_an_unsigned_input_request_has_no_state(connect):
     peer, tool = await connect(MODERN), f"{ROUNDS}_list_roots"
     assert "requestState" not in (await peer.tool(tool))["result"]
     assert "file:///project" in text_of(

@@ -28,8 +28,8 @@ ANSWERS = {
 each_era = pytest.mark.parametrize("revision", [NEWEST_LEGACY, MODERN])
 
 
-def oblige(question):
-    return ANSWERS[question["method"]]
+def oblige(input_request):
+    return ANSWERS[input_request["method"]]
 
 
 async def converse(peer, tool, answer=oblige):
@@ -54,7 +54,7 @@ async def test_one_tool_asks_alike_in_each_era_and_on_each_transport(connect, re
     peer = await connect(revision, transport)
     name = {"action": "accept", "values": {"name": "Ada"}}
     asked, response = await converse(peer, f"{ROUNDS}_multiple_inputs")
-    assert sorted(question["method"] for question in asked) == sorted(ANSWERS)
+    assert sorted(input_request["method"] for input_request in asked) == sorted(ANSWERS)
     assert answers_in(response) == {
         "user_name": name,
         "greeting": "Paris",
@@ -110,8 +110,8 @@ async def test_a_sample_may_be_several_blocks_and_not_all_text(connect, revision
 @pytest.mark.parametrize("revision", REVISIONS[2:])
 async def test_forms_are_plain_in_the_first_revision_that_has_them(connect, revision):
     async def fields_of(tool):
-        (question,), _ = await converse(peer, tool, lambda _: accept())
-        return question["params"]["requestedSchema"]["properties"]
+        (input_request,), _ = await converse(peer, tool, lambda _: accept())
+        return input_request["params"]["requestedSchema"]["properties"]
 
     peer = await connect(revision)
     defaults = await fields_of("test_elicitation_sep1034_defaults")

@@ -23,9 +23,9 @@ def move(peer, replicas):
 async def test_an_answer_reaches_the_replica_that_asked(replicas):
     async with connected(replicas[0], NEWEST_LEGACY) as peer:
         stream = await peer.start_tool("test_sampling", {"prompt": "?"})
-        question = await stream.next()
+        input_request = await stream.next()
         move(peer, replicas)
-        await peer.answer(question, SAMPLED)
+        await peer.answer(input_request, SAMPLED)
         assert text_of(await stream.next()) == 'sample: "Paris"'
 
 

@@ -27,7 +27,7 @@ def first(count, seed, revision=NEWEST):
 def test_a_seed_gives_the_same_mutations_and_each_survives_a_replay_file(revision):
     mutations = first(200, 7, revision)
     assert mutations == first(200, 7, revision) != first(200, 8, revision)
-    assert {moment for moment, _ in mutations} == {"hello", "list", "subscribed", "update", "read"}
+    assert {point for point, _ in mutations} == {"hello", "list", "subscribed", "update", "read"}
     for mutant in (Mutant(*it) for it in mutations):
         replay = Replay(mutant, revision.name, "stdio", "tools", all_revisions_offered=True)
         assert from_replay(to_replay(replay)) == replay
@@ -62,7 +62,7 @@ def test_what_edits_do(edits, data):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_replay_file_of_version_1_opens(encoding):
     mutant, *where = from_replay(VERSION_1.decode().replace("\n", "\r\n").encode(encoding))
-    assert (mutant.moment, *where) == ("read", "2026-07-28", "stdio", "subscribe", False)
+    assert (mutant.point, *where) == ("read", "2026-07-28", "stdio", "subscribe", False)
     assert mutate.apply({"id": 1, "result": {}}, mutant.edits) == b'["result":{"x":null}}'
 
 

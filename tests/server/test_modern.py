@@ -1,4 +1,4 @@
-"""A modern request must describe itself, in `_meta` and in its headers."""
+"""A modern request must carry its version and capabilities in `_meta`, and the right headers."""
 
 import base64
 

@@ -235,7 +235,7 @@ async def test_posts_reach_an_sse_stream_elsewhere(http, run, pair):
     await eventually(gone)
 
 
-async def test_the_servers_question_is_answered_elsewhere(http, pair):
+async def test_the_servers_request_is_answered_elsewhere(http, pair):
     a = pair[0].control.create_run("conformance")
     b = same_run(a, pair[1])
     headers = await open_session(http, a.url, b.url)

@@ -1,4 +1,4 @@
-"""What reading a file gives, and how each form of capture builds it."""
+"""The result of reading a file, and the methods by which each format's reader builds it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ class UnreadableCapture(ValueError):
 
 @dataclass(slots=True)
 class Found:
-    """The text of one message or batch, and what stands around it."""
+    """The text of one message or batch, and its context in the file."""
 
     line: int
     text: str
@@ -81,7 +81,7 @@ class Run:
 
 
 def _as_shown(headers: Iterable[tuple[str, str]]) -> Headers:
-    """A capture shows a body decoded, with line ends of its own: two headers no longer hold."""
+    """A capture shows a body decoded, with line ends of its own: two headers are now wrong."""
     return [
         (to_bytes(name).decode("latin-1"), to_bytes(value).decode("latin-1"))
         for name, value in headers
@@ -92,5 +92,5 @@ def _as_shown(headers: Iterable[tuple[str, str]]) -> Headers:
 @dataclass(frozen=True, slots=True)
 class Capture:
     runs: list[Run]
-    # What was wrong with the file itself, and was passed over.
+    # What was wrong with the file itself, and was skipped.
     warnings: list[str] = field(default_factory=list)

@@ -48,7 +48,7 @@ _NAMES_NOTHING = re.compile(
 _MAX_LABELS = 32
 
 
-def sort_out(frames: list[Found]) -> dict[str, list[Found]]:
+def by_conversation(frames: list[Found]) -> dict[str, list[Found]]:
     """The frames of each conversation by its name, with their senders and times filled in."""
     values = [json_text.parse(found.data).value for found in frames]
     for found in frames:
@@ -90,7 +90,7 @@ def _words_around(found: Found) -> str:
 
 
 def _tell_senders(frames: list[Found], values: list[Any]) -> None:
-    """Words are believed only where they agree with the methods that just one side can send."""
+    """Labels are trusted only if they agree with the methods that just one side can send."""
     words = list(map(_words_around, frames))
     known = _senders_by_content(values)
     readings = [[_one_of(text, _SENT_BY["client"], _SENT_BY["server"]) for text in words]]
@@ -127,7 +127,7 @@ def _senders_by_content(values: list[Any]) -> list[Side | None]:
 
 
 def _conversation_names(frames: list[tuple[Found, Any]]) -> list[str]:
-    """By the label that parts the frames into whole conversations, if there is one."""
+    """Name each frame by the label that splits the log into whole conversations, if any does."""
     labels = [dict(_labels_of(found)) for found, _ in frames]
     values = [value for _, value in frames]
     common = Counter(key for each in labels for key in each).most_common(_MAX_LABELS)

@@ -89,7 +89,7 @@ def _whole(text: str) -> Found:
 
 
 def _cut(text: str) -> list[Found]:
-    """Some put "jsonrpc" last, where a cut takes it away."""
+    """Some senders put "jsonrpc" last, so a truncated frame may lack it."""
     if re.match(r'\{\s*"(jsonrpc|method|result|error)"\s*:', text):
         return [Found(0, text, unreadable=CUT)]
     before, is_frame, _ = text.partition("jsonrpc")

@@ -64,7 +64,7 @@ def split_values(text: str) -> Iterator[Found]:
     except RecursionError:
         spans = list(_values_and_lines(text))
     except json.JSONDecodeError as error:
-        # One indented document with a slip in it was edited by hand, and no peer sent it so.
+        # One indented document with a syntax error was edited by hand, and no peer sent it so.
         if re.match(r"\s*[{\[][ \t]*\n", text) and _is_one_value(text):
             raise UnreadableCapture(f"line {error.lineno} is not JSON: {error.msg}") from None
         spans = list(_values_and_lines(text))
@@ -114,7 +114,7 @@ def _opens_as_a_frame(text: str) -> bool:
 
 
 def _excuse_cuts(values: list[Found]) -> list[Found]:
-    """A frame that says it was cut, or the last one where the file ends inside it."""
+    """Do not blame a peer for a frame that is marked as cut, or that the file ends inside."""
     for found in values:
         if _is_broken_frame(found.text):
             is_unfinished = found is values[-1] and not end_of(found.text, 0)[1]

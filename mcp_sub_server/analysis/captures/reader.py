@@ -1,4 +1,4 @@
-"""The one reader of files, for `check` and `view`. It tells the form from the content."""
+"""The one reader of files, for `check` and `view`. It detects the format from the content."""
 
 import re
 
@@ -51,7 +51,7 @@ def _read_messages(text: str) -> list[Run]:
         messages = find_in_log(_COLOUR.sub("", text))
         if all(found.unreadable == NOT_AS_JSON for found in messages):
             return []
-        groups = labels.sort_out(messages)
+        groups = labels.by_conversation(messages)
     runs = [Run(printable(name)) for name in groups]
     for run, group in zip(runs, groups.values(), strict=True):
         for found in group:

@@ -53,7 +53,7 @@ def _part_for(record: Record, run_id: str, parts: list[Run]) -> Run:
 
 
 def _check_shape(line: int, record: Record) -> None:
-    """So that the decoder need not doubt a record."""
+    """Check a record's members here, so that the decoder can rely on them."""
     fields = record.fields
     if not (type(record.n) is type(record.wire) is int and type(record.time) in (int, float)):
         fault = "n and wire must be integers, and time a number"

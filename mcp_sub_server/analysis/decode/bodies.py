@@ -1,4 +1,4 @@
-"""Cutting what one side wrote on a wire into the texts of its messages."""
+"""Splits what one side wrote on a wire into the texts of its messages."""
 
 import zlib
 from collections.abc import Iterator

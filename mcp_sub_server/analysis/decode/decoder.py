@@ -193,7 +193,7 @@ class Decoder:
             yield from _each_member(message)
 
     def _is_replayed(self, wire: _Wire, record: Record, text: Text) -> bool:
-        """A resumed stream says again what may not have arrived."""
+        """A resumed stream repeats the events that may not have arrived."""
         if not text.event_id:
             return False
         key = wire.conversation, text.event_id, hash(text.data)

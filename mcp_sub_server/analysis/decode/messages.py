@@ -1,4 +1,4 @@
-"""What the decoder gives: messages, and the HTTP exchanges that carried them."""
+"""The decoder's output: messages, and the HTTP exchanges that carried them."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -45,7 +45,7 @@ class HttpExchange:
 
 @dataclass(slots=True, eq=False)
 class DecodedMessage:
-    """One JSON-RPC message, or bytes that stood where one should. A batch gives one for each."""
+    """One JSON-RPC message, or bytes sent in place of one. A batch has one for each member."""
 
     # The number and the time of the record that completes it.
     record: int

@@ -38,7 +38,7 @@ def check_answer(request: Json, result: Any, declared: Json, path: str) -> Itera
 
 
 def check_refusal(request: Json, code: Any, declared: Json) -> Problem | None:
-    """Of a legacy client's error response."""
+    """Check a legacy client's error response."""
     if request["method"] == "roots/list" and "roots" not in declared:
         rule, wanted = "c.no-roots", errors.METHOD_NOT_FOUND
     elif request["method"] == "elicitation/create" and _is_in_an_undeclared_mode(request, declared):

@@ -26,7 +26,7 @@ _MAX_STREAMS_OF_A_SESSION = 64
 
 
 class Exchanges:
-    """Of one run, since a session's end and the next one's start are in two conversations."""
+    """One for a whole run, since a session's end and the next one's start are two conversations."""
 
     def __init__(self) -> None:
         self._given_sessions: set[str] = set()

@@ -18,7 +18,7 @@ _DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
 def check_accept_header(verb: str, accept: str | None) -> Problem | None:
-    """Of a POST or a GET."""
+    """For a POST or a GET."""
     listed = headers.accepted_types(accept or "")
     if sse.MEDIA_TYPE not in listed:
         missing = sse.MEDIA_TYPE
@@ -31,14 +31,14 @@ def check_accept_header(verb: str, accept: str | None) -> Problem | None:
 
 
 def check_content_type(content_type: str | None) -> Problem | None:
-    """Of a POST."""
+    """For a POST."""
     if headers.media_type(content_type or "") == headers.JSON_MEDIA_TYPE:
         return None
     return header_problem("c.content-type", "Content-Type", headers.JSON_MEDIA_TYPE, content_type)
 
 
 def check_session_header(session_id: str | None) -> Problem | None:
-    """Of a legacy request other than initialize, to a server that has given out a session id."""
+    """For a legacy request other than initialize, to a server that has given out a session id."""
     if session_id:
         return None
     summary = f"{headers.SESSION_ID} was not sent back"
@@ -46,7 +46,7 @@ def check_session_header(session_id: str | None) -> Problem | None:
 
 
 def check_version_header(version: str | None, agreed: Revision) -> Problem | None:
-    """Of a legacy request after initialize."""
+    """For a legacy request after initialize."""
     if version == agreed.name:
         return None
     name = headers.PROTOCOL_VERSION
@@ -57,7 +57,7 @@ def check_version_header(version: str | None, agreed: Revision) -> Problem | Non
 
 
 def check_mirrored_headers(request: Json, header: Header) -> Problem | None:
-    """Of a modern request that has passed `check_request_meta`.
+    """For a modern request that has passed `check_request_meta`.
 
     Its headers repeat the version, the method and what the method acts on, for gateways.
     """

@@ -1,4 +1,4 @@
-"""What one message shows by itself, given its revision and the request that it answers."""
+"""The rules that need only one message, its revision and the request that it answers."""
 
 import codecs
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ _RESERVED_CODES = range(-32099, -32019)
 
 
 def check_syntax(data: bytes) -> Problem | None:
-    """Of a text that did not parse. None if it is JSON, and only beyond a limit of ours."""
+    """For a text that did not parse. None if it is JSON, and only beyond a limit of ours."""
     if why := json_text.parse(data).not_json:
         text = show(data[:100].decode(errors="backslashreplace"))
         return Problem("json.syntax", "$", "JSON in UTF-8", text, summary=why)
@@ -59,7 +59,7 @@ def check_byte_order_mark(data: bytes) -> Problem | None:
 
 
 def check_request_meta(request: Json) -> Problem | None:
-    """Of a modern request."""
+    """For a modern request."""
     fields = meta.of(request)
     for key, wanted in ((meta.PROTOCOL_VERSION, str), (meta.CLIENT_CAPABILITIES, dict)):
         if type(fields.get(key)) is not wanted:
@@ -70,7 +70,7 @@ def check_request_meta(request: Json) -> Problem | None:
 
 
 def check_client_info(request: Json) -> Problem | None:
-    """Of a modern request that has passed `check_request_meta`."""
+    """For a modern request that has passed `check_request_meta`."""
     if meta.CLIENT_INFO in request["params"]["_meta"]:
         return None
     path = json_path(["params", "_meta", meta.CLIENT_INFO])
@@ -97,7 +97,7 @@ def sender_of(message: Any, revision: Revision = revisions.LEGACY[-1]) -> Side |
 
 
 def check_batch(checked: CheckedMessage) -> Iterator[Problem]:
-    """Of the first member of a batch."""
+    """For the first member of a batch."""
     message, revision = checked.message, checked.revision
     if message.batch is None or revision is None:
         return

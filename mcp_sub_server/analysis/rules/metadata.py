@@ -1,4 +1,4 @@
-"""The formats of what stands in `_meta`."""
+"""The formats of the keys and values in `_meta`."""
 
 import re
 from collections.abc import Iterator

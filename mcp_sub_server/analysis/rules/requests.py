@@ -20,13 +20,13 @@ _UNREADABLE_CODES = (errors.PARSE_ERROR, errors.INVALID_REQUEST)
 
 
 def reused_id(request_id: RequestId) -> Problem:
-    """Of a legacy request."""
+    """The problem of a legacy request whose id was used before."""
     summary = f"the id {show(request_id)} was used before in this session"
     return Problem("c.id", "$.id", "an id new to the session", show(request_id), summary=summary)
 
 
 def id_in_flight(request_id: RequestId) -> Problem:
-    """Of a modern request."""
+    """The problem of a modern request whose id belongs to one that is unanswered."""
     summary = f"the id {show(request_id)} belongs to a request that is under way"
     return Problem("c.id", "$.id", "an id that is not in flight", show(request_id), summary=summary)
 
@@ -51,7 +51,7 @@ class _Request:
         return self.checked.revision not in revisions.LEGACY
 
     def refusal_before(self, record: float) -> int:
-        """The HTTP status that turned it away or redirected it, or 0."""
+        """The HTTP status that refused or redirected it, or 0."""
         exchange = self.checked.message.exchange
         refused = exchange and exchange.status >= 300 and exchange.response_record < record
         return exchange.status if exchange and refused else 0

@@ -144,7 +144,7 @@ class Session:
     def _take_initialize_result(self, checked: CheckedMessage) -> Problem | None:
         if "result" not in checked.value:
             return None
-        # Of a faulty result, or of a second one, we cannot tell what the client took.
+        # After an invalid result, or a second one, we cannot tell which values the client uses.
         is_clear = checked.status == "valid" and (checked.request or not self.begun)
         self.agreed = revisions.BY_NAME.get(self.version) if is_clear else None
         self._declared.pop("server", None)

@@ -1,4 +1,4 @@
-"""A mutation as a case, which learns its own class by validating what it is about to send."""
+"""A mutation as a case, whose class is decided by validating the frame that it is about to send."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,8 +16,8 @@ from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.schema import BUILT_IN
 
-# What a client steers by. One that is told something else here may be right to wait for ever.
-_STEERING = {
+# The members that decide a client's next step. If one is changed, it may rightly wait for ever.
+_DECIDING_MEMBERS = {
     "hello": (
         "result capabilities resources",
         "result capabilities tools",
@@ -35,15 +35,15 @@ _IDENTITY = ("jsonrpc", "id", "method", TAG)
 
 @dataclass(frozen=True, slots=True)
 class Mutant:
-    # The injection point, by its name in a replay file.
-    moment: str
+    # The injection point, as a replay file names it under "moment".
+    point: str
     edits: list[Json]
 
     def __str__(self) -> str:
-        return f"In the {self.moment} frame: {', '.join(map(mutate.describe, self.edits))}."
+        return f"In the {self.point} frame: {', '.join(map(mutate.describe, self.edits))}."
 
     def as_case(self, case_id: str) -> Case:
-        trigger = On(InjectionPoint.from_stored_name(self.moment), self._fault)
+        trigger = On(InjectionPoint.from_stored_name(self.point), self._fault)
         return Case(case_id, "grey", str(self), "rpc.schema", (trigger,))
 
     def _fault(self, ctx: FaultContext) -> list[Action]:
@@ -56,21 +56,24 @@ class Mutant:
         schema = BUILT_IN[ctx.revision]
         violation = schema.check(value, ctx.step.frame.about.get("answers"))
         kind: Kind = "illegal" if violation else "legal" if self._only_adds() else "grey"
-        stands_in = schema.check_envelope(value) is None and _agree(value, ctx.message, _IDENTITY)
-        # Whatever a client could not take for the frame that it waits for, that frame follows.
-        stands_alone = kind == "legal" or (stands_in and self.moment != "update")
+        passes_for_original = schema.check_envelope(value) is None and _agree(
+            value, ctx.message, _IDENTITY
+        )
+        # If a client could not take the mutant for the frame it waits for, the real frame follows.
+        replaces_original = kind == "legal" or (passes_for_original and self.point != "update")
         ctx.terms = replace(
             ctx.terms,
             kind=kind,
             accepts=accepted_by_class(kind),
-            sole_answer=stands_alone and kind == "illegal",
-            intact=kind == "legal" or self.moment != "read",
-            misleads=value is not None and not _agree(value, ctx.message, _STEERING[self.moment]),
+            sole_answer=replaces_original and kind == "illegal",
+            intact=kind == "legal" or self.point != "read",
+            misleads=value is not None
+            and not _agree(value, ctx.message, _DECIDING_MEMBERS[self.point]),
             flaw="not JSON" if value is None else violation.path if violation else "",
         )
         evidence = replace(self.as_case(ctx.terms.case), kind=kind).evidence(ctx.workload)
         ctx.terms = replace(ctx.terms, evidence=evidence)
-        return ctx.instead(data) if stands_alone else ctx.before(data)
+        return ctx.instead(data) if replaces_original else ctx.before(data)
 
     def _only_adds(self) -> bool:
         """Any other valid change says something else, and the client may rightly object to that."""

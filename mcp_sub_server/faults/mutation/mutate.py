@@ -63,13 +63,13 @@ def mutations(
     chance, places = random.Random(seed), _places(revision, workload)
     definitions = BUILT_IN[revision].definitions
     while True:
-        moment = chance.choice(list(places))
+        point = chance.choice(list(places))
         edits = [
             _byte_edit(chance) if chance.random() < 0.3
-            else _member_edit(chance, places[moment], definitions)
+            else _member_edit(chance, places[point], definitions)
             for _ in range(chance.choice((1, 1, 2, 3)))
         ]  # fmt: skip
-        yield moment, edits
+        yield point, edits
 
 
 def _member_edit(chance: random.Random, places: dict[str, str], definitions: Json) -> Json:

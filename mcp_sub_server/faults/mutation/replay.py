@@ -28,7 +28,7 @@ class Replay(NamedTuple):
 def to_replay(replay: Replay, **notes: Any) -> bytes:
     where = replay._asdict()
     mutant = where.pop("mutant")
-    what = {"moment": mutant.moment, "edits": mutant.edits}
+    what = {"moment": mutant.point, "edits": mutant.edits}
     document = {"format": FORMAT, "version": VERSION, **where, **what, **notes}
     return orjson.dumps(document, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
 

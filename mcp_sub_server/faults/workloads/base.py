@@ -40,7 +40,7 @@ class Workload(Scenario):
         self.quiet_seconds = 0.0
 
     def fit(self, habits: Habits, deadline: float) -> None:
-        """Suit the pace to a client that `fuzz` is about to start."""
+        """Adjust the timing to a client that `fuzz` is about to start."""
 
     # What is served
 
@@ -75,7 +75,7 @@ class Workload(Scenario):
     async def after_printing(self, run: Run, version: int) -> None:
         """The client has printed this version's text."""
 
-    # Which points some steps are
+    # Finding the injection points of the steps that are about to be sent
 
     def points_of(self, ctx: FaultContext, wire: TamperedWire) -> InjectionPoint:
         head = next((step for step in ctx.steps if isinstance(step, Head)), None)

@@ -1,4 +1,4 @@
-"""The client subscribes, and reads each version as it hears of it.
+"""The client subscribes, and reads each version when it is notified.
 
 The server publishes the next version once the client has subscribed, read and printed.
 """

@@ -35,7 +35,7 @@ class Tools(Workload):
         return contents.body
 
     async def before_sending(self, run: Run, version: int, trigger: On | None) -> None:
-        """Before, since the next call can arrive the moment that this answer has left."""
+        """Move to the next version now, since the next call can arrive right after this answer."""
         if version and not (trigger and trigger.seconds):
             await operations.advance(run)
 

@@ -86,7 +86,11 @@ async def _confirm(context: Context, arguments: Any) -> str:
 
 
 async def _ask_what_is_declared(context: Context, arguments: Any) -> str:
-    asked = {key: question for key, question in _EVERY_KIND.items() if context.can_ask(question)}
+    asked = {
+        key: input_request
+        for key, input_request in _EVERY_KIND.items()
+        if context.can_ask(input_request)
+    }
     return _report(await context.ask(asked)) if asked else "The client can be asked nothing."
 
 

@@ -1,4 +1,4 @@
-"""How the legacy era asks the client: a request on the stream of the one that is being served."""
+"""Legacy input requests: the server sends them on the stream of the request being served."""
 
 import asyncio
 import secrets
@@ -25,7 +25,7 @@ _WITHDRAW_SECONDS = 1
 async def ask(request: Request, asked: Mapping[str, InputRequest]) -> dict[str, Any]:
     """All are sent at once. Whatever ends the wait, those still open are cancelled."""
     session_id = await _check_can_ask(request, asked)
-    # Any replica may be asking in this session, so a counter would repeat an id.
+    # Any replica may send requests in this session, so a counter would repeat an id.
     keys = {secrets.token_hex(8): key for key in asked}
     responses: asyncio.Queue[Json] = asyncio.Queue(len(keys))
     unanswered: dict[str, InputRequest] = {}
@@ -75,7 +75,7 @@ async def _check_can_ask(request: Request, asked: Mapping[str, InputRequest]) ->
         raise NoInput("this request is answered as JSON, so there is no stream to ask on")
     session = await request.run.store.session(request.sender.session.id)
     if session is None or not session.initialized:  # init.quiet
-        raise NoInput("the server may ask nothing before notifications/initialized")
+        raise NoInput("the server may send no request before notifications/initialized")
     return session.id
 
 

@@ -1,4 +1,4 @@
-"""How the modern era asks the client: `input_required`, after which the request comes again.
+"""Modern input requests: the result is `input_required`, and the client retries with answers.
 
 The server keeps nothing between rounds. Earlier answers travel in `requestState`, which is
 `1.<payload>.<signature>`: a version, then JSON and its HMAC-SHA256, both in URL-safe base64.

@@ -69,7 +69,7 @@ def _schema(form: Form, revision: Revision) -> Json:
 
 
 def _plain(field: Json) -> Json:
-    """A field in the first forms, where only a boolean had a default and titles were a list."""
+    """A field as older revisions write it: only a boolean had a default and titles were a list."""
     plain = dict(field)
     if field["type"] != "boolean":
         plain.pop("default", None)

@@ -45,7 +45,7 @@ async def admit(sender: Sender, message: Any, header: Header | None = None) -> K
     if kind is Kind.REQUEST:
         _check_request(sender, message, header)
         _identify_client(sender, message)
-        if sender.run.state.starts_over:  # not MCP: the demo scenario restarts for a new client
+        if sender.run.state.starts_over:  # not MCP: the review scenario restarts for a new client
             is_new_client = message["method"] == "server/discover"
             await sender.run.state.start_over_if_finished(is_new_client=is_new_client)
     else:

@@ -1,1 +1,1 @@
-"""The handlers of requests, but for subscriptions."""
+"""The handlers of requests, except those in `subscriptions/`."""

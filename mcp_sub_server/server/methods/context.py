@@ -69,8 +69,8 @@ class _RequestContext:
             params = {"level": level, "logger": self._request.params["name"], "data": data}
             await self._notify("notifications/message", params)
 
-    def can_ask(self, question: InputRequest) -> bool:
-        return not requests.missing_capabilities(self._request, [question])
+    def can_ask(self, input_request: InputRequest) -> bool:
+        return not requests.missing_capabilities(self._request, [input_request])
 
     async def ask(
         self, asked: Mapping[str, InputRequest], *, signed: bool = True

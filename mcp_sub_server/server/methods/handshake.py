@@ -1,4 +1,4 @@
-"""How a client meets the server: initialize in the legacy era, discover in the modern one."""
+"""`initialize` for the legacy era, `server/discover` for the modern one, and `ping`."""
 
 import secrets
 from dataclasses import replace

@@ -19,7 +19,7 @@ _CACHEABLE = frozenset(
 def with_modern_members(method: str, result: Json) -> Json:
     result = {"resultType": "complete", **result}  # rpc.result-type
     if method in _CACHEABLE and result["resultType"] == "complete":
-        # Anything here can change at any moment, and a token may guard it (cache.hints).
+        # Anything here can change at any time, and may need a token (cache.hints).
         result["ttlMs"] = 0
         result["cacheScope"] = "private"
     result["_meta"] = {**result.get("_meta", {}), meta.SERVER_INFO: SERVER_INFO}

@@ -94,7 +94,7 @@ class ListenNotifier:
 
     def _write_change(self, notification: Notification) -> None:
         # Each update of one resource has the same bytes. From the second in a row the frame is
-        # kept, so that it is validated and encoded only once more.
+        # kept, so that later ones need not be validated and encoded again.
         is_repeat, self._last_notification = notification is self._last_notification, notification
         frame = self._repeated_frame if is_repeat else None
         if frame is None:

@@ -16,7 +16,7 @@ from mcp_sub_server.protocol.errors import ProtocolError, refusal
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.server.messages.sender import Sender, unavailable
 from mcp_sub_server.server.run import Run, Tamper
-from mcp_sub_server.server.runs import Runs
+from mcp_sub_server.server.runs import Runs, no_such_run
 from mcp_sub_server.server.transports import http_sse, streamable
 from mcp_sub_server.server.transports.exchange import Exchange
 from mcp_sub_server.store.base import DEFAULT_RUN, StoreUnavailable
@@ -130,7 +130,7 @@ class HttpServer:
                     guards.check_token(request, settings.token)
                 exchange.body = await read_body(request, settings.max_body_bytes)
         except ProtocolError as error:
-            # These are the statuses of `read_body`: a body was sent, but could not be read.
+            # With these statuses a body was sent, but it was malformed, too slow or too large.
             exchange.message_was_posted = error.status in (400, 408, 413)
             raise
         finally:
@@ -159,8 +159,7 @@ class HttpServer:
 
 
 async def _no_run(exchange: Exchange) -> None:
-    run_id = exchange.request.path.split("/")[2]
-    raise refusal(f"there is no run {show(run_id)}: it may have expired", 404)
+    raise no_such_run(exchange.request.path.split("/")[2])
 
 
 async def _not_found(exchange: Exchange) -> None:

@@ -28,7 +28,7 @@ async def serve_stream(exchange: Exchange) -> None:
     with run.environment.streams.hold_one():
         session = await handshake.open_session(run)
         query = {"session": session.id}
-        if "token" in exchange.request.query:  # a client that needed it there will again
+        if "token" in exchange.request.query:  # the client will need it in its POSTs' URL too
             query["token"] = exchange.request.query["token"]
         base = exchange.request.path.rstrip("/").removesuffix("/sse")
         endpoint = f"{base}/messages?{urlencode(query, errors='replace')}".encode()
@@ -39,7 +39,7 @@ async def serve_stream(exchange: Exchange) -> None:
                 exchange.stream(Raw(sse.encode(endpoint, event="endpoint"), "endpoint"))
                 await SessionNotifier(run, session.id, exchange).serve()
             exchange.stream(END)
-        finally:  # the session is the connection
+        finally:  # the session ends with its stream
             run.tasks.spawn(run.store.end_session(session.id, "disconnected"))
 
 
@@ -76,7 +76,7 @@ def _require(exchange: Exchange, verb: str) -> None:
 
 
 class _ToStream:
-    """The way from a POST to the session's stream, which may be open on another replica."""
+    """A POST's `Outlet`: the session's stream, which may be open on another replica."""
 
     may_stream = True
     congested = False

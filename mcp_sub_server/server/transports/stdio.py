@@ -182,7 +182,7 @@ class Stdio:
                 self._track(self._run.tasks.spawn(self._notify_session(sender.session.id)))
 
     def _check_cancellations(self, sender: Sender, message: Any) -> None:
-        """Only a pipe can tell: over HTTP, a cancellation can overtake its request."""
+        """Checked on stdio only, since over HTTP a cancellation can overtake its request."""
         for request_id in map(_cancelled_id, message if type(message) is list else [message]):
             if request_id is not None and not self._used_ids.may_include(request_id):
                 sender.report(cancels_no_request(request_id))

@@ -31,7 +31,7 @@ class Address:
     def __init__(self, url: str) -> None:
         try:
             parts = urlsplit(url)
-            # Links keep their own time, and never retry: a call must not be carried out twice.
+            # `Link` has its own timeouts, and never retries: a call must not be carried out twice.
             self._pool = ConnectionPool.from_url(
                 url, protocol=2, socket_timeout=None, socket_connect_timeout=None
             )

@@ -2,7 +2,7 @@
 
 Calls are carried out in the order in which they were made. Each is answered only once the events
 up to it have been handed on, so a replica never acts on a state whose announcement it has yet to
-receive. Whatever would break that promise ends the link for good.
+receive. Anything that would break this order closes the link.
 """
 
 import asyncio

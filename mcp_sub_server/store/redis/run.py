@@ -178,7 +178,7 @@ class RedisRun:
         try:
             return _changes(await asyncio.shield(answer))
         except asyncio.CancelledError:
-            # The stream that asked has gone, and the session's next one is owed these.
+            # The stream that took these has closed, so the session's next one must get them.
             answer.add_done_callback(put_back)
             raise
 
@@ -231,7 +231,7 @@ class RedisRun:
         if not self._unsent and not self._dropped:
             return
         unsent, self._unsent = self._unsent, []
-        # The trace gives way long before the link would.
+        # Records are dropped long before the link reaches its limit and fails.
         room = MAX_WAITING_BYTES // 2 - self._link.waiting_bytes
         lines: list[bytes] = []
         if self._dropped and room > 0:
@@ -249,7 +249,7 @@ class RedisRun:
     async def records(self, after: int = 0) -> list[Record]:
         self.send_records()
         if self._dropped:
-            await self._link.call("check")  # after which there is room to say so
+            await self._link.call("check")  # waits until there is room for the `gap` record
         first, lines = await self._call("records", after) or (0, ())
         return with_gap([codec.load_record(*entry) for entry in enumerate(lines, first)], after)
 

@@ -38,7 +38,7 @@ class RedisStore:
         self._runs: dict[str, RedisRun] = {}
         self._secrets: dict[str, str] = {}
         self._has_set_default = False
-        self._beat_now = asyncio.Event()
+        self._heartbeat_now = asyncio.Event()
         self._next_wire = self._end_of_wires = 1
 
     async def start(self) -> None:
@@ -58,7 +58,7 @@ class RedisStore:
         except BaseException:
             await link.close()
             raise
-        link.keep_doing(lambda: self._beat(link))
+        link.keep_doing(lambda: self._heartbeat(link))
         self._link = link
         return link
 
@@ -107,7 +107,7 @@ class RedisStore:
         run = self._runs.pop(key, None) if kind == "close" else self._runs.get(key)
         if run is None or run.listener is None:
             return
-        # Through the loop, which keeps the order, so that a listener's fault is not the link's.
+        # Through the loop, which keeps the order, so that a listener's error cannot end the link.
         tell, listener = asyncio.get_running_loop().call_soon, run.listener
         if kind == "changes":
             scope, changes, sessions = details
@@ -123,9 +123,9 @@ class RedisStore:
             for session_id in details[0]:
                 tell(listener.on_session_end, session_id, "run-ended")
 
-    async def _beat(self, link: Link) -> None:
+    async def _heartbeat(self, link: Link) -> None:
         """Renew this replica's lease, fire the timers that are due, and wait for the next."""
-        self._beat_now.clear()
+        self._heartbeat_now.clear()
         keys = [key for key, run in self._runs.items() if run.listener]
         now = time.time()
         answers = await link.call("beat", now, now + DUE_AGAIN_SECONDS, orjson.dumps(keys))
@@ -141,7 +141,7 @@ class RedisStore:
             await self._reserve_wires(link)
         with suppress(TimeoutError):
             async with asyncio.timeout(min(BEAT_SECONDS, wake_at - time.time())):
-                await self._beat_now.wait()
+                await self._heartbeat_now.wait()
 
     async def _reserve_wires(self, link: Link) -> None:
         least = max(self._next_wire, self._end_of_wires)
@@ -183,7 +183,7 @@ class RedisStore:
         key = raw_key.decode()
         if key not in self._runs:
             self._runs[key] = RedisRun(
-                link, key, run_id, orjson.loads(settings), self.limits, self._beat_now.set
+                link, key, run_id, orjson.loads(settings), self.limits, self._heartbeat_now.set
             )
         return self._runs[key]
 

@@ -14,7 +14,6 @@ from aiohttp import web
 
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.trace.recorder import Recorder, RecordStore
 from mcp_sub_server.web.site import Request
 from mcp_sub_server.web.viewer.page import MAX_FILE_BYTES
@@ -37,7 +36,7 @@ class Feed:
         """The rows beyond `after`, once there are any. With no `after`, all of them at once."""
         from mcp_sub_server.web.viewer import reading
 
-        after = _after(request)
+        after = request.after
         if after is not None:
             with suppress(TimeoutError):
                 await asyncio.wait_for(recorder.next_records(after), _WAIT_SECONDS)
@@ -77,12 +76,3 @@ class Feed:
         # and requests that are abandoned meanwhile start no thread of their own.
         work.add_done_callback(lambda _: self._analysing.release())
         return web.Response(body=await asyncio.shield(work), content_type="application/json")
-
-
-def _after(request: Request) -> int | None:
-    given = request.http.query.get("after")
-    if given is None:
-        return None
-    if not (given.isascii() and given.isdigit() and len(given) < 19):
-        raise refusal(f"after must be the number of a record, not {show(given)}")
-    return int(given)

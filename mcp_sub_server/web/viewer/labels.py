@@ -1,4 +1,4 @@
-"""The few words that stand for a record or a message in the sequence."""
+"""The short label of a record or a message in the sequence diagram."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -52,12 +52,12 @@ def _of_message(checked: CheckedMessage) -> Label:
         return Label("bytes", "not checked", message.unreadable)
     if member(value, "method") is not None:
         kind = "request" if "id" in value else "notification"
-        return Label(kind, _word(value["method"]), _gist(members(value, "params")))
+        return Label(kind, _word(value["method"]), _main_member(members(value, "params")))
     if error := members(value, "error"):
         return Label("error", f"error {show(error.get('code'))}", _word(error.get("message", "")))
     if member(value, "result") is not None:
         title = f"{shorten(checked.method or '')} result".strip()
-        return Label("result", title, _gist(value["result"]))
+        return Label("result", title, _main_member(value["result"]))
     return Label("bytes", "not a JSON-RPC message", show(value))
 
 
@@ -105,8 +105,8 @@ def _pairs(record: Record, *left_out: str) -> str:
     return shorten(" ".join(f"{name}={_word(value)}" for name, value in shown), 200)
 
 
-def _gist(body: Any) -> str:
-    """The most telling member of these params, or of this result."""
+def _main_member(body: Any) -> str:
+    """The most informative member of these params, or of this result."""
     for name in ("uri", "name", "protocolVersion", "reason"):
         if isinstance(value := member(body, name), str):
             return shorten(value)

@@ -90,7 +90,7 @@ class Player:
                     await self._follow(client)
 
     async def _follow(self, client: Client) -> None:
-        """It stays on, so that there is a stream to publish to and to end."""
+        """It keeps running, so that there is a stream to publish to and to end."""
         try:
             async with client, aclosing(follow(client, patience=PATIENCE_SECONDS)) as readings:
                 async for _ in readings:

@@ -8,7 +8,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.web.viewer import labels
-from mcp_sub_server.web.viewer.streams import Ties
+from mcp_sub_server.web.viewer.streams import RecordLinks
 
 _SENDERS = {"request": "client", "in": "client", "out": "server"}
 # For one record, which may be a batch of thousands.
@@ -22,29 +22,29 @@ def rows(
     checked_at: dict[int, list[CheckedMessage]] = {}
     for it in checked:
         checked_at.setdefault(it.message.record, []).append(it)
-    ties = Ties(raw_is_injected=of_our_server)
+    links = RecordLinks(raw_is_injected=of_our_server)
     found = []
     for record in records:
         its_messages = checked_at.get(record.n, [])
-        its_ties = ties.of(record, its_messages)
+        its_ties = links.of(record, its_messages)
         if record.n > after:
             found.append(_row(record, its_messages, its_ties))
     return found
 
 
-def _row(record: Record, checked: list[CheckedMessage], ties: Json) -> Json:
+def _row(record: Record, checked: list[CheckedMessage], links: Json) -> Json:
     sender = record.fields.get("by") if record.kind == "close" else _SENDERS.get(record.kind)
-    row: Json = {"record": record.to_json(), "from": sender, **ties}
+    row: Json = {"record": record.to_json(), "from": sender, **links}
     messages = [it for it in checked if not it.message.head_only]
     label = labels.of_messages(messages) if messages else labels.of_record(record)
     if messages:
         row |= _of_messages(messages)
-    # An HTTP head is no message, so it is worth a word only if it breaks a rule.
+    # An HTTP head is no message, so it is listed only if it breaks a rule.
     if shown := [it for it in checked if it.problems or it.notes or not it.message.head_only]:
         shown.sort(key=lambda it: not it.problems)
         row["checks"] = [report.message_as_json(it) for it in shown[:MAX_CHECKS]]
     # A response's head may be all there is to see of a fault or of a broken rule.
-    if shown or (ties.get("injected") and ties.get("status") != 200):
+    if shown or (links.get("injected") and links.get("status") != 200):
         label = label._replace(minor=False)
     return row | label._asdict()
 

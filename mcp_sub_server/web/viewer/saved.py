@@ -22,7 +22,7 @@ def _read_run(run: Run) -> Json:
     try:
         found = reading.read(run.records)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        # The reader vouches for the members that the rules need, but not for those of events.
+        # The reader checks the members that the rules need, but not those of events.
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise UnreadableCapture(f"run {run.name} has a damaged record: {cause}") from None
     # A log's times are missing or coarse, and `check` cites its lines.

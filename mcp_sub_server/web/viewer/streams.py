@@ -1,4 +1,4 @@
-"""Ties each record to its HTTP request, its long-lived stream, its session and any fault before it.
+"""Links each record to its HTTP request, long-lived stream and session, and to any fault.
 
 The page draws a lane for each long-lived stream. A lane's name is the number of the record that
 opened it: an HTTP request, or on stdio a `subscriptions/listen`.
@@ -27,7 +27,7 @@ class _Wire:
     opening: DecodedMessage | None = None
 
 
-class Ties:
+class RecordLinks:
     def __init__(self, *, raw_is_injected: bool) -> None:
         """Our server writes `raw` bytes only for a case, but the tap relays everything as such."""
         self._raw_is_injected = raw_is_injected
@@ -46,16 +46,16 @@ class Ties:
             return {}
         wire = self._wires.setdefault(record.wire, _Wire())
         subscription = next((it.subscription.record for it in checked if it.subscription), None)
-        ties: Json = {"request": wire.request, "subscription": subscription}
+        links: Json = {"request": wire.request, "subscription": subscription}
         if record.kind == "fault":
             wire.fault, wire.with_fault = record.n, record.n + 1
         elif record.kind == "event" and record.n == wire.with_fault:  # the case notes what it does
             wire.with_fault = record.n + 1
         elif record.kind in ("out", "close"):
-            ties |= _of_the_response(wire, record, checked) | self._of_the_fault(wire, record)
+            links |= _of_the_response(wire, record, checked) | self._of_the_fault(wire, record)
         if wire.request is None:
-            ties |= self._on_stdio(record, checked)
-        return {name: value for name, value in ties.items() if value}
+            links |= self._on_stdio(record, checked)
+        return {name: value for name, value in links.items() if value}
 
     def _of_the_fault(self, wire: _Wire, record: Record) -> Json:
         """A fault shows in what the server does straight after it, and in a case's own bytes."""
@@ -88,17 +88,17 @@ class Ties:
 def _of_the_response(wire: _Wire, record: Record, checked: Sequence[CheckedMessage]) -> Json:
     opening = wire.opening
     exchange = next((it.message.exchange for it in checked), opening and opening.exchange)
-    ties: Json = {"ends": record.kind == "close"}
+    links: Json = {"ends": record.kind == "close"}
     if exchange and exchange.response_record == record.n:
-        ties["status"] = exchange.status
+        links["status"] = exchange.status
         if opening and _is_long_lived(opening, exchange):
             wire.lane = wire.request
         if exchange.status == 404 or (exchange.verb == "DELETE" and exchange.status < 300):
-            ties["ended_session"] = opening and _session(opening)
+            links["ended_session"] = opening and _session(opening)
     elif opening and wire.lane and record.kind == "close":
-        # In HTTP+SSE the stream is the session. No other session goes by this name.
-        ties["ended_session"] = _sse_session(opening)
-    return ties | {"lane": wire.lane}
+        # An HTTP+SSE session ends with its stream. On other transports this name matches none.
+        links["ended_session"] = _sse_session(opening)
+    return links | {"lane": wire.lane}
 
 
 def _is_long_lived(opening: DecodedMessage, exchange: HttpExchange) -> bool:

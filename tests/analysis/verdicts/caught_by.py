@@ -343,5 +343,5 @@ INCONCLUSIVE_AT_WORST = {
     "subscription/ack-with-update",
     "tools/list-changes",
 }
-# On a busy machine these can strike at any time, even in the control run.
+# On a busy machine these can happen at any time, even in the control run.
 TIMED = ("short-timeout", "body-with-head")

@@ -10,7 +10,7 @@ local RUNS, RUNS_USED = PREFIX .. 'runs', PREFIX .. 'runs-used'
 
 local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
--- All keys expire at the same moment, so nobody ever finds half a run.
+-- All keys expire at the same time, so nobody ever finds half a run.
 local expires = tonumber(call('HGET', META, 'expires'))
 
 local function write(command, key, ...)
