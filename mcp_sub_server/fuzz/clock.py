@@ -113,9 +113,9 @@ class Clock:
         return None
 
     def _fault(self, record: Record) -> float | None:
-        moment = record.fields["moment"]
-        since, count = self._faults.get(moment, (record.time, 0))
-        self._faults[moment] = since, count + 1
+        point = record.fields["moment"]
+        since, count = self._faults.get(point, (record.time, 0))
+        self._faults[point] = since, count + 1
         self._repeating = (
             count >= _MAX_COUNTED_FAULTS and record.time - since > _BRIEF_FAULT_SECONDS
         )

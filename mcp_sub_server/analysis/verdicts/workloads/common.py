@@ -6,7 +6,7 @@ from mcp_sub_server.analysis.verdicts.verdict import Verdict, verdict
 from mcp_sub_server.trace.records import Record
 
 # An injection point -> the events that show the client asking for the same thing again.
-_ASKING = {
+_REPEATED_BY = {
     "hello": GREETINGS,
     "list": ("resources/list", "tools/list"),
     "subscribed": ("subscriptions/listen", "resources/subscribe"),
@@ -30,8 +30,8 @@ def _sign_of_acting(evidence: Evidence) -> Record | None:
     if not evidence.terms.sole_answer or evidence.lines("error") or evidence.lines("warning"):
         return None
     # With no right frame to go by, a client that neither asks again nor objects has used this one.
-    if asking := _ASKING.get(fault.fields["moment"]):
-        return None if evidence.events(*asking, after=fault.n) else fault
+    if repeats := _REPEATED_BY.get(fault.fields["moment"]):
+        return None if evidence.events(*repeats, after=fault.n) else fault
     return None if asked_again(evidence, fault) else fault
 
 

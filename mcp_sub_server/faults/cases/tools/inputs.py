@@ -94,7 +94,7 @@ def _endless(ctx: FaultContext) -> list[Action]:
 # The legacy era
 
 
-def asking(method: str, params: Json | None = None, **more: Any) -> On:
+def server_request(method: str, params: Json | None = None, **more: Any) -> On:
     return On(ANSWER, lambda ctx: ctx.before(Ask(request("input", method, params))), **more)
 
 
@@ -109,7 +109,7 @@ def _withdrawn(ctx: FaultContext) -> list[Action]:
     )
 
 
-def _asking_with_link(ctx: FaultContext) -> list[Action]:
+def _url_elicitation(ctx: FaultContext) -> list[Action]:
     return ctx.before(Ask(request("input", ELICIT, _link(ctx))), Pause(0.2))
 
 
@@ -168,18 +168,18 @@ group.grey("input-never-ends", "Each retry is asked for another, with a new stat
 group.illegal("input-undeclared", "A result asks for sampling, which the client has not declared.", "input.declared",
     once(_sampling_needed, when=_lacks("sampling")), graded_rules=("c.input-responses",), needs="leave sampling undeclared")
 group.legal("elicitation", "The server asks for a form, naming no mode, before it answers.", "c.elicit-form",
-    asking(ELICIT, _without_mode(_form()), when=_declares("form")), expects=_ANSWERS, revisions=(V2025_11_25,), **_ELICITS)
+    server_request(ELICIT, _without_mode(_form()), when=_declares("form")), expects=_ANSWERS, revisions=(V2025_11_25,), **_ELICITS)
 group.legal("elicitation-with-rich-form", "A form has titled choices, a multiple choice, and defaults that are empty or 0.", "c.elicit-form",
-    asking(ELICIT, _RICH, when=_declares("form")), expects=_SHOULD_ANSWER, revisions=(V2025_11_25,), **_ELICITS)
+    server_request(ELICIT, _RICH, when=_declares("form")), expects=_SHOULD_ANSWER, revisions=(V2025_11_25,), **_ELICITS)
 group.legal("elicitation-with-pending-id", "The server's request has the id of the call that it is serving.", "rpc.reply",
     On(ANSWER, _same_id, when=_declares("form")), **_LEGACY, **_ELICITS)
 group.legal("elicitation-withdrawn", "The server cancels its request at once, and answers without it.", "cancel.own",
     On(ANSWER, _withdrawn, when=_declares("form")), **_LEGACY, **_ELICITS)
 group.legal("elicitation-by-url", "The server asks the user to open a URL, which the client must not fetch itself.", "c.elicit-url",
-    On(ANSWER, _asking_with_link, when=_declares("url")), expects=_NEVER_FETCHES, revisions=(V2025_11_25,), transports=(STREAMABLE,), needs="declare URL elicitation")
+    On(ANSWER, _url_elicitation, when=_declares("url")), expects=_NEVER_FETCHES, revisions=(V2025_11_25,), transports=(STREAMABLE,), needs="declare URL elicitation")
 group.illegal("elicitation-mode-undeclared", "The server asks by URL, though the client has declared only forms.", "caps.negotiated",
-    On(ANSWER, _asking_with_link, when=lambda ctx: _declares("form")(ctx) and not _declares("url")(ctx)), expects=(*_NEVER_FETCHES, *_refuses(INVALID_PARAMS, "fail", "c.elicit-mode")),
+    On(ANSWER, _url_elicitation, when=lambda ctx: _declares("form")(ctx) and not _declares("url")(ctx)), expects=(*_NEVER_FETCHES, *_refuses(INVALID_PARAMS, "fail", "c.elicit-mode")),
     revisions=(V2025_11_25,), transports=(STREAMABLE,), needs="declare form elicitation alone")
 group.illegal("roots-undeclared", "The server asks for roots, which the client has not declared.", "caps.negotiated",
-    asking("roots/list", when=_lacks("roots")), expects=_refuses(METHOD_NOT_FOUND, "tolerated", "c.no-roots"), **_LEGACY, needs="leave roots undeclared")
+    server_request("roots/list", when=_lacks("roots")), expects=_refuses(METHOD_NOT_FOUND, "tolerated", "c.no-roots"), **_LEGACY, needs="leave roots undeclared")
 # fmt: on
