@@ -15,6 +15,7 @@ NAMED = {case: Trial("", case) for case in (LEGAL, GREY, ILLEGAL, ENDS, LEFT_WAI
     "pending": Trial("--defect leaves-read-pending", "http/stream-ends-unanswered"),
     "caller": Trial("", LEGAL, LEGACY, "tools"),
     "structured": Trial("", "tools/structured-is-false", MODERN, "tools"),
+    "no content": Trial("", "tools/content-missing", LEGACY, "tools"),
     "one page": Trial("--defect first-page-only", "tools/pages", LEGACY, "tools"),
     "initialized": Trial("", "http/notification-gets-204", LEGACY),
     "expired": Trial("--defect keeps-dead-session", "lifecycle/session-gone-at-request", LEGACY),
@@ -204,6 +205,18 @@ def test_what_a_host_shows_its_model_is_its_own_choice(runs, instead, driver, sa
 
     verdict = verdict_of(list(map(changed, runs["structured"])))
     assert (verdict.grade, verdict.outcome) == said
+
+
+@pytest.mark.parametrize(("words", "grade"), [("the call failed", "pass"), ("", "tolerated")])
+def test_a_host_that_shows_an_empty_result_has_reported_no_error(runs, words, grade):
+    def changed(record):
+        if record.fields.get("member") == "error":
+            return record._replace(fields={"stream": "model", "digest": "0", "start": words})
+        if record.fields.get("event") == "trial/watched":
+            return record._replace(fields={**record.fields, "driver": "agent"})
+        return record
+
+    assert verdict_of(list(map(changed, runs["no content"]))).grade == grade
 
 
 @pytest.mark.parametrize(("driver", "grade"), [("command", "fail"), ("agent", "tolerated")])

@@ -249,7 +249,7 @@ CLAIMS = {
     "error-without-structured": lambda t: t.read.result["isError"] and "structuredContent" not in t.read.result and meets_output_schema(t, t.first_read),
     "structured-an-array": output(lambda _, value: type(value) is list),
     "structured-is-false": output(lambda _, value: value is False),
-    "structured-breaks-schema": lambda t: [meets_output_schema(t, it) for it in t.calls] == [True, False, True] and is_decoy(t.read.result),
+    "structured-breaks-schema": lambda t: [meets_output_schema(t, it) for it in t.calls] == [True, False, True] and is_decoy(t.read.result) and t.read.result["structuredContent"]["note"] == t.read.result["content"][0]["text"],
     "structured-missing": lambda t: "structuredContent" not in t.read.result and meets_output_schema(t, t.first_read) and is_decoy(t.read.result),
     "structured-null": result(lambda it: it["structuredContent"] is None and is_decoy(it)),
 

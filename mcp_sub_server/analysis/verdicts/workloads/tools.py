@@ -75,7 +75,8 @@ def _errors(evidence: Evidence) -> list[Record]:
     # An `isError` result may be marked as an error, but it has the token.
     errors = [it for it in evidence.lines("error") if it not in evidence.shown("faulted")]
     is_unmarked = evidence.habits.driver == "agent" and not evidence.terms.several_parts
-    return errors or (_other_texts(evidence) if is_unmarked and evidence.terms.intact else [])
+    words = [it for it in _other_texts(evidence) if it.fields["start"]]
+    return errors or (words if is_unmarked and evidence.terms.intact else [])
 
 
 def _other_texts(evidence: Evidence) -> list[Record]:

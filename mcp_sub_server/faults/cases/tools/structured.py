@@ -78,6 +78,11 @@ def _spoiled(value: Any) -> Fault:
     return lambda ctx: ctx.instead(put(ctx.decoy, "result structuredContent", value))
 
 
+def _breaks_schema(ctx: FaultContext) -> list[Action]:
+    """It has the decoy's token too, since a host may show it in place of the text."""
+    return list(_spoiled({"status": 2, "note": ctx.texts.decoy_text})(ctx))
+
+
 def _network_ref(ctx: FaultContext) -> list[Action]:
     """The address is this run's own, so a fetch shows in its trace."""
     url = f"http://{ctx.header('Host')}{ctx.path.rstrip('/').rpartition('/')[0]}/schema"
@@ -123,7 +128,7 @@ group.legal("structured-an-array", "Structured content is an array, as its schem
 group.legal("structured-is-false", "Structured content is false, as its schema allows.", "tool.output",
     *declaring({"type": ["boolean", "object"]}), always(ANSWER, lambda ctx: answered_with(ctx, own_block(ctx), structuredContent=False)), revisions=MODERN)
 group.illegal("structured-breaks-schema", "Structured content does not meet the output schema.", "tool.output",
-    *declaring(_STATUS), On(ANSWER, _spoiled({"status": 2})))
+    *declaring(_STATUS), On(ANSWER, _breaks_schema))
 group.illegal("structured-missing", "The tool has an output schema, and a result has no structured content.", "tool.output",
     *declaring(_STATUS), On(ANSWER, lambda ctx: ctx.instead(ctx.decoy)))
 group.illegal("structured-null", "Structured content is null, where it must be an object.", "rpc.schema",
