@@ -1,6 +1,7 @@
 """Runs an agent CLI against the stand-in model. What reaches the model is the client's output."""
 
 import asyncio
+import re
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -17,6 +18,8 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.scenarios.review import TOOL
 
 _PROMPT = f"Call {TOOL.name} on the MCP server {profiles.SERVER} until the review is done."
+# A line of a stack trace from Python, JavaScript or Java, which exit with 1 when they crash.
+_STACK_TRACE = re.compile(rb"Traceback \(most recent call last\)|\s+at \S.*:\d+")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -56,6 +59,12 @@ class AgentDriver:
             on_line(Line("model", orjson.dumps(line)))
 
         calls = ToolCalls(self.profile, report)
+        has_stack_trace = False
+
+        def on_output(line: Line) -> None:
+            nonlocal has_stack_trace
+            has_stack_trace |= line.stream == "stderr" and bool(_STACK_TRACE.match(line.data))
+            on_line(line)
 
         async def until_finished() -> None:
             await calls.finished.wait()
@@ -69,9 +78,11 @@ class AgentDriver:
         async with stand_in(calls.answer) as model_url:
             with profiles.scratch_folder() as folder:
                 launch = profile.prepare(folder, target.address, model_url, _PROMPT)
-                ending = await supervise(launch, on_line, watch_agent)
+                ending = await supervise(launch, on_output, watch_agent)
         if not calls.called:
             report({"error": _why_not_called(calls)})
+        if ending == Exit(1) and not has_stack_trace:  # how a CLI reports an error
+            ending = Exit(GAVE_UP)
         return _as_a_caller_would_end(ending, calls)
 
 

@@ -42,9 +42,10 @@ async def test_an_error_that_quotes_the_reviewed_text_is_no_success(tmp_path):
     assert (ending, lines[1].keys()) == (Exit(3), {"error"})
 
 
-async def test_a_crash_stays_a_crash(tmp_path):
-    ending, lines, _ = await run(agent_profile(tmp_path, "--defect dies-on-error"), result(PENDING))
-    assert (ending, lines[1:]) == (Exit(1), [{"text": PENDING}])
+@pytest.mark.parametrize(("defect", "code"), [("dies-on-error", 1), ("exits-on-error", 3)])
+async def test_exit_1_is_a_crash_only_with_a_stack_trace(defect, code, tmp_path):
+    ending, lines, _ = await run(agent_profile(tmp_path, f"--defect {defect}"), result(PENDING))
+    assert (ending, lines[1:]) == (Exit(code), [{"text": PENDING}])
 
 
 async def test_a_tool_that_is_never_offered_is_an_error(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ import threading
 
 from fake_agent import Mcp, ask_model, events
 
-DEFECTS = ("lf-only", "dies-on-error", "hangs-on-error", "structured-only")
+DEFECTS = ("lf-only", "dies-on-error", "exits-on-error", "hangs-on-error", "structured-only")
 
 
 class OverHttp(Mcp):
@@ -60,6 +60,8 @@ def call_tool(mcp, name, arguments, defect):
     except Exception as error:
         if defect == "dies-on-error":
             raise
+        if defect == "exits-on-error":
+            raise SystemExit(f"error: {error}") from None
         if defect == "hangs-on-error":
             threading.Event().wait()
         return f"The call failed: {error!r}", True
