@@ -76,7 +76,7 @@ def test_the_readme_s_fuzz_command_reaches_a_verdict():
 
 def test_the_readme_s_check_command_prints_what_it_shows():
     typed, shown = readme_example("scripts/run check").removeprefix("$ ").split("\n", 1)
-    assert pasted(typed).stdout.startswith(shown)
+    assert pasted(typed).stdout.startswith(shown.removesuffix("...\n"))
 
 
 def test_the_readme_counts_the_cases():

@@ -7,6 +7,9 @@ from typing import Any
 
 import click
 
+# click would exit with 1, which several commands use for a problem that they found.
+_AS_IF_BY_SIGPIPE = 141
+
 
 class OutputError(click.ClickException):
     """Not an OSError, so that no command takes it for the failure of something else."""
@@ -18,11 +21,11 @@ class _Redirected(io.FileIO):
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
-        except BrokenPipeError:  # as after `| head`, which click ends quietly
-            raise
         except OSError as error:
             # Or what is still buffered would fail again as Python exits, with a traceback.
             os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
+            if isinstance(error, BrokenPipeError):  # as after `| head`
+                raise click.exceptions.Exit(_AS_IF_BY_SIGPIPE) from None
             raise OutputError(f"cannot write the output: {error.strerror}") from None
 
 

@@ -81,7 +81,10 @@ def command(
 
     for uri in uris:
         if not format_checks()["uri"](uri):
-            raise click.UsageError(f"not a URI: {uri!r} (it needs a scheme, and percent-encoding)")
+            quote = "" if "://" in url else ". A server's command goes in one quoted argument"
+            raise click.UsageError(
+                f"not a URI: {uri!r} (it needs a scheme, and percent-encoding){quote}"
+            )
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     sinks: list[Sink] = []
     recorder = Recorder(TraceBuffer("watch"), sinks) if trace else None
@@ -130,7 +133,7 @@ async def _watch(
     until: str | None,
     timeout: float | None,
 ) -> None:
-    is_connected = False
+    is_connected = has_read = False
     # The limit is the inner of the two, so that slow closing cannot turn a success into a timeout.
     async with AsyncExitStack() as stack:
         try:
@@ -139,6 +142,7 @@ async def _watch(
                 is_connected = True
                 async with aclosing(readings):
                     async for reading in readings:
+                        has_read = True
                         if not reading.is_repeat:
                             _print(reading, as_json)
                         if until is not None and reading.text is not None and until in reading.text:
@@ -152,6 +156,8 @@ async def _watch(
                 raise click.ClickException(
                     f"{until!r} did not appear within {timeout:g} s"
                 ) from None
+            if not has_read:
+                raise _Failure(f"no resource could be read within {timeout:g} s") from None
 
 
 def _print(reading: "Reading", as_json: bool) -> None:

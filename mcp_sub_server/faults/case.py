@@ -147,7 +147,7 @@ class Case:
             f"It {'must not' if it.forbidden else 'has to'} {it.action}" for it in self.expects
         ]
         if self.graded_rules:
-            sentences.append(f"It keeps {' and '.join(self.graded_rules)}")
+            sentences.append(f"It does not break {' or '.join(self.graded_rules)}")
         return ". ".join(sentences) + "."
 
     def terms(self, workload: str) -> Terms:

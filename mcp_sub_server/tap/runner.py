@@ -1,7 +1,7 @@
 """Puts a tap together: the relay, its trace, its log and its viewer."""
 
 import asyncio
-import os
+import secrets
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass
@@ -46,13 +46,12 @@ class TapSettings:
 
 
 async def tap_url(url: URL, settings: TapSettings, stop: asyncio.Event) -> None:
-    async with _Parts(settings, "tap", log_fd=1) as parts:
+    async with _Parts(settings, log_fd=1) as parts:
         upstream = Upstream(url)
         parts.push_async_callback(upstream.close)
         tap = HttpTap(upstream, parts.recorder, parts.guards, parts.injection)
         port = DEFAULT_PORT if settings.port is None else settings.port
         origin = await parts.listen(tap.handle, port)
-        # Only now: a tap that finds its port busy must not empty the file of the one on it.
         parts.open_trace()
         own_url = origin + ("/sse" if url.path.rstrip("/").endswith("/sse") else "/mcp")
         tap.viewer = parts.viewer(upstream.shown, own_url)
@@ -63,10 +62,9 @@ async def tap_url(url: URL, settings: TapSettings, stop: asyncio.Event) -> None:
 
 async def tap_command(command: Sequence[str], settings: TapSettings, stop: asyncio.Event) -> int:
     """Returns the server's exit code. A host is waiting, so the server runs whatever else fails."""
-    # A host may restart its server, or run two, and each is then a run in the same file.
-    async with _Parts(settings, f"tap-{os.getpid()}", log_fd=2) as parts:
+    async with _Parts(settings, log_fd=2) as parts:
         try:
-            parts.open_trace(append=True)
+            parts.open_trace()
         except SetupError as error:
             parts.log.print(f"[error] the tap goes on without a trace file: {error}")
         if settings.port is not None:
@@ -83,8 +81,10 @@ async def tap_command(command: Sequence[str], settings: TapSettings, stop: async
 class _Parts(AsyncExitStack):
     """What both kinds of tap have. Leaving the block closes it all."""
 
-    def __init__(self, settings: TapSettings, trace_id: str, log_fd: int) -> None:
+    def __init__(self, settings: TapSettings, log_fd: int) -> None:
         super().__init__()
+        # Each start is a run of its own in the trace file.
+        trace_id = f"tap-{secrets.token_hex(4)}"
         self._settings = settings
         spool = Spool(log_fd)
         self.callback(spool.close, _FLUSH_SECONDS)
@@ -106,11 +106,11 @@ class _Parts(AsyncExitStack):
             except Exception as error:  # our own bug, which must not break the conversation
                 self.log.print(f"[error] record {record.n} is left out: {type(error).__name__}")
 
-    def open_trace(self, *, append: bool = False) -> None:
+    def open_trace(self) -> None:
         if (path := self._settings.trace) is None:
             return
         try:
-            file = trace_file(path, self._trace_failed, append=append)
+            file = trace_file(path, self._trace_failed, append=True)
             self._sinks.append(self._files.enter_context(file))
         except OSError as error:
             raise SetupError(printable(f"cannot open {path}: {error.strerror}")) from None

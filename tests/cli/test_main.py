@@ -34,6 +34,17 @@ def test_a_full_disk(arguments):
     assert done.returncode == 2
 
 
+@pytest.mark.parametrize("arguments", [["cases"], ["watch", shlex.join([*COMMAND, "--stdio"])]])
+def test_a_reader_that_has_left_is_no_problem_found(arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        done = subprocess.run(
+            [*COMMAND, *arguments], stdout=pipe, stderr=subprocess.PIPE, timeout=60
+        )
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
 @pytest.mark.skipif(os.name != "posix", reason="only there are arguments bytes")
 def test_an_argument_that_is_not_utf_8():
     arguments = ["watch", shlex.join(COMMAND), b"test://\xff"]

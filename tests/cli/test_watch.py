@@ -64,6 +64,10 @@ def test_timeout(mcp_run, arguments, code, complaint):
     assert done.stdout.count("status: pending") == 1
 
 
+def test_to_have_read_nothing_is_no_success(mcp_run):
+    assert watch(mcp_run.url, "test://missing", "--timeout", "1").returncode == 3
+
+
 def test_token():
     with server_process("--token", "sesame") as server:
         assert watch(server.url, "--until", "pending", MCP_WATCH_TOKEN="sesame").returncode == 0

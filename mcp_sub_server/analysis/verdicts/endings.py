@@ -4,6 +4,7 @@ from itertools import pairwise
 
 from mcp_sub_server.analysis.verdicts.evidence import Evidence
 from mcp_sub_server.analysis.verdicts.storms import STORM_COUNT, STORM_SECONDS
+from mcp_sub_server.analysis.verdicts.terms import Terms
 from mcp_sub_server.analysis.verdicts.verdict import Outcome, Verdict, inconclusive, verdict
 from mcp_sub_server.analysis.verdicts.wording import point_of, quoted_error, quoted_stderr
 from mcp_sub_server.trace.records import Record
@@ -39,18 +40,25 @@ def gave_up(evidence: Evidence, ending: Record, outcome: Outcome = "gave up") ->
     """The client exited before it had shown the last text."""
     terms, fault, point = evidence.terms, evidence.faults[-1], point_of(evidence)
     code = ending.fields["code"]
-    how = f"reported an error{quoted_error(evidence)}" if code else "stopped"
+    has_reported = code or evidence.lines("error") or evidence.lines("warning")
+    how = f"reported an error{quoted_error(evidence)}" if has_reported else "exited with 0"
     grade = terms.accepts.get("gave up")
     if grade is None:
         reason = f"gave up after {point}, which was legal: {how}"
         return verdict("fail", outcome, reason, fault, ending)
-    if code == 0 and not terms.ends:  # as Node does when a promise is never settled
+    if not has_reported:  # as Node does when a promise is never settled
         reason = f"exited 0 after {point}, with neither the last text nor an error"
         return inconclusive(reason, fault, ending)
     if evidence.decoy_taken and terms.accepts["acted"] != "pass":
         reason = f"acted on the {terms.kind} frame, and then {how}"
         return verdict(terms.accepts["acted"], "acted", reason, fault, evidence.decoy_taken[0])
-    return verdict(grade, outcome, f"gave up after {point}: {how}", fault, ending)
+    return verdict(grade, outcome, f"gave up after {point}: {how}{missed(terms)}", fault, ending)
+
+
+def missed(terms: Terms) -> str:
+    """Why an error is only tolerated in a case that ends something, where most would pass."""
+    is_expected_to_go_on = terms.ends and terms.accepts.get("gave up") != "pass"
+    return f"; a pass takes going on with no error ({terms.rule})" if is_expected_to_go_on else ""
 
 
 def _hang_or_crash(evidence: Evidence, outcome: Outcome, reason: str, *shown: Record) -> Verdict:

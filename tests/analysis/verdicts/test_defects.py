@@ -58,7 +58,7 @@ OF_A_FOLLOWER = [
 OF_A_CALLER = [
     ("keeps-bom", "sse/bom-opens-response", LEGACY, "fail lost a message: lost the answer to its call: the text was never shown"),
     ("exact-media-type", "http/events-with-charset", LEGACY, "fail gave up: gave up after the greeting, which was legal"),
-    ("offers-gzip-only", "http/gzip", LEGACY, "fail lost a message: lost a legal answer: a call failed after the answer to its call"),
+    ("offers-gzip-only", "http/gzip", LEGACY, "fail lost a message: lost a legal answer: the call with the fault failed"),
     ("decodes-each-read", "sse/character-split", LEGACY, GARBLED),
     ("loose-ids", "jsonrpc/id-retyped", LEGACY, ACTED),
     ("ignores-stream-end", "http/stream-ends-unanswered", LEGACY, f"fragile hung: nothing within 5 s of the answer to its call, {ENDED}"),

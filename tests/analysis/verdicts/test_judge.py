@@ -61,7 +61,7 @@ def deadline(seconds):
     ("ending", "grades"),
     [
         ([exits(3)], "fail tolerated pass pass"),
-        ([exits(0)], "fail inconclusive inconclusive pass"),
+        ([exits(0)], "fail inconclusive inconclusive inconclusive"),
         ([exits(1)], "fail fragile fragile fragile"),
         ([exits(-11)], "fail fragile fragile fragile"),
         ([exits(-9, "flooded")], "fragile fragile fragile fragile"),

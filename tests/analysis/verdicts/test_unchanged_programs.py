@@ -36,6 +36,7 @@ EXPECTED = {
     ("parses", "http/error-500"): "pass: gave up after the answer to its call",
     ("raw", "http/trailers"): "pass: coped, and printed the token",
     ("raw", "http/error-500"): "pass: gave up after the answer to its call",
+    ("raw", "http/stream-ends-unanswered"): "inconclusive: exited 0 after the answer to its call",
     ("raw", "sse/comment-holds-message"): AS_IT_CAME,
     ("raw", "jsonrpc/id-retyped"): AS_IT_CAME,
     ("raw", "jsonrpc/everything-escaped"): "inconclusive: exited 0 after the answer to its call",

@@ -28,8 +28,6 @@ def by_its_output(evidence: Evidence, ending: Record) -> Verdict:
         return inconclusive(
             "exited 0, but it prints no result, so nothing shows more", fault, ending
         )
-    if terms.ends:
-        return gave_up(evidence, ending)
     if habits.prints_raw or terms.several_parts or not terms.must_get_through:
         reason = f"exited 0 after {point_of(evidence)}, with neither the whole token nor an error"
         return inconclusive(reason, fault, ending)

@@ -1,6 +1,6 @@
 """A caller: it lists the tools, and calls one until that gives the final text."""
 
-from mcp_sub_server.analysis.verdicts.endings import gave_up
+from mcp_sub_server.analysis.verdicts.endings import gave_up, missed
 from mcp_sub_server.analysis.verdicts.evidence import Evidence
 from mcp_sub_server.analysis.verdicts.terms import FINAL, FIRST
 from mcp_sub_server.analysis.verdicts.verdict import Verdict, inconclusive, verdict
@@ -50,11 +50,18 @@ def _finished(evidence: Evidence, final: Record) -> Verdict:
         return acted
     errors, others = _errors(evidence), _other_texts(evidence)
     if errors:
-        failed = f"a call failed after {point_of(evidence, fault)}{quoted(errors[0])}"
+        is_that_call = fault.fields["moment"] in ("first_read", "read", "final_read")
+        which = (
+            "the call with the fault"
+            if is_that_call
+            else f"a call after {point_of(evidence, fault)}"
+        )
+        failed = f"{which} failed{quoted(errors[0])}"
         if (grade := terms.accepts.get("gave up")) is None:
             reason = f"lost a legal answer: {failed}"
             return verdict("fail", "lost a message", reason, fault, errors[0], final)
-        return verdict(grade, "recovered", f"{failed}, and a later one worked", fault, errors[0])
+        reason = f"{failed}, and a later one worked{missed(terms)}"
+        return verdict(grade, "recovered", reason, fault, errors[0])
     if evidence.habits.driver == "agent" and terms.several_parts:
         return _what_the_host_showed(evidence, final)
     if evidence.shown("faulted") or (not terms.intact and terms.kind != "illegal"):
