@@ -1,6 +1,6 @@
 # Sourced after venv.sh by the scripts that run others' programs.
 
-# isolated FOLDER ARGUMENT...: runs mcp-sub-server with FOLDER first on PATH, an empty environment,
+# isolated FOLDER COMMAND...: runs the command with FOLDER first on PATH, an empty environment,
 # a temporary HOME and no network but loopback. If the namespace cannot be had, nothing runs.
 isolated() {
   local programs ip node
@@ -12,5 +12,5 @@ isolated() {
   trap 'rm -rf "$home"' EXIT
   unshare --map-root-user --net \
     env -i "HOME=$home" "PATH=$programs:$(dirname "$node"):/usr/bin:/bin" LANG=C.UTF-8 \
-    sh -c '"$0" link set lo up && exec "$@"' "$ip" "$bin/mcp-sub-server" "$@"
+    sh -c '"$0" link set lo up && exec "$@"' "$ip" "$@"
 }

@@ -28,6 +28,7 @@ from mcp_sub_server.server.run import Run
 from mcp_sub_server.trace.records import Record
 
 MAX_JOBS = 64
+DEFAULT_JOBS = min(4 * (os.cpu_count() or 1), 16)
 
 _UNKNOWN = Habits()
 _STALL_SECONDS = 0.2

@@ -1,6 +1,5 @@
 """The options of `fuzz`."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ import click
 from mcp_sub_server.cli.options import Seconds
 from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE, TRANSPORTS
 from mcp_sub_server.fuzz.campaign import DEFAULT_DEADLINE
-from mcp_sub_server.fuzz.case_runner import MAX_JOBS
+from mcp_sub_server.fuzz.case_runner import DEFAULT_JOBS, MAX_JOBS
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.scenarios.settings import WORKLOADS
 
@@ -109,7 +108,7 @@ _OPTIONS = (
     click.option(
         "--jobs",
         type=click.IntRange(1, MAX_JOBS),
-        default=min(4 * (os.cpu_count() or 1), 16),
+        default=DEFAULT_JOBS,
         help="How many cases run at once.",
     ),
     click.option(
