@@ -11,6 +11,9 @@ from mcp_sub_server.faults.case import STDIO, Case
 from mcp_sub_server.faults.catalogue import CONTROL
 from mcp_sub_server.fuzz.case_runner import CaseRunner, Subject
 
+# Our client's parser refuses these frames, so it waits on if a bridge passes one on as the answer.
+_BEYOND_OUR_PARSER = ("jsonrpc/huge-numbers", "jsonrpc/deep-nesting", "jsonrpc/lone-surrogate")
+
 
 class BridgeComparison:
     def __init__(self, runner: CaseRunner) -> None:
@@ -23,7 +26,9 @@ class BridgeComparison:
         # Over stdio, our client gets just what a bridge that changes nothing would give it.
         transport = STDIO if STDIO in case.transports else bridge.transport
         alone = await self._our_client(bridge, transport)
-        if alone.habits.problem:
+        if case.id in _BEYOND_OUR_PARSER and verdict.outcome == "hung":
+            reason = "the bridge may have passed on the frame, which our client cannot parse"
+        elif alone.habits.problem:
             reason = f"our client cannot be compared: {alone.habits.problem}"
         elif _alike(verdict, judge(await self._runner.run(alone, case))):
             reason = f"our client does the same over {transport} with no bridge"

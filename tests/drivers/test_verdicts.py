@@ -78,6 +78,8 @@ async def test_an_agent(options, case, grade, outcome, tmp_path):
         ("--defect lf-only", "tools", "sse/crlf", "fail", "lost a message"),
         # The deadline is longer than the timeout that our client has by default.
         ("--defect silent-on-error", "tools", "http/error-502-page", "fragile", "hung"),
+        # The bridge rightly takes the first response for the answer, and our client refuses it.
+        ("", "tools", "jsonrpc/lone-surrogate", "inconclusive", "unknown"),
     ],
 )
 async def test_a_bridge(options, workload, case, grade, outcome):

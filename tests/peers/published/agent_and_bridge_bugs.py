@@ -51,6 +51,8 @@ SIGNS = {
         it.heard.count("tools/call") > 1 and it.heard.count("initialize") == 1
     ),
     "posts a response": lambda it: "response" in it.heard and "initialize" not in it.heard,
+    # The client behind a bridge answers nothing here, so any response is the bridge's own.
+    "answers by itself": lambda it: "response" in it.heard,
     "lists without end": lambda it: it.heard.count("tools/list") >= MAX_PAGES,
     "panics": lambda it: b"panic: " in it.stderr,
 }
@@ -96,7 +98,11 @@ BUGS = {
         "hangs": "empty-stream json-notification",
     },
     "mcp-remote": {"hangs": "json-notification 202"},
-    "supergateway": {"hangs": "json-notification 202"},
+    "supergateway": {
+        "hangs": "empty-stream json-notification 202",
+        "keeps the session": "404",
+        "answers by itself": "form",
+    },
 }
 
 
@@ -137,7 +143,8 @@ async def run_bridge(program, url, seen, sign):
 
     async def call_twice():
         info = {"name": "lines", "version": "1"}
-        await ask("initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo=info)
+        forms = {"elicitation": {"form": {}}}
+        await ask("initialize", protocolVersion="2025-11-25", capabilities=forms, clientInfo=info)
         bridge.stdin.write(f"{dump(method='notifications/initialized')}\n".encode())
         await ask("tools/list")
         for _ in range(2):

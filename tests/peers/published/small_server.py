@@ -54,6 +54,12 @@ TOOL_LISTS = {
     "header-in-items": [taking(zones={"type": "array", "items": _MARKED})],
     "null-tool": [None, TOOL],
 }
+_FORM = {"message": "Go on?", "requestedSchema": {"type": "object", "properties": {}}}
+# What the server asks before it answers.
+REQUESTS = {
+    "request": {"method": "roots/list"},
+    "form": {"method": "elicitation/create", "params": _FORM},
+}
 RESULT_MEMBERS = {
     "partial": {"resultType": "partial"},
     "2020-12": {"structuredContent": {"one": [1]}},
@@ -131,8 +137,8 @@ class Handler(BaseHTTPRequestHandler):
         result = self.result("tools/call", {}) | self.tool_result(FIRST)
         answer, stranger = (dump(id=it, result=result) for it in (request_id, 999))
         status, media_type, body = BODIES.get(self.fault, (200, EVENTS, "data: %(answer)s\n\n"))
-        if self.fault == "request":
-            self.reply(200, EVENTS, f"data: {dump(id='ours', method='roots/list')}\n\n")
+        if self.fault in REQUESTS:
+            self.reply(200, EVENTS, f"data: {dump(id='ours', **REQUESTS[self.fault])}\n\n")
             self.await_messages("response", 1)
             self.wfile.write(f"data: {answer}\n\n".encode())
             return
