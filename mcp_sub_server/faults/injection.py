@@ -38,10 +38,13 @@ class Injection:
 
     def scheduler(self, run: Run) -> FaultScheduler:
         assert isinstance(run.scenario, Workload)
-        if run not in self._schedulers:
-            self._schedulers = {it: its for it, its in self._schedulers.items() if not it.closed}
-            self._schedulers[run] = FaultScheduler(run, run.scenario)
-        return self._schedulers[run]
+        if run in self._schedulers:
+            return self._schedulers[run]
+        scheduler = FaultScheduler(run, run.scenario)
+        if not run.closed:
+            self._schedulers[run] = scheduler
+            run.on_close.append(lambda: self._schedulers.pop(run))
+        return scheduler
 
     def tamper(self, run: Run, wire: Wire, arrival: Arrival) -> Wire:
         return TamperedWire(self.scheduler(run), wire, arrival)

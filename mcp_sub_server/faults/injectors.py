@@ -18,10 +18,13 @@ class Injectors:
     def of(self, run: Run) -> "Injector":
         from mcp_sub_server.faults.injector import Injector
 
-        if run not in self._by_run:
-            self._by_run = {it: its for it, its in self._by_run.items() if not it.closed}
-            self._by_run[run] = Injector(run.recorder, run.tasks.spawn)
-        return self._by_run[run]
+        if run in self._by_run:
+            return self._by_run[run]
+        injector = Injector(run.recorder, run.tasks.spawn)
+        if not run.closed:
+            self._by_run[run] = injector
+            run.on_close.append(lambda: self._by_run.pop(run))
+        return injector
 
     def tamper(self, run: Run, wire: Wire, arrival: Arrival) -> Wire:
         """A pipe or an HTTP+SSE stream may be open long before anything is injected into it."""

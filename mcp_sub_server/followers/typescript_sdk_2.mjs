@@ -12,6 +12,7 @@ const transport = target.includes("://")
 const due = new Map(); // what to read next, and with which cache mode
 const pauses = [150, 200, 300];
 let wake = () => {};
+let finished = false;
 const note = (uri, cacheMode) => (due.set(uri, due.get(uri) ?? cacheMode), wake());
 const exit = (code) => process.stdout.write("", () => process.exit(code));
 const giveUp = (error) => (console.error(String(error)), exit(3));
@@ -19,7 +20,7 @@ const giveUp = (error) => (console.error(String(error)), exit(3));
 async function subscribe(uris) {
   if (client.getProtocolEra() === "modern") {
     const { closed } = await client.listen({ resourceSubscriptions: uris });
-    const again = () => (pauses.length ? sleep(pauses.shift(), uris).then(subscribe) : giveUp("the subscription keeps ending"));
+    const again = () => (pauses.length ? sleep(pauses.shift()).then(() => finished || subscribe(uris)) : giveUp("the subscription keeps ending"));
     closed.then((how) => how === "local" || again()).catch(giveUp);
   } else for (const uri of uris) await client.subscribeResource({ uri });
   for (const uri of uris) note(uri, "refresh"); // after a gap, the cache may be stale
@@ -49,6 +50,7 @@ try {
   await client.connect(transport);
   client.onclose = () => setTimeout(giveUp, 100, "the connection was closed");
   await follow();
+  finished = true;
   client.onerror = client.onclose = undefined;
   await client.close();
   exit(0);

@@ -31,6 +31,8 @@ class Run:
         self.environment = environment
         self.store = store
         self.closed = False
+        # For those who keep something of their own for this run, and must then let go of it.
+        self.on_close: list[Callable[[], object]] = []
 
         # What it serves
         self.settings = RunSettings().merged(store.settings)

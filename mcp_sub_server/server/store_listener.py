@@ -38,6 +38,8 @@ class StoreListener:
 
     def on_close(self) -> None:
         self._run.closed = self._run.recorder.closed = True
+        while self._run.on_close:
+            self._run.on_close.pop()()
         self._run.streams.end_all("result")
         self._run.cancellable.cancel_all()
         self._on_close()

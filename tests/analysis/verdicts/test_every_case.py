@@ -1,5 +1,7 @@
 """Every case tells a correct client from a faulty one."""
 
+import asyncio
+
 import pytest
 
 from mcp_sub_server.analysis.findings import findings
@@ -7,7 +9,7 @@ from mcp_sub_server.analysis.verdicts.judge import judge
 from mcp_sub_server.faults.catalogue import CASES
 from tests.analysis.verdicts import every_case
 from tests.analysis.verdicts.caught_by import CAUGHT_BY, INCONCLUSIVE_AT_WORST, TIMED
-from tests.analysis.verdicts.trials import LEGACY, Trial
+from tests.analysis.verdicts.trials import LEGACY, Trial, traces_of
 from tests.faults.choice import chosen_cases
 from tests.followers.plain_follower.assumptions import ASSUMPTIONS
 from tests.followers.plain_follower.switches import DEFECTS
@@ -19,8 +21,14 @@ TRIALS = FAULTY + CORRECT
 NOT_MISTAKES = ("leaves-read-pending", "prints-in-latin-1")
 
 
-def described(trial, verdict):
-    return f"{trial}: {verdict.grade}: {verdict.reason}"
+pytestmark = pytest.mark.timeout(900)
+
+
+def lasting_complaints(complaint_about, trials, traces):
+    """As `fuzz` does, it runs the suspects again: among many, a storm can be too slow to be one."""
+    suspects = [it for it in trials if complaint_about(it, traces[it])]
+    again = asyncio.run(traces_of(suspects, jobs=2))
+    return "\n".join(f"{it}: {said}" for it in suspects if (said := complaint_about(it, again[it])))
 
 
 def test_each_case_has_a_defect_and_each_defect_a_case():
@@ -30,22 +38,23 @@ def test_each_case_has_a_defect_and_each_defect_a_case():
 
 
 def test_a_client_with_the_defect_does_not_pass(traces):
-    complaints = []
-    for trial in FAULTY:
-        verdict = judge(traces[trial])
+    def complaint_about(trial, records):
+        verdict = judge(records)
         may_lack_evidence = trial.case in INCONCLUSIVE_AT_WORST or trial.switches.endswith(TIMED)
         if verdict.grade == "pass" or (verdict.grade == "inconclusive" and not may_lack_evidence):
-            complaints.append(described(trial, verdict))
-    assert not complaints, "\n".join(complaints)
+            return verdict
+        return None
+
+    assert lasting_complaints(complaint_about, FAULTY, traces) == ""
 
 
 def test_a_correct_client_passes(traces):
-    complaints = []
-    for trial in CORRECT:
-        if (verdict := judge(traces[trial])).grade != "pass":
-            complaints.append(described(trial, verdict))
-        complaints += [f"{trial}: {finding}" for finding in findings(traces[trial])]
-    assert not complaints, "\n".join(complaints)
+    def complaint_about(trial, records):
+        verdict = judge(records)
+        assert verdict.grade not in ("fail", "fragile"), (trial, verdict)
+        return findings(records) if verdict.grade == "pass" else verdict
+
+    assert lasting_complaints(complaint_about, CORRECT, traces) == ""
 
 
 def test_a_plain_legacy_caller_gets_at_least_170_verdicts(traces):

@@ -11,7 +11,7 @@ from mcp_sub_server.analysis.verdicts.judge import judge
 from mcp_sub_server.drivers.driver import CommandDriver
 from mcp_sub_server.faults.catalogue import CASES, CONTROL
 from mcp_sub_server.fuzz.campaign import DEFAULT_DEADLINE, together
-from mcp_sub_server.fuzz.case_runner import MAX_JOBS, Subject, open_runner
+from mcp_sub_server.fuzz.case_runner import Subject, open_runner
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.trace import records as trace
 from tests.analysis.verdicts.caught_by import TIMED
@@ -49,7 +49,7 @@ def in_control_run(trial):
     return trial._replace(switches="").subject if is_timed else trial.subject
 
 
-async def traces_of(trials, jobs=MAX_JOBS):
+async def traces_of(trials, jobs=48):
     """The records of each trial, which follows a control run as it does in the command."""
     trials = list(dict.fromkeys(trials))
     for trial in trials:
