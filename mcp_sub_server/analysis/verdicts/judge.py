@@ -69,7 +69,7 @@ def _by_output_and_exit(evidence: Evidence) -> Verdict:
     found = _BY_ITS_OUTPUT[evidence.terms.workload](evidence, evidence.of_kind("exit")[0])
     more = worst(*expectations.unmet(evidence), *_warnings_and_fallback(evidence), found)
     # A client that gave up is an outage to its users, whichever rule that broke.
-    is_outage = found.outcome in ("gave up", "session lost") and more.outcome == "broke a rule"
+    is_outage = found.outcome in ("gave up", "session lost") and more.grade != "inconclusive"
     return more._replace(outcome=found.outcome) if is_outage else more
 
 

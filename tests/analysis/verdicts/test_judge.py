@@ -16,6 +16,7 @@ NAMED = {case: Trial("", case) for case in (LEGAL, GREY, ILLEGAL, ENDS, LEFT_WAI
     "caller": Trial("", LEGAL, LEGACY, "tools"),
     "structured": Trial("", "tools/structured-is-false", MODERN, "tools"),
     "no content": Trial("", "tools/content-missing", LEGACY, "tools"),
+    "input": Trial("", "tools/input-state-alone", MODERN, "tools"),
     "one page": Trial("--defect first-page-only", "tools/pages", LEGACY, "tools"),
     "initialized": Trial("", "http/notification-gets-204", LEGACY),
     "expired": Trial("--defect keeps-dead-session", "lifecycle/session-gone-at-request", LEGACY),
@@ -229,6 +230,11 @@ def test_only_a_callers_contract_demands_paging(runs, driver, grade):
     ]
     verdict = verdict_of(records)
     assert (verdict.grade, verdict.outcome) == (grade, "gave up")
+
+
+def test_a_client_that_leaves_without_the_retry_that_was_asked_for_gave_up(runs):
+    verdict = verdict_of(after_fault(runs["input"], exits(3)))
+    assert (verdict.grade, verdict.outcome) == ("tolerated", "gave up")
 
 
 def test_a_crash_is_explained_by_stderr_and_not_by_a_failed_call(runs):

@@ -53,6 +53,7 @@ SIGNS = {
     "posts a response": lambda it: "response" in it.heard and "initialize" not in it.heard,
     # The client behind a bridge answers nothing here, so any response is the bridge's own.
     "answers by itself": lambda it: "response" in it.heard,
+    "omits the header": lambda it: "no header" in it.heard,
     "lists without end": lambda it: it.heard.count("tools/list") >= MAX_PAGES,
     "panics": lambda it: b"panic: " in it.stderr,
 }
@@ -66,8 +67,11 @@ BUGS = {
         "hangs": "json-notification 202",
     },
     "copilot": {
+        "gives an error": "unknown-field no-colon",
+        "gives the result": "header-in-items",
         "never calls": "capitals",
-        "hangs": "json-notification",
+        "omits the header": "nested-header",
+        "hangs": "json-notification json-empty 202 403",
         "posts a response": "request",
     },
     "crush": {
@@ -81,7 +85,7 @@ BUGS = {
     "gemini": {
         "gives an error": "2020-12",
         "never calls": "second-page",
-        "hangs": "empty-stream json-notification",
+        "hangs": "empty-stream json-notification 202",
         "keeps the session": "404",
     },
     "goose": {
@@ -95,7 +99,7 @@ BUGS = {
     "opencode": {
         "gives an error": "2020-12",
         "never calls": "capitals",
-        "hangs": "empty-stream json-notification",
+        "hangs": "empty-stream json-notification 202",
     },
     "mcp-remote": {"hangs": "json-notification 202"},
     "supergateway": {

@@ -22,8 +22,8 @@ def dump(**message):
     return json.dumps({"jsonrpc": "2.0", **message})
 
 
-def taking(**properties):
-    return TOOL | {"inputSchema": {"type": "object", "properties": properties}}
+def having(**properties):
+    return {"type": "object", "properties": properties}
 
 
 # In a body, %(answer)s is the right response and %(stranger)s one with another id.
@@ -45,16 +45,17 @@ BODIES = {
     "html": (200, "text/html", "<h1>Sign in</h1>"),
     "202": (202, JSON, ""),
 }
-_PAIR = {"type": "array", "prefixItems": [{"type": "integer"}], "items": False}
+_ONE_INTEGER = {"type": "array", "prefixItems": [{"type": "integer"}], "items": False}
 _MARKED = {"type": "string", "x-mcp-header": "Zone"}
+_NESTED = having(where=having(zone=_MARKED))
 TOOL_LISTS = {
-    "2020-12": [TOOL | {"outputSchema": {"type": "object", "properties": {"one": _PAIR}}}],
-    "brackets": [taking(**{"ids[]": {"type": "string"}})],
-    "nested-header": [taking(where={"type": "object", "properties": {"zone": _MARKED}})],
-    "header-in-items": [taking(zones={"type": "array", "items": _MARKED})],
+    "2020-12": [TOOL | {"outputSchema": having(one=_ONE_INTEGER)}],
+    "brackets": [TOOL | {"inputSchema": having(**{"ids[]": {"type": "string"}})}],
+    "nested-header": [TOOL | {"inputSchema": _NESTED | {"examples": [{"where": {"zone": "a"}}]}}],
+    "header-in-items": [TOOL | {"inputSchema": having(zones={"type": "array", "items": _MARKED})}],
     "null-tool": [None, TOOL],
 }
-_FORM = {"message": "Go on?", "requestedSchema": {"type": "object", "properties": {}}}
+_FORM = {"message": "Go on?", "requestedSchema": having()}
 # What the server asks before it answers.
 REQUESTS = {
     "request": {"method": "roots/list"},
@@ -91,6 +92,8 @@ class Handler(BaseHTTPRequestHandler):
         asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         method = asked.get("method", "response")
         self.heard.append(method)
+        if (asked.get("params") or {}).get("arguments") and "Mcp-Param-Zone" not in self.headers:
+            self.heard.append("no header")
         if "id" not in asked or method == "response":
             self.reply(204 if self.fault == "204" else 202)
         elif method == "tools/call" and self.is_session_gone():
@@ -175,7 +178,7 @@ class Server(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
-        # Fault -> the method of each message that came, or "response", or "GET".
+        # Fault -> the method of each message that came, or "response", "GET" or "no header".
         self.heard = defaultdict(list)
         self.closing = threading.Event()
 
