@@ -97,7 +97,9 @@ def _timed_out(evidence: Evidence, deadline: Record) -> Verdict:
     # Nothing waits for the answer to a notification, so no timeout runs there.
     is_pending = fault not in evidence.faults_at("initialized")
     if not terms.must_get_through and is_pending and _response_has_ended(evidence, fault):
-        reason += ", though that HTTP response had ended; its own timeout may yet end the wait"
+        reason += ", though that HTTP response had ended"
+        if fault.fields["moment"] != "update":  # no timeout applies to an acknowledged listen
+            reason += "; its own timeout may yet end the wait"
     return _hang_or_crash(evidence, "hung", reason, fault, deadline)
 
 
