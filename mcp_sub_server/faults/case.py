@@ -166,6 +166,8 @@ class Case:
             forbidden_by=self.forbidden_by,
             demands=self.demands,
             needs=self.needs,
+            needs_list=self.group == "tools"
+            and any(InjectionPoint.LIST in it.points for it in self.triggers),
             ends=self.ends,
             sole_answer=self.sole_answer,
             lasting=any(it.times is None and not it.setup for it in self.triggers),

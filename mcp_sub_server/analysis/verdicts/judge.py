@@ -45,6 +45,11 @@ def _nothing_to_judge(evidence: Evidence) -> Verdict | None:
     if not evidence.has_terms or not evidence.faults:
         reason = f"the fault was never reached{_why_not_reached(evidence)}"
         return inconclusive(reason, evidence.first("deadline"), evidence.first("exit"))
+    if evidence.terms.needs_list and not evidence.events("tools/list"):
+        return inconclusive(
+            "the fault was never reached: the client would have to list the tools",
+            evidence.faults[0],
+        )
     return None
 
 

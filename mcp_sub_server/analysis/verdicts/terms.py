@@ -79,6 +79,8 @@ class Terms:
     demands: Demands = field(default_factory=Demands)
     # What a client must do to reach the fault.
     needs: str = ""
+    # A part of the case is in the list of tools, such as a schema that the result then breaks.
+    needs_list: bool = False
 
     # It ends a stream or answers with an error, so a client may give up.
     ends: bool = False

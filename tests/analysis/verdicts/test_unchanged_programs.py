@@ -34,6 +34,7 @@ EXPECTED = {
     ("parses", "sse/crlf"): "pass: coped, and printed the token",
     ("parses", "jsonrpc/id-retyped"): "pass: survived, and printed the token",
     ("parses", "http/error-500"): "pass: gave up after the answer to its call",
+    ("parses", "tools/structured-breaks-schema"): "inconclusive: the fault was never reached",
     ("raw", "http/trailers"): "pass: coped, and printed the token",
     ("raw", "http/error-500"): "pass: gave up after the answer to its call",
     ("raw", "http/stream-ends-unanswered"): "inconclusive: exited 0 after the answer to its call",
