@@ -26,7 +26,7 @@ CASES = {case.id: case for module in _MODULES for case in module.group.cases}
 
 
 # `fuzz --smoke` runs those of these that apply: one for each cause, and few that need a long wait.
-# In each, some client of docs/results failed, was fragile, or was only tolerated.
+# Each has a public report, or gave a client of docs/results a fail, a fragile or a tolerated.
 SMOKE: tuple[str, ...] = (
     "sse/bare-cr",
     "sse/bom-opens-stream",
@@ -49,14 +49,17 @@ SMOKE: tuple[str, ...] = (
     "jsonrpc/id-retyped",
     "jsonrpc/id-never-issued",
     "jsonrpc/request-in-modern-era",
+    "jsonrpc/progress-after-response",
     "lifecycle/result-type-absent",
     "lifecycle/result-type-unknown",
+    "lifecycle/probe-gets-invalid-params",
     "lifecycle/session-gone-at-request",
     "lifecycle/modern-error-at-probe",
     "subscription/session-expires",
     "subscription/uri-outside-filter",
     "subscription/update-foreign-id",
     "subscription/update-before-ack",
+    "subscription/change-before-response",
     "resource/text-of-2-mib",
     "resource/mime-type-null",
     "resource/cache-hints-missing",
@@ -70,6 +73,9 @@ SMOKE: tuple[str, ...] = (
     "tools/structured-breaks-schema",
     "tools/header-of-a-nested-argument",
     "tools/header-under-items",
+    "stdio/stderr-flood",
+    "stdio/banner",
+    "stdio/bom",
     "stdio/exits-while-idle",
 )
 
