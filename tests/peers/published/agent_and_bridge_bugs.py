@@ -60,46 +60,46 @@ SIGNS = {
 _STRICT_SSE = "unknown-field no-colon two-names bad-retry"
 # The program -> what it does -> the small server's faults at which it does so.
 BUGS = {
-    "claude": {"never calls": "brackets", "hangs": "json-notification"},
+    "claude": {"never calls": "brackets", "hangs": "json-stranger"},
     "codex": {
         "gives an error": _STRICT_SSE,
         "never calls": "capitals",
-        "hangs": "json-notification 202",
+        "hangs": "json-stranger 202",
     },
     "copilot": {
         "gives an error": "unknown-field no-colon",
         "gives the result": "header-in-items",
         "never calls": "capitals",
         "omits the header": "nested-header",
-        "hangs": "json-notification json-empty 202 403",
+        "hangs": "json-stranger json-empty 202 403",
         "posts a response": "request",
     },
     "crush": {
         "gives an error": "bom bare-cr no-colon id-alone second-get-405",
         "gives the result": "unfinished",
         "never calls": "capitals second-page",
-        "hangs": "json-notification",
+        "hangs": "json-stranger",
         "hangs at the start": "get-withheld",
         "panics": "null-tool",
     },
     "gemini": {
         "gives an error": "2020-12",
         "never calls": "second-page",
-        "hangs": "empty-stream json-notification 202",
+        "hangs": "empty-stream json-stranger 202",
         "keeps the session": "404",
     },
     "goose": {
         "gives an error": _STRICT_SSE,
         "gives the result": "header-in-items",
         "never calls": "capitals nested-header",
-        "hangs": "json-notification json-empty 202 403",
+        "hangs": "json-stranger json-empty 202 403",
         "posts a response": "request",
         "lists without end": "same-cursor",
     },
     "opencode": {
         "gives an error": "2020-12",
         "never calls": "capitals",
-        "hangs": "empty-stream json-notification 202",
+        "hangs": "empty-stream json-stranger 202",
     },
     "mcp-remote": {"hangs": "json-notification 202"},
     "supergateway": {
