@@ -65,7 +65,6 @@ SMOKE: tuple[str, ...] = (
     "resource/cache-hints-missing",
     "resource/uri-not-normalized",
     "tools/pages",
-    "tools/cursor-repeats",
     "tools/entry-without-name",
     "tools/schema-with-odd-property-names",
     "tools/text-of-2-mib",

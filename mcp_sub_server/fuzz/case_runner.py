@@ -28,7 +28,8 @@ from mcp_sub_server.server.run import Run
 from mcp_sub_server.trace.records import Record
 
 MAX_JOBS = 64
-DEFAULT_JOBS = min(4 * (os.cpu_count() or 1), 16)
+# Hangs come in runs of like cases, and with fewer jobs they would leave the cores idle.
+DEFAULT_JOBS = min(8 * (os.cpu_count() or 1), 16)
 
 _UNKNOWN = Habits()
 _STALL_SECONDS = 0.2
