@@ -206,6 +206,8 @@ class Session:
         assume("text", text)
         try:
             text.encode()  # which fails if it had bytes that are not UTF-8
+            if "[" * 1000 in text:  # how deep `json` goes depends on the version of Python
+                raise ValueError("nested too deeply")
             value = json.loads(text, parse_constant=None if on("takes-nan") else _not_json)
         except (ValueError, RecursionError):
             if on("crashes-on-stray-line") or on("parses-priming"):
