@@ -59,7 +59,7 @@ class Link:
             try:
                 for text in texts:
                     if on("hangs-on-bad-json"):
-                        json.loads(text)
+                        parse(text)
                     self.inbox.put((source, text))
                 raise Lost("the stream ended")
             except (OSError, Failure) as error:
@@ -232,6 +232,12 @@ def _error_in(body):
         return json.loads(body)["error"]
     except (ValueError, LookupError, TypeError):
         return None
+
+
+def parse(text, **options):
+    if "[" * 1000 in text:  # how deep `json` goes depends on the version of Python
+        raise ValueError("nested too deeply")
+    return json.loads(text, **options)
 
 
 def as_header(value):

@@ -8,7 +8,7 @@ import time
 
 from . import Failure, Lost
 from .checks import need
-from .links import STREAM, HttpSse, Refusal
+from .links import STREAM, HttpSse, Refusal, parse
 from .switches import assume, on
 
 MODERN = "2026-07-28"
@@ -206,9 +206,7 @@ class Session:
         assume("text", text)
         try:
             text.encode()  # which fails if it had bytes that are not UTF-8
-            if "[" * 1000 in text:  # how deep `json` goes depends on the version of Python
-                raise ValueError("nested too deeply")
-            value = json.loads(text, parse_constant=None if on("takes-nan") else _not_json)
+            value = parse(text, parse_constant=None if on("takes-nan") else _not_json)
         except (ValueError, RecursionError):
             if on("crashes-on-stray-line") or on("parses-priming"):
                 raise
