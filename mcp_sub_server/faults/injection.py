@@ -2,6 +2,7 @@
 
 from mcp_sub_server.faults.case import CALL, SUBSCRIBE
 from mcp_sub_server.faults.catalogue import CASES, CONTROL
+from mcp_sub_server.faults.per_run import PerRun
 from mcp_sub_server.faults.scheduler import FaultScheduler
 from mcp_sub_server.faults.tamper import TamperedWire
 from mcp_sub_server.faults.workloads.base import Workload
@@ -18,7 +19,7 @@ class Injection:
     def __init__(self) -> None:
         # `fuzz` adds the cases that it generates.
         self.cases = {**CASES, CONTROL.id: CONTROL}
-        self._schedulers: dict[Run, FaultScheduler] = {}
+        self._schedulers = PerRun(_new_scheduler)
 
     def scenario(self, settings: RunSettings) -> Workload:
         case, workload = self.cases.get(settings.case or ""), settings.workload
@@ -37,14 +38,12 @@ class Injection:
         return (Call if workload == CALL else Tools)(case, settings.tool_name)
 
     def scheduler(self, run: Run) -> FaultScheduler:
-        assert isinstance(run.scenario, Workload)
-        if run in self._schedulers:
-            return self._schedulers[run]
-        scheduler = FaultScheduler(run, run.scenario)
-        if not run.closed:
-            self._schedulers[run] = scheduler
-            run.on_close.append(lambda: self._schedulers.pop(run))
-        return scheduler
+        return self._schedulers[run]
 
     def tamper(self, run: Run, wire: Wire, arrival: Arrival) -> Wire:
         return TamperedWire(self.scheduler(run), wire, arrival)
+
+
+def _new_scheduler(run: Run) -> FaultScheduler:
+    assert isinstance(run.scenario, Workload)
+    return FaultScheduler(run, run.scenario)
