@@ -18,7 +18,7 @@ from bench.clients import Legacy, Modern
 from bench.link import connect
 from mcp_sub_server.app import Server, ServerSettings
 from mcp_sub_server.cli import loop
-from mcp_sub_server.scenarios.settings import RunSettings
+from mcp_sub_server.server.scenarios.settings import RunSettings
 
 _PACKAGE = Path(mcp_sub_server.__file__).parent
 

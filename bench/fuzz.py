@@ -16,9 +16,9 @@ from mcp_sub_server.drivers.agent import AgentDriver
 from mcp_sub_server.drivers.driver import CommandDriver, Driver
 from mcp_sub_server.faults.case import STREAMABLE, TOOLS
 from mcp_sub_server.faults.catalogue import CASES, SMOKE
-from mcp_sub_server.fuzz.campaign import DEFAULT_DEADLINE, Campaign, together
-from mcp_sub_server.fuzz.case_runner import DEFAULT_JOBS, Subject, open_runner
 from mcp_sub_server.protocol.revisions import BY_NAME
+from mcp_sub_server.runner.campaign import DEFAULT_DEADLINE, Campaign, together
+from mcp_sub_server.runner.case_runner import DEFAULT_JOBS, Subject, open_runner
 
 # In seconds, on two cores.
 SDK_SMOKE, AGENT_SMOKE, TYPESCRIPT_WHOLE = 15, 120, 90

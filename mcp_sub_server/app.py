@@ -12,18 +12,18 @@ from mcp_sub_server.faults.injectors import Injectors
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.schema import BUILT_IN, Schemas
-from mcp_sub_server.scenarios.base import Scenario
-from mcp_sub_server.scenarios.board import Board
-from mcp_sub_server.scenarios.review import Review
-from mcp_sub_server.scenarios.settings import RunSettings
 from mcp_sub_server.server.environment import Environment
 from mcp_sub_server.server.limits import Quota
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.runs import Runs
+from mcp_sub_server.server.scenarios.base import Scenario
+from mcp_sub_server.server.scenarios.board import Board
+from mcp_sub_server.server.scenarios.review import Review
+from mcp_sub_server.server.scenarios.settings import RunSettings
+from mcp_sub_server.server.store.base import DEFAULT_RUN, SHARED, Limits, Store, StoreUnavailable
+from mcp_sub_server.server.store.memory import MemoryStore
 from mcp_sub_server.server.transports.http import HttpServer, HttpSettings
 from mcp_sub_server.server.transports.stdio import Stdio
-from mcp_sub_server.store.base import DEFAULT_RUN, SHARED, Limits, Store, StoreUnavailable
-from mcp_sub_server.store.memory import MemoryStore
 from mcp_sub_server.trace.files import trace_file
 from mcp_sub_server.trace.sinks import Log, Sink, Spool
 from mcp_sub_server.web import control, trials
@@ -34,7 +34,7 @@ from mcp_sub_server.wire.guards import Guards, is_loopback
 
 if TYPE_CHECKING:
     from mcp_sub_server.faults.injection import Injection
-    from mcp_sub_server.scenarios.files import Files
+    from mcp_sub_server.server.scenarios.files import Files
 
 _FLUSH_SECONDS = 0.3
 
@@ -75,7 +75,7 @@ class Server:
         self._injectors = Injectors()
         self._files: Files | None = None
         if settings.root:
-            from mcp_sub_server.scenarios import files  # late, to spare start-up
+            from mcp_sub_server.server.scenarios import files  # late, to spare start-up
 
             self._files = files.Files(settings.root)
         self._http: HttpServer | None = None
@@ -161,7 +161,9 @@ class Server:
     def _make_store(self) -> Store:
         if self.settings.redis is None:
             return MemoryStore(self.settings.limits)
-        from mcp_sub_server.store.redis import RedisStore  # an extra, which may not be installed
+        from mcp_sub_server.server.store.redis import (
+            RedisStore,  # an extra, which may not be installed
+        )
 
         return RedisStore(self.settings.redis, self.settings.limits, self._report_on_store)
 
@@ -177,7 +179,7 @@ class Server:
                 raise refusal("the files scenario needs a server that was started with --root")
             return self._files
         if settings.scenario == "conformance":
-            from mcp_sub_server.scenarios.conformance import Conformance  # rarely wanted
+            from mcp_sub_server.server.scenarios.conformance import Conformance  # rarely wanted
 
             return Conformance()
         return Board() if settings.scenario == "board" else Review(settings)

@@ -10,9 +10,9 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 
 from mcp_sub_server.app import ServerSettings  # noqa: E402
-from mcp_sub_server.scenarios.board import Board  # noqa: E402
-from mcp_sub_server.scenarios.settings import RunSettings  # noqa: E402
-from mcp_sub_server.store.base import Limits  # noqa: E402
+from mcp_sub_server.server.scenarios.board import Board  # noqa: E402
+from mcp_sub_server.server.scenarios.settings import RunSettings  # noqa: E402
+from mcp_sub_server.server.store.base import Limits  # noqa: E402
 from mcp_sub_server.testing import ControlError, serving  # noqa: E402
 from tests.support import wire  # noqa: E402
 

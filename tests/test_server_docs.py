@@ -12,7 +12,7 @@ from pathlib import Path
 from mcp_sub_server import testing
 from mcp_sub_server.cli import serve
 from mcp_sub_server.faults.injectors import Injectors
-from mcp_sub_server.scenarios.settings import RunSettings
+from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.trace import log
 from mcp_sub_server.web import control, trials
 from tests.support.outside import ROOT, program

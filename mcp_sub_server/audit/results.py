@@ -3,9 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from mcp_sub_server.analysis.checked import CheckedMessage
-from mcp_sub_server.analysis.engine import check_trace
-from mcp_sub_server.analysis.model import member
 from mcp_sub_server.audit import steps
 from mcp_sub_server.audit.observation import Observation
 from mcp_sub_server.audit.steps import WORST_FIRST, Grade, Outcome
@@ -13,6 +10,9 @@ from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.rules.checked import CheckedMessage
+from mcp_sub_server.rules.engine import check_trace
+from mcp_sub_server.rules.model import member
 from mcp_sub_server.trace.records import Record
 
 FAILING: tuple[Grade, ...] = ("breaks-must", "misses-change")

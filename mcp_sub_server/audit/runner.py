@@ -16,7 +16,7 @@ from mcp_sub_server.client.connection.connector import Connector
 from mcp_sub_server.client.errors import ClientError
 from mcp_sub_server.client.options import Options
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.store.buffers import TraceBuffer
+from mcp_sub_server.server.store.buffers import TraceBuffer
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.trace.records import Kind, Record
 from mcp_sub_server.trace.redaction import REDACTED

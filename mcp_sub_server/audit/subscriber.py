@@ -12,7 +12,6 @@ from typing import Any
 
 import orjson
 
-from mcp_sub_server.analysis.model import member
 from mcp_sub_server.audit.observation import Reading, Subscribed, Update
 from mcp_sub_server.client.connection.connection import Connection, PendingRequest
 from mcp_sub_server.client.connection.connector import Connector
@@ -29,6 +28,7 @@ from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import Json, is_id
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CANCELLED, LISTEN
 from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.rules.model import member
 
 _MAX_UPDATES = 1000
 _READ = "resources/read"

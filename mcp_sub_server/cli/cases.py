@@ -8,7 +8,7 @@ import orjson
 
 from mcp_sub_server.faults.case import Case
 from mcp_sub_server.faults.catalogue import CASES, SMOKE
-from mcp_sub_server.scenarios.settings import WORKLOADS
+from mcp_sub_server.server.scenarios.settings import WORKLOADS
 
 
 def patterns_in(globs: Sequence[str]) -> list[str]:

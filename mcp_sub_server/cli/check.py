@@ -6,11 +6,11 @@ from typing import BinaryIO
 import click
 import orjson
 
-from mcp_sub_server.analysis import report
-from mcp_sub_server.analysis.captures import reader
-from mcp_sub_server.analysis.captures.capture import UnreadableCapture
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.methods import METHODS
+from mcp_sub_server.rules import report
+from mcp_sub_server.rules.captures import reader
+from mcp_sub_server.rules.captures.capture import UnreadableCapture
 from mcp_sub_server.trace.log import printable
 
 _REQUESTS = sorted({m.name for table in METHODS.values() for m in table.values() if m.result})

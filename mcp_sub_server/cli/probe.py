@@ -122,7 +122,7 @@ def _print_result(
     """Returns whether the client passed."""
     import orjson
 
-    from mcp_sub_server.analysis.levels import assess
+    from mcp_sub_server.rules.levels import assess
 
     result = assess(observation.records)
     passed = result.level >= require and not observation.interrupted

@@ -13,7 +13,7 @@ from mcp_sub_server.cli.serve_hints import ignored_options
 from mcp_sub_server.cli.serve_options import serve_options, to_settings
 from mcp_sub_server.cli.serve_summary import print_summary
 from mcp_sub_server.protocol.errors import ProtocolError
-from mcp_sub_server.store.base import StoreUnavailable
+from mcp_sub_server.server.store.base import StoreUnavailable
 from mcp_sub_server.wire.pipes import StdoutWire, read_stdin
 
 _HINT_LEVELS = ("debug", "info", "warn")

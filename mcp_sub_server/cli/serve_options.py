@@ -12,7 +12,7 @@ from mcp_sub_server.cli.options import F, Seconds, setting
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.changes import FILTER_KINDS
 from mcp_sub_server.protocol.schema import Schemas
-from mcp_sub_server.scenarios.settings import (
+from mcp_sub_server.server.scenarios.settings import (
     MAX_DELAY_SECONDS,
     MAX_INPUT_SECONDS,
     SCENARIOS,
@@ -20,7 +20,7 @@ from mcp_sub_server.scenarios.settings import (
     WORKLOADS,
     RunSettings,
 )
-from mcp_sub_server.store.base import Limits
+from mcp_sub_server.server.store.base import Limits
 from mcp_sub_server.trace.log import LEVELS
 
 _RUN, _SERVER, _LIMITS = RunSettings(), ServerSettings(), Limits()

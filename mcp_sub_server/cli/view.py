@@ -10,10 +10,10 @@ from typing import BinaryIO
 
 import click
 
-from mcp_sub_server.analysis.captures.capture import UnreadableCapture
 from mcp_sub_server.app import Server, ServerSettings
 from mcp_sub_server.cli import loop
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.rules.captures.capture import UnreadableCapture
 from mcp_sub_server.trace.log import printable
 from mcp_sub_server.web.viewer import saved
 from mcp_sub_server.web.viewer.page import MAX_FILE_BYTES

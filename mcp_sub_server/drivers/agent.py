@@ -15,7 +15,7 @@ from mcp_sub_server.drivers.process import GRACE_SECONDS, Exit, Line, Process
 from mcp_sub_server.drivers.supervisor import OnLine, Watch, first_of, supervise
 from mcp_sub_server.faults.case import HTTP_SSE, STDIO, TOOLS
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.scenarios.review import TOOL
+from mcp_sub_server.server.scenarios.review import TOOL
 
 _PROMPT = f"Call {TOOL.name} on the MCP server {profiles.SERVER} until the review is done."
 # A line of a stack trace from Python, JavaScript or Java, which exit with 1 when they crash.

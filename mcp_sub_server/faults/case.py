@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mcp_sub_server.analysis.verdicts.terms import Demands, Expectation, Kind, Terms
-from mcp_sub_server.analysis.verdicts.verdict import Grade
 from mcp_sub_server.faults.actions import Action
 from mcp_sub_server.faults.context import FaultContext
 from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.grading.terms import Demands, Expectation, Kind, Terms
+from mcp_sub_server.grading.verdict import Grade
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import ALL, Revision
 from mcp_sub_server.protocol.rules import RULES
-from mcp_sub_server.scenarios.review import URI
-from mcp_sub_server.scenarios.settings import WORKLOADS
+from mcp_sub_server.server.scenarios.review import URI
+from mcp_sub_server.server.scenarios.settings import WORKLOADS
 
 Fault = Callable[[FaultContext], Sequence[Action]]
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import orjson
 
-from mcp_sub_server.analysis.verdicts.terms import Terms
 from mcp_sub_server.faults.actions import Action
 from mcp_sub_server.faults.points import InjectionPoint
 from mcp_sub_server.faults.texts import Texts
+from mcp_sub_server.grading.terms import Terms
 from mcp_sub_server.protocol import headers, jsonrpc, meta, sse
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import Json

@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import Any
 
-from mcp_sub_server.analysis.decode.decoder import decode
 from mcp_sub_server.protocol import era, meta
 from mcp_sub_server.protocol.jsonrpc import Json, is_id
 from mcp_sub_server.protocol.revisions import BY_NAME, Revision
+from mcp_sub_server.rules.decode.decoder import decode
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.trace.records import Record
 

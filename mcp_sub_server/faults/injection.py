@@ -10,8 +10,8 @@ from mcp_sub_server.faults.workloads.subscribe import Subscribe
 from mcp_sub_server.faults.workloads.tools import Call, Tools
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.violation import show
-from mcp_sub_server.scenarios.settings import RunSettings
 from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.wire.base import Arrival, Wire
 
 

@@ -5,9 +5,9 @@ from collections import Counter, deque
 from collections.abc import Callable
 from typing import Protocol
 
-from mcp_sub_server.analysis.verdicts.terms import FAULTED, FINAL
 from mcp_sub_server.faults.case import CALL, SUBSCRIBE
 from mcp_sub_server.faults.texts import PARTS, Texts, digest, version_in
+from mcp_sub_server.grading.terms import FAULTED, FINAL
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.trace.recorder import Recorder
 

@@ -12,7 +12,6 @@ from functools import partial
 
 import orjson
 
-from mcp_sub_server.analysis.verdicts.terms import FAULTED, FINAL, Terms
 from mcp_sub_server.faults.actions import Action, Ask, Effect, RunAction, StopListening, Until
 from mcp_sub_server.faults.case import STDIO, Case, On
 from mcp_sub_server.faults.context import FaultContext
@@ -21,11 +20,12 @@ from mcp_sub_server.faults.points import InjectionPoint
 from mcp_sub_server.faults.tamper import Spawn, TamperedWire
 from mcp_sub_server.faults.texts import Texts, digest
 from mcp_sub_server.faults.workloads.base import Workload
+from mcp_sub_server.grading.terms import FAULTED, FINAL, Terms
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.scenarios.base import Draft, State
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.store.base import SHARED
+from mcp_sub_server.server.scenarios.base import Draft, State
+from mcp_sub_server.server.store.base import SHARED
 from mcp_sub_server.wire.base import Arrival
 from mcp_sub_server.wire.steps import END, Frame, Message, Raw, Step
 

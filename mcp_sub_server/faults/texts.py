@@ -10,8 +10,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from mcp_sub_server.analysis.verdicts.terms import FAULTED, FINAL, FIRST
-from mcp_sub_server.scenarios.review import status_text
+from mcp_sub_server.grading.terms import FAULTED, FINAL, FIRST
+from mcp_sub_server.server.scenarios.review import status_text
 
 # The other parts of a tool's result that can hold a token of their own.
 PARTS = ("second text", "structured content", "embedded resource", "resource link")

@@ -6,9 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from mcp_sub_server.analysis.clients import events
-from mcp_sub_server.analysis.findings import Finding, cancels_too_late, findings
-from mcp_sub_server.analysis.levels import Assessment, assess
 from mcp_sub_server.app import Server
 from mcp_sub_server.drivers import process
 from mcp_sub_server.drivers.model.stand_in import stand_in
@@ -23,6 +20,9 @@ from mcp_sub_server.probe.runner import (
 )
 from mcp_sub_server.probe.script import HOLD_SECONDS, Script
 from mcp_sub_server.protocol.changes import ResourcesListChanged
+from mcp_sub_server.rules.clients import events
+from mcp_sub_server.rules.findings import Finding, cancels_too_late, findings
+from mcp_sub_server.rules.levels import Assessment, assess
 from mcp_sub_server.trace.records import Record
 
 MEASURED, NOT_INSTALLED, NOT_DRIVEN = "measured", "not installed", "could not be driven"

@@ -9,11 +9,11 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
-from mcp_sub_server.analysis.reaction import MIN_WAIT_SECONDS, is_read, is_subscription, is_update
 from mcp_sub_server.app import Server
 from mcp_sub_server.drivers.process import Exit, Line
-from mcp_sub_server.scenarios.settings import RunSettings
+from mcp_sub_server.rules.reaction import MIN_WAIT_SECONDS, is_read, is_subscription, is_update
 from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.trace.log import printable
 from mcp_sub_server.trace.records import Record
 

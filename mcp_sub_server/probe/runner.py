@@ -6,16 +6,16 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from mcp_sub_server.analysis.levels import assess
-from mcp_sub_server.analysis.reaction import SOON_SECONDS, Reaction, reactions
 from mcp_sub_server.app import Server
 from mcp_sub_server.drivers import process
 from mcp_sub_server.drivers.supervisor import Launch, first_of, supervise
 from mcp_sub_server.probe.observation import Observation, observe, random_wait
 from mcp_sub_server.protocol.changes import ResourceUpdated
-from mcp_sub_server.scenarios.review import URI
+from mcp_sub_server.rules.levels import assess
+from mcp_sub_server.rules.reaction import SOON_SECONDS, Reaction, reactions
 from mcp_sub_server.server import operations
-from mcp_sub_server.store.base import SHARED
+from mcp_sub_server.server.scenarios.review import URI
+from mcp_sub_server.server.store.base import SHARED
 
 # How long a client that does not exit is left to read and show the new text.
 LINGER_SECONDS = 5.0

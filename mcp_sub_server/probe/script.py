@@ -4,14 +4,14 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, Sequence
 
-from mcp_sub_server.analysis.reaction import SOON_SECONDS
 from mcp_sub_server.drivers.model.apis import FINAL_TEXT, IDLE_CALL, OfferedTool, Reply, ToolCall
 from mcp_sub_server.drivers.model.stand_in import ModelRequest
 from mcp_sub_server.drivers.profiles import SERVER
 from mcp_sub_server.probe.observation import Observation
 from mcp_sub_server.probe.runner import LINGER_SECONDS
-from mcp_sub_server.scenarios.review import TOOL, URI
+from mcp_sub_server.rules.reaction import SOON_SECONDS
 from mcp_sub_server.server import operations
+from mcp_sub_server.server.scenarios.review import TOOL, URI
 
 # The update's effects are in by then: one more read, or one more listing.
 HOLD_SECONDS = SOON_SECONDS + 0.5

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from mcp_sub_server.protocol.schema import Schemas
-from mcp_sub_server.scenarios.base import Scenario
-from mcp_sub_server.scenarios.settings import RunSettings
 from mcp_sub_server.server.limits import Quota
-from mcp_sub_server.store.base import Limits, Store
+from mcp_sub_server.server.scenarios.base import Scenario
+from mcp_sub_server.server.scenarios.settings import RunSettings
+from mcp_sub_server.server.store.base import Limits, Store
 from mcp_sub_server.trace.sinks import Sink
 
 MAX_REQUESTS_IN_PROGRESS = 10_000

@@ -6,17 +6,17 @@ It holds its parts, and does none of their work.
 from collections.abc import Callable
 
 from mcp_sub_server.protocol import revisions
-from mcp_sub_server.scenarios.settings import RunSettings
 from mcp_sub_server.server.environment import Environment
 from mcp_sub_server.server.frames import FrameMaker
 from mcp_sub_server.server.limits import RateLimit, SeenNames
 from mcp_sub_server.server.messages.cancellation import CancellableRequests
 from mcp_sub_server.server.scenario_state import ScenarioState
+from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.server.signals import Signals
+from mcp_sub_server.server.store.base import RunStore
 from mcp_sub_server.server.subscriptions.fanout import FanOut
 from mcp_sub_server.server.subscriptions.streams import OpenStreams
 from mcp_sub_server.server.tasks import Tasks
-from mcp_sub_server.store.base import RunStore
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.wire.base import Arrival, Wire
 

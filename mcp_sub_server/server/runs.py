@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from mcp_sub_server.protocol.errors import ProtocolError, refusal
 from mcp_sub_server.protocol.violation import show
-from mcp_sub_server.scenarios.settings import RunSettings
 from mcp_sub_server.server.environment import Environment
 from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.scenarios.settings import RunSettings
+from mcp_sub_server.server.store.base import DEFAULT_RUN, RunStore, StoreUnavailable
 from mcp_sub_server.server.store_listener import StoreListener
-from mcp_sub_server.store.base import DEFAULT_RUN, RunStore, StoreUnavailable
 
 
 def no_such_run(run_id: str) -> ProtocolError:

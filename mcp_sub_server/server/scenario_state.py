@@ -8,8 +8,16 @@ import orjson
 
 from mcp_sub_server.protocol.changes import Change, ResourcesListChanged
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.scenarios.base import Contents, Draft, Edit, Failure, Resource, Scenario, State
-from mcp_sub_server.store.base import DEFAULT_RUN, SHARED, Commit, RunStore
+from mcp_sub_server.server.scenarios.base import (
+    Contents,
+    Draft,
+    Edit,
+    Failure,
+    Resource,
+    Scenario,
+    State,
+)
+from mcp_sub_server.server.store.base import DEFAULT_RUN, SHARED, Commit, RunStore
 from mcp_sub_server.trace.recorder import Recorder
 
 MAX_STATE_BYTES = 8 * 2**20

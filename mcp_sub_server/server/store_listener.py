@@ -6,7 +6,7 @@ from mcp_sub_server.protocol.changes import Change
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.signals import address
-from mcp_sub_server.store.base import SHARED
+from mcp_sub_server.server.store.base import SHARED
 
 
 class StoreListener:

@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from mcp_sub_server.protocol.errors import ProtocolError
-from mcp_sub_server.store.base import StoreUnavailable
+from mcp_sub_server.server.store.base import StoreUnavailable
 from mcp_sub_server.trace.recorder import Recorder
 
 T = TypeVar("T")

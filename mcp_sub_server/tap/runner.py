@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 
 from yarl import URL
 
-from mcp_sub_server.store.buffers import TraceBuffer
+from mcp_sub_server.server.store.buffers import TraceBuffer
 from mcp_sub_server.tap import stdio
 from mcp_sub_server.tap.http import MAX_REQUEST_BYTES, HttpTap
 from mcp_sub_server.tap.injection import Fault, Injection

@@ -9,12 +9,12 @@ from mcp_sub_server.protocol.changes import LIST_CHANGES, ResourceUpdated
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.violation import show
-from mcp_sub_server.scenarios.base import Failure
-from mcp_sub_server.scenarios.settings import RunSettings
 from mcp_sub_server.server import operations
 from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.scenarios.base import Failure
+from mcp_sub_server.server.scenarios.settings import RunSettings
+from mcp_sub_server.server.store.base import DEFAULT_RUN, SHARED
 from mcp_sub_server.server.subscriptions.filters import can_deliver
-from mcp_sub_server.store.base import DEFAULT_RUN, SHARED
 from mcp_sub_server.trace import records
 from mcp_sub_server.web.site import Request, Route, json_response
 

@@ -20,8 +20,8 @@ async def _cases(request: Request) -> list[Json]:
 
 
 async def _verdict(request: Request) -> Json:
-    from mcp_sub_server.analysis.findings import findings
-    from mcp_sub_server.analysis.verdicts.judge import judge
+    from mcp_sub_server.grading.judge import judge
+    from mcp_sub_server.rules.findings import findings
 
     run = await request.run()
     if run.settings.case is None:
@@ -39,7 +39,7 @@ async def _verdict(request: Request) -> Json:
 
 
 async def _findings(request: Request) -> Json:
-    from mcp_sub_server.analysis.findings import finding_records
+    from mcp_sub_server.rules.findings import finding_records
 
     run = await request.run()
     return {"findings": finding_records(await run.store.records())}

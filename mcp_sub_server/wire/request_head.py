@@ -6,9 +6,9 @@ from functools import lru_cache
 from aiohttp import HttpVersion, web
 from multidict import CIMultiDict
 
-from mcp_sub_server.analysis.rules.http import check_accept_header, check_content_type
 from mcp_sub_server.protocol.headers import accepted_types
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.rules.checks.http import check_accept_header, check_content_type
 from mcp_sub_server.wire.capacity import FREE_BYTES
 
 RawHeaders = tuple[tuple[bytes, bytes], ...]

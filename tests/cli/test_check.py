@@ -9,8 +9,8 @@ import pytest
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import notification, request, result
 from mcp_sub_server.trace.records import dump
-from tests.analysis.frames import URI, ack, ask, json_lines, listen, update
-from tests.analysis.traces import IN_SESSION, session
+from tests.rules.frames import URI, ack, ask, json_lines, listen, update
+from tests.rules.traces import IN_SESSION, session
 from tests.support.outside import ROOT
 
 

@@ -2,7 +2,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from mcp_sub_server.scenarios.conformance import Conformance
+from mcp_sub_server.server.scenarios.conformance import Conformance
 from tests.conformance.peer import connected
 
 

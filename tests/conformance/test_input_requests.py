@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from mcp_sub_server.scenarios.base import Tool
-from mcp_sub_server.scenarios.input_requests import Form
+from mcp_sub_server.server.scenarios.base import Tool
+from mcp_sub_server.server.scenarios.input_requests import Form
 from tests.conformance.peer import (
     MODERN,
     NEWEST_LEGACY,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mcp_sub_server.scenarios.base import Tool
+from mcp_sub_server.server.scenarios.base import Tool
 from tests.conformance.peer import KEY, LEGACY, MODERN, NEWEST_LEGACY, Stdio, text_of
 from tests.support.official import REVISIONS
 

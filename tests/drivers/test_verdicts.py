@@ -13,8 +13,8 @@ from mcp_sub_server.drivers import bridge
 from mcp_sub_server.drivers.agent import AgentDriver
 from mcp_sub_server.drivers.supervisor import Launch
 from mcp_sub_server.faults.catalogue import CASES
-from mcp_sub_server.fuzz.campaign import Campaign
-from mcp_sub_server.fuzz.case_runner import Subject, open_runner
+from mcp_sub_server.runner.campaign import Campaign
+from mcp_sub_server.runner.case_runner import Subject, open_runner
 from tests.drivers.fakes import agent_profile, bridge_command
 from tests.support.outside import ROOT
 from tests.support.server import COMMAND

@@ -7,14 +7,14 @@ import asyncio
 import traceback
 from dataclasses import replace
 
-from mcp_sub_server.analysis.verdicts.control import judge_control
 from mcp_sub_server.client import ClientError
 from mcp_sub_server.drivers.process import Exit, Line
 from mcp_sub_server.drivers.supervisor import first_of
 from mcp_sub_server.faults.catalogue import CONTROL
 from mcp_sub_server.followers import reference, reference_caller
-from mcp_sub_server.fuzz.campaign import DEFAULT_DEADLINE
-from mcp_sub_server.fuzz.case_runner import Subject, open_runner
+from mcp_sub_server.grading.control import judge_control
+from mcp_sub_server.runner.campaign import DEFAULT_DEADLINE
+from mcp_sub_server.runner.case_runner import Subject, open_runner
 
 
 class _Task:

@@ -12,7 +12,7 @@ from mcp_sub_server.faults.catalogue import CASES
 from mcp_sub_server.faults.points import InjectionPoint
 from mcp_sub_server.faults.workloads.subscribe import Pace
 from mcp_sub_server.protocol.revisions import BY_NAME
-from mcp_sub_server.scenarios.settings import RunSettings
+from mcp_sub_server.server.scenarios.settings import RunSettings
 from tests.faults import choice
 from tests.faults.calls import Calls
 from tests.faults.claims import CLAIMS

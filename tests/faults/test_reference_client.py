@@ -2,12 +2,12 @@
 
 import pytest
 
-from mcp_sub_server.analysis.findings import findings
-from mcp_sub_server.analysis.verdicts.judge import judge
 from mcp_sub_server.faults.catalogue import CASES
-from tests.analysis.agreement import disagreement
+from mcp_sub_server.grading.judge import judge
+from mcp_sub_server.rules.findings import findings
 from tests.faults import choice
 from tests.faults.in_process import traces
+from tests.rules.agreement import disagreement
 
 JOBS = 24
 # Records of one trace. Only a flood has more, and those repeat.

@@ -2,8 +2,8 @@
 
 import pytest
 
-from mcp_sub_server.scenarios import review as scenario
-from mcp_sub_server.scenarios.base import Resource
+from mcp_sub_server.server.scenarios import review as scenario
+from mcp_sub_server.server.scenarios.base import Resource
 from tests.support.wire import (
     ERAS,
     LEGACY,

@@ -7,7 +7,7 @@ from urllib.parse import quote
 import pytest
 
 from mcp_sub_server.protocol.changes import ResourceUpdated
-from mcp_sub_server.scenarios.review import Review
+from mcp_sub_server.server.scenarios.review import Review
 from tests.support.redis_server import RedisServer
 from tests.support.wire import (
     ERAS,
@@ -90,7 +90,7 @@ def test_a_burst_past_the_backlog_limit_reaches_a_reader_on_stdio(revision):
 
 
 def test_a_backlog_has_a_bound_even_before_a_stall(new_server, monkeypatch):
-    monkeypatch.setattr("mcp_sub_server.store.base.MAX_WAITING_CHANGES", 10)
+    monkeypatch.setattr("mcp_sub_server.server.store.base.MAX_WAITING_CHANGES", 10)
     run = new_server(max_backlog=3, backlog_stall_seconds=3600).create_run("board")
     slow = deaf(connect(run).listen(SPRINT))
     flood(run)

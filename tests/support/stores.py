@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 
-from mcp_sub_server.store.base import SHARED, Commit, StoreUnavailable
+from mcp_sub_server.server.store.base import SHARED, Commit, StoreUnavailable
 from mcp_sub_server.trace.records import Record
 
 

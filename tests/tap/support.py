@@ -4,7 +4,7 @@ import http.client
 import socket
 from urllib.parse import urlsplit
 
-from mcp_sub_server.analysis.engine import check_trace
+from mcp_sub_server.rules.engine import check_trace
 from mcp_sub_server.trace import records
 from tests.support.server import COMMAND, server_process
 

@@ -46,7 +46,7 @@ def test_each_wire_line_is_marked_and_escaped():
 
 
 def test_a_gap_in_a_run_s_trace_is_itself_recorded(review, monkeypatch):
-    monkeypatch.setattr("mcp_sub_server.store.base.MAX_TRACE_RECORDS", 3)
+    monkeypatch.setattr("mcp_sub_server.server.store.base.MAX_TRACE_RECORDS", 3)
     connect(review)
     gap, *kept = review.trace()
     assert (gap["kind"], gap["dropped"], len(kept)) == ("gap", kept[0]["n"] - 1, 3)

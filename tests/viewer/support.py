@@ -10,7 +10,7 @@ import orjson
 from playwright.sync_api import expect
 
 from mcp_sub_server.protocol import meta
-from mcp_sub_server.scenarios.review import URI
+from mcp_sub_server.server.scenarios.review import URI
 from mcp_sub_server.trace import records
 from mcp_sub_server.trace.records import Record
 from tests.support.server import COMMAND, environment

@@ -2,11 +2,11 @@
 
 from playwright.sync_api import expect
 
-from mcp_sub_server.fuzz.reports.page import to_page
-from mcp_sub_server.fuzz.reports.results import Report
-from mcp_sub_server.fuzz.reports.wire_log import wire_log
+from mcp_sub_server.runner.reports.page import to_page
+from mcp_sub_server.runner.reports.results import Report
+from mcp_sub_server.runner.reports.wire_log import wire_log
 from mcp_sub_server.trace.records import Record
-from tests.fuzz.reports.made_up import report, result, suite
+from tests.runner.reports.made_up import report, result, suite
 
 HOSTILE = '"></pre><img src=//elsewhere.example onerror=alert(1)><script>alert(1)</script>'
 

@@ -5,8 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from mcp_sub_server.scenarios.review import URI
-from mcp_sub_server.store import base
+from mcp_sub_server.server.scenarios.review import URI
+from mcp_sub_server.server.store import base
 from tests.viewer.support import UPDATED, choose, initialize, post, row, type_into
 
 

@@ -6,9 +6,9 @@ import orjson
 import pytest
 from click.testing import CliRunner
 
-from mcp_sub_server.analysis.captures.capture import UnreadableCapture
 from mcp_sub_server.cli import view
-from mcp_sub_server.scenarios.review import URI
+from mcp_sub_server.rules.captures.capture import UnreadableCapture
+from mcp_sub_server.server.scenarios.review import URI
 from mcp_sub_server.trace import records
 from mcp_sub_server.web.viewer import page, reading, saved
 from mcp_sub_server.web.viewer.rows import MAX_CHECKS

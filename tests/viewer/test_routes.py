@@ -10,7 +10,7 @@ import orjson
 import pytest
 
 from mcp_sub_server.app import ServerSettings
-from mcp_sub_server.store import base
+from mcp_sub_server.server.store import base
 from mcp_sub_server.testing import ControlError, serving
 from mcp_sub_server.web.viewer import page, reading, routes
 from tests.viewer.support import flood, initialize, post, send
@@ -138,4 +138,4 @@ def test_the_server_starts_without_what_only_the_viewer_needs():
     code = "import sys, mcp_sub_server.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "mcp_sub_server.web.viewer.routes" in loaded
-    assert not {"mcp_sub_server.client", "mcp_sub_server.analysis.conversation"} & set(loaded)
+    assert not {"mcp_sub_server.client", "mcp_sub_server.rules.conversation"} & set(loaded)

@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from mcp_sub_server.scenarios.review import URI
+from mcp_sub_server.server.scenarios.review import URI
 from tests.viewer.support import (
     UPDATED,
     Session,

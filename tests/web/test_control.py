@@ -10,7 +10,7 @@ import pytest
 
 from mcp_sub_server.app import Server, ServerSettings
 from mcp_sub_server.server.methods.handshake import open_session
-from mcp_sub_server.store.base import SHARED
+from mcp_sub_server.server.store.base import SHARED
 from tests.support.wire import (
     ERAS,
     LIST_CHANGED,

@@ -8,10 +8,10 @@ from typing import TypeVar
 import click
 
 from mcp_sub_server.cli.fuzz.options import Options
-from mcp_sub_server.fuzz.reports.junit import to_junit
-from mcp_sub_server.fuzz.reports.markdown import to_markdown
-from mcp_sub_server.fuzz.reports.page import to_page
-from mcp_sub_server.fuzz.reports.results import Report
+from mcp_sub_server.runner.reports.junit import to_junit
+from mcp_sub_server.runner.reports.markdown import to_markdown
+from mcp_sub_server.runner.reports.page import to_page
+from mcp_sub_server.runner.reports.results import Report
 
 T = TypeVar("T")
 

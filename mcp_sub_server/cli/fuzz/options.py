@@ -8,10 +8,10 @@ import click
 
 from mcp_sub_server.cli.options import Seconds
 from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE, TRANSPORTS
-from mcp_sub_server.fuzz.campaign import DEFAULT_DEADLINE
-from mcp_sub_server.fuzz.case_runner import DEFAULT_JOBS, MAX_JOBS
 from mcp_sub_server.protocol.revisions import BY_NAME
-from mcp_sub_server.scenarios.settings import WORKLOADS
+from mcp_sub_server.runner.campaign import DEFAULT_DEADLINE
+from mcp_sub_server.runner.case_runner import DEFAULT_JOBS, MAX_JOBS
+from mcp_sub_server.server.scenarios.settings import WORKLOADS
 
 SHORT_TRANSPORT_NAMES = {"http": STREAMABLE, "sse": HTTP_SSE}
 

@@ -13,10 +13,10 @@ from mcp_sub_server.cli.fuzz.options import SHORT_TRANSPORT_NAMES, Options
 from mcp_sub_server.faults.case import CALL, STREAMABLE, SUBSCRIBE, TOOLS, Case
 from mcp_sub_server.faults.catalogue import SMOKE
 from mcp_sub_server.faults.mutation.replay import Replay, from_replay
-from mcp_sub_server.fuzz.campaign import spoken_revision
-from mcp_sub_server.fuzz.case_runner import Subject
 from mcp_sub_server.protocol.revisions import BY_NAME
-from mcp_sub_server.scenarios.review import TOOL
+from mcp_sub_server.runner.campaign import spoken_revision
+from mcp_sub_server.runner.case_runner import Subject
+from mcp_sub_server.server.scenarios.review import TOOL
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,11 +12,11 @@ from mcp_sub_server.cli.fuzz.plan import Plan, make_plan
 from mcp_sub_server.cli.fuzz.summary import print_summary, progress_bar
 from mcp_sub_server.drivers.process import StartError, run_interruptibly
 from mcp_sub_server.faults.catalogue import CASES
-from mcp_sub_server.fuzz.campaign import Campaign
-from mcp_sub_server.fuzz.case_runner import Subject, open_runner
-from mcp_sub_server.fuzz.mutation import Mutations, run_mutations
-from mcp_sub_server.fuzz.reports.baseline import apply_baseline, read_baseline
-from mcp_sub_server.fuzz.reports.results import Report, to_json
+from mcp_sub_server.runner.campaign import Campaign
+from mcp_sub_server.runner.case_runner import Subject, open_runner
+from mcp_sub_server.runner.mutation import Mutations, run_mutations
+from mcp_sub_server.runner.reports.baseline import apply_baseline, read_baseline
+from mcp_sub_server.runner.reports.results import Report, to_json
 from mcp_sub_server.trace.log import printable
 
 _INTERRUPTED = 130

@@ -7,10 +7,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.text import Text
 
-from mcp_sub_server.analysis.verdicts.verdict import OUTCOMES
-from mcp_sub_server.fuzz.reports import grouping
-from mcp_sub_server.fuzz.reports.grouping import ProblemGroup, first_few
-from mcp_sub_server.fuzz.reports.results import Report, Result, Suite, counted, outcomes_of, tally
+from mcp_sub_server.grading.verdict import OUTCOMES
+from mcp_sub_server.runner.reports import grouping
+from mcp_sub_server.runner.reports.grouping import ProblemGroup, first_few
+from mcp_sub_server.runner.reports.results import Report, Result, Suite, counted, outcomes_of, tally
 from mcp_sub_server.trace.log import printable
 
 _STYLES = {"pass": "green", "tolerated": "cyan", "fragile": "bold yellow", "fail": "bold red"}

@@ -9,7 +9,7 @@ from mcp_sub_server.drivers.model.stand_in import ModelRequest
 from mcp_sub_server.drivers.model.tool_results import ToolResult
 from mcp_sub_server.drivers.profiles import SERVER, Profile
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.scenarios.review import TOOL
+from mcp_sub_server.server.scenarios.review import TOOL
 
 MAX_CALLS = 6
 # An agent may ask its model before a server has finished connecting, and add the tools later.

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from mcp_sub_server.analysis.verdicts.terms import Expectation
 from mcp_sub_server.faults.actions import Action, Pause
 from mcp_sub_server.faults.case import (
     STREAMABLE,
@@ -11,6 +10,7 @@ from mcp_sub_server.faults.case import (
     Where,
 )
 from mcp_sub_server.faults.context import JSON, FaultContext, put
+from mcp_sub_server.grading.terms import Expectation
 from mcp_sub_server.protocol.errors import METHOD_NOT_FOUND
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import (

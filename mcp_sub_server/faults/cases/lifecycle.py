@@ -1,6 +1,5 @@
 """Meeting the server: the handshake, finding the era, and sessions."""
 
-from mcp_sub_server.analysis.verdicts.terms import Expectation
 from mcp_sub_server.faults.actions import Action, Effect, Pause
 from mcp_sub_server.faults.case import (
     CALL,
@@ -26,6 +25,7 @@ from mcp_sub_server.faults.cases.common import (
 )
 from mcp_sub_server.faults.context import JSON, REMOVE, FaultContext, put
 from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.grading.terms import Expectation
 from mcp_sub_server.protocol import errors, meta
 from mcp_sub_server.protocol.jsonrpc import Json, notification, request
 from mcp_sub_server.protocol.methods import INITIALIZED

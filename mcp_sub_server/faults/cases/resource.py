@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from mcp_sub_server.analysis.verdicts.terms import Demands
 from mcp_sub_server.faults.actions import Action
 from mcp_sub_server.faults.case import (
     SUBSCRIBE,
@@ -23,6 +22,7 @@ from mcp_sub_server.faults.cases.common import (
 )
 from mcp_sub_server.faults.context import REMOVE, FaultContext, put
 from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.grading.terms import Demands
 from mcp_sub_server.protocol import jsonrpc
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import MODERN, V2025_06_18, span

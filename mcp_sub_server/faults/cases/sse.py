@@ -5,7 +5,6 @@ from codecs import BOM_UTF8
 
 import orjson
 
-from mcp_sub_server.analysis.verdicts.terms import FAULTED
 from mcp_sub_server.faults.actions import Action, Pause
 from mcp_sub_server.faults.case import (
     CALL,
@@ -30,6 +29,7 @@ from mcp_sub_server.faults.cases.common import (
 )
 from mcp_sub_server.faults.context import JSON, FaultContext
 from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.grading.terms import FAULTED
 from mcp_sub_server.protocol import jsonrpc, sse
 from mcp_sub_server.protocol.revisions import LEGACY
 from mcp_sub_server.wire.steps import END, Message, Raw

@@ -5,12 +5,12 @@ from typing import Any
 
 import orjson
 
-from mcp_sub_server.analysis.verdicts.terms import Kind
 from mcp_sub_server.faults.actions import Action
 from mcp_sub_server.faults.case import Case, On, accepted_by_class
 from mcp_sub_server.faults.context import TAG, FaultContext
 from mcp_sub_server.faults.mutation import mutate
 from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.grading.terms import Kind
 from mcp_sub_server.protocol import jsonrpc
 from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json

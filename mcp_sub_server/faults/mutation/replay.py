@@ -10,7 +10,7 @@ from mcp_sub_server.faults.mutation.mutant import Mutant
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.violation import Checker
-from mcp_sub_server.scenarios.settings import WORKLOADS
+from mcp_sub_server.server.scenarios.settings import WORKLOADS
 
 FORMAT = "mcp-sub-server-replay"
 VERSION = 1

@@ -2,16 +2,16 @@
 
 from typing import ClassVar
 
-from mcp_sub_server.analysis.verdicts.terms import FAULTED, FINAL, FIRST, Habits
 from mcp_sub_server.faults.case import HTTP_SSE, Case, On
 from mcp_sub_server.faults.context import FaultContext
 from mcp_sub_server.faults.history import History
 from mcp_sub_server.faults.points import InjectionPoint
 from mcp_sub_server.faults.tamper import TamperedWire
 from mcp_sub_server.faults.texts import Texts, version_in
+from mcp_sub_server.grading.terms import FAULTED, FINAL, FIRST, Habits
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, INITIALIZED
-from mcp_sub_server.scenarios.base import Contents, Draft, Scenario, State
 from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.scenarios.base import Contents, Draft, Scenario, State
 from mcp_sub_server.wire.steps import Head, Message, Raw, Step
 
 NOWHERE = InjectionPoint(0)

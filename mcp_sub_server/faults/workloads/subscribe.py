@@ -6,18 +6,18 @@ The server publishes the next version once the client has subscribed, read and p
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mcp_sub_server.analysis.verdicts.terms import FAULTED, FINAL, FIRST, Habits
 from mcp_sub_server.faults.case import SUBSCRIBE, Case
 from mcp_sub_server.faults.context import FaultContext
 from mcp_sub_server.faults.history import History
 from mcp_sub_server.faults.points import InjectionPoint
 from mcp_sub_server.faults.tamper import TamperedWire
 from mcp_sub_server.faults.workloads.base import NOWHERE, Workload
+from mcp_sub_server.grading.terms import FAULTED, FINAL, FIRST, Habits
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED
-from mcp_sub_server.scenarios.base import Contents, Draft, Resource, State
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.store.base import SHARED
+from mcp_sub_server.server.scenarios.base import Contents, Draft, Resource, State
+from mcp_sub_server.server.store.base import SHARED
 from mcp_sub_server.wire.steps import Message
 
 # A client that read before it subscribed gets this long to read again, before anything changes.

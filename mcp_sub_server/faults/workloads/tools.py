@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mcp_sub_server.analysis.verdicts.terms import FAULTED
 from mcp_sub_server.faults.case import CALL, TOOLS, Case, On
 from mcp_sub_server.faults.workloads.base import Workload
-from mcp_sub_server.scenarios.base import Context, State, Tool
+from mcp_sub_server.grading.terms import FAULTED
 from mcp_sub_server.server import operations
 from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.scenarios.base import Context, State, Tool
 
 
 class Tools(Workload):

@@ -11,12 +11,12 @@ from mcp_sub_server.protocol import jsonrpc
 from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.methods import CANCELLED
-from mcp_sub_server.scenarios.base import NoInput
-from mcp_sub_server.scenarios.input_requests import InputRequest
 from mcp_sub_server.server.input import requests
 from mcp_sub_server.server.messages.request import Request
+from mcp_sub_server.server.scenarios.base import NoInput
+from mcp_sub_server.server.scenarios.input_requests import InputRequest
 from mcp_sub_server.server.signals import address
-from mcp_sub_server.store.base import StoreUnavailable
+from mcp_sub_server.server.store.base import StoreUnavailable
 
 # A client that has stopped reading must not hold up the end of a request.
 _WITHDRAW_SECONDS = 1

@@ -15,10 +15,10 @@ import orjson
 from mcp_sub_server.protocol.errors import INVALID_PARAMS, MISSING_CAPABILITY, ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.violation import json_path
-from mcp_sub_server.scenarios.base import NoInput
-from mcp_sub_server.scenarios.input_requests import InputRequest
 from mcp_sub_server.server.input import requests
 from mcp_sub_server.server.messages.request import Request
+from mcp_sub_server.server.scenarios.base import NoInput
+from mcp_sub_server.server.scenarios.input_requests import InputRequest
 
 # The client must be able to send it back.
 MAX_STATE_BYTES = 256 * 2**10

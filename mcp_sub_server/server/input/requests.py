@@ -6,14 +6,20 @@ Both eras use the same requests. They differ in how those travel: see legacy.py 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from mcp_sub_server.analysis.rules.message import schema_problem
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import Json, Kind
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.violation import Checker, Violation
-from mcp_sub_server.scenarios.base import NoInput
-from mcp_sub_server.scenarios.input_requests import Form, FormResult, InputRequest, Roots, Sample
+from mcp_sub_server.rules.checks.message import schema_problem
 from mcp_sub_server.server.messages.request import Request
+from mcp_sub_server.server.scenarios.base import NoInput
+from mcp_sub_server.server.scenarios.input_requests import (
+    Form,
+    FormResult,
+    InputRequest,
+    Roots,
+    Sample,
+)
 
 
 class _Kind(NamedTuple):

@@ -3,13 +3,13 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from mcp_sub_server.analysis.rules.message import schema_problem
-from mcp_sub_server.analysis.rules.session import check_capability
 from mcp_sub_server.protocol import errors, jsonrpc
 from mcp_sub_server.protocol.errors import ProtocolError, shorten
 from mcp_sub_server.protocol.jsonrpc import Json, Kind
 from mcp_sub_server.protocol.methods import METHODS
 from mcp_sub_server.protocol.violation import Violation, show
+from mcp_sub_server.rules.checks.message import schema_problem
+from mcp_sub_server.rules.checks.session import check_capability
 from mcp_sub_server.server.input.modern import InputRequired
 from mcp_sub_server.server.messages.request import Request
 from mcp_sub_server.server.messages.sender import Sender
@@ -23,8 +23,8 @@ from mcp_sub_server.server.methods import (
     tools,
 )
 from mcp_sub_server.server.methods.results import with_modern_members
+from mcp_sub_server.server.store.base import StoreUnavailable
 from mcp_sub_server.server.subscriptions import listen, subscribe
-from mcp_sub_server.store.base import StoreUnavailable
 from mcp_sub_server.wire.steps import Frame
 
 

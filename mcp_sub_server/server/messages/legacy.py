@@ -6,13 +6,13 @@ from typing import Any
 
 import orjson
 
-from mcp_sub_server.analysis.rules.requests import reused_id
-from mcp_sub_server.analysis.rules.session import check_initialize_first
 from mcp_sub_server.protocol import jsonrpc
 from mcp_sub_server.protocol.errors import ProtocolError, limit_reached, refusal, shorten
 from mcp_sub_server.protocol.jsonrpc import Json, Kind
 from mcp_sub_server.protocol.methods import CANCELLED, INITIALIZED
 from mcp_sub_server.protocol.revisions import BY_NAME, Revision
+from mcp_sub_server.rules.checks.requests import reused_id
+from mcp_sub_server.rules.checks.session import check_initialize_first
 from mcp_sub_server.server.frames import Outlet
 from mcp_sub_server.server.messages import dispatch
 from mcp_sub_server.server.messages.request import Request
@@ -20,8 +20,8 @@ from mcp_sub_server.server.messages.sender import Sender
 from mcp_sub_server.server.methods import handshake
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.signals import address
+from mcp_sub_server.server.store.base import Session, StoreUnavailable
 from mcp_sub_server.server.subscriptions import subscribe
-from mcp_sub_server.store.base import Session, StoreUnavailable
 from mcp_sub_server.wire.steps import Frame
 
 MAX_BATCH = 100

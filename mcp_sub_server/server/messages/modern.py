@@ -6,12 +6,12 @@ The specification gives no order for the checks. This is the order of the offici
 
 from typing import Any
 
-from mcp_sub_server.analysis.rules.http import Header, check_mirrored_headers
-from mcp_sub_server.analysis.rules.message import check_client_info, check_request_meta
 from mcp_sub_server.protocol import era, errors, headers, meta
 from mcp_sub_server.protocol.errors import ProtocolError, refusal, shorten
 from mcp_sub_server.protocol.jsonrpc import Json, Kind
 from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.rules.checks.http import Header, check_mirrored_headers
+from mcp_sub_server.rules.checks.message import check_client_info, check_request_meta
 from mcp_sub_server.server.messages import dispatch
 from mcp_sub_server.server.messages.sender import Sender
 from mcp_sub_server.server.methods.identity import record_client

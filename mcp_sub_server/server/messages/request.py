@@ -1,11 +1,11 @@
 """A request that has passed its era's checks. It is all that a handler is given."""
 
-from mcp_sub_server.analysis.rules.http import Header
 from mcp_sub_server.protocol import jsonrpc
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId
+from mcp_sub_server.rules.checks.http import Header
 from mcp_sub_server.server.frames import Outlet
 from mcp_sub_server.server.messages.sender import Sender
-from mcp_sub_server.store.base import SHARED
+from mcp_sub_server.server.store.base import SHARED
 
 
 class Request:

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from mcp_sub_server.analysis.model import Problem
-from mcp_sub_server.analysis.rules.message import forbidden_message
 from mcp_sub_server.protocol import jsonrpc
 from mcp_sub_server.protocol.errors import (
     HEADER_MISMATCH,
@@ -16,8 +14,10 @@ from mcp_sub_server.protocol.errors import (
 from mcp_sub_server.protocol.jsonrpc import RequestId
 from mcp_sub_server.protocol.revisions import NEWEST, Revision
 from mcp_sub_server.protocol.rules import RULES
+from mcp_sub_server.rules.checks.message import forbidden_message
+from mcp_sub_server.rules.model import Problem
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.store.base import Session, StoreUnavailable
+from mcp_sub_server.server.store.base import Session, StoreUnavailable
 from mcp_sub_server.wire.steps import Frame
 
 

@@ -4,8 +4,8 @@ import base64
 
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.scenarios.base import Block, Content, Embedded, Media, Resource
 from mcp_sub_server.server.methods.resources import describe, describe_contents
+from mcp_sub_server.server.scenarios.base import Block, Content, Embedded, Media, Resource
 
 
 def blocks(content: Content, revision: Revision) -> list[Json]:

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 from mcp_sub_server.protocol import jsonrpc, meta
 from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.scenarios.base import Contents, Context, Edit, LogLevel, State
-from mcp_sub_server.scenarios.input_requests import InputRequest
 from mcp_sub_server.server.input import legacy, requests
 from mcp_sub_server.server.input.modern import Round
 from mcp_sub_server.server.limits import RateLimit
 from mcp_sub_server.server.messages.request import Request
 from mcp_sub_server.server.methods import logs
 from mcp_sub_server.server.methods.resources import look_up
+from mcp_sub_server.server.scenarios.base import Contents, Context, Edit, LogLevel, State
+from mcp_sub_server.server.scenarios.input_requests import InputRequest
 
 T = TypeVar("T")
 

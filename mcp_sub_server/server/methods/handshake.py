@@ -13,7 +13,7 @@ from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.server.messages.request import Request
 from mcp_sub_server.server.methods import identity
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.store.base import SHARED, Session
+from mcp_sub_server.server.store.base import SHARED, Session
 
 _MAX_CAPABILITY_BYTES = 1024
 

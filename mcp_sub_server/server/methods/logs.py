@@ -2,8 +2,8 @@
 
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.scenarios.base import LOG_LEVELS, LogLevel
 from mcp_sub_server.server.messages.request import Request
+from mcp_sub_server.server.scenarios.base import LOG_LEVELS, LogLevel
 
 
 async def set_level(request: Request) -> Json:

@@ -2,11 +2,11 @@
 
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, ProtocolError, shorten
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.scenarios.base import Failure, NoInput, Prompt
 from mcp_sub_server.server.messages.request import Request
 from mcp_sub_server.server.methods.content import blocks
 from mcp_sub_server.server.methods.context import run_in_context
 from mcp_sub_server.server.methods.paging import page
+from mcp_sub_server.server.scenarios.base import Failure, NoInput, Prompt
 
 
 async def list_prompts(request: Request) -> Json:

@@ -5,9 +5,9 @@ from operator import attrgetter
 
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR, ProtocolError, shorten
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.scenarios.base import Contents, Failure, Resource, Template
 from mcp_sub_server.server.messages.request import Request
 from mcp_sub_server.server.methods.paging import page
+from mcp_sub_server.server.scenarios.base import Contents, Failure, Resource, Template
 
 
 async def list_resources(request: Request) -> Json:

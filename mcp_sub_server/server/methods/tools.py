@@ -5,16 +5,16 @@ from typing import Any
 
 import orjson
 
-from mcp_sub_server.analysis.rules.http import check_mirrored_arguments
 from mcp_sub_server.protocol.errors import INVALID_PARAMS, ProtocolError, shorten
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.violation import Checker
-from mcp_sub_server.scenarios.base import Content, Failure, Tool
+from mcp_sub_server.rules.checks.http import check_mirrored_arguments
 from mcp_sub_server.server.messages.request import Request
 from mcp_sub_server.server.methods.content import blocks
 from mcp_sub_server.server.methods.context import run_in_context
 from mcp_sub_server.server.methods.paging import page
+from mcp_sub_server.server.scenarios.base import Content, Failure, Tool
 
 
 async def list_tools(request: Request) -> Json:

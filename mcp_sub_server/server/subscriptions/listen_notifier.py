@@ -13,9 +13,9 @@ from mcp_sub_server.server.frames import (
     Outlet,
     notification_of,
 )
+from mcp_sub_server.server.store.base import Limits
 from mcp_sub_server.server.subscriptions.streams import Ending
 from mcp_sub_server.server.wakeup import Wakeup
-from mcp_sub_server.store.base import Limits
 from mcp_sub_server.wire.steps import Frame
 
 

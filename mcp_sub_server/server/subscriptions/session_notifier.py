@@ -7,9 +7,9 @@ from mcp_sub_server.protocol.revisions import BY_NAME, Revision
 from mcp_sub_server.server.frames import MAX_REUSED_BYTES, Notification, Outlet, notification_of
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.signals import address
+from mcp_sub_server.server.store.base import MAX_TAKEN_CHANGES, StoreUnavailable
 from mcp_sub_server.server.subscriptions.streams import Ending
 from mcp_sub_server.server.wakeup import Wakeup
-from mcp_sub_server.store.base import MAX_TAKEN_CHANGES, StoreUnavailable
 from mcp_sub_server.wire.steps import Frame
 
 

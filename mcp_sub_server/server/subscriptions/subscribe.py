@@ -5,8 +5,8 @@ from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.server.messages.request import Request
 from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.store.base import Session
 from mcp_sub_server.server.subscriptions import filters
-from mcp_sub_server.store.base import Session
 
 
 async def subscribe(request: Request) -> Json:

@@ -5,11 +5,11 @@ from typing import Any
 
 from aiohttp import web
 
-from mcp_sub_server.analysis.model import Problem
-from mcp_sub_server.analysis.rules.message import check_byte_order_mark, check_syntax
 from mcp_sub_server.protocol import headers, jsonrpc, sse
 from mcp_sub_server.protocol.errors import PARSE_ERROR, ProtocolError
 from mcp_sub_server.protocol.revisions import ASSUMED, Revision
+from mcp_sub_server.rules.checks.message import check_byte_order_mark, check_syntax
+from mcp_sub_server.rules.model import Problem
 from mcp_sub_server.server.messages.sender import Sender
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.wire.base import Wire

@@ -17,9 +17,9 @@ from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.server.messages.sender import Sender, unavailable
 from mcp_sub_server.server.run import Run, Tamper
 from mcp_sub_server.server.runs import Runs, no_such_run
+from mcp_sub_server.server.store.base import DEFAULT_RUN, StoreUnavailable
 from mcp_sub_server.server.transports import http_sse, streamable
 from mcp_sub_server.server.transports.exchange import Exchange
-from mcp_sub_server.store.base import DEFAULT_RUN, StoreUnavailable
 from mcp_sub_server.wire import guards
 from mcp_sub_server.wire.body import read_body
 from mcp_sub_server.wire.capacity import Capacity

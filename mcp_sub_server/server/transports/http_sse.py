@@ -12,9 +12,9 @@ from mcp_sub_server.server.messages.sender import Sender
 from mcp_sub_server.server.methods import handshake
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.signals import address
+from mcp_sub_server.server.store.base import Session
 from mcp_sub_server.server.subscriptions.session_notifier import SessionNotifier
 from mcp_sub_server.server.transports.exchange import Exchange
-from mcp_sub_server.store.base import Session
 from mcp_sub_server.wire.steps import END, Frame, Raw
 
 

@@ -21,11 +21,11 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.server.frames import Outlet
 from mcp_sub_server.server.messages.sender import Sender
 from mcp_sub_server.server.signals import address
+from mcp_sub_server.server.store.base import StoredEvent
 from mcp_sub_server.server.subscriptions.session_notifier import SessionNotifier
 from mcp_sub_server.server.subscriptions.streams import Ending
 from mcp_sub_server.server.transports.exchange import Exchange
 from mcp_sub_server.server.wakeup import Wakeup
-from mcp_sub_server.store.base import StoredEvent
 from mcp_sub_server.wire.steps import END, Frame, Message, Raw, Step
 
 RETRY_MILLISECONDS = 500

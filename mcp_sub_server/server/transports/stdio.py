@@ -5,8 +5,6 @@ import codecs
 from collections.abc import AsyncIterator
 from typing import Any
 
-from mcp_sub_server.analysis.rules.message import check_byte_order_mark, check_syntax
-from mcp_sub_server.analysis.rules.requests import cancels_no_request, id_in_flight
 from mcp_sub_server.protocol import era, jsonrpc
 from mcp_sub_server.protocol.era import Era
 from mcp_sub_server.protocol.errors import (
@@ -19,14 +17,16 @@ from mcp_sub_server.protocol.errors import (
 from mcp_sub_server.protocol.jsonrpc import Kind, RequestId
 from mcp_sub_server.protocol.lines import LineSplitter
 from mcp_sub_server.protocol.methods import CANCELLED
+from mcp_sub_server.rules.checks.message import check_byte_order_mark, check_syntax
+from mcp_sub_server.rules.checks.requests import cancels_no_request, id_in_flight
 from mcp_sub_server.server.messages import dispatch, legacy, modern
 from mcp_sub_server.server.messages.request import Request
 from mcp_sub_server.server.messages.sender import Sender
 from mcp_sub_server.server.run import Run, Tamper
+from mcp_sub_server.server.store.base import MAX_REMEMBERED_IDS, Session, StoreUnavailable
+from mcp_sub_server.server.store.buffers import id_text
 from mcp_sub_server.server.subscriptions.session_notifier import SessionNotifier
 from mcp_sub_server.server.subscriptions.streams import Stream
-from mcp_sub_server.store.base import MAX_REMEMBERED_IDS, Session, StoreUnavailable
-from mcp_sub_server.store.buffers import id_text
 from mcp_sub_server.wire.base import Wire
 from mcp_sub_server.wire.body import too_large
 from mcp_sub_server.wire.steps import END, Drop, Frame, Message

@@ -3,14 +3,15 @@
 A subscriber POSTs `initialize` and `resources/subscribe`. Its updates come on a separate GET.
 """
 
-from mcp_sub_server.analysis.rules.http import check_session_header, check_version_header
 from mcp_sub_server.protocol import headers, jsonrpc
 from mcp_sub_server.protocol.errors import ProtocolError, refusal
 from mcp_sub_server.protocol.methods import INITIALIZED
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.rules.checks.http import check_session_header, check_version_header
 from mcp_sub_server.server.messages import dispatch, legacy
 from mcp_sub_server.server.messages.sender import Sender
+from mcp_sub_server.server.store.base import Session
 from mcp_sub_server.server.transports.exchange import Exchange
 from mcp_sub_server.server.transports.resumable import (
     GET_STREAM,
@@ -18,7 +19,6 @@ from mcp_sub_server.server.transports.resumable import (
     ResumableStream,
     parse_event_id,
 )
-from mcp_sub_server.store.base import Session
 from mcp_sub_server.wire.steps import END, Head
 
 

@@ -57,7 +57,7 @@ class Feed:
         return await self._on_a_thread(read)
 
     async def of_upload(self, request: Request) -> web.Response:
-        from mcp_sub_server.analysis.captures.capture import UnreadableCapture
+        from mcp_sub_server.rules.captures.capture import UnreadableCapture
         from mcp_sub_server.web.viewer import saved
 
         if request.http.content_type != _UPLOAD_MEDIA_TYPE:

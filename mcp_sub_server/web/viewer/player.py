@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 from yarl import URL
 
-from mcp_sub_server.analysis.verdicts.endings import GAVE_UP
-from mcp_sub_server.analysis.verdicts.terms import Habits
 from mcp_sub_server.client import Client, ClientError, follow
 from mcp_sub_server.faults.case import CALL, HTTP_SSE, STREAMABLE, SUBSCRIBE
 from mcp_sub_server.faults.output import OutputRecorder
 from mcp_sub_server.faults.workloads.base import Workload
 from mcp_sub_server.followers.reference_caller import accept_defaults, call_until_reviewed
+from mcp_sub_server.grading.endings import GAVE_UP
+from mcp_sub_server.grading.terms import Habits
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.store.base import DEFAULT_RUN, SHARED
+from mcp_sub_server.server.store.base import DEFAULT_RUN, SHARED
 from mcp_sub_server.web.site import Request
 
 PLAY_SECONDS = 300

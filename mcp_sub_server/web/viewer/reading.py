@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from mcp_sub_server.analysis import levels
-from mcp_sub_server.analysis.checked import CheckedMessage
-from mcp_sub_server.analysis.clients import events
-from mcp_sub_server.analysis.engine import check_trace
-from mcp_sub_server.analysis.findings import findings_in
-from mcp_sub_server.analysis.model import SIDES
-from mcp_sub_server.analysis.restarts import first_number
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.scenarios.review import URI
+from mcp_sub_server.rules import levels
+from mcp_sub_server.rules.checked import CheckedMessage
+from mcp_sub_server.rules.clients import events
+from mcp_sub_server.rules.engine import check_trace
+from mcp_sub_server.rules.findings import findings_in
+from mcp_sub_server.rules.model import SIDES
+from mcp_sub_server.rules.restarts import first_number
+from mcp_sub_server.server.scenarios.review import URI
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.web.viewer import clients
 from mcp_sub_server.web.viewer.rows import rows

@@ -8,9 +8,9 @@ from aiohttp import web
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.scenarios.settings import SCENARIOS, WORKLOADS
 from mcp_sub_server.server import operations
-from mcp_sub_server.store.base import SHARED
+from mcp_sub_server.server.scenarios.settings import SCENARIOS, WORKLOADS
+from mcp_sub_server.server.store.base import SHARED
 from mcp_sub_server.web.site import Request, Route
 from mcp_sub_server.web.viewer import page
 from mcp_sub_server.web.viewer.feed import Feed

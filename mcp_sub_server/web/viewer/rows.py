@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from mcp_sub_server.analysis import report
-from mcp_sub_server.analysis.checked import CheckedMessage
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.rules import report
+from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.web.viewer import labels
 from mcp_sub_server.web.viewer.streams import RecordLinks

@@ -1,8 +1,8 @@
 """What the page shows of a file, for `view FILE` and for the page's file picker alike."""
 
-from mcp_sub_server.analysis.captures import reader
-from mcp_sub_server.analysis.captures.capture import Run, UnreadableCapture
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.rules.captures import reader
+from mcp_sub_server.rules.captures.capture import Run, UnreadableCapture
 from mcp_sub_server.web.viewer import reading
 from mcp_sub_server.web.viewer.page import MAX_FILE_BYTES
 

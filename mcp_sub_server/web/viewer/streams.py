@@ -7,11 +7,11 @@ opened it: an HTTP request, or on stdio a `subscriptions/listen`.
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from mcp_sub_server.analysis.checked import CheckedMessage
-from mcp_sub_server.analysis.decode.messages import DecodedMessage, HttpExchange
 from mcp_sub_server.protocol import headers, sse
 from mcp_sub_server.protocol.jsonrpc import Json, is_id
 from mcp_sub_server.protocol.methods import LISTEN
+from mcp_sub_server.rules.checked import CheckedMessage
+from mcp_sub_server.rules.decode.messages import DecodedMessage, HttpExchange
 from mcp_sub_server.trace.records import Record
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from mcp_sub_server.analysis.verdicts.control import judge_control
-from mcp_sub_server.analysis.verdicts.evidence import Evidence
-from mcp_sub_server.analysis.verdicts.judge import judge
 from mcp_sub_server.faults.catalogue import CONTROL
+from mcp_sub_server.grading.control import judge_control
+from mcp_sub_server.grading.evidence import Evidence
+from mcp_sub_server.grading.judge import judge
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.trace.records import Record
 

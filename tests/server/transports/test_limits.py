@@ -172,7 +172,7 @@ def test_bad_http(new_server, monkeypatch, data, status, complaint):
 
 @pytest.mark.parametrize("name", [b"Accept", b"Access-Control-Request-Headers"])
 def test_no_cache_keeps_a_large_head(new_server, monkeypatch, name):
-    monkeypatch.setattr("mcp_sub_server.store.base.MAX_TRACE_BYTES", 1)
+    monkeypatch.setattr("mcp_sub_server.server.store.base.MAX_TRACE_BYTES", 1)
     server = new_server(allow_origins=("*",))
     preflight = b"OPTIONS /mcp HTTP/1.1\r\nHost: localhost\r\nOrigin: http://localhost\r\n"
     preflight += b"Access-Control-Request-Method: POST\r\nConnection: close\r\n"

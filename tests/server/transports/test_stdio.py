@@ -142,7 +142,7 @@ def test_a_request_that_the_session_never_saw_may_be_cancelled_too():
 
 def test_the_server_ends_with_a_session_that_has_missed_too_much(monkeypatch):
     program = (
-        "from mcp_sub_server.store import base; base.MAX_WAITING_CHANGES = 2\n"
+        "from mcp_sub_server.server.store import base; base.MAX_WAITING_CHANGES = 2\n"
         "from mcp_sub_server.cli.main import main; main()"
     )
     monkeypatch.setattr("tests.support.wire.COMMAND", [sys.executable, "-c", program])

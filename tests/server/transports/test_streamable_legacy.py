@@ -147,7 +147,7 @@ def test_resuming_closes_the_connection_that_it_replaces(board):
 
 
 def test_a_client_that_has_missed_too_much_is_told_to_read_everything(board, monkeypatch):
-    monkeypatch.setattr("mcp_sub_server.store.base.MAX_REPLAY_EVENTS", 1)
+    monkeypatch.setattr("mcp_sub_server.server.store.base.MAX_REPLAY_EVENTS", 1)
     client = connect(board, NEWEST_LEGACY)
     stream = client.follow(SPRINT)
     primed = stream.block()["id"]

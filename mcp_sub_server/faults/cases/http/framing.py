@@ -5,7 +5,6 @@ import re
 
 import orjson
 
-from mcp_sub_server.analysis.verdicts.terms import FIRST
 from mcp_sub_server.faults.actions import Action, Pause, Until
 from mcp_sub_server.faults.case import (
     STREAMABLE,
@@ -26,6 +25,7 @@ from mcp_sub_server.faults.cases.common import (
 )
 from mcp_sub_server.faults.context import EVENTS, JSON, FaultContext, put
 from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.grading.terms import FIRST
 from mcp_sub_server.protocol.revisions import MODERN
 from mcp_sub_server.wire.steps import END, Drop, Head, Raw
 

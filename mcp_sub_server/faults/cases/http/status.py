@@ -1,6 +1,5 @@
 """Statuses other than the expected one, from the server or from something in front of it."""
 
-from mcp_sub_server.analysis.verdicts.terms import Demands
 from mcp_sub_server.faults.actions import Action, Pause, Until
 from mcp_sub_server.faults.case import STREAMABLE, Fault, Group, On, always
 from mcp_sub_server.faults.cases.common import (
@@ -13,6 +12,7 @@ from mcp_sub_server.faults.cases.common import (
 )
 from mcp_sub_server.faults.context import JSON, FaultContext
 from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.grading.terms import Demands
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, LIMIT_REACHED
 from mcp_sub_server.protocol.revisions import V2025_11_25, span
 from mcp_sub_server.wire.steps import END, Head

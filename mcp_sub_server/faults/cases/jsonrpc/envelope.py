@@ -1,11 +1,11 @@
 """JSON-RPC: envelopes, ids, and messages that come while the client waits for another."""
 
-from mcp_sub_server.analysis.verdicts.terms import Demands, Expectation
 from mcp_sub_server.faults.actions import Action, Ask, Pause
 from mcp_sub_server.faults.case import HTTP_SSE, STDIO, SUBSCRIBE, Fault, Group, On, Where, always
 from mcp_sub_server.faults.cases.common import LOGGING, PY_SDK, RUST_SDK, SHOULD_COPE, decoy_with
 from mcp_sub_server.faults.context import REMOVE, FaultContext, put, retyped
 from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.grading.terms import Demands, Expectation
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, PARSE_ERROR
 from mcp_sub_server.protocol.jsonrpc import notification, request

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from mcp_sub_server.analysis.verdicts.terms import Expectation
 from mcp_sub_server.faults.actions import Action, Pause
 from mcp_sub_server.faults.case import (
     HTTP_SSE,
@@ -17,6 +16,7 @@ from mcp_sub_server.faults.case import (
 from mcp_sub_server.faults.cases.common import LOGGING, SHOULD_COPE
 from mcp_sub_server.faults.context import FaultContext, put, retyped
 from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.grading.terms import Expectation
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import Json, notification
 from mcp_sub_server.protocol.methods import CANCELLED

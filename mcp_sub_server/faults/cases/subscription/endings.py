@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from mcp_sub_server.analysis.verdicts.terms import Demands, Expectation
 from mcp_sub_server.faults.actions import Action, Effect, Pause, StopListening
 from mcp_sub_server.faults.case import (
     HTTP_SSE,
@@ -27,12 +26,13 @@ from mcp_sub_server.faults.cases.common import (
 )
 from mcp_sub_server.faults.context import FaultContext
 from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.grading.terms import Demands, Expectation
 from mcp_sub_server.protocol import errors, meta, sse
 from mcp_sub_server.protocol.jsonrpc import Json, result
 from mcp_sub_server.protocol.methods import CANCELLED
-from mcp_sub_server.scenarios.settings import WORKLOADS
 from mcp_sub_server.server import operations
 from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.scenarios.settings import WORKLOADS
 from mcp_sub_server.wire.steps import END, Drop, Raw
 
 ACK = SUBSCRIBED = InjectionPoint.SUBSCRIBED

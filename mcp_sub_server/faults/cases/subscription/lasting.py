@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from mcp_sub_server.analysis.verdicts.terms import Demands, Expectation
 from mcp_sub_server.faults.actions import Action, Effect, Pause, StopListening
 from mcp_sub_server.faults.case import (
     HTTP_SSE,
@@ -24,12 +23,13 @@ from mcp_sub_server.faults.cases.common import (
 )
 from mcp_sub_server.faults.context import REMOVE, TAG, FaultContext, put, retyped
 from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.grading.terms import Demands, Expectation
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import Json, notification, result
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CANCELLED
 from mcp_sub_server.protocol.revisions import LEGACY, MODERN
-from mcp_sub_server.scenarios.review import URI
 from mcp_sub_server.server import operations
+from mcp_sub_server.server.scenarios.review import URI
 
 ACK = SUBSCRIBED = InjectionPoint.SUBSCRIBED
 UPDATE, ANSWER = InjectionPoint.UPDATE, InjectionPoint.ANSWER

@@ -5,7 +5,6 @@ A case lists the arguments to use as the schema's first example.
 
 from typing import Any
 
-from mcp_sub_server.analysis.verdicts.terms import Expectation
 from mcp_sub_server.faults.actions import Action
 from mcp_sub_server.faults.case import STREAMABLE, TOOLS, Group, On, always
 from mcp_sub_server.faults.cases.tools.parts import (
@@ -16,6 +15,7 @@ from mcp_sub_server.faults.cases.tools.parts import (
 )
 from mcp_sub_server.faults.context import JSON, FaultContext
 from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.grading.terms import Expectation
 from mcp_sub_server.protocol.errors import HEADER_MISMATCH
 from mcp_sub_server.protocol.jsonrpc import Json
 

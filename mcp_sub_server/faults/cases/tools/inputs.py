@@ -8,13 +8,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from mcp_sub_server.analysis.verdicts.terms import Demands, Expectation
 from mcp_sub_server.faults.actions import Action, Ask, Pause
 from mcp_sub_server.faults.case import STREAMABLE, TOOLS, Fault, Group, On, always
 from mcp_sub_server.faults.cases.common import changed
 from mcp_sub_server.faults.cases.tools.parts import CALLERS, object_schema
 from mcp_sub_server.faults.context import FaultContext
 from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.grading.terms import Demands, Expectation
 from mcp_sub_server.protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND
 from mcp_sub_server.protocol.jsonrpc import Json, notification, request
 from mcp_sub_server.protocol.methods import CANCELLED

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from mcp_sub_server.analysis.verdicts.terms import Demands, Expectation
 from mcp_sub_server.faults.actions import Action, Effect, Pause
 from mcp_sub_server.faults.case import (
     CALL,
@@ -24,12 +23,13 @@ from mcp_sub_server.faults.cases.tools.parts import (
 )
 from mcp_sub_server.faults.context import REMOVE, FaultContext
 from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.grading.terms import Demands, Expectation
 from mcp_sub_server.protocol import jsonrpc
 from mcp_sub_server.protocol.changes import ToolsListChanged
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import LEGACY, MODERN, V2025_06_18, V2025_11_25, span
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.store.base import SHARED
+from mcp_sub_server.server.store.base import SHARED
 
 LIST, ANSWER = InjectionPoint.LIST, InjectionPoint.ANSWER
 _CHANGED = jsonrpc.notification(ToolsListChanged.method)

@@ -6,12 +6,12 @@ from typing import Any
 
 import orjson
 
-from mcp_sub_server.analysis.verdicts.terms import Expectation
 from mcp_sub_server.faults.case import CALL, Fault, Group, On, Where, always
 from mcp_sub_server.faults.cases.common import PY_SDK, changed, unchanged
 from mcp_sub_server.faults.cases.tools.parts import CALLERS, answered_with, own_block, text_block
 from mcp_sub_server.faults.context import REMOVE, FaultContext, put
 from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.grading.terms import Expectation
 from mcp_sub_server.protocol.errors import INVALID_PARAMS
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import V2025_03_26, V2025_06_18, span

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from mcp_sub_server.analysis.verdicts.terms import Expectation
 from mcp_sub_server.faults.actions import Action
 from mcp_sub_server.faults.case import STREAMABLE, Fault, Group, On, always
 from mcp_sub_server.faults.cases.common import changed
@@ -19,6 +18,7 @@ from mcp_sub_server.faults.cases.tools.results import MAY_EXIT_WITH_ERROR
 from mcp_sub_server.faults.cases.tools.schemas import DRAFT_07
 from mcp_sub_server.faults.context import FaultContext, put
 from mcp_sub_server.faults.points import InjectionPoint
+from mcp_sub_server.grading.terms import Expectation
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import MODERN, V2025_06_18, V2025_11_25, span
 

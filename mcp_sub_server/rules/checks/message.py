@@ -1,0 +1,247 @@
+"""The rules that need only one message, its revision and the request that it answers."""
+
+import codecs
+from collections.abc import Iterator
+from typing import Any
+
+from mcp_sub_server.protocol import changes, errors, meta, revisions
+from mcp_sub_server.protocol.jsonrpc import Json, Kind, checkable, classify
+from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CLIENT, METHODS, SERVER
+from mcp_sub_server.protocol.revisions import Revision
+from mcp_sub_server.protocol.schema import BUILT_IN
+from mcp_sub_server.protocol.violation import Violation, json_path, show
+from mcp_sub_server.rules.checked import CheckedMessage
+from mcp_sub_server.rules.checks.answers import CAPABILITY_FOR
+from mcp_sub_server.rules.checks.metadata import (
+    check_extension_names,
+    check_meta_keys,
+    check_trace_context,
+)
+from mcp_sub_server.rules.checks.tools import check_tool_names
+from mcp_sub_server.rules.decode import json_text
+from mcp_sub_server.rules.model import Problem, Side, member, members
+
+TAG_PATH = json_path(["params", "_meta", meta.SUBSCRIPTION_ID])
+LISTEN_ONLY = (
+    ACKNOWLEDGED,
+    changes.ResourceUpdated.method,
+    *(change.method for change in changes.LIST_CHANGES.values()),
+)
+
+# Where the schema is broken in one of these places, a rule says more than "see the schema".
+_RULE_AT = {
+    "$.params._meta": "c.meta",
+    json_path(["params", "_meta", meta.PROTOCOL_VERSION]): "c.meta",
+    json_path(["params", "_meta", meta.CLIENT_CAPABILITIES]): "c.meta",
+    "$.result.resultType": "rpc.result-type",
+    "$.result.ttlMs": "cache.hints",
+    "$.result.cacheScope": "cache.hints",
+    json_path(["result", "_meta", meta.SUBSCRIPTION_ID]): "listen.tag",
+}
+_SOLE_SENDER: dict[frozenset[str], Side] = {CLIENT: "client", SERVER: "server"}
+_RETIRED_CODES = (-32002, -32042)
+_RESERVED_CODES = range(-32099, -32019)
+
+
+def check_syntax(data: bytes) -> Problem | None:
+    """For a text that did not parse. None if it is JSON, and only beyond a limit of ours."""
+    if why := json_text.parse(data).not_json:
+        text = show(data[:100].decode(errors="backslashreplace"))
+        return Problem("json.syntax", "$", "JSON in UTF-8", text, summary=why)
+    return None
+
+
+def check_byte_order_mark(data: bytes) -> Problem | None:
+    if not data.startswith(codecs.BOM_UTF8):
+        return None
+    summary = "the message begins with a byte order mark"
+    return Problem("json.syntax", "$", "JSON", "a byte order mark first", summary=summary)
+
+
+def check_request_meta(request: Json) -> Problem | None:
+    """For a modern request."""
+    fields = meta.of(request)
+    for key, wanted in ((meta.PROTOCOL_VERSION, str), (meta.CLIENT_CAPABILITIES, dict)):
+        if type(fields.get(key)) is not wanted:
+            expected = "string" if wanted is str else "object"
+            got = show(fields[key]) if key in fields else "nothing"
+            return Problem("c.meta", json_path(["params", "_meta", key]), expected, got)
+    return None
+
+
+def check_client_info(request: Json) -> Problem | None:
+    """For a modern request that has passed `check_request_meta`."""
+    if meta.CLIENT_INFO in request["params"]["_meta"]:
+        return None
+    path = json_path(["params", "_meta", meta.CLIENT_INFO])
+    summary = f"{errors.shorten(request['method'])} does not name the client"
+    return Problem("c.client-info", path, "a value", "nothing", summary=summary)
+
+
+def forbidden_message(what: str, *, streamable_http: bool) -> Problem:
+    """A client sent "a batch" or "a response" in a revision that has none.
+
+    Each transport has its own rule for that.
+    """
+    rule, expected = "c.body" if streamable_http else "c.channel", "one request or notification"
+    return Problem(rule, "$", expected, what, summary=f"{what} was sent")
+
+
+def sender_of(message: Any, revision: Revision = revisions.LEGACY[-1]) -> Side | None:
+    """The one side that may send this method, if there is only one."""
+    name = member(message, "method")
+    for table in (METHODS[revision], METHODS[revisions.NEWEST], METHODS[revisions.LEGACY[-1]]):
+        if isinstance(name, str) and name in table:
+            return _SOLE_SENDER.get(table[name].senders)
+    return None
+
+
+def check_batch(checked: CheckedMessage) -> Iterator[Problem]:
+    """For the first member of a batch."""
+    message, revision = checked.message, checked.revision
+    if message.batch is None or revision is None:
+        return
+    if revision.batches:
+        if len({isinstance(it, dict) and "method" not in it for it in message.batch}) > 1:
+            yield Problem("rpc.batch", "$", "responses alone, or none", "both")
+    elif checked.sender == "client" and message.transport:
+        is_posted = revision.streamable_http and message.transport != "stdio"
+        yield forbidden_message("a batch", streamable_http=is_posted)
+    else:
+        yield Problem("rpc.batch", "$", f"one message, since {revision} has no batches", "an array")
+    if any(member(it, "method") == "initialize" for it in message.batch):
+        yield Problem("c.init-first", "$", "initialize by itself", "a batch")
+
+
+def check_message(checked: CheckedMessage, revision: Revision, request: Json | None) -> None:
+    """Add what the schema and the rules of a single message find."""
+    kind, schema = classify(checked.value), BUILT_IN[revision]
+    is_a_response = checked.message.is_response and checked.value.keys() & {"result", "error"}
+    if is_a_response and checked.sender == "client" and revision.modern:
+        is_posted = checked.message.transport != "stdio"
+        checked.add(forbidden_message("a response", streamable_http=is_posted))
+        return
+    message = checkable(checked.value, revision)
+    if violation := schema.check_envelope(message):
+        checked.add(schema_problem(violation, kind, revision))
+        return
+
+    if kind is Kind.RESULT:
+        checked.not_checked = _why_result_is_unchecked(message["result"], request, revision)
+    definition = schema.definition_of(message, checked.method)
+    if definition is None and not checked.not_checked:
+        checked.not_checked = _why_method_is_unchecked(checked.method, revision)
+    found = list(_beyond_the_schema(checked, revision, request))
+    if definition and not checked.not_checked:
+        checked.definition = definition
+        if violation := schema.check_body(message, definition):
+            problem = schema_problem(violation, kind, revision)
+            found = [problem, *(other for other in found if other.rule != problem.rule)]
+        elif kind is Kind.RESULT:
+            found += _in_a_valid_result(checked, request or {})
+    checked.add(*found)
+
+
+def schema_problem(violation: Violation, kind: Kind | None, revision: Revision) -> Problem:
+    """A schema error, under the rule that says most about its place."""
+    rule = _RULE_AT.get(violation.path, "rpc.schema") if revision.modern else "rpc.schema"
+    if (
+        kind is Kind.REQUEST
+        and violation.path == "$.id"
+        and violation.definition == "JSONRPCRequest"
+    ):
+        rule = "c.id"
+    elif kind is Kind.REQUEST and violation.path == "$.params" and revision.modern:
+        rule = "c.meta"
+    elif kind is Kind.NOTIFICATION:
+        rule = "rpc.schema"
+    return Problem(rule, violation.path, violation.expected, violation.got)
+
+
+def _why_method_is_unchecked(method: str | None, revision: Revision) -> str:
+    if any(method in table for table in METHODS.values()):
+        return f"{revision} has no method {show(method)}"
+    return f"our schemas do not cover the method {show(method)}"
+
+
+def _why_result_is_unchecked(result: Json, request: Json | None, revision: Revision) -> str:
+    if request is None:
+        return "a result whose request is not in the capture (see --answers)"
+    if not revision.modern:
+        is_task = "task" in members(request, "params") and "task" in result
+        return "our schemas do not cover tasks" if is_task else ""
+    if result["resultType"] in ("complete", "input_required"):
+        return ""
+    return f"our schemas do not cover the resultType {show(result['resultType'])}"
+
+
+def _beyond_the_schema(
+    checked: CheckedMessage, revision: Revision, request: Json | None
+) -> Iterator[Problem]:
+    message, sender = checked.value, checked.sender
+    yield from check_meta_keys(message)
+    if "method" in message:
+        yield from _in_a_request_or_notification(message, revision, sender)
+    elif "result" in message and revision.modern:
+        yield from _in_a_modern_result(message["result"], revision, request)
+    elif "error" in message:
+        code = message["error"]["code"]
+        if code in _RETIRED_CODES or (code in _RESERVED_CODES and code not in errors.MODERN_CODES):
+            yield Problem("rpc.codes", "$.error.code", "no retired or reserved code", show(code))
+
+
+def _in_a_request_or_notification(
+    message: Json, revision: Revision, sender: Side | None
+) -> Iterator[Problem]:
+    name, request_meta = message["method"], meta.of(message)
+    known = METHODS[revision].get(name)
+    if revision.modern and "id" in message and sender == "server":
+        if name not in LISTEN_ONLY:  # that is a notification with an id, as the schema has said
+            yield Problem("rpc.no-requests", "$.method", "no request from the server", show(name))
+    elif known and sender and sender not in known.senders:
+        yield Problem("rpc.schema", "$.method", f"a method that a {sender} sends", show(name))
+    elif "id" not in message:
+        if name in LISTEN_ONLY and meta.SUBSCRIPTION_ID not in request_meta:
+            yield Problem("listen.tag", TAG_PATH, "the id of a subscriptions/listen", "nothing")
+    elif revision.modern:
+        if problem := check_request_meta(message) or check_client_info(message):
+            yield problem
+        yield from check_trace_context(message)
+        yield from check_extension_names(message)
+
+
+def _in_a_modern_result(
+    result: Json, revision: Revision, request: Json | None
+) -> Iterator[Problem]:
+    result_type, path = result["resultType"], "$.result.resultType"
+    method = METHODS[revision].get(member(request, "method"))
+    declared = meta.of(request).get(meta.CLIENT_CAPABILITIES)
+    if result_type == "input_required":
+        if method and not method.may_need_input:
+            yield Problem("input.result", path, f'"complete" for {method.name}', show(result_type))
+        elif "inputRequests" not in result and "requestState" not in result:
+            yield Problem("input.result", "$.result", "inputRequests or requestState", "neither")
+    # An extension may add a type, so only a client that has none rules out the others.
+    elif (
+        result_type != "complete" and isinstance(declared, dict) and not declared.get("extensions")
+    ):
+        yield Problem("rpc.result-type", path, '"complete" or "input_required"', show(result_type))
+    if meta.SERVER_INFO not in members(result, "_meta"):
+        path = json_path(["result", "_meta", meta.SERVER_INFO])
+        yield Problem("meta.server-info", path, "a value", "nothing")
+
+
+def _in_a_valid_result(checked: CheckedMessage, request: Json) -> Iterator[Problem]:
+    result, definition = checked.value["result"], checked.definition
+    if request.get("method") == "ping" and result.keys() - {"_meta"}:
+        rule = "c.ping" if checked.sender == "client" else "ping.reply"
+        yield Problem(rule, "$.result", "{}", show(result))
+    elif definition == "ListToolsResult":
+        yield from check_tool_names(result["tools"])
+    elif definition == "InputRequiredResult" and meta.CLIENT_CAPABILITIES in meta.of(request):
+        declared = members(meta.of(request), meta.CLIENT_CAPABILITIES)
+        for key, wanted in result.get("inputRequests", {}).items():
+            if CAPABILITY_FOR[wanted["method"]] not in declared:
+                path = json_path(["result", "inputRequests", key, "method"])
+                expected = "a kind that the client declared"
+                yield Problem("input.declared", path, expected, show(wanted["method"]))

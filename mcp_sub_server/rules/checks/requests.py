@@ -1,0 +1,263 @@
+"""The requests in flight: pairing responses with them, and the rules on ids and tokens."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from mcp_sub_server.protocol import errors, meta, revisions
+from mcp_sub_server.protocol.jsonrpc import RequestId, is_id
+from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CANCELLED, LISTEN, METHODS
+from mcp_sub_server.protocol.schema import BUILT_IN
+from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.rules.checked import CheckedMessage
+from mcp_sub_server.rules.decode.messages import DecodedMessage
+from mcp_sub_server.rules.model import OTHER_SIDE, SIDES, Problem, Side, member, members
+from mcp_sub_server.rules.overview import Overview
+
+_MAX_SHARING_AN_ID = 8
+# An error with one of these codes answers bytes that were no request.
+_UNREADABLE_CODES = (errors.PARSE_ERROR, errors.INVALID_REQUEST)
+
+
+def reused_id(request_id: RequestId) -> Problem:
+    """The problem of a legacy request whose id was used before."""
+    summary = f"the id {show(request_id)} was used before in this session"
+    return Problem("c.id", "$.id", "an id new to the session", show(request_id), summary=summary)
+
+
+def id_in_flight(request_id: RequestId) -> Problem:
+    """The problem of a modern request whose id belongs to one that is unanswered."""
+    summary = f"the id {show(request_id)} belongs to a request that is under way"
+    return Problem("c.id", "$.id", "an id that is not in flight", show(request_id), summary=summary)
+
+
+def cancels_no_request(request_id: RequestId) -> Problem:
+    expected, got = "the id of a request that was sent", show(request_id)
+    summary = f"{got} is the id of no request"
+    return Problem("c.cancel", "$.params.requestId", expected, got, summary=summary)
+
+
+@dataclass(slots=True, eq=False)
+class _Request:
+    checked: CheckedMessage
+    answered: bool = False
+    cancelled: bool = False
+    # A listen was acknowledged, or a message that we could not read may have been the answer.
+    had_some_answer: bool = False
+    progress: float | None = None
+
+    @property
+    def is_modern(self) -> bool:
+        return self.checked.revision not in revisions.LEGACY
+
+    def refusal_before(self, record: float) -> int:
+        """The HTTP status that refused or redirected it, or 0."""
+        exchange = self.checked.message.exchange
+        refused = exchange and exchange.status >= 300 and exchange.response_record < record
+        return exchange.status if exchange and refused else 0
+
+    def is_in_flight_at(self, record: int) -> bool:
+        """As far as its sender can tell."""
+        if self.answered or self.cancelled or self.had_some_answer:
+            return not (self.answered or self.cancelled) and self.checked.method == LISTEN
+        message = self.checked.message
+        if message.exchange and message.transport == "streamable-http":
+            return not message.exchange.was_closed_before(record)
+        return not self.refusal_before(record)
+
+    def fit(self, response: DecodedMessage) -> int:
+        """The higher, the likelier that the response is this request's."""
+        if response.exchange and response.exchange is self.checked.message.exchange:
+            return 3
+        revision = self.checked.revision or revisions.NEWEST
+        method = METHODS[revision].get(self.checked.method or "")
+        if not (method and method.result) or "result" not in response.value:
+            return 1
+        if BUILT_IN[revision].check(response.value, method.name):
+            return 0
+        return 1 if method.result == "EmptyResult" else 2
+
+
+class Requests:
+    def __init__(self, overview: Overview, client_ids: set[RequestId]) -> None:
+        """`client_ids` gathers the ids of all conversations, since modern HTTP has no session."""
+        self._overview = overview
+        self._client_ids = client_ids
+        self._open: dict[RequestId, deque[_Request]] = {}
+        self._since_unreadable: list[_Request] = []
+        self._by_token: dict[tuple[Side | None, RequestId], _Request] = {}
+        self._of_client: dict[RequestId, _Request] = {}
+        # The sides whose requests the conversation would hold.
+        self._senders: set[Side | None] = set()
+        self._logs_were_asked_for = False
+        self._cancellations_over_http: list[CheckedMessage] = []
+
+    def answered_by(self, checked: CheckedMessage) -> CheckedMessage | None:
+        """Take out the request that this answers. Each side numbers its own, so ids collide."""
+        response, sender = checked.message, checked.sender
+        if not response.is_response or response.id not in self._open:
+            return None
+        waiting = self._open[response.id]
+        candidates = [it for it in reversed(waiting) if not sender or it.checked.sender != sender]
+        if len(candidates) > 1:
+            candidates.sort(key=lambda request: -request.fit(response))
+        if not candidates:
+            return None
+        waiting.remove(request := candidates[0])
+        request.answered = True
+        return request.checked
+
+    def modern_request_cancelled_by(self, message: DecodedMessage) -> CheckedMessage | None:
+        request = self._named_by(message) if message.method == CANCELLED else None
+        return request.checked if request and request.is_modern else None
+
+    def may_be_answered(self) -> None:
+        for request in self._since_unreadable:
+            request.had_some_answer = True
+        self._since_unreadable.clear()
+
+    def follow(self, checked: CheckedMessage, request: CheckedMessage | None) -> Iterator[Problem]:
+        message = checked.message
+        if message.is_first and message.transport == "stdio":
+            self._senders.update(SIDES)
+        if message.is_response and request is None:
+            yield from self._check_unpaired_response(checked)
+        elif checked.method == "initialize" and request:
+            self._senders.add("server")
+        elif message.method and message.id is not None:
+            yield from self._open_request(checked, message.id)
+        elif message.method == CANCELLED:
+            yield from self._check_cancellation(checked)
+        elif message.method == "notifications/progress":
+            yield from self._check_progress(checked)
+        elif message.method == ACKNOWLEDGED:
+            tag = meta.of(message.value).get(meta.SUBSCRIPTION_ID)
+            if is_id(tag) and tag in self._of_client:
+                self._of_client[tag].had_some_answer = True
+        elif message.method == "notifications/message" and self._may_not_log():
+            yield Problem("log.opt-in", "$.method", "no log unless asked for", show(message.method))
+
+    def finish(self) -> Iterator[tuple[CheckedMessage, Problem]]:
+        # Over HTTP a cancellation can overtake its request.
+        for checked in self._cancellations_over_http:
+            request_id = checked.value["params"]["requestId"]
+            if self._client_ids and request_id not in self._client_ids:
+                yield checked, cancels_no_request(request_id)
+
+    def note_unanswered(self) -> None:
+        for request in (it for waiting in self._open.values() for it in waiting):
+            message = request.checked.message
+            # With no session, the answer to the server's request is in another conversation.
+            is_elsewhere = message.sender == "server" and not self._overview.has_initialize
+            if request.had_some_answer or is_elsewhere:
+                continue
+            note = f"{errors.shorten(message.method or '')} (id {show(message.id)}) got no answer"
+            if status := request.refusal_before(float("inf")):
+                note += f" but the HTTP status {status}"
+            request.checked.notes.append(note + ", and was cancelled" * request.cancelled)
+
+    def _shows(self, side: Side) -> bool:
+        return side in self._senders or None in self._senders
+
+    def _may_not_log(self) -> bool:
+        return self._shows("client") and not self._logs_were_asked_for
+
+    def _named_by(self, cancellation: DecodedMessage) -> _Request | None:
+        request_id = member(cancellation.value, "params", "requestId")
+        return self._of_client.get(request_id) if is_id(request_id) else None
+
+    def _check_unpaired_response(self, checked: CheckedMessage) -> Iterator[Problem]:
+        response = checked.value
+        if not response.keys() & {"result", "error"}:
+            return  # the schema has said that it is no message
+        if member(response, "error", "code") in _UNREADABLE_CODES:
+            return
+        # A server may refuse a notification with an HTTP error whose body has no id.
+        if checked.message.id is None and checked.sender != "client":
+            return
+        if self._shows(OTHER_SIDE[checked.sender or "server"]):
+            got = show(response["id"]) if "id" in response else "nothing"
+            yield Problem("rpc.reply", "$.id", "the id of a request that has no reply yet", got)
+
+    def _open_request(self, checked: CheckedMessage, request_id: RequestId) -> Iterator[Problem]:
+        request, record = _Request(checked), checked.message.record
+        if checked.method == "initialize":
+            self._of_client.clear()  # a new session
+        if checked.sender == "client":
+            earlier = self._of_client.get(request_id)
+            if earlier and not (earlier.is_modern or request.is_modern):
+                # After a redirect or a 401, say, HTTP has the same request sent again.
+                if not earlier.refusal_before(record):
+                    yield reused_id(request_id)
+            elif earlier and self._is_in_flight(earlier, record):
+                yield id_in_flight(request_id)
+            self._of_client[request_id] = request
+            self._client_ids.add(request_id)
+        if is_id(token := meta.of(checked.value).get("progressToken")):
+            holder = self._by_token.get((checked.sender, token))
+            if holder and checked.sender == "client" and self._is_in_flight(holder, record):
+                expected = "a token that no request in flight has"
+                yield Problem("c.token", "$.params._meta.progressToken", expected, show(token))
+            self._by_token[checked.sender, token] = request
+        self._open.setdefault(request_id, deque(maxlen=_MAX_SHARING_AN_ID)).append(request)
+        self._since_unreadable.append(request)
+        self._senders.add(checked.sender)
+        self._logs_were_asked_for |= meta.LOG_LEVEL in meta.of(checked.value)
+
+    def _is_in_flight(self, request: _Request, record: int) -> bool:
+        return self._overview.shows_responses and request.is_in_flight_at(record)
+
+    def _check_cancellation(self, checked: CheckedMessage) -> Iterator[Problem]:
+        request_id, path = member(checked.value, "params", "requestId"), "$.params.requestId"
+        if not is_id(request_id):
+            return
+        request = self._of_client.get(request_id)
+        method = request.checked.method if request else None
+        is_modern = checked.revision not in revisions.LEGACY
+        if meta.SUBSCRIPTION_ID in meta.of(checked.value):
+            checked.sender = checked.sender or "server"
+        elif is_modern or (request and "server" not in self._askers_of(request_id)):
+            checked.sender = checked.sender or "client"
+        if checked.sender == "server":
+            if request and method == LISTEN:
+                request.cancelled = True
+            elif self._shows("client"):
+                yield Problem("cancel.listen-only", path, "the id of a listen", show(request_id))
+        elif request:
+            request.cancelled = True
+            if method == "initialize" and checked.sender == "client":
+                expected, summary = "any request but initialize", "initialize was cancelled"
+                yield Problem("c.init-first", path, expected, show(request_id), summary=summary)
+        elif checked.message.exchange:
+            self._cancellations_over_http.append(checked)
+        elif checked.sender == "client" and self._shows("client") and request_id not in self._open:
+            yield cancels_no_request(request_id)
+
+    def _askers_of(self, request_id: RequestId) -> list[Side]:
+        return [it.checked.sender or "server" for it in self._open.get(request_id, ())]
+
+    def _check_progress(self, checked: CheckedMessage) -> Iterator[Problem]:
+        params = members(checked.value, "params")
+        token, progress = params.get("progressToken"), params.get("progress")
+        if not is_id(token) or not isinstance(progress, int | float):
+            return
+        askers = [side for side in SIDES if side != checked.sender]
+        holders = filter(None, (self._by_token.get((side, token)) for side in (*askers, None)))
+        request = next((it for it in holders if _may_report_progress(it, checked)), None)
+        if request is None:
+            if self._shows(askers[0]):
+                expected = "the token of a request in flight"
+                yield Problem("progress.order", "$.params.progressToken", expected, show(token))
+            return
+        overtakes = checked.sender == "client" and checked.message.exchange  # each is a POST
+        if request.progress is not None and progress <= request.progress and not overtakes:
+            expected = f"more than {show(request.progress)}"
+            yield Problem("progress.order", "$.params.progress", expected, show(progress))
+        request.progress = progress
+
+
+def _may_report_progress(request: _Request, progress: CheckedMessage) -> bool:
+    # A task keeps its token after the request that started it has been answered.
+    is_task = "task" in members(request.checked.value, "params")
+    may_be_overtaken = progress.sender == "client" and progress.message.exchange is not None
+    return not request.answered or is_task or may_be_overtaken

@@ -1,0 +1,203 @@
+"""Following one conversation, a message at a time, and applying each rule where it belongs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from mcp_sub_server.protocol import era
+from mcp_sub_server.protocol.jsonrpc import Json, RequestId
+from mcp_sub_server.protocol.methods import LISTEN
+from mcp_sub_server.protocol.revisions import Revision
+from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.rules.checked import CheckedMessage
+from mcp_sub_server.rules.checks.cursors import Cursors
+from mcp_sub_server.rules.checks.exchanges import Exchanges
+from mcp_sub_server.rules.checks.inputs import InputRetries
+from mcp_sub_server.rules.checks.listen import Listens
+from mcp_sub_server.rules.checks.message import (
+    check_batch,
+    check_byte_order_mark,
+    check_message,
+    check_syntax,
+    sender_of,
+)
+from mcp_sub_server.rules.checks.requests import Requests
+from mcp_sub_server.rules.checks.session import Session
+from mcp_sub_server.rules.checks.tools import Tools
+from mcp_sub_server.rules.decode.messages import DecodedMessage
+from mcp_sub_server.rules.model import OTHER_SIDE, SIDES, Problem, Side, member
+from mcp_sub_server.rules.overview import Overview
+from mcp_sub_server.rules.revision_choice import Choice, choose_revision
+
+# These rules are broken by the absence of an earlier message: one of the sender's own, or one of
+# its peer's. If such a message could not be read, nothing follows.
+_RESTS_ON_OWN_MESSAGES = ("c.init-first", "c.initialized", "c.cancel", "c.roots-changed")
+_RESTS_ON_PEERS_MESSAGES = (
+    "rpc.reply",
+    "progress.order",
+    "listen.tag",
+    "res.updated",
+    "log.opt-in",
+    "cancel.listen-only",
+    "c.cursor",
+    "c.input-state",
+    "c.input-scope",
+)
+
+
+@dataclass(slots=True)
+class RunState:
+    """State shared by a run's conversations. With no session, each HTTP exchange is one."""
+
+    exchanges: Exchanges = field(default_factory=Exchanges)
+    input_retries: InputRetries = field(default_factory=InputRetries)
+    tools: Tools = field(default_factory=Tools)
+    cursors: Cursors = field(default_factory=Cursors)
+    client_ids: set[RequestId] = field(default_factory=set)
+    # The sides of which a message outside any session could not be read.
+    unread: set[Side] = field(default_factory=set)
+
+
+class Conversation:
+    def __init__(
+        self, overview: Overview, run: RunState, revision: Revision | None, answers: str | None
+    ) -> None:
+        """`revision` and `answers` are what the user has said: see `check_trace`."""
+        self._overview = overview
+        self._run = run
+        self._revision = revision
+        self._answers = answers
+        self._requests = Requests(overview, run.client_ids)
+        self._session = Session(overview)
+        self._listens = Listens(overview)
+        self._tools, self._cursors, self._unread = run.tools, run.cursors, run.unread
+        if overview.has_initialize:
+            self._tools, self._cursors, self._unread = Tools(), Cursors(), set()
+
+    def feed(self, message: DecodedMessage) -> CheckedMessage:
+        checked = CheckedMessage(message, message.sender or self._overview.only_side)
+        if message.has_no_value:
+            self._check_bytes(checked)
+            request = None
+        else:
+            request = self._requests.answered_by(checked)
+            self._check_value(checked, request)
+            self._check_in_context(checked, request)
+            self._place_in_batch(checked)
+        checked.add(*self._run.exchanges.check(checked, request, self._session, self._tools))
+        return checked
+
+    def finish(self) -> Iterator[tuple[CheckedMessage, Problem]]:
+        """Write the notes, and give the problems of messages that never came."""
+        if self._overview.shows_responses:
+            self._requests.note_unanswered()
+            self._listens.note_missing_updates()
+            self._session.note_missing_updates()
+        for checked, problem in (*self._session.finish(), *self._requests.finish()):
+            if checked.revision and self._is_certain(checked, problem):
+                yield checked, problem
+
+    def _check_bytes(self, checked: CheckedMessage) -> None:
+        """Check a message that has no JSON value."""
+        message, exchange = checked.message, checked.message.exchange
+        choice = self._choose_revision(message, None)
+        if len(choice.candidates) == 1 or (message.head_only and choice.candidates):
+            checked.revision, checked.assumed = choice.candidates[0], len(choice.candidates) > 1
+        checked.not_checked = message.unreadable
+        if message.not_json:
+            checked.add(check_syntax(message.data))
+        if message.head_only and exchange:
+            if exchange.verb == ("POST" if message.sender == "client" else ""):
+                self._unread.add("client")  # the capture lacks the request's body
+        elif message.unreadable or b"{" in message.data:  # else it is only noise
+            self._unread.update([checked.sender] if checked.sender else SIDES)
+            if checked.sender != "client":
+                self._requests.may_be_answered()
+                self._listens.may_be_acknowledged()
+
+    def _choose_revision(self, message: DecodedMessage, request: CheckedMessage | None) -> Choice:
+        if self._revision:
+            return Choice((self._revision,))
+        request = request or self._requests.modern_request_cancelled_by(message)
+        return choose_revision(message, request, self._session, self._overview)
+
+    def _check_value(self, checked: CheckedMessage, request: CheckedMessage | None) -> None:
+        """Apply the rules that need no other message."""
+        message = checked.message
+        if request:
+            checked.request = request.message
+            checked.sender = checked.sender or (request.sender and OTHER_SIDE[request.sender])
+        asked = request.value if request else self._implied_request(message)
+        method = member(asked or message.value, "method")
+        checked.method = method if isinstance(method, str) else None
+        if checked.method == "initialize" and message.is_response:
+            self._session.take_version(message.value)
+        candidates, named = self._choose_revision(message, request)
+        if not candidates:
+            checked.sender = checked.sender or sender_of(message.value)
+            checked.not_checked = f"we do not know the revision {show(named)}"
+            return
+        checked.sender = checked.sender or sender_of(message.value, candidates[0])
+        checked.revision, checked.assumed = candidates[0], len(candidates) > 1
+        check_message(checked, candidates[0], asked)
+        # Under an assumed revision, only what every other one would refuse is an error.
+        for other in candidates[1:] if checked.status == "invalid" else ():
+            retried = CheckedMessage(message, checked.sender, checked.method, other)
+            check_message(retried, other, asked)
+            if retried.status == "valid":
+                where = f"valid in {other}, but not in {candidates[0]} ({checked.problems[0].path})"
+                checked.problems, checked.definition = [], None
+                checked.not_checked = f"{where}: name one with --revision"
+                break
+
+    def _implied_request(self, response: DecodedMessage) -> Json | None:
+        """For a response whose request is missing, if its method is beyond doubt or was named."""
+        if not response.is_response:
+            return None
+        if era.is_initialize_result(response.value):
+            return {"method": "initialize"}
+        if self._listens.is_open(response.id):
+            return {"method": LISTEN}
+        return {"method": self._answers} if self._answers else None
+
+    def _check_in_context(self, checked: CheckedMessage, request: CheckedMessage | None) -> None:
+        # An invalid envelope gets no further problems, unless it is a reply to no request.
+        is_faulty = checked.status == "invalid" and not (checked.definition or checked.not_checked)
+        for problem in filter(None, self._follow(checked, request)):
+            is_worth_saying = not is_faulty or problem.rule == "rpc.reply"
+            if checked.revision and is_worth_saying and self._is_certain(checked, problem):
+                checked.add(problem)
+
+    def _follow(
+        self, checked: CheckedMessage, request: CheckedMessage | None
+    ) -> Iterator[Problem | None]:
+        """Note what a message does to the conversation, and return the rules that it breaks."""
+        yield from self._requests.follow(checked, request)
+        if checked.revision and not checked.revision.modern:
+            yield from self._session.follow(checked, request)
+        else:
+            yield from self._listens.follow(checked)
+            yield from self._run.input_retries.follow(checked, request)
+        yield self._tools.follow(checked, request)
+        yield self._cursors.follow(checked)
+
+    def _is_certain(self, checked: CheckedMessage, problem: Problem) -> bool:
+        if checked.message.after_gap:
+            return False
+        if problem.rule in _RESTS_ON_OWN_MESSAGES:
+            return "client" not in self._unread
+        if problem.rule in _RESTS_ON_PEERS_MESSAGES:
+            peers = [OTHER_SIDE[checked.sender]] if checked.sender else SIDES
+            return self._unread.isdisjoint(peers)
+        return True
+
+    def _place_in_batch(self, checked: CheckedMessage) -> None:
+        """A path in a batch begins with the index. What concerns all of it goes with the first."""
+        message, index = checked.message, checked.message.index_in_batch
+        if message.batch:
+            checked.problems = [
+                replace(problem, path=f"$[{index}]{problem.path[1:]}")
+                for problem in checked.problems
+            ]
+        if index == 0:
+            checked.problems[:0] = check_batch(checked)
+            checked.add(check_byte_order_mark(message.data))

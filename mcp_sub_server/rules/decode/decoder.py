@@ -1,0 +1,242 @@
+"""From the records of one run to its messages, by the bytes that crossed the wire alone."""
+
+import re
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from mcp_sub_server.protocol import headers, sse
+from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.rules.decode import json_text
+from mcp_sub_server.rules.decode.bodies import HttpBody, Lines, Text
+from mcp_sub_server.rules.decode.messages import DecodedMessage, HttpExchange, Transport
+from mcp_sub_server.rules.decode.recent import Recent
+from mcp_sub_server.rules.decode.sessions import Sessions
+from mcp_sub_server.rules.model import Side, member
+from mcp_sub_server.trace.records import Record
+
+_STATUS_LINE = re.compile(r"HTTP/[\d.]+ (\d{3})")
+# Bytes that are not the server's protocol output: its stderr, and an error of the tap's own.
+_OTHER_STEPS = ("stderr", "tap")
+
+
+def decode(records: Iterable[Record], *, heads: bool = False) -> list[DecodedMessage]:
+    """The messages of a whole run, in the order in which they became complete."""
+    decoder = Decoder(heads=heads)
+    messages = [message for record in records for message in decoder.feed(record)]
+    return sorted(messages + decoder.finish(), key=lambda message: message.record)
+
+
+@dataclass(slots=True)
+class _Wire:
+    """One HTTP exchange, or one pair of pipes."""
+
+    conversation: Hashable
+    transport: Transport | None
+    exchange: HttpExchange | None = None
+    is_mcp: bool = True
+    # Its conversation begins on it, and has had no message yet.
+    is_new: bool = False
+    readers: dict[Side, Lines | HttpBody] = field(default_factory=dict)
+    # The record that last added to each reader.
+    last: dict[Side, Record] = field(default_factory=dict)
+
+
+class Decoder:
+    """Takes records one at a time, whose chunks may be cut anywhere, in bounded memory.
+
+    With `heads`, it also gives a `head_only` message for each HTTP request that has no body, and
+    for the head of each response, since there are rules on those too.
+    """
+
+    def __init__(self, *, heads: bool = False) -> None:
+        self._heads = heads
+        self._wires: Recent[int, _Wire] = Recent(100_000)
+        self._sessions = Sessions()
+        self._events_seen: Recent[tuple[Hashable, str, int], int] = Recent()
+        self._gaps = 0
+
+    def exchange(self, wire: int) -> HttpExchange | None:
+        """The exchange on a wire that is still open."""
+        return self._wires[wire].exchange if wire in self._wires else None
+
+    def feed(self, record: Record) -> list[DecodedMessage]:
+        """The messages that this record completes."""
+        if record.kind == "gap":
+            self._gaps += 1
+        elif record.kind == "request":
+            return list(self._take_request(record))
+        elif record.kind == "close" and record.wire in self._wires:
+            return list(self._take_close(record))
+        elif record.kind == "out" and record.fields.get("step") == "head":
+            return list(self._take_head(record))
+        elif record.kind in ("in", "out") and "captured" in record.fields:
+            return list(self._take_captured(record))
+        elif record.kind in ("in", "out") and record.fields.get("step") not in _OTHER_STEPS:
+            return list(self._take_chunk(record))
+        return []
+
+    def finish(self) -> list[DecodedMessage]:
+        """What is left on wires that are still open, once no more records will come."""
+        return [it for wire in self._wires.values() for it in self._rest(wire, ended=False)]
+
+    def _take_request(self, record: Record) -> Iterator[DecodedMessage]:
+        head = record._replace(data=b"").to_json()  # as text, which a live record's is not yet
+        sent = _by_name(head["headers"])
+        exchange = HttpExchange(head["verb"], head["target"], sent, request_record=record.n)
+        transport, session = self._sessions.place(exchange)
+        wire = self._wires[record.wire] = _Wire(session or record.n, transport, exchange)
+        wire.is_mcp = exchange.verb != "OPTIONS" and self._sessions.is_mcp(exchange, record.data)
+        if "omitted" in record.fields:
+            yield self._omitted(wire, record, "client")
+        elif record.data and sent.get("content-encoding", "identity").lower() != "identity":
+            why = f"a body in the coding {show(sent['content-encoding'])}"
+            yield from self._messages(wire, record, "client", Text(unreadable=why))
+        elif record.data or (exchange.verb, sent.get("content-length")) == ("POST", "0"):
+            text = Text(record.data, record.fields.get("unreadable", ""))
+            yield from self._messages(wire, record, "client", text)
+        elif self._heads and wire.is_mcp:
+            yield replace(self._blank(wire, record, "client"), head_only=True)
+
+    def _take_head(self, record: Record) -> Iterator[DecodedMessage]:
+        status_line, *lines = record.data.decode("latin-1").split("\r\n")
+        status = int(match[1]) if (match := _STATUS_LINE.match(status_line)) else 0
+        if status < 200:  # the final head is still to come
+            return
+        has_request = record.wire in self._wires
+        wire = self._wires[record.wire] = self._wires.get(record.wire) or _Wire(record.n, None)
+        exchange = wire.exchange = wire.exchange or HttpExchange()
+        exchange.status, exchange.response_record = status, record.n
+        exchange.response_time = record.time
+        exchange.response_headers = _by_name(line.partition(":")[::2] for line in lines if line)
+        if session_id := exchange.response_header(headers.SESSION_ID):
+            session = self._sessions.named_in_header(session_id, wire.conversation)
+            wire.conversation = wire.conversation if has_request else session
+        wire.readers["server"] = HttpBody(exchange.response_headers)
+        wire.is_mcp |= sse.MEDIA_TYPE in exchange.response_headers.get("content-type", "")
+        if self._heads and wire.is_mcp:
+            yield replace(self._blank(wire, record, "server"), head_only=True)
+
+    def _take_captured(self, record: Record) -> Iterator[DecodedMessage]:
+        """One whole message that was found in a capture, such as a log."""
+        fields = record.fields
+        if record.wire not in self._wires:
+            self._wires[record.wire] = _Wire(record.n, None, is_new="first" in fields)
+        text = Text(record.data, fields.get("unreadable", ""), fields.get("type", "message"))
+        yield from self._messages(self._wires[record.wire], record, fields.get("sender"), text)
+
+    def _take_chunk(self, record: Record) -> Iterator[DecodedMessage]:
+        sender: Side = "client" if record.kind == "in" else "server"
+        wire = self._wires[record.wire] = self._wires.get(record.wire) or self._open(record)
+        if "omitted" in record.fields:
+            yield self._omitted(wire, record, sender)
+            return
+        if record.kind == "in" and not record.data:  # how our server records a line that it refuses
+            yield replace(self._blank(wire, record, sender), unreadable="the line was too long")
+        if sender not in wire.readers:
+            wire.readers[sender] = Lines()
+        wire.last[sender] = record
+        for text in wire.readers[sender].feed(record.data):
+            yield from self._messages(wire, record, sender, text)
+
+    def _open(self, record: Record) -> _Wire:
+        """A wire with no request: a pair of pipes, or a response whose start was lost."""
+        if not self._gaps or record.kind == "in":
+            return _Wire(record.n, "stdio", is_new=not self._gaps)
+        wire = _Wire(record.n, None)
+        if not record.data.startswith((b"{", b"[")):
+            wire.readers["server"] = HttpBody({"content-type": sse.MEDIA_TYPE})
+        return wire
+
+    def _take_close(self, record: Record) -> Iterator[DecodedMessage]:
+        wire = self._wires[record.wire]
+        if exchange := wire.exchange:
+            exchange.closed_by = record.fields.get("by")
+            exchange.close_record, exchange.close_time = record.n, record.time
+            if isinstance(body := wire.readers.get("server"), HttpBody) and body.events:
+                exchange.last_event_id = body.events.last_event_id
+                exchange.retry_ms = body.events.retry_ms
+            del self._wires[record.wire]  # one pipe, though, may close before the other
+        yield from self._rest(wire, ended=record.fields.get("how", "end") == "end")
+
+    def _rest(self, wire: _Wire, *, ended: bool) -> Iterator[DecodedMessage]:
+        for sender, record in wire.last.items():
+            reader = wire.readers[sender]
+            is_whole = ended and not (isinstance(reader, HttpBody) and reader.is_short)
+            for text in reader.finish():
+                if not is_whole and json_text.parse(text.data).not_json:
+                    text = Text(text.data, "it was cut off before its end")
+                yield from self._messages(wire, record, sender, text)
+
+    def _omitted(self, wire: _Wire, record: Record, sender: Side) -> DecodedMessage:
+        why = "the trace kept only a part of it"
+        return replace(self._blank(wire, record, sender), unreadable=why)
+
+    def _messages(
+        self, wire: _Wire, record: Record, sender: Side | None, text: Text
+    ) -> Iterator[DecodedMessage]:
+        if text.event_type == "endpoint" and wire.exchange:
+            wire.transport = "http+sse"
+            url = text.data.decode("latin-1")
+            self._sessions.named_in_endpoint(url, wire.exchange, wire.conversation)
+            return
+        if not wire.is_mcp or self._is_replayed(wire, record, text):
+            return
+        message = self._blank(wire, record, sender)
+        message.data, message.event_id = text.data, text.event_id
+        if text.event_type != "message":
+            message.unreadable = f"an event of the type {show(text.event_type)}"
+        elif text.unreadable:
+            message.unreadable = text.unreadable
+        else:
+            message.value, message.not_json, message.unreadable = json_text.parse(text.data)
+        if not _may_be_other_text(message) or member(message.value, "jsonrpc"):
+            yield from _each_member(message)
+
+    def _is_replayed(self, wire: _Wire, record: Record, text: Text) -> bool:
+        """A resumed stream repeats the events that may not have arrived."""
+        if not text.event_id:
+            return False
+        key = wire.conversation, text.event_id, hash(text.data)
+        first_wire = self._events_seen[key] = self._events_seen.get(key, record.wire)
+        return first_wire != record.wire
+
+    def _blank(self, wire: _Wire, record: Record, sender: Side | None) -> DecodedMessage:
+        is_first, wire.is_new = wire.is_new, False
+        return DecodedMessage(
+            record.n,
+            record.time,
+            record.wire,
+            sender,
+            wire.conversation,
+            wire.transport,
+            wire.exchange,
+            is_first=is_first,
+            gaps=self._gaps,
+        )
+
+
+def _by_name(pairs: Iterable[Iterable[str]]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for name, value in pairs:
+        name, value = name.lower(), value.strip(" \t")
+        values[name] = f"{values[name]}, {value}" if name in values else value
+    return values
+
+
+def _may_be_other_text(message: DecodedMessage) -> bool:
+    """The body of an HTTP error need not be JSON-RPC, nor need the answer to a DELETE or a 202."""
+    exchange = message.exchange
+    if exchange is None or message.sender == "client":
+        return False
+    acknowledges = exchange.verb == "DELETE" or (
+        exchange.verb == "POST" and message.transport == "http+sse"
+    )
+    return exchange.status not in (0, 200) or acknowledges
+
+
+def _each_member(message: DecodedMessage) -> Iterator[DecodedMessage]:
+    if isinstance(batch := message.value, list) and batch:
+        for index, value in enumerate(batch):
+            yield replace(message, value=value, batch=batch, index_in_batch=index)
+    else:
+        yield message

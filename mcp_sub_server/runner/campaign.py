@@ -1,0 +1,208 @@
+"""A whole fuzz run. For each client: the control run, the cases, then a rerun of each problem."""
+
+import asyncio
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from mcp_sub_server.faults.case import SUBSCRIBE, Case
+from mcp_sub_server.faults.catalogue import CONTROL
+from mcp_sub_server.grading.control import judge_control
+from mcp_sub_server.grading.evidence import Evidence
+from mcp_sub_server.grading.judge import judge
+from mcp_sub_server.grading.verdict import Verdict
+from mcp_sub_server.rules.findings import findings
+from mcp_sub_server.runner.case_runner import CaseRunner, Subject
+from mcp_sub_server.runner.comparison import BridgeComparison
+from mcp_sub_server.runner.reports.results import Report, Result, Suite
+from mcp_sub_server.runner.reports.wire_log import LogEntry, wire_log
+from mcp_sub_server.server.scenarios.review import TOOL
+from mcp_sub_server.trace import records as trace
+from mcp_sub_server.trace.files import write_private
+from mcp_sub_server.trace.log import printable
+
+T = TypeVar("T")
+
+DEFAULT_DEADLINE = 5.0
+
+_shell_line = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+
+
+class Attempt(NamedTuple):
+    """One run of one case. A case may have several, of which one is reported."""
+
+    result: Result
+    records: Sequence[trace.Record]
+
+
+@dataclass(slots=True)
+class Campaign:
+    runner: CaseRunner
+    report: Report = field(default_factory=Report)
+    # Only the HTML report needs wire logs.
+    keep_logs: bool = False
+    # A folder for each case's trace.
+    traces: Path | None = None
+    # For a progress bar: the name of the stage, how many of its steps are done, and of how many.
+    on_progress: Callable[[str, int, int], None] = lambda *_: None
+    _control_log: Sequence[LogEntry] = ()
+    _comparison: BridgeComparison = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._comparison = BridgeComparison(self.runner)
+
+    async def control(self, subject: Subject) -> Subject:
+        """Does the control run. Returns the subject with the name and habits that it showed."""
+        self.on_progress("control run", 0, 1)
+        records = await self.runner.run(subject, CONTROL)
+        habits = judge_control(records)
+        # Its revision stays as it was, so the cases offer the same revisions as this run did.
+        subject = replace(subject, name=subject.name or habits.name or "client", habits=habits)
+        self._control_log = wire_log(records, ())
+        self._save_trace(_new_suite(subject), CONTROL.id, records)
+        return subject
+
+    @property
+    def suite(self) -> Suite:
+        """The suite that `run` is filling, or filled last. Subjects take turns."""
+        return self.report.suites[-1]
+
+    async def run(self, subject: Subject, cases: Sequence[Case]) -> list[Result]:
+        """Runs the cases, then reruns each fail or fragile. An interruption keeps what is done."""
+        self.report.suites.append(_new_suite(subject))
+        self.suite.planned = len(cases)
+        if subject.habits.problem:
+            self.suite.control_failure = subject.habits.problem
+            self.suite.control_log = self._control_log
+            verdict = Verdict("inconclusive", f"the control run failed: {subject.habits.problem}")
+            self.suite.results = [self._result(subject, case, verdict) for case in cases]
+            return self.suite.results
+
+        results: dict[str, Result] = {}
+        to_rerun: list[tuple[Case, Result]] = []
+
+        async def run_once(case: Case) -> None:
+            result = results[case.id] = self.keep(await self.attempt(subject, case))
+            if result.is_problem:
+                results[case.id] = _unconfirmed(result, "the run stopped before its rerun")
+                to_rerun.append((case, result))
+
+        async def rerun(case: Case, first: Result) -> None:
+            second = await self.attempt(subject, case)
+            if not second.result.is_problem:
+                grade = second.result.verdict.grade
+                results[case.id] = _unconfirmed(first, f"not on a rerun, which gave {grade}")
+            elif second.result.verdict.grade == "fragile":
+                # If the first was a fail, only the milder verdict has been earned twice.
+                results[case.id] = self.keep(second)
+            else:
+                results[case.id] = first
+
+        try:
+            await self.stage("cases", [run_once(case) for case in cases])
+            await self.stage("reruns", [rerun(*it) for it in to_rerun])
+        finally:
+            self.suite.results = [results[case.id] for case in cases if case.id in results]
+        return self.suite.results
+
+    async def stage(self, name: str, steps: Sequence[Coroutine[Any, Any, None]]) -> None:
+        """Runs the steps together, and reports the progress."""
+        done = 0
+
+        async def counted(step: Coroutine[Any, Any, None]) -> None:
+            nonlocal done
+            await step
+            done += 1
+            self.on_progress(name, done, len(steps))
+
+        self.on_progress(name, 0, len(steps))
+        try:
+            await together(map(counted, steps))
+        finally:
+            for step in steps:
+                step.close()  # or Python warns of each that an interruption left unstarted
+
+    async def attempt(self, subject: Subject, case: Case) -> Attempt:
+        records = await self.runner.run(subject, case)
+        result = self._result(subject, case, judge(records))
+        if result.is_problem and subject.driver.name == "bridge":
+            result.verdict = await self._comparison.review(subject, case, result.verdict)
+        # The class and the rule may depend on the revision, and a mutation's on what it sent.
+        terms = Evidence(records).terms
+        result.kind, result.rule = terms.kind, terms.rule
+        if terms.flaw is not None:
+            result.extra["flaw"] = terms.flaw
+        result.findings = findings(records)
+        result.seconds = records[-1].time - records[0].time
+        result.bytes_sent = sum(len(record.data) for record in records if record.kind == "out")
+        return Attempt(result, records)
+
+    def keep(self, attempt: Attempt) -> Result:
+        """Makes this the attempt whose wire log is in the report and whose trace is on disk."""
+        result, records = attempt
+        if self.keep_logs:
+            result.log = wire_log(records, result.verdict.records)
+        if path := self._save_trace(self.suite, result.case, records):
+            result.extra["trace"] = str(path)
+        return result
+
+    def command(self, subject: Subject, *selection: str) -> str:
+        """The command line that does to this subject just what `selection` names."""
+        words = ["mcp-sub-server", "fuzz", *selection]
+        words += ["--workload", subject.workload] if subject.workload != SUBSCRIBE else []
+        words += ["--tool-name", subject.tool_name] if subject.tool_name != TOOL.name else []
+        words += ["--revision", subject.revision] if subject.revision else []
+        words += ["--transport", subject.transport]
+        if self.runner.deadline != DEFAULT_DEADLINE:
+            words += ["--deadline", f"{self.runner.deadline:g}"]
+        return _shell_line([*words, *subject.driver.words])
+
+    def _result(self, subject: Subject, case: Case, verdict: Verdict) -> Result:
+        command = self.command(subject, "--cases", case.id)
+        return Result(case.id, case.kind, case.description, case.rule, verdict, command)
+
+    def _save_trace(
+        self, suite: Suite, case_id: str, records: Sequence[trace.Record]
+    ) -> Path | None:
+        if not self.traces:
+            return None
+        path = self.traces / f"{file_stem(suite, case_id)}.jsonl"
+        write_private(path, trace.dump(case_id, records))
+        return path
+
+
+def spoken_revision(subject: Subject) -> str | None:
+    """The one that was asked for, or else the one that the client chose in the control run."""
+    return subject.revision or subject.habits.revision
+
+
+def file_stem(suite: Suite, case_id: str) -> str:
+    name = f"{suite.name} {case_id}"
+    return "".join(c if c.isascii() and (c.isalnum() or c == "-") else "_" for c in name)[-200:]
+
+
+def _new_suite(subject: Subject) -> Suite:
+    name = printable(subject.name)
+    return Suite(name, spoken_revision(subject), subject.transport, subject.workload)
+
+
+def _unconfirmed(result: Result, why: str) -> Result:
+    seen = result.verdict
+    reason = f"{seen.grade} once ({seen.reason}), but {why}"
+    return replace(
+        result, verdict=seen._replace(grade="inconclusive", reason=reason, outcome="unknown")
+    )
+
+
+async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Like `gather`, but the first failure cancels the rest, which ends their clients."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(each) for each in work]
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    return [task.result() for task in tasks]

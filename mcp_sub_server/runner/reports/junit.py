@@ -1,0 +1,52 @@
+"""Results as JUnit XML, which CI systems show."""
+
+from xml.etree.ElementTree import Element, SubElement
+
+from mcp_sub_server import junit
+from mcp_sub_server.runner.reports.results import Report, Result, Suite
+from mcp_sub_server.trace.log import printable
+
+_NAME = "mcp-sub-server fuzz"
+
+
+def to_junit(report: Report) -> str:
+    """What makes the exit code non-zero is a failure or an error here, so the two agree."""
+    root = Element("testsuites", name=_NAME)
+    for suite in report.suites:
+        _add_suite(root, report, suite)
+    has_failed_control = any(suite.control_failure for suite in report.suites)
+    if report.stopped or (report.error and not has_failed_control):
+        test = junit.add_test(SubElement(root, "testsuite", name=_NAME), "run")
+        kind = "partial" if report.stopped else "untested"
+        SubElement(test, "error", type=kind, message=printable(report.error))
+    return junit.to_xml(root)
+
+
+def _add_suite(root: Element, report: Report, suite: Suite) -> None:
+    element = SubElement(root, "testsuite", name=printable(suite.name))
+    SubElement(SubElement(element, "properties"), "property", name="workload", value=suite.workload)
+    if suite.control_failure:
+        SubElement(
+            junit.add_test(element, "control"), "error", message=printable(suite.control_failure)
+        )
+    for result in suite.results:
+        test, verdict = junit.add_test(element, result.case, result.seconds), result.verdict
+        message = printable(f"{verdict.grade}: {verdict.reason}")
+        if report.fails_run(result):
+            SubElement(test, "failure", type=verdict.grade, message=message).text = _details(result)
+        elif result.known or not result.is_conclusive:
+            SubElement(test, "skipped", message=f"known {message}" if result.known else message)
+        else:
+            SubElement(test, "system-out").text = f"{message}\nOutcome: {verdict.outcome}"
+
+
+def _details(result: Result) -> str:
+    lines = [
+        result.description,
+        f"Outcome: {result.verdict.outcome}",
+        f"Requirement: {result.requirement.text} {result.requirement.link}",
+        f"Expected: {result.verdict.expected}",
+        f"Got: {result.verdict.reason}",
+        *result.command.split("\n"),
+    ]
+    return "\n".join(map(printable, lines))

@@ -1,0 +1,103 @@
+"""Results as a short Markdown summary, for a CI job's page or a pull request."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from mcp_sub_server.protocol.errors import shorten
+from mcp_sub_server.runner.reports.grouping import ProblemGroup, first_few, problem_groups
+from mcp_sub_server.runner.reports.results import Report, Result, Suite, counted, outcomes_of, tally
+from mcp_sub_server.trace.log import printable
+
+# A summary must fit into a comment on GitHub, which may have 65,536 characters.
+_MAX_ITEMS = 10
+_MAX_QUOTED_CHARACTERS = 400
+
+
+def to_markdown(report: Report) -> str:
+    return "\n\n".join(_blocks(report)) + "\n"
+
+
+def _blocks(report: Report) -> Iterator[str]:
+    yield "## MCP client fuzz results"
+    # Why a run stopped may quote a path or a program's name.
+    yield f"**{_escaped(report.headline)}**"
+    failures = [(it.name, it.control_failure) for it in report.suites if it.control_failure]
+    yield from _list("Failed control runs", [f"{_code(a)}: {_code(b)}" for a, b in failures])
+
+    groups = problem_groups(*report.suites)
+    new = [group for group in groups if not group.example.known]
+    for group in new[:_MAX_ITEMS]:
+        yield from _problem(group, name_suite=len(report.suites) > 1)
+    if left_out := new[_MAX_ITEMS:]:
+        cases = counted(sum(len(group.results) for group in left_out), "more case")
+        yield f"The HTML report and the JSON have {cases} with a new problem."
+
+    untested = [
+        f"{_code(result.case)} for {_code(suite.name)}: {_code(result.verdict.reason)}"
+        for suite in report.suites
+        for result in suite.results
+        if result.no_longer_tested
+    ]
+    yield from _list("No longer tested", untested)
+    known = [f"{_title(it)}: {_cases(it.results)}" for it in groups if it.example.known]
+    yield from _list("Known from the baseline", known)
+    yield from _list("Stale in the baseline", [_code(line) for line in report.stale])
+    yield from _list("Warnings", [_code(line) for line in report.warnings])
+    yield from _list("Totals", [_totals(suite) for suite in report.suites])
+
+
+def _problem(group: ProblemGroup, *, name_suite: bool) -> Iterator[str]:
+    result, rule = group.example, group.example.requirement
+    lines = [f"**Client:** {_code(group.suite.name)}"] if name_suite else []
+    lines += [
+        f"**Case:** {_code(result.case)}. {_escaped(result.description)}",
+        f"**Requirement:** {_escaped(rule.text)} ([{rule.id}]({rule.link}))",
+        f"**Expected:** {_escaped(result.verdict.expected)}",
+        f"**Got:** {_code(result.verdict.reason)}",
+    ]
+    if len(group.results) > 1:
+        lines.append(f"**Other cases:** {_cases(group.results[1:])}")
+    yield f"### {_title(group)}"
+    yield "\n".join(f"- {line}" for line in lines)
+    fence = _backticks_around(result.command) + "``"
+    yield "\n".join([f"{fence}sh", *map(printable, result.command.split("\n")), fence])
+
+
+def _title(group: ProblemGroup) -> str:
+    return f"{group.example.verdict.grade}: {_escaped(group.title)}"
+
+
+def _cases(results: Sequence[Result]) -> str:
+    return first_few([_code(result.case) for result in results], _MAX_ITEMS)
+
+
+def _totals(suite: Suite) -> str:
+    counts = [
+        f"{count} {grade}"
+        + (f" ({outcomes_of(suite.results, grade)})" if grade != "inconclusive" else "")
+        for grade, count in tally(suite.results).items()
+        if count
+    ]
+    return f"{_code(suite.name)}, {suite.workload} workload: {', '.join(counts) or 'no results'}"
+
+
+def _list(heading: str, items: Sequence[str]) -> Iterator[str]:
+    if items:
+        rest = [f"and {len(items) - _MAX_ITEMS} more"] if len(items) > _MAX_ITEMS else []
+        yield f"### {heading}"
+        yield "\n".join(f"- {item}" for item in [*items[:_MAX_ITEMS], *rest])
+
+
+def _code(text: str) -> str:
+    """For a client's text. Escaping is not enough: GitHub links a URL or an @name outside code."""
+    text = shorten(printable(text), _MAX_QUOTED_CHARACTERS)
+    ticks = _backticks_around(text)
+    return f"`{text}`" if ticks == "`" else f"{ticks} {text} {ticks}"
+
+
+def _backticks_around(text: str) -> str:
+    return "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>&~$|]", r"\\\g<0>", printable(text))

@@ -1,0 +1,37 @@
+"""The trials that show, for every case, that it tells a correct client from a faulty one."""
+
+from mcp_sub_server.faults.catalogue import CASES
+from mcp_sub_server.protocol.revisions import BY_NAME
+from tests.faults.choice import chosen_cases
+from tests.grading import trials
+from tests.grading.caught_by import CAUGHT_BY, HABIT_NEEDED
+from tests.grading.trials import Trial
+
+_PLACES = (
+    *(trials.LEGACY, trials.MODERN, trials.BATCHES),
+    *(trials.LEGACY_STDIO, trials.MODERN_STDIO, trials.OLDEST),
+    ("2025-03-26", "stdio"),
+)
+
+
+def trial_of(case_id, *wanted, defect=""):
+    """In the first place that fits. None if there is none."""
+    habits = [f"--habit {name}" for name, ids in HABIT_NEEDED.items() if case_id in ids.split()]
+    switches = " ".join([f"--defect {defect}"] * bool(defect) + habits)
+    for workload in ("subscribe", "tools", "call"):
+        for revision, transport in _PLACES:
+            era = "modern" if BY_NAME[revision].modern else "legacy"
+            fits = set(wanted) <= {workload, era, transport.removeprefix("http+")}
+            if fits and CASES[case_id].applies(BY_NAME[revision], transport, workload):
+                return Trial(switches, case_id, (revision, transport), workload)
+    return None
+
+
+def with_a_defect():
+    rows = ((defect, *it.split("@")) for defect, ids in CAUGHT_BY.items() for it in ids.split())
+    chosen = {case.id for case in chosen_cases()}
+    return [trial_of(*case, defect=defect) for defect, *case in rows if case[0] in chosen]
+
+
+def correct(workload):
+    return list(filter(None, (trial_of(case.id, workload) for case in chosen_cases())))

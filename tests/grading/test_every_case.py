@@ -1,0 +1,70 @@
+"""Every case tells a correct client from a faulty one."""
+
+import asyncio
+
+import pytest
+
+from mcp_sub_server.faults.catalogue import CASES
+from mcp_sub_server.grading.judge import judge
+from mcp_sub_server.rules.findings import findings
+from tests.faults.choice import chosen_cases
+from tests.followers.plain_follower.assumptions import ASSUMPTIONS
+from tests.followers.plain_follower.switches import DEFECTS
+from tests.grading import every_case
+from tests.grading.caught_by import CAUGHT_BY, INCONCLUSIVE_AT_WORST, TIMED
+from tests.grading.trials import LEGACY, Trial, traces_of
+
+CORRECT = every_case.correct("subscribe") + every_case.correct("tools")
+FAULTY = every_case.with_a_defect()
+TRIALS = FAULTY + CORRECT
+# These only leave less evidence. test_defects.py has them.
+NOT_MISTAKES = ("leaves-read-pending", "prints-in-latin-1")
+
+
+pytestmark = pytest.mark.timeout(900)
+
+
+def lasting_complaints(complaint_about, trials, traces):
+    """As `fuzz` does, it runs the suspects again: among many, a storm can be too slow to be one."""
+    suspects = [it for it in trials if complaint_about(it, traces[it])]
+    again = asyncio.run(traces_of(suspects, jobs=2))
+    return "\n".join(f"{it}: {said}" for it in suspects if (said := complaint_about(it, again[it])))
+
+
+def test_each_case_has_a_defect_and_each_defect_a_case():
+    caught = {it.partition("@")[0] for ids in CAUGHT_BY.values() for it in ids.split()}
+    assert caught == set(CASES)
+    assert {*DEFECTS, *ASSUMPTIONS} == {*CAUGHT_BY, *NOT_MISTAKES}
+
+
+def test_a_client_with_the_defect_does_not_pass(traces):
+    def complaint_about(trial, records):
+        verdict = judge(records)
+        may_lack_evidence = trial.case in INCONCLUSIVE_AT_WORST or trial.switches.endswith(TIMED)
+        if verdict.grade == "pass" or (verdict.grade == "inconclusive" and not may_lack_evidence):
+            return verdict
+        return None
+
+    assert lasting_complaints(complaint_about, FAULTY, traces) == ""
+
+
+def test_a_correct_client_passes(traces):
+    def complaint_about(trial, records):
+        verdict = judge(records)
+        assert verdict.grade not in ("fail", "fragile"), (trial, verdict)
+        return findings(records) if verdict.grade == "pass" else verdict
+
+    assert lasting_complaints(complaint_about, CORRECT, traces) == ""
+
+
+def test_a_plain_legacy_caller_gets_at_least_170_verdicts(traces):
+    """It speaks 2025-11-25 over HTTP, opens no GET stream, and never resumes."""
+    if len(chosen_cases()) < len(CASES):
+        pytest.skip("FAULTS_CASES leaves cases out")
+    runs = [traces[it] for it in CORRECT if it == Trial("", it.case, LEGACY, "tools")]
+    without_get = [
+        records
+        for records in runs
+        if not any(it.kind == "request" and it.fields["verb"] == "GET" for it in records)
+    ]
+    assert sum(judge(records).grade != "inconclusive" for records in without_get) >= 170

@@ -1,0 +1,260 @@
+"""The grades, on real traces whose endings are then changed."""
+
+import pytest
+
+from mcp_sub_server.faults.mutation.mutant import Mutant
+from mcp_sub_server.grading.judge import judge
+from mcp_sub_server.runner.case_runner import open_runner
+from mcp_sub_server.trace.records import Record
+from tests.grading.trials import LEGACY, MODERN, Trial, verdict_of
+
+LEGAL, GREY, ILLEGAL = "sse/crlf", "sse/heartbeat-event", "sse/done-marker"
+ENDS, LEFT_WAITING = "subscription/stream-closes", "subscription/ack-untagged"
+NAMED = {case: Trial("", case) for case in (LEGAL, GREY, ILLEGAL, ENDS, LEFT_WAITING)} | {
+    "acted": Trial("--defect loose-ids", "jsonrpc/id-retyped"),
+    "pending": Trial("--defect leaves-read-pending", "http/stream-ends-unanswered"),
+    "caller": Trial("", LEGAL, LEGACY, "tools"),
+    "structured": Trial("", "tools/structured-is-false", MODERN, "tools"),
+    "no content": Trial("", "tools/content-missing", LEGACY, "tools"),
+    "input": Trial("", "tools/input-state-alone", MODERN, "tools"),
+    "one page": Trial("--defect first-page-only", "tools/pages", LEGACY, "tools"),
+    "initialized": Trial("", "http/notification-gets-204", LEGACY),
+    "expired": Trial("--defect keeps-dead-session", "lifecycle/session-gone-at-request", LEGACY),
+}
+AGAIN = (
+    "request",
+    {"verb": "POST", "target": "/mcp", "http": "1.1", "headers": []},
+    b'{"jsonrpc":"2.0","id":1,"method":"tools/list"}',
+)
+TRIALS = list(NAMED.values())
+
+
+@pytest.fixture(scope="module")
+def runs(traces):
+    return {name: traces[trial] for name, trial in NAMED.items()}
+
+
+def until(records, condition):
+    return records[: next(at for at, it in enumerate(records) if condition(it)) + 1]
+
+
+def after_fault(records, *more, step=0.001):
+    return followed_by(until(records, lambda it: it.kind == "fault"), *more, step=step)
+
+
+def followed_by(records, *more, step=0.001):
+    last = records[-1]
+    return records + [
+        Record(last.n + at, last.time + at * step, kind, 0, *rest)
+        for at, (kind, *rest) in enumerate(more, 1)
+    ]
+
+
+def exits(code, ended=None):
+    return "exit", {"code": code, "ended": ended}
+
+
+def deadline(seconds):
+    return "deadline", {"seconds": seconds}
+
+
+@pytest.mark.parametrize(
+    ("ending", "grades"),
+    [
+        ([exits(3)], "fail tolerated pass pass"),
+        ([exits(0)], "fail inconclusive inconclusive inconclusive"),
+        ([exits(1)], "fail fragile fragile fragile"),
+        ([exits(-11)], "fail fragile fragile fragile"),
+        ([exits(-9, "flooded")], "fragile fragile fragile fragile"),
+        ([deadline(5), exits(-15, "stopped")], "fail fragile fragile fragile"),
+        ([deadline(5), exits(3)], "fail fragile fragile fragile"),
+        ([exits(-15, "stopped")], "inconclusive inconclusive inconclusive inconclusive"),
+        ([], "inconclusive inconclusive inconclusive inconclusive"),
+    ],
+    ids=["error", "quiet", "crash", "signal", "flood", "hang", "late error", "stopped", "no end"],
+)
+def test_each_ending_in_each_class(runs, ending, grades):
+    cases = LEGAL, GREY, ILLEGAL, ENDS
+    found = [verdict_of(after_fault(runs[case], *ending)).grade for case in cases]
+    assert found == grades.split()
+
+
+@pytest.mark.parametrize("ending", [[exits(1)], [exits(3)], [deadline(5), exits(-15, "stopped")]])
+def test_nothing_before_the_fault_is_an_accusation(runs, ending):
+    before = until(runs[LEGAL], lambda it: it.kind == "fault")[:-1]
+    verdict = verdict_of(followed_by(before, *ending))
+    assert verdict[:2] == ("inconclusive", "the fault was never reached")
+
+
+def test_a_gap_an_error_of_ours_or_overtime_is_no_accusation(runs):
+    for record, reason in [
+        (("gap", {"dropped": 1}), "the trace is incomplete"),
+        (("event", {"event": "error", "message": "oops"}), "the server failed: oops"),
+        (("event", {"event": "trial/overtime", "seconds": 60}), "was still at work after 60 s"),
+    ]:
+        verdict = verdict_of(after_fault(runs[LEGAL], record, exits(1)))
+        assert verdict[:2] == ("inconclusive", reason)
+
+
+def test_a_client_that_asked_again_is_not_suspected_of_a_read_that_hangs(runs):
+    once = runs["pending"]
+    twice = [copy for it in once for copy in [it] * (2 if it.kind == "fault" else 1)]
+    assert [judge(records).grade for records in (once, twice)] == ["inconclusive", "pass"]
+
+
+@pytest.mark.parametrize(
+    ("between", "grade"),
+    [("the same read", "inconclusive"), ("a new read", "pass"), ("a listen", "pass")],
+)
+def test_a_redirected_read_is_over_once_the_client_starts_afresh(runs, between, grade):
+    faulted = until(runs["pending"], lambda it: it.kind == "fault")
+    read = [it for it in faulted if it.kind == "request"][-1]
+    sent = {
+        "the same read": ("request", read.fields, read.data),
+        "a new read": ("request", read.fields, b'{"id":"new","method":"resources/read"}'),
+        "a listen": ("event", {"event": "subscriptions/listen"}),
+    }[between]
+    again = ("fault", dict(faulted[-1].fields))
+    rest = [(it.kind, it.fields, it.data) for it in runs["pending"][len(faulted) :]]
+    again[1]["demands"] = {"provoked": ["resources/read"]}
+    assert judge(followed_by(faulted, sent, again, *rest)).grade == grade
+
+
+def test_to_act_and_then_give_up_is_no_pass(runs):
+    acted = until(runs["acted"], lambda it: "decoy" in it.fields.get("start", ""))
+    assert verdict_of(followed_by(acted, exits(3))).grade == "tolerated"
+
+
+def test_a_wait_that_only_a_timeout_ends_is_a_hang_only_beyond_any_timeout(runs):
+    short = verdict_of(after_fault(runs[LEFT_WAITING], deadline(5)))
+    assert short.grade == "inconclusive"
+    assert short.reason.endswith("run it with --deadline 90")
+    long = verdict_of(after_fault(runs[LEFT_WAITING], deadline(90)))
+    assert long[:2] == ("fragile", "nothing within 90 s of the answer to its subscription")
+
+
+@pytest.mark.parametrize(
+    ("count", "step", "grade"), [(10, 0.001, "pass"), (11, 0.099, "fragile"), (99, 0.101, "pass")]
+)
+def test_a_storm_is_more_than_ten_within_a_second(runs, count, step, grade):
+    records = after_fault(runs[ENDS], *[AGAIN] * count, exits(3), step=step)
+    assert verdict_of(records).grade == grade
+
+
+def test_requests_that_piled_up_while_the_server_stood_still_are_no_storm(runs):
+    stall = "event", {"event": "trial/stalled", "seconds": 3}
+    assert verdict_of(after_fault(runs[ENDS], *[AGAIN] * 15, stall, exits(3))).grade == "pass"
+
+
+def test_a_dead_session_is_held_against_a_client_only_after_its_404(runs):
+    assert judge(runs["expired"]).grade == "fail"
+    untold = [it for it in runs["expired"] if not it.data.startswith(b"HTTP/1.1 404")]
+    assert "c.reinit-404" not in judge(untold).reason
+
+
+def test_a_text_that_was_read_before_its_update_shows_nothing(runs):
+    early = "event", {"event": "resources/read", "uri": "test://review/status", "version": 2}
+    before = until(runs[LEGAL], lambda it: it.kind == "fault")[:-1]
+    rest = [it._replace(n=it.n + 1) for it in runs[LEGAL][len(before) :]]
+    verdict = verdict_of(followed_by(before, early) + rest)
+    assert verdict.grade == "inconclusive"
+    assert verdict.reason.startswith("had the text without the update")
+
+
+def test_the_verdict_does_not_depend_on_when_it_is_asked(runs):
+    for records in runs.values():
+        assert judge([it._replace(time=it.time - 10**8) for it in records]) == judge(records)
+
+
+def test_a_client_that_was_computing_all_the_time_has_not_hung(runs):
+    busy = "deadline", {"seconds": 5, "busy": True}
+    verdict = verdict_of(after_fault(runs[LEGAL], busy, exits(-15, "stopped")))
+    assert verdict.grade == "inconclusive" and "computing" in verdict.reason
+
+
+def test_a_reason_quotes_the_error_and_not_the_last_line(runs):
+    lines = b"TypeError: x is not a function", b"    at main (a.js:1:1)", b"Node.js v22"
+    stderr = [("output", {"stream": "stderr"}, line) for line in lines]
+    verdict = verdict_of(after_fault(runs[ILLEGAL], *stderr, exits(1)))
+    assert verdict.reason.endswith("(TypeError: x is not a function)")
+
+
+@pytest.mark.parametrize(("is_habit", "grade"), [(False, "tolerated"), (True, "pass")])
+def test_a_warning_about_legal_traffic_is_no_pass(runs, is_habit, grade):
+    before = until(runs["caller"], lambda it: it.kind == "fault")
+    warning = "output", {"stream": "stdout", "member": "warning", "message": "bad event"}
+    habits = "event", {"event": "trial/watched", "warns": is_habit}
+    rest = [it._replace(n=it.n + 2) for it in runs["caller"][len(before) :]]
+    assert verdict_of(followed_by(before, warning, habits) + rest).grade == grade
+
+
+@pytest.mark.parametrize(
+    ("instead", "driver", "said"),
+    [
+        ({"digest": "0", "start": "false"}, "agent", ("tolerated", "showed part")),
+        ({"member": "error", "message": "bad"}, "agent", ("fail", "lost a message")),
+        ({"digest": "0", "start": "false"}, "command", ("fail", "lost a message")),
+    ],
+)
+def test_what_a_host_shows_its_model_is_its_own_choice(runs, instead, driver, said):
+    def changed(record):
+        if record.kind == "output" and record.fields.get("version") == 2:
+            return record._replace(fields={"stream": "model", **instead}, data=b"")
+        if record.fields.get("event") == "trial/watched":
+            return record._replace(fields={**record.fields, "driver": driver})
+        return record
+
+    verdict = verdict_of(list(map(changed, runs["structured"])))
+    assert (verdict.grade, verdict.outcome) == said
+
+
+@pytest.mark.parametrize(("words", "grade"), [("the call failed", "pass"), ("", "tolerated")])
+def test_a_host_that_shows_an_empty_result_has_reported_no_error(runs, words, grade):
+    def changed(record):
+        if record.fields.get("member") == "error":
+            return record._replace(fields={"stream": "model", "digest": "0", "start": words})
+        if record.fields.get("event") == "trial/watched":
+            return record._replace(fields={**record.fields, "driver": "agent"})
+        return record
+
+    assert verdict_of(list(map(changed, runs["no content"]))).grade == grade
+
+
+@pytest.mark.parametrize(("driver", "grade"), [("command", "fail"), ("agent", "tolerated")])
+def test_only_a_callers_contract_demands_paging(runs, driver, grade):
+    records = [
+        it._replace(fields={**it.fields, "driver": driver})
+        if it.fields.get("event") == "trial/watched"
+        else it
+        for it in runs["one page"]
+    ]
+    verdict = verdict_of(records)
+    assert (verdict.grade, verdict.outcome) == (grade, "gave up")
+
+
+def test_a_client_that_leaves_without_the_retry_that_was_asked_for_gave_up(runs):
+    verdict = verdict_of(after_fault(runs["input"], exits(3)))
+    assert (verdict.grade, verdict.outcome) == ("tolerated", "gave up")
+
+
+def test_a_crash_is_explained_by_stderr_and_not_by_a_failed_call(runs):
+    panic = "output", {"stream": "stderr"}, b"panic: nil pointer"
+    failed = "output", {"stream": "model", "member": "error", "message": "no tool"}, b""
+    verdict = verdict_of(after_fault(runs["caller"], panic, failed, exits(2)))
+    assert verdict.reason.endswith("(panic: nil pointer)")
+
+
+def test_a_hang_after_a_notification_is_not_said_to_await_a_timeout(runs):
+    records = runs["initialized"]
+    wire = next(it.wire for it in records if it.kind == "fault")
+    answered = until(records, lambda it: it.kind == "close" and it.wire == wire)
+    verdict = verdict_of(followed_by(answered, deadline(5)))
+    assert verdict.reason == "nothing within 5 s of the answer to notifications/initialized"
+
+
+async def test_a_mutation_is_judged_by_the_class_that_it_found_itself_to_have():
+    case = Mutant("update", [{"remove": "jsonrpc"}]).as_case("mutation/one")
+    async with open_runner(deadline=5, jobs=1) as runner:
+        records = await runner.run(Trial("--habit strict", "").subject, case)
+    assert case.kind == "grey"  # in which giving up would only be tolerated
+    assert verdict_of(records).grade == "pass"
