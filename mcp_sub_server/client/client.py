@@ -209,7 +209,7 @@ class Client:
         except SessionExpired:  # c.reinit-404
             pass
         except ServerError as error:
-            if not self._adopt_version(connection, error):
+            if not self._adopt_version(connection, error) or error.was_accepted:
                 raise
         return await work(await self._connect())
 

@@ -8,6 +8,8 @@ class ClientError(Exception):
     # The HTTP error status that came with it, and the seconds that Retry-After asked for.
     status: int | None = None
     retry_after: float = 0
+    # The server had already accepted the request, or an earlier round of it.
+    was_accepted = False
 
 
 class ServerError(ClientError):
@@ -32,8 +34,12 @@ class ConnectionLost(ClientError):
     """The server cannot be reached, or a stream or process ended before the answer."""
 
 
-class SessionExpired(ConnectionLost):
-    """The request was refused unread, so it is safe to repeat in a new session."""
+class NotDelivered(ConnectionLost):
+    """The request did not reach the server, or was refused unread."""
+
+
+class SessionExpired(NotDelivered):
+    """The server does not know the session, so the request is safe to repeat in a new one."""
 
     def __init__(self, message: str = "the session has expired") -> None:
         super().__init__(message)

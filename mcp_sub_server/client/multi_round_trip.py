@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from mcp_sub_server.client.connection import input_requests
 from mcp_sub_server.client.connection.connection import Connection
-from mcp_sub_server.client.errors import InvalidMessage
+from mcp_sub_server.client.errors import ClientError, InvalidMessage
 from mcp_sub_server.client.options import ProgressHandler
 from mcp_sub_server.client.pacing import RateLimit
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -18,15 +18,26 @@ async def complete(
     params: Json,
     headers: Mapping[str, str] | None = None,
     on_progress: ProgressHandler | None = None,
+    is_idempotent_tool: bool = False,
 ) -> Json:
     connection.require_capability(method)
     revision, rate_limit = connection.revision, RateLimit()
     result: Json = {}
-    for _ in range(MAX_ROUNDS):
+    for rounds_done in range(MAX_ROUNDS):
         # Only the latest result counts: nothing is carried over from the rounds before it.
         added = await input_requests.retry_params(result, revision, connection.options)
         await rate_limit.wait(method)
-        result = await connection.request(method, params | added, headers, on_progress=on_progress)
+        try:
+            result = await connection.request(
+                method,
+                params | added,
+                headers,
+                on_progress=on_progress,
+                is_idempotent_tool=is_idempotent_tool,
+            )
+        except ClientError as error:
+            error.was_accepted |= rounds_done > 0
+            raise
         if not revision.modern or result["resultType"] == "complete":
             return result
     raise InvalidMessage(f"{method} is still incomplete after {MAX_ROUNDS} rounds")

@@ -1,10 +1,19 @@
 """Listing and calling tools. A call uses the tool's definition, for its headers and its result."""
 
 import logging
+from contextlib import suppress
 
 from mcp_sub_server.client import multi_round_trip, paging, tool_headers
 from mcp_sub_server.client.connection.connection import Connection
-from mcp_sub_server.client.errors import InvalidMessage, ServerError, quote
+from mcp_sub_server.client.errors import (
+    ClientError,
+    ConnectionLost,
+    InvalidMessage,
+    NotDelivered,
+    RequestTimeout,
+    ServerError,
+    quote,
+)
 from mcp_sub_server.client.options import ProgressHandler
 from mcp_sub_server.protocol import tool_output
 from mcp_sub_server.protocol.errors import HEADER_MISMATCH
@@ -49,12 +58,14 @@ class Tools:
         try:
             result = await self._send(connection, name, arguments, on_progress)
         except ServerError as error:
-            if error.code != HEADER_MISMATCH or not _mirrors(connection):
+            if error.code != HEADER_MISMATCH or not _mirrors(connection) or error.was_accepted:
                 raise
             await self.list(connection)  # the inputSchema may have changed
             result = await self._send(connection, name, arguments, on_progress)
         if self._problem_in(result, name, connection):
-            await self.list(connection)  # the outputSchema may have changed
+            # The tool has run, so a refusal of this list must not make `Client` call it again.
+            with suppress(ClientError):
+                await self.list(connection)  # the outputSchema may have changed
             if problem := self._problem_in(result, name, connection):
                 raise InvalidMessage(f"invalid result of the tool {quote(name)}: {problem}")
         return result
@@ -72,9 +83,17 @@ class Tools:
         elif name in self._rejected:
             raise InvalidMessage(f"the tool {quote(name)} is invalid: {self._rejected[name]}")
         params = {"name": name, "arguments": arguments}
-        return await multi_round_trip.complete(
-            connection, "tools/call", params, headers, on_progress
-        )
+        # Annotations are untrusted, but a false one here only makes a server run its tool twice.
+        hints = self._by_name.get(name, {}).get("annotations", {})
+        is_idempotent = bool(hints.get("readOnlyHint") or hints.get("idempotentHint"))
+        try:
+            return await multi_round_trip.complete(
+                connection, "tools/call", params, headers, on_progress, is_idempotent
+            )
+        except ClientError as error:
+            if _outcome_is_unknown(error):
+                error.args = (f"{error}; the tool {quote(name)} may have run",)
+            raise
 
     def _problem_in(self, result: Json, name: str, connection: Connection) -> str | None:
         output_schema = self._by_name.get(name, {}).get("outputSchema")
@@ -89,6 +108,14 @@ class Tools:
             _log.warning("the outputSchema of the tool %s is not applied: %s", quote(name), reason)
             return None
         return quote(str(violation)) if violation else None
+
+
+def _outcome_is_unknown(error: ClientError) -> bool:
+    """Whether a call may have reached its tool, though no answer says what came of it."""
+    if error.was_accepted or (error.status or 0) >= 500:
+        return True
+    is_unanswered = isinstance(error, ConnectionLost | RequestTimeout | InvalidMessage)
+    return is_unanswered and not isinstance(error, NotDelivered)
 
 
 def _mirrors(connection: Connection) -> bool:

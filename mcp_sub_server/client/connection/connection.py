@@ -115,13 +115,16 @@ class Connection:
         headers: Mapping[str, str] | None = None,
         timeout: float | None = None,
         on_progress: ProgressHandler | None = None,
+        is_idempotent_tool: bool = False,
     ) -> Json:
         try:
             return await self._result_of(self.start(method, params, headers, on_progress), timeout)
         except StreamBroken:
-            if not self.revision.modern:
+            # Of the methods that a client sends, only tools/call can do harm by running twice.
+            is_safe_to_repeat = method != "tools/call" or is_idempotent_tool
+            if not (self.revision.modern and is_safe_to_repeat):
                 raise
-        # The modern era has no resumption: a lost request is sent again, with a new id.
+        # The modern era has no resumption: a lost request is sent again with a new id (c.reissue).
         await Backoff().wait()
         return await self._result_of(self.start(method, params, headers, on_progress), timeout)
 
@@ -222,7 +225,7 @@ class Connection:
     def lose(self, error: ClientError) -> None:
         self._fail(error)
         for pending in list(self._pending.values()):
-            self.settle(pending, error)
+            self.settle(pending, copy.copy(error))  # each caller may add to its own
         for task in (*self._tasks, *self.outbox.tasks):
             task.cancel()
 

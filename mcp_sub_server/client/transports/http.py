@@ -11,9 +11,9 @@ from yarl import URL
 from mcp_sub_server import __version__
 from mcp_sub_server.client.errors import (
     ClientError,
-    ConnectionLost,
     HttpError,
     InvalidMessage,
+    NotDelivered,
     StreamBroken,
     quote,
 )
@@ -80,7 +80,7 @@ class Endpoint:
             raise InvalidMessage(str(error)) from None
         except aiohttp.ClientConnectorError as error:
             place = f"{error.host}:{error.port}"
-            raise ConnectionLost(f"cannot connect to {place}: {error.os_error}") from error
+            raise NotDelivered(f"cannot connect to {place}: {error.os_error}") from error
         except (*BROKEN, ValueError) as error:
             # The text of a ClientResponseError holds the URL, which may hold a token.
             reason = str(getattr(error, "message", error))

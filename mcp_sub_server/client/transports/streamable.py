@@ -71,7 +71,11 @@ class StreamableHttp(Transport):
                 await self._read_json(response, message["id"])
                 return
             await self._read_stream(response, position)
-        await self._resume(message["id"], position)
+        try:
+            await self._resume(message["id"], position)
+        except ClientError as error:
+            error.was_accepted = True  # the POST was, even if the GET is refused
+            raise
 
     async def initialized(self) -> None:
         self._standalone = asyncio.create_task(self._keep_standalone_stream())
