@@ -79,6 +79,16 @@ _TABLE = (
     Method("notifications/message", SERVER, ALL, "LoggingMessageNotification"),
 )
 
+# These are in the specification too, but we neither serve nor check them.
+WITHOUT_SCHEMA = (
+    "tasks/get",
+    "tasks/result",
+    "tasks/list",
+    "tasks/cancel",
+    "notifications/tasks/status",
+    "notifications/elicitation/complete",
+)
+
 # revision -> method name -> method
 METHODS = {
     revision: {method.name: method for method in _TABLE if revision in method.revisions}

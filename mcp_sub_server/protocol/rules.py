@@ -96,6 +96,7 @@ _ON_SCREEN = "It concerns what the user is shown."
 _TABLE = (
     Rule("rpc.schema", "both", "MUST", ALL, "A message meets its definition in the revision's schema.", "basic#schema"),
     Rule("rpc.reply", "both", "MUST", ALL, "A request gets one reply, with its id and a result or an error; a notification gets none.", "basic#responses"),
+    Rule("rpc.method", "both", "SHOULD", ALL, "A method is one of the revision's, or one that an extension adds. The text says this with no keyword.", "basic#requests"),
     Rule("rpc.errors", "server", "MUST", ALL, "Bad JSON is -32700, a bad envelope -32600, an unknown method -32601, bad params -32602, an own fault -32603.", f"{_JSONRPC}#error_object"),
     Rule("rpc.batch", "both", "MUST", (V2025_03_26,), "An array of messages is accepted, in this revision alone.", "basic#batching"),
     Rule("rpc.codes", "server", "MUST", MODERN, "No retired error code, and no undefined one from the reserved range.", "basic#error-codes"),

@@ -6,9 +6,10 @@ A capture may not say who sent a message, may hold one side only, and may begin 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mcp_sub_server.protocol import era, meta
+from mcp_sub_server.protocol import era, headers, meta
 from mcp_sub_server.protocol.jsonrpc import RequestId, is_id
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, INITIALIZED
+from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.checks.message import sender_of
 from mcp_sub_server.rules.decode.messages import DecodedMessage
 from mcp_sub_server.rules.model import Side
@@ -23,10 +24,23 @@ class Overview:
     # It would hold the server's responses, if there were any.
     shows_responses: bool
     has_initialize: bool
+    has_discover: bool
     has_handshake: bool
     has_modern_messages: bool
     has_modern_server: bool
     acknowledged_listens: frozenset[RequestId]
+
+    def shows_start(self, checked: CheckedMessage) -> bool:
+        """Whether the capture would hold the request that this message refers to."""
+        message, exchange = checked.message, checked.message.exchange
+        is_in_a_session = exchange and exchange.header(headers.SESSION_ID)
+        if (
+            exchange
+            and exchange.verb == "POST"
+            and (message.sender == "server" or not is_in_a_session)
+        ):
+            return True
+        return self.is_from_start or self.has_initialize or self.has_discover
 
     @classmethod
     def of(cls, messages: Sequence[DecodedMessage]) -> "Overview":
@@ -39,6 +53,7 @@ class Overview:
             only_side=only_side,
             shows_responses=not only_side and any(map(_shows_the_server, messages)),
             has_initialize=any(it.method == "initialize" for it in messages),
+            has_discover=any(it.method == "server/discover" for it in messages),
             has_handshake=any(map(era.is_handshake, values)),
             has_modern_messages=any(
                 era.is_modern(it.value) or _has_modern_headers(it) for it in messages

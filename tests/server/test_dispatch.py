@@ -106,7 +106,7 @@ def test_bad_params_say_where_what_was_expected_and_what_came(
     assert broken_rules(review) == ["rpc.schema"]
 
 
-@pytest.mark.rule("rpc.errors", "http.method-404", "caps.negotiated")
+@pytest.mark.rule("rpc.errors", "rpc.method", "http.method-404", "caps.negotiated")
 @pytest.mark.parametrize("revision", REVISIONS)
 def test_an_unknown_method_or_one_of_the_other_era(review, revision):
     client = connect(review, revision)

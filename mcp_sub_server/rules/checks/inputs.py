@@ -60,9 +60,11 @@ class InputRetries:
         state, given = _state_in(retry["params"]), members(retry, "params", "inputResponses")
         by_state = self._results.get(_call_of(retry), {})
         is_of_another_call = state in by_state or state in self._states
+        # Servers use the same keys in many calls, so an unknown state outweighs a known key.
+        has_anothers_keys = state is None and not self._input_keys.isdisjoint(given)
         if self._unfinished[_call_of(retry), state]:
             yield from _check_against(retry, by_state[state])
-        elif is_of_another_call or (not by_state and not self._input_keys.isdisjoint(given)):
+        elif is_of_another_call or (has_anothers_keys and not by_state):
             name = "requestState" if state in self._states else "inputResponses"
             summary = f"{name} of another request was sent"
             yield Problem(

@@ -117,7 +117,12 @@ class Listens:
             opens = method == ACKNOWLEDGED or ack_is_late
             # Where the client's side is missing, an acknowledgment stands for the request.
             if self._requested or (self._seen_any and not opens):
-                yield Problem("listen.tag", TAG_PATH, "the id of an open subscription", show(tag))
+                # A subscription that is older than the capture has had its acknowledgment.
+                is_familiar = str(tag) in map(str, (*self._open, *self._ended))
+                is_certain = is_familiar or opens or self._overview.shows_start(checked)
+                may_be_older = bool(self._requested) and not is_certain
+                expected = "the id of an open subscription"
+                yield Problem("listen.tag", TAG_PATH, expected, show(tag), doubtful=may_be_older)
                 return
             if not (opens or self._overview.is_from_start):
                 return  # it may have been opened before the capture began
@@ -133,6 +138,7 @@ class Listens:
             yield from self._check_filter(subscription, message)
 
     def _acknowledge(self, subscription: _Subscription, honoured: Json) -> Iterator[Problem]:
+        """No MUST forbids granting too much. Sending what was not asked for is forbidden."""
         subscription.honoured = honoured
         uris = honoured.get("resourceSubscriptions")
         if subscription.requested is None:
@@ -141,15 +147,13 @@ class Listens:
         for kind in changes.FILTER_KINDS:
             path = f"$.params.notifications.{kind}"
             if honoured.get(kind) and not subscription.requested.get(kind):
-                yield Problem(
-                    "listen.filter", path, "only what was asked for", show(honoured[kind])
-                )
+                got = show(honoured[kind])
+                yield Problem("listen.filter", path, "only what was asked for", got, doubtful=True)
             elif kind == "resourceSubscriptions" and isinstance(uris, list):
                 for index, uri in enumerate(uris):
                     if not subscription.uris.cover(uri):
-                        yield Problem(
-                            "listen.filter", f"{path}[{index}]", "a URI asked for", show(uri)
-                        )
+                        where, expected = f"{path}[{index}]", "a URI asked for"
+                        yield Problem("listen.filter", where, expected, show(uri), doubtful=True)
 
     def _check_acknowledged(
         self, subscription: _Subscription, path: str, got: str

@@ -1,12 +1,14 @@
 """The rules that need only one message, its revision and the request that it answers."""
 
 import codecs
+import difflib
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from mcp_sub_server.protocol import changes, errors, meta, revisions
 from mcp_sub_server.protocol.jsonrpc import Json, Kind, checkable, classify
-from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CLIENT, METHODS, SERVER
+from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CLIENT, METHODS, SERVER, WITHOUT_SCHEMA
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.schema import BUILT_IN
 from mcp_sub_server.protocol.violation import Violation, json_path, show
@@ -39,6 +41,9 @@ _RULE_AT = {
     json_path(["result", "_meta", meta.SUBSCRIPTION_ID]): "listen.tag",
 }
 _SOLE_SENDER: dict[frozenset[str], Side] = {CLIENT: "client", SERVER: "server"}
+_ALL_METHODS = {name for table in METHODS.values() for name in table}
+# Extensions put their own notifications under notifications/.
+_NAMESPACES = {name.split("/")[0] for name in _ALL_METHODS if "/" in name} - {"notifications"}
 _RETIRED_CODES = (-32002, -32042)
 _RESERVED_CODES = range(-32099, -32019)
 
@@ -132,6 +137,8 @@ def check_message(checked: CheckedMessage, revision: Revision, request: Json | N
     if definition is None and not checked.not_checked:
         checked.not_checked = _why_method_is_unchecked(checked.method, revision)
     found = list(_beyond_the_schema(checked, revision, request))
+    if definition is None and "method" in message and not found:
+        checked.add(_check_method_name(message["method"], revision, checked.assumed))
     if definition and not checked.not_checked:
         checked.definition = definition
         if violation := schema.check_body(message, definition):
@@ -158,8 +165,39 @@ def schema_problem(violation: Violation, kind: Kind | None, revision: Revision) 
     return Problem(rule, violation.path, violation.expected, violation.got)
 
 
+def _check_method_name(method: str, revision: Revision, assumed: bool) -> Problem | None:
+    """For a method that the revision lacks. An extension may add one, so this only warns."""
+    if method in WITHOUT_SCHEMA or (assumed and method in _ALL_METHODS):
+        return None
+    namespace, slash, _ = method.partition("/")
+    if method in _ALL_METHODS:
+        why = f"{revision} has no such method"
+    elif meant := _method_like(method, revision):
+        why = f"there is no such method; did you mean {show(meant)}?"
+    elif not slash or namespace in _NAMESPACES:
+        why = "there is no such method"
+    else:
+        return None
+    got = f"{show(method)}: {why}"
+    return Problem("rpc.method", "$.method", "a method of MCP", got, summary=got)
+
+
+def _method_like(name: str, revision: Revision) -> str | None:
+    """The method with the same words, as in `list_tools`, or else with nearly the same letters."""
+    name = name[:100]
+    for method in METHODS[revision]:
+        if _words(method) == _words(name):
+            return method
+    return next(iter(difflib.get_close_matches(name, METHODS[revision], 1, cutoff=0.85)), None)
+
+
+def _words(name: str) -> set[str]:
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
+    return {word.lower().removesuffix("s") for word in words} - {"mcp", "notification"}
+
+
 def _why_method_is_unchecked(method: str | None, revision: Revision) -> str:
-    if any(method in table for table in METHODS.values()):
+    if method in _ALL_METHODS:
         return f"{revision} has no method {show(method)}"
     return f"our schemas do not cover the method {show(method)}"
 

@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from mcp_sub_server.protocol import errors, meta, revisions
 from mcp_sub_server.protocol.jsonrpc import RequestId, is_id
@@ -90,6 +91,12 @@ class Requests:
         # The sides whose requests the conversation would hold.
         self._senders: set[Side | None] = set()
         self._logs_were_asked_for = False
+        # As text, so that "1" for 1 is known for a slip.
+        self._ids_and_tokens: set[str] = set()
+        # The client's last request or notification, if no response has followed it.
+        self._unanswered: CheckedMessage | None = None
+        # The client sent something whose id the server could not read.
+        self._id_was_unreadable = False
         self._cancellations_over_http: list[CheckedMessage] = []
 
     def answered_by(self, checked: CheckedMessage) -> CheckedMessage | None:
@@ -120,6 +127,8 @@ class Requests:
         message = checked.message
         if message.is_first and message.transport == "stdio":
             self._senders.update(SIDES)
+        if checked.sender != "server" and not message.is_response:
+            self._note_what_the_client_sent(checked)
         if message.is_response and request is None:
             yield from self._check_unpaired_response(checked)
         elif checked.method == "initialize" and request:
@@ -135,14 +144,17 @@ class Requests:
             if is_id(tag) and tag in self._of_client:
                 self._of_client[tag].had_some_answer = True
         elif message.method == "notifications/message" and self._may_not_log():
-            yield Problem("log.opt-in", "$.method", "no log unless asked for", show(message.method))
+            expected, doubtful = "no log unless asked for", not self._overview.shows_start(checked)
+            yield Problem("log.opt-in", "$.method", expected, show(message.method), doubtful)
+        if request and request is self._unanswered:
+            self._unanswered = None
 
     def finish(self) -> Iterator[tuple[CheckedMessage, Problem]]:
         # Over HTTP a cancellation can overtake its request.
         for checked in self._cancellations_over_http:
             request_id = checked.value["params"]["requestId"]
             if self._client_ids and request_id not in self._client_ids:
-                yield checked, cancels_no_request(request_id)
+                yield checked, self._or_older(cancels_no_request(request_id), request_id, checked)
 
     def note_unanswered(self) -> None:
         for request in (it for waiting in self._open.values() for it in waiting):
@@ -159,6 +171,19 @@ class Requests:
     def _shows(self, side: Side) -> bool:
         return side in self._senders or None in self._senders
 
+    def _or_older(self, problem: Problem, unknown: Any, checked: CheckedMessage) -> Problem:
+        """An unknown id or token may belong to a request from before the capture began."""
+        is_certain = self._overview.shows_start(checked) or str(unknown) in self._ids_and_tokens
+        return replace(problem, doubtful=not is_certain)
+
+    def _note_what_the_client_sent(self, checked: CheckedMessage) -> None:
+        message = checked.message
+        is_misshapen = checked.status == "invalid" and not checked.definition
+        if is_misshapen or message.batch or (message.is_request and message.id is None):
+            self._id_was_unreadable = True
+        elif message.method:
+            self._unanswered = checked
+
     def _may_not_log(self) -> bool:
         return self._shows("client") and not self._logs_were_asked_for
 
@@ -170,14 +195,34 @@ class Requests:
         response = checked.value
         if not response.keys() & {"result", "error"}:
             return  # the schema has said that it is no message
-        if member(response, "error", "code") in _UNREADABLE_CODES:
+        if response.get("id") is None and checked.sender != "client":
+            yield from self._check_response_without_id(checked)
             return
-        # A server may refuse a notification with an HTTP error whose body has no id.
-        if checked.message.id is None and checked.sender != "client":
+        if member(response, "error", "code") in _UNREADABLE_CODES:
             return
         if self._shows(OTHER_SIDE[checked.sender or "server"]):
             got = show(response["id"]) if "id" in response else "nothing"
-            yield Problem("rpc.reply", "$.id", "the id of a request that has no reply yet", got)
+            problem = Problem("rpc.reply", "$.id", "the id of a request that has no reply yet", got)
+            yield self._or_older(problem, response.get("id"), checked)
+
+    def _check_response_without_id(self, checked: CheckedMessage) -> Iterator[Problem]:
+        """Such a response is right for a message with no readable id, and with an HTTP error."""
+        message, code = checked.message, member(checked.value, "error", "code")
+        sent, self._unanswered = self._unanswered, None
+        if sent is None or self._id_was_unreadable or code == errors.PARSE_ERROR:
+            return
+        if message.exchange and message.exchange.status >= 300:
+            return
+        may_be_an_http_error = code is not None and not (message.transport or message.exchange)
+        if not sent.message.is_request:
+            checked.sender = "server"
+            summary = f"the server answered a notification, {show(sent.method)}"
+            expected = "no response" + ", except with an HTTP error status" * may_be_an_http_error
+            got = f"one: {summary}"
+            yield Problem("rpc.reply", "$", expected, got, may_be_an_http_error, summary)
+        elif not may_be_an_http_error and code != errors.INVALID_REQUEST:
+            expected = f"{show(sent.message.id)}, the id of the request"
+            yield Problem("rpc.reply", "$.id", expected, "none")
 
     def _open_request(self, checked: CheckedMessage, request_id: RequestId) -> Iterator[Problem]:
         request, record = _Request(checked), checked.message.record
@@ -199,6 +244,8 @@ class Requests:
                 expected = "a token that no request in flight has"
                 yield Problem("c.token", "$.params._meta.progressToken", expected, show(token))
             self._by_token[checked.sender, token] = request
+            self._ids_and_tokens.add(str(token))
+        self._ids_and_tokens.add(str(request_id))
         self._open.setdefault(request_id, deque(maxlen=_MAX_SHARING_AN_ID)).append(request)
         self._since_unreadable.append(request)
         self._senders.add(checked.sender)
@@ -222,7 +269,10 @@ class Requests:
             if request and method == LISTEN:
                 request.cancelled = True
             elif self._shows("client"):
-                yield Problem("cancel.listen-only", path, "the id of a listen", show(request_id))
+                problem = Problem(
+                    "cancel.listen-only", path, "the id of a listen", show(request_id)
+                )
+                yield self._or_older(problem, request_id, checked)
         elif request:
             request.cancelled = True
             if method == "initialize" and checked.sender == "client":
@@ -231,7 +281,7 @@ class Requests:
         elif checked.message.exchange:
             self._cancellations_over_http.append(checked)
         elif checked.sender == "client" and self._shows("client") and request_id not in self._open:
-            yield cancels_no_request(request_id)
+            yield self._or_older(cancels_no_request(request_id), request_id, checked)
 
     def _askers_of(self, request_id: RequestId) -> list[Side]:
         return [it.checked.sender or "server" for it in self._open.get(request_id, ())]
@@ -247,7 +297,8 @@ class Requests:
         if request is None:
             if self._shows(askers[0]):
                 expected = "the token of a request in flight"
-                yield Problem("progress.order", "$.params.progressToken", expected, show(token))
+                problem = Problem("progress.order", "$.params.progressToken", expected, show(token))
+                yield self._or_older(problem, token, checked)
             return
         overtakes = checked.sender == "client" and checked.message.exchange  # each is a POST
         if request.progress is not None and progress <= request.progress and not overtakes:

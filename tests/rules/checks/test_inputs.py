@@ -132,3 +132,9 @@ def test_the_state_of_a_finished_call_does_not_go_with_the_next(response, rules)
 
 def test_a_retry_whose_first_try_is_not_in_the_trace_breaks_nothing():
     assert broken(Trace().stdin(call(2, **GIVEN, **STATE))) == []
+
+
+def test_a_retry_of_a_call_from_before_the_trace_may_have_a_known_key():
+    trace = Trace().stdin(call(1)).stdout(needs(inputRequests={"k": ROOTS}, requestState="new"))
+    older = call(2, name="other", inputResponses={"k": roots()}, requestState="old")
+    assert broken(trace.stdin(older)) == []

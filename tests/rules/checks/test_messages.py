@@ -5,6 +5,7 @@ import pytest
 
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import notification, request, result
+from mcp_sub_server.rules.findings import findings
 from tests.rules.frames import (
     CONTENTS,
     HINTS,
@@ -13,6 +14,7 @@ from tests.rules.frames import (
     ack,
     answer,
     ask,
+    checked,
     failure,
     found,
     goodbye,
@@ -22,6 +24,7 @@ from tests.rules.frames import (
     tagged,
     update,
 )
+from tests.rules.traces import IN_SESSION, Trace, broken, session
 
 HELLO = handshake()
 BATCHING = handshake("2025-03-26")
@@ -37,7 +40,13 @@ LOG = notification("notifications/message", {"level": "info", "data": 1})
 ROOTS = {"resultType": "input_required", "inputRequests": {"r": {"method": "roots/list"}}}
 SAMPLE = request(1, "sampling/createMessage", {"messages": [], "maxTokens": 1})
 SAMPLED = result(1, {"role": "user", "content": {"type": "text", "text": ""}, "model": "m"})
+DISCOVER = ask(0, "server/discover")
+NO_ID = {"jsonrpc": "2.0", "error": {"code": -32600, "message": "m"}}
 TOOL = {"name": "t", "inputSchema": {"type": "object"}}
+
+
+def page(request_id, kind, cursor):
+    return request(request_id, f"{kind}/list", {"cursor": cursor})
 
 
 def progress(value, token="t"):
@@ -73,7 +82,10 @@ CASES = [
     case("no message", [PING, {"hello": 1}, 7], "2 rpc.schema", "3 rpc.schema"),
     case("unknown method", [*HELLO, request(1, "x/y"), PONG], "4 -", "5 -"),
     case("unknown method, bad envelope", [{"jsonrpc": "1.0", "method": "x/y"}], "1 rpc.schema"),
-    case("method of the other era", [ask(1, "ping")], "1 -"),
+    case("method of the other era", [ask(1, "ping")], "1 rpc.method?", "1 -"),
+    case("misnamed method", [*HELLO, request(1, "list_tools")], "4 rpc.method?", "4 -"),
+    case("made-up method among MCP's", [*HELLO, request(1, "tools/execute")], "4 rpc.method?", "4 -"),
+    case("methods that we do not cover", [*HELLO, request(1, "tasks/list"), notification("notifications/acme/ready")], "4 -", "5 -"),
     case("task", [*HELLO, request(1, "tools/call", {"name": "t", "task": {}, "_meta": {"progressToken": "t"}}), result(1, {"task": {}}), progress(1)], "5 -"),
     case("unknown legacy revision", [*handshake("2030-01-01"), PING], "3 -", "4 -"),
     case("unknown modern revision", [ask(1, "tools/list", {meta.PROTOCOL_VERSION: "1900-01-01"}), failure(1, -32022, data={"supported": [], "requested": ""})], "1 -"),
@@ -87,6 +99,14 @@ CASES = [
     case("two replies", [*HELLO, PING, PONG, PONG], "6 rpc.reply"),
     case("null error id, old", [*BATCHING, failure(None, -32700)]),
     case("null error id, new", [*HELLO, failure(None, -32700)], "4 rpc.schema"),
+    case("notification answered, null id", [*BATCHING, failure(None, -32601)], "4 rpc.reply?"),
+    case("notification answered, no id", [*HELLO, NO_ID], "4 rpc.reply?"),
+    case("notification answered with a result", [*HELLO, result(None, {})], "4 rpc.schema", "4 rpc.reply"),
+    case("misshapen notification answered", [*HELLO, {"method": "x/y"}, HELLO[2], NO_ID], "4 rpc.schema"),
+    case("reply to a request before the capture", [PING, result(7, {})], "2 rpc.reply?", "2 -"),
+    case("the same, but the capture has the start", [*HELLO, PING, result(7, {})], "5 rpc.reply"),
+    case("two lists paged in turn", [page(1, "tools", "t1"), result(1, {"tools": [], "nextCursor": "t2"}), page(2, "prompts", "p1"), result(2, {"prompts": []}), page(3, "tools", "t2")]),
+    case("one list from its start, one not", [request(1, "tools/list"), result(1, {"tools": [], "nextCursor": "t2"}), page(2, "prompts", "p1"), page(3, "tools", "T2")], "4 c.cursor"),
     case("both sides use one id", [*SAMPLING, request(1, "tools/call", {"name": "t"}), SAMPLE, SAMPLED, result(1, {"content": []})]),
     case("and answer out of order", [*SAMPLING, request(1, "tools/call", {"name": "t"}), SAMPLE, result(1, {"content": []}), SAMPLED]),
     case("stdout alone", [HELLO[1], SAMPLE, result(1, {"content": []}), CHANGED], "3 -"),
@@ -131,7 +151,8 @@ CASES = [
     case("input of an undeclared kind", [CALL, answer(1, **ROOTS)], "2 input.declared"),
     case("input of a declared kind", [ask(1, "tools/call", {meta.CLIENT_CAPABILITIES: {"roots": {}}}, name="t"), answer(1, **ROOTS)]),
     case("tool names", [ask(1, "tools/list"), answer(1, tools=[TOOL, TOOL, {**TOOL, "name": "a b"}], **HINTS)], "2 tool.name?", "2 tool.name?"),
-    case("log not asked for", [CALL, LOG], "2 log.opt-in"),
+    case("log not asked for", [DISCOVER, CALL, LOG], "3 log.opt-in"),
+    case("log for a request before the capture", [CALL, LOG], "2 log.opt-in?"),
     case("log asked for", [ask(1, "tools/call", {meta.LOG_LEVEL: "info"}, name="t"), LOG]),
 
     case("progress", [CALL, progress(1), progress(1.5), CALLED]),
@@ -139,7 +160,10 @@ CASES = [
     case("progress after the end", [CALL, CALLED, progress(1)], "3 progress.order"),
     case("progress with no request in sight", [progress(1)]),
     case("token in use", [CALL, {**CALL, "id": 2}, CALLED], "2 c.token"),
-    case("cancelling what was never sent", [CALL, cancel(7)], "2 c.cancel"),
+    case("cancelling what was never sent", [DISCOVER, CALL, cancel(7)], "3 c.cancel"),
+    case("cancelling a request before the capture", [CALL, cancel(7)], "2 c.cancel?"),
+    case("progress of a request before the capture", [CALL, progress(1, "u")], "2 progress.order?"),
+    case("server ends a listen from before the capture", [CALL, tagged(2, "notifications/cancelled", requestId=2)], "2 cancel.listen-only?"),
     case("a reply may cross a cancellation", [CALL, cancel(1), CALLED]),
     case("server cancels a call", [listen(2), ack(2), CALL, tagged(2, "notifications/cancelled", requestId=1)], "4 cancel.listen-only"),
     case("server cancels a listen", [listen(), ack(), tagged(1, "notifications/cancelled", requestId=1), goodbye()]),
@@ -154,14 +178,17 @@ CASES = [
     case("tag of another type", [listen(), ack(), update("1")], "3 listen.tag"),
     case("ack with a made-up tag", [listen(), ack("sub-1")], "2 listen.tag"),
     case("foreign tag, on stdout alone", [ack(), update(2)], "2 listen.tag"),
+    case("tag of a listen before the capture", [listen(), ack(), update(2)], "3 listen.tag?"),
+    case("foreign tag", [DISCOVER, listen(), ack(), update(2)], "4 listen.tag"),
     case("result with another tag", [listen(), ack(), goodbye(1, 2)], "3 listen.tag"),
     case("update after the end", [listen(), ack(), goodbye(), update()], "4 listen.tag"),
     case("id used for a second listen", [listen(), ack(), goodbye(), listen(), ack(), update()]),
     case("kind not asked for", [listen(), ack(), tagged(1, TOOLS)], "3 listen.filter"),
     case("the same, by the ack alone", [ack(), tagged(1, TOOLS)], "2 listen.filter"),
     case("kind not acknowledged", [listen(), ack(1, {}), update()], "3 listen.filter?"),
-    case("ack adds a kind", [listen(), ack(1, {"toolsListChanged": True})], "2 listen.filter"),
-    case("ack adds a URI", [listen(), ack(1, {"resourceSubscriptions": ["a:b"]})], "2 listen.filter"),
+    case("ack adds a kind", [listen(), ack(1, {"toolsListChanged": True})], "2 listen.filter?"),
+    case("and then sends it", [listen(), ack(1, {"toolsListChanged": True}), tagged(1, TOOLS)], "2 listen.filter?", "3 listen.filter"),
+    case("ack adds a URI", [listen(), ack(1, {"resourceSubscriptions": ["a:b"]})], "2 listen.filter?"),
     case("log on a listen", [ack(), tagged(1, LOG["method"], **LOG["params"])], "2 listen.filter"),
     case("sub-resource", [listen(), ack(), update(1, f"{URI}/part")]),
     case("another resource", [listen(), ack(), update(1, "a:b")], "3 res.updated?"),
@@ -193,3 +220,34 @@ def test_a_capture_gets_exactly_these_problems(messages, expected):
 )
 def test_what_breaks_no_rule_but_may_explain_a_failure_gets_a_note(messages, expected):
     assert notes(messages) == expected
+
+
+@pytest.mark.parametrize(
+    ("sent", "meant"),
+    [
+        ("list_tools", "tools/list"),
+        ("listTools", "tools/list"),
+        ("mcp.tools.call", "tools/call"),
+        ("resource/read", "resources/read"),
+        ("tools/lsit", "tools/list"),
+        ("initialized", "notifications/initialized"),
+        ("notifications/tools/listChanged", "notifications/tools/list_changed"),
+    ],
+)
+def test_a_misnamed_method_is_told_its_name(sent, meant):
+    [problem] = checked([request(1, sent)])[0].problems
+    assert problem.got == f'"{sent}": there is no such method; did you mean "{meant}"?'
+
+
+def test_a_response_without_an_id_is_judged_by_its_transport():
+    def on_a_pipe(*sent):
+        trace = Trace().stdin(HELLO[0]).stdout(HELLO[1]).stdin(*sent)
+        return trace.stdout({**NO_ID, "error": {"code": -32601, "message": "m"}}).records
+
+    [finding] = findings(on_a_pipe(HELLO[2]), "server")
+    assert finding.level == "MUST"
+    assert finding.detail == 'the server answered a notification, "notifications/initialized"'
+    [finding] = findings(on_a_pipe(HELLO[2], PING), "server")
+    assert finding.detail == "$.id: expected 1, the id of the request, got none"
+    assert broken(session().post(HELLO[2], NO_ID, IN_SESSION, status=400), "server") == []
+    assert "rpc.reply" in broken(session().post(HELLO[2], NO_ID, IN_SESSION), "server")
