@@ -139,7 +139,7 @@ BUILT_IN = Schemas()
 
 @cache
 def _our_definitions() -> Json:
-    files = resources.files("mcp_sub_server.schemas").iterdir()
+    files = (resources.files("mcp_sub_server") / "schemas").iterdir()
     documents = [orjson.loads(file.read_bytes()) for file in files if file.name.endswith(".json")]
     return dict(sorted(item for document in documents for item in document["$defs"].items()))
 
