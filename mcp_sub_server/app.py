@@ -77,7 +77,7 @@ class Server:
         if settings.root:
             from mcp_sub_server.server.scenarios import files  # late, to spare start-up
 
-            self._files = files.Files(settings.root)
+            self._files = files.Files(settings.root, settings.trace)
         self._http: HttpServer | None = None
 
     @property
@@ -139,7 +139,7 @@ class Server:
             await self._watch(self._files)
         if not settings.stdio:
             await self._listen()
-        # Only now: a server that finds its port busy must not empty the file of the one on it.
+        # Only now: a server that finds its port busy must leave the file as it is.
         if settings.trace:
             sinks.append(closed_last.enter_context(trace_file(settings.trace, self._trace_failed)))
         self._in_background(self._sweep())

@@ -19,6 +19,7 @@ FAILING: tuple[Grade, ...] = ("breaks-must", "misses-change")
 # Unless both of these were tested, the audit has not shown that a subscription works.
 _ESSENTIAL_STEPS = ("update", "read")
 _MAX_CITED_RECORDS = 5
+INTERRUPTED = "the audit was interrupted"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,7 @@ class EraResult:
     skipped: str = ""
     # The server stopped answering before the end, so the last step is needed too.
     server_failed: bool = False
+    was_interrupted: bool = False
 
     @property
     def era(self) -> str:
@@ -54,7 +56,8 @@ class EraResult:
     @property
     def untested(self) -> list[Step]:
         """The steps that keep an era which has not failed from passing."""
-        needed = (*_ESSENTIAL_STEPS, "unsubscribe") if self.server_failed else _ESSENTIAL_STEPS
+        ended_early = self.server_failed or self.was_interrupted
+        needed = (*_ESSENTIAL_STEPS, "unsubscribe") if ended_early else _ESSENTIAL_STEPS
         return [
             step
             for step in self.steps
@@ -64,6 +67,8 @@ class EraResult:
 
 
 def exit_code(results: Sequence[EraResult]) -> int:
+    if any(result.was_interrupted for result in results):
+        return 130
     if any(result.has_failed for result in results):
         return 1
     tested = [result for result in results if not result.skipped]
@@ -84,7 +89,8 @@ def grade(eras: Sequence[tuple[Observation, list[Record]]]) -> list[EraResult]:
 
 
 def _offers_none(seen: Observation) -> bool:
-    return bool(seen.subscribed and seen.subscribed.refusal and not seen.declares_subscribe)
+    refused = seen.subscribed and seen.subscribed.refusal
+    return bool(refused and not seen.declares_subscribe and seen.stopped != INTERRUPTED)
 
 
 def _grade_era(seen: Observation, records: list[Record]) -> EraResult:
@@ -93,6 +99,11 @@ def _grade_era(seen: Observation, records: list[Record]) -> EraResult:
         it for it in checked if member(it.message.value, "result", "capabilities") is not None
     )
     handshake = next(handshakes, None)
+    interrupted = seen.stopped == INTERRUPTED
+    if interrupted and seen.capabilities is None:
+        # Not skipped, or the other era's pass would stand for the whole audit.
+        untested = [Step("update", [steps.update(seen)])]
+        return EraResult(seen.revision, None, untested, was_interrupted=True)
     if handshake is None or (seen.capabilities is None and handshake.status != "invalid"):
         # What a server of the other era makes of our handshake is not held against it.
         return EraResult(seen.revision, None, skipped=f"the handshake failed: {seen.stopped}")
@@ -113,7 +124,13 @@ def _grade_era(seen: Observation, records: list[Record]) -> EraResult:
             outcome = replace(min(earlier, outcome, key=_rank), records=cited)
         broken[name][outcome.rule] = outcome
     graded = [_step(name, own[name], list(broken[name].values())) for name in own]
-    return EraResult(seen.revision, seen.transport, graded, server_failed=seen.server_failed)
+    return EraResult(
+        seen.revision,
+        seen.transport,
+        graded,
+        server_failed=seen.server_failed,
+        was_interrupted=interrupted,
+    )
 
 
 def _rank(outcome: Outcome) -> int:

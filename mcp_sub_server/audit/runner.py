@@ -10,6 +10,7 @@ from typing import Any
 from yarl import URL
 
 from mcp_sub_server.audit.observation import Change, Observation, Reading
+from mcp_sub_server.audit.results import INTERRUPTED
 from mcp_sub_server.audit.subscriber import NO_EVIDENCE, Subscriber
 from mcp_sub_server.audit.triggers import Trigger, TriggerError
 from mcp_sub_server.client.connection.connector import Connector
@@ -43,18 +44,35 @@ class AuditSettings:
     settle: float = 1
 
 
+async def observe_eras(
+    settings: AuditSettings, eras: Sequence[Sequence[Revision]], sinks: Sequence[Sink]
+) -> list[tuple[Observation, list[Record]]]:
+    """If it is cancelled, which is how Ctrl-C arrives, it returns what it has observed so far."""
+    observed: list[tuple[Observation, list[Record]]] = []
+    for revisions in eras:
+        if observed and observed[-1][0].stopped == INTERRUPTED:
+            unseen = Observation(settings.uri, settings.timeout, revisions[-1], stopped=INTERRUPTED)
+            observed.append((unseen, []))
+        else:
+            observed.append(await observe(settings, revisions, sinks))
+    return observed
+
+
 async def observe(
     settings: AuditSettings, revisions: Sequence[Revision], sinks: Sequence[Sink]
 ) -> tuple[Observation, list[Record]]:
     """`revisions` are those of one era, oldest first."""
     buffer = TraceBuffer("modern" if revisions[-1].modern else "legacy")
     audit = _Audit(settings, revisions, _AuditRecorder(buffer, sinks, settings.headers))
-    async with audit.connections:
-        try:
-            await audit.run()
-        except (ClientError, TriggerError) as error:
-            audit.seen.stopped = str(error)
-            audit.seen.server_failed = isinstance(error, ClientError)
+    try:
+        async with audit.connections:
+            try:
+                await audit.run()
+            except (ClientError, TriggerError) as error:
+                audit.seen.stopped = str(error)
+                audit.seen.server_failed = isinstance(error, ClientError)
+    except asyncio.CancelledError:
+        audit.seen.stopped = INTERRUPTED
     return audit.seen, await buffer.records()
 
 

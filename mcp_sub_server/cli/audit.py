@@ -1,8 +1,6 @@
 """`audit`: test the resource subscriptions of any MCP server."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -10,20 +8,15 @@ import orjson
 from yarl import URL
 
 from mcp_sub_server.audit import reports, results, triggers
-from mcp_sub_server.audit.results import EraResult
-from mcp_sub_server.audit.runner import AuditSettings, observe
-from mcp_sub_server.cli import target
+from mcp_sub_server.audit.runner import AuditSettings, observe_eras
+from mcp_sub_server.cli import outputs, target
 from mcp_sub_server.cli.options import Seconds
 from mcp_sub_server.client.tool_headers import TOKEN
 from mcp_sub_server.drivers.process import run_interruptibly
 from mcp_sub_server.protocol import jsonrpc, revisions
 from mcp_sub_server.protocol.errors import ProtocolError
-from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.violation import format_checks
-from mcp_sub_server.trace.files import trace_file
-from mcp_sub_server.trace.sinks import Sink
 
-_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 _SECONDS = Seconds(0, 3600, min_open=True)
 
 
@@ -54,8 +47,8 @@ _SECONDS = Seconds(0, 3600, min_open=True)
 )
 @click.option("--header", multiple=True, metavar="'NAME: VALUE'", help="Send this header.")
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
-@click.option("--junit", type=_FILE, help="Write the results as JUnit XML too.")
-@click.option("--trace", type=_FILE, help="Write the trace, whose records the results cite.")
+@click.option("--junit", type=outputs.FILE, help="Write the results as JUnit XML too.")
+@click.option("--trace", type=outputs.FILE, help="Add the trace, which the results cite, to FILE.")
 def command(words: tuple[str, ...], uri: str, as_json: bool, **options: Any) -> int:
     """Subscribe to a resource, make it change, and grade each step.
 
@@ -63,7 +56,7 @@ def command(words: tuple[str, ...], uri: str, as_json: bool, **options: Any) -> 
     made twice in each era, and should change the content each time.
 
     Exits 0 if subscriptions work, 1 if the server breaks a MUST or a subscriber would miss the
-    change, and 2 if that could not be tested.
+    change, 2 if that could not be tested, and 130 when interrupted, after the results so far.
     """
     server = target.url_or_command(words)
     if not format_checks()["uri"](uri):
@@ -74,30 +67,21 @@ def command(words: tuple[str, ...], uri: str, as_json: bool, **options: Any) -> 
     named = revisions.BY_NAME.get(options["revision"])
     eras = [(named,)] if named else [revisions.MODERN, revisions.LEGACY]
     junit, trace = options["junit"], options["trace"]
+    uses = [*words, options["shell"] or ""]
+    files = outputs.check({"--junit": junit, "--trace": trace}, uses=uses)
 
-    with ExitStack() as files:
-        # Before the server is changed, so that a wrong path costs nothing.
-        if junit:
-            with _writing(junit):
-                junit.write_bytes(b"")
-        with _writing(trace):
-            sinks = [files.enter_context(trace_file(trace, _trace_failed))] if trace else []
-        graded = run_interruptibly(_audit(settings, eras, sinks))
+    with outputs.ClientTrace(trace) as sink:
+        graded = results.grade(run_interruptibly(observe_eras(settings, eras, [sink])))
+    # The file first: it must not be lost if stdout has been closed.
+    if junit and sink.reached_server:
+        files.write("--junit", junit, reports.to_junit(graded).encode())
     # As bytes, since a Windows pipe's code page cannot spell all that a resource may hold.
     if as_json:
         click.echo(orjson.dumps(reports.to_json(graded, uri), option=orjson.OPT_INDENT_2))
     else:
         click.echo(reports.to_text(graded).encode())
-    if junit:
-        with _writing(junit):
-            junit.write_bytes(reports.to_junit(graded).encode())
+    outputs.raise_failures(files)
     return results.exit_code(graded)
-
-
-async def _audit(
-    settings: AuditSettings, eras: Sequence[Sequence[Revision]], sinks: Sequence[Sink]
-) -> list[EraResult]:
-    return results.grade([await observe(settings, era, sinks) for era in eras])
 
 
 def _trigger(
@@ -133,15 +117,3 @@ def _headers(server: URL | list[str], lines: Sequence[str], token: str | None) -
             raise click.UsageError("a header must be 'Name: value', on one line")
         headers[name] = value.strip()
     return headers
-
-
-@contextmanager
-def _writing(path: Path | None) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise click.UsageError(f"cannot write {str(path)!r}: {error.strerror}") from None
-
-
-def _trace_failed(error: OSError) -> None:
-    click.echo(f"warning: the trace file gets no more records: {error.strerror}", err=True)

@@ -2,17 +2,18 @@
 
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from mcp_sub_server.cli.probe import INTERRUPTED, TIMEOUT, clear_output, writing
+from mcp_sub_server.cli import outputs
+from mcp_sub_server.cli.probe import INTERRUPTED, TIMEOUT
 
 if TYPE_CHECKING:
     from mcp_sub_server.drivers.profiles import Profile
     from mcp_sub_server.probe.matrix import Row
+    from mcp_sub_server.trace.files import Outputs
 
 DEFAULT_URL = "http://127.0.0.1:8089/mcp"
 
@@ -23,7 +24,7 @@ DEFAULT_URL = "http://127.0.0.1:8089/mcp"
 @click.option("--json", "as_json", is_flag=True, help="Print the results as one JSON object.")
 @click.option(
     "--out",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=outputs.FOLDER,
     help="Also write matrix.md, matrix.json and a trace of each run into this folder.",
 )
 @click.option(
@@ -62,7 +63,12 @@ def command(
     ids = [profile.id.lower() for profile in chosen]
     if twice := next((it for it in ids if ids.count(it) > 1), None):
         raise click.UsageError(f"two clients are called {twice}: rename a profile's file")
-    rows, partial = _measure(chosen, timeout, out, markdown=markdown, as_json=as_json)
+    uses = [word for name in names for word in outputs.used_by_profile(name)]
+    files = outputs.check({}, folders={"--out": out}, uses=uses)
+    for name in ("matrix.md", "matrix.json"):
+        outputs.check({"--out": out and out / name}, uses=uses)
+    rows, partial = _measure(chosen, timeout, out, files, markdown=markdown, as_json=as_json)
+    outputs.raise_failures(files)
     if partial:
         return INTERRUPTED
     control = rows[ids.index("control")].assessment
@@ -72,7 +78,13 @@ def command(
 
 
 def _measure(
-    chosen: "list[Profile]", timeout: float, out: Path | None, *, markdown: bool, as_json: bool
+    chosen: "list[Profile]",
+    timeout: float,
+    out: Path | None,
+    files: "Outputs",
+    *,
+    markdown: bool,
+    as_json: bool,
 ) -> "tuple[list[Row], bool]":
     """Prints the rows. Returns them, and whether the run was interrupted."""
     import orjson
@@ -82,7 +94,6 @@ def _measure(
     from mcp_sub_server.app import Server, ServerSettings
     from mcp_sub_server.drivers.process import run_interruptibly
     from mcp_sub_server.probe import matrix, matrix_report
-    from mcp_sub_server.trace.files import write_private
     from mcp_sub_server.trace.log import printable
     from mcp_sub_server.trace.records import dump
 
@@ -93,20 +104,22 @@ def _measure(
     def is_partial() -> bool:
         return len(rows) < len(chosen) or rows[-1].status == matrix.INTERRUPTED
 
-    def save() -> None:
-        """Before the first row and after each, so that the folder is true however we end."""
-        if not out:
-            return
-        with writing(out):
-            for row in rows[-1:]:
-                for purpose, observation in row.runs.items():
-                    path = traces[observation.run.id] = out / f"{row.profile.id}.{purpose}.jsonl"
-                    write_private(path, dump(observation.run.id, observation.records))
-            page = matrix_report.to_markdown(rows, partial=is_partial())
-            (out / "matrix.md").write_text(f"{page}\n", "utf-8")
-            results = matrix_report.to_json(rows, date, traces, partial=is_partial())
-            layout = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
-            (out / "matrix.json").write_bytes(orjson.dumps(results, option=layout))
+    def save(row: "Row", out: Path) -> None:
+        """After each row, so that the folder is true however we end."""
+        for purpose in matrix.PURPOSES:
+            path = out / f"{row.profile.id}.{purpose}.jsonl"
+            if observation := row.runs.get(purpose):
+                trace = dump(observation.run.id, observation.records)
+                if files.write("--out", path, trace, private=True):
+                    traces[observation.run.id] = path
+            elif row.runs:  # an earlier run's would pass for one of this run's
+                with suppress(OSError):
+                    path.unlink()
+        page = matrix_report.to_markdown(rows, partial=is_partial())
+        files.write("--out", out / "matrix.md", f"{page}\n".encode())
+        results = matrix_report.to_json(rows, date, traces, partial=is_partial())
+        layout = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
+        files.write("--out", out / "matrix.json", orjson.dumps(results, option=layout))
 
     async def run() -> None:
         # One at a time: a reaction is timed, and these programs start slowly.
@@ -114,14 +127,11 @@ def _measure(
             async with Server(ServerSettings(port=0, log_level="silent")) as server:
                 with Console(stderr=True).status(Text(printable(f"running {profile.name}"))):
                     rows.append(await matrix.measure(server, profile, timeout))
-                save()
+                if out:
+                    save(rows[-1], out)
             if rows[-1].status == matrix.INTERRUPTED:
                 return
 
-    if out:
-        for profile, purpose in product(chosen, matrix.PURPOSES):
-            clear_output(out / f"{profile.id}.{purpose}.jsonl")
-    save()
     with suppress(KeyboardInterrupt):
         run_interruptibly(run())
     partial = is_partial()

@@ -1,12 +1,11 @@
 """`mcp-sub-server probe`: does this client follow a subscription?"""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from mcp_sub_server.cli import outputs
 from mcp_sub_server.cli.options import Seconds
 
 if TYPE_CHECKING:
@@ -16,24 +15,6 @@ FORMAT = {"format": "mcp-sub-server-probe", "version": 1}
 COMMAND_TIMEOUT, BY_HAND_TIMEOUT = 30, 900
 TIMEOUT = Seconds(0, 86_400, min_open=True)
 INTERRUPTED = 130
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise click.UsageError(f"cannot write {path}: {error.strerror}") from None
-
-
-def clear_output(path: Path) -> None:
-    """Fail now if `path` cannot be written, and remove what an earlier run left there."""
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_file() or not path.exists():  # a pipe or a device stays as it is
-            path.write_bytes(b"")
-            if not path.is_symlink():
-                path.unlink()
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -54,9 +35,7 @@ def clear_output(path: Path) -> None:
 )
 @click.option("--no-tool", is_flag=True, help="Serve the resource alone, with no tools.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
-@click.option(
-    "--trace", type=click.Path(dir_okay=False, path_type=Path), help="Save the trace in this file."
-)
+@click.option("--trace", type=outputs.FILE, help="Add the trace to this file.")
 def command(
     client: tuple[str, ...],
     require: int,
@@ -77,13 +56,11 @@ def command(
     """
     if require == 7 and not client:
         raise click.UsageError("level 7 needs a command, since its output is the evidence")
-    if trace:
-        clear_output(trace)
+    files = outputs.check({"--trace": trace}, uses=client)
 
     from mcp_sub_server.app import Server, ServerSettings
     from mcp_sub_server.drivers import process
     from mcp_sub_server.probe.runner import LINGER_SECONDS, probe_by_hand, probe_command
-    from mcp_sub_server.trace.files import write_private
     from mcp_sub_server.trace.records import dump
 
     async def run() -> "Observation":
@@ -105,12 +82,10 @@ def command(
         observation = process.run_interruptibly(run())
     except process.StartError as error:
         raise click.UsageError(str(error)) from None
-    try:
-        if trace:
-            with writing(trace):
-                write_private(trace, dump(observation.run.id, observation.records))
-    finally:  # neither a full disk nor a closed pipe should cost both the trace and the result
-        passed = _print_result(observation, require, by_hand=not client, as_json=as_json)
+    if trace:
+        files.add_to_trace(trace, dump(observation.run.id, observation.records))
+    passed = _print_result(observation, require, by_hand=not client, as_json=as_json)
+    outputs.raise_failures(files)
     if observation.interrupted:
         return INTERRUPTED
     return 0 if passed else 1

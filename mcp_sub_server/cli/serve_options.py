@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from mcp_sub_server.app import ServerSettings
+from mcp_sub_server.cli import outputs
 from mcp_sub_server.cli.options import F, Seconds, setting
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.changes import FILTER_KINDS
@@ -99,7 +100,7 @@ _OPTIONS = (
     setting("--workload", type=click.Choice(WORKLOADS), default=_RUN.workload, help="What a case expects the client to do."),
     setting("--log-level", type=click.Choice(LEVELS, case_sensitive=False), default=_SERVER.log_level, help="The least that is logged."),
     setting("--wire/--no-wire", help="Print every exchange as it crossed the wire."),
-    setting("--trace", type=click.Path(dir_okay=False, path_type=Path), help="Write the trace to this file."),
+    setting("--trace", type=outputs.FILE, help="Add the trace to this file."),
     click.option("--schemas", type=_FOLDER, help="Validate with the official schemas in this folder."),
     setting("--allow-origin", "allow_origins", multiple=True, callback=_origins, help="Let this web origin in, with CORS. Repeatable."),
     setting("--allow-host", "allow_hosts", multiple=True, callback=_hosts, help="Answer to this host name too. Repeatable."),
@@ -144,6 +145,9 @@ def to_settings(options: dict[str, Any]) -> ServerSettings:
         except (OSError, ValueError, KeyError, TypeError) as error:
             message = f"--schemas: {name}/schema.json is not an official schema: {error}"
             raise click.UsageError(message.partition("\n")[0]) from None
+    if settings.stdio:
+        outputs.refuse_trace_on_stdout(settings.trace)
+    outputs.check({"--trace": settings.trace})
     return settings
 
 

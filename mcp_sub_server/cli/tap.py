@@ -1,12 +1,13 @@
 """`tap`: record and show the traffic between any client and any server."""
 
 import asyncio
+import shutil
 from pathlib import Path
 
 import click
 from yarl import URL
 
-from mcp_sub_server.cli import loop, target
+from mcp_sub_server.cli import loop, outputs, target
 from mcp_sub_server.drivers.process import StartError
 from mcp_sub_server.faults.case import STDIO
 from mcp_sub_server.protocol.errors import ProtocolError
@@ -26,7 +27,7 @@ from mcp_sub_server.tap.runner import DEFAULT_PORT, SetupError, TapSettings, tap
     "--trace",
     type=click.Path(path_type=Path, readable=False),
     metavar="FILE",
-    help="Write the trace to FILE.",
+    help="Add the trace to FILE.",
 )
 @click.option("--case", metavar="ID", help="Inject this case's fault into an answer of the server.")
 @click.option("--on", metavar="METHOD", help="The method whose answer gets it.")
@@ -54,6 +55,11 @@ def command(
     """
     server = target.url_or_command(words)
     fault = _fault(case, on, times, over_stdio=not isinstance(server, URL))
+    if isinstance(server, URL):
+        outputs.check({"--trace": trace})
+    else:  # a host is waiting, so the tap goes on without a file that it cannot write
+        outputs.refuse_trace_on_stdout(trace)
+        trace = trace if shutil.which(server[0]) else None  # nothing will run
     settings = TapSettings(port, trace, wire, allow_origin, allow_host, fault)
 
     async def run() -> int:

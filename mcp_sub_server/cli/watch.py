@@ -6,16 +6,15 @@ import logging
 import re
 import shutil
 from collections.abc import AsyncGenerator
-from contextlib import AsyncExitStack, ExitStack, aclosing
+from contextlib import AsyncExitStack, aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from mcp_sub_server.cli import outputs
 from mcp_sub_server.cli.options import Seconds, split_command
 from mcp_sub_server.protocol import revisions
-from mcp_sub_server.trace.files import trace_file
-from mcp_sub_server.trace.sinks import Sink
 
 if TYPE_CHECKING:
     from mcp_sub_server.client import Client, Reading
@@ -49,11 +48,7 @@ class _Failure(click.ClickException):
     is_flag=True,
     help="Read a resource again only after a notification, so that a missing one shows.",
 )
-@click.option(
-    "--trace",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Save all traffic in this file, for `check` and `view`.",
-)
+@click.option("--trace", type=outputs.FILE, help="Add all traffic to this trace file.")
 def command(
     url: str,
     uris: tuple[str, ...],
@@ -86,31 +81,20 @@ def command(
                 f"not a URI: {uri!r} (it needs a scheme, and percent-encoding){quote}"
             )
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    sinks: list[Sink] = []
-    recorder = Recorder(TraceBuffer("watch"), sinks) if trace else None
+    outputs.check({"--trace": trace}, uses=[url])
+    sink = outputs.ClientTrace(trace)
+    recorder = Recorder(TraceBuffer("watch"), [sink]) if trace else None
     try:
         client = Client(_server(url), revision=revision, headers=headers, recorder=recorder)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     logging.basicConfig(format="%(message)s")
-    with ExitStack() as stack:
-        if trace:  # only now, so that wrong usage does not empty the file
-            sinks.append(_open_trace(trace, stack))
+    with sink:
         readings = follow(client, uris, poll=not no_poll)
         try:
             run_interruptibly(_watch(client, readings, as_json, until, timeout))
         except ClientError as error:
             raise _Failure(str(error)) from None
-
-
-def _open_trace(path: Path, stack: ExitStack) -> Sink:
-    def report(error: OSError) -> None:
-        click.echo(f"the trace file gets no more records: {error.strerror}", err=True)
-
-    try:
-        return stack.enter_context(trace_file(path, report))
-    except OSError as error:
-        raise click.UsageError(f"cannot write {str(path)!r}: {error.strerror}") from None
 
 
 def _server(named: str) -> str | list[str]:

@@ -22,7 +22,7 @@ from mcp_sub_server.runner.reports.results import Report, Result, Suite
 from mcp_sub_server.runner.reports.wire_log import LogEntry, wire_log
 from mcp_sub_server.server.scenarios.review import TOOL
 from mcp_sub_server.trace import records as trace
-from mcp_sub_server.trace.files import write_private
+from mcp_sub_server.trace.files import Outputs
 from mcp_sub_server.trace.log import printable
 
 T = TypeVar("T")
@@ -49,6 +49,7 @@ class Campaign:
     traces: Path | None = None
     # For a progress bar: the name of the stage, how many of its steps are done, and of how many.
     on_progress: Callable[[str, int, int], None] = lambda *_: None
+    outputs: Outputs = field(default_factory=Outputs)
     _control_log: Sequence[LogEntry] = ()
     _comparison: BridgeComparison = field(init=False)
 
@@ -171,8 +172,8 @@ class Campaign:
         if not self.traces:
             return None
         path = self.traces / f"{file_stem(suite, case_id)}.jsonl"
-        write_private(path, trace.dump(case_id, records))
-        return path
+        saved = self.outputs.write("--traces", path, trace.dump(case_id, records), private=True)
+        return path if saved else None
 
 
 def spoken_revision(subject: Subject) -> str | None:

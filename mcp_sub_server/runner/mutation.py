@@ -69,13 +69,13 @@ def _save_distinct_problems(
         place = result.extra.get("flaw") or tuple(edited)
         first = firsts.setdefault((mutant.point, place, _symptom(result)), result)
         path = folder / f"{file_stem(campaign.suite, first.case)}.json"
-        if first is result:
-            folder.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(_replay_file(subject, mutant, result))
-        else:
+        if first is not result:
             result.extra["duplicate_of"] = first.case
-        result.extra["replay"] = str(path)
-        result.command = campaign.command(subject, "--replay", str(path))
+        elif campaign.outputs.write("--out", path, _replay_file(subject, mutant, result)):
+            result.extra["replay"] = str(path)
+        if "replay" in first.extra:
+            result.extra["replay"] = str(path)
+            result.command = campaign.command(subject, "--replay", str(path))
 
 
 def _replay_file(subject: Subject, mutant: Mutant, result: Result) -> bytes:

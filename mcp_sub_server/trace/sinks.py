@@ -17,18 +17,24 @@ MAX_UNWRITTEN_BYTES = 8 * 2**20
 class Spool:
     """Writes to a file from a thread, so that a blocked pipe or a full disk stops nothing else."""
 
-    def __init__(self, fd: int, on_error: Callable[[OSError], None] = lambda _: None) -> None:
+    def __init__(
+        self,
+        fd: int,
+        on_error: Callable[[OSError], None] = lambda _: None,
+        limit: int = MAX_UNWRITTEN_BYTES,
+    ) -> None:
         self._fd = fd
+        self._limit = limit
         self._on_error = on_error
         self._unwritten = bytearray()
         self._changed = threading.Condition()
         self._stopped = False
         threading.Thread(target=self._work, daemon=True).start()
 
-    def write(self, data: bytes) -> bool:
+    def write(self, data: bytes, *, past_limit: bool = False) -> bool:
         """False if there is no room, and `data` is dropped."""
         with self._changed:
-            if self._stopped or len(self._unwritten) > MAX_UNWRITTEN_BYTES:
+            if self._stopped or (len(self._unwritten) > self._limit and not past_limit):
                 return False
             self._unwritten += data
             self._changed.notify_all()
@@ -47,7 +53,8 @@ class Spool:
                 self._changed.wait_for(lambda: self._unwritten or self._stopped)
                 if self._stopped:
                     return
-                chunk = self._unwritten[: 2**18]
+                # Whole lines, since another process may be adding to the same file.
+                chunk = self._unwritten[: self._unwritten.find(b"\n", 2**18) + 1 or None]
             written = 0
             try:
                 written = os.write(self._fd, chunk)
@@ -80,15 +87,22 @@ class Log:
 
 
 class TraceFile:
+    """Records that find no room in the spool are replaced by one `gap` record."""
+
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
-        self._dropped: dict[str, int] = {}
+        # For each run, the gap that is not written yet.
+        self._gaps: dict[str, Record] = {}
         spool.write(records.header_line())
 
     def __call__(self, run_id: str, record: Record) -> None:
         data = records.record_line(run_id, record)
-        if dropped := self._dropped.pop(run_id, 0):
-            gap = Record(record.n - 1, record.time, "gap", 0, {"dropped": dropped})
+        if gap := self._gaps.pop(run_id, None):
             data = records.record_line(run_id, gap) + data
-        if not self._spool.write(data) and len(self._dropped) < 1024:
-            self._dropped[run_id] = dropped + 1
+        if not self._spool.write(data) and len(self._gaps) < 1024:
+            dropped = 1 + (gap.fields["dropped"] if gap else 0)
+            self._gaps[run_id] = Record(record.n, record.time, "gap", 0, {"dropped": dropped})
+
+    def close(self) -> None:
+        for run_id, gap in self._gaps.items():
+            self._spool.write(records.record_line(run_id, gap), past_limit=True)

@@ -133,8 +133,8 @@ def test_the_how_to_s_command_for_a_url(tmp_path, monkeypatch):
         ("--tool a --arguments []", "must be a JSON object"),
         ("--header s3cret", "a header must be"),
         ("--timeout nan", "not a number"),
-        ("--junit no/such/folder", "cannot write"),
-        ("--trace no/such/folder", "cannot write"),
+        ("--junit /dev/null/junit", "cannot write"),
+        ("--trace /dev/null/trace", "cannot write"),
     ],
 )
 def test_wrong_usage(arguments, complaint):

@@ -155,7 +155,7 @@ def test_an_interrupted_run_keeps_its_results_and_marks_each_report_partial(tmp_
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as fuzz:
         (tmp_path / "started").read_text()
         # What a kill at this moment would leave.
-        assert all("Partial results" in it.read_text("utf-8") for it in files.values())
+        assert all(path.read_text("utf-8") == "an earlier run" for path in files.values())
         fuzz.terminate()
         document = json.load(fuzz.stdout)
     assert (fuzz.returncode, document["partial"]) == (130, True)
@@ -172,7 +172,7 @@ def test_results_outlive_a_client_that_cannot_start_and_a_file_that_cannot_be_wr
     files = ["--junit", "/dev/full", "--report", tmp_path / "report.html"]
     done = run("fuzz", "--json", "--cases", "sse/crlf", *clients, *files)
     assert (done.returncode, list(results(done))) == (2, ["sse/crlf"])
-    assert "no such program; cannot write /dev/full" in done.stderr.splitlines()[-1]
+    assert "no such program; cannot write '/dev/full'" in done.stderr.splitlines()[-1]
     assert "Partial results" in (tmp_path / "report.html").read_text("utf-8")
 
 

@@ -194,17 +194,16 @@ def test_an_unknown_command_gets_the_real_ones():
     assert failure("fuz").startswith("error: no command 'fuz': name one of serve, watch, ")
 
 
-def test_an_error_is_one_line_and_a_non_zero_exit(tmp_path):
+def test_an_error_is_one_line_and_a_non_zero_exit():
     assert "MCP_TEST_PORT" in failure(MCP_TEST_PORT="x")
-    assert "cannot open" in failure("serve", "--port", 0, "--trace", tmp_path / "no" / "file")
+    assert "cannot write" in failure("serve", "--port", 0, "--trace", f"{__file__}/trace")
 
 
 def test_a_busy_port_is_named_and_the_trace_file_is_left_alone(tmp_path):
-    (tmp_path / "trace").write_text("precious")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert f"port {port}" in failure("--port", port, "--trace", tmp_path / "trace")
-    assert (tmp_path / "trace").read_text() == "precious"
+    assert not (tmp_path / "trace").exists()
 
 
 @posix_only

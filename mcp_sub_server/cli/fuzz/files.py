@@ -7,11 +7,13 @@ from typing import TypeVar
 
 import click
 
+from mcp_sub_server.cli import outputs
 from mcp_sub_server.cli.fuzz.options import Options
 from mcp_sub_server.runner.reports.junit import to_junit
 from mcp_sub_server.runner.reports.markdown import to_markdown
 from mcp_sub_server.runner.reports.page import to_page
 from mcp_sub_server.runner.reports.results import Report
+from mcp_sub_server.trace.files import Outputs
 
 T = TypeVar("T")
 
@@ -38,45 +40,27 @@ def encoded(text: str) -> bytes:
     return text.encode(errors="replace")
 
 
-def prepare_outputs(options: Options) -> None:
-    """Starts each file as a valid report that is marked partial.
-
-    So a path that cannot be written is found before the run, and a run that is killed leaves
-    neither an empty file nor the results of an earlier run.
-    """
-    # Not a device or a pipe, such as /dev/stdout, whose reader would get two documents.
-    files = [it for it in _outputs(options) if it[0].is_file() or not it[0].exists()]
-    used = {path.resolve() for path in (options.baseline, options.replay) if path}
-    for path, _ in files:
-        if path.resolve() in used:
-            raise click.UsageError(f"{path} is given to two options, so it would be overwritten")
-        used.add(path.resolve())
-    unfinished = Report(stopped="it was killed, or is still going")
-    try:
-        if options.traces:
-            options.traces.mkdir(parents=True, exist_ok=True)
-        for path, render in files:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(encoded(render(unfinished)))
-    except OSError as error:
-        raise click.UsageError(cannot_write(error.filename or path, error)) from None
+def check_outputs(options: Options) -> Outputs:
+    uses = [*options.words, *options.clients, *options.bridges]
+    uses += [str(path) for path in (options.baseline, options.replay) if path]
+    uses += [word for agent in options.agents for word in outputs.used_by_profile(agent)]
+    return outputs.check(
+        {option: path for option, path, _ in _reports(options)},
+        folders={"--traces": options.traces, "--out": options.out if options.mutations else None},
+        uses=uses,
+    )
 
 
-def write_outputs(options: Options, report: Report) -> list[str]:
-    """Writes every file that can be written, and returns what went wrong with the others."""
-    errors = []
-    for path, render in _outputs(options):
-        try:
-            path.write_bytes(encoded(render(report)))
-        except OSError as error:
-            errors.append(cannot_write(path, error))
-    return errors
+def write_reports(options: Options, report: Report, files: Outputs) -> None:
+    """A run that did not get as far as its first case leaves the earlier reports alone."""
+    for option, path, render in _reports(options):
+        if path and report.suites:
+            files.write(option, path, encoded(render(report)))
 
 
-def cannot_write(path: object, error: OSError) -> str:
-    return f"cannot write {path}: {error.strerror}"
-
-
-def _outputs(options: Options) -> list[tuple[Path, Callable[[Report], str]]]:
-    formats = (options.junit, to_junit), (options.markdown, to_markdown), (options.report, to_page)
-    return [(path, render) for path, render in formats if path]
+def _reports(options: Options) -> list[tuple[str, Path | None, Callable[[Report], str]]]:
+    return [
+        ("--junit", options.junit, to_junit),
+        ("--markdown", options.markdown, to_markdown),
+        ("--report", options.report, to_page),
+    ]

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from mcp_sub_server.cli.options import Seconds
+from mcp_sub_server.cli.outputs import FILE, FOLDER
 from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE, TRANSPORTS
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.runner.campaign import DEFAULT_DEADLINE
@@ -16,8 +17,6 @@ from mcp_sub_server.server.scenarios.settings import WORKLOADS
 SHORT_TRANSPORT_NAMES = {"http": STREAMABLE, "sse": HTTP_SSE}
 
 _INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
-_OUTPUT = click.Path(dir_okay=False, path_type=Path)
-_FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,10 +120,10 @@ _OPTIONS = (
     click.option(
         "--strict", is_flag=True, help="Also exit 1 if a pass of the baseline is now inconclusive."
     ),
-    click.option("--junit", type=_OUTPUT, help="Write JUnit XML here."),
-    click.option("--report", type=_OUTPUT, help="Write an HTML report here."),
-    click.option("--markdown", type=_OUTPUT, help="Write a short summary in Markdown here."),
-    click.option("--traces", type=_FOLDER, help="Write each case's trace into this folder."),
+    click.option("--junit", type=FILE, help="Write JUnit XML here."),
+    click.option("--report", type=FILE, help="Write an HTML report here."),
+    click.option("--markdown", type=FILE, help="Write a short summary in Markdown here."),
+    click.option("--traces", type=FOLDER, help="Write each case's trace into this folder."),
     click.option(
         "--json", "as_json", is_flag=True, help="Print the results as JSON, alone on stdout."
     ),
@@ -139,7 +138,7 @@ _OPTIONS = (
     click.option("--seed", type=click.IntRange(0), default=1, help="The seed of the mutations."),
     click.option(
         "--out",
-        type=_FOLDER,
+        type=FOLDER,
         default="fuzz-findings",
         help="Where a mutation that broke the client is saved.",
     ),

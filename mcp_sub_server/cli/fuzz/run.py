@@ -10,6 +10,7 @@ from mcp_sub_server.cli.fuzz import files
 from mcp_sub_server.cli.fuzz.options import Options, fuzz_options
 from mcp_sub_server.cli.fuzz.plan import Plan, make_plan
 from mcp_sub_server.cli.fuzz.summary import print_summary, progress_bar
+from mcp_sub_server.cli.outputs import raise_failures
 from mcp_sub_server.drivers.process import StartError, run_interruptibly
 from mcp_sub_server.faults.catalogue import CASES
 from mcp_sub_server.runner.campaign import Campaign
@@ -17,6 +18,7 @@ from mcp_sub_server.runner.case_runner import Subject, open_runner
 from mcp_sub_server.runner.mutation import Mutations, run_mutations
 from mcp_sub_server.runner.reports.baseline import apply_baseline, read_baseline
 from mcp_sub_server.runner.reports.results import Report, to_json
+from mcp_sub_server.trace.files import Outputs
 from mcp_sub_server.trace.log import printable
 
 _INTERRUPTED = 130
@@ -45,7 +47,7 @@ def command(**given: Any) -> None:
     options = Options(**given)
     plan = make_plan(options)
     baseline = options.baseline and files.read_input("--baseline", options.baseline, read_baseline)
-    files.prepare_outputs(options)
+    outputs = files.check_outputs(options)
     report = Report(strict=options.strict)
     _warn(report, plan.warnings)
     if baseline and baseline.get("partial"):
@@ -53,36 +55,33 @@ def command(**given: Any) -> None:
 
     interrupted, error = False, ""
     try:
-        run_interruptibly(_run(options, plan, report))
+        run_interruptibly(_run(options, plan, report, outputs))
     except KeyboardInterrupt:
         interrupted, report.stopped = True, "interrupted"
-    except StartError as failure:
+    except (StartError, OSError) as failure:
         error = report.stopped = str(failure)
-    except OSError as failure:
-        named = failure.filename
-        error = report.stopped = files.cannot_write(named, failure) if named else str(failure)
     except Exception:
         report.stopped = "an error in mcp-sub-server itself"
-        files.write_outputs(options, report)
+        files.write_reports(options, report, outputs)
         raise
 
     if baseline:
         apply_baseline(baseline, report, CASES)
     # The files first: they must not be lost if stdout has been closed.
-    write_errors = files.write_outputs(options, report)
+    files.write_reports(options, report, outputs)
     if report.results or not error:
         if options.as_json:
             click.echo(files.encoded(to_json(report)), nl=False)
         print_summary(report, stderr=options.as_json, verbose=options.verbose)
-    if errors := [it for it in (error, *write_errors) if it]:
-        raise click.UsageError("; ".join(errors))
+    raise_failures(outputs, error)
     sys.exit(_INTERRUPTED if interrupted else report.exit_code)
 
 
-async def _run(options: Options, plan: Plan, report: Report) -> None:
+async def _run(options: Options, plan: Plan, report: Report, outputs: Outputs) -> None:
     async with open_runner(options.deadline, options.jobs) as runner:
         with progress_bar() as show_progress:
-            campaign = Campaign(runner, report, bool(options.report), options.traces, show_progress)
+            keep_logs = bool(options.report)
+            campaign = Campaign(runner, report, keep_logs, options.traces, show_progress, outputs)
             for subject in plan.subjects:
                 await _test(options, plan, campaign, await campaign.control(subject))
     if not report.error:

@@ -1,15 +1,21 @@
 """A folder, served and watched. What must stay secret is a file that the test itself has made."""
 
 import base64
+import json
 import os
 import shutil
+import subprocess
 import sys
 from contextlib import closing
 from http.client import HTTPConnection
+from subprocess import PIPE
 
 import pytest
 
+from mcp_sub_server.server.scenarios import files
+from mcp_sub_server.server.scenarios.files import index, scan
 from mcp_sub_server.server.scenarios.files.scan import Scan
+from mcp_sub_server.server.scenarios.files.watching import Activity
 from tests.support.outside import program
 from tests.support.server import COMMAND, server_process
 from tests.support.wire import ERAS, LIST_CHANGED, Http, connect, gist, until
@@ -308,3 +314,56 @@ def test_an_unreadable_folder_is_reported_once_and_hides_no_other(root):
         closed.chmod(0o700)
         server.wait_for_line(f"[resource/update] uri=file:///{closed.name}/file")
     assert sum(f"{str(closed)!r} cannot be read" in line for line in server.lines) == 1
+
+
+@posix_only
+def test_the_server_s_own_trace_and_log_are_not_served(root):
+    (root / "trace").touch()
+    (root / "link").symlink_to("trace")
+    options = ["--stdio", "--scenario", "files", "--root", root, "--trace", root / "trace"]
+    with (
+        (root / "log").open("w") as log,
+        subprocess.Popen([*COMMAND, *options], stdin=PIPE, stdout=PIPE, stderr=log) as server,
+    ):
+
+        def ask(method, **params):
+            meta = {"protocolVersion": "2026-07-28", "clientCapabilities": {}}
+            params["_meta"] = {f"io.modelcontextprotocol/{key}": meta[key] for key in meta}
+            request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+            server.stdin.write(json.dumps(request).encode() + b"\n")
+            server.stdin.flush()
+            return json.loads(server.stdout.readline())
+
+        assert [each["uri"] for each in ask("resources/list")["result"]["resources"]] == [LOG]
+        for name in ("trace", "link", "log"):
+            assert "error" in ask("resources/read", uri=f"file:///{name}")
+
+
+def test_a_new_trace_in_the_root_causes_no_updates(root, serve):
+    stream = follow_all(serve(trace=root / "traces" / "trace"))
+    for _ in range(2):
+        (root / "build.log").write_text("edited")
+        assert told_by_now(root, stream) == {LOG}
+
+
+@pytest.mark.parametrize(("count", "warnings"), [(3, 0), (4, 1)])
+@pytest.mark.parametrize("made_later", [False, True])
+async def test_the_limit_is_logged_only_if_a_file_is_left_out(
+    tmp_path, monkeypatch, count, warnings, made_later
+):
+    for module in (scan, index):
+        monkeypatch.setattr(module, "MAX_FILES", 3)
+    served = files.Files(tmp_path) if made_later else None
+    paths = frozenset(tmp_path / f"file{n}" for n in range(count))
+    for path in paths:
+        path.touch()
+    served = served or files.Files(tmp_path)
+
+    async def one_activity(*_):
+        yield Activity(tmp_path, paths, needs_full_scan=not made_later)
+
+    monkeypatch.setattr(files, "activity_in", one_activity)
+    logged = []
+    async for _ in served.watch(None, logged.append):
+        pass
+    assert (len(served.resources(None)), len(logged)) == (3, warnings)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from mcp_sub_server.server.scenarios.base import (
@@ -19,12 +20,14 @@ from mcp_sub_server.server.scenarios.files.scan import MAX_FILES, Scan, locate, 
 from mcp_sub_server.server.scenarios.files.watching import Activity, activity_in
 
 MAX_FILE_BYTES = 16 * 2**20
+_STDOUT, _STDERR = 1, 2
 
 
 class Files(Scenario):
     """One instance serves all runs, since they all see the same folder."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, trace: Path | None = None) -> None:
+        self._written: list[Path | int] = [_STDOUT, _STDERR, *([trace] if trace else [])]
         # Not resolved: it may be a link, which may come to lead elsewhere.
         self._given_root = root.absolute()
         self._root = root.resolve()
@@ -61,6 +64,9 @@ class Files(Scenario):
             return None
         try:
             with path.open("rb") as file:
+                status = os.fstat(file.fileno())
+                if (status.st_dev, status.st_ino) in self._own_files():
+                    return None
                 data = file.read(MAX_FILE_BYTES + 1)
         except FileNotFoundError:
             return None
@@ -69,6 +75,15 @@ class Files(Scenario):
         if len(data) > MAX_FILE_BYTES:
             raise Failure(f"the file is larger than the limit of {MAX_FILE_BYTES} bytes")
         return data
+
+    def _own_files(self) -> set[tuple[int, int]]:
+        """The device and inode of our trace and log. If served, each update would cause another."""
+        found = set()
+        for file in self._written:
+            with suppress(OSError):
+                status = os.stat(file)
+                found.add((status.st_dev, status.st_ino))
+        return found
 
     async def watch(self, stop: asyncio.Event, warn: Callable[[str], None]) -> AsyncIterator[Edit]:
         """Yield an edit for each set of changes. A problem is told to `warn` when it begins."""
@@ -97,7 +112,7 @@ class Files(Scenario):
         is_explained = self._index.unreadable and isinstance(activity.failure, PermissionError)
         if activity.failure and not is_explained:
             yield f"polling the folder, since it cannot be watched: {str(activity.failure)!r}"
-        if len(self._index.resources) >= MAX_FILES:
+        if self._index.is_cut:
             yield f"only {MAX_FILES} files of the folder are listed and watched"
 
     def _names(self, paths: Iterable[Path]) -> set[str]:
@@ -118,7 +133,7 @@ class Files(Scenario):
         return names | self._index.links if names else names
 
     def _scan(self, names: set[str]) -> Scan:
-        scan = Scan(self._root)
+        scan = Scan(self._root, self._own_files())
         for name in names if self.has_root else ():
             scan.add(name)
         return scan

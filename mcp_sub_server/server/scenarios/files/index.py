@@ -43,6 +43,8 @@ class Index:
         self.versions: dict[str, int] = {}
         self.links: set[str] = set()
         self.unreadable: set[str] = set()
+        # Some files are left out, since the list is full.
+        self.is_cut = False
         self._signatures: dict[str, Signature] = {}
 
     def _listed_under(self, name: str) -> Iterator[str]:
@@ -63,7 +65,9 @@ class Index:
         )
         removed = sorted(listed - scan.files.keys())
         room = MAX_FILES - len(known) + len(removed)
-        added = sorted(name for name in scan.files if name not in known)[:room]
+        new = sorted(name for name in scan.files if name not in known)
+        added = new[:room]
+        self.is_cut = scan.is_cut or len(new) > room or (self.is_cut and "" not in names)
         # An editor may save by renaming, so events alone cannot tell an edit from a new file.
         edited = [
             name

@@ -39,10 +39,14 @@ class Scan:
     """What has been found under the root, or under some names in it."""
 
     root: Path
+    # The device and inode of each file that is not served.
+    excluded: set[tuple[int, int]]
     files: dict[str, Signature] = field(default_factory=dict)
     # Every symbolic link, since one that leads nowhere now may lead to a file later.
     links: set[str] = field(default_factory=set)
     unreadable: set[str] = field(default_factory=set)
+    # There are more files than `MAX_FILES`.
+    is_cut: bool = False
 
     def add(self, name: str) -> None:
         """Look at a file or a link, or at all that a folder holds. The root's name is empty."""
@@ -54,7 +58,7 @@ class Scan:
 
     def _add_folder(self, top: str) -> None:
         folders = [top]
-        while folders and len(self.files) < MAX_FILES:
+        while folders and not self.is_cut:
             folder = folders.pop()
             try:
                 entries = sorted(os.scandir(self.root / folder), key=lambda entry: entry.name)
@@ -76,11 +80,16 @@ class Scan:
             folders += reversed(subfolders)
 
     def _add_file(self, name: str, *, is_link: bool) -> None:
-        if len(self.files) >= MAX_FILES:
+        if self.is_cut:
             return
         if is_link:
             self.links.add(name)
         if not is_link or locate(self.root, name):
             with suppress(OSError):
-                it = os.stat(os.path.join(self.root, name))
-                self.files[name] = (it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns)
+                status = os.stat(os.path.join(self.root, name))
+                if (status.st_dev, status.st_ino) in self.excluded:
+                    return
+                self.is_cut = len(self.files) >= MAX_FILES
+                if not self.is_cut:
+                    times = status.st_mtime_ns, status.st_ctime_ns
+                    self.files[name] = (status.st_ino, status.st_size, *times)
