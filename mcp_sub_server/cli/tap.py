@@ -55,9 +55,7 @@ def command(
     """
     server = target.url_or_command(words)
     fault = _fault(case, on, times, over_stdio=not isinstance(server, URL))
-    if isinstance(server, URL):
-        outputs.check({"--trace": trace})
-    else:  # a host is waiting, so the tap goes on without a file that it cannot write
+    if not isinstance(server, URL):
         outputs.refuse_trace_on_stdout(trace)
         trace = trace if shutil.which(server[0]) else None  # nothing will run
     settings = TapSettings(port, trace, wire, allow_origin, allow_host, fault)

@@ -21,10 +21,10 @@ class Spool:
         self,
         fd: int,
         on_error: Callable[[OSError], None] = lambda _: None,
-        limit: int = MAX_UNWRITTEN_BYTES,
+        limit: int | None = None,
     ) -> None:
         self._fd = fd
-        self._limit = limit
+        self._limit = limit or MAX_UNWRITTEN_BYTES
         self._on_error = on_error
         self._unwritten = bytearray()
         self._changed = threading.Condition()

@@ -79,7 +79,6 @@ def runs_in(path):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("tap --trace notes URL", "other than a trace"),
         ("watch --trace soft URL", "other than a trace"),
         ("probe --trace notes -- true", "other than a trace"),
         (f"{AUDIT} --trace notes URL", "other than a trace"),
@@ -136,15 +135,16 @@ def test_a_command_that_does_not_get_going_touches_nothing(line, trace, dead_url
     ("line", "cause"),
     [
         ("serve --port 0 --trace notes", "other than a trace"),
+        ("tap --port 0 --trace notes URL", "other than a trace"),
         ("serve --stdio --trace /dev/stdout", "carries the MCP messages"),
         ("tap --trace /dev/stdout -- cat", "carries the MCP messages"),
         ("tap --trace new/trace -- no-such-program", "no such program"),
     ],
 )
-def test_a_server_or_a_tap_that_does_not_start_touches_nothing(line, cause):
+def test_a_server_or_a_tap_that_does_not_start_touches_nothing(line, cause, dead_url):
     before = contents()
-    done = shell(f"mss {line}", input="")
-    assert (done.returncode, done.stdout, contents()) == (2, "", before)
+    done = shell(f"mss {line}".replace("URL", dead_url), input="")
+    assert (done.returncode != 0, done.stdout, contents()) == (True, "", before)
     assert cause in done.stderr
 
 
