@@ -13,7 +13,9 @@ from mcp_sub_server.rules.captures import reader
 from mcp_sub_server.rules.captures.capture import UnreadableCapture
 from mcp_sub_server.trace.log import printable
 
-_REQUESTS = sorted({m.name for table in METHODS.values() for m in table.values() if m.result})
+_REQUESTS = sorted(
+    {method.name for table in METHODS.values() for method in table.values() if method.result}
+)
 
 
 @click.command("check")
@@ -34,16 +36,18 @@ _REQUESTS = sorted({m.name for table in METHODS.values() for m in table.values()
 def command(file: BinaryIO, revision: str | None, answers: str | None, as_json: bool) -> None:
     """Validate captured MCP frames.
 
-    FILE, or - for standard input, is a log with frames in it, JSON Lines, an SSE body, the output
-    of curl -v or -i, a HAR, or a trace. Exits 0 if nothing is wrong but a missed SHOULD, 1 for a
-    schema error or a broken MUST, and 2 for input that is unreadable or holds no frames.
+    FILE, or - for standard input, is a log or a paste with frames in it, JSON Lines, an SSE body,
+    curl's command and output, a HAR, or a trace. Exits 0 if nothing is wrong but a missed SHOULD, 1
+    for a schema error or a broken MUST, and 2 for input that is unreadable or holds no frames.
     """
     name = getattr(file, "name", "<stdin>")
     try:
         capture = reader.read(file.read(reader.MAX_BYTES + 1))
+        entries = report.check_capture(capture, revisions.BY_NAME.get(revision or ""), answers)
     except (UnreadableCapture, OSError) as error:
         raise click.UsageError(printable(f"cannot read {name}: {error}")) from None
-    entries = report.check_capture(capture, revisions.BY_NAME.get(revision or ""), answers)
+    except MemoryError:  # Python would exit with 1, which means that a frame is invalid
+        raise click.UsageError(printable(f"cannot read {name}: out of memory")) from None
     for warning in capture.warnings:
         click.echo(printable(f"warning: {name}: {warning}"), err=True)
     if not entries:

@@ -1,19 +1,44 @@
-"""The output of `check`: text for people, and JSON for programs."""
+"""Checks a capture, and gives the output of `check`: text for people, and JSON for programs."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.rules import RULES
-from mcp_sub_server.rules.captures.capture import Capture
+from mcp_sub_server.protocol.schema import BUILT_IN
+from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.rules.captures.capture import Capture, Run
 from mcp_sub_server.rules.checked import CheckedMessage
+from mcp_sub_server.rules.decode import json_text
+from mcp_sub_server.rules.decode.messages import DecodedMessage
 from mcp_sub_server.rules.engine import check_trace
+from mcp_sub_server.rules.model import members
 from mcp_sub_server.trace.log import printable
 
 FORMAT = "mcp-sub-server-check"
 VERSION = 1
+
+_STRAY_OUTPUT = (
+    "the server wrote something other than JSON-RPC to stdout: send logs and banners to stderr, "
+    "including those of its libraries and its start script"
+)
+_ID_OF_A_RESPONSE = re.compile(
+    rb'\{\s*(?:"jsonrpc":\s*"2.0",\s*)?"id":\s*(\d{1,18}|"[ !#-~]{0,80}?"),\s*"(?:result|error)"'
+)
+# A member of a result -> the method that such a result most likely answers.
+_METHOD_OF_RESULT = {
+    "tools": "tools/list",
+    "content": "tools/call",
+    "resources": "resources/list",
+    "resourceTemplates": "resources/templates/list",
+    "contents": "resources/read",
+    "prompts": "prompts/list",
+    "messages": "prompts/get",
+    "completion": "completion/complete",
+}
 
 
 class Entry(NamedTuple):
@@ -30,16 +55,68 @@ def check_capture(
     entries = [
         Entry(run.lines[checked.message.record], run.name if capture.runs[1:] else None, checked)
         for run in capture.runs
-        for checked in check_trace(run.records, revision, answers)
+        for checked in check_run(run, revision, answers)
         if checked.problems or not checked.message.head_only
     ]
     return sorted(entries, key=lambda entry: entry.line)
 
 
+def check_run(
+    run: Run, revision: Revision | None = None, answers: str | None = None
+) -> list[CheckedMessage]:
+    """The rule engine's result, with notes on faults that the file suggests but cannot prove."""
+    messages = check_trace(run.records, revision, answers)
+    on_stdout = {record.n for record in run.records if "stdout" in record.fields}
+    request_ids = {checked.message.id for checked in messages if checked.message.is_request}
+    for previous, checked in zip([None, *messages], messages, strict=False):
+        message = checked.message
+        is_piped = message.transport == "stdio" and message.sender == "server"
+        if message.not_json and (is_piped or message.record in on_stdout):
+            checked.notes.append(_STRAY_OUTPUT)
+        elif message.unreadable and request_ids:
+            checked.notes += _likely_wrong_id(message, request_ids)
+        elif checked.not_checked and checked.method is None:
+            checked.notes += _likely_schema_error(checked)
+        elif message.head_only and previous and previous.message.wire == message.wire:
+            previous.notes += _likely_wrong_status(previous.message, message)
+    return messages
+
+
+def _likely_wrong_id(cut: DecodedMessage, request_ids: set[RequestId | None]) -> list[str]:
+    """For a response that was shortened after its id."""
+    match = _ID_OF_A_RESPONSE.match(cut.data)
+    if match and (response_id := json_text.parse(match[1]).value) not in request_ids:
+        return [f"its id, {show(response_id)}, is that of no request in the capture"]
+    return []
+
+
+def _likely_wrong_status(sent: DecodedMessage, head: DecodedMessage) -> list[str]:
+    """For a notification whose own head is missing, so that its transport is unknown."""
+    status = head.exchange.status if head.exchange and not head.exchange.verb else 0
+    if sent.method and not sent.is_request and 200 <= status < 300 and status != 202:
+        return [f"it got the status {status}, but over Streamable HTTP a notification must get 202"]
+    return []
+
+
+def _likely_schema_error(checked: CheckedMessage) -> list[str]:
+    """For a result whose request is missing. Its method is a guess, so this is only a note."""
+    result = members(checked.value, "result")
+    method = next((method for name, method in _METHOD_OF_RESULT.items() if name in result), None)
+    # Sampling and elicitation results have `content` too.
+    if not (method and checked.revision) or result.keys() & {"role", "action"}:
+        return []
+    if violation := BUILT_IN[checked.revision].check(checked.value, method):
+        what = f"{violation.path}: expected {violation.expected}, got {violation.got}"
+        return [f"if this answers {method} in {checked.revision}, it is invalid: {what}"]
+    return []
+
+
 def summary(entries: Sequence[Entry]) -> dict[str, int]:
     messages = [entry.checked for entry in entries]
     statuses = Counter(checked.status for checked in messages)
-    severities = Counter(it.severity(problem) for it in messages for problem in it.problems)
+    severities = Counter(
+        checked.severity(problem) for checked in messages for problem in checked.problems
+    )
     return {
         "messages": len(messages),
         "valid": statuses["valid"],
@@ -109,7 +186,11 @@ def _lines(entries: Sequence[Entry], name: str) -> Iterator[str]:
             yield f"    {link}"
         yield ""
     counts, runs = summary(entries), {entry.run for entry in entries}
-    used = {f"{it.revision}{' assumed' * it.assumed}" for *_, it in entries if it.revision}
+    used = {
+        f"{checked.revision}{' assumed' * checked.assumed}"
+        for *_, checked in entries
+        if checked.revision
+    }
     yield (
         _count(counts["messages"], "message")
         + (f" in {len(runs)} conversations" if len(runs) > 1 else "")

@@ -1,20 +1,28 @@
 """The result of reading a file, and the methods by which each format's reader builds it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from mcp_sub_server.rules.model import Side
 from mcp_sub_server.trace.records import Kind, Record
 
-CUT = "it is not whole JSON: the logger may have cut it"
-NOT_AS_JSON = "it was printed in another notation than one line of JSON"
+# For files other than traces, where two bytes can make a message that takes kilobytes to check.
+MAX_MESSAGES = 250_000
 
 Headers = list[tuple[str, str]]
+Item = TypeVar("Item")
 
 
 class UnreadableCapture(ValueError):
     pass
+
+
+def bounded(messages: Iterable[Item]) -> Iterator[Item]:
+    for count, message in enumerate(messages):
+        if count == MAX_MESSAGES:
+            raise UnreadableCapture(f"it has more than the limit of {MAX_MESSAGES:,} messages")
+        yield message
 
 
 @dataclass(slots=True)
@@ -27,10 +35,13 @@ class Found:
     # Why the text cannot be checked.
     unreadable: str = ""
     event_type: str = "message"
-    # In a log: the text before it on its line, and the members of its envelope.
+    # In a log: the text before the frame on its line, and the members of its envelope.
     prefix: str = ""
     envelope: dict[str, str] = field(default_factory=dict)
+    # In seconds since the epoch. 0 if the file gives no time.
     time: float = 0
+    # The text is not a frame, and the file shows that a server wrote it to stdout.
+    on_stdout: bool = False
 
     @property
     def data(self) -> bytes:
@@ -38,8 +49,22 @@ class Found:
 
 
 def to_bytes(text: str) -> bytes:
-    """The bytes of the file again, those that are not UTF-8 too."""
+    """The file's original bytes, including those that are not UTF-8."""
     return text.encode(errors="surrogateescape")
+
+
+class LineCounter:
+    """Gives the line number of each of a rising series of positions in a text."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._position = 0
+        self._line = 1
+
+    def at(self, position: int) -> int:
+        self._line += self._text.count("\n", self._position, position)
+        self._position = position
+        return self._line
 
 
 @dataclass(slots=True)
@@ -50,8 +75,10 @@ class Run:
     records: list[Record] = field(default_factory=list)
     # A record's number -> its line in the file.
     lines: dict[int, int] = field(default_factory=dict)
-    # Of the records that are added next, in seconds since the epoch. 0 where nothing says.
+    # The time of the records that are added next. 0 if the file gives no time.
     time: float = 0
+    # The times were measured on the wire. A log's are missing or coarse.
+    has_exact_times: bool = False
 
     def add(self, line: int, kind: Kind, wire: int, data: bytes = b"", **fields: Any) -> None:
         n = len(self.records) + 1
@@ -59,12 +86,14 @@ class Run:
         self.lines[n] = line
 
     def add_message(self, found: Found, wire: int = 1, **fields: Any) -> None:
-        """A message whose framing is gone. The decoder takes a `captured` record as it is."""
+        """Add a message that has lost its framing. The decoder does not split such a record."""
         self.time = found.time or self.time
         if found.unreadable:
             fields["unreadable"] = found.unreadable
         if found.event_type != "message":
             fields["type"] = found.event_type
+        if found.on_stdout:
+            fields["stdout"] = True
         kind: Kind = "in" if found.sender == "client" else "out"
         self.add(found.line, kind, wire, found.data, captured=True, sender=found.sender, **fields)
 
@@ -76,12 +105,12 @@ class Run:
         self.add(body.line, "request", wire, body.data, captured=True, **fields)
 
     def add_response_head(self, line: int, wire: int, status: int, headers: Headers) -> None:
-        lines = [f"HTTP/1.1 {status} ", *(f"{name}: {it}" for name, it in _as_shown(headers))]
+        lines = [f"HTTP/1.1 {status} ", *map(": ".join, _as_shown(headers))]
         self.add(line, "out", wire, "\r\n".join([*lines, "", ""]).encode("latin-1"), step="head")
 
 
 def _as_shown(headers: Iterable[tuple[str, str]]) -> Headers:
-    """A capture shows a body decoded, with line ends of its own: two headers are now wrong."""
+    """A capture shows a body decoded, so its length and coding no longer match the headers."""
     return [
         (to_bytes(name).decode("latin-1"), to_bytes(value).decode("latin-1"))
         for name, value in headers
@@ -92,5 +121,5 @@ def _as_shown(headers: Iterable[tuple[str, str]]) -> Headers:
 @dataclass(frozen=True, slots=True)
 class Capture:
     runs: list[Run]
-    # What was wrong with the file itself, and was skipped.
+    # About the file and not its messages, such as a line that was left out.
     warnings: list[str] = field(default_factory=list)

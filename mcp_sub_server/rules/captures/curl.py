@@ -1,41 +1,64 @@
-"""HTTP exchanges as text: what `curl -v` and `curl -i` print, with or without the command."""
+r"""HTTP exchanges as text: curl's commands, what curl prints, and heads in a bug report.
+
+    $ curl -i URL -H 'Accept: ...' \      the command gives the request's head and body
+        -d '{"jsonrpc": ...}'
+    > POST /mcp HTTP/1.1                  with -v, the head as it was sent, which then counts
+    HTTP/1.1 200 OK                       with -i, or after "<" with -v
+    {"jsonrpc": ...}
+
+Any of these may be missing. Where it is unclear which output belongs to which request, the text is
+left to the reader of logs.
+"""
 
 import re
-from collections.abc import Iterator
+import shlex
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
-from mcp_sub_server.rules.captures.capture import Found, Headers, Run
-from mcp_sub_server.rules.captures.logs import find_in_log
+from mcp_sub_server.rules.captures.capture import MAX_MESSAGES, Found, Headers, Run
+from mcp_sub_server.rules.captures.logs import find_frames
 from mcp_sub_server.rules.captures.plain import find_in_event_stream
+from mcp_sub_server.rules.checks.message import sender_of
+from mcp_sub_server.rules.decode import json_text
 from mcp_sub_server.rules.model import Side
 
 REQUEST_LINE = re.compile(r"([A-Z]+) (\S+) HTTP/[\d.]+\s*$")
 STATUS_LINE = re.compile(r"HTTP/[\d.]+ (\d{3})(?: [\w -]{0,60})?[ \t]*+$")
 HEADER_LINE = re.compile(r"([\w-]+):[ \t]*(.*)")
 
-_HAS_A_HEAD = re.compile(
-    r"(?:^|[<}\]] ?)HTTP/[\d.]+ \d{3}(?: [\w -]{0,60})?[ \t]*+$|> [A-Z]+ \S+ HTTP/\d", re.M
-)
+_HAS_HTTP = re.compile(r"HTTP/\d|curl(?:\.exe)? ")
 _IS_VERBOSE = re.compile(r"< HTTP/[\d.]+ \d{3}|> [A-Z]+ \S+ HTTP/\d")
-# With -v: `>` was sent and `<` received. A time or the progress meter may stand before it.
+# With -v: `>` was sent and `<` received. A time or the progress meter may come before the mark.
 _MARKED = re.compile(r"[\d:.kMG\s-]*+[<>](?: (.*))?$")
 _REMARK = re.compile(r"[\d:.\s]*+(?:\* |[{}] \[\d+ bytes data\])")
-_COMMAND = re.compile(r"(?:[^\s{]{0,80} ?[$%#>] ?)?\s*curl(?:\.exe)? ")
-# A body with no final newline has the next thing on its own last line.
+# After a prompt, if there is one.
+_COMMAND = re.compile(
+    r"""(?:[^\s{]{0,80} ?[$%#>❯] ?)?\s*(curl(?:\.exe)? +(?=[-"'$\\]|\S+[:/]).*)"""
+)
+# A command ends at a pipe, a comment, or a line end that is not quoted or escaped.
+_SHELL_COMMAND = re.compile(r"""(?:'[^']*+'|"(?:[^"\\]|\\.)*+"|\\.|(?! #)[^\n'"|;])*+""", re.DOTALL)
+_URL = re.compile(r"(?:https?://[^/]*|localhost[^/]*|[\d.]+:\d+|\$\{?\w*URL\}?)(.*)")
+_DATA_OPTIONS = ("-d", "--data", "--data-raw", "--data-binary", "--json")
+# A body with no final newline shares its last line with what is printed next.
 _JOINED = re.compile(
     r"(?<=[}\]])(?=(?:< )?HTTP/[\d.]+ \d{3}[\w -]{0,60}$"
     r"|\* [A-Z][^\"]{0,200}$|[^\s\"{}]{0,80} ?[$%] curl )"
 )
+_MAX_COMMAND_LINES = 200
+_MAX_COMMAND_CHARACTERS = 2**16
 
 Lines = list[tuple[int, str]]
 
 
 @dataclass(slots=True)
 class _Exchange:
-    request: re.Match[str] | None = None
+    has_command: bool = False
+    # Empty if the request's head is unknown.
+    verb: str = ""
+    target: str = ""
     request_line: int = 0
     request_headers: Headers = field(default_factory=list)
-    # The command, or the text between the two heads.
+    # The command, or the text before the response's head.
     sent: Lines = field(default_factory=list)
     status: int = 0
     status_line: int = 0
@@ -44,19 +67,19 @@ class _Exchange:
 
 
 def read(text: str) -> list[Run]:
-    if not _HAS_A_HEAD.search(text):
+    if not _HAS_HTTP.search(text) or text.count("\n") > MAX_MESSAGES:
         return []
-    run, has_frames = Run("capture"), False
-    for wire, exchange in enumerate(_exchanges(text), 1):
-        sent, received = _frames(exchange.sent, "client"), _frames(exchange.received, "server")
-        if len(sent) > 1:  # a log with a head somewhere in it
-            return []
-        has_frames |= bool(sent or received)
-        if exchange.request:
+    exchanges = _exchanges(text)
+    frames = [
+        (_frames(each.sent, "client"), _frames(each.received, "server")) for each in exchanges
+    ]
+    if not any(map(any, frames)) or not _is_paired(exchanges, frames):
+        return []
+    run = Run("capture")
+    for wire, (exchange, (sent, received)) in enumerate(zip(exchanges, frames, strict=True), 1):
+        if exchange.verb:
             body = sent[0] if sent else Found(exchange.request_line, "")
-            run.add_request(
-                wire, exchange.request[1], exchange.request[2], exchange.request_headers, body
-            )
+            run.add_request(wire, exchange.verb, exchange.target, exchange.request_headers, body)
         elif sent:
             run.add_message(sent[0], wire)
         if exchange.status:
@@ -65,24 +88,66 @@ def read(text: str) -> list[Run]:
             )
         for found in received:
             run.add_message(found, wire)
-    return [run] if has_frames else []
+    return [run]
+
+
+def _is_paired(exchanges: list[_Exchange], frames: list[tuple[list[Found], list[Found]]]) -> bool:
+    """Whether each request is followed by its own response, and by no frame of the client's."""
+    is_waiting = False
+    for exchange, (sent, received) in zip(exchanges, frames, strict=True):
+        is_http = exchange.verb or exchange.status or exchange.has_command
+        if len(sent) > 1 or (sent and not is_http):
+            return False
+        if "client" in _senders(received) or "server" in _senders(sent):
+            return False
+        has_output = exchange.status or received
+        if is_waiting and has_output:
+            return False
+        is_waiting |= exchange.has_command and not has_output and _expects_output(sent, exchanges)
+    return True
+
+
+def _expects_output(sent: list[Found], exchanges: list[_Exchange]) -> bool:
+    """Without -i or -v, curl prints nothing for a notification."""
+    return bool(exchanges[-1].status) or any('"id"' in found.text for found in sent)
+
+
+def _senders(frames: list[Found]) -> list[Side | None]:
+    return [sender_of(json_text.parse(found.data).value) for found in frames]
 
 
 def _exchanges(text: str) -> list[_Exchange]:
     exchanges = [current := _Exchange()]
     headers: Headers | None = None
     is_verbose = bool(_IS_VERBOSE.search(text))
-    for number, line in _lines(text):
+    lines = [
+        (number, part)
+        for number, line in enumerate(text.split("\n"), 1)
+        for part in _JOINED.split(line.rstrip(), maxsplit=1)
+    ]
+    command_end = 0
+    for index, (number, line) in enumerate(lines):
+        if index < command_end:
+            continue
+        if command := _COMMAND.match(line):
+            following = lines[index + 1 : index + _MAX_COMMAND_LINES]
+            exchanges.append(current := _from_command([(number, command[1]), *following]))
+            command_end, headers = index + len(current.sent), None
+            continue
         marked = _MARKED.match(line) if is_verbose else None
-        of_a_head = (marked[1] or "") if marked else None if is_verbose else line
+        of_a_head = (marked[1] or "") if marked else None if is_verbose else line.lstrip()
         request = REQUEST_LINE.match(of_a_head or "")
         status = STATUS_LINE.match(of_a_head or "")
-        is_next = current.status >= 200 and (request or status or _COMMAND.match(line))
-        if is_next or (request and current.request):
+        # A proxy's answer to CONNECT comes before the server's, as an interim response does.
+        if (request and request[1] == "CONNECT") or (status and "established" in line.lower()):
+            headers = []
+            continue
+        is_answered = current.status >= 200
+        if (status and is_answered) or (request and (is_answered or current.request_line)):
             exchanges.append(current := _Exchange())
         if request:
-            current.request, current.request_line = request, number
-            headers = current.request_headers
+            current.verb, current.target, current.request_line = request[1], request[2], number
+            headers = current.request_headers = []
         elif status:
             current.status, current.status_line = int(status[1]), number
             headers = current.response_headers = []
@@ -91,17 +156,54 @@ def _exchanges(text: str) -> list[_Exchange]:
         elif marked or not _REMARK.match(line):
             headers = headers if of_a_head is None else None
             if not marked:
-                (current.received if current.status else current.sent).append((number, line))
+                is_output = current.status or current.has_command
+                (current.received if is_output else current.sent).append((number, line))
+    for exchange in exchanges:
+        exchange.request_line = exchange.request_line or (exchange.sent or [(0, "")])[0][0]
     return exchanges
 
 
-def _lines(text: str) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(text.split("\n"), 1):
-        for part in _JOINED.split(line.rstrip(), maxsplit=1):
-            yield number, part
+def _from_command(lines: Lines) -> _Exchange:
+    """The request of the command that begins on the first of these lines."""
+    # cmd.exe continues a line with ^, and PowerShell with a backtick.
+    text = re.sub(r" [`^]\n", " \\\\\n", "\n".join(line for _, line in lines))
+    command = match[0] if (match := _SHELL_COMMAND.match(text)) else ""
+    exchange = _Exchange(has_command=True, sent=lines[: command.count("\n") + 1])
+    try:
+        words = shlex.split(command[:_MAX_COMMAND_CHARACTERS].replace("\\\n", " "))
+    except ValueError:
+        return exchange
+    verb, target, has_body = "", None, False
+    given: Headers = []
+    defaults = {"accept": "*/*"}
+    for option, value in pairwise(words):
+        if option in ("-H", "--header"):
+            if not (header := HEADER_LINE.match(value)):
+                return exchange  # a variable or a file holds the header
+            given.append((header[1], header[2]))
+        elif option in _DATA_OPTIONS:
+            has_body, defaults["content-type"] = True, "application/x-www-form-urlencoded"
+            if option == "--json":
+                defaults = dict.fromkeys(defaults, "application/json")
+        elif re.fullmatch(r"-[a-zA-Z]*X|--request", option):
+            verb = value
+        elif url := _URL.match(value):
+            target = url[1] or "/"
+        elif re.match(r"\$|\.\.\.|…|-K|-H.", value):
+            return exchange  # the command may have more headers than we can see
+    # Only the shell knew the value of a variable, but a credential's or a session's is not checked.
+    if target is None or any(
+        "$" in value and re.match("accept|content-type|mcp-(?!session)", name, re.IGNORECASE)
+        for name, value in given
+    ):
+        return exchange
+    named = {name.lower() for name, _ in given}
+    exchange.verb, exchange.target = verb or ("POST" if has_body else "GET"), target
+    exchange.request_headers = given + [pair for pair in defaults.items() if pair[0] not in named]
+    return exchange
 
 
 def _frames(lines: Lines, sender: Side) -> list[Found]:
     text = "\n".join(line for _, line in lines)
-    found = (find_in_event_stream(text) if sender == "server" else []) or find_in_log(text)
-    return [replace(it, line=lines[it.line - 1][0], sender=sender) for it in found]
+    frames = (find_in_event_stream(text) if sender == "server" else []) or find_frames(text)
+    return [replace(found, line=lines[found.line - 1][0], sender=sender) for found in frames]

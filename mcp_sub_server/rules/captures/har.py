@@ -1,30 +1,43 @@
-"""HAR, the HTTP archive that browsers and proxies export."""
+"""HAR, the HTTP archive that browsers and proxies export.
+
+A HAR holds all that a page loaded, so only the entries of MCP endpoints are read. Each entry gives
+a request, a response's head and the response's messages, at the times in its `timings`.
+
+Exporters differ on event streams. Firefox keeps the body, with no time for each event. Chromium
+lists the events with their times in `_eventSourceMessages`, keeps the body only of a stream that
+has ended, and by default leaves out each event's data.
+"""
 
 import base64
 import re
 from collections import deque
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
+from math import inf
 from typing import Any
 from urllib.parse import urlsplit
 
 from mcp_sub_server.protocol import headers, meta, sse
 from mcp_sub_server.protocol.jsonrpc import is_id
+from mcp_sub_server.rules.captures import logs
 from mcp_sub_server.rules.captures.capture import (
     Found,
     Headers,
+    LineCounter,
     Run,
     UnreadableCapture,
+    bounded,
     to_bytes,
 )
-from mcp_sub_server.rules.captures.spans import LineCounter
+from mcp_sub_server.rules.checks.message import sender_of
 from mcp_sub_server.rules.decode import json_text
 from mcp_sub_server.rules.model import member, members
 
-_MARKS_OF_HAR = (r'"log"\s*:\s*\{', r'"entries"\s*:\s*\[', r'"request"\s*:')
+_MARKS_OF_HAR = (r'"log"\s*:\s*\{', r'"entries"\s*:\s*\[', r'"request"\s*:|"creator"\s*:')
 _NO_BODY = "the HAR does not hold this body"
+_NO_DATA = "the HAR leaves out this event's data: in Chrome, export the HAR with sensitive data"
 
 
 @dataclass(slots=True)
@@ -38,19 +51,29 @@ class _Entry:
     status: int
     response_headers: Headers
     response_line: int
+    response_time: float
     # The response's messages that have not been added to the run yet.
     waiting: deque[Found]
     wire: int = 0
-    # What the requests since this one began have opened: see `_opens`.
+    # The ids, tokens and URIs of the requests since this one began: see `_opens`.
     opened: set[Hashable] = field(default_factory=set)
 
     @property
-    def place(self) -> tuple[str, str]:
+    def endpoint(self) -> tuple[str, str]:
         return self.origin, self.target.partition("?")[0]
+
+    @property
+    def has_mcp_header(self) -> bool:
+        return any(name.lower().startswith("mcp-") for name, _ in self.request_headers)
+
+    @property
+    def is_page_load(self) -> bool:
+        is_stream = _is_stream(self.response_headers)
+        return self.verb == "GET" and not (is_stream or self.has_mcp_header)
 
 
 def read(text: str) -> list[Run]:
-    """A run for each origin. Of the entries, only those at a path that has any JSON-RPC."""
+    """A run for each origin that has an MCP endpoint."""
     if not all(re.search(mark, text) for mark in _MARKS_OF_HAR):
         return []
     document = json_text.parse(to_bytes(text))
@@ -59,23 +82,22 @@ def read(text: str) -> list[Run]:
         raise UnreadableCapture(f"it is not a whole HAR: {why}")
     requests, responses = _lines_of("request", text), _lines_of("response", text)
     entries = []
-    for number, value in enumerate(listed, 1):
+    for number, value in enumerate(bounded(listed), 1):
         try:
             entries.append(_entry(value, next(requests, 1), next(responses, 1)))
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise UnreadableCapture(f"entry {number} of the HAR is damaged: {error!r}") from None
-    places = {
-        it.place
-        for it in entries
-        if any("jsonrpc" in each.text for each in (it.request, *it.waiting))
-    }
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise UnreadableCapture(f"entry {number} of the HAR is damaged: {cause}") from None
+    entries.sort(key=lambda entry: entry.time)
+    _restore_endpoint_events(entries)
+    endpoints = {entry.endpoint for entry in entries if _is_mcp(entry)}
     by_origin: dict[str, list[_Entry]] = {}
-    for entry in sorted(entries, key=lambda entry: entry.time):
-        if entry.place in places:
+    for entry in entries:
+        if entry.endpoint in endpoints and not entry.is_page_load:
             by_origin.setdefault(entry.origin, []).append(entry)
     if not by_origin:
-        raise UnreadableCapture("the HAR holds no frames: export it with the bodies")
-    return [_run(origin, each) for origin, each in by_origin.items()]
+        raise UnreadableCapture("the HAR holds no frames: none of its requests is to an MCP server")
+    return [_run(origin, group) for origin, group in by_origin.items()]
 
 
 def _lines_of(name: str, text: str) -> Iterator[int]:
@@ -85,69 +107,151 @@ def _lines_of(name: str, text: str) -> Iterator[int]:
 
 def _entry(value: Any, request_line: int, response_line: int) -> _Entry:
     request, response = value["request"], members(value, "response")
-    url, time = urlsplit(request["url"]), 0.0
+    url, start = urlsplit(request["url"]), 0.0
     with suppress(ValueError):
-        time = datetime.fromisoformat(str(value.get("startedDateTime"))).timestamp()
-    response_headers = _headers(response)
+        start = datetime.fromisoformat(str(value.get("startedDateTime"))).timestamp()
+
+    def time_after(*phases: str) -> float:
+        """A phase that did not happen has the time -1."""
+        milliseconds = [max(member(value, "timings", phase) or 0, 0) for phase in phases]
+        return start + sum(milliseconds) / 1000 if start and any(milliseconds) else 0
+
+    before_body = ("blocked", "dns", "connect", "send", "wait")
+    sent = Found(request_line, str(member(request, "postData", "text") or ""))
+    _excuse_cut(sent, len(sent.data) < (request.get("bodySize") or 0))
     return _Entry(
         str(request["method"]),
         url.netloc.rpartition("@")[2],
         url.path + (f"?{url.query}" if url.query else ""),
-        time,
+        start,
         _headers(request),
-        Found(request_line, str(member(request, "postData", "text") or "")),
+        sent,
         int(response.get("status") or 0),
-        response_headers,
+        _headers(response),
         response_line,
-        deque(_messages(value, response_line, response_headers)),
+        time_after(*before_body) or start,
+        deque(_messages(value, response_line, time_after(*before_body, "receive"))),
     )
 
 
 def _headers(message: Any) -> Headers:
-    pairs = ((str(it["name"]), str(it["value"])) for it in message.get("headers", ()))
-    return [pair for pair in pairs if not pair[0].startswith(":")]  # HTTP/2's own
+    pairs = ((str(header["name"]), str(header["value"])) for header in message.get("headers", ()))
+    return [pair for pair in pairs if not pair[0].startswith(":")]  # HTTP/2's pseudo-headers
 
 
-def _messages(entry: Any, line: int, response_headers: Headers) -> Iterator[Found]:
-    content, blank = members(entry, "response", "content"), Found(line, "", "server")
-    body = str(content.get("text") or "").encode()
+def _is_stream(response_headers: Headers) -> bool:
+    types = [value for name, value in response_headers if name.lower() == "content-type"]
+    return sse.MEDIA_TYPE in map(headers.media_type, types)
+
+
+def _messages(entry: Any, line: int, end_time: float) -> list[Found]:
+    def message(data: bytes, event_type: str = "message", unreadable: str = "") -> Found:
+        return Found(line, data.decode(errors="surrogateescape"), "server", unreadable, event_type)
+
+    content = members(entry, "response", "content")
+    body, size = str(content.get("text") or "").encode(), content.get("size") or 0
     body = base64.b64decode(body) if content.get("encoding") == "base64" else body
-    types = [it for name, it in response_headers if name.lower() == "content-type"]
-    is_stream = sse.MEDIA_TYPE in map(headers.media_type, types)
-    if not body and "_eventSourceMessages" in entry:  # where Chrome keeps an EventSource's events
-        events = [(str(it["eventName"]), str(it["data"])) for it in entry["_eventSourceMessages"]]
+    is_stream = _is_stream(_headers(members(entry, "response")))
+    events = []
+    for listed in entry.get("_eventSourceMessages") or ():
+        data, event_type = str(listed.get("data", "")), str(listed.get("eventName") or "message")
+        events.append(message(data.encode(), event_type, "" if "data" in listed else _NO_DATA))
+        events[-1].time = float(listed.get("time") or 0)
+    if not body:
+        is_missing = not events and (is_stream or size > 0)
+        messages = [message(b"", unreadable=_NO_BODY)] if is_missing else events
     elif is_stream:
-        parsed = sse.Parser(len(body) + 2).feed(body + b"\n\n")
-        events = [(it.type, it.data.decode(errors="surrogateescape")) for it in parsed]
+        parser = sse.Parser(len(body) + 2)
+        messages = [message(event.data, event.type) for event in parser.feed(body)]
+        if len(events) == len(messages):
+            for found, event in zip(messages, events, strict=True):
+                found.time = event.time
+        for unfinished in parser.feed(b"\n\n"):
+            messages.append(message(unfinished.data, unfinished.type))
+            _excuse_cut(messages[-1], is_cut=True)
     else:
-        events = [("message", body.decode(errors="surrogateescape"))]
-    yield from (replace(blank, event_type=kind, text=text) for kind, text in events if text.strip())
-    if not (body or "_eventSourceMessages" in entry) and (is_stream or content.get("size", 0) > 0):
-        yield replace(blank, unreadable=_NO_BODY)
+        messages = [message(body)]
+        _excuse_cut(messages[0], len(body) < size or bool(member(entry, "response", "_error")))
+    # A POST's response ends with its last message. A GET's stream may stay open long after.
+    if messages and entry["request"]["method"] != "GET":
+        messages[-1].time = messages[-1].time or end_time
+    return [found for found in messages if found.text.strip() or found.unreadable]
+
+
+def _excuse_cut(found: Found, is_cut: bool) -> None:
+    if is_cut and found.text and json_text.parse(found.data).not_json:
+        found.unreadable = logs.ENDS_INSIDE
+
+
+def _is_mcp(entry: _Entry) -> bool:
+    """A script or a document may mention JSON-RPC, and other protocols use it too."""
+    if entry.has_mcp_header or any(found.event_type == "endpoint" for found in entry.waiting):
+        return True
+    if entry.verb == "POST" and entry.endpoint[1].rstrip("/").endswith("/mcp"):
+        return True
+    sent = [entry.request, *(() if entry.is_page_load else entry.waiting)]
+    values = (json_text.parse(found.data).value for found in sent)
+    batches = (value if isinstance(value, list) else [value] for value in values)
+    return any(
+        member(frame, "jsonrpc") and sender_of(frame) for batch in batches for frame in batch
+    )
+
+
+def _restore_endpoint_events(entries: list[_Entry]) -> None:
+    """HTTP+SSE gives its URL in a stream's first event. If that is lost, the next POST shows it."""
+    stream = None
+    for entry in entries:
+        first = entry.waiting[0] if entry.waiting else Found(0, "")
+        if entry.verb == "GET" and not entry.is_page_load and not entry.has_mcp_header:
+            is_lost = first.unreadable and (first.event_type == "endpoint" or not first.time)
+            stream = entry if is_lost else stream
+        elif stream and entry.status == 202 and '"initialize"' in entry.request.text:
+            lost = stream.waiting[0]
+            if lost.event_type == "endpoint":
+                stream.waiting.popleft()
+            restored = Found(lost.line, entry.target, "server", "", "endpoint", time=lost.time)
+            stream.waiting.appendleft(restored)
+            stream = None
 
 
 def _run(origin: str, entries: list[_Entry]) -> Run:
-    """A HAR does not say when a stream's messages came, so each follows what it refers to."""
-    run = Run(origin)
+    """A response follows its request. The messages of a GET's stream go where they belong."""
+    run = Run(origin, has_exact_times=True)
     streams: list[_Entry] = []
     opened_by = [_opens(entry.request) for entry in entries]
     last_opened = {key: wire for wire, keys in enumerate(opened_by, 1) for key in keys}
+
+    def comes_later(stream: _Entry, wire: int) -> bool:
+        """By the message's time, or else because it refers to a request that is still to come."""
+        message = stream.waiting[0]
+        if message.unreadable == _NO_BODY:  # it may have answered any request
+            return wire < len(entries)
+        if message.event_type == "endpoint":
+            return False
+        key = _refers_to(message)
+        is_early = key not in stream.opened and last_opened.get(key, 0) > wire
+        return is_early or message.time > (entries[wire].time if wire < len(entries) else inf)
+
     for wire, entry in enumerate(entries, 1):
         run.time, entry.wire = entry.time, wire
         run.add_request(wire, entry.verb, entry.target, entry.request_headers, entry.request)
+        run.time = entry.response_time
         run.add_response_head(entry.response_line, wire, entry.status, entry.response_headers)
-        streams = [*(it for it in streams if it.waiting), entry]
+        streams = [entry, *(stream for stream in streams if stream.waiting)]
         for stream in streams:
             stream.opened.update(opened_by[wire - 1])
-            while stream.waiting:
-                key = _refers_to(stream.waiting[0]) if stream.verb == "GET" else None
-                if key not in stream.opened and last_opened.get(key, 0) > wire:
-                    break
-                run.add_message(stream.waiting.popleft(), stream.wire)
+            while stream.waiting and not (stream.verb == "GET" and comes_later(stream, wire)):
+                message = stream.waiting.popleft()
+                # Only a reply's time is shown as a duration, so no reply gets one that is a guess.
+                is_reply = member(json_text.parse(message.data).value, "method") is None
+                if is_reply and message.event_type == "message" and not message.unreadable:
+                    run.time = message.time
+                run.add_message(message, stream.wire)
     return run
 
 
 def _opens(request: Found) -> list[Hashable]:
+    """What later messages may refer to: the request's id, progress token and subscribed URI."""
     value = json_text.parse(request.data).value
     if not isinstance(method := member(value, "method"), str):
         return []

@@ -27,7 +27,7 @@ _SENT_BY = {
     )
     for side, other in OTHER_SIDE.items()
 }
-# Opposites, which tell two directions apart but do not say whose log it is.
+# Pairs of words that tell two directions apart, but do not say which side wrote the log.
 _OPPOSITES = [
     (re.compile(one), re.compile(other))
     for one, other in (
@@ -54,6 +54,10 @@ def by_conversation(frames: list[Found]) -> dict[str, list[Found]]:
     for found in frames:
         found.time = _time_of(found)
     _tell_senders(frames, values)
+    for found, value in zip(frames, values, strict=True):
+        # An error with no id has no request to tell its sender, and servers are what send them.
+        if member(value, "error") and value.get("id") is None:
+            found.sender = found.sender or "server"
     # A server's own log lines, which repeat frames, often end up in its host's log.
     labelled = {repr(value) for found, value in zip(frames, values, strict=True) if found.sender}
     kept = [
@@ -82,8 +86,8 @@ def _time_of(found: Found) -> float:
 
 def _words_around(found: Found) -> str:
     members = (
-        f"{name} {it}" if name in ("from", "to", "sender", "source") else it
-        for name, it in found.envelope.items()
+        f"{name} {value}" if name in ("from", "to", "sender", "source") else value
+        for name, value in found.envelope.items()
     )
     text = " | ".join([found.prefix, *members])
     return re.sub(r"(?<=[a-z])(?=[A-Z])|_|(?<=\w)-(?=\w)", " ", text).lower()
@@ -99,13 +103,17 @@ def _tell_senders(frames: list[Found], values: list[Any]) -> None:
             [_one_of(text, *pair) for text in words] for pair in ((one, other), (other, one))
         ]
     for index, senders in enumerate(readings):
-        votes = Counter(said == it for said, it in zip(senders, known, strict=True) if said and it)
+        votes = Counter(
+            labelled == actual
+            for labelled, actual in zip(senders, known, strict=True)
+            if labelled and actual
+        )
         # A peer may send a method that is not its own, so a few may disagree.
         is_believed = votes[True] >= votes[False] if index == 0 else votes[True] > 9 * votes[False]
         tells_apart = index == 0 or {"client", "server"} <= set(senders)
         if is_believed and tells_apart and any(senders):
             for found, sender in zip(frames, senders, strict=True):
-                found.sender = sender
+                found.sender = found.sender or sender
             return
 
 
@@ -115,7 +123,7 @@ def _one_of(text: str, of_client: re.Pattern[str], of_server: re.Pattern[str]) -
 
 
 def _senders_by_content(values: list[Any]) -> list[Side | None]:
-    requests = (it for it in values if member(it, "method") and "id" in it)
+    requests = (value for value in values if member(value, "method") and "id" in value)
     only_client_asks = all(sender_of(request) == "client" for request in requests)
     return [
         "server"
@@ -132,24 +140,28 @@ def _conversation_names(frames: list[tuple[Found, Any]]) -> list[str]:
     values = [value for _, value in frames]
     common = Counter(key for each in labels for key in each).most_common(_MAX_LABELS)
     splits = [[each.get(key, "") for each in labels] for key, _ in common]
-    whole = [it for it in splits if len(set(it)) > 1 and _keeps_together(it, values)]
+    whole = [names for names in splits if len(set(names)) > 1 and _keeps_together(names, values)]
     return min(
-        whole, key=lambda it: (_reused_ids(it, values), len(set(it))), default=[""] * len(frames)
+        whole,
+        key=lambda names: (_reused_ids(names, values), len(set(names))),
+        default=[""] * len(frames),
     )
 
 
 def _labels_of(found: Found) -> Iterator[tuple[str, str]]:
-    """Each is a key, such as its place among the brackets, and a value."""
+    """Each label's key, such as its place among the bracketed tags, and its value."""
     tags = [(tag[2], tag[1] or tag[3] or tag[4]) for tag in _TAG.finditer(found.prefix)]
     named = [
-        (key, it) for key, it in (*tags, *found.envelope.items()) if not _NAMES_NOTHING.search(it)
+        (key, value)
+        for key, value in (*tags, *found.envelope.items())
+        if not _NAMES_NOTHING.search(value)
     ]
     for place, (key, value) in enumerate(named):
         yield key or f"#{place}", value
 
 
 def _keeps_together(names: list[str], values: list[Any]) -> bool:
-    """Whether each frame stays with the request that it follows from."""
+    """Whether each response and notification has the same name as its request."""
     asked = {
         (name, key) for name, value in zip(names, values, strict=True) for key in _opens(value)
     }

@@ -5,8 +5,6 @@ from mcp_sub_server.rules.decode import json_text
 from mcp_sub_server.trace import records
 from mcp_sub_server.trace.records import Record
 
-_MAX_WARNINGS = 10
-
 
 def is_trace(text: str) -> bool:
     first = json_text.parse(to_bytes(text.lstrip().partition("\n")[0])).value
@@ -40,15 +38,14 @@ def read(text: str) -> Capture:
     if not parts:
         raise UnreadableCapture("it holds no records")
     warnings = [f"line {line} is cut or damaged, and was left out" for line in damaged]
-    if more := len(warnings[_MAX_WARNINGS:]):
-        warnings[_MAX_WARNINGS:] = [f"so were {more} more lines"]
     return Capture([run for each in parts.values() for run in each], warnings)
 
 
 def _part_for(record: Record, run_id: str, parts: list[Run]) -> Run:
     """Numbers start again where two traces of the default run were joined."""
     if not parts or (record.kind != "gap" and record.n <= parts[-1].records[-1].n):
-        parts.append(Run(f"{run_id} ({len(parts) + 1})" if parts else run_id))
+        name = f"{run_id} ({len(parts) + 1})" if parts else run_id
+        parts.append(Run(name, has_exact_times=True))
     return parts[-1]
 
 
@@ -57,7 +54,7 @@ def _check_shape(line: int, record: Record) -> None:
     fields = record.fields
     if not (type(record.n) is type(record.wire) is int and type(record.time) in (int, float)):
         fault = "n and wire must be integers, and time a number"
-    elif not all(isinstance(it, str) for it in (record.kind, fields.get("step", ""))):
+    elif not all(isinstance(text, str) for text in (record.kind, fields.get("step", ""))):
         fault = "kind and step must be strings"
     elif fields.get("sender") not in ("client", "server", None):
         fault = "sender must be client or server"
@@ -71,6 +68,6 @@ def _check_shape(line: int, record: Record) -> None:
 def _is_request_head(headers: object, record: Record) -> bool:
     start = [record.fields.get("verb"), record.fields.get("target")]
     return isinstance(headers, list) and all(
-        isinstance(pair, list) and [type(it) for it in pair] == [str, str]
+        isinstance(pair, list) and [type(text) for text in pair] == [str, str]
         for pair in (start, *headers)
     )

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import groupby, takewhile
 
-from mcp_sub_server.rules.captures.capture import Found, Headers, Run, to_bytes
-from mcp_sub_server.rules.captures.curl import HEADER_LINE, REQUEST_LINE, STATUS_LINE
+from mcp_sub_server.rules.captures.capture import Found, Headers, Run, bounded, to_bytes
+from mcp_sub_server.rules.captures.curl import HEADER_LINE, REQUEST_LINE, STATUS_LINE, Lines
 
 # Whatever collects the log may put a time or a name first.
 _LINE = re.compile(r"^[^#{\n]{0,80}#(\d{1,9}) ([<>*])(?: (.*)|\s*)$")
@@ -13,17 +13,17 @@ _CLOSE = re.compile(r"(\w+) by (client|server)")
 # How the log spells a character that cannot be printed. JSON has no such escapes.
 _ESCAPE = re.compile(r"\\(?:\\|x([0-9a-f]{2})|U(000[0-9a-f]{5}|0010[0-9a-f]{4})|(r)$)")
 
-Lines = list[tuple[int, str]]
-
 
 def read(text: str) -> list[Run]:
+    if not re.search(r"#\d+ [<>]", text):
+        return []
     numbered = list(enumerate(text.split("\n"), 1))
     lines = [(number, match) for number, line in numbered if (match := _LINE.match(line))]
     with_frames = sum("jsonrpc" in line for _, line in numbered)
     if 2 * sum("jsonrpc" in match[0] for _, match in lines) <= with_frames:
         return []
     run, http_wires = Run("capture"), set()
-    for (wire, mark), group in groupby(lines, lambda it: (int(it[1][1]), it[1][2])):
+    for (wire, mark), group in bounded(groupby(lines, lambda line: (int(line[1][1]), line[1][2]))):
         rest = [
             (number, _ESCAPE.sub(_unescaped, (match[3] or "").rstrip())) for number, match in group
         ]

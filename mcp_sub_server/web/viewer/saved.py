@@ -8,7 +8,7 @@ from mcp_sub_server.web.viewer.page import MAX_FILE_BYTES
 
 
 def read(data: bytes) -> Json:
-    """Each trace in the file, and warnings of what had to be left out."""
+    """Each trace in the file, and warnings about the file itself."""
     if len(data) > MAX_FILE_BYTES:
         raise UnreadableCapture(f"it is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
     capture = reader.read(data)
@@ -25,8 +25,8 @@ def _read_run(run: Run) -> Json:
         # The reader checks the members that the rules need, but not those of events.
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise UnreadableCapture(f"run {run.name} has a damaged record: {cause}") from None
-    # A log's times are missing or coarse, and `check` cites its lines.
-    if any("captured" in record.fields or not record.time for record in run.records):
+    # Without exact times, a row shows its line in the file, as `check` does.
+    if not (run.has_exact_times and all(record.time for record in run.records)):
         for row in found["rows"]:
             row["line"] = run.lines[row["record"]["n"]]
     return {"id": run.name, **found}

@@ -10,6 +10,7 @@ from mcp_sub_server.rules.captures import reader
 from mcp_sub_server.rules.captures.capture import UnreadableCapture
 from mcp_sub_server.rules.engine import check_trace
 from mcp_sub_server.trace.log import wire_lines
+from mcp_sub_server.web.viewer import saved
 from tests.rules.frames import UPDATED, URI, checked, found, handshake, notes
 from tests.rules.traces import IN_SESSION, JSON, POSTING, STREAM, Trace, event, session
 
@@ -131,16 +132,97 @@ def test_a_body_that_the_har_lacks_is_not_checked():
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        (har(OPENING[0]), "holds no frames"),
+        (har(OPENING[0]), "none of its requests is to an MCP server"),
+        (har(entry("POST", "https://a.example/", request(1, "eth_call"))), "none of its requests"),
         (har(*OPENING)[:-9], "not a whole HAR"),
         ("// saved today\n" + har(*OPENING), "not a whole HAR"),
         (har(OPENING[1], {"request": 1}), "entry 2 of the HAR is damaged"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_har_that_cannot_be_read_names_the_cause(text, complaint):
     with pytest.raises(UnreadableCapture, match=complaint):
         reader.read(text.encode())
+
+
+def timed(made, second, events=None, **timings):
+    """With the members in which Chromium gives times. An event's data may be None."""
+    made = made | {"startedDateTime": f"1970-01-01T00:00:{second:02}.000Z"}
+    made["timings"] = {"dns": -1, **timings}
+    if events:
+        made["_eventSourceMessages"] = [
+            {"time": time, "eventName": name, "eventId": ""} | ({"data": data} if data else {})
+            for time, name, data in events
+        ]
+    return made
+
+
+def times(text):
+    return [time for _, time in sorted((m.message.record, m.message.time) for m in checked(text))]
+
+
+def test_a_har_gives_only_its_mcp_entries_and_their_times():
+    script = entry("GET", "https://a.example/app.js", content={"text": "send({jsonrpc: '2.0'})"})
+    sample = entry("GET", "https://a.example/sample.json", content={"text": json.dumps(HELLO)})
+    stream = entry("GET", URL, None, SENDS, gives=STREAM)
+    text = har(
+        timed(script, 1),
+        timed(sample, 1),
+        timed(OPENING[1], 2, wait=200, receive=50),
+        timed(OPENING[2], 3, wait=1),
+        timed(stream, 4, [(9.5, "message", json.dumps(CHANGED))], wait=1),
+        timed(SUBSCRIBING, 5, blocked=100, wait=400),
+        timed(entry("POST", URL, request(2, "ping"), SENDS, 500), 6),
+    )
+    assert times(text) == [2, 2.25, 3, 5, 5.5, 6, 9.5]
+    rows = saved.read(text.encode())["traces"][0]["rows"]
+    assert rows[0]["record"]["target"] == "/mcp"
+    assert not any("line" in row for row in rows)
+
+
+def over_http_with_sse(stream):
+    posts = [
+        timed(entry("POST", "https://a.example/m?s=1", sent, JSON, 202, {}), second, wait=1)
+        for second, sent in enumerate((HELLO, READY, request(1, "ping")), 2)
+    ]
+    return har(stream, *posts)
+
+
+def test_a_reply_whose_time_the_har_lacks_gets_none():
+    body = b"event: endpoint\ndata: /m?s=1\n\n" + event(WELCOME) + event(DONE)
+    stream = entry("GET", "https://a.example/sse", gives=STREAM, content={"text": body.decode()})
+    assert times(over_http_with_sse(timed(stream, 1))) == [2, 0, 3, 4, 0]
+
+
+@pytest.mark.parametrize(
+    ("events", "why"),
+    [
+        ([(1.5, "endpoint", None), (2.5, "message", None), (4.5, "message", None)], "event's data"),
+        (None, "does not hold this body"),
+    ],
+)
+def test_a_stream_whose_data_was_left_out_may_have_held_the_answers(events, why):
+    stream = entry("GET", "https://a.example/sse", gives=STREAM)
+    text = over_http_with_sse(timed(stream, 1, events))
+    answers = [each for each in checked(text) if each.sender == "server"]
+    assert answers and all(why in each.not_checked for each in answers)
+    assert (notes(text), len(found(text))) == ([], len(answers))
+
+
+@pytest.mark.parametrize(
+    ("gives", "content", "said"),
+    [
+        (STREAM, {"text": 'data: {"jsonrpc":"2.0","id":1,"res'}, "-"),
+        (STREAM, {"text": 'data: {"jso'}, "-"),
+        (STREAM, {"text": 'data: {"jsonrpc":"2.0","id":1,"res\n\n'}, "json.syntax"),
+        (JSON, {"text": '{"jsonrpc":', "size": 40}, "-"),
+        (JSON, {"text": '{"jsonrpc":', "size": 11}, "json.syntax"),
+    ],
+)
+def test_a_body_that_the_har_cut_is_not_the_servers_fault(gives, content, said):
+    text = har(*OPENING, entry("POST", URL, SUBSCRIBE, SENDS, gives=gives, content=content))
+    assert [each.split()[1] for each in found(text)] == [said]
+    assert ("the capture ends inside" in checked(text)[-1].not_checked) == (said == "-")
 
 
 def over_http():

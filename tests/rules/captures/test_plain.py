@@ -5,10 +5,10 @@ from hypothesis import given
 
 from mcp_sub_server.protocol import sse
 from mcp_sub_server.rules import report
-from mcp_sub_server.rules.captures import reader
+from mcp_sub_server.rules.captures import capture, plain, reader
 from mcp_sub_server.rules.captures.capture import UnreadableCapture
 from tests.protocol.strategies import bytes_of, seeded
-from tests.rules.frames import ack, checked, entries, found, goodbye, json_lines, update
+from tests.rules.frames import ack, checked, entries, found, goodbye, json_lines, notes, update
 
 MESSAGES = [ack(), {**update(), "note": "a\u2028b\x85c"}, goodbye()]
 LINES = json_lines(MESSAGES)
@@ -51,6 +51,11 @@ def test_blank_lines_move_only_the_line_numbers(data):
 def test_noise_among_messages_is_an_error_and_the_rest_is_still_checked():
     data = b"Server started\n" + json_lines([ack(), update(2)]) + b'{"a":NaN}\n'
     assert found(data) == ["1 json.syntax", "3 listen.tag", "4 json.syntax"]
+    assert notes(data)[0].startswith("1 the server wrote something other than JSON-RPC to stdout")
+
+
+def test_a_start_scripts_banner_before_the_servers_frames_is_an_error():
+    assert found(b"\n> jars@1.0.0 start\n\n" + LINES) == ["2 json.syntax"]
 
 
 def test_an_event_stream_is_the_servers_from_its_first_byte():
@@ -59,12 +64,14 @@ def test_an_event_stream_is_the_servers_from_its_first_byte():
 
 
 def test_only_message_events_are_messages():
-    stream = b"event: endpoint\ndata: /messages\n\nevent: other\ndata: {}\n\ndata: {\n\n"
+    stream = b"event: endpoint\ndata: /messages\n\nevent: other\ndata: {}\n\ndata: x\n\n"
     assert found(stream) == ["5 -", "7 json.syntax"]
 
 
 def pings(*ids):
-    return b"".join(b'{"jsonrpc":"2.0","id":%b,"method":"ping"}\n' % it for it in ids)
+    return b"".join(
+        b'{"jsonrpc":"2.0","id":%b,"method":"ping"}\n' % request_id for request_id in ids
+    )
 
 
 @pytest.mark.parametrize(
@@ -94,7 +101,7 @@ def test_a_file_may_end_inside_a_frame():
 
 @pytest.mark.parametrize("end", [b"\n", b"\r\n", b""])
 def test_joined_files_give_what_each_gives_alone(end):
-    data = b"".join(b"\xef\xbb\xbf" + pings(it).strip() + end for it in (b"1", b"2"))
+    data = b"".join(b"\xef\xbb\xbf" + pings(n).strip() + end for n in (b"1", b"2"))
     assert [(each.value["id"], each.status) for each in checked(data)] == [
         (1, "valid"),
         (2, "valid"),
@@ -115,7 +122,9 @@ def test_a_frame_outside_the_data_of_an_event_stream_is_still_found():
         (b"", "no frames"),
         (b" []\n", "no frames"),
         (sse.KEEP_ALIVE, "no frames"),
-        (b"hello\n1\n", "no frames.*tap"),
+        (b"name,count\njars,1\n", "no frames.*was found$"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "it is not a text file$"),
+        (b"PK\x03\x04\x14\0\0\0", "it is not a text file$"),
         (b'{"hello": 1}', "no frames"),
         (b'{\n "a": [\n  {}\n ],,\n}', "line 4 is not JSON"),
         (LINES.decode().encode("utf-16"), "save the file as UTF-8"),
@@ -124,7 +133,7 @@ def test_a_frame_outside_the_data_of_an_event_stream_is_still_found():
         (b'{"run":"r","n":7,"time":0,"kind":"in","wire":1}', "part of a trace"),
         (b'{"version":1,"records":[]}', "format=jsonl"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_unreadable_input_names_the_cause(data, complaint):
     with pytest.raises(UnreadableCapture, match=complaint):
@@ -135,6 +144,27 @@ def test_size_is_refused_before_anything_is_read(monkeypatch):
     monkeypatch.setattr(reader, "MAX_BYTES", 2**20)
     with pytest.raises(UnreadableCapture, match="limit of 1 MiB"):
         reader.read(b" " * 2**20 + LINES)
+
+
+@pytest.mark.parametrize(
+    ("data", "limit"),
+    [
+        (LINES + b"\n" * 101, "100 lines"),
+        (LINES + b"{}" * 101, "100 brackets and commas"),
+        (LINES + b"{\n" * 21, "20 messages"),
+        (LINES + b"[%b]" % b",".join([b"1"] * 21), "20 messages"),
+        (b"data: 1\n\n" * 21, "20 messages"),
+        (b"sent " + pings(b"1").strip() * 21, "20 messages"),
+    ],
+    ids=range(6),
+)
+def test_a_file_of_too_many_small_parts_is_refused(monkeypatch, data, limit):
+    monkeypatch.setattr(reader, "MAX_LINES", 100)
+    monkeypatch.setattr(reader, "MAX_VALUES", 100)
+    for module in (capture, plain):
+        monkeypatch.setattr(module, "MAX_MESSAGES", 20)
+    with pytest.raises(UnreadableCapture, match=f"limit of {limit}"):
+        reader.read(data)
 
 
 @seeded
