@@ -43,7 +43,6 @@ class Line(NamedTuple):
     stream: Literal["stdout", "stderr", "model"]
     # Without its LF or CRLF. Empty if the line was too long.
     data: bytes
-    too_long: bool = False
 
 
 class Exit(NamedTuple):
@@ -133,7 +132,7 @@ class Process(Child):
         lines = self._splitters[fd].feed(data)
         for line in lines[: self._limits.total_lines - self._lines]:
             text = (line or b"").removesuffix(b"\r")
-            self._on_line(Line("stdout" if fd == 1 else "stderr", text, too_long=line is None))
+            self._on_line(Line("stdout" if fd == 1 else "stderr", text))
         self._lines += len(lines)
         if self._bytes > self._limits.total_bytes or self._lines > self._limits.total_lines:
             self._ended = "flooded"

@@ -1,11 +1,14 @@
 import asyncio
 import os
+import shlex
 import signal
+import subprocess
 import sys
 
 import pytest
 
 from mcp_sub_server.drivers.process import Exit, Limits, Line, StartError, start, with_url
+from tests.support.server import COMMAND, environment
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and modes")
 
@@ -62,9 +65,9 @@ async def test_a_line_of_several_mebibytes_is_whole():
     assert lines == [Line("stdout", b"x" * 6 * 2**20)]
 
 
-async def test_a_line_past_the_limit_is_marked_and_the_next_is_kept():
+async def test_a_line_past_the_limit_is_emptied_and_the_next_is_kept():
     _, lines = await run("print('x' * 99); print('y')", limits=Limits(line_bytes=10))
-    assert lines == [Line("stdout", b"", too_long=True), Line("stdout", b"y")]
+    assert lines == [Line("stdout", b""), Line("stdout", b"y")]
 
 
 @pytest.mark.parametrize(
@@ -139,6 +142,29 @@ except KeyboardInterrupt: sys.exit(130)
     os.kill(parent.pid, number)
     assert await parent.wait() == 130
     await child_is_dead()
+
+
+@posix
+@pytest.mark.parametrize("command", ["tap", "audit", "watch", "probe", "fuzz"])
+async def test_killing_a_command_ends_its_child_and_grandchild(command):
+    connections = asyncio.Queue()
+    async with await asyncio.start_server(
+        lambda *streams: connections.put_nowait(streams), "127.0.0.1", 0
+    ) as server:
+        # Both processes hold the socket, so it closes only once both are dead.
+        child = python(
+            "import os, socket, time; held = socket.socket(); forked = os.fork(); time.sleep(0.2);"
+            f"forked and held.connect({server.sockets[0].getsockname()}); time.sleep(100)"
+        )
+        arguments = [shlex.join(child)] if command == "watch" else ["--", *child]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
+        with subprocess.Popen([*COMMAND, command, *arguments], env=environment(), **pipes) as ours:
+            try:
+                reader, writer = await asyncio.wait_for(connections.get(), 30)
+            finally:
+                ours.kill()
+        assert await asyncio.wait_for(reader.read(), 30) == b""
+        writer.close()
 
 
 @posix
