@@ -151,14 +151,18 @@ async def test_killing_a_command_ends_its_child_and_grandchild(command):
     async with await asyncio.start_server(
         lambda *streams: connections.put_nowait(streams), "127.0.0.1", 0
     ) as server:
-        # Both processes hold the socket, so it closes only once both are dead.
+        # Both processes hold the socket, so it closes only once both are dead. The pause lets the
+        # command finish starting the child.
         child = python(
             "import os, socket, time; held = socket.socket(); forked = os.fork(); time.sleep(0.2);"
             f"forked and held.connect({server.sockets[0].getsockname()}); time.sleep(100)"
         )
         arguments = [shlex.join(child)] if command == "watch" else ["--", *child]
+        options = ["--uri", "test://doc"] if command == "audit" else []
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
-        with subprocess.Popen([*COMMAND, command, *arguments], env=environment(), **pipes) as ours:
+        with subprocess.Popen(
+            [*COMMAND, command, *options, *arguments], env=environment(), **pipes
+        ) as ours:
             try:
                 reader, writer = await asyncio.wait_for(connections.get(), 30)
             finally:
