@@ -1,5 +1,6 @@
 """The tap over HTTP: each request goes to the upstream, and its answer comes back as it arrives."""
 
+import asyncio
 import secrets
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,8 +14,9 @@ from mcp_sub_server.protocol import headers, sse
 from mcp_sub_server.protocol.errors import ProtocolError, refusal, shorten
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.tap.endpoint_event import EndpointRewriter
+from mcp_sub_server.tap.half_close import HalfClosingConnection
 from mcp_sub_server.tap.injection import AnswerFinder, Arrival, Injection
-from mcp_sub_server.tap.upstream import Answer, Upstream, UpstreamError
+from mcp_sub_server.tap.upstream import Answer, Upstream, UpstreamClosed, UpstreamError
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.trace.redaction import redact_url
 from mcp_sub_server.web.site import Site
@@ -64,7 +66,10 @@ class HttpTap:
             except ProtocolError as error:
                 self._refuse(wire, error.status, error.message)
             except UpstreamError as error:
-                self._refuse(wire, 502, str(error))
+                if isinstance(error, UpstreamClosed) and _half_closed(request).done():
+                    wire.closed("disconnect", "client")  # the upstream took the FIN for one
+                else:
+                    self._refuse(wire, 502, str(error))
             await wire.drained()
         finally:
             wire.closed("disconnect", "client")
@@ -106,7 +111,8 @@ class HttpTap:
         wire = self._with_fault(request, stream, body, wire, may_be_http_sse)
         if may_be_http_sse or isinstance(wire, AnswerFinder):  # we must be able to read it
             sent["Accept-Encoding"] = "identity"
-        async with self._upstream.request(request.method, url, sent, body) as answer:
+        half_closed = _half_closed(request)
+        async with self._upstream.request(request.method, url, sent, body, half_closed) as answer:
             if 300 <= answer.head.status < 400 and (location := answer.headers.get("Location")):
                 self._hint(wire, f"the upstream redirects to {_shown(location)}: tap that URL")
             is_stream = headers.media_type(answer.headers.get("Content-Type", "")) == sse.MEDIA_TYPE
@@ -171,6 +177,11 @@ class HttpTap:
 
     def _hint(self, wire: Wire, message: str) -> None:
         self._recorder.event("hint", wire.id, message=message)
+
+
+def _half_closed(request: web.BaseRequest) -> asyncio.Future[None]:
+    assert isinstance(request.protocol, HalfClosingConnection)
+    return request.protocol.half_closed
 
 
 def _shown(url: str) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack, ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
@@ -11,6 +11,7 @@ from yarl import URL
 
 from mcp_sub_server.server.store.buffers import TraceBuffer
 from mcp_sub_server.tap import stdio
+from mcp_sub_server.tap.half_close import HalfClosingListener
 from mcp_sub_server.tap.http import MAX_REQUEST_BYTES, HttpTap
 from mcp_sub_server.tap.injection import Fault, Injection
 from mcp_sub_server.tap.upstream import Upstream, os_cause
@@ -23,7 +24,7 @@ from mcp_sub_server.web.site import Site
 from mcp_sub_server.web.viewer.single_trace import viewer_site
 from mcp_sub_server.wire.capacity import Capacity
 from mcp_sub_server.wire.guards import Guards
-from mcp_sub_server.wire.listener import HttpListener, RequestHandler
+from mcp_sub_server.wire.listener import RequestHandler
 
 DEFAULT_PORT = 8090
 _HOST = "127.0.0.1"
@@ -105,6 +106,8 @@ class _Parts(AsyncExitStack):
                 sink(trace_id, record)
             except Exception as error:  # our own bug, which must not break the conversation
                 self.log.print(f"[error] record {record.n} is left out: {type(error).__name__}")
+                with suppress(Exception):
+                    sink(trace_id, Record(record.n, record.time, "gap", 0, {"dropped": 1}))
 
     def open_trace(self) -> None:
         if (path := self._settings.trace) is None:
@@ -124,7 +127,7 @@ class _Parts(AsyncExitStack):
 
     async def listen(self, handle: RequestHandler, port: int) -> str:
         """Returns the origin."""
-        listener = HttpListener(handle, Capacity(_MAX_STREAMS, MAX_REQUEST_BYTES))
+        listener = HalfClosingListener(handle, Capacity(_MAX_STREAMS, MAX_REQUEST_BYTES))
         try:
             port = await listener.listen(_HOST, port)
         except OSError as error:

@@ -1,12 +1,16 @@
 """The one HTTP server that a tap forwards to."""
 
+import asyncio
 import base64
+import errno
 import os
 import sys
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 
 import aiohttp
+from aiohttp.connector import Connection
+from aiohttp.http import StreamWriter
 from yarl import URL
 
 from mcp_sub_server.client.transports.response import BROKEN, end_body_with_socket
@@ -31,6 +35,48 @@ class UpstreamError(Exception):
     """The upstream gave no answer, or broke one off. The message names the cause."""
 
 
+class UpstreamClosed(UpstreamError):
+    """The upstream accepted the connection, and closed it with no answer."""
+
+
+class _ExactRequest(aiohttp.ClientRequest):
+    """A request that we write ourselves, since aiohttp drops header bytes that are not UTF-8."""
+
+    exact_body: bytes
+    half_closed: asyncio.Future[None]
+    _connection: Connection | None = None
+
+    async def send(self, conn: Connection) -> aiohttp.ClientResponse:
+        assert conn.transport is not None and conn.protocol is not None
+        lines = [f"{self.method} {self.url.raw_path_qs} HTTP/1.1"]
+        lines += [f"{name}: {value}" for name, value in self.headers.items()]
+        head = "\r\n".join([*lines, "", ""]).encode(errors="surrogateescape")
+        conn.transport.write(head + self.exact_body)
+        self._connection = conn
+        self.half_closed.add_done_callback(self.half_close)
+        return aiohttp.ClientResponse(
+            self.method,
+            self.url,
+            writer=None,
+            continue100=None,
+            timer=self._timer,
+            request_info=self.request_info,
+            traces=[],
+            loop=self.loop,
+            session=self.session,
+            stream_writer=StreamWriter(conn.protocol, self.loop),
+        )
+
+    def half_close(self, _: object) -> None:
+        connection = self._connection
+        if connection and connection.protocol is not None and (transport := connection.transport):
+            connection.protocol.force_close()  # it cannot carry another request
+            if transport.can_write_eof():
+                transport.write_eof()
+            else:  # asyncio's TLS has no half-close
+                transport.close()
+
+
 class Upstream:
     def __init__(self, url: URL) -> None:
         self.url = url.with_user(None).with_fragment(None)
@@ -46,7 +92,10 @@ class Upstream:
             max_line_size=_MAX_HEADER_BYTES,
             max_field_size=_MAX_HEADER_BYTES,
             max_headers=1024,
+            request_class=_ExactRequest,
         )
+        # aiohttp would send a GET or a DELETE again if its connection closed with no answer.
+        self._http._retry_connection = False
 
     async def close(self) -> None:
         await self._http.close()
@@ -69,7 +118,12 @@ class Upstream:
 
     @asynccontextmanager
     async def request(
-        self, verb: str, url: URL, headers: Mapping[str, str], body: bytes
+        self,
+        verb: str,
+        url: URL,
+        headers: Mapping[str, str],
+        body: bytes,
+        half_closed: asyncio.Future[None],
     ) -> AsyncIterator["Answer"]:
         """Leaving before the body's end closes the connection, which cancels the request."""
         sent = list(_end_to_end(headers.items()))
@@ -77,12 +131,31 @@ class Upstream:
             sent.append(
                 ("Authorization", f"Basic {base64.b64encode(self._login.encode()).decode()}")
             )
+
+        async def prepare(
+            request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+        ) -> aiohttp.ClientResponse:
+            assert isinstance(request, _ExactRequest)
+            request.exact_body, request.half_closed = body, half_closed
+            try:
+                return await send(request)
+            finally:
+                half_closed.remove_done_callback(request.half_close)
+
         try:
             response = await self._http.request(
-                verb, url, headers=sent, data=body or None, allow_redirects=False
+                verb,
+                url,
+                headers=sent,
+                data=body or None,
+                allow_redirects=False,
+                middlewares=[prepare],
             )
         except (*BROKEN, ValueError) as error:
-            raise UpstreamError(f"no answer from {self.shown}: {_cause(error)}") from None
+            was_reset = isinstance(error, OSError) and error.errno == errno.ECONNRESET
+            was_closed = was_reset or isinstance(error, aiohttp.ServerDisconnectedError)
+            failure = UpstreamClosed if was_closed else UpstreamError
+            raise failure(f"no answer from {self.shown}: {_cause(error)}") from None
         async with response:
             end_body_with_socket(response)
             yield Answer(response)

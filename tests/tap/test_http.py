@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from mcp_sub_server.tap.endpoint_event import EndpointRewriter
+from mcp_sub_server.trace import records
 from tests.support.outside import program
 from tests.support.server import environment
 from tests.tap.support import TAP, Upstream, send, tap
@@ -104,6 +105,38 @@ def test_a_disconnect_reaches_the_upstream(upstream, tapped, has_begun):
         assert request.socket.recv(1) == b""
 
 
+def test_header_bytes_that_are_not_ascii_pass_unchanged(upstream, tapped):
+    client = send(tapped, X_Latin=b"caf\xe9", X_Utf8="café".encode())
+    with upstream.accept() as request:
+        got = [request.headers[name].encode("latin-1") for name in ("X-Latin", "X-Utf8")]
+        assert got == [b"caf\xe9", "café".encode()]
+        request.socket.sendall(b"HTTP/1.1 204 X\r\nConnection: close\r\nX-Latin: caf\xe9\r\n\r\n")
+    assert client.getresponse().headers["X-Latin"] == "caf\xe9"
+
+
+@pytest.mark.parametrize("verb", ["GET", "POST"])
+@pytest.mark.parametrize("is_answered", [True, False])
+def test_the_upstream_decides_what_a_half_close_means(upstream, tapped, verb, is_answered):
+    client = send(tapped, verb)
+    client.sock.shutdown(socket.SHUT_WR)
+    with upstream.accept() as request:
+        assert request.socket.recv(1) == b""
+        if is_answered:
+            request.answer(200, "Content-Length: 2", body=b"{}")
+    with client.sock, client.sock.makefile("rb") as reader:
+        reply = reader.read()
+    assert reply.endswith(b"\r\n\r\n{}") if is_answered else reply == b""
+
+
+@pytest.mark.parametrize("sent", [b"", b"POST /mcp HT", b"POST /mcp HTTP/1.1\r\n%b\r\n\r\n{"])
+def test_a_half_close_within_a_request_is_a_disconnect(tapped, sent):
+    host, port = tapped.origin.removeprefix("http://").split(":")
+    with socket.create_connection((host, port), timeout=10) as client:
+        client.sendall(sent.replace(b"%b", b"Host: 127.0.0.1\r\nContent-Length: 2"))
+        client.shutdown(socket.SHUT_WR)
+        assert client.recv(1) == b""
+
+
 def test_a_slow_reader_slows_the_upstream(upstream, tapped):
     client, block, sent = send(tapped), b"x" * 2**16, 0
     memory = psutil.Process(tapped.process.pid).memory_info
@@ -188,8 +221,9 @@ def test_the_endpoint_is_rewritten_wherever_the_stream_is_cut(end):
         assert rewriter.feed(theirs[:cut]) + rewriter.feed(theirs[cut:]) == stream % b"/ours"
 
 
-def test_an_upstream_that_gives_no_answer(upstream, tapped):
-    client = send(tapped)
+@pytest.mark.parametrize("verb", ["POST", "GET", "DELETE"])
+def test_an_upstream_that_gives_no_answer_is_not_asked_again(upstream, tapped, verb):
+    client = send(tapped, verb)
     with upstream.accept():
         pass
     response = client.getresponse()
@@ -265,6 +299,24 @@ def test_tls_is_checked(tmp_path):
             with secure.accept() as request:
                 request.answer(200, JSON, "Content-Length: 2", body=b"{}")
                 assert client.getresponse().read() == b"{}"
+            client = send(tapped)
+            with secure.accept() as request:
+                client.close()
+                assert request.socket.recv(1) == b""
+
+
+def test_a_client_that_leaves_before_the_answer_is_recorded_as_leaving(upstream, tmp_path):
+    trace = tmp_path / "trace.jsonl"
+    with tap(f"http://{upstream.host}/mcp", "--trace", trace) as tapped:
+        client = send(tapped)
+        client.sock.shutdown(socket.SHUT_WR)
+        with upstream.accept() as request:
+            assert request.socket.recv(1) == b""
+        with pytest.raises(http.client.RemoteDisconnected):
+            client.getresponse()
+    [run] = records.load(trace.read_text("utf-8")).values()
+    assert [record.kind for record in run] == ["request", "close"]
+    assert run[-1].fields == {"how": "disconnect", "by": "client"}
 
 
 def test_a_busy_port_is_an_error_that_spares_the_trace_file(upstream, tmp_path):
