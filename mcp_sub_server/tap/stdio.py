@@ -1,8 +1,14 @@
-"""The tap over stdio: the server is our child, and our three pipes stand for its own."""
+"""The tap over stdio: the server is our child, and our three pipes stand for its own.
+
+The host decides when the server ends. The tap passes its signals on, and sets no deadline itself.
+A child of the server may inherit stdout and outlive it, so the tap stays until stdout has ended.
+"""
 
 import asyncio
 import os
+import signal
 import subprocess
+import sys
 from collections.abc import Sequence
 from typing import cast
 
@@ -18,8 +24,9 @@ from mcp_sub_server.wire.steps import END, Raw
 # A longer line from the client is passed on, but not recorded.
 MAX_RECORDED_LINE_BYTES = 64 * 2**20
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
-# After a signal, output that the client has not taken is not worth more than this.
+# After a signal, the client has this long to read the last output.
 _LAST_OUTPUT_SECONDS = 0.3
+_POLL_SECONDS = 0.1
 
 
 class _Server(Child):
@@ -32,6 +39,35 @@ class _Server(Child):
         }
         self._writable = asyncio.Event()
         self._writable.set()
+        self._may_pause = True
+        self.signals_received = 0
+
+    async def forward_signals(self, stop: asyncio.Event) -> None:
+        if sys.platform != "win32":
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+                if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                    asyncio.get_running_loop().add_signal_handler(number, self._forward, number)
+        await stop.wait()  # on Windows, or for a signal that came while the server was starting
+        self.signals_received += 1
+        self._group.terminate()
+
+    def _forward(self, number: int) -> None:
+        self.signals_received += 1
+        self._group.send_signal(number)
+
+    async def wait_with_children(self, stdout: asyncio.Task[None]) -> int:
+        """Wait for the server's exit, then for `stdout` to be passed on. Returns the exit code."""
+        await self._exited.wait()
+        signals_at_exit = self.signals_received
+        while not stdout.done() and self.signals_received == signals_at_exit:
+            if signals_at_exit and not self._group.send_signal(0):
+                break  # every process that got the signal has exited
+            await asyncio.wait([stdout], timeout=_POLL_SECONDS)
+        self._group.release()  # without the tap, nothing would kill the remaining children
+        self._may_pause = False
+        for fd in self._output:  # the last output is in the pipes, which are about to be closed
+            self._reader(fd).resume_reading()
+        return (await self.wait()).code
 
     async def write(self, data: bytes) -> None:
         stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(_STDIN))
@@ -55,7 +91,7 @@ class _Server(Child):
     # What follows is called by the event loop.
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        if self.running and not self._output[fd].empty():
+        if self._may_pause and not self._output[fd].empty():
             self._reader(fd).pause_reading()
         self._output[fd].put_nowait(bytes(data))  # after a pause, Windows gives a bytearray
 
@@ -65,11 +101,6 @@ class _Server(Child):
             self._writable.set()
         else:
             self._output[fd].put_nowait(b"")
-
-    def process_exited(self) -> None:
-        super().process_exited()
-        for fd in self._output:  # its last output is in the pipes, which are about to be closed
-            self._reader(fd).resume_reading()
 
     def pause_writing(self) -> None:
         self._writable.clear()
@@ -81,18 +112,19 @@ class _Server(Child):
 async def relay(
     command: Sequence[str], recorder: Recorder, injection: Injection | None, stop: asyncio.Event
 ) -> int:
-    """Run the server until it exits or `stop` is set. Returns its exit code, as a shell would."""
+    """Run the server to its end, which `stop` asks for. Returns its exit code, as a shell would."""
     server = _Server()
     pipes = _Pipes(server, recorder, injection)
     async with spawn(server, command, os.environ, stdin=subprocess.PIPE):
-        stopping = asyncio.create_task(stop.wait())
-        exiting = asyncio.create_task(server.wait())
+        stopping = asyncio.create_task(server.forward_signals(stop))
         feeding = asyncio.create_task(pipes.pass_input())
-        output = asyncio.create_task(pipes.pass_output())
-        await asyncio.wait([exiting, stopping], return_when=asyncio.FIRST_COMPLETED)
-        code = (await server.stop()).code
+        stdout = asyncio.create_task(pipes.pass_stdout())
+        output = asyncio.gather(stdout, pipes.pass_stderr())
+        code = await server.wait_with_children(stdout)
+        stopping.cancel()
         feeding.cancel()
-        await asyncio.wait([output, stopping], return_when=asyncio.FIRST_COMPLETED)
+        while not (output.done() or server.signals_received):
+            await asyncio.wait([output], timeout=_POLL_SECONDS)
         await asyncio.wait([output], timeout=_LAST_OUTPUT_SECONDS)
     recorder.event("tap/exit", pipes.wire_id, code=code)
     return code if code >= 0 else 128 - code
@@ -111,10 +143,12 @@ class _Pipes:
         self._finder = injection and AnswerFinder(injection, self._stdout, Arrival(STDIO))
 
     async def pass_input(self) -> None:
-        async for chunk in read_stdin():
-            self._record_lines(chunk, b"\n")
-            await self._server.write(chunk)
-        self._record_lines(b"\n", b"")  # a last line may lack its end
+        try:
+            async for chunk in read_stdin():
+                self._record_lines(chunk, b"\n")
+                await self._server.write(chunk)
+        finally:
+            self._record_lines(b"\n", b"")  # the last line may lack its newline
         self._server.close(_STDIN)
 
     def _record_lines(self, chunk: bytes, line_end: bytes) -> None:
@@ -126,11 +160,11 @@ class _Pipes:
                 if self._injection and self._finder:
                     self._finder.expect(self._injection.request_in(line))
 
-    async def pass_output(self) -> None:
-        await asyncio.gather(self._pass_stdout(), self._copy(_STDERR, self._stderr))
+    async def pass_stderr(self) -> None:
+        await self._copy(_STDERR, self._stderr)
         await self._stderr.flush()
 
-    async def _pass_stdout(self) -> None:
+    async def pass_stdout(self) -> None:
         wire = self._finder or self._stdout
         watching = asyncio.create_task(self._exit_if_a_fault_says_so())
         await self._copy(_STDOUT, wire)

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
+from mcp_sub_server.drivers.process import GRACE_SECONDS
 from mcp_sub_server.trace import records
 from tests.support.server import environment
 from tests.support.wire import until
@@ -92,8 +93,10 @@ def test_a_signal_ends_the_server_and_its_children(name):
     with tapping(program) as tap:
         tap.stdout.readline()
         family = psutil.Process(tap.pid).children(recursive=True)
+        names = [process.name() for process in family]
         tap.send_signal(getattr(signal, name))
-        assert (tap.stderr.read(), tap.wait(PATIENCE), len(family)) == (b"", 128 + 15, 2)
+        assert (tap.stderr.read(), tap.wait(PATIENCE)) == (b"", 128 + getattr(signal, name))
+        assert "sleep" in names
 
     def is_gone(process):
         try:
@@ -104,23 +107,126 @@ def test_a_signal_ends_the_server_and_its_children(name):
     until(lambda: all(map(is_gone, family)))
 
 
+SAVES_ON_SIGNAL = """
+import os, signal, sys, time
+def save(number, _):
+    print(number)
+    os.read(0, 1)
+    print("saved")
+    sys.exit(0)
+for number in (signal.SIGINT, signal.SIGTERM):
+    signal.signal(number, save)
+print()
+while True:
+    time.sleep(0.05)
+"""
+
+
+@posix_only
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT"])
+@pytest.mark.parametrize("has_wrapper", [False, True])
+def test_the_server_gets_the_signal_and_the_time_that_it_needs(name, has_wrapper):
+    number = getattr(signal, name)
+    wrapper = "import os, signal; signal.signal(2, signal.SIG_DFL); os.fork() and os.wait()"
+    with tapping(wrapper * has_wrapper + SAVES_ON_SIGNAL) as tap:
+        tap.stdout.readline()
+        tap.send_signal(number)
+        assert tap.stdout.readline() == b"%d\n" % number
+        with pytest.raises(subprocess.TimeoutExpired):
+            tap.wait(1.2 * GRACE_SECONDS if name == "SIGTERM" else 0)
+        assert tap.communicate(b"\n", PATIENCE) == (b"saved\n", b"")
+    assert tap.returncode == (128 + number if has_wrapper else 0)
+
+
+# The server exits with 3, and then its child goes on.
+ORPHAN = """
+import os, sys, time
+server = os.getpid()
+if os.fork():
+    os._exit(3)
+while os.getppid() == server:
+    time.sleep(0.01)
+"""
+
+
+@posix_only
+def test_a_child_of_the_server_goes_on_after_the_server_has_exited(tmp_path):
+    trace = tmp_path / "trace"
+    with tapping(f"{ORPHAN}print(); {ECHO}; os.write(2, b'bye')", "--trace", trace) as tap:
+        tap.stdout.readline()
+        assert (*tap.communicate(b"late\n", PATIENCE), tap.returncode) == (b"late\n", b"bye", 3)
+    [run] = records.load(trace.read_text("utf-8")).values()
+    assert b"late\n" in b"".join(record.data for record in run if record.kind == "out")
+
+
+@posix_only
+def test_a_signal_ends_the_wait_for_a_daemon_and_the_daemon_runs_on():
+    program = f"{ORPHAN}os.setsid(); time.sleep(0.2); print(os.getpid()); time.sleep(99)"
+    with tapping(program) as tap:
+        daemon = psutil.Process(int(tap.stdout.readline()))
+        try:
+            tap.terminate()
+            assert tap.wait(PATIENCE) == 3
+            assert daemon.status() != psutil.STATUS_ZOMBIE
+        finally:
+            daemon.kill()
+
+
+@posix_only
+def test_a_signal_ends_a_tap_whose_client_does_not_read():
+    with tapping("while True: print('x' * 2**16)") as tap:
+        assert tap.stdout.peek(1)
+        tap.terminate()
+        assert tap.wait(PATIENCE) == 128 + signal.SIGTERM
+
+
+@pytest.mark.parametrize("megabytes", [9, 20])
+def test_what_follows_a_long_line_is_recorded(tmp_path, megabytes):
+    trace = tmp_path / "trace"
+    sent = b"x" * megabytes * 10**6 + b'\n{"jsonrpc":"2.0","id":1,"method":"ping"}\n'
+    with tapping(ECHO, "--trace", trace) as tap:
+        assert tap.communicate(sent, PATIENCE) == (sent, b"")
+    [run] = records.load(trace.read_text("utf-8")).values()
+    for kind in ("in", "out"):
+        assert b"".join(record.data for record in run if record.kind == kind) == sent
+    assert run[-1].fields == {"event": "tap/exit", "code": 0}
+
+
+def test_a_line_that_the_exit_cuts_short_is_recorded(tmp_path):
+    trace = tmp_path / "trace"
+    with tapping("import os; os.read(0, 1)", "--trace", trace) as tap:
+        tap.stdin.write(b'{"half')
+        tap.stdin.flush()
+        assert tap.wait(PATIENCE) == 0
+    [run] = records.load(trace.read_text("utf-8")).values()
+    assert [record.data for record in run if record.kind == "in"] == [b'{"half']
+
+
 def test_the_server_runs_without_its_trace_file_and_viewer(tmp_path):
+    notes = tmp_path / "notes"
+    notes.write_text("not a trace")
     with socket.create_server(("127.0.0.1", 0)) as busy:
-        options = ("--trace", tmp_path / "missing" / "trace", "--port", busy.getsockname()[1])
+        options = ("--trace", notes, "--port", busy.getsockname()[1])
         with tapping(ECHO, *options) as tap:
             stdout, stderr = tap.communicate(b"hello\n", PATIENCE)
     assert (stdout, tap.returncode) == (b"hello\n", 0)
+    assert notes.read_text() == "not a trace"
     assert b"without a trace file: cannot open" in stderr
     assert b"without a viewer: cannot listen" in stderr
 
 
 def test_a_bug_in_the_trace_does_not_break_the_conversation(tmp_path):
-    broken = "from mcp_sub_server.trace import records; del records.record_line"
+    broken = (
+        "from mcp_sub_server.trace import records; line = records.record_line;"
+        "records.record_line = lambda run, record: line(run, record.kind != 'in' and record)"
+    )
     main = [sys.executable, "-c", f"{broken}; import mcp_sub_server.__main__", "tap"]
     with tapping(ECHO, "--trace", tmp_path / "trace", tap=main) as tap:
         stdout, stderr = tap.communicate(b"hello\n", PATIENCE)
     assert (stdout, tap.returncode) == (b"hello\n", 0)
     assert stderr.startswith(b"[error] record 1 is left out")
+    [run] = records.load((tmp_path / "trace").read_text("utf-8")).values()
+    assert [record.kind for record in run[:2]] == ["gap", "out"]
 
 
 def test_a_command_that_cannot_start():
