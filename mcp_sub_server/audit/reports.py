@@ -9,6 +9,7 @@ from mcp_sub_server.audit.steps import Grade, Outcome
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.trace.log import printable
+from mcp_sub_server.trace.redaction import redact_text
 
 FORMAT = "mcp-sub-server-audit"
 VERSION = 1
@@ -71,9 +72,9 @@ def to_json(results: Sequence[EraResult], uri: str) -> Json:
     return {
         "format": FORMAT,
         "version": VERSION,
-        "uri": uri,
+        "uri": redact_text(uri),
         "exit_code": exit_code(results),
-        "summary": summary(results),
+        "summary": redact_text(summary(results)),
         "eras": [_era_to_json(result) for result in results],
     }
 
@@ -82,7 +83,7 @@ def _era_to_json(result: EraResult) -> Json:
     def to_json(outcome: Outcome) -> Json:
         return {
             "grade": outcome.grade,
-            "reason": outcome.reason,
+            "reason": redact_text(outcome.reason),
             "rule": outcome.rule,
             "link": RULES[outcome.rule].link_in(result.revision),
             "records": outcome.records,
@@ -92,7 +93,7 @@ def _era_to_json(result: EraResult) -> Json:
         "era": result.era,
         "revision": result.revision.name if result.transport else None,
         "transport": result.transport,
-        "skipped": result.skipped or None,
+        "skipped": redact_text(result.skipped) or None,
         "steps": [
             {"step": step.name, "grade": step.grade, "outcomes": list(map(to_json, step.outcomes))}
             for step in result.steps

@@ -11,6 +11,7 @@ import click
 
 from mcp_sub_server import __version__
 from mcp_sub_server.cli import stdout
+from mcp_sub_server.trace import redaction
 
 # Each is the `command` of the module with its name, imported only when it is asked for.
 COMMANDS = ("serve", "watch", "probe", "matrix", "fuzz", "cases", "check", "view", "tap", "audit")
@@ -56,6 +57,7 @@ class _Commands(click.Group):
             args = ["serve", *args]
         if args[0] not in (*COMMANDS, *own_options):
             raise click.UsageError(f"no command {args[0]!r}: name one of {', '.join(COMMANDS)}")
+        redaction.remember_given(args, os.environ)
         if args[0] == "serve":
             _import_serve()
         return super().parse_args(ctx, args)
@@ -87,5 +89,5 @@ def main() -> None:
 
 def _fail(cause: str, exit_code: int) -> NoReturn:
     """One line that names the cause, without click's usage text around it."""
-    click.echo(f"error: {cause}", err=True)
+    click.echo(f"error: {redaction.redact_text(cause)}", err=True)
     sys.exit(exit_code)

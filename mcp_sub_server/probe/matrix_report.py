@@ -15,6 +15,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.rules.levels import STEPS
 from mcp_sub_server.trace.log import printable
+from mcp_sub_server.trace.redaction import redact_text, redact_value
 
 FORMAT = {"format": "mcp-sub-server-matrix", "version": 1}
 PARTIAL = "Partial: the run was interrupted before it had measured every client."
@@ -96,7 +97,7 @@ def to_json(
         }
         for row in rows
     ]
-    return {**FORMAT, "date": date, "partial": partial, "results": results}
+    return {**FORMAT, "date": date, "partial": partial, "results": redact_value(results)}
 
 
 def to_markdown(rows: Sequence[Row], *, partial: bool = False) -> str:
@@ -114,7 +115,10 @@ def to_markdown(rows: Sequence[Row], *, partial: bool = False) -> str:
         paragraphs.append("\n".join(remarks))
     for name, row in zip(names, rows, strict=True):
         if row.output:
-            paragraphs += [f"{name} printed:", "\n".join(f"    {line}" for line in row.output)]
+            paragraphs += [
+                f"{name} printed:",
+                "\n".join(f"    {redact_text(line)}" for line in row.output),
+            ]
     return "\n\n".join(paragraphs)
 
 
@@ -132,7 +136,7 @@ def to_terminal(rows: Sequence[Row], *, partial: bool = False) -> RenderableType
             table.add_row(*map(Text, cells))
         parts += [table, Text()]
     for row in rows:
-        if remarks := _remarks(row) + [f"| {line}" for line in row.output]:
+        if remarks := _remarks(row) + [f"| {redact_text(line)}" for line in row.output]:
             name = Text(printable(row.profile.name), "bold")
             parts += [name, Padding.indent(Text("\n".join(remarks)), 2)]
     if partial:

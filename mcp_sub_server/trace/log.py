@@ -7,6 +7,7 @@ import orjson
 
 from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.trace.records import Record
+from mcp_sub_server.trace.redaction import redact_text
 
 LEVELS = ("debug", "info", "warn", "error", "silent")
 
@@ -47,7 +48,11 @@ _BARE = re.compile(r"[!#-~]+")
 
 
 def printable(text: str) -> str:
-    """Escape whatever could end a line, move a cursor or reorder what a terminal shows."""
+    """Hide credentials, and escape whatever could end a line, move a cursor or reorder text."""
+    return _escaped(redact_text(text))
+
+
+def _escaped(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
@@ -62,7 +67,7 @@ def _word(value: Any) -> str:
     return shorten(orjson.dumps(value).decode(), 2000)
 
 
-def _escape(text: str) -> str:
+def _in_a_line(text: str) -> str:
     # Without "] ", a client's text cannot be mistaken for one of our lines by a search.
     return printable(text).replace("] ", "]\\x20")
 
@@ -74,10 +79,10 @@ def log_lines(record: Record) -> list[tuple[str, str]]:
         method = fields.get("method", "")
         if not method.startswith("notifications/"):
             return []
-        uri = f" uri={_escape(_word(fields['uri']))}" if "uri" in fields else ""
+        uri = f" uri={_in_a_line(_word(fields['uri']))}" if "uri" in fields else ""
         return [("info", f"[notification/send] {method}{uri}")]
     if record.kind == "finding":
-        return [("warn", f"[finding] rule={fields['rule']} {_escape(fields['detail'])}")]
+        return [("warn", f"[finding] rule={fields['rule']} {_in_a_line(fields['detail'])}")]
     if record.kind == "fault":
         return [("info", f"[fault] case={fields['case']}")]
     if record.kind != "event" or fields["event"] not in _EVENTS:
@@ -86,7 +91,7 @@ def log_lines(record: Record) -> list[tuple[str, str]]:
     level, template = _EVENTS[event]
     words = {name: value if name == "message" else _word(value) for name, value in fields.items()}
     texts = [template.format_map(words), *(f"uri={_word(uri)}" for uri in fields.get("uris", ()))]
-    return [(level, f"[{event}] {_escape(text)}") for text in texts]
+    return [(level, f"[{event}] {_in_a_line(text)}") for text in texts]
 
 
 def wire_lines(record: Record) -> list[str]:
@@ -95,9 +100,9 @@ def wire_lines(record: Record) -> list[str]:
         return [f"#{record.wire} * {record.fields['how']} by {record.fields['by']}"]
     if record.kind not in ("request", "in", "out"):
         return []
+    request = record.to_json() if record.kind == "request" else None  # the body may repeat a header
     text = record.shown_data.decode(errors="backslashreplace")
-    if record.kind == "request":
-        request = record.to_json()
+    if request:
         head = [f"{request['verb']} {request['target']} HTTP/{request['http']}"]
         head += [f"{name}: {value}" for name, value in request["headers"]]
         text = "\n".join([*head, "", text])
@@ -105,4 +110,4 @@ def wire_lines(record: Record) -> list[str]:
         text = text.replace("\r\n", "\n")
     arrow = "<" if record.kind == "out" else ">"
     lines = text.removesuffix("\n").split("\n") if text else []
-    return [f"#{record.wire} {arrow} {printable(line)}".rstrip() for line in lines]
+    return [f"#{record.wire} {arrow} {_escaped(line)}".rstrip() for line in lines]

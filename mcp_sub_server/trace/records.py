@@ -1,7 +1,7 @@
 """The records of a trace, and their form on disk: see docs/reference/trace.md."""
 
 import base64
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import orjson
@@ -26,12 +26,8 @@ Kind = Literal[
     "gap",  # stands for records that were dropped at a size limit
 ]
 
-# The steps of `out` records that may hold a credential outside a message.
-_REDACT_STEP = {
-    "head": redaction.redact_head,
-    "endpoint": redaction.redact_endpoint,
-    "raw": redaction.redact_endpoint,
-}
+# These tie a record to others, or are our own words, so they are not searched for credentials.
+_KEPT_FIELDS = frozenset(("session", "id", "event", "step", "method", "answers", "how", "by"))
 
 
 class Record(NamedTuple):
@@ -47,8 +43,11 @@ class Record(NamedTuple):
     @property
     def shown_data(self) -> bytes:
         """The bytes as they may leave the process, with credentials redacted."""
-        redact = _REDACT_STEP.get(self.fields.get("step", ""))
-        return redact(_text(self.data)).encode("latin-1") if redact else self.data
+        step = self.fields.get("step")
+        if step == "head":
+            return redaction.redact_head(self.data)
+        may_be_a_url = step in ("endpoint", "raw")
+        return redaction.redact(redaction.redact_endpoint(self.data) if may_be_a_url else self.data)
 
     def to_json(self) -> Json:
         """The record as it may leave the process: credentials are redacted here."""
@@ -56,8 +55,11 @@ class Record(NamedTuple):
         line.update(self.fields)
         if self.kind == "request":
             line["target"] = redaction.redact_url(_text(line["target"]))
-            headers = ((_text(name), _text(value)) for name, value in line["headers"])
-            line["headers"] = [[name, redaction.redact_header(name, it)] for name, it in headers]
+            headers = [(_text(name), _text(value)) for name, value in line["headers"]]
+            line["headers"] = redaction.redact_headers(headers, self.data)
+        else:
+            for name in self.fields.keys() - _KEPT_FIELDS:
+                line[name] = redaction.redact_value(line[name])
         if data := self.shown_data:
             try:
                 line["text"] = data.decode()
@@ -87,8 +89,11 @@ def record_line(run_id: str, record: Record) -> bytes:
     return orjson.dumps({"run": run_id, **record.to_json()}) + b"\n"
 
 
-def dump(run_id: str, records: Iterable[Record]) -> bytes:
+def dump(run_id: str, records: Sequence[Record]) -> bytes:
     """A whole trace file."""
+    for record in records:
+        if record.kind in ("request", "in"):
+            record.to_json()  # a client may print a credential before it first sends it
     return header_line() + b"".join(record_line(run_id, record) for record in records)
 
 

@@ -36,9 +36,9 @@ def test_what_is_no_trace(text, complaint):
 
 
 def test_each_wire_line_is_marked_and_escaped():
-    assert wire_lines(request(headers=[(b"X", b"\x9b")], body=b"a\n[initialize]\r\x1b\xff")) == [
+    assert wire_lines(request(headers=[(b"Via", b"\x9b")], body=b"a\n[initialize]\r\x1b\xff")) == [
         "#7 > POST /mcp HTTP/1.1",
-        "#7 > X: \\x9b",
+        "#7 > Via: \\x9b",
         "#7 >",
         "#7 > a",
         "#7 > [initialize]\\r\\x1b\\xff",

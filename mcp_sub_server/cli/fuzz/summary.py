@@ -61,7 +61,8 @@ def _wrapped(line: Text, console: Console) -> Text:
 
 def _suite_lines(suite: Suite, verbose: bool) -> Iterator[Text]:
     if suite.control_failure:
-        yield Text.assemble(("the control run failed: ", "bold red"), suite.control_failure)
+        label = ("the control run failed: ", "bold red")
+        yield Text.assemble(label, printable(suite.control_failure))
         return
     if verbose or len(suite.results) <= _SHORT_RUN:
         for result in suite.results:
@@ -106,7 +107,7 @@ def _problem_lines(group: ProblemGroup) -> Iterator[Text]:
     yield _row_to_copy("", rule.link)
     yield _row("  expected", verdict.expected)
     yield _row("  got", verdict.reason)
-    yield _row_to_copy("  run", example.command)
+    yield _row_to_copy("  run", example.shown_command)
     if cases[1:]:
         yield _row("  also", first_few(cases[1:], _MAX_NAMED_CASES))
 

@@ -2,7 +2,9 @@
 
 import aiohttp
 
+from mcp_sub_server.protocol import sse
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.trace import redaction
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.trace.records import Kind
 
@@ -19,6 +21,9 @@ class WireRecording:
         self._is_open = False
 
     def request(self, sent: aiohttp.TraceRequestHeadersSentParams, body: bytes) -> None:
+        # HTTP+SSE's POSTs go to a URL of the server's choice, whose path may name the session.
+        if sse.MEDIA_TYPE in sent.headers.get("Accept", ""):
+            redaction.remember_path(sent.url.raw_path)
         headers = [(name.encode(), value.encode()) for name, value in sent.headers.items()]
         fields = {
             "verb": sent.method,
@@ -43,7 +48,9 @@ class WireRecording:
         self._record("in", {}, line)
 
     def output(self, data: bytes, step: str = "raw") -> None:
-        self._record("out", {"step": step}, data)
+        if self._recorder:
+            # The rules match an `endpoint` event with the targets of requests, which are redacted.
+            self._record("out", {"step": step}, redaction.redact_endpoint(data))
 
     def close(self, how: str, by: str) -> None:
         """Only the first ending counts, and none does if nothing was sent."""

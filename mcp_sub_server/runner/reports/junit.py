@@ -47,6 +47,6 @@ def _details(result: Result) -> str:
         f"Requirement: {result.requirement.text} {result.requirement.link}",
         f"Expected: {result.verdict.expected}",
         f"Got: {result.verdict.reason}",
-        *result.command.split("\n"),
+        *result.shown_command.split("\n"),
     ]
     return "\n".join(map(printable, lines))

@@ -59,8 +59,8 @@ def _problem(group: ProblemGroup, *, name_suite: bool) -> Iterator[str]:
         lines.append(f"**Other cases:** {_cases(group.results[1:])}")
     yield f"### {_title(group)}"
     yield "\n".join(f"- {line}" for line in lines)
-    fence = _backticks_around(result.command) + "``"
-    yield "\n".join([f"{fence}sh", *map(printable, result.command.split("\n")), fence])
+    fence = _backticks_around(result.shown_command) + "``"
+    yield "\n".join([f"{fence}sh", *map(printable, result.shown_command.split("\n")), fence])
 
 
 def _title(group: ProblemGroup) -> str:

@@ -11,6 +11,7 @@ from mcp_sub_server import __version__
 from mcp_sub_server.runner.reports.grouping import problem_groups
 from mcp_sub_server.runner.reports.results import Report, Result, counted, outcomes_of, tally
 from mcp_sub_server.trace.log import printable
+from mcp_sub_server.trace.redaction import redact_text
 
 _NOT_PLAIN_ASCII = re.compile(r"[^ -~]")
 _ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
@@ -24,7 +25,11 @@ def to_page(report: Report) -> str:
             table[result.case.partition("/")[0]][result.case][column] = result
     anchors = {id(result): f"log-{number}" for number, result in enumerate(report.results)}
     environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: redact_text(value) if type(value) is str else value,
     )
     environment.filters.update(
         anchor=lambda result: anchors[id(result)], marked=_mark_invisible, printable=printable
@@ -44,7 +49,9 @@ def to_page(report: Report) -> str:
 
 def _mark_invisible(data: str) -> Markup:
     """Names each character that cannot be seen, in a style that no text can have."""
-    return Markup(_NOT_PLAIN_ASCII.sub(lambda match: _marked(match[0]), str(escape(data))))
+    return Markup(
+        _NOT_PLAIN_ASCII.sub(lambda match: _marked(match[0]), str(escape(redact_text(data))))
+    )
 
 
 def _marked(character: str) -> str:

@@ -11,6 +11,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.rules import RULES, Rule
 from mcp_sub_server.rules.findings import Finding
 from mcp_sub_server.runner.reports.wire_log import LogEntry
+from mcp_sub_server.trace.redaction import redact_command, redact_value
 
 FORMAT = "mcp-sub-server-results"
 VERSION = 1
@@ -53,6 +54,10 @@ class Result:
     @property
     def is_conclusive(self) -> bool:
         return self.verdict.grade != "inconclusive"
+
+    @property
+    def shown_command(self) -> str:
+        return redact_command(self.command)
 
     @property
     def requirement(self) -> Rule:
@@ -167,7 +172,7 @@ def to_json(report: Report) -> str:
         "stale": report.stale,
         "warnings": report.warnings,
     }
-    return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+    return json.dumps(redact_value(document), indent=2, ensure_ascii=False) + "\n"
 
 
 def _result_json(suite: Suite, result: Result) -> Json:
@@ -187,7 +192,7 @@ def _result_json(suite: Suite, result: Result) -> Json:
         "rule": result.rule,
         "requirement": result.requirement.id,
         "records": list(verdict.records),
-        "command": result.command,
+        "command": result.shown_command,
         "findings": [finding.to_json() for finding in result.findings],
         "known": result.known,
         "no_longer_tested": result.no_longer_tested,
