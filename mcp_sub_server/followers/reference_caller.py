@@ -50,7 +50,7 @@ async def call_until_reviewed(client: Client, show: Callable[..., None], name: s
             except ClientError as error:
                 show(error=f"{type(error).__name__}: {error}")
                 continue
-            text = "\n".join(it["text"] for it in result["content"] if it["type"] == "text")
+            text = "\n".join(part["text"] for part in result["content"] if part["type"] == "text")
             show(text=text)
             if "status: reviewed" in text:
                 return 0

@@ -40,4 +40,5 @@ class EndpointRewriter:
         ours = self._rewrite(theirs.decode(errors="surrogateescape")).encode(
             errors="surrogateescape"
         )
-        return re.sub(rb"(data: *)" + re.escape(theirs), lambda it: it[1] + ours, block, count=1)
+        data_line = rb"(data: *)" + re.escape(theirs)
+        return re.sub(data_line, lambda match: match[1] + ours, block, count=1)

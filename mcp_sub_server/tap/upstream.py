@@ -165,7 +165,10 @@ class Answer:
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self.headers = response.headers
         self._content = response.content
-        raw = ((name.decode("latin-1"), it.decode("latin-1")) for name, it in response.raw_headers)
+        raw = (
+            (name.decode("latin-1"), value.decode("latin-1"))
+            for name, value in response.raw_headers
+        )
         length = 0 if response.status in (204, 304) else response.content_length
         self.head = Head(response.status, _end_to_end(raw), "chunked" if length is None else length)
 

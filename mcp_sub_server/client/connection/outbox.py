@@ -50,8 +50,8 @@ class Outbox:
         task.add_done_callback(self._answering.pop)
 
     def cancel_answer(self, request_id: object) -> None:
-        for task, its_id in self._answering.items():
-            if its_id == request_id:
+        for task, answered_id in self._answering.items():
+            if answered_id == request_id:
                 task.cancel()
 
     async def drained(self) -> None:
