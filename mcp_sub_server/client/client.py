@@ -165,7 +165,7 @@ class Client:
 
         async def subscribe(connection: Connection) -> None:
             _require_subscribe(connection)
-            # First, since an update may overtake the response.
+            # Add the URI before the request, since an update may overtake the response.
             connection.legacy_interests.add(uri)
             await connection.request("resources/subscribe", {"uri": uri})
 

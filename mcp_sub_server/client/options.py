@@ -1,4 +1,4 @@
-"""What the user of a client has chosen. It holds for each connection that the client makes."""
+"""What the user of a client has chosen. The options apply to each of its connections."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field

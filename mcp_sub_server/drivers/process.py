@@ -60,7 +60,7 @@ def with_url(command: Sequence[str], url: str) -> list[str]:
 
 
 class Child(asyncio.SubprocessProtocol):
-    """A running program. The `wait` of asyncio's own class hangs on a pipe that a child holds."""
+    """A running program. asyncio's own `wait` would hang while a grandchild holds a pipe."""
 
     _transport: asyncio.SubprocessTransport
     _group: ProcessGroup
@@ -92,7 +92,7 @@ class Child(asyncio.SubprocessProtocol):
         return Exit(code, self._ended)
 
     async def stop(self) -> Exit:
-        """End the client and its children: by asking, where the system can, then by force."""
+        """End the client and its children: with SIGTERM where there is one, then by force."""
         if self.running:
             self._ended = self._ended or "stopped"
             self._group.terminate()

@@ -23,7 +23,7 @@ async def accept_defaults(params: dict[str, Any]) -> dict[str, Any]:
 
 @asynccontextmanager
 async def notifications(client: Client) -> AsyncIterator[Callable[[], list[Change]]]:
-    """A function that gives the changes which the server has reported since it was last called."""
+    """Yields a function that returns the changes reported since its previous call."""
     async with AsyncExitStack() as stack:
         arrived: Callable[[], list[Change]] = list
         if not client.modern:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from mcp_sub_server.protocol import sse
 
-# The event opens its stream. A stream that has had none by here is of another transport.
+# The endpoint event comes first. A stream without one in this many bytes is not HTTP+SSE.
 _SEARCH_BYTES = 2**16
 BLANK_LINE = re.compile(rb"(?:\r\n|\r(?!\n)|\n){2}")
 

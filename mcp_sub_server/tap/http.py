@@ -36,7 +36,7 @@ _TEXT = (("Content-Type", "text/plain; charset=utf-8"), ("X-Content-Type-Options
 
 
 class _Stream(NamedTuple):
-    # The URL that it announced for POSTs.
+    # The URL that the stream announced for POSTs.
     endpoint: URL
     wire: Wire
 
@@ -97,7 +97,7 @@ class HttpTap:
         raise refusal("there is no such session: open the event stream again", 404)
 
     def _refuse(self, wire: Wire, status: int, reason: str) -> None:
-        """In plain text, so that neither the client nor a rule takes it for the server's word."""
+        """Answer in plain text, so that no client or rule takes the refusal for the server's."""
         self._recorder.event("error", wire.id, message=f"{status}: {reason}")
         text = f"mcp-sub-server tap: {reason}\n".encode()
         wire.send(Head(status, _TEXT, len(text)), Raw(text, "tap"), END)
@@ -109,7 +109,7 @@ class HttpTap:
         url = stream.endpoint if stream else self._upstream.with_query(query)
         may_be_http_sse = request.method == "GET" and headers.SESSION_ID not in sent
         wire = self._with_fault(request, stream, body, wire, may_be_http_sse)
-        if may_be_http_sse or isinstance(wire, AnswerFinder):  # we must be able to read it
+        if may_be_http_sse or isinstance(wire, AnswerFinder):  # the tap has to parse the answer
             sent["Accept-Encoding"] = "identity"
         half_closed = _half_closed(request)
         async with self._upstream.request(request.method, url, sent, body, half_closed) as answer:

@@ -33,7 +33,7 @@ _FLUSH_SECONDS = 0.3
 
 
 class SetupError(Exception):
-    """The port or the trace file cannot be had."""
+    """The port or the trace file cannot be opened."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +80,7 @@ async def tap_command(command: Sequence[str], settings: TapSettings, stop: async
 
 
 class _Parts(AsyncExitStack):
-    """What both kinds of tap have. Leaving the block closes it all."""
+    """The parts that the HTTP tap and the stdio tap share. Leaving the block closes them."""
 
     def __init__(self, settings: TapSettings, log_fd: int) -> None:
         super().__init__()

@@ -30,7 +30,7 @@ _POLL_SECONDS = 0.1
 
 
 class _Server(Child):
-    """Each pipe stands still while its other end is behind, so no buffer grows."""
+    """The server process. A pipe is paused while its reader is behind, so no buffer grows."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -76,7 +76,7 @@ class _Server(Child):
             await self._writable.wait()
 
     async def read(self, fd: int) -> bytes:
-        """Nothing, once the pipe has ended."""
+        """The next bytes from the pipe, or b"" once it has ended."""
         if self._output[fd].empty():
             self._reader(fd).resume_reading()
         return await self._output[fd].get()
@@ -88,7 +88,7 @@ class _Server(Child):
     def _reader(self, fd: int) -> asyncio.ReadTransport:
         return cast(asyncio.ReadTransport, self._transport.get_pipe_transport(fd))
 
-    # What follows is called by the event loop.
+    # The event loop calls the methods below.
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if self._may_pause and not self._output[fd].empty():
@@ -137,7 +137,7 @@ class _Pipes:
         self._recorder = recorder
         self._injection = injection
         self._lines = LineSplitter(MAX_RECORDED_LINE_BYTES)
-        # A writer each, so that neither pipe waits for the other's reader.
+        # Each pipe has its own writer, so that neither pipe waits for the other's reader.
         self._stdout = StdoutWire(recorder, self.wire_id, ends_on_stall=False)
         self._stderr = StdoutWire(recorder, self.wire_id, ends_on_stall=False)
         self._finder = injection and AnswerFinder(injection, self._stdout, Arrival(STDIO))

@@ -59,7 +59,7 @@ class PendingRequest:
     on_progress: ProgressHandler | None = None
     sending: asyncio.Task[None] | None = None
     was_sent: bool = False
-    # Why a frame was last skipped while it waited: the likely cause if no answer comes.
+    # Why the latest frame was skipped while this request waited. It may explain a missing answer.
     hint: str = ""
 
 
@@ -68,7 +68,7 @@ class Connection:
         self.transport = transport
         self.options = options
         self.outbox = Outbox(transport, options)
-        # The one being proposed, until the handshake has settled it.
+        # During the handshake, this is the revision that we propose.
         self.revision = revisions.NEWEST
         self.capabilities: Json = {}
         self.server_info: Json | None = None
@@ -88,7 +88,7 @@ class Connection:
         self.is_established = False
         try:
             if isinstance(self.failure, SessionExpired) and self._pending:
-                # Each is about to get its own 404, which makes it safe to repeat.
+                # Each pending request is about to get its own 404, which makes it safe to repeat.
                 outcomes = [pending.outcome for pending in self._pending.values()]
                 await asyncio.wait(outcomes, timeout=_LINGER_SECONDS)
             elif self.failure is None:
@@ -206,7 +206,7 @@ class Connection:
             return
         pending.outcome.set_result(outcome)
         if (sending := pending.sending) and not sending.done():
-            # The stream should end now, and is read to its end, but that may never come.
+            # The stream is read to its end, but a server may leave it open after the response.
             timer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, sending.cancel)
             sending.add_done_callback(lambda _: timer.cancel())
 

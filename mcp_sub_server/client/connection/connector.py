@@ -28,7 +28,7 @@ _WRONG_TRANSPORT = (400, 404, 405)
 
 
 class Connector:
-    """It remembers what it has learned of the server, for the next connection."""
+    """Makes connections, and remembers the server's era and transport for the next one."""
 
     def __init__(self, server: URL | Sequence[str], options: Options) -> None:
         # The changes of the legacy era, which outlast a session.
@@ -52,7 +52,7 @@ class Connector:
         except NotSupportedError:
             if not expected:
                 raise
-            connection = await self._connect(self._options.revisions)  # it is another server now
+            connection = await self._connect(self._options.revisions)  # the server has changed
         except SessionExpired:
             connection = await self._connect(self._legacy)
         # An expired session is followed by initialize, with no probe first (c.reinit-404).

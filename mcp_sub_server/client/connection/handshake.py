@@ -24,7 +24,7 @@ class _VersionRefused(Exception):
 
 
 async def negotiate(connection: Connection, ours: Sequence[Revision]) -> None:
-    """Settle on the newest of `ours`, oldest first, that the server speaks."""
+    """Agree on the newest revision that both sides speak. `ours` is sorted oldest first."""
     legacy = [revision for revision in ours if not revision.modern]
     proposal = ours[-1]
     # Enough for a probe, a fallback, and one correction by the server.
@@ -49,13 +49,13 @@ async def negotiate(connection: Connection, ours: Sequence[Revision]) -> None:
 
 
 def suggests_legacy(error: ClientError) -> bool:
-    """Any failure of the probe does, silence too, except a modern error (c.probe)."""
+    """Any failure of the probe but a modern error suggests a legacy server (c.probe)."""
     is_modern = isinstance(error, ServerError) and error.code in errors.MODERN_CODES
     return not is_modern and error.status not in _NO_EVIDENCE
 
 
 def supported_versions(error: ServerError) -> list[Any] | None:
-    """The versions that -32022 lists. A legacy server may list its own so, under -32602."""
+    """The versions that -32022 lists. A legacy server may send the same data with -32602."""
     supported = error.data.get("supported") if isinstance(error.data, dict) else None
     return supported if isinstance(supported, list) else None
 

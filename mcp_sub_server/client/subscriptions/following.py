@@ -41,7 +41,7 @@ class Reading:
     uri: str
     text: str | None
     blob: str | None
-    # It was read again only to be safe, and has not changed.
+    # The resource was read again without a notification, and has not changed.
     is_repeat: bool
 
 
@@ -101,18 +101,18 @@ class _Follower:
         self._last_report = ""
         self._uris: set[str] = set()
         self._to_subscribe: list[str] = []
-        # URI -> whether the server reported a change. It stays until it is read, even if the
-        # subscription ends first.
+        # URI -> whether the server reported a change. An entry stays until its URI is read, even if
+        # the subscription ends first.
         self._due: OrderedDict[str, bool] = OrderedDict()
         self._digests: dict[str, int] = {}
         self._unchanged: set[str] = set()
-        # Those whose read failed with a server error, which may pass with no notification.
+        # URIs whose read got a server error. No notification will say when that is over.
         self._failed: set[str] = set()
         self._failed_backoff = Backoff()
         self._retry_at: float | None = None
 
     async def until_the_end(self) -> AsyncGenerator[Reading, None]:
-        """The readings until the subscription ends. It always ends by raising."""
+        """Yield readings until the subscription ends, and then raise the cause."""
         self._to_subscribe = await self._list()
         self._uris = set(self._to_subscribe)
         subscriber = (ModernSubscriber if self._client.modern else LegacySubscriber)(self._client)
@@ -176,7 +176,7 @@ class _Follower:
         elif not self._uris:
             subscriber.refusal = NotSupportedError("the server lists no resources")
         if subscriber.refusal:
-            # Said at once, since reading everything may take long.
+            # Report the refusal first, since reading every resource may take long.
             loss = self._loss_from(subscriber.refusal)
             if not self._poll:
                 raise loss
@@ -192,7 +192,7 @@ class _Follower:
     async def _next_change(self, subscriber: _Subscriber) -> Change | None:
         """The next change, or None when it is time to try the failed reads again."""
         if subscriber.refusal:
-            raise self._loss_from(subscriber.refusal)  # starting again and again is the polling
+            raise self._loss_from(subscriber.refusal)  # `follow` polls by starting again
         waiting_since = time.monotonic()
         if not self._failed:
             self._failed_backoff.reset()
@@ -232,7 +232,7 @@ class _Follower:
             if error.retry_after or error.status == 401:
                 raise
             if self._strict and (uri not in self._uris or uri in await self._list()):
-                raise  # it was not just removed
+                raise  # the error is not explained by a removal from the list
             if uri not in self._failed:
                 _log.warning("cannot read %s: %s", quote(uri), error)
             self._failed.discard(uri)

@@ -27,13 +27,13 @@ _MAX_SMALL_LISTENS = 8
 class LegacySubscriber:
     """One `resources/subscribe` for each URI."""
 
-    # Each takes a request, so the first are read before the rest are subscribed to.
+    # Each URI takes a request, so one batch is read before the next is subscribed to.
     BATCH_SIZE = 100
     may_have_missed_list_change = False
 
     def __init__(self, client: Client) -> None:
         self.changes = client.changes()
-        # Why no update can come, if none can.
+        # Set if the server cannot or will not send updates.
         self.refusal: ClientError | None = None
         self._client = client
         self._subscribed: set[str] = set()
@@ -61,13 +61,13 @@ class LegacySubscriber:
                 await self._client.unsubscribe(uri)
 
     async def close(self) -> list[Change]:
-        """The changes that would be lost: none, since they stay in `client.changes()`."""
+        """Returns no changes, since unconsumed ones stay in `client.changes()`."""
         return []
 
 
 @dataclass(slots=True)
 class _OpenListen:
-    # Those of its filter that are still wanted.
+    # The URIs in its filter that the caller still wants.
     uris: set[str]
     subscription: Subscription
     closer: AsyncExitStack
@@ -89,7 +89,7 @@ class ModernSubscriber:
         # The list was fetched before the first listen, which reports nothing from before it.
         self.may_have_missed_list_change = False
         self._client = client
-        # The first also asks for list changes, so it is never replaced.
+        # The first listen also asks for list changes, so it is never replaced.
         self._listens: list[_OpenListen] = []
 
     async def add(self, uris: list[str]) -> list[str]:
@@ -102,7 +102,7 @@ class ModernSubscriber:
             raise
         except ClientError as error:
             followed = len(uris) + sum(len(listen.uris) for listen in self._listens)
-            if self._listens and followed <= self.BATCH_SIZE:  # starting again needs only one
+            if self._listens and followed <= self.BATCH_SIZE:  # one new listen could hold them all
                 raise SubscriptionLost(f"the server refused another listen: {error}") from error
             self.refusal = error
             return uris
@@ -124,7 +124,7 @@ class ModernSubscriber:
         return unconsumed
 
     def _listens_to_replace(self, size: int) -> list[_OpenListen]:
-        """A listen moves only into one of twice its size, so each URI is seldom read again."""
+        """A listen is merged only into one of twice its size, so a URI is seldom read again."""
         small = [listen for listen in self._listens[1:] if len(listen.uris) < self.BATCH_SIZE / 2]
         replaced: list[_OpenListen] = []
         if len(small) >= _MAX_SMALL_LISTENS:

@@ -1,4 +1,4 @@
-"""Changes on their way from the wire to the caller."""
+"""Filtering change notifications, and queueing them until the caller takes them."""
 
 import asyncio
 import copy
@@ -46,7 +46,7 @@ class Filter:
 
 
 class Interests:
-    """What was asked for. A change outside it is not passed on."""
+    """The changes that the caller has subscribed to. Any other change is dropped."""
 
     def __init__(self, wanted: Json) -> None:
         self._lists = {change for kind, change in LIST_CHANGES.items() if wanted.get(kind)}
@@ -92,12 +92,12 @@ class Backlog:
         self._has_news.set()
 
     def interrupt(self, loss: SubscriptionLost, *, lasting: bool = False) -> None:
-        """Raise `loss` after what is pending: once, or from now on."""
+        """Raise `loss` after the queued changes: once, or if `lasting` every time."""
         self._loss, self._is_lasting = loss, lasting
         self._has_news.set()
 
     def close(self) -> None:
-        """End the iteration after what is pending."""
+        """End the iteration after the queued changes."""
         self._is_closed = True
         self._has_news.set()
 

@@ -77,7 +77,7 @@ class Stdio(Transport, asyncio.SubprocessProtocol):
         assert self._process is not None
         return cast(asyncio.WriteTransport, self._process.get_pipe_transport(_STDIN))
 
-    # What follows is called by the event loop.
+    # The event loop calls the methods below.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._process = cast(asyncio.SubprocessTransport, transport)

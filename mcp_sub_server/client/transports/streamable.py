@@ -33,7 +33,7 @@ _GET_WAIT_SECONDS = 0.5
 
 @dataclass(slots=True)
 class _StreamPosition:
-    """What outlasts one connection of an event stream."""
+    """What the client must remember to resume an event stream."""
 
     last_event_id: str | None = None
     retry_seconds: float = 0
@@ -187,7 +187,7 @@ class StreamableHttp(Transport):
                     await response.expect_stream()
                     opened_at = time.monotonic()
                     if self._handshake_over.is_set():
-                        # Only now, so that the stream is open before the caller reads again.
+                        # Report the gap only once the stream is open, since the caller reads next.
                         self._receiver.interrupt("the notification stream was down for a while")
                     self._handshake_over.set()
                     await self._read_stream(response, position)
