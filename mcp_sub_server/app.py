@@ -192,7 +192,7 @@ class Server:
         settings = self.settings
         hosts = (*settings.allow_hosts, settings.host)
         guards = Guards(exposed=self._exposed, origins=settings.allow_origins, hosts=hosts)
-        routes = (*control.ROUTES, *trials.routes(self._injectors), *self._viewer.routes)
+        routes = (*trials.routes(self._injectors), *control.ROUTES, *self._viewer.routes)
         site = Site(
             self.runs, guards, self.api_token, routes, settings.max_body_bytes, self._health_problem
         )

@@ -6,7 +6,11 @@ from mcp_sub_server.trace.records import Record
 
 
 def events(records: Sequence[Record], *names: str) -> list[Record]:
-    return [it for it in records if it.kind == "event" and it.fields.get("event") in names]
+    return [
+        record
+        for record in records
+        if record.kind == "event" and record.fields.get("event") in names
+    ]
 
 
 def by_client(records: Sequence[Record]) -> list[list[Record]]:
@@ -24,7 +28,7 @@ def by_client(records: Sequence[Record]) -> list[list[Record]]:
         if owner := owners.get(record.wire) or _named_owner(record):
             groups.setdefault(owner, []).append(record)
     gaps = [record for record in records if record.kind == "gap"]
-    return [sorted(gaps + group, key=lambda it: it.n) for group in groups.values()]
+    return [sorted(gaps + group, key=lambda record: record.n) for group in groups.values()]
 
 
 def _named_owner(record: Record) -> tuple[str, str] | None:

@@ -1,32 +1,37 @@
-"""Following one conversation, a message at a time, and applying each rule where it belongs."""
+"""Checks the messages of one conversation: a session, a pair of pipes, or else one HTTP exchange.
 
+Each message goes through the same steps. A response is paired with its request. The message's
+revision is chosen. The schema and the rules of a single message are applied. Then each of the
+classes in `checks/` notes what the message does, and says which of its rules that breaks.
+"""
+
+import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
-from mcp_sub_server.protocol import era
+from mcp_sub_server.protocol import era, headers, meta, revisions
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.protocol.methods import LISTEN
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.rules.checked import CheckedMessage
-from mcp_sub_server.rules.checks.cursors import Cursors
 from mcp_sub_server.rules.checks.exchanges import Exchanges
 from mcp_sub_server.rules.checks.inputs import InputRetries
 from mcp_sub_server.rules.checks.listen import Listens
+from mcp_sub_server.rules.checks.lists import Cursors, Tools
 from mcp_sub_server.rules.checks.message import (
+    BYTE_ORDER_MARK,
     check_batch,
-    check_byte_order_mark,
     check_message,
     check_syntax,
     sender_of,
 )
 from mcp_sub_server.rules.checks.requests import Requests
 from mcp_sub_server.rules.checks.session import Session
-from mcp_sub_server.rules.checks.tools import Tools
 from mcp_sub_server.rules.decode.messages import DecodedMessage
 from mcp_sub_server.rules.model import OTHER_SIDE, SIDES, Problem, Side, member
 from mcp_sub_server.rules.overview import Overview
-from mcp_sub_server.rules.revision_choice import Choice, choose_revision
 
 # These rules are broken by the absence of an earlier message: one of the sender's own, or one of
 # its peer's. If such a message could not be read, nothing follows.
@@ -44,37 +49,46 @@ _RESTS_ON_PEERS_MESSAGES = (
 )
 
 
+_ANY_LEGACY = revisions.LEGACY[::-1]
+_BATCHING = tuple(revision for revision in revisions.ALL if revision.batches)
+
+
+class _Choice(NamedTuple):
+    # The message's possible revisions, the likeliest first. Empty if it names an unknown one.
+    candidates: tuple[Revision, ...]
+    named: Any = None
+
+
 @dataclass(slots=True)
 class RunState:
-    """State shared by a run's conversations. With no session, each HTTP exchange is one."""
+    """What the conversations of one trace share."""
 
+    # What the user has said: see `Engine`.
+    revision: Revision | None
+    answers: str | None
     exchanges: Exchanges = field(default_factory=Exchanges)
     input_retries: InputRetries = field(default_factory=InputRetries)
     tools: Tools = field(default_factory=Tools)
     cursors: Cursors = field(default_factory=Cursors)
     client_ids: set[RequestId] = field(default_factory=set)
-    # The sides of which a message outside any session could not be read.
+    # The sides that sent a message, outside any session, which we could not read.
     unread: set[Side] = field(default_factory=set)
 
 
 class Conversation:
-    def __init__(
-        self, overview: Overview, run: RunState, revision: Revision | None, answers: str | None
-    ) -> None:
-        """`revision` and `answers` are what the user has said: see `check_trace`."""
-        self._overview = overview
+    def __init__(self, run: RunState) -> None:
+        self.overview = overview = Overview()
         self._run = run
-        self._revision = revision
-        self._answers = answers
         self._requests = Requests(overview, run.client_ids)
         self._session = Session(overview)
         self._listens = Listens(overview)
         self._tools, self._cursors, self._unread = run.tools, run.cursors, run.unread
-        if overview.has_initialize:
-            self._tools, self._cursors, self._unread = Tools(), Cursors(), set()
 
-    def feed(self, message: DecodedMessage) -> CheckedMessage:
-        checked = CheckedMessage(message, message.sender or self._overview.only_side)
+    def check(self, message: DecodedMessage) -> CheckedMessage:
+        """The message must have been added to the overview."""
+        if self.overview.has_initialize and self._tools is self._run.tools:  # a session has its own
+            self._tools, self._cursors, self._unread = Tools(), Cursors(), set()
+        checked = CheckedMessage(message, message.sender or self.overview.only_side)
         if message.has_no_value:
             self._check_bytes(checked)
             request = None
@@ -86,13 +100,13 @@ class Conversation:
         checked.add(*self._run.exchanges.check(checked, request, self._session, self._tools))
         return checked
 
-    def finish(self) -> Iterator[tuple[CheckedMessage, Problem]]:
-        """Write the notes, and give the problems of messages that never came."""
-        if self._overview.shows_responses:
-            self._requests.note_unanswered()
-            self._listens.note_missing_updates()
-            self._session.note_missing_updates()
-        for checked, problem in (*self._session.finish(), *self._requests.finish()):
+    def missing(self) -> Iterator[tuple[CheckedMessage, Problem | str]]:
+        """The notes and the problems that consist in a message that has not come so far."""
+        if self.overview.shows_responses:
+            yield from self._requests.notes()
+            yield from self._listens.notes()
+            yield from self._session.notes()
+        for checked, problem in (*self._session.missing(), *self._requests.missing()):
             if checked.revision and self._is_certain(checked, problem):
                 yield checked, problem
 
@@ -114,11 +128,39 @@ class Conversation:
                 self._requests.may_be_answered()
                 self._listens.may_be_acknowledged()
 
-    def _choose_revision(self, message: DecodedMessage, request: CheckedMessage | None) -> Choice:
-        if self._revision:
-            return Choice((self._revision,))
+    def _choose_revision(self, message: DecodedMessage, request: CheckedMessage | None) -> _Choice:
+        """`request` is the one that the message answers."""
+        if self._run.revision:
+            return _Choice((self._run.revision,))
         request = request or self._requests.modern_request_cancelled_by(message)
-        return choose_revision(message, request, self._session, self._overview)
+        value, session, overview = message.value, self._session, self.overview
+        # First what the message says, or its request.
+        asked = request.value if request else value
+        if member(asked, "method") == "initialize" and not era.is_modern(asked):
+            version = member(value, "result" if request else "params", "protocolVersion")
+            return _Choice(_named(version, revisions.LEGACY) or _ANY_LEGACY[:1])
+        # A modern request may have met a legacy server.
+        may_be_probing = overview.has_modern_messages and not overview.has_modern_server
+        is_refusal = member(value, "error") is not None and value.get("id") is None
+        if is_refusal and may_be_probing and not session.begun:
+            return _Choice(revisions.ALL[::-1])
+        version = meta.of(asked).get(meta.PROTOCOL_VERSION)
+        if isinstance(version, str) and not era.is_from_a_modern_server(value):
+            return _Choice(_named(version, revisions.MODERN), version)
+        if era.is_modern(asked) or (request and request.revision in revisions.MODERN):
+            return _Choice(revisions.MODERN)
+        # Then what the messages around it say.
+        if session.version:
+            return _Choice(_named(session.version), session.version)
+        may_have_handshake = overview.has_handshake or (message.after_gap and not message.exchange)
+        # A ping may come before initialize, which a live trace has yet to show.
+        may_have_handshake |= message.transport == "stdio" and member(asked, "method") == "ping"
+        if overview.has_modern_messages and not may_have_handshake:
+            return _Choice(revisions.MODERN)
+        in_header = message.exchange and message.exchange.header(headers.PROTOCOL_VERSION)
+        return _Choice(
+            _named(in_header, revisions.LEGACY) or (_BATCHING if message.batch else _ANY_LEGACY)
+        )
 
     def _check_value(self, checked: CheckedMessage, request: CheckedMessage | None) -> None:
         """Apply the rules that need no other message."""
@@ -157,7 +199,7 @@ class Conversation:
             return {"method": "initialize"}
         if self._listens.is_open(response.id):
             return {"method": LISTEN}
-        return {"method": self._answers} if self._answers else None
+        return {"method": self._run.answers} if self._run.answers else None
 
     def _check_in_context(self, checked: CheckedMessage, request: CheckedMessage | None) -> None:
         # An invalid envelope gets no further problems, unless it is a reply to no request.
@@ -181,7 +223,8 @@ class Conversation:
         yield self._cursors.follow(checked)
 
     def _is_certain(self, checked: CheckedMessage, problem: Problem) -> bool:
-        if checked.message.after_gap:
+        is_in_a_new_session = self._session.begun and checked.revision in revisions.LEGACY
+        if checked.message.after_gap and not is_in_a_new_session:
             return False
         if problem.rule in _RESTS_ON_OWN_MESSAGES:
             return "client" not in self._unread
@@ -200,4 +243,9 @@ class Conversation:
             ]
         if index == 0:
             checked.problems[:0] = check_batch(checked)
-            checked.add(check_byte_order_mark(message.data))
+            if message.data.startswith(codecs.BOM_UTF8):
+                checked.add(BYTE_ORDER_MARK)
+
+
+def _named(version: Any, among: tuple[Revision, ...] = revisions.ALL) -> tuple[Revision, ...]:
+    return tuple(revision for revision in among if revision.name == version)

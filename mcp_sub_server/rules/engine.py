@@ -1,109 +1,240 @@
-"""The rule engine: from the records of one run to its messages, each with its problems.
+"""The rule engine: it is fed a trace one record at a time, and checks each message once.
 
-`check`, the viewer, findings, verdicts and `audit` all start from `check_trace`.
+    record -> Decoder -> message -> its Conversation -> CheckedMessage, with its problems
+
+The server, the tap and the viewer each keep an `Engine` and feed it new records. `check` and the
+verdicts feed it a whole trace, through `check_trace`.
+
+Most problems are certain as soon as their message arrives, and `feed` returns them. A few consist
+in a message that has not come, such as notifications/initialized, and a later record can clear
+them. `messages` adds those, and the notes, as they stand when it is called.
+
+Where a race or a lost record could explain what happened, the engine reports nothing.
 """
 
-from bisect import bisect
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
+from mcp_sub_server.protocol import errors, headers
+from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import BY_NAME, Revision
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.checks.exchanges import IN_FLIGHT_SECONDS
 from mcp_sub_server.rules.conversation import Conversation, RunState
-from mcp_sub_server.rules.decode.decoder import decode
-from mcp_sub_server.rules.decode.messages import DecodedMessage
+from mcp_sub_server.rules.decode.decoder import Decoder
+from mcp_sub_server.rules.decode.messages import DecodedMessage, HttpExchange
 from mcp_sub_server.rules.model import Problem
-from mcp_sub_server.rules.overview import Overview
 from mcp_sub_server.trace.records import Record
 
 
 def check_trace(
     records: Sequence[Record], revision: Revision | None = None, answers: str | None = None
 ) -> list[CheckedMessage]:
-    """Each message of either side, and each head of an HTTP request or response, in order.
+    """Each message of either side, and each head of an HTTP request or response, in order."""
+    return Engine(revision, answers).feed_all(records).messages()
 
-    `revision` overrides what the messages say. `answers` is the method of a result whose request
-    is missing. Where the evidence is incomplete or could be a race, no problem is given.
-    """
-    messages = decode(records, heads=True)
-    run = RunState()
-    conversations = {
-        key: Conversation(Overview.of(group), run, revision, answers)
-        for key, group in _by_conversation(messages).items()
-    }
-    found = [conversations[it.gaps, it.conversation].feed(it) for it in messages]
-    settled_until = _settled_until(records)
-    last_gap = max((record.n for record in records if record.kind == "gap"), default=0)
-    for conversation in conversations.values():
-        for checked, problem in conversation.finish():
+
+class Engine:
+    """It keeps every message, so whoever feeds it endless traffic has to replace it in time."""
+
+    def __init__(self, revision: Revision | None = None, answers: str | None = None) -> None:
+        """`revision` overrides what the messages say.
+
+        `answers` is the method of a result whose request is missing.
+        """
+        self._decoder = Decoder(heads=True)
+        self._run = RunState(revision, answers)
+        # By the number of gaps so far, too: a lost record could have changed anything.
+        self._conversations: dict[tuple[int, Hashable], Conversation] = {}
+        self._by_record: dict[int, list[CheckedMessage]] = {}
+        # Each conversation with each rule that its messages were seen to break.
+        self._broken: set[tuple[Hashable, str]] = set()
+        # A log names no senders and may begin anywhere, so its messages wait for `feed_all`.
+        self._is_a_log = False
+        self._waiting: list[DecodedMessage] = []
+        # By wire: the record of the client's last message, and the client's name and session.
+        self._last_input: dict[int, int] = {}
+        self._names: dict[int, Json] = {}
+        self._gaps = 0
+        self._time = 0.0
+        self._client_has_exited = False
+        self._has_fault = False
+        self._client_reopens_streams = False
+
+    def feed(self, record: Record) -> list[CheckedMessage]:
+        """Return the messages that this record completes, or shows to be at fault."""
+        if record.kind == "finding":
+            return self._take_finding(record)
+        self._take_circumstances(record)
+        if record.kind == "event":
+            return self._take_event(record)
+        closed = self._decoder.exchange(record.wire) if record.kind == "close" else None
+        self._waiting += self._decoder.feed(record)
+        checked = [] if self._is_a_log else self._check_waiting(read_ahead=False)
+        if closed:
+            self._forget_if_over(closed)
+        return checked
+
+    def feed_all(self, records: Iterable[Record]) -> "Engine":
+        """Feed a trace to its end. No more records may follow."""
+        for record in records:
+            self.feed(record)
+        self._waiting += self._decoder.finish()
+        self._waiting.sort(key=lambda message: message.record)
+        self._check_waiting(read_ahead=True)
+        return self
+
+    def messages(self) -> list[CheckedMessage]:
+        """All messages so far, in order, with the problems and notes of what has not come."""
+        copies: dict[CheckedMessage, CheckedMessage] = {}
+        for checked, missing in self._missing():
+            if checked not in copies:
+                problems, notes = [*checked.problems], [*checked.notes]
+                copies[checked] = replace(checked, problems=problems, notes=notes)
+            if isinstance(missing, str):
+                copies[checked].notes.append(missing)
+            else:
+                copies[checked].add(missing)
+        in_order = (self._by_record[number] for number in sorted(self._by_record))
+        messages = [copies.get(checked, checked) for group in in_order for checked in group]
+        if self._has_fault and self._client_reopens_streams:
+            # Such a client may have reconnected before it received `retry`.
+            return [_without("c.retry", checked) for checked in messages]
+        return messages
+
+    def as_records(self, messages: Iterable[CheckedMessage]) -> Iterator[Record]:
+        """A `finding` record for each problem, with the number and the time of its message."""
+        for checked in messages:
             message = checked.message
-            # A pipe keeps its order, so nothing that should have come first is still on its way.
-            is_settled = message.time <= settled_until or message.transport == "stdio"
-            if is_settled and message.record > last_gap:
-                checked.add(problem)
-    if not last_gap:
-        run.exchanges.finish()
-    if any(record.kind == "fault" for record in records):
-        _allow_habitual_reopening(records, found)
-    else:
-        _add_recorded_findings(records, found)
-    return found
+            for problem in checked.problems:
+                fields = {
+                    "rule": problem.rule,
+                    "level": checked.level(problem),
+                    "detail": problem.detail,
+                    "revision": checked.revision and checked.revision.name,
+                    "client": "",
+                    **self._names.get(message.wire, {}),
+                    "record": message.record,
+                }
+                if checked.sender == "server":
+                    fields |= {"side": "server", "detail": f"by the server: {problem.detail}"}
+                yield Record(message.record, message.time, "finding", message.wire, fields)
 
+    def _check_waiting(self, *, read_ahead: bool) -> list[CheckedMessage]:
+        """With `read_ahead`, a conversation sees all its messages before it checks the first."""
+        waiting, self._waiting = self._waiting, []
+        groups: dict[Conversation, list[DecodedMessage]] = {}
+        for message in waiting if read_ahead else ():
+            groups.setdefault(self._conversation_of(message), []).append(message)
+        for conversation, group in groups.items():
+            conversation.overview.add(group)
+        done = []
+        for message in waiting:
+            conversation = self._conversation_of(message)
+            if not read_ahead:
+                conversation.overview.add([message])
+            done.append(checked := conversation.check(message))
+            self._by_record.setdefault(message.record, []).append(checked)
+            for problem in checked.problems:
+                self._broken.add((message.conversation, problem.rule))
+            if checked.sender == "client":
+                self._last_input[message.wire] = message.record
+        return done
 
-def _by_conversation(messages: list[DecodedMessage]) -> dict[Hashable, list[DecodedMessage]]:
-    """After a gap a conversation starts afresh, since a lost record could have changed anything."""
-    groups: dict[Hashable, list[DecodedMessage]] = {}
-    for message in messages:
-        groups.setdefault((message.gaps, message.conversation), []).append(message)
-    return groups
+    def _conversation_of(self, message: DecodedMessage) -> Conversation:
+        key = message.gaps, message.conversation
+        if key not in self._conversations:
+            self._conversations[key] = Conversation(self._run)
+        return self._conversations[key]
 
+    def _forget_if_over(self, exchange: HttpExchange) -> None:
+        """Each modern HTTP request is a conversation, and most leave nothing to keep."""
+        key = self._gaps, exchange.request_record
+        was_answered = (exchange.verb, exchange.status) == ("POST", 200)
+        if was_answered and not exchange.response_header(headers.SESSION_ID):
+            conversation = self._conversations.get(key)
+            if conversation and not any(conversation.missing()):
+                del self._conversations[key]
 
-def _settled_until(records: Sequence[Record]) -> float:
-    """The time up to which all that the client sent is known to have arrived."""
-    for record in records:
-        exited_by_itself = record.kind == "exit" and not record.fields.get("ended")
-        if exited_by_itself or "captured" in record.fields:
-            return float("inf")
-    return records[-1].time - IN_FLIGHT_SECONDS if records else 0
+    def _missing(self) -> Iterator[tuple[CheckedMessage, Problem | str]]:
+        for (gaps, _), conversation in self._conversations.items():
+            # Otherwise what is missing may be among the lost records.
+            for checked, missing in conversation.missing() if gaps == self._gaps else ():
+                if isinstance(missing, str) or self._is_settled(checked.message):
+                    yield checked, missing
+        if not self._gaps:
+            yield from self._run.exchanges.missing()
 
+    def _is_settled(self, message: DecodedMessage) -> bool:
+        """Whether all that the client sent before this message has arrived."""
+        keeps_order = self._is_a_log or message.transport == "stdio"
+        is_old = message.time <= self._time - IN_FLIGHT_SECONDS
+        return keeps_order or is_old or self._client_has_exited
 
-def _allow_habitual_reopening(records: Sequence[Record], found: list[CheckedMessage]) -> None:
-    """A client that reopens its streams on its own may do so before it receives `retry`."""
-    if any(record.kind == "event" and record.fields.get("reopens") for record in records):
-        for checked in found:
-            checked.problems = [it for it in checked.problems if it.rule != "c.retry"]
+    def _take_circumstances(self, record: Record) -> None:
+        self._time = record.time
+        self._is_a_log |= "captured" in record.fields
+        if record.kind == "gap":
+            self._gaps += 1
+        elif record.kind == "fault":
+            self._has_fault = True
+        elif record.kind == "exit" and not record.fields.get("ended"):
+            self._client_has_exited = True
 
+    def _take_event(self, record: Record) -> list[CheckedMessage]:
+        fields = record.fields
+        self._client_reopens_streams |= bool(fields.get("reopens"))
+        if fields.get("client") and record.wire not in self._names:
+            names = {name: fields[name] for name in ("client", "session") if name in fields}
+            self._names[record.wire] = names
+        if fields.get("event") != "refused" or fields.get("code") != errors.HEADER_MISMATCH:
+            return []
+        # Only our server knows the headers of a tool that the client has not listed.
+        reason = str(fields.get("message"))
+        if not reason.startswith(f"header {headers.PARAM_PREFIX}"):
+            return []
+        return self._add_from_record(self._last_input.get(record.wire), "c.headers", reason)
 
-def _add_recorded_findings(records: Sequence[Record], found: list[CheckedMessage]) -> None:
-    """Our server calls the same functions, and knows more: what a gap hid, and unlisted tools.
+    def _take_finding(self, record: Record) -> list[CheckedMessage]:
+        """The messages show each finding again, unless a gap has taken its evidence.
 
-    In a run with a case, though, it judges by what it meant to send, not by what the client got.
-    """
-    known = {(it.message.conversation, problem.rule) for it in found for problem in it.problems}
-    for record, checked in _recorded_findings(records, found):
-        rule, detail = record.fields["rule"], str(record.fields.get("detail"))
-        revision = BY_NAME.get(str(record.fields.get("revision")))
-        beyond_our_limits = rule == "json.syntax" and checked.message.unreadable
-        if (checked.message.conversation, rule) in known or beyond_our_limits:
-            continue
-        if checked.revision is None or checked.assumed:
+        A stored finding with no `record` follows its message. The server that wrote it also judged
+        by its own settings, which are not in the trace, so it counts even where there is no gap.
+        """
+        fields, rule = record.fields, str(record.fields.get("rule"))
+        if rule not in RULES or "side" in fields or ("record" in fields and not self._gaps):
+            return []
+        number = fields.get("record", self._last_input.get(record.wire))
+        if "record" not in fields and number in self._by_record:
+            conversation = self._by_record[number][0].message.conversation
+            if (conversation, rule) in self._broken:
+                return []
+        revision = BY_NAME.get(str(fields.get("revision")))
+        return self._add_from_record(number, rule, str(fields.get("detail")), revision)
+
+    def _add_from_record(
+        self, number: object, rule: str, detail: str, revision: Revision | None = None
+    ) -> list[CheckedMessage]:
+        group = self._by_record.get(number, []) if isinstance(number, int) else []
+        # After a fault, what our server meant to send is not what the client got.
+        if not group or self._has_fault or (rule == "json.syntax" and group[0].message.unreadable):
+            return []
+        checked = group[0]
+        is_known = any(problem.rule == rule for part in group for problem in part.problems)
+        if (
+            revision
+            and (checked.revision is None or checked.assumed)
+            and (self._gaps or not is_known)
+        ):
             checked.revision, checked.assumed = revision, False
-            kept, checked.problems = checked.problems, []
-            checked.add(*kept)
-        checked.add(Problem(rule, "$", "what the rule asks", f"this: {detail}", summary=detail))
+            earlier, checked.problems = checked.problems, []
+            checked.add(*earlier)  # those whose rule exists in that revision
+        if not is_known:
+            checked.add(Problem(rule, "$", "what the rule asks", f"this: {detail}", summary=detail))
+        return [checked]
 
 
-def _recorded_findings(
-    records: Sequence[Record], found: list[CheckedMessage]
-) -> Iterator[tuple[Record, CheckedMessage]]:
-    """Each with the client's last message before it on its wire."""
-    by_wire: dict[int, list[CheckedMessage]] = {}
-    for checked in found:
-        if checked.sender == "client":
-            by_wire.setdefault(checked.message.wire, []).append(checked)
-    for record in records:
-        if record.kind == "finding" and str(record.fields.get("rule")) in RULES:
-            sent = by_wire.get(record.wire, [])
-            if count := bisect(sent, record.n, key=lambda it: it.message.record):
-                yield record, sent[count - 1]
+def _without(rule: str, checked: CheckedMessage) -> CheckedMessage:
+    kept = [problem for problem in checked.problems if problem.rule != rule]
+    return checked if kept == checked.problems else replace(checked, problems=kept)

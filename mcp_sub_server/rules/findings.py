@@ -9,7 +9,7 @@ from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.decode.decoder import decode
-from mcp_sub_server.rules.engine import check_trace
+from mcp_sub_server.rules.engine import Engine, check_trace
 from mcp_sub_server.rules.model import Problem, Side, member
 from mcp_sub_server.trace.records import Record
 
@@ -46,8 +46,11 @@ def findings(records: Sequence[Record], side: Side = "client") -> list[Finding]:
 def findings_in(messages: Sequence[CheckedMessage], side: Side | None = "client") -> list[Finding]:
     """For a caller that has the result of `check_trace` already. None is an unknown sender."""
     by_rule: dict[tuple[str, str], list[tuple[CheckedMessage, Problem]]] = {}
-    for checked, problem in _problems(messages, side):
-        by_rule.setdefault((problem.rule, checked.level(problem)), []).append((checked, problem))
+    for checked in messages:
+        for problem in checked.problems if checked.sender == side else ():
+            by_rule.setdefault((problem.rule, checked.level(problem)), []).append(
+                (checked, problem)
+            )
     found = []
     for (rule, level), times in by_rule.items():
         first, problem = times[0]
@@ -58,37 +61,9 @@ def findings_in(messages: Sequence[CheckedMessage], side: Side | None = "client"
 
 def finding_records(records: Sequence[Record]) -> list[Json]:
     """One for each time that a client broke a rule, in the form of a trace's `finding` record."""
-    recorded: dict[tuple[int, str], list[Record]] = {}
-    senders: dict[int, Json] = {}
-    for record in reversed(records):
-        if record.kind == "finding":
-            recorded.setdefault((record.wire, record.fields["rule"]), []).append(record)
-        if record.fields.get("client"):
-            named = {it: record.fields[it] for it in ("client", "session") if it in record.fields}
-            senders[record.wire] = named
-    found = []
-    for checked, problem in _problems(check_trace(records), "client"):
-        message = checked.message
-        if same := recorded.get((message.wire, problem.rule)):
-            found.append(same.pop().to_json())
-            continue
-        fields = {
-            "rule": problem.rule,
-            "level": checked.level(problem),
-            "detail": problem.detail,
-            "revision": checked.revision and checked.revision.name,
-            **senders.get(message.wire, {"client": ""}),
-        }
-        found.append(
-            Record(message.record, message.time, "finding", message.wire, fields).to_json()
-        )
-    return found
-
-
-def _problems(
-    messages: Sequence[CheckedMessage], side: Side | None
-) -> list[tuple[CheckedMessage, Problem]]:
-    return [(it, problem) for it in messages if it.sender == side for problem in it.problems]
+    engine = Engine().feed_all(records)
+    of_client = (checked for checked in engine.messages() if checked.sender == "client")
+    return [record.to_json() for record in engine.as_records(of_client)]
 
 
 def cancels_too_late(records: Sequence[Record]) -> bool:

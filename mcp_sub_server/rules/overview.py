@@ -1,10 +1,11 @@
-"""What has to be known of a whole conversation before its first message can be checked.
+"""What a conversation is known to hold, which decides what its messages can be blamed for.
 
-A capture may not say who sent a message, may hold one side only, and may begin anywhere.
+In a trace that is what has come so far. A log may not say who sent a message, may hold one side
+only, and may begin anywhere, so its overview is made of all its messages before any is checked.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mcp_sub_server.protocol import era, headers, meta
 from mcp_sub_server.protocol.jsonrpc import RequestId, is_id
@@ -15,20 +16,35 @@ from mcp_sub_server.rules.decode.messages import DecodedMessage
 from mcp_sub_server.rules.model import Side
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Overview:
-    # Nothing came before its first message.
-    is_from_start: bool
+    # Nothing came before the conversation's first message.
+    is_from_start: bool = False
     # The side that sent everything, where half a handshake shows that the other is missing.
-    only_side: Side | None
-    # It would hold the server's responses, if there were any.
-    shows_responses: bool
-    has_initialize: bool
-    has_discover: bool
-    has_handshake: bool
-    has_modern_messages: bool
-    has_modern_server: bool
-    acknowledged_listens: frozenset[RequestId]
+    only_side: Side | None = None
+    # The capture would hold the server's responses, if there were any.
+    shows_responses: bool = False
+    has_initialize: bool = False
+    has_discover: bool = False
+    has_handshake: bool = False
+    has_modern_messages: bool = False
+    has_modern_server: bool = False
+    acknowledged_listens: set[RequestId] = field(default_factory=set)
+
+    def add(self, messages: Sequence[DecodedMessage]) -> None:
+        if not all(message.sender for message in messages):
+            self.only_side = _only_side(messages)
+        for message in messages:
+            value, method = message.value, message.method
+            self.is_from_start |= message.is_first
+            self.shows_responses |= not self.only_side and _shows_the_server(message)
+            self.has_initialize |= method == "initialize"
+            self.has_discover |= method == "server/discover"
+            self.has_handshake |= era.is_handshake(value)
+            self.has_modern_messages |= era.is_modern(value) or _has_modern_headers(message)
+            self.has_modern_server |= era.is_from_a_modern_server(value)
+            if method == ACKNOWLEDGED and is_id(tag := meta.of(value).get(meta.SUBSCRIPTION_ID)):
+                self.acknowledged_listens.add(tag)
 
     def shows_start(self, checked: CheckedMessage) -> bool:
         """Whether the capture would hold the request that this message refers to."""
@@ -41,26 +57,6 @@ class Overview:
         ):
             return True
         return self.is_from_start or self.has_initialize or self.has_discover
-
-    @classmethod
-    def of(cls, messages: Sequence[DecodedMessage]) -> "Overview":
-        values = [message.value for message in messages]
-        only_side = None if all(it.sender for it in messages) else _only_side(messages)
-        acks = (it.value for it in messages if it.method == ACKNOWLEDGED)
-        tags = (meta.of(ack).get(meta.SUBSCRIPTION_ID) for ack in acks)
-        return cls(
-            is_from_start=messages[0].is_first,
-            only_side=only_side,
-            shows_responses=not only_side and any(map(_shows_the_server, messages)),
-            has_initialize=any(it.method == "initialize" for it in messages),
-            has_discover=any(it.method == "server/discover" for it in messages),
-            has_handshake=any(map(era.is_handshake, values)),
-            has_modern_messages=any(
-                era.is_modern(it.value) or _has_modern_headers(it) for it in messages
-            ),
-            has_modern_server=any(map(era.is_from_a_modern_server, values)),
-            acknowledged_listens=frozenset(filter(is_id, tags)),
-        )
 
 
 def _shows_the_server(message: DecodedMessage) -> bool:
@@ -83,6 +79,6 @@ def _only_side(messages: Sequence[DecodedMessage]) -> Side | None:
         return "server"
     if "initialize" in methods and INITIALIZED in methods and not answered:
         before = messages[: methods.index(INITIALIZED)]
-        if "server" not in senders and not any(it.is_response for it in before):
+        if "server" not in senders and not any(message.is_response for message in before):
             return "client"
     return None

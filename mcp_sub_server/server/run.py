@@ -9,6 +9,7 @@ from mcp_sub_server.protocol import revisions
 from mcp_sub_server.server.environment import Environment
 from mcp_sub_server.server.frames import FrameMaker
 from mcp_sub_server.server.limits import RateLimit, SeenNames
+from mcp_sub_server.server.live_check import LiveCheck
 from mcp_sub_server.server.messages.cancellation import CancellableRequests
 from mcp_sub_server.server.scenario_state import ScenarioState
 from mcp_sub_server.server.scenarios.settings import RunSettings
@@ -37,13 +38,16 @@ class Run:
         # What it serves
         self.settings = RunSettings().merged(store.settings)
         self.scenario = environment.make_scenario(self.settings)
-        self.revisions = tuple(it for it in revisions.ALL if it.name in self.settings.revisions)
-        self.legacy = tuple(it for it in self.revisions if not it.modern)
-        self.modern = tuple(it for it in self.revisions if it.modern)
+        self.revisions = tuple(
+            revision for revision in revisions.ALL if revision.name in self.settings.revisions
+        )
+        self.legacy = tuple(revision for revision in self.revisions if not revision.modern)
+        self.modern = tuple(revision for revision in self.revisions if revision.modern)
         self.schemas = environment.schemas
 
         # Its parts
         self.recorder = Recorder(store, environment.sinks, environment.store.next_wire)
+        self.live_check = LiveCheck(store, self.recorder, ["client"], environment.sinks)
         self.frames = FrameMaker(environment.schemas, self.recorder)
         self.state = ScenarioState(self.scenario, store, self.recorder)
         self.streams = OpenStreams()

@@ -1,5 +1,6 @@
 """The runs that this replica has open."""
 
+import asyncio
 import secrets
 from collections.abc import Iterator
 from contextlib import suppress
@@ -62,8 +63,10 @@ class Runs:
     async def stop_work(self) -> None:
         for run in self.local:
             await run.tasks.stop()
+        await asyncio.gather(*(run.live_check.stop() for run in self.local))
 
     async def delete(self, run: Run) -> None:
+        await run.live_check.stop()
         await self._store.delete_run(run.id)
 
     def _adopt(self, store: RunStore) -> Run:

@@ -62,14 +62,22 @@ class ScenarioState:
         if scope != SHARED:
             shared = (await self._stored(SHARED))["overrides"]
             overrides = {
-                **{uri: it for uri, it in shared.items() if uri not in self._per_session_uris},
-                **{uri: it for uri, it in overrides.items() if uri in self._per_session_uris},
+                **{
+                    uri: override
+                    for uri, override in shared.items()
+                    if uri not in self._per_session_uris
+                },
+                **{
+                    uri: override
+                    for uri, override in overrides.items()
+                    if uri in self._per_session_uris
+                },
             }
         if not overrides:
             return own
         return [
             *(resource for resource in own if resource.uri not in overrides),
-            *(_as_listed(uri, it) for uri, it in overrides.items() if it),
+            *(_as_listed(uri, override) for uri, override in overrides.items() if override),
         ]
 
     async def listed(self, scope: str, uri: str) -> Resource | None:

@@ -147,10 +147,16 @@ async def _trace(request: Request) -> Any:
     after = request.after or 0
     if (form := query.get("format", "json")) not in ("json", "jsonl"):
         raise refusal(f"format must be json or jsonl, not {show(form)}")
+    await run.live_check.catch_up()  # so that the trace has its `finding` records
     found = await run.store.records(after)
     if form == "jsonl":
         return web.Response(body=records.dump(run.id, found), content_type="application/jsonl")
     return {"version": records.VERSION, "records": [record.to_json() for record in found]}
+
+
+async def _findings(request: Request) -> Json:
+    run = await request.run()
+    return {"findings": [record.to_json() for record in await run.live_check.findings()]}
 
 
 RUN = r"/api/runs/(?P<run>[\w-]{1,64})"
@@ -206,4 +212,5 @@ ROUTES = (
     Route("POST", f"{RUN}/expire-sessions", _expire_sessions),
     Route("POST", f"{RUN}/reset", _reset),
     Route("GET", f"{RUN}/trace", _trace),
+    Route("GET", f"{RUN}/findings", _findings),
 )

@@ -45,7 +45,7 @@ async def _read_rest(request: web.BaseRequest, body: bytearray, limit: int) -> b
 
 def check_is_json(head: RequestHead) -> None:
     """This also keeps out web forms, which can be posted to any origin with no CORS preflight."""
-    if head.content_type_problem:
+    if not head.is_json:
         content_type = head.header("Content-Type") or ""
         raise refusal(f"Content-Type must be application/json, not {show(content_type)}", 415)
     if (coding := head.header("Content-Encoding") or "identity").lower() != "identity":

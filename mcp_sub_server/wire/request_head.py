@@ -6,9 +6,8 @@ from functools import lru_cache
 from aiohttp import HttpVersion, web
 from multidict import CIMultiDict
 
-from mcp_sub_server.protocol.headers import accepted_types
+from mcp_sub_server.protocol.headers import JSON_MEDIA_TYPE, accepted_types, media_type
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.rules.checks.http import check_accept_header, check_content_type
 from mcp_sub_server.wire.capacity import FREE_BYTES
 
 RawHeaders = tuple[tuple[bytes, bytes], ...]
@@ -16,11 +15,10 @@ RawHeaders = tuple[tuple[bytes, bytes], ...]
 
 class RequestHead:
     __slots__ = (
-        "accept_problem",
         "accepted",
-        "content_type_problem",
         "fields",
         "header",
+        "is_json",
         "is_preflight",
         "size",
         "verb",
@@ -40,9 +38,7 @@ class RequestHead:
         self.header: Callable[[str], str | None] = values.get
         self.is_preflight = verb == "OPTIONS" and "Access-Control-Request-Method" in values
         self.accepted = accepted_types(values.get("Accept", ""))
-        # These depend on the head alone, so they are checked once for all requests that share it.
-        self.accept_problem = check_accept_header(verb, values.get("Accept"))
-        self.content_type_problem = check_content_type(values.get("Content-Type"))
+        self.is_json = media_type(values.get("Content-Type", "")) == JSON_MEDIA_TYPE
         # For the trace.
         self.fields: Json = {
             "verb": verb,

@@ -48,10 +48,7 @@ async def test_it_reaches_each_case_and_is_neither_failed_nor_fragile():
 async def test_a_client_is_not_held_to_what_a_case_kept_from_it():
     ids = ("http/redirect", "lifecycle/greeting-refused")
     found = await traces([(CASES[it], "2025-06-18", "streamable-http") for it in ids], JOBS)
-    recorded = [
-        {it.fields["rule"] for it in each if it.kind == "finding"} for each in found.values()
-    ]
-    assert recorded == [{"c.id"}, {"c.version-agreed"}]
+    assert all(any(record.kind == "fault" for record in each) for each in found.values())
     assert not any(map(findings, found.values()))
 
 

@@ -2,7 +2,7 @@
 
 from mcp_sub_server.rules import report
 from mcp_sub_server.rules.captures import reader
-from mcp_sub_server.rules.findings import finding_records
+from mcp_sub_server.rules.findings import findings
 from mcp_sub_server.trace.records import dump
 from mcp_sub_server.web.viewer import reading
 
@@ -12,12 +12,12 @@ def rules_in(messages, sender):
 
 
 def disagreement(records):
-    """None if `run.findings()`, the viewer and `check --json` name the same broken rules."""
+    """None if a verdict, the viewer and `check --json` name the same broken rules."""
     page = reading.read(records)
     rows = [check for row in page["rows"] for check in row.get("checks", ())]
     checked = report.as_json(report.check_capture(reader.read(dump("run", records))))["messages"]
     of_client = {
-        "run.findings()": {it["rule"] for it in finding_records(records)},
+        "a verdict's findings": {finding.rule for finding in findings(records)},
         "the viewer's findings": {it["rule"] for it in page["findings"] if it["side"] == "client"},
         "the viewer's rows": rules_in(rows, "client"),
         "check": rules_in(checked, "client"),

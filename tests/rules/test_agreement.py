@@ -77,16 +77,7 @@ def test_the_server_the_viewer_and_check_name_the_same_rules(review, revision, s
     records = [Record.from_json(it) for it in review.trace()]
     assert set(broken_rules(review)) == rules
     assert disagreement(records) is None
-    # The bytes alone show them, and what the server noted at once is among them.
+    # The bytes alone show them.
     from_bytes = findings([it for it in records if it.kind in ("request", "out", "close")])
     assert {finding.rule for finding in from_bytes} == rules
-    assert {it.fields["rule"] for it in records if it.kind == "finding"} <= rules
-
-
-def test_a_finding_that_only_the_engine_makes_has_the_members_of_any_other(review):
-    client = connect(review, LEGACY)
-    assert listing(cursor="made up")(client).complaint
-    assert listing({"Accept": "*/*"})(client).message
-    of_the_engine, of_the_server = review.findings()
-    assert of_the_engine.keys() == of_the_server.keys()
-    assert (of_the_engine["client"], of_the_engine["session"]) == ("by-hand", client.session)
+    assert {it.fields["rule"] for it in records if it.kind == "finding"} == rules

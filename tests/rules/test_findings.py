@@ -3,8 +3,9 @@
 import pytest
 
 from mcp_sub_server.protocol.jsonrpc import notification, request, result
-from mcp_sub_server.rules.findings import cancels_too_late, findings
-from tests.rules.frames import handshake
+from mcp_sub_server.rules.engine import Engine
+from mcp_sub_server.rules.findings import cancels_too_late, findings, findings_in
+from tests.rules.frames import ask, failure, handshake
 from tests.rules.traces import IN_SESSION, Trace, broken, session
 
 HELLO, WELCOME, INITIALIZED = handshake()
@@ -66,11 +67,42 @@ def test_each_side_has_its_own_findings():
     assert (broken(trace), broken(trace, "server")) == (["c.id"], ["rpc.schema"])
 
 
-def test_what_our_server_recorded_counts_unless_a_case_changed_what_it_sent():
+def test_a_finding_record_counts_only_where_a_gap_has_taken_its_evidence():
+    def with_a_record(trace):
+        number = len(trace.records) + 1
+        wire = trace.post(WORK, result(1, {"tools": []}), IN_SESSION).records[-1].wire
+        return trace.add("finding", wire, rule="c.id", detail="said", record=number)
+
+    [finding] = findings(with_a_record(Trace().add("gap", dropped=9)).records)
+    assert (finding.rule, finding.detail) == ("c.id", "said")
+    assert broken(with_a_record(session())) == []
+    assert broken(with_a_record(Trace().add("gap", dropped=9).add("fault", case="any"))) == []
+
+
+def test_a_stored_finding_that_names_no_record_is_of_the_message_before_it():
     trace = posts(INITIALIZED, WORK)
     trace.add("finding", trace.records[-1].wire, rule="c.caps", level="MUST", detail="said")
-    assert [(it.rule, it.detail) for it in findings(trace.records)] == [("c.caps", "said")]
-    assert broken(trace.add("fault", case="any")) == []
+    [finding] = findings(trace.records)
+    assert (finding.rule, finding.detail, finding.records) == ("c.caps", "said", (8,))
+
+
+def test_a_session_that_begins_after_a_gap_is_checked_in_full():
+    trace = Trace().add("gap", dropped=9).stdin(HELLO).stdout(WELCOME)
+    assert broken(trace.stdin(INITIALIZED, WORK, WORK)) == ["c.id"]
+
+
+def test_a_later_record_clears_what_was_missing():
+    trace, engine = Trace().stdin(HELLO).stdout(WELCOME).stdin(WORK, INITIALIZED), Engine()
+    after_each = []
+    for record in trace.records:
+        engine.feed(record)
+        after_each.append([finding.rule for finding in findings_in(engine.messages())])
+    assert after_each == [[], [], ["c.initialized"], []]
+
+
+def test_a_ping_between_a_modern_probe_and_initialize_is_legacy():
+    trace = Trace().stdin(ask(9, "server/discover")).stdout(failure(9, -32601))
+    assert broken(trace.stdin(request(8, "ping"), HELLO)) == []
 
 
 def test_a_late_cancellation_is_noticed_but_is_no_finding():

@@ -73,6 +73,7 @@ def test_a_finding_says_who_broke_what(review):
     assert "result" in with_an_old_id(client).message
     [finding] = review.findings()
     assert {k: v for k, v in finding.items() if k not in ("n", "time", "wire")} == {
+        "record": finding["n"],
         "kind": "finding",
         "rule": "c.id",
         "level": "MUST",

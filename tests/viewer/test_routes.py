@@ -97,7 +97,7 @@ def test_abandoned_feeds_start_no_analysis_while_one_is_running(mcp_server, run,
         may_finish.wait(30)
         return {}
 
-    monkeypatch.setattr(reading, "read", slow_read)
+    monkeypatch.setattr(reading, "describe", slow_read)
     path = f"/viewer/api/runs/{run.id}/feed"
     for _ in range(10):
         with closing(HTTPConnection(mcp_server.origin.removeprefix("http://"))) as connection:

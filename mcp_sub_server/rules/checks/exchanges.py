@@ -9,9 +9,9 @@ from mcp_sub_server.protocol.methods import INITIALIZED
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.checks import http
+from mcp_sub_server.rules.checks.lists import Tools
 from mcp_sub_server.rules.checks.message import check_request_meta, forbidden_message
 from mcp_sub_server.rules.checks.session import Session
-from mcp_sub_server.rules.checks.tools import Tools
 from mcp_sub_server.rules.decode.messages import HttpExchange
 from mcp_sub_server.rules.model import Problem, member, members
 from mcp_sub_server.trace.redaction import REDACTED
@@ -68,11 +68,12 @@ class Exchanges:
         elif request and "resultType" in members(checked.value, "result"):
             yield _check_mismatch_is_refused(request)
 
-    def finish(self) -> None:
-        self._check_dead_sessions()
+    def missing(self) -> Iterator[tuple[CheckedMessage, Problem | str]]:
+        """The new sessions and the GET streams that have not come so far."""
+        yield from self._check_dead_sessions()
         for session_id, checked in self._subscribes:
             if session_id in self._given_sessions and session_id not in self._sessions_with_get:
-                checked.notes.append("the session had no GET stream, on which updates would come")
+                yield checked, "the session had no GET stream, on which updates would come"
 
     def _check_request(
         self, checked: CheckedMessage, exchange: HttpExchange, session: Session, tools: Tools
@@ -103,7 +104,7 @@ class Exchanges:
                     "c.reinit-404", headers.SESSION_ID, "none", session_id, summary
                 )
         elif session_id:
-            if session.agreed and session.begun and not message.after_gap:
+            if session.agreed and session.begun:
                 yield http.check_version_header(version, session.agreed)
             yield self._follow_in_session(checked, exchange, session_id)
         elif version is None and message.is_response and message.id in self._forbidden_ids:
@@ -116,7 +117,7 @@ class Exchanges:
     ) -> Problem | None:
         if checked.message.is_request:
             self._requests_in_sessions.append(checked)
-        if checked.method == "resources/subscribe" and not checked.message.after_gap:
+        if checked.method == "resources/subscribe":
             self._subscribes.append((session_id, checked))
         return self._check_retry(checked, exchange, session_id) if exchange.verb == "GET" else None
 
@@ -159,7 +160,7 @@ class Exchanges:
             "c.retry", "time", f"a wait of {wanted:g} s", f"{waited:.2f} s", summary=summary
         )
 
-    def _check_dead_sessions(self) -> None:
+    def _check_dead_sessions(self) -> Iterator[tuple[CheckedMessage, Problem]]:
         """A session that is still in use well after its 404, with no new one."""
         refused_at: dict[str, float] = {}
         for checked in self._requests_in_sessions:
@@ -169,16 +170,12 @@ class Exchanges:
                 continue
             session_id = exchange.header(headers.SESSION_ID) or ""
             since = checked.message.time - refused_at.setdefault(session_id, exchange.response_time)
-            if (
-                session_id in self._given_sessions
-                and since >= IN_FLIGHT_SECONDS
-                and not checked.message.after_gap
-            ):
+            if session_id in self._given_sessions and since >= IN_FLIGHT_SECONDS:
                 summary = f"a session was still in use {since:.1f} s after its 404, with no new one"
-                checked.add(
-                    http.header_problem(
-                        "c.reinit-404", headers.SESSION_ID, "a new session", session_id, summary
-                    )
+                name, expected = headers.SESSION_ID, "a new session"
+                yield (
+                    checked,
+                    http.header_problem("c.reinit-404", name, expected, session_id, summary),
                 )
 
 
@@ -242,10 +239,10 @@ def _check_response_head(exchange: HttpExchange, posted: list[CheckedMessage]) -
     ):
         yield Problem("http.get", "status", "an event stream or 405", got)
     if exchange.verb != "POST" or not all(
-        isinstance(it.value, dict) and it.definition for it in posted
+        isinstance(sent.value, dict) and sent.definition for sent in posted
     ):
         return
-    if any(it.message.is_request for it in posted):
+    if any(sent.message.is_request for sent in posted):
         if status in (202, 204) or media_type not in (headers.JSON_MEDIA_TYPE, sse.MEDIA_TYPE):
             yield Problem("http.reply-type", "status", "200 with JSON or an event stream", got)
     elif posted and status != 202:

@@ -1,6 +1,9 @@
-"""The rules on a modern client's retry after `input_required`.
+"""The rules on what a client answers when the server asks for sampling, elicitation or roots.
 
-A request with neither `requestState` nor `inputResponses` may be a new call, so it breaks none.
+In the legacy era the server sends a request, and the answer is the response. In the modern era the
+server returns `input_required`, and the client retries its call with `inputResponses` and the
+`requestState`. `check_answer` serves both eras, and `InputRetries` matches each retry with the
+result that asked for it. A request with neither member may be a new call, so it breaks no rule.
 """
 
 from collections import Counter, deque
@@ -9,16 +12,76 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from mcp_sub_server.protocol import meta, revisions
+from mcp_sub_server.protocol import errors, meta, revisions
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.methods import METHODS
 from mcp_sub_server.protocol.schema import BUILT_IN
 from mcp_sub_server.protocol.violation import json_path, show
 from mcp_sub_server.rules.checked import CheckedMessage
-from mcp_sub_server.rules.checks.answers import CAPABILITY_FOR, check_answer
+from mcp_sub_server.rules.decode.messages import HttpExchange
 from mcp_sub_server.rules.model import Problem, member, members
 
+CAPABILITY_FOR = {
+    "sampling/createMessage": "sampling",
+    "elicitation/create": "elicitation",
+    "roots/list": "roots",
+}
+
 _MAX_ALIKE = 64
+
+
+def check_answer(request: Json, result: Any, declared: Json, path: str) -> Iterator[Problem]:
+    """`declared` is the client's capabilities, and `path` is where `result` stands."""
+    capability, params = CAPABILITY_FOR[request["method"]], members(request, "params")
+    if capability not in declared:
+        summary = f"{request['method']} was answered, but the client declares no {capability}"
+        yield Problem("c.declare", path, f"the capability {capability}", "none", summary=summary)
+    elif capability == "elicitation" and _is_in_an_undeclared_mode(request, declared):
+        yield Problem("c.elicit-mode", path, "-32602, as the mode was not declared", "a result")
+    elif capability == "sampling" and params.keys() & {"tools", "toolChoice"}:
+        if "tools" not in members(declared, "sampling"):
+            expected = "an error, as sampling.tools was not declared"
+            yield Problem("c.sampling-tools", path, expected, "a result")
+        else:
+            yield from _check_tool_choice(member(params, "toolChoice", "mode"), result, path)
+    for index, uri in enumerate(root_uris(result) if capability == "roots" else ()):
+        if not uri.lower().startswith("file://"):
+            yield Problem("c.root-uri", f"{path}.roots[{index}].uri", "a file:// URI", show(uri))
+
+
+def check_refusal(request: Json, code: Any, declared: Json) -> Problem | None:
+    """Check a legacy client's error response."""
+    if request["method"] == "roots/list" and "roots" not in declared:
+        rule, wanted = "c.no-roots", errors.METHOD_NOT_FOUND
+    elif request["method"] == "elicitation/create" and _is_in_an_undeclared_mode(request, declared):
+        rule, wanted = "c.elicit-mode", errors.INVALID_PARAMS
+    else:
+        return None
+    return None if code == wanted else Problem(rule, "$.error.code", str(wanted), show(code))
+
+
+def root_uris(result: Any) -> list[str]:
+    roots = member(result, "roots")
+    return [str(member(root, "uri")) for root in roots] if isinstance(roots, list) else []
+
+
+def _is_in_an_undeclared_mode(request: Json, declared: Json) -> bool:
+    # A capability that names no mode means forms, and so does a request that names none.
+    modes = members(declared, "elicitation").keys() & {"form", "url"} or {"form"}
+    return (
+        "elicitation" in declared and str(member(request, "params", "mode") or "form") not in modes
+    )
+
+
+def _check_tool_choice(mode: Any, result: Any, path: str) -> Iterator[Problem]:
+    content = member(result, "content")
+    blocks = content if isinstance(content, list) else [content]
+    uses_a_tool = any(member(block, "type") == "tool_use" for block in blocks)
+    if mode == "none" and uses_a_tool:
+        yield Problem("c.tool-choice", f"{path}.content", "no tool_use", "one")
+    # A model that ran out of tokens has not completed.
+    elif mode == "required" and not uses_a_tool and member(result, "stopReason") != "maxTokens":
+        yield Problem("c.tool-choice", f"{path}.content", "a tool_use", "none")
 
 
 class _InputRequired(NamedTuple):
@@ -33,6 +96,8 @@ class InputRetries:
         # By the call, then by the requestState, or None for none.
         self._results: dict[bytes, dict[str | None, deque[_InputRequired]]] = {}
         self._unfinished: Counter[tuple[bytes, str | None]] = Counter()
+        # Finished calls whose HTTP exchange was still open when last looked at.
+        self._maybe_unheard: list[tuple[tuple[bytes, str | None], HttpExchange]] = []
         self._states: set[str] = set()
         self._input_keys: set[str] = set()
 
@@ -42,9 +107,21 @@ class InputRetries:
             self._remember(request.value, result)
         elif request and _is_a_retry(request.value) and _finishes_the_call(checked):
             key = _call_of(request.value), _state_in(request.value["params"])
-            self._unfinished[key] = max(0, self._unfinished[key] - 1)
+            if self._unfinished[key]:
+                self._unfinished[key] -= 1
+                if exchange := checked.message.exchange:
+                    self._maybe_unheard.append((key, exchange))
         elif checked.message.is_request and _is_a_retry(checked.value):
+            self._reopen_unheard_calls()
             yield from self._check_retry(checked.value)
+
+    def _reopen_unheard_calls(self) -> None:
+        """A client that hung up may not have had the result, and may send its retry again."""
+        finished = self._maybe_unheard
+        self._unfinished.update(key for key, exchange in finished if exchange.closed_by == "client")
+        self._maybe_unheard = [
+            (key, exchange) for key, exchange in finished if not exchange.closed_by
+        ]
 
     def _remember(self, request: Json, result: Json) -> None:
         state, asked = _state_in(result), members(result, "inputRequests")
@@ -82,7 +159,7 @@ def _check_against(retry: Json, results: deque[_InputRequired]) -> Iterator[Prob
     if all(result.request_id == retry["id"] for result in results):
         yield Problem("c.input-id", "$.id", "an id other than the first try's", show(retry["id"]))
     asked = min(
-        reversed(results), key=lambda it: len(it.input_requests.keys() - given)
+        reversed(results), key=lambda result: len(result.input_requests.keys() - given)
     ).input_requests
     declared = members(meta.of(retry), meta.CLIENT_CAPABILITIES)
     for key, request in asked.items():
@@ -105,11 +182,9 @@ def _is_a_retry(request: Json) -> bool:
 
 
 def _finishes_the_call(response: CheckedMessage) -> bool:
-    """After an error, or an answer that it may not have had, a client may send its retry again."""
-    exchange = response.message.exchange
+    """After an error a client may send its retry again."""
     is_a_success = "result" in response.value and not member(response.value, "result", "isError")
-    was_heard = exchange is None or exchange.closed_by != "client"
-    return is_a_success and was_heard and response.status == "valid"
+    return is_a_success and response.status == "valid"
 
 
 def _state_in(holder: Json) -> str | None:

@@ -1,4 +1,8 @@
-"""The rules of subscriptions/listen: acknowledgment first, filter kept, each message tagged."""
+"""The rules of subscriptions/listen.
+
+The acknowledgment comes first, only what the filter asks for follows, and each message has the
+listen's id in `_meta`. That id is called the tag here.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -51,7 +55,7 @@ class _Subscription:
     requested: Json | None = None
     honoured: Json | None = None
     uris: Uris = field(default_factory=Uris)
-    # Its absence was reported, or a message that we could not read may have been it.
+    # The missing acknowledgment was reported, or may be a message that we could not read.
     excused_from_ack: bool = False
     had_a_change: bool = False
 
@@ -87,13 +91,13 @@ class Listens:
             subscription.excused_from_ack = True
         self._excused = len(self._requested)
 
-    def note_missing_updates(self) -> None:
+    def notes(self) -> Iterator[tuple[CheckedMessage, str]]:
         for subscription in self._requested:
             if subscription.listen and subscription.honoured is not None:
                 if left_out := _left_out(subscription.requested or {}, subscription.honoured):
-                    subscription.listen.notes.append(f"the acknowledgment leaves out {left_out}")
+                    yield subscription.listen, f"the acknowledgment leaves out {left_out}"
                 elif not (subscription.had_a_change or self._had_a_stray_change):
-                    subscription.listen.notes.append("it was acknowledged, and no change followed")
+                    yield subscription.listen, "it was acknowledged, and no change followed"
 
     def _answered(self, response: Json) -> Iterator[Problem]:
         subscription = self._open.pop(response["id"], None)

@@ -1,6 +1,10 @@
-"""The rules that need only one message, its revision and the request that it answers."""
+"""The rules that need only one message, its revision and the request that it answers.
 
-import codecs
+`check_message` checks the JSON-RPC envelope first, and stops if that is invalid. It then checks the
+body against its method's definition, and applies the rules that a schema cannot express, such as
+the formats in `_meta`.
+"""
+
 import difflib
 import re
 from collections.abc import Iterator
@@ -13,13 +17,8 @@ from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.schema import BUILT_IN
 from mcp_sub_server.protocol.violation import Violation, json_path, show
 from mcp_sub_server.rules.checked import CheckedMessage
-from mcp_sub_server.rules.checks.answers import CAPABILITY_FOR
-from mcp_sub_server.rules.checks.metadata import (
-    check_extension_names,
-    check_meta_keys,
-    check_trace_context,
-)
-from mcp_sub_server.rules.checks.tools import check_tool_names
+from mcp_sub_server.rules.checks.inputs import CAPABILITY_FOR
+from mcp_sub_server.rules.checks.lists import check_tool_names
 from mcp_sub_server.rules.decode import json_text
 from mcp_sub_server.rules.model import Problem, Side, member, members
 
@@ -28,6 +27,13 @@ LISTEN_ONLY = (
     ACKNOWLEDGED,
     changes.ResourceUpdated.method,
     *(change.method for change in changes.LIST_CHANGES.values()),
+)
+BYTE_ORDER_MARK = Problem(
+    "json.syntax",
+    "$",
+    "JSON",
+    "a byte order mark first",
+    summary="the message begins with a byte order mark",
 )
 
 # Where the schema is broken in one of these places, a rule says more than "see the schema".
@@ -47,6 +53,19 @@ _NAMESPACES = {name.split("/")[0] for name in _ALL_METHODS if "/" in name} - {"n
 _RETIRED_CODES = (-32002, -32042)
 _RESERVED_CODES = range(-32099, -32019)
 
+_LABEL = r"[A-Za-z](?:[A-Za-z0-9-]*[A-Za-z0-9])?"
+_KEY = re.compile(rf"(?:{_LABEL}(?:\.{_LABEL})*/)?(?:[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?)?", re.A)
+
+# W3C Trace Context, 3.2: version, trace id, parent id and flags. Later versions may add fields.
+_TRACEPARENT = re.compile(
+    r"(?!ff|00-.{53})[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-.*)?"
+)
+# One member of each comma-separated list: W3C Trace Context, 3.3, and W3C Baggage, 3.
+_LIST_MEMBERS = {
+    "tracestate": re.compile(r"([a-z0-9][a-z0-9_*/@-]*=[ -<>-~]+)?"),
+    "baggage": re.compile(r"[\w!#$%&'*+.^`|~-]+[ \t]*=[ \t]*+[!#-:<-\[\]-~]*[ \t]*(;.*)?", re.A),
+}
+
 
 def check_syntax(data: bytes) -> Problem | None:
     """For a text that did not parse. None if it is JSON, and only beyond a limit of ours."""
@@ -54,13 +73,6 @@ def check_syntax(data: bytes) -> Problem | None:
         text = show(data[:100].decode(errors="backslashreplace"))
         return Problem("json.syntax", "$", "JSON in UTF-8", text, summary=why)
     return None
-
-
-def check_byte_order_mark(data: bytes) -> Problem | None:
-    if not data.startswith(codecs.BOM_UTF8):
-        return None
-    summary = "the message begins with a byte order mark"
-    return Problem("json.syntax", "$", "JSON", "a byte order mark first", summary=summary)
 
 
 def check_request_meta(request: Json) -> Problem | None:
@@ -107,14 +119,14 @@ def check_batch(checked: CheckedMessage) -> Iterator[Problem]:
     if message.batch is None or revision is None:
         return
     if revision.batches:
-        if len({isinstance(it, dict) and "method" not in it for it in message.batch}) > 1:
+        if len({isinstance(part, dict) and "method" not in part for part in message.batch}) > 1:
             yield Problem("rpc.batch", "$", "responses alone, or none", "both")
     elif checked.sender == "client" and message.transport:
         is_posted = revision.streamable_http and message.transport != "stdio"
         yield forbidden_message("a batch", streamable_http=is_posted)
     else:
         yield Problem("rpc.batch", "$", f"one message, since {revision} has no batches", "an array")
-    if any(member(it, "method") == "initialize" for it in message.batch):
+    if any(member(part, "method") == "initialize" for part in message.batch):
         yield Problem("c.init-first", "$", "initialize by itself", "a batch")
 
 
@@ -283,3 +295,33 @@ def _in_a_valid_result(checked: CheckedMessage, request: Json) -> Iterator[Probl
                 path = json_path(["result", "inputRequests", key, "method"])
                 expected = "a kind that the client declared"
                 yield Problem("input.declared", path, expected, show(wanted["method"]))
+
+
+def check_meta_keys(message: Json) -> Iterator[Problem]:
+    holder = "result" if "result" in message else "params"
+    for key in members(message, holder, "_meta"):
+        if not _KEY.fullmatch(key):
+            expected = "keys like name or com.example/name"
+            yield Problem("meta.keys", f"$.{holder}._meta", expected, show(key))
+
+
+def check_extension_names(request: Json) -> Iterator[Problem]:
+    for name in members(meta.of(request), meta.CLIENT_CAPABILITIES, "extensions"):
+        if "/" not in name or not _KEY.fullmatch(name):
+            path = json_path(["params", "_meta", meta.CLIENT_CAPABILITIES, "extensions"])
+            yield Problem("c.extension-name", path, "names like com.example/name", show(name))
+
+
+def check_trace_context(request: Json) -> Iterator[Problem]:
+    fields = meta.of(request)
+    for key in ("traceparent", *_LIST_MEMBERS):
+        if key in fields and not (isinstance(fields[key], str) and _has_format(key, fields[key])):
+            path = json_path(["params", "_meta", key])
+            yield Problem("c.trace-context", path, f"the W3C format of {key}", show(fields[key]))
+
+
+def _has_format(key: str, text: str) -> bool:
+    if key == "traceparent":
+        return bool(_TRACEPARENT.fullmatch(text))
+    listed = text.split(",") if text else []
+    return all(_LIST_MEMBERS[key].fullmatch(entry.strip(" \t")) for entry in listed)

@@ -1,4 +1,9 @@
-"""The requests in flight: pairing responses with them, and the rules on ids and tokens."""
+"""The requests in flight: pairing responses with them, and the rules on ids and tokens.
+
+Each side numbers its own requests, and a log may not name senders, so one id can stand for several
+open requests. A response goes to the one that it fits best. Cancellations and progress are then
+checked against the request that they name.
+"""
 
 from collections import deque
 from collections.abc import Iterator
@@ -91,7 +96,9 @@ class Requests:
         # The sides whose requests the conversation would hold.
         self._senders: set[Side | None] = set()
         self._logs_were_asked_for = False
-        # As text, so that "1" for 1 is known for a slip.
+        # Of both sides' requests.
+        self._ids: set[RequestId] = set()
+        # As text, since "1" in place of 1 is a mistake, and no id from before the capture.
         self._ids_and_tokens: set[str] = set()
         # The client's last request or notification, if no response has followed it.
         self._unanswered: CheckedMessage | None = None
@@ -105,12 +112,18 @@ class Requests:
         if not response.is_response or response.id not in self._open:
             return None
         waiting = self._open[response.id]
-        candidates = [it for it in reversed(waiting) if not sender or it.checked.sender != sender]
+        candidates = [
+            request
+            for request in reversed(waiting)
+            if not sender or request.checked.sender != sender
+        ]
         if len(candidates) > 1:
             candidates.sort(key=lambda request: -request.fit(response))
         if not candidates:
             return None
         waiting.remove(request := candidates[0])
+        if not waiting:
+            del self._open[response.id]
         request.answered = True
         return request.checked
 
@@ -149,15 +162,15 @@ class Requests:
         if request and request is self._unanswered:
             self._unanswered = None
 
-    def finish(self) -> Iterator[tuple[CheckedMessage, Problem]]:
+    def missing(self) -> Iterator[tuple[CheckedMessage, Problem]]:
         # Over HTTP a cancellation can overtake its request.
         for checked in self._cancellations_over_http:
             request_id = checked.value["params"]["requestId"]
             if self._client_ids and request_id not in self._client_ids:
                 yield checked, self._or_older(cancels_no_request(request_id), request_id, checked)
 
-    def note_unanswered(self) -> None:
-        for request in (it for waiting in self._open.values() for it in waiting):
+    def notes(self) -> Iterator[tuple[CheckedMessage, str]]:
+        for request in (request for waiting in self._open.values() for request in waiting):
             message = request.checked.message
             # With no session, the answer to the server's request is in another conversation.
             is_elsewhere = message.sender == "server" and not self._overview.has_initialize
@@ -166,7 +179,7 @@ class Requests:
             note = f"{errors.shorten(message.method or '')} (id {show(message.id)}) got no answer"
             if status := request.refusal_before(float("inf")):
                 note += f" but the HTTP status {status}"
-            request.checked.notes.append(note + ", and was cancelled" * request.cancelled)
+            yield request.checked, note + ", and was cancelled" * request.cancelled
 
     def _shows(self, side: Side) -> bool:
         return side in self._senders or None in self._senders
@@ -245,6 +258,7 @@ class Requests:
                 yield Problem("c.token", "$.params._meta.progressToken", expected, show(token))
             self._by_token[checked.sender, token] = request
             self._ids_and_tokens.add(str(token))
+        self._ids.add(request_id)
         self._ids_and_tokens.add(str(request_id))
         self._open.setdefault(request_id, deque(maxlen=_MAX_SHARING_AN_ID)).append(request)
         self._since_unreadable.append(request)
@@ -280,11 +294,11 @@ class Requests:
                 yield Problem("c.init-first", path, expected, show(request_id), summary=summary)
         elif checked.message.exchange:
             self._cancellations_over_http.append(checked)
-        elif checked.sender == "client" and self._shows("client") and request_id not in self._open:
+        elif checked.sender == "client" and self._shows("client") and request_id not in self._ids:
             yield self._or_older(cancels_no_request(request_id), request_id, checked)
 
     def _askers_of(self, request_id: RequestId) -> list[Side]:
-        return [it.checked.sender or "server" for it in self._open.get(request_id, ())]
+        return [request.checked.sender or "server" for request in self._open.get(request_id, ())]
 
     def _check_progress(self, checked: CheckedMessage) -> Iterator[Problem]:
         params = members(checked.value, "params")
@@ -293,7 +307,9 @@ class Requests:
             return
         askers = [side for side in SIDES if side != checked.sender]
         holders = filter(None, (self._by_token.get((side, token)) for side in (*askers, None)))
-        request = next((it for it in holders if _may_report_progress(it, checked)), None)
+        request = next(
+            (holder for holder in holders if _may_report_progress(holder, checked)), None
+        )
         if request is None:
             if self._shows(askers[0]):
                 expected = "the token of a request in flight"

@@ -10,7 +10,7 @@ from mcp_sub_server.protocol.methods import INITIALIZED, METHODS
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.rules.checked import CheckedMessage
-from mcp_sub_server.rules.checks.answers import (
+from mcp_sub_server.rules.checks.inputs import (
     CAPABILITY_FOR,
     check_answer,
     check_refusal,
@@ -75,7 +75,9 @@ def check_capability(
 
 
 def _meets_its_schema(checked: CheckedMessage) -> bool:
-    return bool(checked.definition) and all(it.rule != "rpc.schema" for it in checked.problems)
+    return bool(checked.definition) and all(
+        problem.rule != "rpc.schema" for problem in checked.problems
+    )
 
 
 class Session:
@@ -84,7 +86,7 @@ class Session:
     def __init__(self, overview: Overview) -> None:
         self._overview = overview
         self.begun = False
-        # As it was spelled, since it may be one that we do not know.
+        # The protocolVersion as it was sent, which may be one that we do not know.
         self.version: Any = None
         # Set once initialize has had one valid result.
         self.agreed: Revision | None = None
@@ -119,8 +121,8 @@ class Session:
         elif request and checked.method == "resources/subscribe" and "result" in checked.value:
             self._confirmed.add(str(member(request.value, "params", "uri")))
 
-    def finish(self) -> Iterator[tuple[CheckedMessage, Problem]]:
-        # Requests may overtake it on HTTP, so only its absence is held against a client.
+    def missing(self) -> Iterator[tuple[CheckedMessage, Problem]]:
+        # Over HTTP a request may overtake notifications/initialized, so only its absence counts.
         if (work := self._first_work) and not self._is_initialized:
             summary = f"{shorten(work.method or '')} was sent, and {INITIALIZED} never was"
             expected, got = f"{INITIALIZED} first", show(work.method)
@@ -132,9 +134,9 @@ class Session:
                 Problem("c.roots-changed", "$.result.roots", expected, "others"),
             )
 
-    def note_missing_updates(self) -> None:
+    def notes(self) -> Iterator[tuple[CheckedMessage, str]]:
         for uri in (self._confirmed - self._updated) & self._subscribes.keys():
-            self._subscribes[uri].notes.append(f"no update of {show(uri)} followed")
+            yield self._subscribes[uri], f"no update of {show(uri)} followed"
 
     def _begin(self, initialize: Json) -> None:
         self.begun, self.agreed, self._subscribed = True, None, Uris()
@@ -171,7 +173,7 @@ class Session:
                 checked.subscription = self._subscribes[max(subscribed, key=len)].message
                 self._updated.update(subscribed)
             elif self.begun:
-                # One may be on its way when the client unsubscribes, so that is not followed.
+                # An update may cross resources/unsubscribe, so a URI stays subscribed here.
                 yield from self._subscribed.check_update(checked.value)
         if checked.sender == "client" and checked.message.is_request:
             saw_the_start = self._overview.has_initialize or self._overview.is_from_start

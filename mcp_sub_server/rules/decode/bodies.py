@@ -9,7 +9,7 @@ from mcp_sub_server.protocol.lines import LineSplitter
 from mcp_sub_server.protocol.violation import show
 
 MAX_MESSAGE_BYTES = 64 * 2**20
-# So that a small trace cannot fill the memory: a chunk inflates to this many times its size.
+# A chunk may inflate to this many times its size, so that a small trace cannot fill the memory.
 MAX_INFLATION = 200
 
 _TOO_LARGE = f"it is larger than our limit of {MAX_MESSAGE_BYTES // 2**20} MiB"

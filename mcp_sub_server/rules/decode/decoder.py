@@ -1,22 +1,46 @@
-"""From the records of one run to its messages, by the bytes that crossed the wire alone."""
+"""From the records of one run to its messages, by the bytes that crossed the wire alone.
+
+A wire is one HTTP exchange or one pair of pipes. The decoder keeps a reader (`bodies.py`) for each
+side of each open wire, and gives a message whenever a record completes one. It also says which
+conversation the message belongs to: its session if it has one, or else its wire.
+"""
 
 import re
+from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
+from urllib.parse import parse_qsl, urljoin, urlsplit
 
 from mcp_sub_server.protocol import headers, sse
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.rules.decode import json_text
 from mcp_sub_server.rules.decode.bodies import HttpBody, Lines, Text
 from mcp_sub_server.rules.decode.messages import DecodedMessage, HttpExchange, Transport
-from mcp_sub_server.rules.decode.recent import Recent
-from mcp_sub_server.rules.decode.sessions import Sessions
 from mcp_sub_server.rules.model import Side, member
 from mcp_sub_server.trace.records import Record
+from mcp_sub_server.trace.redaction import REDACTED
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 _STATUS_LINE = re.compile(r"HTTP/[\d.]+ (\d{3})")
 # Bytes that are not the server's protocol output: its stderr, and an error of the tap's own.
 _OTHER_STEPS = ("stderr", "tap")
+
+
+class Recent(OrderedDict[Key, Value]):
+    """A table with a bound. It keeps the entries that were set last."""
+
+    def __init__(self, limit: int = 10_000) -> None:
+        super().__init__()
+        self._limit = limit
+
+    def __setitem__(self, key: Key, value: Value) -> None:
+        super().__setitem__(key, value)
+        self.move_to_end(key)
+        if len(self) > self._limit:
+            del self[next(iter(self))]
 
 
 def decode(records: Iterable[Record], *, heads: bool = False) -> list[DecodedMessage]:
@@ -34,8 +58,6 @@ class _Wire:
     transport: Transport | None
     exchange: HttpExchange | None = None
     is_mcp: bool = True
-    # Its conversation begins on it, and has had no message yet.
-    is_new: bool = False
     readers: dict[Side, Lines | HttpBody] = field(default_factory=dict)
     # The record that last added to each reader.
     last: dict[Side, Record] = field(default_factory=dict)
@@ -53,6 +75,8 @@ class Decoder:
         self._wires: Recent[int, _Wire] = Recent(100_000)
         self._sessions = Sessions()
         self._events_seen: Recent[tuple[Hashable, str, int], int] = Recent()
+        # Conversations whose start was seen, and which have had no message yet.
+        self._just_begun: Recent[Hashable, bool] = Recent()
         self._gaps = 0
 
     def exchange(self, wire: int) -> HttpExchange | None:
@@ -63,6 +87,7 @@ class Decoder:
         """The messages that this record completes."""
         if record.kind == "gap":
             self._gaps += 1
+            self._just_begun.clear()
         elif record.kind == "request":
             return list(self._take_request(record))
         elif record.kind == "close" and record.wire in self._wires:
@@ -77,7 +102,9 @@ class Decoder:
 
     def finish(self) -> list[DecodedMessage]:
         """What is left on wires that are still open, once no more records will come."""
-        return [it for wire in self._wires.values() for it in self._rest(wire, ended=False)]
+        return [
+            message for wire in self._wires.values() for message in self._rest(wire, ended=False)
+        ]
 
     def _take_request(self, record: Record) -> Iterator[DecodedMessage]:
         head = record._replace(data=b"").to_json()  # as text, which a live record's is not yet
@@ -120,7 +147,9 @@ class Decoder:
         """One whole message that was found in a capture, such as a log."""
         fields = record.fields
         if record.wire not in self._wires:
-            self._wires[record.wire] = _Wire(record.n, None, is_new="first" in fields)
+            self._wires[record.wire] = _Wire(record.n, None)
+            if "first" in fields:
+                self._just_begun[record.n] = True
         text = Text(record.data, fields.get("unreadable", ""), fields.get("type", "message"))
         yield from self._messages(self._wires[record.wire], record, fields.get("sender"), text)
 
@@ -140,8 +169,10 @@ class Decoder:
 
     def _open(self, record: Record) -> _Wire:
         """A wire with no request: a pair of pipes, or a response whose start was lost."""
+        if not self._gaps:
+            self._just_begun[record.n] = True
         if not self._gaps or record.kind == "in":
-            return _Wire(record.n, "stdio", is_new=not self._gaps)
+            return _Wire(record.n, "stdio")
         wire = _Wire(record.n, None)
         if not record.data.startswith((b"{", b"[")):
             wire.readers["server"] = HttpBody({"content-type": sse.MEDIA_TYPE})
@@ -176,6 +207,7 @@ class Decoder:
     ) -> Iterator[DecodedMessage]:
         if text.event_type == "endpoint" and wire.exchange:
             wire.transport = "http+sse"
+            self._just_begun[wire.conversation] = True
             url = text.data.decode("latin-1")
             self._sessions.named_in_endpoint(url, wire.exchange, wire.conversation)
             return
@@ -201,7 +233,7 @@ class Decoder:
         return first_wire != record.wire
 
     def _blank(self, wire: _Wire, record: Record, sender: Side | None) -> DecodedMessage:
-        is_first, wire.is_new = wire.is_new, False
+        is_first = self._just_begun.pop(wire.conversation, False)
         return DecodedMessage(
             record.n,
             record.time,
@@ -240,3 +272,76 @@ def _each_member(message: DecodedMessage) -> Iterator[DecodedMessage]:
             yield replace(message, value=value, batch=batch, index_in_batch=index)
     else:
         yield message
+
+
+class _Address(NamedTuple):
+    path: str
+    query: tuple[tuple[str, str], ...]
+
+    @classmethod
+    def of(cls, url: str, base: str = "") -> "_Address":
+        try:
+            parts = urlsplit(urljoin(base, url))
+        except ValueError:
+            return cls(url, ())
+        return cls(parts.path.rstrip("/"), tuple(sorted(parse_qsl(parts.query))))
+
+    def hidden_like(self, other: "_Address") -> "_Address":
+        """Redacted wherever the other is."""
+        hidden = {name for name, value in other.query if value == REDACTED}
+        query = tuple((name, REDACTED if name in hidden else value) for name, value in self.query)
+        return self._replace(query=query)
+
+
+class Sessions:
+    """A session's conversation is that of the exchange in which the server named it."""
+
+    def __init__(self) -> None:
+        self._by_id: Recent[str, Hashable] = Recent()
+        self._by_endpoint: Recent[_Address, Hashable] = Recent()
+        self._endpoint_paths: Recent[str, None] = Recent()
+        self._mcp_paths: Recent[str, None] = Recent()
+
+    def place(self, exchange: HttpExchange) -> tuple[Transport, Hashable]:
+        """The transport of a request, and its session's conversation or None."""
+        if session_id := exchange.header(headers.SESSION_ID):
+            return "streamable-http", self._by_id.get(session_id, session_id)
+        address = _Address.of(exchange.target)
+        if exchange.verb == "POST":
+            if (conversation := self._stream_of(address)) is not None:
+                return "http+sse", conversation
+            names_a_session = any("session" in name.lower() for name, _ in address.query)
+            if names_a_session or (address.query and address.path in self._endpoint_paths):
+                return "http+sse", address  # its stream is not in the trace
+        return "streamable-http", None
+
+    def named_in_header(self, session_id: str, conversation: Hashable) -> Hashable:
+        """Note the Mcp-Session-Id of a response. Returns that session's conversation."""
+        conversation = self._by_id[session_id] = self._by_id.get(session_id, conversation)
+        return conversation
+
+    def named_in_endpoint(self, url: str, stream: HttpExchange, conversation: Hashable) -> None:
+        """HTTP+SSE names a session by the URL that its endpoint event gives, whatever that is."""
+        address = _Address.of(url.strip(), stream.target)
+        self._by_endpoint[address] = conversation
+        self._endpoint_paths[address.path] = None
+
+    def is_mcp(self, exchange: HttpExchange, body: bytes) -> bool:
+        """False for other traffic to the same server, such as OAuth or a browser's."""
+        address = _Address.of(exchange.target)
+        if b"jsonrpc" in body or any(name.startswith("mcp-") for name in exchange.request_headers):
+            self._mcp_paths[address.path] = None
+        return (
+            address.path.endswith("/mcp")
+            or address.path in self._mcp_paths
+            or address.path in self._endpoint_paths
+            or "text/event-stream" in (exchange.header("Accept") or "")
+        )
+
+    def _stream_of(self, address: _Address) -> Hashable:
+        if address in self._by_endpoint or address.path not in self._endpoint_paths:
+            return self._by_endpoint.get(address)
+        for endpoint in reversed(self._by_endpoint):
+            if endpoint.hidden_like(address) == address.hidden_like(endpoint):
+                return self._by_endpoint[endpoint]
+        return None

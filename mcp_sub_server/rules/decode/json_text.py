@@ -28,7 +28,7 @@ class Parsed(NamedTuple):
 
 
 def parse(data: bytes) -> Parsed:
-    """A byte order mark is skipped here, and reported by `check_byte_order_mark`."""
+    """A byte order mark is skipped here, and reported by the rule engine."""
     data = data.removeprefix(codecs.BOM_UTF8)
     try:
         return Parsed(jsonrpc.parse(data, MAX_DEPTH))

@@ -53,7 +53,7 @@ class DecodedMessage:
     wire: int
     # None where a capture does not say.
     sender: Side | None
-    # Ids and subscriptions count within one: a session, a pair of pipes, or else one exchange.
+    # The scope of ids and subscriptions: a session, a pair of pipes, or else one exchange.
     conversation: Hashable
     # None where a capture does not say.
     transport: Transport | None = None
@@ -66,13 +66,13 @@ class DecodedMessage:
     index_in_batch: int = 0
     # Why `data` is not JSON.
     not_json: str = ""
-    # Why we cannot read it, through no fault of the sender's, or why no client would.
+    # Why the message is not read, although its sender may not be at fault.
     unreadable: str = ""
-    # It stands for the head of an HTTP response, or of a request with no body: see `Decoder`.
+    # True for the head of an HTTP response, or of a request with no body: see `Decoder`.
     head_only: bool = False
     # The SSE stream's last event id as of this message.
     event_id: str | None = None
-    # It is the first of its conversation, so nothing came before it.
+    # The conversation is known to begin with this message.
     is_first: bool = False
     # How many times records were lost before it.
     gaps: int = 0

@@ -62,7 +62,7 @@ class Round:
                 if violation := requests.check_result(request, wanted, given[key], path):
                     raise ProtocolError(INVALID_PARAMS, str(violation), violation.to_json())
                 self._results[key] = given[key]
-        if still_open := {key: it for key, it in asked.items() if key not in self._results}:
+        if still_open := {key: wanted for key, wanted in asked.items() if key not in self._results}:
             raise InputRequired(await self._require(still_open, signed=signed))
         return {
             key: requests.answer_from(wanted, self._results[key], request.revision)
@@ -81,10 +81,10 @@ class Round:
             )
         input_requests = {
             key: {
-                "method": requests.method_of(it),
-                "params": requests.params_of(it, request.revision),
+                "method": requests.method_of(wanted),
+                "params": requests.params_of(wanted, request.revision),
             }
-            for key, it in asked.items()
+            for key, wanted in asked.items()
         }
         result = {"resultType": "input_required", "inputRequests": input_requests}
         if signed or self._results:

@@ -7,10 +7,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from mcp_sub_server.protocol import meta
-from mcp_sub_server.protocol.jsonrpc import Json, Kind
+from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.violation import Checker, Violation
-from mcp_sub_server.rules.checks.message import schema_problem
 from mcp_sub_server.server.messages.request import Request
 from mcp_sub_server.server.scenarios.base import NoInput
 from mcp_sub_server.server.scenarios.input_requests import (
@@ -68,7 +67,7 @@ def params_of(wanted: InputRequest, revision: Revision) -> Json:
 def _schema(form: Form, revision: Revision) -> Json:
     fields = form.fields
     if not revision.rich_forms:
-        fields = {name: _plain(it) for name, it in fields.items() if it["type"] != "array"}
+        fields = {name: _plain(field) for name, field in fields.items() if field["type"] != "array"}
         if not fields.keys() >= set(form.required):
             raise NoInput(f"the form needs a multiple choice, which {revision} does not have")
     return {"type": "object", "properties": fields, "required": list(form.required)}
@@ -89,10 +88,7 @@ def check_result(
     request: Request, wanted: InputRequest, result: Any, path: str
 ) -> Violation | None:
     checker = request.run.schemas[request.revision].checker(_KINDS[type(wanted)].result)
-    violation = checker.check(result, path)
-    if violation:
-        request.sender.report(schema_problem(violation, Kind.RESULT, request.revision))
-    return violation
+    return checker.check(result, path)
 
 
 def answer_from(wanted: InputRequest, result: Json, revision: Revision) -> Any:
@@ -102,7 +98,7 @@ def answer_from(wanted: InputRequest, result: Json, revision: Revision) -> Any:
             content = result["content"]
             parts = content if isinstance(content, list) else [content]
             return "\n".join(
-                it["text"] if it["type"] == "text" else f"[{it['type']}]" for it in parts
+                part["text"] if part["type"] == "text" else f"[{part['type']}]" for part in parts
             )
         case Form():
             if result["action"] != "accept":

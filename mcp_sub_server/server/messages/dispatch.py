@@ -8,15 +8,12 @@ from mcp_sub_server.protocol.errors import ProtocolError, shorten
 from mcp_sub_server.protocol.jsonrpc import Json, Kind
 from mcp_sub_server.protocol.methods import METHODS
 from mcp_sub_server.protocol.violation import Violation, show
-from mcp_sub_server.rules.checks.message import schema_problem
-from mcp_sub_server.rules.checks.session import check_capability
 from mcp_sub_server.server.input.modern import InputRequired
 from mcp_sub_server.server.messages.request import Request
 from mcp_sub_server.server.messages.sender import Sender
 from mcp_sub_server.server.methods import (
     completion,
     handshake,
-    identity,
     logs,
     prompts,
     resources,
@@ -67,8 +64,8 @@ def check_envelope(sender: Sender, message: Any) -> Kind:
         assert violation is not None
         # Older schemas put `params._meta` in the envelope, but an error there is Invalid params.
         if kind is Kind.REQUEST and violation.path.startswith("$.params."):
-            raise _invalid(sender, kind, violation, errors.INVALID_PARAMS, 200)
-        raise _invalid(sender, kind, violation, errors.INVALID_REQUEST, 400)
+            raise _invalid(violation, errors.INVALID_PARAMS, 200)
+        raise _invalid(violation, errors.INVALID_REQUEST, 400)
     if "id" in message and not jsonrpc.is_id(message["id"]):
         expected = "a string, or an integer that fits 64 bits"
         raise errors.refusal(f"$.id: expected {expected}, got {show(message['id'])}")
@@ -80,7 +77,7 @@ def check_notification(sender: Sender, message: Json) -> None:
     method = METHODS[sender.revision].get(message["method"])
     schema = sender.run.schemas[sender.revision]
     if method and (violation := schema.check_body(message, method.definition)):
-        raise _invalid(sender, Kind.NOTIFICATION, violation, errors.INVALID_PARAMS, 400)
+        raise _invalid(violation, errors.INVALID_PARAMS, 400)
 
 
 async def answer(request: Request) -> Frame | None:
@@ -110,23 +107,18 @@ def _find_handler(request: Request) -> Handler:
     if method is None or handler is None:
         raise _not_found(request, f"{revision} has no such request for a server")
     if handler.capability and handler.capability not in run.scenario.offers:
-        if problem := check_capability(request.method, identity.capabilities(request), revision):
-            request.sender.report(problem)
         # Not MCP: a hint in the log, for someone who tries an agent on the default scenario.
         if request.method == "tools/list" and run.settings.scenario == "review":
             remedy = "--tool" if run.settings.case is None else "--workload tools"
             request.sender.record_event("hint", message=_NO_TOOLS_HINT.format(remedy))
         raise _not_found(request, f"this server declares no {handler.capability}")
     if violation := run.schemas[revision].checker(method.definition).check(request.message):
-        raise _invalid(request.sender, Kind.REQUEST, violation, errors.INVALID_PARAMS, 200)
+        raise _invalid(violation, errors.INVALID_PARAMS, 200)
     return handler
 
 
-def _invalid(
-    sender: Sender, kind: Kind | None, violation: Violation, code: int, status: int
-) -> ProtocolError:
-    """Record the schema violation, and make its error. `status` is for HTTP."""
-    sender.report(schema_problem(violation, kind, sender.revision))
+def _invalid(violation: Violation, code: int, status: int) -> ProtocolError:
+    """`status` is for HTTP."""
     return ProtocolError(code, str(violation), violation.to_json(), status=status)
 
 

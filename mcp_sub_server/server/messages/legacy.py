@@ -31,21 +31,15 @@ Respond = Callable[[Frame | None], Awaitable[None]]
 
 
 def sender_of(
-    run: Run,
-    wire_id: int,
-    message: Any,
-    session: Session | None,
-    default: Revision,
-    *,
-    on_stdio: bool = False,
+    run: Run, wire_id: int, message: Any, session: Session | None, default: Revision
 ) -> Sender:
     """The client, with its session's revision, or the one initialize will agree, or `default`."""
     if session and session.revision:
         name = session.client_info["name"]
-        return Sender(run, BY_NAME[session.revision], wire_id, session, name, on_stdio)
+        return Sender(run, BY_NAME[session.revision], wire_id, session, name)
     is_initialize = jsonrpc.method_of(message) == "initialize"
     revision = handshake.negotiate(run, message) if is_initialize else default
-    return Sender(run, revision, wire_id, session, "", on_stdio)
+    return Sender(run, revision, wire_id, session)
 
 
 async def receive(
@@ -74,12 +68,12 @@ async def receive(
 
 
 async def _admit(sender: Sender, message: Json) -> None:
-    """In a session, check that the request's id is new. Outside one, that it may come first."""
+    """Outside a session, check that the request may come first. A strict run also checks ids."""
     if sender.session and sender.session.revision:
-        if not await sender.run.store.use_id(sender.session.id, message["id"]):
-            sender.tolerate(reused_id(message["id"]))
+        run = sender.run
+        if run.settings.strict and not await run.store.use_id(sender.session.id, message["id"]):
+            sender.enforce(reused_id(message["id"]))
     elif problem := check_initialize_first(message["method"], sender.revision):
-        sender.report(problem)
         raise refusal("send initialize first", rule=problem.rule)
 
 
@@ -160,7 +154,6 @@ def _check_batch(sender: Sender, batch: list[Any]) -> None:
     if sender.session is None or not sender.session.revision:
         raise refusal("send initialize first, and not in a batch", rule="c.init-first")
     if not sender.revision.batches:
-        sender.report_forbidden_message("a batch")
         raise refusal(f"{sender.revision} has no batches")
     if not batch:
         raise refusal("a batch cannot be empty", rule="rpc.batch")

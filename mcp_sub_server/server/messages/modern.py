@@ -11,21 +11,21 @@ from mcp_sub_server.protocol.errors import ProtocolError, refusal, shorten
 from mcp_sub_server.protocol.jsonrpc import Json, Kind
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.rules.checks.http import Header, check_mirrored_headers
-from mcp_sub_server.rules.checks.message import check_client_info, check_request_meta
+from mcp_sub_server.rules.checks.message import check_request_meta
 from mcp_sub_server.server.messages import dispatch
-from mcp_sub_server.server.messages.sender import Sender
+from mcp_sub_server.server.messages.sender import Sender, header_mismatch
 from mcp_sub_server.server.methods.identity import record_client
 from mcp_sub_server.server.run import Run
 
 
-def sender_of(run: Run, wire_id: int, message: Any, *, on_stdio: bool = False) -> Sender:
+def sender_of(run: Run, wire_id: int, message: Any) -> Sender:
     """The client, with the revision that `_meta` names. Failing that the newest, for the error."""
     named = meta.of(message).get(meta.PROTOCOL_VERSION)
     revision = run.modern[-1]
     for known in run.modern:
         if known.name == named:
             revision = known
-    return Sender(run, revision, wire_id, on_stdio=on_stdio)
+    return Sender(run, revision, wire_id)
 
 
 async def admit(sender: Sender, message: Any, header: Header | None = None) -> Kind:
@@ -34,10 +34,8 @@ async def admit(sender: Sender, message: Any, header: Header | None = None) -> K
     Raises ProtocolError to refuse it. `header` looks up an HTTP header, and is None on stdio.
     """
     if type(message) is list:
-        sender.report_forbidden_message("a batch")
         raise refusal(f"{sender.revision} has no batches")
     if type(message) is dict and "method" not in message and message.keys() & {"result", "error"}:
-        sender.report_forbidden_message("a response")
         raise refusal(
             f"in {sender.revision} the server sends no requests, so it takes no responses"
         )
@@ -62,10 +60,9 @@ def _check_request(sender: Sender, message: Json, header: Header | None) -> None
         # A legacy client. Name our versions, which it can show to its user (ver.name-versions).
         raise _unsupported(sender.run, str(message.get("params", {}).get("protocolVersion", "")))
     if problem := check_request_meta(message):
-        sender.report(problem)
         raise ProtocolError(errors.INVALID_PARAMS, problem.detail, status=400, rule="meta.required")
     if header and (problem := check_mirrored_headers(message, header)):
-        raise sender.header_mismatch(problem)
+        raise header_mismatch(problem)
     version = message["params"]["_meta"][meta.PROTOCOL_VERSION]
     if version != sender.revision.name:  # `sender_of` found no such revision
         raise _unsupported(sender.run, version)
@@ -84,10 +81,7 @@ def _unsupported(run: Run, requested: str) -> ProtocolError:
 
 def _identify_client(sender: Sender, message: Json) -> None:
     """Put the client's name in the trace. A request without one is still served."""
-    if problem := check_client_info(message):
-        sender.report(problem)
-        return
-    info = message["params"]["_meta"][meta.CLIENT_INFO]
+    info = message["params"]["_meta"].get(meta.CLIENT_INFO)
     if type(info) is dict and type(info.get("name")) is str and type(info.get("version")) is str:
         sender.name = shorten(info["name"])
         # server/discover records the client itself, but a client need not send that.

@@ -14,7 +14,6 @@ from mcp_sub_server.protocol.errors import (
 from mcp_sub_server.protocol.jsonrpc import RequestId
 from mcp_sub_server.protocol.revisions import NEWEST, Revision
 from mcp_sub_server.protocol.rules import RULES
-from mcp_sub_server.rules.checks.message import forbidden_message
 from mcp_sub_server.rules.model import Problem
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.store.base import Session, StoreUnavailable
@@ -30,7 +29,6 @@ class Sender:
     session: Session | None = None
     # The client's own name for itself, once it has given one.
     name: str = ""
-    on_stdio: bool = False
 
     def record_event(self, event: str, /, **details: Any) -> None:
         fields = {"event": event, **details, "client": self.name}
@@ -38,37 +36,13 @@ class Sender:
             fields["session"] = self.session.id
         self.run.recorder.record("event", self.wire_id, fields)
 
-    def report(self, problem: Problem) -> bool:
-        """Record that the client broke a rule, if its revision has that rule. True for a MUST."""
+    def enforce(self, problem: Problem | None, status: int = 400) -> None:
+        """For a strict run: refuse a request that breaks a MUST of its revision."""
+        if problem is None:
+            return
         rule = RULES[problem.rule]
-        if self.revision not in rule.revisions:
-            return False
-        fields = {
-            "rule": rule.id,
-            "level": rule.level_in(self.revision),
-            "detail": problem.detail,
-            "revision": self.revision.name,
-            "client": self.name,
-        }
-        if self.session:
-            fields["session"] = self.session.id
-        self.run.recorder.record("finding", self.wire_id, fields)
-        return fields["level"] == "MUST"
-
-    def tolerate(self, problem: Problem, status: int = 400) -> None:
-        """Report a problem that does not stop the request. A strict run refuses a broken MUST."""
-        if self.report(problem) and self.run.settings.strict:
-            raise refusal(f"{problem.detail} (rule {problem.rule})", status, problem.rule)
-
-    def report_forbidden_message(self, what: str) -> None:
-        streamable_http = self.revision.streamable_http and not self.on_stdio
-        self.report(forbidden_message(what, streamable_http=streamable_http))
-
-    def header_mismatch(self, problem: Problem) -> ProtocolError:
-        """Report that a header differs from the body, and make the error to raise."""
-        self.report(problem)
-        rule = "http.header-mismatch"
-        return ProtocolError(HEADER_MISMATCH, problem.detail, status=400, rule=rule)
+        if self.revision in rule.revisions and rule.level_in(self.revision) == "MUST":
+            raise refusal(f"{problem.detail} (rule {rule.id})", status, rule.id)
 
     def refuse(self, error: Exception, message: Any) -> Frame:
         """Record that `message` is refused, and make the error response for the caller to send.
@@ -95,6 +69,10 @@ class Sender:
             error = ProtocolError(INTERNAL_ERROR, "internal error", status=500)
         self.record_event("refused", method=method, code=error.code, message=error.message)
         return self.run.frames.error(revision, request_id, error, method)
+
+
+def header_mismatch(problem: Problem) -> ProtocolError:
+    return ProtocolError(HEADER_MISMATCH, problem.detail, status=400, rule="http.header-mismatch")
 
 
 def unavailable(error: StoreUnavailable) -> ProtocolError:

@@ -13,7 +13,9 @@ MAX_VALUES = 100  # the specification's limit
 async def complete(request: Request) -> Json:
     request.run.completions.count()
     name, typed = request.params["argument"]["name"], request.params["argument"]["value"].casefold()
-    matches = [it for it in await _choices(request, name) if it.casefold().startswith(typed)]
+    matches = [
+        choice for choice in await _choices(request, name) if choice.casefold().startswith(typed)
+    ]
     request.sender.record_event("completion/complete", argument=shorten(name))
     more = len(matches) > MAX_VALUES
     return {"completion": {"values": matches[:MAX_VALUES], "total": len(matches), "hasMore": more}}
@@ -30,6 +32,8 @@ async def _choices(request: Request, name: str) -> Sequence[str]:
         if template.uri_template == ref["uri"]:
             return template.choices.get(name, ())
     # A reference may name a plain resource too, which has nothing to fill in.
-    if any(it.uri == ref["uri"] for it in await request.run.state.resources(request.scope)):
+    if any(
+        resource.uri == ref["uri"] for resource in await request.run.state.resources(request.scope)
+    ):
         return ()
     raise ProtocolError(INVALID_PARAMS, f"unknown resource template: {shorten(ref['uri'])}")

@@ -22,7 +22,7 @@ def negotiate(run: Run, message: Any) -> Revision:
     """The revision that an initialize asks for if we have it, else our newest (init.version)."""
     params = message.get("params")
     wanted = params.get("protocolVersion") if isinstance(params, dict) else None
-    return next((it for it in run.legacy if it.name == wanted), run.legacy[-1])
+    return next((revision for revision in run.legacy if revision.name == wanted), run.legacy[-1])
 
 
 async def open_session(run: Run) -> Session:

@@ -11,7 +11,7 @@ from mcp_sub_server.server.scenarios.base import Failure, NoInput, Prompt
 
 async def list_prompts(request: Request) -> Json:
     prompts = request.run.scenario.prompts(await request.run.state.state(request.scope))
-    return page(request, "prompts", prompts, lambda it: it.name, _describe)
+    return page(request, "prompts", prompts, lambda prompt: prompt.name, _describe)
 
 
 def _describe(prompt: Prompt) -> Json:

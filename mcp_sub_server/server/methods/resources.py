@@ -17,7 +17,9 @@ async def list_resources(request: Request) -> Json:
 
 async def list_templates(request: Request) -> Json:
     templates = request.run.scenario.templates()
-    return page(request, "resourceTemplates", templates, lambda it: it.uri_template, describe)
+    return page(
+        request, "resourceTemplates", templates, lambda template: template.uri_template, describe
+    )
 
 
 def describe(item: Resource | Template) -> Json:

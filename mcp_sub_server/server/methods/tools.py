@@ -11,6 +11,7 @@ from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.violation import Checker
 from mcp_sub_server.rules.checks.http import check_mirrored_arguments
 from mcp_sub_server.server.messages.request import Request
+from mcp_sub_server.server.messages.sender import header_mismatch
 from mcp_sub_server.server.methods.content import blocks
 from mcp_sub_server.server.methods.context import run_in_context
 from mcp_sub_server.server.methods.paging import page
@@ -20,7 +21,11 @@ from mcp_sub_server.server.scenarios.base import Content, Failure, Tool
 async def list_tools(request: Request) -> Json:
     tools = request.run.scenario.tools(await request.run.state.state(request.scope))
     return page(
-        request, "tools", tools, lambda it: it.name, lambda it: _describe(it, request.revision)
+        request,
+        "tools",
+        tools,
+        lambda tool: tool.name,
+        lambda tool: _describe(tool, request.revision),
     )
 
 
@@ -41,7 +46,7 @@ def _without_header_marks(schema: Any) -> Any:
     plain = {key: value for key, value in schema.items() if key != "x-mcp-header"}
     if "properties" in plain:
         properties = plain["properties"].items()
-        plain["properties"] = {key: _without_header_marks(it) for key, it in properties}
+        plain["properties"] = {key: _without_header_marks(inner) for key, inner in properties}
     return plain
 
 
@@ -53,7 +58,7 @@ async def call_tool(request: Request) -> Json:
         raise ProtocolError(INVALID_PARAMS, f"unknown tool: {shorten(name)}", rule="tool.errors")
     header = request.header
     if header and (problem := check_mirrored_arguments(tool.input_schema, arguments, header)):
-        raise request.sender.header_mismatch(problem)
+        raise header_mismatch(problem)
     request.run.tool_calls.count()
     request.sender.record_event("tools/call", name=name)
     checker = _checker(name, orjson.dumps(tool.input_schema))

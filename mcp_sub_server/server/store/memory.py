@@ -231,7 +231,11 @@ class MemoryRun:
     def settle_pending(self, session_id: str, unsent: Sequence[Change]) -> None:
         data = self._sessions.get(session_id)
         if data and unsent:
-            wanted = {it: None for it in unsent if data.interests.keys() & matching_interests(it)}
+            wanted = {
+                change: None
+                for change in unsent
+                if data.interests.keys() & matching_interests(change)
+            }
             data.pending = wanted | data.pending
             if self._listener:
                 self._listener.on_changes(data.session.scope, [], [session_id])

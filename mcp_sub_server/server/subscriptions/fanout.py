@@ -62,7 +62,9 @@ class FanOut:
 
     def remove_session_stream(self, session_id: str, send_waiting: SendWaiting) -> None:
         # A new list, since a worker may be going through the old one.
-        if others := [it for it in self._sessions.pop(session_id) if it != send_waiting]:
+        if others := [
+            sender for sender in self._sessions.pop(session_id) if sender != send_waiting
+        ]:
             self._sessions[session_id] = others
 
     def notify_sessions(self, session_ids: Sequence[str]) -> None:

@@ -6,10 +6,9 @@ from typing import Any
 from aiohttp import web
 
 from mcp_sub_server.protocol import headers, jsonrpc, sse
-from mcp_sub_server.protocol.errors import PARSE_ERROR, ProtocolError
 from mcp_sub_server.protocol.revisions import ASSUMED, Revision
-from mcp_sub_server.rules.checks.message import check_byte_order_mark, check_syntax
-from mcp_sub_server.rules.model import Problem
+from mcp_sub_server.rules.checks.http import check_accept_header
+from mcp_sub_server.rules.checks.message import BYTE_ORDER_MARK
 from mcp_sub_server.server.messages.sender import Sender
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.wire.base import Wire
@@ -38,8 +37,7 @@ class Exchange:
     """
 
     __slots__ = (
-        "_fatal_problem",
-        "_tolerable_problem",
+        "_has_byte_order_mark",
         "body",
         "head",
         "header",
@@ -71,9 +69,7 @@ class Exchange:
         # True also for one that could not be read or parsed. `message` then stays None.
         self.message_was_posted = False
         self.message: Any = None
-        # Rules that `parse` found broken: one that stops the request, and one that does not.
-        self._fatal_problem: Problem | None = None
-        self._tolerable_problem: Problem | None = None
+        self._has_byte_order_mark = False
 
         self.wire = wire
         self.wire_id = wire.id
@@ -93,22 +89,12 @@ class Exchange:
         return self.request.path
 
     def parse(self) -> None:
-        """Set `message` from the body, or raise ProtocolError.
-
-        A broken rule is reported later, once the client's revision is known.
-        """
+        """Set `message` from the body, or raise ProtocolError."""
         body, self.body = self.body, b""  # free it, since a stream may stay open for days
-        try:
-            check_is_json(self.head)
-            self.message_was_posted = True
-            self.message = jsonrpc.parse(body.removeprefix(codecs.BOM_UTF8))
-        except ProtocolError as error:
-            if error.code == PARSE_ERROR:
-                self._fatal_problem = check_syntax(body)
-            else:
-                self._fatal_problem = self.head.content_type_problem
-            raise
-        self._tolerable_problem = check_byte_order_mark(body)
+        check_is_json(self.head)
+        self.message_was_posted = True
+        self._has_byte_order_mark = body.startswith(codecs.BOM_UTF8)
+        self.message = jsonrpc.parse(body.removeprefix(codecs.BOM_UTF8))
 
     def revision_in_header(self) -> Revision:
         """The revision for an error response, when neither a session nor a message names one."""
@@ -117,12 +103,14 @@ class Exchange:
             return ASSUMED if ASSUMED in known else known[0]
         return next((revision for revision in known if revision.name == named), known[-1])
 
-    def report_http_problems(self, sender: Sender) -> None:
-        """Record broken rules that do not stop the request. A strict run refuses it for a MUST."""
-        if self._tolerable_problem:
-            sender.tolerate(self._tolerable_problem)
-        if self.head.accept_problem and self.transport == "streamable-http":
-            sender.tolerate(self.head.accept_problem, 406)
+    def refuse_if_strict(self, sender: Sender) -> None:
+        """A strict run refuses a byte order mark or a wrong Accept, which any other run serves."""
+        if not self.run.settings.strict:
+            return
+        if self._has_byte_order_mark:
+            sender.enforce(BYTE_ORDER_MARK)
+        if self.transport == "streamable-http":
+            sender.enforce(check_accept_header(self.verb, self.header("Accept")), 406)
 
     # The response
 
@@ -162,8 +150,6 @@ class Exchange:
 
     def refuse(self, sender: Sender, error: Exception) -> None:
         """Respond with the JSON-RPC error for `error`, and record why."""
-        if self._fatal_problem:
-            sender.report(self._fatal_problem)
         if self.message_was_posted:
             frame = sender.refuse(error, self.message)
         else:
@@ -181,9 +167,8 @@ class Exchange:
         return await self.wire.drained()
 
     def write(self, frame: Frame) -> None:
-        if (
-            self.stream_has_begun
-        ):  # as `stream` would, but this runs for each subscriber of a change
+        # As `stream` does, with one call less, since this runs for each subscriber of a change.
+        if self.stream_has_begun:
             self.wire.send(Message(frame, "sse"))
         else:
             self.stream(Message(frame, "sse"))

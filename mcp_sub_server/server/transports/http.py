@@ -86,9 +86,8 @@ class HttpServer:
         except StoreUnavailable as error:
             return refusal_response(unavailable(error))
         transport, serve = self._endpoints.get(path, ("", _not_found))
-        if (
-            requested_run is None
-        ):  # the default run sends the 404, so that it has the usual checks and CORS
+        # The default run sends the 404, so that it has the usual checks and CORS.
+        if requested_run is None:
             transport, serve = "", _no_run
         elif transport == "http+sse" and not run.legacy:
             transport, serve = "", _not_found
@@ -134,7 +133,10 @@ class HttpServer:
             exchange.message_was_posted = error.status in (400, 408, 413)
             raise
         finally:
-            exchange.run.recorder.record("request", exchange.wire_id, head.fields, exchange.body)
+            run = exchange.run
+            run.recorder.record("request", exchange.wire_id, head.fields, exchange.body)
+            if run.environment.sinks:
+                run.live_check.check_soon(exchange.wire_id)
 
     async def send_keep_alives(self) -> None:
         """Send a comment on each stream that has had nothing written to it since the last call."""

@@ -56,7 +56,7 @@ async def serve_post(exchange: Exchange) -> None:
         return
     sender, outlet = _sender_of(exchange, session), _ToStream(run, session.id, exchange.wire_id)
     try:
-        exchange.report_http_problems(sender)
+        exchange.refuse_if_strict(sender)
         await legacy.receive(sender, exchange.message, outlet, outlet.respond)
     except Exception as error:
         exchange.refuse(sender, error)

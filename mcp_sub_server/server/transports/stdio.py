@@ -7,24 +7,17 @@ from typing import Any
 
 from mcp_sub_server.protocol import era, jsonrpc
 from mcp_sub_server.protocol.era import Era
-from mcp_sub_server.protocol.errors import (
-    INVALID_PARAMS,
-    PARSE_ERROR,
-    ProtocolError,
-    refusal,
-    shorten,
-)
+from mcp_sub_server.protocol.errors import INVALID_PARAMS, ProtocolError, refusal, shorten
 from mcp_sub_server.protocol.jsonrpc import Kind, RequestId
 from mcp_sub_server.protocol.lines import LineSplitter
 from mcp_sub_server.protocol.methods import CANCELLED
-from mcp_sub_server.rules.checks.message import check_byte_order_mark, check_syntax
-from mcp_sub_server.rules.checks.requests import cancels_no_request, id_in_flight
+from mcp_sub_server.rules.checks.message import BYTE_ORDER_MARK
+from mcp_sub_server.rules.checks.requests import id_in_flight
 from mcp_sub_server.server.messages import dispatch, legacy, modern
 from mcp_sub_server.server.messages.request import Request
 from mcp_sub_server.server.messages.sender import Sender
 from mcp_sub_server.server.run import Run, Tamper
-from mcp_sub_server.server.store.base import MAX_REMEMBERED_IDS, Session, StoreUnavailable
-from mcp_sub_server.server.store.buffers import id_text
+from mcp_sub_server.server.store.base import Session, StoreUnavailable
 from mcp_sub_server.server.subscriptions.session_notifier import SessionNotifier
 from mcp_sub_server.server.subscriptions.streams import Stream
 from mcp_sub_server.wire.base import Wire
@@ -52,7 +45,6 @@ class Stdio:
         self._session_id: str | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._modern_requests: dict[RequestId, asyncio.Task[None]] = {}
-        self._used_ids = _UsedIds()
 
     async def serve(self, chunks: AsyncIterator[bytes]) -> None:
         """Returns once the input has ended (stdio.eof), or nobody takes the output."""
@@ -69,7 +61,7 @@ class Stdio:
             await self._finish()
 
     async def _finish(self) -> None:
-        streams: list[Stream] = [it for it in self._run.streams if it.outlet is self]
+        streams: list[Stream] = [stream for stream in self._run.streams if stream.outlet is self]
         for stream in streams:
             stream.end("result")
         if self._tasks:
@@ -85,6 +77,8 @@ class Stdio:
         if line is not None and not line.strip():
             return
         run.recorder.record("in", self.wire_id, {}, b"" if line is None else line + b"\n")
+        if run.environment.sinks:
+            run.live_check.check_soon(self.wire_id)
         message = session = None
         try:
             if self._session_id:
@@ -92,14 +86,10 @@ class Stdio:
             if line is None:
                 raise too_large(self._limit)
             message = jsonrpc.parse(line.removeprefix(codecs.BOM_UTF8))
-            self._used_ids.add_requests(message)
             its_era = self._era_of(message, session)
         except (ProtocolError, StoreUnavailable) as error:
             newest = run.revisions[-1]
-            sender = legacy.sender_of(run, self.wire_id, None, session, newest, on_stdio=True)
-            is_parse_error = isinstance(error, ProtocolError) and error.code == PARSE_ERROR
-            if is_parse_error and line and (problem := check_syntax(line)):
-                sender.report(problem)
+            sender = legacy.sender_of(run, self.wire_id, None, session, newest)
             self._refuse(sender, error, message)
         else:
             await self._serve(line, message, its_era, session)
@@ -122,13 +112,13 @@ class Stdio:
     ) -> None:
         run, wire_id = self._run, self.wire_id
         if its_era is Era.MODERN:
-            serve, sender = self._modern, modern.sender_of(run, wire_id, message, on_stdio=True)
+            serve, sender = self._modern, modern.sender_of(run, wire_id, message)
         else:
             serve = self._legacy
-            sender = legacy.sender_of(run, wire_id, message, session, run.legacy[-1], on_stdio=True)
+            sender = legacy.sender_of(run, wire_id, message, session, run.legacy[-1])
         try:
-            if problem := check_byte_order_mark(line):
-                sender.tolerate(problem)
+            if run.settings.strict and line.startswith(codecs.BOM_UTF8):
+                sender.enforce(BYTE_ORDER_MARK)
             await serve(sender, message)
         except (ProtocolError, StoreUnavailable) as error:
             self._refuse(sender, error, message)
@@ -151,7 +141,6 @@ class Stdio:
         if request.id in self._modern_requests:
             # Two subscriptions with one id could be neither told apart nor cancelled.
             problem = id_in_flight(request.id)
-            sender.report(problem)
             raise refusal(problem.detail, rule=problem.rule)
         quota = self._run.environment.requests
         quota.take()
@@ -170,8 +159,6 @@ class Stdio:
 
     async def _legacy(self, sender: Sender, message: Any) -> None:
         task = await legacy.receive(sender, message, self, self._respond)
-        if sender.session:
-            self._check_cancellations(sender, message)
         if task is None:
             return
         self._track(task)
@@ -180,12 +167,6 @@ class Stdio:
             if sender.session and sender.session.id != self._session_id:
                 self._session_id = sender.session.id
                 self._track(self._run.tasks.spawn(self._notify_session(sender.session.id)))
-
-    def _check_cancellations(self, sender: Sender, message: Any) -> None:
-        """Checked on stdio only, since over HTTP a cancellation can overtake its request."""
-        for request_id in map(_cancelled_id, message if type(message) is list else [message]):
-            if request_id is not None and not self._used_ids.may_include(request_id):
-                sender.report(cancels_no_request(request_id))
 
     async def _notify_session(self, session_id: str) -> None:
         await SessionNotifier(self._run, session_id, self).serve()
@@ -226,21 +207,6 @@ class Stdio:
 
     def drop(self) -> None:
         self._wire.send(Drop())
-
-
-class _UsedIds:
-    """The ids of the requests on a pipe, in either era, served or not, up to a bound."""
-
-    def __init__(self) -> None:
-        self._hashes: set[int] = set()
-
-    def add_requests(self, message: Any) -> None:
-        for request_id in map(jsonrpc.readable_id, message if type(message) is list else [message]):
-            if request_id is not None and len(self._hashes) < MAX_REMEMBERED_IDS:
-                self._hashes.add(hash(id_text(request_id)))
-
-    def may_include(self, request_id: RequestId) -> bool:
-        return len(self._hashes) >= MAX_REMEMBERED_IDS or hash(id_text(request_id)) in self._hashes
 
 
 def _cancelled_id(message: Any) -> RequestId | None:

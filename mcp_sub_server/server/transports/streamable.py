@@ -45,7 +45,7 @@ async def _serve_modern(exchange: Exchange) -> None:
     sender = modern.sender_of(exchange.run, exchange.wire_id, exchange.message)
     try:
         kind = await modern.admit(sender, exchange.message, exchange.header)
-        exchange.report_http_problems(sender)
+        exchange.refuse_if_strict(sender)
     except Exception as error:
         exchange.refuse(sender, error)
         return

@@ -8,7 +8,7 @@ from mcp_sub_server.protocol.errors import ProtocolError, refusal
 from mcp_sub_server.protocol.methods import INITIALIZED
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.protocol.violation import show
-from mcp_sub_server.rules.checks.http import check_session_header, check_version_header
+from mcp_sub_server.rules.checks.http import check_version_header
 from mcp_sub_server.server.messages import dispatch, legacy
 from mcp_sub_server.server.messages.sender import Sender
 from mcp_sub_server.server.store.base import Session
@@ -65,10 +65,7 @@ def _check_is_initialize(exchange: Exchange, sender: Sender) -> None:
     if method == "initialize":
         _check_version_header_of_initialize(exchange)
         return
-    # Report a missing header only for this notification, which proves that the client had an id.
-    if method == INITIALIZED and (problem := check_session_header(session_id)):
-        sender.report(problem)
-    elif exchange.verb == "POST" and type(message) is not list:
+    if exchange.verb == "POST" and type(message) is not list and method != INITIALIZED:
         dispatch.check_envelope(sender, message)  # an invalid message gets that error first
     raise refusal("Mcp-Session-Id is missing: initialize first", 400, "session.missing-400")
 
@@ -87,7 +84,8 @@ def _check_version_header_of_initialize(exchange: Exchange) -> None:
 def _check_version_header(exchange: Exchange, sender: Sender) -> None:
     named, known = exchange.header(headers.PROTOCOL_VERSION), exchange.run.revisions
     if problem := check_version_header(named, sender.revision):
-        sender.tolerate(problem)
+        if exchange.run.settings.strict:
+            sender.enforce(problem)
         # A run limited to revisions from before this header ignores it, as such a server would.
         is_known = named is None or any(named == revision.name for revision in known)
         if not is_known and known[-1].version_header:
@@ -99,7 +97,7 @@ def _unsupported_version(named: str | None) -> ProtocolError:
 
 
 async def _post(exchange: Exchange, sender: Sender) -> None:
-    exchange.report_http_problems(sender)
+    exchange.refuse_if_strict(sender)
     stream = ResumableStream(exchange, sender, f"{POST_STREAM}{exchange.wire_id}")
     task = await legacy.receive(sender, exchange.message, stream, stream.respond)
     if task is None:  # a notification or a response
@@ -113,7 +111,7 @@ async def _post(exchange: Exchange, sender: Sender) -> None:
 
 async def _get(exchange: Exchange, sender: Sender, session: Session) -> None:
     """Open the session's stream, or resume whichever stream Last-Event-ID belongs to."""
-    exchange.report_http_problems(sender)
+    exchange.refuse_if_strict(sender)
     last_id = exchange.header(headers.LAST_EVENT_ID) if sender.revision.resumption else None
     name, number = parse_event_id(last_id or "")
     with exchange.run.environment.streams.hold_one():

@@ -44,8 +44,12 @@ def as_the_server_saw_them(records: Sequence[Record]) -> list[Client]:
     clients: list[Client] = []
     latest: dict[str, Client] = {}
     for group in by_client_start(records):
-        session = next((it.fields["session"] for it in group if it.fields.get("session")), None)
-        name = next((it.fields["client"] for it in group if it.fields.get("client")), "")
+        session = next(
+            (record.fields["session"] for record in group if record.fields.get("session")), None
+        )
+        name = next(
+            (record.fields["client"] for record in group if record.fields.get("client")), ""
+        )
         revision = (levels.client_of(group) or {}).get("revision")
         client = Client(f"session {session}" if session else f"name {name}", name, revision, group)
         if earlier := latest.get(client.id):
@@ -56,13 +60,13 @@ def as_the_server_saw_them(records: Sequence[Record]) -> list[Client]:
 
 
 def as_their_messages_show(
-    records: Sequence[Record], checked: Sequence[CheckedMessage]
+    records: Sequence[Record], checks: Sequence[CheckedMessage]
 ) -> list[Client]:
     """For the tap's trace or a log, which has no such events. Oldest first."""
     by_id: dict[str, Client] = {}
     by_conversation: dict[Hashable, Client] = {}
-    for it in checked:
-        message = it.message
+    for checked in checks:
+        message = checked.message
         info = member(message.value, "params", "clientInfo") or meta.of(message.value).get(
             meta.CLIENT_INFO
         )
@@ -70,12 +74,14 @@ def as_their_messages_show(
             # Each modern HTTP exchange is a conversation of its own, so only the name joins them.
             by_name = message.exchange and message.method != "initialize"
             key = f"name {shorten(name)}" if by_name else f"conversation {message.conversation}"
-            client = Client(key, shorten(name), it.revision.name if it.revision else None, [])
+            client = Client(
+                key, shorten(name), checked.revision.name if checked.revision else None, []
+            )
             by_conversation.setdefault(message.conversation, by_id.setdefault(key, client))
     by_wire = {
-        it.message.wire: by_conversation[it.message.conversation]
-        for it in checked
-        if it.message.conversation in by_conversation
+        checked.message.wire: by_conversation[checked.message.conversation]
+        for checked in checks
+        if checked.message.conversation in by_conversation
     }
     for record in records:
         if record.wire in by_wire:
@@ -105,13 +111,13 @@ def checklist(records: Sequence[Record], shown_as: dict[int, int]) -> Json:
 
 
 def requests_of_events(
-    records: Sequence[Record], checked: Sequence[CheckedMessage]
+    records: Sequence[Record], checks: Sequence[CheckedMessage]
 ) -> dict[int, int]:
     """The number of each event that is named after a request -> the number of that request."""
     methods: dict[int, list[str | None]] = {}
-    for it in checked:
-        if it.message.is_request:
-            methods.setdefault(it.message.record, []).append(it.message.method)
+    for checked in checks:
+        if checked.message.is_request:
+            methods.setdefault(checked.message.record, []).append(checked.message.method)
     latest: dict[tuple[int, str | None], int] = {}
     found = {}
     for record in records:

@@ -14,6 +14,7 @@ from aiohttp import web
 
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.server.live_check import LiveCheck
 from mcp_sub_server.trace.recorder import Recorder, RecordStore
 from mcp_sub_server.web.site import Request
 from mcp_sub_server.web.viewer.page import MAX_FILE_BYTES
@@ -29,18 +30,24 @@ _UPLOAD_MEDIA_TYPE = "application/jsonl"
 class Feed:
     def __init__(self) -> None:
         self._analysing = asyncio.Lock()
+        self._own_check: LiveCheck | None = None
 
     async def of_trace(
         self, request: Request, recorder: Recorder, store: RecordStore
     ) -> web.Response:
+        """As `of_check`, for a trace that nothing else checks."""
+        self._own_check = self._own_check or LiveCheck(store, recorder, sides=())
+        return await self.of_check(request, self._own_check)
+
+    async def of_check(self, request: Request, check: LiveCheck) -> web.Response:
         """The rows beyond `after`, once there are any. With no `after`, all of them at once."""
         from mcp_sub_server.web.viewer import reading
 
         after = request.after
         if after is not None:
             with suppress(TimeoutError):
-                await asyncio.wait_for(recorder.next_records(after), _WAIT_SECONDS)
-        records = await store.records(0)
+                await asyncio.wait_for(check.recorder.next_records(after), _WAIT_SECONDS)
+        records, messages = await check.read()
         last = records[-1].n if records else 0
         if last == after:
             return web.Response(status=204)
@@ -51,7 +58,7 @@ class Feed:
 
         def read() -> Json:
             began = time.perf_counter()
-            found = reading.read(records, since)
+            found = reading.describe(records, messages, since)
             return {**found, "whole": whole, "seconds": time.perf_counter() - began}
 
         return await self._on_a_thread(read)

@@ -33,19 +33,19 @@ class Label(NamedTuple):
     minor: bool = False
 
 
-def of_messages(checked: Sequence[CheckedMessage]) -> Label:
+def of_messages(checks: Sequence[CheckedMessage]) -> Label:
     """For a record that completes one message, a batch, or several that came in one chunk."""
-    first = checked[0].message
-    if len(checked) == 1 and first.batch is None:
-        return _of_message(checked[0])
-    titles = ", ".join(_of_message(it).title for it in checked[:5])
-    if all(it.message.batch for it in checked):
-        return Label("batch", f"batch of {len(checked)}", titles)
-    return Label("batch", f"{len(checked)} messages", titles)
+    first = checks[0].message
+    if len(checks) == 1 and first.batch is None:
+        return _of_message(checks[0])
+    titles = ", ".join(_of_message(checked).title for checked in checks[:5])
+    if all(checked.message.batch for checked in checks):
+        return Label("batch", f"batch of {len(checks)}", titles)
+    return Label("batch", f"{len(checks)} messages", titles)
 
 
-def _of_message(checked: CheckedMessage) -> Label:
-    message, value = checked.message, checked.message.value
+def _of_message(checks: CheckedMessage) -> Label:
+    message, value = checks.message, checks.message.value
     if message.not_json:
         return Label("bytes", "not JSON", message.not_json)
     if message.unreadable:
@@ -56,7 +56,7 @@ def _of_message(checked: CheckedMessage) -> Label:
     if error := members(value, "error"):
         return Label("error", f"error {show(error.get('code'))}", _word(error.get("message", "")))
     if member(value, "result") is not None:
-        title = f"{shorten(checked.method or '')} result".strip()
+        title = f"{shorten(checks.method or '')} result".strip()
         return Label("result", title, _main_member(value["result"]))
     return Label("bytes", "not a JSON-RPC message", show(value))
 

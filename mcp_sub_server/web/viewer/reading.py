@@ -20,38 +20,46 @@ MAX_CLIENTS = 50
 
 
 def read(records: Sequence[Record], after: int = 0) -> Json:
+    """As `describe`, for a trace that is complete."""
+    return describe(records, check_trace(records), after)
+
+
+def describe(records: Sequence[Record], checks: Sequence[CheckedMessage], after: int) -> Json:
     """The rows beyond the record `after`, and the summary of the whole trace."""
-    checked = check_trace(records)
     # The tap and the readers of logs record bytes, but not what a server made of them.
     of_our_server = bool(events(records, *levels.SERVED, "client", "probe/start", "trial/watched"))
     if of_our_server:
         found = clients.as_the_server_saw_them(records)
     else:
-        found = clients.as_their_messages_show(records, checked)
+        found = clients.as_their_messages_show(records, checks)
     trial = case_and_verdict(records)
     broken = [
         {**finding.to_json(), "side": side, "revision": finding.revision and finding.revision.name}
         for side in (*SIDES, None)  # a log may not say who sent a message
-        for finding in findings_in(checked, side)
+        for finding in findings_in(checks, side)
     ]
-    new_rows = rows(records, checked, after, of_our_server=of_our_server)
+    new_rows = rows(records, checks, after, of_our_server=of_our_server)
     _name_clients(new_rows, found)
     return {
         "rows": new_rows,
-        "revision": next((it.revision.name for it in reversed(checked) if it.revision), None),
+        "revision": next(
+            (checked.revision.name for checked in reversed(checks) if checked.revision), None
+        ),
         "of_our_server": of_our_server,
         "is_review": of_our_server and not trial["case"] and _may_be_of_the_review(records),
         **trial,
         "findings": broken,
-        "checked": _counts(records, checked),
-        "flagged": _flagged(checked),
-        "cited": [n for it in (*broken, trial["verdict"]) if it for n in it["records"]],
-        **_clients_and_checklists(records, checked, found),
+        "checked": _counts(records, checks),
+        "flagged": _flagged(checks),
+        "cited": [n for citing in (*broken, trial["verdict"]) if citing for n in citing["records"]],
+        **_clients_and_checklists(records, checks, found),
     }
 
 
 def _name_clients(new_rows: list[Json], found: list[clients.Client]) -> None:
-    owners = {it.n: client for client in found for it in client.records if it.kind != "gap"}
+    owners = {
+        record.n: client for client in found for record in client.records if record.kind != "gap"
+    }
     for row in new_rows:
         if client := owners.get(row["record"]["n"]):
             row["client"] = {"id": client.id, "name": client.name}
@@ -59,21 +67,24 @@ def _name_clients(new_rows: list[Json], found: list[clients.Client]) -> None:
 
 def _may_be_of_the_review(records: Sequence[Record]) -> bool:
     """A trace does not name its scenario, but only another scenario serves other URIs alone."""
-    served = {it.fields.get("uri") for it in events(records, "resources/read")}
+    served = {read.fields.get("uri") for read in events(records, "resources/read")}
     return URI in served or not served
 
 
-def _flagged(checked: Sequence[CheckedMessage]) -> Json:
+def _flagged(checks: Sequence[CheckedMessage]) -> Json:
     """By record, what was found. When that changes for an old row, the page asks for it again."""
     found: dict[str, list[str]] = {}
-    for it in checked:
-        for what in (*(problem.rule for problem in it.problems), *("note" for _ in it.notes)):
-            found.setdefault(str(it.message.record), []).append(what)
+    for checked in checks:
+        for what in (
+            *(problem.rule for problem in checked.problems),
+            *("note" for _ in checked.notes),
+        ):
+            found.setdefault(str(checked.message.record), []).append(what)
     return found
 
 
-def _counts(records: Sequence[Record], checked: Sequence[CheckedMessage]) -> Json:
-    statuses = [it.status for it in checked if not it.message.head_only]
+def _counts(records: Sequence[Record], checks: Sequence[CheckedMessage]) -> Json:
+    statuses = [checked.status for checked in checks if not checked.message.head_only]
     return {
         "messages": len(statuses),
         "not_checked": statuses.count("not checked"),
@@ -82,13 +93,13 @@ def _counts(records: Sequence[Record], checked: Sequence[CheckedMessage]) -> Jso
 
 
 def _clients_and_checklists(
-    records: Sequence[Record], checked: Sequence[CheckedMessage], found: list[clients.Client]
+    records: Sequence[Record], checks: Sequence[CheckedMessage], found: list[clients.Client]
 ) -> Json:
     """The newest clients first, and the checklist to show while none of them is chosen."""
-    shown_as = clients.requests_of_events(records, checked)
+    shown_as = clients.requests_of_events(records, checks)
     # A probe has one client, whose output belongs to no wire.
     is_probe = bool(events(records, "probe/start"))
-    reset_at = max((it.n for it in events(records, "run/reset")), default=0)
+    reset_at = max((reset.n for reset in events(records, "run/reset")), default=0)
     entries, newest = [], None
     for client in reversed(found[-MAX_CLIENTS:]):
         checklist = clients.checklist(records if is_probe else client.records, shown_as)

@@ -57,7 +57,7 @@ class Viewer:
 
     async def _follow(self, request: Request) -> web.Response:
         run = await request.run()
-        return await self._feed.of_trace(request, run.recorder, run.store)
+        return await self._feed.of_check(request, run.live_check)
 
     async def _state(self, request: Request) -> Json:
         run = await request.run()
@@ -77,8 +77,10 @@ class Viewer:
             if earlier := self._players.get(run.id):
                 await earlier.stop()
             # One that has given up stays as long as its run, to say why.
-            self._players = {name: it for name, it in self._players.items() if not it.run.closed}
-            if sum(it.playing for it in self._players.values()) >= MAX_PLAYERS:
+            self._players = {
+                name: player for name, player in self._players.items() if not player.run.closed
+            }
+            if sum(player.playing for player in self._players.values()) >= MAX_PLAYERS:
                 raise refusal(f"the client is playing in {MAX_PLAYERS} runs: stop one first", 429)
             # Most faults fire only once, and a verdict is on one client.
             if run.settings.case and await run.store.records(0):

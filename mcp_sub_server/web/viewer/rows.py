@@ -16,12 +16,12 @@ MAX_CHECKS = 50
 
 
 def rows(
-    records: Sequence[Record], checked: Sequence[CheckedMessage], after: int, *, of_our_server: bool
+    records: Sequence[Record], checks: Sequence[CheckedMessage], after: int, *, of_our_server: bool
 ) -> list[Json]:
     """A row for each record beyond `after`. The earlier ones are needed to make sense of them."""
     checked_at: dict[int, list[CheckedMessage]] = {}
-    for it in checked:
-        checked_at.setdefault(it.message.record, []).append(it)
+    for checked in checks:
+        checked_at.setdefault(checked.message.record, []).append(checked)
     links = RecordLinks(raw_is_injected=of_our_server)
     found = []
     for record in records:
@@ -32,31 +32,39 @@ def rows(
     return found
 
 
-def _row(record: Record, checked: list[CheckedMessage], links: Json) -> Json:
+def _row(record: Record, checks: list[CheckedMessage], links: Json) -> Json:
     sender = record.fields.get("by") if record.kind == "close" else _SENDERS.get(record.kind)
     row: Json = {"record": record.to_json(), "from": sender, **links}
-    messages = [it for it in checked if not it.message.head_only]
+    messages = [checked for checked in checks if not checked.message.head_only]
     label = labels.of_messages(messages) if messages else labels.of_record(record)
     if messages:
         row |= _of_messages(messages)
     # An HTTP head is no message, so it is listed only if it breaks a rule.
-    if shown := [it for it in checked if it.problems or it.notes or not it.message.head_only]:
-        shown.sort(key=lambda it: not it.problems)
-        row["checks"] = [report.message_as_json(it) for it in shown[:MAX_CHECKS]]
+    if shown := [
+        checked
+        for checked in checks
+        if checked.problems or checked.notes or not checked.message.head_only
+    ]:
+        shown.sort(key=lambda checked: not checked.problems)
+        row["checks"] = [report.message_as_json(checked) for checked in shown[:MAX_CHECKS]]
     # A response's head may be all there is to see of a fault or of a broken rule.
     if shown or (links.get("injected") and links.get("status") != 200):
         label = label._replace(minor=False)
     return row | label._asdict()
 
 
-def _of_messages(checked: list[CheckedMessage]) -> Json:
-    messages = [it.message for it in checked]
-    texts = [it.data for it in messages if not it.has_no_value and not it.index_in_batch]
+def _of_messages(checks: list[CheckedMessage]) -> Json:
+    messages = [checked.message for checked in checks]
+    texts = [
+        message.data
+        for message in messages
+        if not message.has_no_value and not message.index_in_batch
+    ]
     row: Json = {
-        "from": checked[0].sender,
+        "from": checks[0].sender,
         # The sender's own text, since its spelling of numbers and any repeated member matter.
         "json": [text.decode("utf-8-sig", "replace") for text in texts[:MAX_CHECKS]],
-        "answers": sorted({it.request.record for it in checked if it.request}),
+        "answers": sorted({checked.request.record for checked in checks if checked.request}),
     }
     first = messages[0]
     if len(messages) == 1 and isinstance(first.value, dict) and "id" in first.value:

@@ -34,27 +34,29 @@ class RecordLinks:
         self._wires: dict[int, _Wire] = {}
         self._stdio_listens: dict[tuple[int, Hashable], int] = {}
 
-    def of(self, record: Record, checked: Sequence[CheckedMessage]) -> Json:
+    def of(self, record: Record, checks: Sequence[CheckedMessage]) -> Json:
         """Takes every record in order, with the messages that it completes."""
         if record.fields.get("event") == "session/end":
             return {"ended_session": record.fields.get("session")}
         if record.kind == "request":
-            opening = checked[0].message if checked else None
+            opening = checks[0].message if checks else None
             self._wires[record.wire] = _Wire(record.n, opening=opening)
             return {"session": _session(opening)} if opening and _session(opening) else {}
         if not record.wire:
             return {}
         wire = self._wires.setdefault(record.wire, _Wire())
-        subscription = next((it.subscription.record for it in checked if it.subscription), None)
+        subscription = next(
+            (checked.subscription.record for checked in checks if checked.subscription), None
+        )
         links: Json = {"request": wire.request, "subscription": subscription}
         if record.kind == "fault":
             wire.fault, wire.with_fault = record.n, record.n + 1
         elif record.kind == "event" and record.n == wire.with_fault:  # the case notes what it does
             wire.with_fault = record.n + 1
         elif record.kind in ("out", "close"):
-            links |= _of_the_response(wire, record, checked) | self._of_the_fault(wire, record)
+            links |= _of_the_response(wire, record, checks) | self._of_the_fault(wire, record)
         if wire.request is None:
-            links |= self._on_stdio(record, checked)
+            links |= self._on_stdio(record, checks)
         return {name: value for name, value in links.items() if value}
 
     def _of_the_fault(self, wire: _Wire, record: Record) -> Json:
@@ -67,17 +69,17 @@ class RecordLinks:
             wire.with_fault = record.n + 1
         return {"fault": wire.fault, "injected": injected}
 
-    def _on_stdio(self, record: Record, checked: Sequence[CheckedMessage]) -> Json:
+    def _on_stdio(self, record: Record, checks: Sequence[CheckedMessage]) -> Json:
         """Everything shares one wire there, so each listen gets a lane."""
         if record.fields.get("event") == "subscriptions/end" and is_id(record.fields.get("id")):
             return self._end_of_listen(record.wire, record.fields["id"])
-        for it in checked:
-            if it.message.method == LISTEN:
-                self._stdio_listens[record.wire, it.message.id] = record.n
-            elif it.request and it.request.method == LISTEN:
-                return self._end_of_listen(record.wire, it.request.id)
-            elif it.subscription and it.subscription.method == LISTEN:
-                return {"lane": it.subscription.record}
+        for checked in checks:
+            if checked.message.method == LISTEN:
+                self._stdio_listens[record.wire, checked.message.id] = record.n
+            elif checked.request and checked.request.method == LISTEN:
+                return self._end_of_listen(record.wire, checked.request.id)
+            elif checked.subscription and checked.subscription.method == LISTEN:
+                return {"lane": checked.subscription.record}
         return {}
 
     def _end_of_listen(self, wire: int, listen_id: Hashable) -> Json:
@@ -85,9 +87,9 @@ class RecordLinks:
         return {"lane": lane, "ends": lane is not None}
 
 
-def _of_the_response(wire: _Wire, record: Record, checked: Sequence[CheckedMessage]) -> Json:
+def _of_the_response(wire: _Wire, record: Record, checks: Sequence[CheckedMessage]) -> Json:
     opening = wire.opening
-    exchange = next((it.message.exchange for it in checked), opening and opening.exchange)
+    exchange = next((checked.message.exchange for checked in checks), opening and opening.exchange)
     links: Json = {"ends": record.kind == "close"}
     if exchange and exchange.response_record == record.n:
         links["status"] = exchange.status

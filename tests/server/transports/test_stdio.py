@@ -60,7 +60,7 @@ def test_listens_share_the_pipe_and_are_cancelled_by_id():
     for id in (100, 100, "unknown"):
         client.tell(notification("notifications/cancelled", requestId=id))
     assert tags_of_one_update() == ["100"]
-    assert findings(client.finish()) == ["c.id"]
+    assert findings(client.finish()) == ["c.id", "c.cancel"]
     assert [it["id"] for it in client.rest()] == ["100"]
 
 
@@ -98,7 +98,7 @@ def test_bad_lines_cost_nothing_but_themselves(revision):
     assert findings(client.finish()) == [
         "json.syntax",
         "json.syntax",
-        "c.channel",
+        *["c.channel", "rpc.schema"] * 2,
         "rpc.schema",
         "json.syntax",
     ]
@@ -122,7 +122,8 @@ def test_input_that_is_piped_in_at_once_is_all_answered():
 @pytest.mark.rule("cancel.ignore", "c.cancel")
 def test_cancelling_an_id_that_was_never_used_is_a_finding_and_a_late_one_is_not():
     client = Stdio(NEWEST_LEGACY).connect()
-    for id in (1, 99):
+    assert client.result("ping") == {}
+    for id in (2, 99):
         client.tell(notification("notifications/cancelled", requestId=id))
     assert client.result("ping") == {}
     assert findings(client.finish()) == ["c.cancel"]

@@ -1,4 +1,7 @@
-"""The rules that tie a tool's calls and results to its definition, as it was listed."""
+"""The rules that tie later messages to a list that the server gave.
+
+A cursor goes back as it came, and a tool's result meets the outputSchema that was listed.
+"""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +13,37 @@ from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.model import Problem, member
 
+_LISTS = ("resources/list", "resources/templates/list", "tools/list", "prompts/list")
+
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
+
+
+class Cursors:
+    """A client may hold a cursor from before the capture began.
+
+    So an unknown cursor counts only after initialize, or after the first page of the same list.
+    """
+
+    def __init__(self) -> None:
+        self._given: set[str] = set()
+        self._lists_seen_from_the_start: set[str | None] = set()
+
+    def follow(self, checked: CheckedMessage) -> Problem | None:
+        method, request = checked.message.method, checked.request
+        if isinstance(given := member(checked.value, "result", "nextCursor"), str):
+            self._given.add(given)
+            if request and member(request.value, "params", "cursor") is None:
+                self._lists_seen_from_the_start.add(request.method)
+        elif checked.method == "initialize" and request:
+            self._given, self._lists_seen_from_the_start = set(), set(_LISTS)
+        cursor = member(checked.value, "params", "cursor")
+        if method not in _LISTS or method not in self._lists_seen_from_the_start:
+            return None
+        if not isinstance(cursor, str) or cursor in self._given:
+            return None
+        summary = f"the cursor {show(cursor)} was sent, which no list result had given"
+        expected = "a nextCursor that was given"
+        return Problem("c.cursor", "$.params.cursor", expected, show(cursor), summary=summary)
 
 
 def check_tool_names(tools: list[Json]) -> Iterator[Problem]:
@@ -39,7 +72,9 @@ class Tools:
         if checked.message.method == changes.ToolsListChanged.method:
             self._listed.clear()
         elif checked.method == "tools/list" and isinstance(listed, list):
-            self._listed |= {it["name"]: it for it in listed if isinstance(member(it, "name"), str)}
+            self._listed |= {
+                tool["name"]: tool for tool in listed if isinstance(member(tool, "name"), str)
+            }
         elif request and checked.definition == "CallToolResult" and checked.status == "valid":
             schema = self.called_by(request.value).get("outputSchema")
             if isinstance(schema, dict):
