@@ -12,6 +12,7 @@ from mcp_sub_server.rules import report
 from mcp_sub_server.rules.captures import reader
 from mcp_sub_server.rules.captures.capture import UnreadableCapture
 from mcp_sub_server.trace.log import printable
+from mcp_sub_server.trace.redaction import redact
 
 _REQUESTS = sorted(
     {method.name for table in METHODS.values() for method in table.values() if method.result}
@@ -52,10 +53,13 @@ def command(file: BinaryIO, revision: str | None, answers: str | None, as_json: 
         click.echo(printable(f"warning: {name}: {warning}"), err=True)
     if not entries:
         raise click.UsageError(printable(f"cannot read {name}: it holds no frames"))
+    for entry in entries:
+        if entry.checked.problems:  # which may quote a credential without its name
+            redact(entry.checked.message.data)
     # As bytes, since a Windows pipe's code page cannot spell all that a frame may hold.
     if as_json:
         described = report.as_json(entries, capture.warnings)
-        click.echo(orjson.dumps(described, option=orjson.OPT_INDENT_2))
+        click.echo(redact(orjson.dumps(described, option=orjson.OPT_INDENT_2)))
     else:
         click.echo(report.as_text(entries, name).encode())
     sys.exit(1 if any(entry.checked.status == "invalid" for entry in entries) else 0)

@@ -12,6 +12,7 @@ import click
 from mcp_sub_server import __version__
 from mcp_sub_server.cli import stdout
 from mcp_sub_server.trace import redaction
+from mcp_sub_server.trace.log import printable
 
 # Each is the `command` of the module with its name, imported only when it is asked for.
 COMMANDS = ("serve", "watch", "probe", "matrix", "fuzz", "cases", "check", "view", "tap", "audit")
@@ -89,5 +90,5 @@ def main() -> None:
 
 def _fail(cause: str, exit_code: int) -> NoReturn:
     """One line that names the cause, without click's usage text around it."""
-    click.echo(f"error: {redaction.redact_text(cause)}", err=True)
+    click.echo(f"error: {printable(cause)}", err=True)
     sys.exit(exit_code)

@@ -98,6 +98,7 @@ def _print_result(
     import orjson
 
     from mcp_sub_server.rules.levels import assess
+    from mcp_sub_server.trace.redaction import redact_text, redact_value
 
     result = assess(observation.records)
     passed = result.level >= require and not observation.interrupted
@@ -113,12 +114,12 @@ def _print_result(
             "output": list(observation.tail),
         }
         extra["partial"] = observation.interrupted
-        click.echo(orjson.dumps({**FORMAT, **result.to_json(), **extra}))
+        click.echo(orjson.dumps(redact_value({**FORMAT, **result.to_json(), **extra})))
     else:
         *lines, level = result.lines()
         if not by_hand:
             lines.append(f"process: {observation.ending()}")
-            lines += [] if passed else [f"  | {line}" for line in observation.tail]
+            lines += [] if passed else [f"  | {redact_text(line)}" for line in observation.tail]
         else:
             lines.insert(0, "")
         if observation.interrupted:

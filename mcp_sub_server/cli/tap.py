@@ -51,7 +51,7 @@ def command(
     Given a URL, it serves that server at /mcp until Ctrl-C. Given a command, it takes the place of
     that stdio server in a host's configuration, and exits with the server's exit code.
 
-    Credentials in headers and URLs are redacted. Message bodies are recorded as they are.
+    Credentials are redacted in all that it shows or saves.
     """
     server = target.url_or_command(words)
     fault = _fault(case, on, times, over_stdio=not isinstance(server, URL))

@@ -15,16 +15,22 @@ import click
 from mcp_sub_server.cli import outputs
 from mcp_sub_server.cli.options import Seconds, split_command
 from mcp_sub_server.protocol import revisions
+from mcp_sub_server.trace.log import printable
 
 if TYPE_CHECKING:
     from mcp_sub_server.client import Client, Reading
 
-# A server's text must not reach the terminal as control codes.
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# A server's text must not reach the terminal as control codes, nor reorder what it shows.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 class _Failure(click.ClickException):
     exit_code = 3
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(printable(record.getMessage()), err=True)
 
 
 @click.command("watch", short_help="Follow the resources of any MCP server.")
@@ -88,7 +94,7 @@ def command(
         client = Client(_server(url), revision=revision, headers=headers, recorder=recorder)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    logging.basicConfig(format="%(message)s")
+    logging.basicConfig(handlers=[_Warnings()])
     with sink:
         readings = follow(client, uris, poll=not no_poll)
         try:
@@ -146,12 +152,12 @@ async def _watch(
 
 def _print(reading: "Reading", as_json: bool) -> None:
     if reading.text is None:
-        click.echo(f"--- {reading.uri} is binary", err=as_json)
+        click.echo(f"--- {printable(reading.uri)} is binary", err=as_json)
     elif as_json:
         click.echo(json.dumps({"uri": reading.uri, "text": reading.text}))
     else:
         text = reading.text.replace("\r\n", "\n").removesuffix("\n")
-        text = _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
-        click.secho(f"--- {reading.uri}", bold=True)
+        text = _CONTROLS.sub(lambda match: printable(match[0]), text)
+        click.secho(f"--- {printable(reading.uri)}", bold=True)
         # As bytes, since a console's own encoding may lack some of the characters.
         click.echo(text.encode())

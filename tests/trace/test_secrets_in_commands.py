@@ -7,6 +7,10 @@ import urllib.request
 
 import pytest
 
+from mcp_sub_server.drivers import profiles
+from mcp_sub_server.probe import matrix_report
+from mcp_sub_server.probe.matrix import Row
+from mcp_sub_server.trace.redaction import redact
 from tests.support.server import COMMAND, environment, server_process
 from tests.support.wire import Http
 from tests.tap.support import Upstream, judged, send, tap
@@ -105,4 +109,31 @@ def test_a_tapped_server_that_repeats_the_token(tmp_path):
 def test_an_error_message(tmp_path):
     texts = run(tmp_path, "watch", "no-such-program --token S3CRETarg")
     assert "no-such-program" in texts["output"]
+    assert_hidden(texts)
+
+
+@pytest.mark.parametrize("form", [(), ("--json",)])
+def test_check(tmp_path, form):
+    params = {"name": "a", "arguments": ["S3CRETpw"], "_meta": {"password": "S3CRETpw"}}
+    frame = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    (tmp_path / "log").write_text(json.dumps(frame))
+    texts = run(tmp_path, "check", *form, "--revision", "2025-11-25", "log")
+    assert "XXXXXXXX" in texts["output"]
+    assert_hidden(texts)
+
+
+def test_watch_lets_no_text_reorder_the_terminal(tmp_path, new_run):
+    url = new_run("review", initial_status="a\u202eb\u2066c\u200dd").url
+    texts = run(tmp_path, "watch", url, "--until", "status", "--timeout", "30")
+    assert "a\\u202eb\\u2066c\u200dd" in texts["output"]
+
+
+def test_matrix_hides_what_a_client_printed():
+    redact(b'{"password":"S3CRETmatrix"}')
+    row = Row(
+        profiles.find("codex"), status="failed", output=["no S3CRETmatrix"], notes=["S3CRETmatrix"]
+    )
+    texts = {"json": json.dumps(matrix_report.to_json([row], "", {}))}
+    texts["markdown"] = matrix_report.to_markdown([row])
+    assert all("no XXXXXXXXXXXX" in text for text in texts.values())
     assert_hidden(texts)
