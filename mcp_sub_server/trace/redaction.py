@@ -19,7 +19,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
@@ -51,7 +51,7 @@ _KNOWN_HEADER = re.compile(
     r"|x-(accel-buffering|content-type-options|frame-options|powered-by|padding|request-id)"
     r"|x-forwarded-(for|host|port|proto)|x-ratelimit-.*)"
 )
-# HTTP+SSE names a session by a parameter of the server's choice. `appid` is a key.
+# An id may be that of a session, but `appid` is a key.
 _HARMLESS_PARAMETER = re.compile(
     r".*session[-_]?(id)?|(?!app).*id|transport(type)?|(api[-_]?)?version|format|scope|resource"
     r"|response_type|redirect_uri|code_challenge(_method)?|error(_description)?"
@@ -60,7 +60,7 @@ _HARMLESS_SEGMENT = re.compile(r"|mcp|sse|messages?|api|r|v\d{1,2}|\{\w+\}")
 
 _USERINFO = re.compile(r"(?<=//)[^/?#\s]*@", re.ASCII)
 _URL_PATH = re.compile(r"(https?://[^/?#\s]*|^(?=/))([^?#\s\"']*)")
-_QUERY = re.compile(r'(?<=[?#])[^\s"]+', re.ASCII)
+_QUERY = re.compile(r'(/messages?/?)?[?#]([^\s"]+)', re.ASCII)
 _PARAMETER = re.compile(r"(?<![^&#])([^=&#]*)=([^&]+)")
 _HEADER_LINE = re.compile(r"(?<=\n)([^:\r\n]+)(:[ \t]*)([^\r\n]*)")
 _BEARER = re.compile(r"(?i)(?<=\bbearer )[\w.~+/-]++=*+(?![^\s,;])")
@@ -291,10 +291,18 @@ def _redact_path(match: re.Match[str]) -> str:
     return match[1] + "/".join(parts)
 
 
-def _redact_parameter(match: re.Match[str]) -> str:
+def _redact_query(match: re.Match[str]) -> str:
+    query = _PARAMETER.sub(partial(_redact_parameter, is_endpoint=bool(match[1])), match[2])
+    return match[0].removesuffix(match[2]) + query
+
+
+def _redact_parameter(match: re.Match[str], *, is_endpoint: bool) -> str:
     name, value = unquote_plus(match[1]), unquote(match[2])
     # A value may be a URL with a query of its own, as `redirect_uri` is.
     if _HARMLESS_PARAMETER.fullmatch(name.lower()) and not re.search("[?#@]", value):
+        return match[0]
+    # HTTP+SSE names a session by a parameter of the server's choice.
+    if is_endpoint and _source(name) == "unknown" and redact_text(value) == value:
         return match[0]
     if _is_prose(name, value):
         return match[0]
@@ -306,7 +314,7 @@ def redact_url(text: str) -> str:
     """Hide the user, the password, the parameters and a private path of each URL in `text`."""
     text = _USERINFO.sub(_redact_userinfo, text)
     text = _URL_PATH.sub(_redact_path, text) if _remembered.path_segments else text
-    return redact_text(_QUERY.sub(lambda query: _PARAMETER.sub(_redact_parameter, query[0]), text))
+    return redact_text(_QUERY.sub(_redact_query, text))
 
 
 def redact_headers(headers: Sequence[Sequence[str]], body: bytes = b"") -> list[list[str]]:

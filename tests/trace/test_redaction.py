@@ -201,6 +201,12 @@ def test_values_that_tie_messages_together_are_kept():
     assert redact(f"id: {TOKEN}\n".encode()) == f"id: {TOKEN}\n".encode()
 
 
+def test_an_endpoint_keeps_its_session_but_no_parameter_that_was_hidden_before():
+    assert redact_url(f"/sse?config={TOKEN}") == "/sse?config=[redacted]"
+    endpoint = "/messages/?s=a1b2c3d4e5&config={}&token={}"
+    assert redact_url(endpoint.format(TOKEN, "a")) == endpoint.format("[redacted]", "[redacted]")
+
+
 def test_the_table_is_bounded_and_a_flood_does_not_push_out_a_token():
     send_token()
     for number in range(5 * redaction.MAX_REMEMBERED):
