@@ -18,15 +18,17 @@ _REQUESTS = sorted(
     {method.name for table in METHODS.values() for method in table.values() if method.result}
 )
 
-
-@click.command("check")
-@click.argument("file", type=click.File("rb"))
-@click.option(
+revision_option = click.option(
     "--revision",
     type=click.Choice(list(revisions.BY_NAME)),
     metavar="REVISION",
     help="Hold every frame to this revision, whatever the frames say.",
 )
+
+
+@click.command("check")
+@click.argument("file", type=click.File("rb"))
+@revision_option
 @click.option(
     "--answers",
     type=click.Choice(_REQUESTS),

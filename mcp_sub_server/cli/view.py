@@ -12,6 +12,8 @@ import click
 
 from mcp_sub_server.app import Server, ServerSettings
 from mcp_sub_server.cli import loop
+from mcp_sub_server.cli.check import revision_option
+from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.rules.captures.capture import UnreadableCapture
 from mcp_sub_server.trace.log import printable
@@ -21,6 +23,7 @@ from mcp_sub_server.web.viewer.page import MAX_FILE_BYTES
 
 @click.command("view")
 @click.argument("file", type=click.File("rb"))
+@revision_option
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -33,7 +36,7 @@ from mcp_sub_server.web.viewer.page import MAX_FILE_BYTES
     default=None,
     help="Open the page in a browser. By default, only when run in a terminal.",
 )
-def command(file: BinaryIO, port: int, in_browser: bool | None) -> None:
+def command(file: BinaryIO, revision: str | None, port: int, in_browser: bool | None) -> None:
     """Show a saved trace or a log in the viewer.
 
     FILE, or - for standard input, is anything that `check` reads: a trace, a log with frames in
@@ -41,7 +44,7 @@ def command(file: BinaryIO, port: int, in_browser: bool | None) -> None:
     """
     name = printable(getattr(file, "name", "<stdin>"))
     try:
-        found = saved.read(file.read(MAX_FILE_BYTES + 1))
+        found = saved.read(file.read(MAX_FILE_BYTES + 1), revisions.BY_NAME.get(revision or ""))
     except (UnreadableCapture, OSError) as error:
         raise click.UsageError(printable(f"cannot read {name}: {error}")) from None
     for warning in found["warnings"]:

@@ -5,7 +5,9 @@ import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
 
+from mcp_sub_server.cli import view
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import notification, request, result
 from mcp_sub_server.trace.records import dump
@@ -78,6 +80,22 @@ def test_the_revision_and_the_method_can_be_named():
         "1 message (2025-11-25 assumed): 1 valid, 0 invalid, 0 not checked; 0 warnings\n",
     )
     assert check("-", "--revision", "2026-07-28", stdin=data)[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "revision", "is_invalid"),
+    [([], "2025-11-25", False), (["--revision", "2026-07-28"], "2026-07-28", True)],
+)
+def test_view_takes_the_revision_too(monkeypatch, options, revision, is_invalid):
+    shown = []
+
+    async def serve(file, *_):
+        shown.extend(file["traces"])
+
+    monkeypatch.setattr(view, "_serve", serve)
+    data = json_lines([request(1, "tools/list")])
+    assert CliRunner().invoke(view.command, ["-", *options], input=data).exit_code == 0
+    assert (shown[0]["revision"], bool(shown[0]["findings"])) == (revision, is_invalid)
 
 
 def test_unreadable_input_is_one_line_and_exit_2(tmp_path):

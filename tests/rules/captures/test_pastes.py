@@ -6,6 +6,7 @@ import pytest
 
 from mcp_sub_server.protocol.jsonrpc import request, result
 from mcp_sub_server.rules.captures import reader
+from mcp_sub_server.web.viewer import saved
 from tests.rules.frames import entries, found, handshake, notes
 
 HELLO, WELCOME, READY = map(json.dumps, handshake())
@@ -139,6 +140,7 @@ def test_the_fault_in_a_paste_is_named_and_nothing_else(shape):
     problems, note = NAMED[shape]
     assert found(PASTES[shape]) == found(PASTES[shape].replace("  ", "\xa0 ")) == problems
     assert note in "".join(notes(PASTES[shape])[:1])
+    assert json.dumps(note)[1:-1] in json.dumps(saved.read(PASTES[shape].encode())["traces"])
 
 
 @pytest.mark.parametrize(
