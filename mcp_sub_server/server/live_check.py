@@ -5,8 +5,8 @@ on a thread, at two kinds of occasion:
 
 - When someone asks for findings, the viewer's rows or the trace. The answer is then up to date.
 - Shortly after a client's message, if a log or a trace file is waiting for findings. This work
-  takes at most a tenth of the time. In a flood it falls behind, and sees a gap where the trace has
-  dropped records meanwhile.
+  takes 3% of the time at most. In a flood it falls behind, and misses the records that the trace
+  drops meanwhile.
 
 Each problem that the engine finds goes into the trace as a `finding` record, and so into the log.
 """
@@ -35,9 +35,9 @@ T = TypeVar("T")
 MAX_FINDINGS_OF_A_RECORD = 10
 _RECORDS_AT_ONCE = 200
 _PAUSE_SECONDS = 0.05
-_SHARE_OF_TIME = 0.1
+_SHARE_OF_TIME = 0.03
 # Time that was not used this long ago can still be spent.
-_SAVED_SECONDS = 5
+_SAVED_SECONDS = 30
 _LAST_CHECK_SECONDS = 1
 
 
@@ -154,10 +154,13 @@ class LiveCheck:
             self._following = None
 
     async def _fetch(self, *, whole: bool = False) -> list[Record]:
-        """An engine only grows. So once it has had two traces' worth, a new one reads the trace."""
+        """An engine only grows, so a new one takes over after two traces' worth or after a gap."""
         starts_over = min(self._records_left, self._bytes_left) < 0
         records = await self._store.records(0 if whole or starts_over else self._fetched_until)
-        if starts_over:
+        has_missed_some = (
+            records and records[0].kind == "gap" and records[0].n > self._fetched_until
+        )
+        if starts_over or has_missed_some:
             self._unfed.append(None)
             self._fetched_until = 0
             self._records_left, self._bytes_left = 2 * MAX_TRACE_RECORDS, 2 * MAX_TRACE_BYTES

@@ -9,6 +9,7 @@ from pathlib import Path, PurePath
 
 from yarl import URL
 
+from mcp_sub_server.server.live_check import LiveCheck
 from mcp_sub_server.server.store.buffers import TraceBuffer
 from mcp_sub_server.tap import stdio
 from mcp_sub_server.tap.half_close import HalfClosingListener
@@ -92,15 +93,25 @@ class _Parts(AsyncExitStack):
         self.log = Log(spool, "info", wire=settings.wire)
         # Closed after the listener, so that the file has the ends of the last streams.
         self._files = self.enter_context(ExitStack())
-        self._sinks: list[Sink] = [self.log]
+        # Over stdio the log shares the server's stderr, which stays as it is unless asked.
+        self._logs_findings = log_fd != 2 or settings.wire
+        self._sinks: list[Sink] = [self._to_log]
         self._buffer = TraceBuffer(trace_id)
         self.recorder = Recorder(self._buffer, [self._to_sinks])
+        self._check = LiveCheck(self._buffer, self.recorder, ["client", "server"])
+        self.push_async_callback(self._check.stop)
         self.injection = Injection(settings.fault, self.recorder) if settings.fault else None
         self.guards = Guards(
             exposed=False, origins=settings.allow_origins, hosts=settings.allow_hosts
         )
 
+    def _to_log(self, trace_id: str, record: Record) -> None:
+        if self._logs_findings or record.kind != "finding":
+            self.log(trace_id, record)
+
     def _to_sinks(self, trace_id: str, record: Record) -> None:
+        if record.kind != "finding":
+            self._check.check_soon(record.wire)
         for sink in self._sinks:
             try:
                 sink(trace_id, record)

@@ -18,7 +18,7 @@ Kind = Literal[
     "out",  # bytes that went to the client
     "close",  # the end of a wire, and who ended it
     "event",  # what the server did: a read, a subscription, an update
-    "finding",  # a rule that the client broke
+    "finding",  # a rule that the client broke, or in a tap's trace either side
     "fault",  # a case injected its fault
     "output",  # a line that the client under test printed
     "exit",

@@ -44,7 +44,7 @@ def test_bytes_stderr_and_the_exit_code_pass_and_a_restart_adds_to_the_trace(tmp
     for run in runs.values():
         assert b"".join(it.data for it in run if it.kind == "in") == sent
         assert b"".join(it.data for it in run if it.fields.get("step") == "raw") == sent
-        assert run[-1].fields == {"event": "tap/exit", "code": 7}
+        assert {"event": "tap/exit", "code": 7} in [record.fields for record in run]
 
 
 def test_part_of_a_line_passes_at_once_and_the_viewer_shows_it():
@@ -189,7 +189,7 @@ def test_what_follows_a_long_line_is_recorded(tmp_path, megabytes):
     [run] = records.load(trace.read_text("utf-8")).values()
     for kind in ("in", "out"):
         assert b"".join(record.data for record in run if record.kind == kind) == sent
-    assert run[-1].fields == {"event": "tap/exit", "code": 0}
+    assert {"event": "tap/exit", "code": 0} in [record.fields for record in run]
 
 
 def test_a_line_that_the_exit_cuts_short_is_recorded(tmp_path):
