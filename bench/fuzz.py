@@ -11,14 +11,15 @@ import click
 
 from bench import machine
 from bench.process import ROOT
+from mcp_sub_server.app import open_runner
 from mcp_sub_server.cli import loop
 from mcp_sub_server.drivers.agent import AgentDriver
 from mcp_sub_server.drivers.driver import CommandDriver, Driver
-from mcp_sub_server.faults.case import STREAMABLE, TOOLS
-from mcp_sub_server.faults.catalogue import CASES, SMOKE
 from mcp_sub_server.protocol.revisions import BY_NAME
-from mcp_sub_server.runner.campaign import DEFAULT_DEADLINE, Campaign, together
-from mcp_sub_server.runner.case_runner import DEFAULT_JOBS, Subject, open_runner
+from mcp_sub_server.protocol.transports import STREAMABLE
+from mcp_sub_server.runner.campaign import Campaign, together
+from mcp_sub_server.runner.runner import DEFAULT_DEADLINE, DEFAULT_JOBS, Subject
+from mcp_sub_server.workloads.catalogue import WORKLOADS
 
 # In seconds, on two cores.
 SDK_SMOKE, AGENT_SMOKE, TYPESCRIPT_WHOLE = 15, 120, 90
@@ -56,13 +57,15 @@ async def _row(timing: Timing) -> list[str]:
     before = _clocks()
     async with open_runner(DEFAULT_DEADLINE, DEFAULT_JOBS) as runner:
         campaign = Campaign(runner)
-        subject = Subject(timing.name, timing.driver, STREAMABLE, workload=TOOLS)
+        subject = Subject(timing.name, timing.driver, STREAMABLE, WORKLOADS["tools"])
         subject = await campaign.control(subject)
         if subject.habits.problem or not subject.habits.revision:
             raise click.ClickException(f"{timing.name}: {subject.habits.problem}")
         revision = BY_NAME[subject.habits.revision]
-        cases = [it for it in CASES.values() if it.applies(revision, STREAMABLE, TOOLS)]
-        cases = [it for it in cases if it.id in SMOKE or not timing.smoke]
+        cases = [
+            c for c in subject.workload.cases if subject.workload.applies(c, revision, STREAMABLE)
+        ]
+        cases = [case for case in cases if case.smoke or not timing.smoke]
         await together(campaign.attempt(subject, case) for case in cases)
     wall, ours, theirs = (now - then for now, then in zip(_clocks(), before, strict=True))
     which = f"{len(cases)}, {'`--smoke`' if timing.smoke else 'all'}"

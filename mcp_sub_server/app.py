@@ -2,16 +2,16 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import AsyncExitStack, ExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from mcp_sub_server.faults.injectors import Injectors
+from mcp_sub_server import workloads
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.schema import BUILT_IN, Schemas
+from mcp_sub_server.protocol.transports import STREAMABLE
 from mcp_sub_server.server.environment import Environment
 from mcp_sub_server.server.limits import Quota
 from mcp_sub_server.server.run import Run
@@ -33,7 +33,8 @@ from mcp_sub_server.wire.base import Arrival, Wire
 from mcp_sub_server.wire.guards import Guards, is_loopback
 
 if TYPE_CHECKING:
-    from mcp_sub_server.faults.injection import Injection
+    from mcp_sub_server.faults.injector import Injector
+    from mcp_sub_server.runner.runner import Runner
     from mcp_sub_server.server.scenarios.files import Files
 
 _FLUSH_SECONDS = 0.3
@@ -72,7 +73,7 @@ class Server:
         self.port = settings.port
         self._exposed = not is_loopback(settings.host)
         self._stack = AsyncExitStack()
-        self._injectors = Injectors()
+        self._injectors: dict[Run, Injector] = {}
         self._files: Files | None = None
         if settings.root:
             from mcp_sub_server.server.scenarios import files  # late, to spare start-up
@@ -85,12 +86,6 @@ class Server:
         everywhere = {"0.0.0.0": "127.0.0.1", "::": "::1"}
         host = everywhere.get(self.settings.host, self.settings.host)
         return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
-
-    @cached_property
-    def injection(self) -> "Injection":
-        from mcp_sub_server.faults.injection import Injection  # most servers never need it
-
-        return Injection()
 
     def url_of(self, run: Run, endpoint: str = "mcp") -> str:
         prefix = "" if run.id == DEFAULT_RUN else f"/r/{run.id}"
@@ -172,8 +167,14 @@ class Server:
             self.log.print(f"[store] {news}")
 
     def _make_scenario(self, settings: RunSettings) -> Scenario:
+        if settings.workload not in (None, *workloads.NAMES):
+            raise refusal(
+                f"bad setting at $.workload: expected one of {', '.join(workloads.NAMES)}"
+            )
         if settings.case is not None:
-            return self.injection.scenario(settings)
+            from mcp_sub_server.workloads.catalogue import workload_for  # late, to spare start-up
+
+            return workload_for(settings)
         if settings.scenario == "files":
             if self._files is None:
                 raise refusal("the files scenario needs a server that was started with --root")
@@ -185,14 +186,29 @@ class Server:
         return Board() if settings.scenario == "board" else Review(settings)
 
     def _tamper(self, run: Run, wire: Wire, arrival: Arrival) -> Wire:
-        faults = self._injectors if run.settings.case is None else self.injection
-        return faults.tamper(run, wire, arrival)
+        # A pipe or an HTTP+SSE stream may be open long before anything is injected into it.
+        is_untouched = run.settings.case is None and run not in self._injectors
+        if is_untouched and arrival.transport == STREAMABLE:
+            return wire
+        return self._injector_of(run).wrap(wire, arrival)
+
+    def _injector_of(self, run: Run) -> "Injector":
+        from mcp_sub_server.faults.injector import Injector, Plan  # most servers never need it
+
+        if (injector := self._injectors.get(run)) is None:
+            injector = Injector(run.recorder, run)
+            if isinstance(run.scenario, Plan):
+                injector.add(run.scenario)
+            if not run.closed:
+                self._injectors[run] = injector
+                run.on_close.append(lambda: self._injectors.pop(run))
+        return injector
 
     async def _listen(self) -> None:
         settings = self.settings
         hosts = (*settings.allow_hosts, settings.host)
         guards = Guards(exposed=self._exposed, origins=settings.allow_origins, hosts=hosts)
-        routes = (*trials.routes(self._injectors), *control.ROUTES, *self._viewer.routes)
+        routes = (*trials.routes(self._injector_of), *control.ROUTES, *self._viewer.routes)
         site = Site(
             self.runs, guards, self.api_token, routes, settings.max_body_bytes, self._health_problem
         )
@@ -239,3 +255,13 @@ class Server:
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
         self._stack.callback(asyncio.create_task(work).cancel)
+
+
+@asynccontextmanager
+async def open_runner(deadline: float = 5, jobs: int = 1) -> AsyncIterator["Runner"]:
+    """A runner with a silent server of its own."""
+    from mcp_sub_server.runner.runner import Runner
+
+    settings = ServerSettings(port=0, log_level="silent")
+    async with Server(settings) as server, Runner(server, deadline, jobs) as runner:
+        yield runner

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
-from mcp_sub_server.faults.catalogue import CASES
+from mcp_sub_server.workloads.catalogue import CASES
 from tests.support.outside import ROOT, program
 from tests.support.server import COMMAND, environment
 

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from mcp_sub_server import testing
 from mcp_sub_server.cli import serve
-from mcp_sub_server.faults.injectors import Injectors
 from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.trace import log
 from mcp_sub_server.web import control, trials
@@ -59,7 +58,7 @@ def test_each_route_is_listed_with_its_members():
     listed = {route.strip("`"): body for route, body, _ in rows("control-api", "Route")}
     real = {
         f"{it.verb} {it.pattern.replace(control.RUN, '/api/runs/{id}')}": it
-        for it in (*control.ROUTES, *trials.routes(Injectors()))
+        for it in (*control.ROUTES, *trials.routes(None))
     }
     assert listed.keys() == real.keys()
     for name, route in real.items():

@@ -91,7 +91,7 @@ def _measure(
     from rich.console import Console
     from rich.text import Text
 
-    from mcp_sub_server.app import Server, ServerSettings
+    from mcp_sub_server.app import open_runner
     from mcp_sub_server.drivers.process import run_interruptibly
     from mcp_sub_server.probe import matrix, matrix_report
     from mcp_sub_server.trace.log import printable
@@ -124,9 +124,9 @@ def _measure(
     async def run() -> None:
         # One at a time: a reaction is timed, and these programs start slowly.
         for profile in chosen:
-            async with Server(ServerSettings(port=0, log_level="silent")) as server:
+            async with open_runner() as runner:
                 with Console(stderr=True).status(Text(printable(f"running {profile.name}"))):
-                    rows.append(await matrix.measure(server, profile, timeout))
+                    rows.append(await matrix.measure(runner, profile, timeout))
                 if out:
                     save(rows[-1], out)
             if rows[-1].status == matrix.INTERRUPTED:

@@ -58,21 +58,21 @@ def command(
         raise click.UsageError("level 7 needs a command, since its output is the evidence")
     files = outputs.check({"--trace": trace}, uses=client)
 
-    from mcp_sub_server.app import Server, ServerSettings
+    from mcp_sub_server.app import open_runner
     from mcp_sub_server.drivers import process
-    from mcp_sub_server.probe.runner import LINGER_SECONDS, probe_by_hand, probe_command
+    from mcp_sub_server.probe.trials import LINGER_SECONDS, probe_by_hand, probe_command
     from mcp_sub_server.trace.records import dump
 
     async def run() -> "Observation":
-        async with Server(ServerSettings(port=0, log_level="silent")) as server:
+        async with open_runner() as runner:
             if not client:
                 seconds = timeout or BY_HAND_TIMEOUT
-                return await probe_by_hand(server, tell, tool=not no_tool, timeout=seconds)
+                return await probe_by_hand(runner, tell, tool=not no_tool, timeout=seconds)
             seconds = timeout or COMMAND_TIMEOUT
             # A client with a real model behind it may take its time to show the text.
             linger = seconds if require == 7 else LINGER_SECONDS
             return await probe_command(
-                server, client, tool=not no_tool, timeout=seconds, linger=linger
+                runner, client, tool=not no_tool, timeout=seconds, linger=linger
             )
 
     def tell(line: str) -> None:
@@ -97,7 +97,7 @@ def _print_result(
     """Returns whether the client passed."""
     import orjson
 
-    from mcp_sub_server.rules.levels import assess
+    from mcp_sub_server.probe.levels import assess
     from mcp_sub_server.trace.redaction import redact_text, redact_value
 
     result = assess(observation.records)

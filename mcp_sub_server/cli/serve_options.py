@@ -7,18 +7,20 @@ from typing import Any
 
 import click
 
+from mcp_sub_server import workloads
 from mcp_sub_server.app import ServerSettings
 from mcp_sub_server.cli import outputs
 from mcp_sub_server.cli.options import F, Seconds, setting
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.changes import FILTER_KINDS
+from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.schema import Schemas
+from mcp_sub_server.protocol.transports import STDIO, TRANSPORTS
 from mcp_sub_server.server.scenarios.settings import (
     MAX_DELAY_SECONDS,
     MAX_INPUT_SECONDS,
     SCENARIOS,
     TRIGGERS,
-    WORKLOADS,
     RunSettings,
 )
 from mcp_sub_server.server.store.base import Limits
@@ -97,7 +99,7 @@ _OPTIONS = (
     setting("--honor-uri", "honor_uris", multiple=True, help="Honour subscriptions only to this URI. Repeatable."),
     setting("--refuse-listen/--no-refuse-listen", help="Refuse every subscription."),
     setting("--case", help="Apply a fault case: see the cases command."),
-    setting("--workload", type=click.Choice(WORKLOADS), default=_RUN.workload, help="What a case expects the client to do."),
+    setting("--workload", type=click.Choice(list(workloads.NAMES)), help="What a case expects the client to do. By default, the first that has the case."),
     setting("--log-level", type=click.Choice(LEVELS, case_sensitive=False), default=_SERVER.log_level, help="The least that is logged."),
     setting("--wire/--no-wire", help="Print every exchange as it crossed the wire."),
     setting("--trace", type=outputs.FILE, help="Add the trace to this file."),
@@ -153,10 +155,12 @@ def to_settings(options: dict[str, Any]) -> ServerSettings:
 
 def _check_transport_of(case_id: str, *, stdio: bool) -> None:
     """On another transport the case would never fire, and the client would seem to cope."""
-    from mcp_sub_server.faults.case import STDIO  # most servers never need these
-    from mcp_sub_server.faults.catalogue import CASES
+    from mcp_sub_server.workloads.catalogue import find  # most servers never need it
 
-    case = CASES.get(case_id)
-    if case and not any((it == STDIO) == stdio for it in case.transports):
+    try:
+        transports = TRANSPORTS if case_id == "control" else find(case_id).transports
+    except ProtocolError as error:
+        raise click.UsageError(str(error)) from None
+    if not any((transport == STDIO) == stdio for transport in transports):
         remedy = "cannot go with" if stdio else "needs"
         raise click.UsageError(f"the case {case_id} {remedy} --stdio")

@@ -26,7 +26,7 @@ async def print_summary(server: Server) -> None:
 
 
 async def _gather(server: Server, blocks: list[str]) -> bool:
-    from mcp_sub_server.rules.levels import assess_each  # late, to spare start-up
+    from mcp_sub_server.probe.levels import assess_each  # late, to spare start-up
 
     for run in reversed(server.runs.local):
         if run.settings.case is not None:
@@ -42,7 +42,7 @@ async def _gather(server: Server, blocks: list[str]) -> bool:
 
 
 async def _verdict(run: Run) -> list[str]:
-    from mcp_sub_server.grading.judge import judge  # most servers never need it
+    from mcp_sub_server.workloads.catalogue import judge_of  # most servers never need it
 
-    verdict = judge(await run.store.records(0))
+    verdict = judge_of(await run.store.records(0)).verdict()
     return [printable(f"[verdict] case={run.settings.case} {verdict.grade}: {verdict.reason}")]

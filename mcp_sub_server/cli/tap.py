@@ -9,8 +9,8 @@ from yarl import URL
 
 from mcp_sub_server.cli import loop, outputs, target
 from mcp_sub_server.drivers.process import StartError
-from mcp_sub_server.faults.case import STDIO
 from mcp_sub_server.protocol.errors import ProtocolError
+from mcp_sub_server.protocol.transports import STDIO
 from mcp_sub_server.tap.injection import Fault
 from mcp_sub_server.tap.runner import DEFAULT_PORT, SetupError, TapSettings, tap_command, tap_url
 
@@ -84,10 +84,12 @@ def _fault(
         return None
     if case_id is None or not method:
         raise click.UsageError("a fault needs both --case ID and --on METHOD")
-    from mcp_sub_server.faults.catalogue import CASES  # it takes a while, and most taps have none
+    from mcp_sub_server.workloads.catalogue import find  # it takes a while, and most taps have none
 
-    if (case := CASES.get(case_id)) is None:
-        raise click.UsageError(f"there is no case {case_id!r}: see `mcp-sub-server cases`")
+    try:
+        case = find(case_id)
+    except ProtocolError as error:
+        raise click.UsageError(str(error)) from None
     if all((transport == STDIO) != over_stdio for transport in case.transports):
         raise click.UsageError(f"the case {case.id} applies only to {', '.join(case.transports)}")
     return Fault(case, method, times or 1)

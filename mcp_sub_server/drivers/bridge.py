@@ -16,14 +16,14 @@ from dataclasses import dataclass
 from typing import ClassVar, cast
 
 from mcp_sub_server.drivers import shim
-from mcp_sub_server.drivers.driver import GAVE_UP, Target
+from mcp_sub_server.drivers.driver import Target, Task
 from mcp_sub_server.drivers.process import Exit, Limits, Line, Process, spawn, with_url
 from mcp_sub_server.drivers.shim_listener import listen_for_shims
 from mcp_sub_server.drivers.supervisor import Launch, OnLine, Watch, first_of, supervise
-from mcp_sub_server.faults.case import STDIO, SUBSCRIBE, TOOLS
+from mcp_sub_server.grading.verdict import GAVE_UP
 from mcp_sub_server.protocol.revisions import LEGACY
+from mcp_sub_server.protocol.transports import STDIO
 
-_CLIENTS = {SUBSCRIBE: "reference", TOOLS: "reference_caller"}
 # Longer than any case. A timeout of our client's would pass the bridge's hang off as an error.
 _CLIENT_TIMEOUT_SECONDS = 86_400
 # Once the bridge has exited or closed its stdout, how long it and our client have to finish.
@@ -31,12 +31,11 @@ _FINISH_SECONDS = 10
 
 
 def _our_client(target: Target, address: str) -> Launch:
-    module = f"mcp_sub_server.followers.{_CLIENTS[target.workload]}"
     # Most clients behind a bridge open with `initialize`. The `server/discover` of a client of
     # both eras leaves some bridges unusable, and then no case could be graded.
     revision = target.revision or LEGACY[-1].name
     options = [f"--revision={revision}", f"--timeout={_CLIENT_TIMEOUT_SECONDS}"]
-    return Launch([sys.executable, "-m", module, *options, address])
+    return Launch([sys.executable, "-m", target.task.reference_client, *options, address])
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +49,7 @@ class WithoutBridge:
     def words(self) -> list[str]:
         return []
 
-    def problem(self, transport: str, workload: str) -> str | None:
+    def problem(self, transport: str, task: Task) -> str | None:
         return None
 
     async def run(self, target: Target, on_line: OnLine, watch: Watch) -> Exit:
@@ -67,13 +66,13 @@ class BridgeDriver:
     @property
     def words(self) -> list[str]:
         # The placeholder needs no quotes of its own, which the shell's would make hard to read.
-        return ["--via", " ".join(it if it == "{url}" else shlex.quote(it) for it in self.command)]
+        return ["--via", " ".join(w if w == "{url}" else shlex.quote(w) for w in self.command)]
 
-    def problem(self, transport: str, workload: str) -> str | None:
+    def problem(self, transport: str, task: Task) -> str | None:
         if transport == STDIO:
             return "a bridge connects to the server over HTTP, not over stdio"
-        if workload not in _CLIENTS:
-            return f"a bridge runs the workload {' or '.join(_CLIENTS)}, not {workload}"
+        if not task.reference_client:
+            return f"a bridge cannot run the {task.name} workload"
         return None
 
     async def run(self, target: Target, on_line: OnLine, watch: Watch) -> Exit:

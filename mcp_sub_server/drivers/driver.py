@@ -3,16 +3,41 @@
 It knows nothing of cases or verdicts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
+from mcp_sub_server.drivers.model.apis import Reply
+from mcp_sub_server.drivers.model.stand_in import ModelRequest
 from mcp_sub_server.drivers.process import Exit, with_url
+from mcp_sub_server.drivers.profiles import Profile
 from mcp_sub_server.drivers.supervisor import Launch, OnLine, Watch, supervise
-from mcp_sub_server.faults.case import SUBSCRIBE
+from mcp_sub_server.protocol.jsonrpc import Json
 
-# The exit status of a client that met an error and stopped cleanly.
-GAVE_UP = 3
+
+class ModelScript(Protocol):
+    """What the stand-in model does in one run of an agent."""
+
+    prompt: str
+
+    async def answer(self, request: ModelRequest) -> Reply: ...
+
+    async def wait_until_over(self) -> None:
+        """Returns when the agent has had its last answer, and time enough to exit."""
+
+    def ending(self, agent: Exit, has_crashed: bool) -> Exit:
+        """How the run is to count as having ended."""
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """What a client is to do. The user's own program knows that, and the others must be told."""
+
+    name: str
+    # The module of the program that does it with our own client, behind a bridge.
+    reference_client: str = ""
+    # Makes the script for an agent. It passes to its second argument what a client would print.
+    model: Callable[[Profile, Callable[[Json], None]], ModelScript] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +47,7 @@ class Target:
     # A URL, or on stdio the path of a program that takes no arguments.
     address: str
     transport: str
-    workload: str = SUBSCRIBE
+    task: Task
     # The only one that the server offers. None if it offers all.
     revision: str | None = None
 
@@ -37,7 +62,7 @@ class Driver(Protocol):
     def words(self) -> list[str]:
         """What chooses this client at the end of a `fuzz` command line."""
 
-    def problem(self, transport: str, workload: str) -> str | None:
+    def problem(self, transport: str, task: Task) -> str | None:
         """Why the client cannot be run that way, in words for the user."""
 
     async def run(self, target: Target, on_line: OnLine, watch: Watch) -> Exit:
@@ -57,7 +82,7 @@ class CommandDriver:
     def words(self) -> list[str]:
         return ["--", *self.command]
 
-    def problem(self, transport: str, workload: str) -> str | None:
+    def problem(self, transport: str, task: Task) -> str | None:
         return None
 
     async def run(self, target: Target, on_line: OnLine, watch: Watch) -> Exit:

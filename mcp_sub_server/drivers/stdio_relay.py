@@ -1,16 +1,17 @@
 """The fuzzer's end of stdio: it serves a run to each shim that a client starts."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractContextManager, AsyncExitStack
 from typing import Self
 
-from mcp_sub_server.app import Server
 from mcp_sub_server.drivers import shim
 from mcp_sub_server.drivers.shim_listener import listen_for_shims
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.wire import base as wire
 from mcp_sub_server.wire.pipes import LineWire
+
+ServeStdio = Callable[[Run, wire.Wire, AsyncIterator[bytes]], Awaitable[None]]
 
 
 class _ShimWire(LineWire):
@@ -46,8 +47,8 @@ class _ShimWire(LineWire):
 
 
 class Relay:
-    def __init__(self, server: Server) -> None:
-        self._server = server
+    def __init__(self, serve_stdio: ServeStdio) -> None:
+        self._serve_stdio = serve_stdio
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -63,7 +64,7 @@ class Relay:
         async def serve(chunks: AsyncIterator[bytes], writer: asyncio.StreamWriter) -> None:
             output = _ShimWire(run, writer)
             try:
-                await self._server.serve_stdio(run, output, chunks)
+                await self._serve_stdio(run, output, chunks)
             finally:
                 output.closed("disconnect", "client")
 

@@ -1,11 +1,11 @@
-"""What has happened in a run so far, as far as a case depends on it. It is read from the trace."""
+"""What has happened in a run so far, as far as a fault depends on it. It is read from the trace."""
 
 from collections import Counter
 from typing import Any
 
 from mcp_sub_server.protocol import era, meta
 from mcp_sub_server.protocol.jsonrpc import Json, is_id
-from mcp_sub_server.protocol.revisions import BY_NAME, Revision
+from mcp_sub_server.protocol.revisions import BY_NAME, LEGACY, MODERN, Revision
 from mcp_sub_server.rules.decode.decoder import decode
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.trace.records import Record
@@ -14,12 +14,14 @@ _MAX_REMEMBERED = 256
 
 
 class History:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run | None) -> None:
+        """With no run, as in a tap, it knows only what each request says itself."""
         # How many there were of each event, and of "fault" records.
         self.events: Counter[str] = Counter()
         self._run = run
         self._read_until = 0
-        self._session_revision = run.legacy[-1] if run.legacy else run.revisions[-1]
+        self._modern = run.modern if run else MODERN
+        self._session_revision = (run.legacy or run.revisions)[-1] if run else LEGACY[-1]
         self._session_capabilities: Json = {}
         # By the `repr` of an id, since 1 is not "1".
         self._requests: dict[str, Json] = {}
@@ -29,7 +31,7 @@ class History:
         self._listens: dict[Any, list[str]] = {}
 
     async def catch_up(self) -> None:
-        for record in await self._run.store.records(self._read_until):
+        for record in await self._run.store.records(self._read_until) if self._run else ():
             if record.n > self._read_until:  # else another wire's call was answered first
                 self._read_until = record.n
                 self._take(record)
@@ -48,8 +50,8 @@ class History:
 
     def revision_of(self, request: Json) -> Revision:
         """A modern request names its own. All else is in that of the newest session."""
-        is_modern = self._run.modern and era.has_modern_meta(request)
-        return self._run.modern[-1] if is_modern else self._session_revision
+        is_modern = self._modern and era.has_modern_meta(request)
+        return self._modern[-1] if is_modern else self._session_revision
 
     def capabilities_of(self, request: Json) -> Json:
         declared = meta.of(request).get(meta.CLIENT_CAPABILITIES, self._session_capabilities)

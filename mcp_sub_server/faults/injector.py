@@ -1,148 +1,332 @@
-"""Applies a case to the next answers to some method, whatever they hold and whoever made them.
+"""The injector decides which triggers fire on some output, and sends what their faults make of it.
 
-There is no workload and no verdict. `RunControl.inject` and `tap --case` both use it.
+A run has one injector, and so has a tap. It follows *plans*. A plan holds the triggers of one or
+more cases, and knows which point some output is at: a workload is a plan, and so is a case that
+was injected into an ordinary run.
 """
 
 import asyncio
-import secrets
-from dataclasses import dataclass
+import re
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import orjson
 
-from mcp_sub_server.faults.actions import Action, RunAction
-from mcp_sub_server.faults.case import CALL, STREAMABLE, Case, On
-from mcp_sub_server.faults.context import EVENTS, FaultContext, HeadWasSent, put
-from mcp_sub_server.faults.points import InjectionPoint
-from mcp_sub_server.faults.tamper import Spawn, TamperedWire
-from mcp_sub_server.faults.texts import Texts
-from mcp_sub_server.protocol import era, jsonrpc, revisions
-from mcp_sub_server.protocol.errors import limit_reached, refusal
+from mcp_sub_server.faults.history import History
+from mcp_sub_server.faults.points import Outgoing
+from mcp_sub_server.faults.rewrite import (
+    Ask,
+    DoesNotFit,
+    Effect,
+    Rewrite,
+    RunAction,
+    StopListening,
+    Until,
+)
+from mcp_sub_server.faults.triggers import Trigger
+from mcp_sub_server.faults.wire import Spawn, TamperedWire
+from mcp_sub_server.protocol import meta, sse
+from mcp_sub_server.protocol.changes import ToolsListChanged
+from mcp_sub_server.protocol.errors import limit_reached
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.transports import STDIO
+from mcp_sub_server.server import operations
+from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.store.base import SHARED
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.wire.base import Arrival, Wire
-from mcp_sub_server.wire.steps import END, Frame, Head, Message, Step
+from mcp_sub_server.wire.steps import END, Frame, Message, Raw, Step
 
-# Their faults are in the framing, in HTTP or in the envelope, and so fit any answer.
-GROUPS = ("sse", "http", "jsonrpc", "stdio")
-MAX_WAITING = 100
+# How long a client has to answer a request that a fault sends.
+ANSWER_SECONDS = 3.0
+MAX_PLANS = 100
+_MODERN_LIST_MEMBERS = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
-_REPLACED_HEADERS = ("content-type", "content-length")
+
+async def _end_session_streams(run: Run) -> None:
+    for stream in list(run.streams):
+        if stream.session_id:
+            stream.end("result")
 
 
-@dataclass(slots=True)
-class _PendingFault:
-    case: Case
-    trigger: On
-    method: str
-    times: int
+EFFECTS: Mapping[str, Callable[[Run], Awaitable[object]]] = {
+    "advance": operations.advance,
+    "expire sessions": operations.expire_sessions,
+    "end session streams": _end_session_streams,
+    "change tools": lambda run: run.state.announce(SHARED, ToolsListChanged()),
+}
+
+
+class Firing(NamedTuple):
+    case_id: str
+    trigger: Trigger
+    point: str
+
+
+class Plan:
+    """A subclass finds the points and the triggers. The other methods have defaults."""
+
+    def __init__(self) -> None:
+        # No trigger can fire any more.
+        self.is_spent = False
+        self._claimed: set[str] = set()
+        self._first_times: dict[str, float] = {}
+
+    def wants(self, arrival: Arrival) -> bool:
+        """False if nothing that answers this request can be at one of its points."""
+        return True
+
+    def prepare(self, steps: list[Step]) -> list[Step]:
+        """Changes all output, whether or not a trigger fires on it."""
+        return steps
+
+    async def locate(self, outgoing: Outgoing, injector: "Injector") -> set[str]:
+        raise NotImplementedError
+
+    def triggers(self, outgoing: Outgoing) -> Mapping[str, Sequence[Trigger]]:
+        """By case id. Of each case, only the first trigger that is due fires."""
+        raise NotImplementedError
+
+    async def values(self, outgoing: Outgoing, injector: "Injector") -> Json:
+        """Its own placeholders, beside those of `_values`."""
+        return {}
+
+    async def claim(self, name: str, injector: "Injector") -> bool:
+        """True only the first time for each name."""
+        is_new = name not in self._claimed
+        self._claimed.add(name)
+        return is_new
+
+    async def first_time(self, name: str, injector: "Injector") -> float:
+        return self._first_times.setdefault(name, time.time())
+
+    def fired(self, rewrite: Rewrite, firings: Sequence[Firing]) -> Json:
+        """Returns more members for the trace's `fault` record."""
+        return {}
+
+    async def before_sending(
+        self, outgoing: Outgoing, firings: Sequence[Firing], injector: "Injector"
+    ) -> None:
+        pass
+
+    async def after_sending(
+        self, outgoing: Outgoing, firings: Sequence[Firing], injector: "Injector"
+    ) -> None:
+        pass
 
 
 class Injector:
-    def __init__(self, recorder: Recorder, spawn: Spawn = asyncio.create_task) -> None:
+    def __init__(self, recorder: Recorder, run: Run | None = None) -> None:
+        """A tap has no run, and so cannot perform a `RunAction`."""
         self.recorder = recorder
-        self.spawn = spawn
-        self._pending: list[_PendingFault] = []
+        self.spawn: Spawn = run.tasks.spawn if run else asyncio.create_task
+        self.history = History(run)
+        self._run = run
+        self._plans: list[Plan] = []
+        self._faulted_request: Json = {}
 
-    def add(self, case: Case, method: str, times: int) -> None:
-        """Raises ProtocolError for a case that does not fit any answer."""
-        if (trigger := trigger_for_any_answer(case)) is None:
-            why = "only a case that changes the framing, HTTP or envelope of one answer can be"
-            raise refusal(f"the case {case.id} cannot be injected: {why}")
-        if len(self._pending) >= MAX_WAITING:
-            raise limit_reached("injections that wait for an answer", MAX_WAITING)
-        self._pending.append(_PendingFault(case, trigger, method, times))
+    @property
+    def run(self) -> Run:
+        assert self._run
+        return self._run
+
+    def add(self, plan: Plan) -> None:
+        """Earlier plans go first. Only one plan rewrites any output."""
+        if len(self._plans) >= MAX_PLANS:
+            raise limit_reached("injections that wait for a response", MAX_PLANS)
+        self._plans.append(plan)
 
     def wrap(self, wire: Wire, arrival: Arrival) -> Wire:
-        """An answer must be sent as a `Message` whose frame says what it `answers`."""
+        """A response must be sent as a `Message` whose frame says what it `answers`."""
         return TamperedWire(self, wire, arrival)
 
     def wants(self, arrival: Arrival) -> bool:
-        if arrival.transport != STREAMABLE or not self._pending:
-            return bool(self._pending)
-        posted = arrival.message.get("method") if isinstance(arrival.message, dict) else None
-        return any(pending.method == posted for pending in self._pending)
+        return any(plan.wants(arrival) for plan in self._plans)
 
     async def send(self, steps: list[Step], wire: TamperedWire) -> None:
-        answers = (it.frame.about.get("answers") for it in steps if isinstance(it, Message))
-        method = next(answers, None)
-        for pending in self._pending:
-            if (
-                pending.method == method
-                and (actions := self._apply(pending, steps, wire)) is not None
-            ):
-                pending.times -= 1
-                self._pending = [it for it in self._pending if it.times]
-                self.recorder.record("fault", wire.id, {"case": pending.case.id, "moment": "read"})
-                await wire.perform(actions)
-                return
-        await wire.perform(steps)
+        for plan in self._plans:
+            steps = plan.prepare(steps)
+        if not steps:
+            return
+        await self.history.catch_up()
+        request = self._request_of(steps, wire.arrival)
+        revision = self.history.revision_of(request)
+        outgoing = Outgoing(steps, wire.id, wire.arrival, request, revision, wire.body_has_begun)
+        plans, fired = list(self._plans), dict[Plan, Sequence[Firing]]()
+        rewrite = None
+        for plan in plans:
+            outgoing.points = await plan.locate(outgoing, self)
+            firings, rewrite = await self._fire(plan, outgoing) if wire.open else ([], None)
+            fired[plan] = firings
+            await plan.before_sending(outgoing, firings, self)
+            if rewrite:
+                break
+        self._plans = [plan for plan in self._plans if not plan.is_spent]
+        await wire.perform(rewrite.actions() if rewrite else steps, partial(self._act, wire))
+        if not wire.open and self._run:
+            self._silence_streams(wire.id)
+        for plan, firings in fired.items():
+            await plan.after_sending(outgoing, firings, self)
 
-    def _apply(
-        self, pending: _PendingFault, steps: list[Step], wire: TamperedWire
-    ) -> list[Action] | None:
-        """None if the case does not fit this answer, and so waits for the next."""
-        arrival = wire.arrival
-        if arrival.transport not in pending.case.transports:
-            return None
-        request = arrival.message if isinstance(arrival.message, dict) else {}
-        ctx = _context(pending.case, _as_events(steps), arrival.transport, request)
-        ctx.header, ctx.path = arrival.header, arrival.path
-        if pending.trigger.when and not pending.trigger.when(ctx):
-            return None
-        try:
-            return list(pending.trigger.fault(ctx))
-        except HeadWasSent:
-            return None
+    def _request_of(self, steps: list[Step], arrival: Arrival) -> Json:
+        if isinstance(arrival.message, dict):
+            return arrival.message
+        message = next((step.frame.message for step in steps if isinstance(step, Message)), None)
+        if not isinstance(message, dict):
+            return {}
+        return self.history.request(message.get("id", meta.of(message).get(meta.SUBSCRIPTION_ID)))
+
+    # Firing
+
+    async def _fire(
+        self, plan: Plan, outgoing: Outgoing
+    ) -> tuple[Sequence[Firing], Rewrite | None]:
+        if not outgoing.points:
+            return [], None
+        outgoing.values = self._values(outgoing) | await plan.values(outgoing, self)
+        firings: list[Firing] = []
+        rewrite = None
+        for position, (case_id, triggers) in enumerate(plan.triggers(outgoing).items()):
+            for index, trigger in enumerate(triggers):
+                point = next((point for point in trigger.points if point in outgoing.points), "")
+                with_this = [*firings, Firing(case_id, trigger, point)]
+                if point and (rewritten := _rewritten(outgoing, with_this)):
+                    # A store may hold these names from an earlier release, so they never change.
+                    name = f"{'+' * position}{index}/{point.upper()}"
+                    if await self._is_due(plan, name, trigger):
+                        firings, rewrite = with_this, rewritten
+                        break
+        if rewrite and (reached := [firing for firing in firings if not firing.trigger.setup]):
+            self._faulted_request = outgoing.request
+            where = {"case": "+".join(f.case_id for f in reached), "moment": reached[0].point}
+            self.recorder.record("fault", outgoing.wire_id, where | plan.fired(rewrite, reached))
+        return firings, rewrite
+
+    async def _is_due(self, plan: Plan, name: str, trigger: Trigger) -> bool:
+        if trigger.seconds:
+            return time.time() - await plan.first_time(name, self) < trigger.seconds
+        if trigger.times is None:
+            return True
+        for count in range(trigger.times):
+            if await plan.claim(f"fault/{name}/{count}", self):
+                return True
+        return False
+
+    def _values(self, outgoing: Outgoing) -> Json:
+        """The placeholders and conditions that any conversation has."""
+        message, request, arrival = outgoing.message, outgoing.request, outgoing.arrival
+        params = request.get("params") if isinstance(request.get("params"), dict) else None
+        is_modern = outgoing.revision.modern
+        capabilities = self.history.capabilities_of(request)
+        modes = capabilities.get("elicitation")
+        listens_for = (params or {}).get("notifications") or {}
+        ids = (message.get("id"), outgoing.listen_id, request.get("id"))
+        request_id = next((each for each in ids if each is not None), None)
+        raw = b"".join(step.data for step in outgoing.steps if isinstance(step, Raw))
+        endpoints = [event.data.decode() for event in sse.Parser().feed(raw)]
+        endpoint_path, _, endpoint_query = "".join(endpoints).partition("?")
+        return {
+            # The correct output
+            "message": message,
+            "body": next((name for name in ("params", "error") if name in message), "result"),
+            "id": request_id,
+            "point": min(outgoing.points),
+            "revision": outgoing.revision.name,
+            "modern": is_modern,
+            "server_info": f"result _meta {meta.SERVER_INFO}" if is_modern else "result serverInfo",
+            "list_members": _MODERN_LIST_MEMBERS if is_modern else {},
+            "endpoint_path": endpoint_path,
+            "endpoint_name": endpoint_path.rpartition("/")[2],
+            "endpoint_query": endpoint_query,
+            # The request
+            "host": arrival.header("Host"),
+            "path": arrival.path.rstrip("/"),
+            "parent_path": arrival.path.rstrip("/").rpartition("/")[0],
+            "cursor": (params or {}).get("cursor"),
+            "progress_token": meta.of(request).get("progressToken"),
+            "has_progress_token": meta.of(request).get("progressToken") is not None,
+            "has_integer_id": type(request_id) is int,
+            "http_version": self.history.http_version(outgoing.wire_id),
+            "offers_gzip": _offers_gzip(arrival.header("Accept-Encoding") or ""),
+            # The event ids of a request's stream begin with p.
+            "resumes_request": (arrival.header("Last-Event-ID") or "").startswith("p"),
+            "hears_resource_list": not is_modern or listens_for.get("resourcesListChanged") is True,
+            "hears_prompt_list": bool(listens_for.get("promptsListChanged")),
+            # The client
+            "declares_form": isinstance(modes, dict) and ("form" in modes or not modes),
+            "declares_url": isinstance(modes, dict) and "url" in modes,
+            "declares_sampling": "sampling" in capabilities,
+            "declares_roots": "roots" in capabilities,
+            # The run so far
+            "faults_so_far": self.history.events["fault"],
+            "faulted_request": self._faulted_request,
+        }
+
+    # The actions that need a run
+
+    async def _act(self, wire: TamperedWire, action: RunAction) -> None:
+        match action:
+            case Until(event, seconds):
+                await self._wait_for_event(wire, event, seconds)
+            case Effect(name):
+                await EFFECTS[name](self.run)
+            case StopListening() if wire.arrival.transport == STDIO:
+                self._silence_streams(wire.id, listens_only=True)
+                await asyncio.sleep(0)  # lets the listen's task end
+            case StopListening():
+                await wire.perform([END])
+            case Ask(request):
+                await self._ask(wire, request)
+
+    async def _wait_for_event(self, wire: TamperedWire, event: str, seconds: float) -> None:
+        before = 0 if event == "fault" else self.history.events[event]
+
+        async def has_happened() -> bool:
+            await self.history.catch_up()
+            return self.history.events[event] > before
+
+        wire.announce_wait(seconds)
+        await wire.wait(seconds, has_happened)
+
+    async def _ask(self, wire: TamperedWire, request: Json) -> None:
+        method, request_id = request["method"], request["id"]
+
+        async def is_answered() -> bool:
+            await self.history.catch_up()
+            return self.history.has_response(request_id)
+
+        if await is_answered():  # its response could not be told from the earlier one
+            return
+        event = "fault/ping" if method == "ping" else "fault/request"
+        self.recorder.event(event, wire.id, id=request_id, method=method)
+        wire.announce_wait(ANSWER_SECONDS)
+        frame = Frame(request, orjson.dumps(request), {"step": "frame", "method": method})
+        await wire.perform([Message(frame, "line" if wire.arrival.transport == STDIO else "sse")])
+        await wire.wait(ANSWER_SECONDS, is_answered)
+        if wire.open and not await is_answered():
+            fields = {"id": request_id, "method": method, "seconds": ANSWER_SECONDS}
+            self.recorder.event("fault/unanswered", wire.id, **fields)
+
+    def _silence_streams(self, wire_id: int, *, listens_only: bool = False) -> None:
+        for stream in list(self.run.streams):
+            if stream.outlet.wire_id == wire_id and not (listens_only and stream.session_id):
+                stream.end("silence")
 
 
-def trigger_for_any_answer(case: Case) -> On | None:
-    """The one trigger of a case that can be injected."""
-    if case.group not in GROUPS or len(case.triggers) != 1 or case.offers or case.resumable:
-        return None
-    [trigger] = case.triggers
-    if InjectionPoint.ANSWER not in trigger.points.within(CALL) or CALL not in case.workloads:
-        return None
-    # Try it, to see whether it needs a run of our own.
-    answer = _event(jsonrpc.result(1, {}))
-    request = jsonrpc.request(1, "ping", {"_meta": {"progressToken": 1}})
-    actions = trigger.fault(_context(case, [Head(200), answer, END], STREAMABLE, request))
-    return None if any(isinstance(action, RunAction) for action in actions) else trigger
+def _rewritten(outgoing: Outgoing, firings: Sequence[Firing]) -> Rewrite | None:
+    """None if the last trigger's conditions do not hold, or its faults do not fit this output."""
+    faults = [fault for firing in firings[:-1] for fault in firing.trigger.faults]
+    faults += [fault for fault in firings[-1].trigger.faults if fault not in faults]
+    try:
+        if firings[-1].trigger.conditions_hold(outgoing.values):
+            return Rewrite(outgoing).apply(faults)
+    except DoesNotFit:
+        pass
+    return None
 
 
-def _context(case: Case, steps: list[Step], transport: str, request: Json) -> FaultContext:
-    steps = [_with_note(it, case.text()) if isinstance(it, Message) else it for it in steps]
-    is_modern = era.has_modern_meta(request)
-    revision = revisions.NEWEST if is_modern else revisions.LEGACY[-1]
-    texts, terms = Texts(case.uri, secrets.token_hex(16)), case.terms(CALL)
-    return FaultContext(
-        InjectionPoint.ANSWER, steps, revision, transport, texts, terms, request, lambda _: None, ""
-    )
-
-
-def _with_note(step: Message, text: str) -> Message:
-    """A case whose fault lies in its text gets that in `_meta`, where it changes no meaning."""
-    if not text:
-        return step
-    holder = "error data" if "error" in step.frame.message else "result _meta com.example/note"
-    message = put(step.frame.message, holder, text)
-    return Message(Frame(message, orjson.dumps(message), step.frame.about), step.framing)
-
-
-def _as_events(steps: list[Step]) -> list[Step]:
-    """The cases begin from an event stream, so an answer in a JSON body is made one."""
-    if not any(isinstance(it, Message) and it.framing == "json" for it in steps):
-        return steps
-    converted: list[Step] = []
-    for step in steps:
-        if isinstance(step, Head):
-            kept = tuple(it for it in step.headers if it[0].lower() not in _REPLACED_HEADERS)
-            converted.append(Head(step.status, (("Content-Type", EVENTS), *kept), "chunked"))
-        elif isinstance(step, Message):
-            converted.append(_event(step.frame.message))
-        else:
-            converted.append(step)
-    return converted
-
-
-def _event(message: Json) -> Message:
-    return Message(Frame(message, orjson.dumps(message), {"step": "frame"}), "sse")
+def _offers_gzip(accept_encoding: str) -> bool:
+    codings = map(str.strip, accept_encoding.lower().split(","))
+    return any(re.fullmatch(r"gzip(\s*;\s*q=[\d.]*[1-9][\d.]*)?", coding) for coding in codings)

@@ -1,51 +1,114 @@
-"""The points of a conversation at which a fault can be injected, and which workloads have them."""
+"""The points of an MCP conversation at which a fault can be injected.
 
-from enum import Flag, auto
+A point is a name, which traces and replay files store as `moment`. A workload can add its own.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from mcp_sub_server.protocol import meta
+from mcp_sub_server.protocol.changes import ResourceUpdated
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.methods import ACKNOWLEDGED
+from mcp_sub_server.protocol.methods import INITIALIZED as INITIALIZED_NOTIFICATION
+from mcp_sub_server.protocol.revisions import Revision
+from mcp_sub_server.protocol.transports import HTTP_SSE
+from mcp_sub_server.wire.base import Arrival
+from mcp_sub_server.wire.steps import Head, Message, Raw, Step
+
+PROBE = "probe"  # a legacy server's refusal of server/discover
+HELLO = "hello"  # the result of initialize or server/discover
+INITIALIZED = "initialized"  # the 202 for notifications/initialized
+ACCEPTED = "accepted"  # on HTTP+SSE, the 202 for the request under test
+OPEN = "open"  # the head of a long-lived stream
+FIRST_BYTES = "first_bytes"  # the first bytes of that stream's body
+PONG = "pong"  # the response to the client's own ping
+LIST = "list"  # a page of the list under test
+SUBSCRIBED = "subscribed"  # the result of resources/subscribe, or a listen's acknowledgment
+UPDATE = "update"  # notifications/resources/updated
+ANSWER = "read"  # the response to the request under test, such as a read or a call
+DELETE = "delete"  # the response to the DELETE that ends a session
+
+_RESULTS = {
+    "initialize": HELLO,
+    "server/discover": HELLO,
+    "ping": PONG,
+    "resources/subscribe": SUBSCRIBED,
+}
 
 
-class InjectionPoint(Flag):
-    PROBE = auto()  # a legacy server's refusal of server/discover
-    HELLO = auto()  # the result of initialize or server/discover
-    INITIALIZED = auto()  # the 202 for notifications/initialized
-    ACCEPTED = auto()  # on HTTP+SSE, the 202 for a request
-    OPEN = auto()  # the head of a long-lived stream
-    FIRST_BYTES = auto()  # the first bytes of that stream's body
-    PONG = auto()  # the answer to the client's own ping
-    LIST = auto()  # the list of resources, or of tools
-    SUBSCRIBED = auto()  # the result of resources/subscribe, or a listen's acknowledgment
-    FIRST_ANSWER = auto()  # the answer, to a read or a call, that has the first version's text
-    UPDATE = auto()  # the notification of the second version
-    ANSWER = auto()  # the answer that has the second version's text, with its token
-    FINAL_ANSWER = auto()  # the answer that has the final text
-    DELETE = auto()  # the answer to the DELETE that ends a session
+@dataclass(slots=True)
+class Outgoing:
+    """Correct output that is about to be written to one wire."""
 
-    # The update, or in a workload that has none, the answer.
-    UPDATE_OR_ANSWER = auto()
-    # One frame on the long-lived stream, and one on a request's.
-    BOTH = UPDATE | ANSWER
-    EVERY_ANSWER = FIRST_ANSWER | ANSWER | FINAL_ANSWER
+    steps: Sequence[Step]
+    wire_id: int
+    arrival: Arrival
+    # The request that the steps answer, or the listen that they are part of. Empty if unknown.
+    request: Json
+    revision: Revision
+    body_has_begun: bool
+    # The injector's plan fills these in.
+    points: set[str] = field(default_factory=set)
+    # What placeholders such as ${id}, and the conditions of triggers, refer to.
+    values: Json = field(default_factory=dict)
 
     @property
-    def stored_name(self) -> str:
-        """In traces and replay files, where an answer is a "read" in every workload."""
-        return (self.name or "").lower().replace("answer", "read")
+    def head(self) -> Head | None:
+        return next((step for step in self.steps if isinstance(step, Head)), None)
 
-    @classmethod
-    def from_stored_name(cls, name: str) -> "InjectionPoint":
-        return cls[name.replace("read", "answer").upper()]
+    @property
+    def step(self) -> Message | None:
+        return next((step for step in self.steps if isinstance(step, Message)), None)
 
-    def within(self, workload: str) -> "InjectionPoint":
-        """Those of these points that a workload has."""
-        has = _POINTS[workload]
-        if InjectionPoint.UPDATE_OR_ANSWER not in self:
-            return self & has
-        return (self & has) | (has & InjectionPoint.UPDATE or InjectionPoint.ANSWER)
+    @property
+    def message(self) -> Json:
+        """Empty if the steps hold no message, or a batch."""
+        value = self.step.frame.message if self.step else None
+        return value if isinstance(value, dict) else {}
+
+    @property
+    def listen_id(self) -> Any:
+        return meta.of(self.message).get(meta.SUBSCRIPTION_ID)
 
 
-_ALL = ~InjectionPoint.UPDATE_OR_ANSWER
-_OF_SUBSCRIBING = InjectionPoint.SUBSCRIBED | InjectionPoint.UPDATE
-_POINTS = {
-    "subscribe": _ALL,
-    "tools": _ALL & ~_OF_SUBSCRIBING,
-    "call": _ALL & ~_OF_SUBSCRIBING & ~InjectionPoint.FIRST_ANSWER & ~InjectionPoint.FINAL_ANSWER,
-}
+def points_of(outgoing: Outgoing, method: str, list_method: str) -> set[str]:
+    """`method` is that of the request under test, and `list_method` that of the list."""
+    found = _points_of_message(outgoing, method, list_method)
+    head, verb, asked = outgoing.head, outgoing.arrival.verb, outgoing.request.get("method")
+    status = head.status if head else None
+    opens_listen = head and outgoing.message.get("method") == ACKNOWLEDGED
+    if (verb == "GET" or opens_listen) and status in (None, 200):
+        if head:
+            found.add(OPEN)
+        has_bytes = any(isinstance(step, Message | Raw) for step in outgoing.steps)
+        if has_bytes and not outgoing.body_has_begun:
+            found.add(FIRST_BYTES)
+    elif status == 202 and asked == INITIALIZED_NOTIFICATION:
+        found.add(INITIALIZED)
+    elif status == 202 and outgoing.arrival.transport == HTTP_SSE and asked == method:
+        found.add(ACCEPTED)
+    elif status == 200 and verb == "DELETE":
+        found.add(DELETE)
+    return found
+
+
+def _points_of_message(outgoing: Outgoing, method: str, list_method: str) -> set[str]:
+    if outgoing.step is None or outgoing.step.frame.about.get("replay"):
+        return set()
+    message, answers = outgoing.message, outgoing.step.frame.about.get("answers")
+    is_listen_for_resources = message.get("method") == ACKNOWLEDGED and bool(
+        message["params"]["notifications"].get("resourceSubscriptions")
+    )
+    reached = {
+        PROBE: answers == "server/discover" and "error" in message,
+        ANSWER: answers == method,
+        # An error counts too: a case may have given out a cursor that the server itself refuses.
+        LIST: answers == list_method,
+        SUBSCRIBED: is_listen_for_resources,
+        UPDATE: message.get("method") == ResourceUpdated.method,
+    }
+    if answers in _RESULTS and "result" in message:
+        reached[_RESULTS[answers]] = True
+    return {point for point, is_reached in reached.items() if is_reached}

@@ -1,66 +1,91 @@
-"""The trace of a run with a case, with the look-ups that a verdict needs."""
+"""The trace of one run of a case, with the look-ups that a verdict needs."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
-from mcp_sub_server.grading.terms import DECOY, Habits, Terms
+from mcp_sub_server.grading.case import Case
+from mcp_sub_server.grading.stored import case_from
+from mcp_sub_server.protocol import era
+from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.revisions import BY_NAME, NEWEST, Revision
+from mcp_sub_server.protocol.transports import HTTP_SSE, STDIO, STREAMABLE
 from mcp_sub_server.rules.decode.decoder import decode
+from mcp_sub_server.trace.log import printable
 from mcp_sub_server.trace.records import Record
 
-# The events by which a client opens a long-lived stream.
+# The events by which a client opens a long-lived stream, and by which it begins with a server.
 OPENINGS = ("subscriptions/listen", "stream/open")
-# The events by which it begins with a server.
-GREETINGS = ("initialize", "server/discover")
+HANDSHAKES = ("initialize", "server/discover")
+
+# The line of a traceback or a panic that names the error, in Python, JavaScript, Go, Java or Rust.
+_NAMES_AN_ERROR = re.compile(
+    r"[\w.$]*(Error|Exception)\b[\w \[\]]*:|panic|thread .* panicked|(?i:error|fatal)\b"
+)
 
 
-class Sent(NamedTuple):
-    """A message from the client."""
+@dataclass(frozen=True)
+class Habits:
+    """What the control run showed of a client, for which each case then allows.
 
+    It is the `trial/watched` event of a trace. A workload's subclass has more members.
+    """
+
+    # Why the client cannot be tested. Empty if it can.
+    problem: str = ""
+    name: str = ""
+    # The revision that it chose.
+    revision: str | None = None
+    # "command", "agent" or "bridge".
+    driver: str = "command"
+    # Its library reports errors to a callback even when nothing is wrong.
+    warns: bool = False
+    # It closes its stream and opens another, even when nothing is wrong.
+    reopens: bool = False
+
+    @classmethod
+    def of(cls, members: Json) -> Self:
+        return cls(**{f.name: members[f.name] for f in fields(cls) if f.name in members})
+
+
+class ClientMessage(NamedTuple):
     record: Record
     message: Json
 
 
 class Evidence:
+    habits_type: ClassVar[type[Habits]] = Habits
+
     def __init__(self, records: Sequence[Record]) -> None:
-        resets = [at for at, it in enumerate(records) if it.fields.get("event") == "run/reset"]
+        resets = [at for at, record in enumerate(records) if _is_event(record, "run/reset")]
         self.records = records[resets[-1] + 1 :] if resets else records
-        self._kinds: dict[str, list[Record]] = defaultdict(list)
+        self._by_kind: dict[str, list[Record]] = defaultdict(list)
         for record in self.records:
-            self._kinds[record.kind].append(record)
+            self._by_kind[record.kind].append(record)
         self.faults = self.of_kind("fault")
         # A stream that a reset ends can begin the next trial before the reset is recorded.
-        self._trials = [it for it in records if it.fields.get("event") == "trial"]
-
-    # The case and the client
-
-    @property
-    def has_terms(self) -> bool:
-        return bool(self._trials)
-
-    @cached_property
-    def terms(self) -> Terms:
-        members: Json = {}
-        for record in (self._trials[-1], *self.faults):
-            members.update(record.fields)
-        return Terms.from_fields(members)
-
-    @property
-    def watched(self) -> bool:
-        """`fuzz` started the client, so its output and its exit are known."""
-        return bool(self.events("trial/watched"))
-
-    @cached_property
-    def habits(self) -> Habits:
+        trials = [record for record in records if _is_event(record, "trial")]
+        # The `trial` event, with what turned out otherwise as the faults fired.
+        self.trial: Json = {}
+        for record in (trials[-1], *self.faults) if trials else ():
+            self.trial |= record.fields
         watched = self.events("trial/watched")
-        return Habits.from_fields(dict(watched[-1].fields)) if watched else Habits()
+        # We started the client, so its output and its exit are known.
+        self.is_watched = bool(watched)
+        self.habits = self.habits_type.of(dict(watched[-1].fields) if watched else {})
+
+    @cached_property
+    def case(self) -> Case:
+        return case_from(self.trial)
 
     # Records
 
     def of_kind(self, kind: str) -> list[Record]:
-        return self._kinds[kind]
+        return self._by_kind[kind]
 
     def first(self, kind: str) -> Record | None:
         return next(iter(self.of_kind(kind)), None)
@@ -74,80 +99,80 @@ class Evidence:
 
     def sent_after(self, record: Record) -> list[Record]:
         """What the server went on to write on the same wire."""
-        return [it for it in self.of_kind("out") if it.wire == record.wire and it.n > record.n]
+        return [out for out in self.of_kind("out") if out.wire == record.wire and out.n > record.n]
+
+    def response_has_ended(self, fault: Record) -> bool:
+        """Whether the fault was in the response to a POST, which the server has ended."""
+        on_its_wire = [record.fields for record in self.records if record.wire == fault.wire]
+        is_post = any(each.get("verb") == "POST" for each in on_its_wire)
+        return is_post and any(each.get("by") == "server" for each in on_its_wire)
 
     # What the client sent
 
-    @property
+    @cached_property
     def transport(self) -> str | None:
-        if any(it.fields["step"] == "endpoint" for it in self.of_kind("out")):
-            return "http+sse"
-        return "stdio" if self.first("in") else "streamable-http" if self.first("request") else None
+        if any(b"event: endpoint\n" in record.data[:20] for record in self.of_kind("out")):
+            return HTTP_SSE
+        return self.trial.get("transport") or (
+            STDIO if self.first("in") else STREAMABLE if self.first("request") else None
+        )
 
     @cached_property
-    def messages(self) -> list[Sent]:
-        by_number = {it.n: it for it in self.records if it.kind in ("request", "in")}
+    def revision(self) -> Revision | None:
+        """The last one that the client spoke. A modern client need not say who it is."""
+        if clients := self.events("client"):
+            return BY_NAME[clients[-1].fields["revision"]]
+        return NEWEST if self.messages and era.has_modern_meta(self.messages[-1].message) else None
+
+    @cached_property
+    def messages(self) -> list[ClientMessage]:
+        sent = {record.n: record for record in self.records if record.kind in ("request", "in")}
         return [
-            Sent(by_number[message.record], message.value)
-            for message in decode(by_number.values())
+            ClientMessage(sent[message.record], message.value)
+            for message in decode(sent.values())
             if isinstance(message.value, dict)
         ]
 
-    def requests(self, *methods: str) -> list[Sent]:
-        return [it for it in self.messages if it.message.get("method") in methods]
-
-    def reads(self, version: int) -> list[Record]:
-        """Where it asked for this version of the text, by a read or through the tool."""
-        found = self.events("resources/read", "tools/read")
-        return [record for record in found if record.fields["version"] == version]
+    def requests(self, *methods: str) -> list[ClientMessage]:
+        return [sent for sent in self.messages if sent.message.get("method") in methods]
 
     # What the client printed
 
     def lines(self, member: str) -> list[Record]:
-        """Its lines of JSON that have a "text", an "error", a "warning" or "tools"."""
-        return [it for it in self.of_kind("output") if _member_of(it) == member]
+        """Its lines of JSON that have this member, such as "text", "error" or "warning"."""
+        return [line for line in self.of_kind("output") if member_of(line) == member]
 
-    def with_token(self, token: str) -> list[Record]:
-        """The lines that show a text with this token."""
-        return [
-            line
+    def quoted_error(self) -> str:
+        """What the client said had gone wrong, in parentheses, or nothing."""
+        errors = self.lines("error")
+        return quoted(errors[0]) if errors else self.quoted_stderr()
+
+    def quoted_stderr(self) -> str:
+        """The same, but never a line for a failed call, which would not explain a crash."""
+        stderr = [
+            line.data[:1000].decode(errors="replace").strip(" \t|+-")
             for line in self.of_kind("output")
-            if token in line.fields.get("start", "") or token in line.fields.get("tokens", ())
+            if line.fields["stream"] == "stderr"
         ]
-
-    def shown(self, name: str) -> list[Record]:
-        """The lines that show the "faulted" or the "final" text. A result may have no token."""
-        exact = [it for it in self.lines("text") if it.fields["digest"] == self.terms.digests[name]]
-        token = self.terms.tokens.get(name)
-        return exact or (self.with_token(token) if token else [])
-
-    def misprinted(self, token: str) -> list[Record]:
-        """The lines that were meant to show this text, but are not JSON in UTF-8."""
-        return [
-            line
-            for line in self.of_kind("output")
-            if line.fields["stream"] == "stdout" and not _member_of(line)
-            if line.data.startswith((b'{"uri"', b'{"text"')) and b'"text"' in line.data
-            if token.encode() in line.data and b"jsonrpc" not in line.data
-            if self.terms.workload != "call"
-        ]
-
-    @cached_property
-    def decoy_taken(self) -> list[Record]:
-        decoy = self.terms.decoy
-        read = [it for it in self.reads(DECOY) if decoy in it.fields["uri"]]
-        if read or self.terms.workload != "call":
-            return read or self.with_token(decoy) or self.misprinted(decoy)
-        # An error message may quote the decoy, and a raw body holds it whatever was made of it.
-        ending = self.first("exit")
-        is_result = ending and ending.fields["code"] == 0 and not self.habits.prints_raw
-        return self.with_token(decoy) if is_result else []
+        if named := [text for text in stderr if _NAMES_AN_ERROR.match(text)]:
+            return f" ({_brief(named[-1])})"
+        if warnings := self.lines("warning"):
+            return quoted(warnings[0])
+        others = [text for text in stderr if any(map(str.isalpha, text))]
+        return f" (its last line on stderr: {_brief(others[-1])})" if others else ""
 
 
-def _member_of(line: Record) -> str:
+def member_of(line: Record) -> str:
     return "text" if "digest" in line.fields else line.fields.get("member", "")
 
 
-def header(request: Record, name: str) -> str | None:
-    pairs = request.to_json().get("headers", ())
-    return next((value for key, value in pairs if key.lower() == name.lower()), None)
+def quoted(line: Record) -> str:
+    return f" ({_brief(line.fields.get('message') or line.fields.get('start', ''))})"
+
+
+def _brief(text: str) -> str:
+    return printable(shorten(text, 160))
+
+
+def _is_event(record: Record, name: str) -> bool:
+    return record.fields.get("event") == name

@@ -1,107 +1,345 @@
-"""From the trace of one case to its verdict. It reads no clock, so a saved trace gives the same."""
+"""From the trace of one case to its verdict.
 
-from collections.abc import Iterator, Sequence
+`Judge.verdict` asks, in this order:
 
-from mcp_sub_server.grading import expectations
-from mcp_sub_server.grading.breaches import breaches
-from mcp_sub_server.grading.endings import bad_ending
-from mcp_sub_server.grading.evidence import Evidence
-from mcp_sub_server.grading.storms import storm
-from mcp_sub_server.grading.terms import FINAL
-from mcp_sub_server.grading.verdict import Verdict, inconclusive, verdict, worst
-from mcp_sub_server.grading.wording import point_of, quoted
-from mcp_sub_server.grading.workloads import call, subscribe, tools
+1. Is there anything to judge? Not if the fault was never reached, or the trace has a gap.
+2. How did the run end? A hang, a crash and a storm mean the same in every workload.
+3. Did the client do its job? Only the workload knows, so its subclass answers.
+4. Did the client do anything wrong on the way? The worst grade that was found stands.
+
+`Judge.control` reads the control run instead, which has no fault.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import ClassVar
+
+from mcp_sub_server.faults import points
+from mcp_sub_server.grading import conduct
+from mcp_sub_server.grading.case import LEGAL, Case
+from mcp_sub_server.grading.conduct import STORM_COUNT, STORM_SECONDS
+from mcp_sub_server.grading.evidence import Evidence, Habits, quoted
+from mcp_sub_server.grading.verdict import GAVE_UP, Outcome, Verdict, inconclusive, verdict, worst
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.trace.records import Record
 
-_BY_ITS_OUTPUT = {
-    "subscribe": subscribe.by_its_output,
-    "tools": tools.by_its_output,
-    "call": call.by_its_output,
-}
-_BY_THE_WIRE = {
-    "subscribe": subscribe.by_the_wire,
-    "tools": tools.by_the_wire,
-    "call": call.by_the_wire,
-}
+# In seconds. No text says how long a request may take, and SDKs commonly allow 60.
+BEYOND_ANY_TIMEOUT = 90
+
+# What shows that the client took a step of its contract, and what to say if it did not.
+ContractSteps = Sequence[tuple[object, str]]
 
 
-def judge(records: Sequence[Record]) -> Verdict:
-    evidence = Evidence(records)
-    expected = evidence.terms.evidence if evidence.has_terms else ""
-    if unusable := _nothing_to_judge(evidence):
-        return unusable._replace(expected=expected)
-    by_result = _by_output_and_exit(evidence) if evidence.watched else _by_the_wire(evidence)
-    # Of equal grades the first stands, so a broken rule is named ahead of what came of it.
-    found = worst(*breaches(evidence), storm(evidence) or by_result)
-    return found._replace(point=point_of(evidence), expected=expected)
+class Judge(Evidence):
+    # The workload's points, each with words for it.
+    points: ClassVar[Mapping[str, str]] = {
+        points.PROBE: "the response to its server/discover probe",
+        points.HELLO: "the initialize result",
+        points.INITIALIZED: "the response to notifications/initialized",
+        points.ACCEPTED: "the response to its POST",
+        points.OPEN: "the opening of the stream",
+        points.FIRST_BYTES: "the first bytes of the stream",
+        points.PONG: "the response to its ping",
+        points.LIST: "the list",
+        points.DELETE: "the response to its DELETE",
+    }
 
+    @classmethod
+    def of(cls, records: Sequence[Record]) -> "Judge":
+        return cls(records)
 
-def _nothing_to_judge(evidence: Evidence) -> Verdict | None:
-    if errors := evidence.events("error"):
-        return inconclusive(f"the server failed: {errors[0].fields['message']}", *errors)
-    if gap := evidence.first("gap"):
-        return inconclusive("the trace is incomplete", gap)
-    if not evidence.has_terms or not evidence.faults:
-        reason = f"the fault was never reached{_why_not_reached(evidence)}"
-        return inconclusive(reason, evidence.first("deadline"), evidence.first("exit"))
-    if evidence.terms.needs_list and not evidence.events("tools/list"):
-        return inconclusive(
-            "the fault was never reached: the client would have to list the tools",
-            evidence.faults[0],
-        )
-    return None
+    # What a workload's subclass supplies
 
+    @classmethod
+    def goal(cls, case: Case) -> str:
+        """What a client that passes does, as a sentence with no full stop."""
+        raise NotImplementedError
 
-def _why_not_reached(evidence: Evidence) -> str:
-    if not evidence.has_terms:
+    def by_output(self, ending: Record) -> Verdict:
+        """The verdict on a client that exited by itself, and did not crash."""
+        raise NotImplementedError
+
+    def by_wire(self) -> Verdict:
+        """The verdict on a client that we did not start. It may still be running."""
+        raise NotImplementedError
+
+    def contract_steps(self) -> ContractSteps:
+        raise NotImplementedError
+
+    def finished(self) -> list[Record]:
+        """The lines by which the client showed that its job was done."""
+        return []
+
+    def decoy_taken(self) -> list[Record]:
+        """The records that show the client acting on a decoy."""
+        return []
+
+    def garbled(self) -> Iterator[Verdict]:
+        return iter(())
+
+    def has_lost_message(self, by: Record) -> bool:
+        return not any(line.n < by.n for line in self.finished())
+
+    def is_crash(self, exit_code: int) -> bool:
+        return exit_code not in (0, GAVE_UP)
+
+    def repeats_asked_for(self) -> Mapping[str, int]:
+        """How many more requests of a method than usual are no storm."""
+        return {}
+
+    def missing_setup(self) -> str:
+        """What the client would have to do for a fault that fired to mean anything."""
         return ""
-    terms, clients = evidence.terms, evidence.events("client")
-    if clients and (revision := clients[-1].fields["revision"]) not in terms.revisions:
-        return f": the client spoke {revision}, and the case is for {', '.join(terms.revisions)}"
-    if evidence.transport and evidence.transport not in terms.transports:
-        return f": the case is for {', '.join(terms.transports)}"
-    return f": the client would have to {terms.needs}" if terms.needs else ""
 
+    def advice(self) -> str:
+        """For a client that missed a step in the control run: which option would suit it."""
+        return ""
 
-def _by_output_and_exit(evidence: Evidence) -> Verdict:
-    for token in evidence.terms.tokens.values():
-        if (lines := evidence.misprinted(token)) and not evidence.with_token(token):
-            reason = "printed the text, but not as a line of JSON in UTF-8"
-            return inconclusive(reason, evidence.faults[-1], lines[0])
-    if bad := bad_ending(evidence):
-        return bad
-    found = _BY_ITS_OUTPUT[evidence.terms.workload](evidence, evidence.of_kind("exit")[0])
-    more = worst(*expectations.unmet(evidence), *_warnings_and_fallback(evidence), found)
-    # A client that gave up is an outage to its users, whichever rule that broke.
-    is_outage = found.outcome in ("gave up", "session lost") and more.grade != "inconclusive"
-    return more._replace(outcome=found.outcome) if is_outage else more
+    # The verdict
 
+    @classmethod
+    def expected(cls, case: Case) -> str:
+        """What a pass takes, in words."""
+        may_stop = ", or promptly reports an error" if case.grade_if_gave_up == "pass" else ""
+        sentences = [cls.goal(case) + may_stop]
+        if case.kind != LEGAL and case.grade_if_acted != "pass":
+            sentences.append("It does not act on the faulty message")
+        for action in case.expected.actions:
+            sentences.append(f"It {'must not' if action.forbidden else 'has to'} {action.action}")
+        if case.expected.rules:
+            sentences.append(f"It does not break {' or '.join(case.expected.rules)}")
+        return ". ".join(sentences) + "."
 
-def _by_the_wire(evidence: Evidence) -> Verdict:
-    """For a client that `fuzz` did not start. It may still be running."""
-    found = _BY_THE_WIRE[evidence.terms.workload](evidence)
-    if evidence.reads(FINAL):
-        found = worst(found, *expectations.unmet(evidence))
-    if found.grade != "pass":
-        return found
-    return found._replace(reason=f"{found.reason}, as far as the wire shows")
+    def verdict(self) -> Verdict:
+        expected = self.expected(self.case) if self.trial else ""
+        if unusable := self._nothing_to_judge():
+            return unusable._replace(expected=expected)
+        result = self.by_ending() if self.is_watched else self._as_far_as_the_wire_shows()
+        # Of equal grades the first stands, so a broken rule is named ahead of what came of it.
+        found = worst(*self.mistakes(), self.storm() or result)
+        if found.grade == "pass" and (unreached := self._unreached_parts()):
+            found = inconclusive(f"the fault of {unreached[0]} was never reached", self.faults[0])
+        return found._replace(point=self.point(), expected=expected)
 
+    def storm(self) -> Verdict | None:
+        return conduct.storm(self, self.repeats_asked_for())
 
-def _warnings_and_fallback(evidence: Evidence) -> Iterator[Verdict]:
-    """Getting to the end is no pass for a client that took legal traffic for an error."""
-    terms, habits, fault = evidence.terms, evidence.habits, evidence.faults[0]
-    if not terms.must_get_through:
-        return
-    # What a library reports as it closes has nothing to do with the fault.
-    end = next(iter(evidence.shown("final")), evidence.records[-1])
-    for warning in () if habits.warns else evidence.lines("warning"):
-        if warning.n < end.n:
-            reason = f"went on, but reported legal traffic as an error{quoted(warning)}"
-            yield verdict("tolerated", "recovered", reason, fault, warning)
-    clients = evidence.events("client")
-    if habits.revision and BY_NAME[habits.revision].modern and clients:
-        spoken = BY_NAME[clients[-1].fields["revision"]]
-        if not spoken.modern and clients[-1].n > fault.n:
-            reason = f"fell back to {spoken} after {point_of(evidence, fault)}, which was legal"
+    def mistakes(self) -> Iterator[Verdict]:
+        """What the client did wrong, however its run ended."""
+        yield from self.garbled()
+        yield from conduct.unanswered(self)
+        yield from conduct.broken_rules(self)
+        if self.case.grade_if_acted == "fail" and (taken := self.decoy_taken()):
+            rule = self.case.expected.forbidden_by or self.case.rule
+            reason = f"acted on what it must ignore ({rule})"
+            yield verdict("fail", "acted", reason, self.faults[0], taken[0], rule=rule)
+
+    def point(self, fault: Record | None = None) -> str:
+        """Where a fault was injected, in words. By default, the last fault."""
+        name = (fault or self.faults[-1]).fields.get("moment", "")
+        if name == points.HELLO and (not self.revision or self.revision.modern):
+            return "the server/discover result"
+        return self.points.get(name, "the fault")
+
+    def _nothing_to_judge(self) -> Verdict | None:
+        if errors := self.events("error"):
+            return inconclusive(f"the server failed: {errors[0].fields['message']}", *errors)
+        if gap := self.first("gap"):
+            return inconclusive("the trace is incomplete", gap)
+        if not self.trial or not self.faults:
+            reason = f"the fault was never reached{self._why_not_reached() if self.trial else ''}"
+            return inconclusive(reason, self.first("deadline"), self.first("exit"))
+        if missing := self.missing_setup():
+            reason = f"the fault was never reached: the client would have to {missing}"
+            return inconclusive(reason, self.faults[0])
+        return None
+
+    def _why_not_reached(self) -> str:
+        case = self.case
+        if self.revision and self.revision not in case.revisions:
+            names = ", ".join(map(str, case.revisions))
+            return f": the client spoke {self.revision}, and the case is for {names}"
+        if self.transport and self.transport not in case.transports:
+            return f": the case is for {', '.join(case.transports)}"
+        needs = case.needs or self.missing_setup()
+        return f": the client would have to {needs}" if needs else ""
+
+    def _unreached_parts(self) -> list[str]:
+        fired = {name for fault in self.faults for name in fault.fields["case"].split("+")}
+        return [part.id for part in self.case.parts if part.id not in fired]
+
+    def _as_far_as_the_wire_shows(self) -> Verdict:
+        found = self.by_wire()
+        if found.grade != "pass":
+            return found
+        return found._replace(reason=f"{found.reason}, as far as the wire shows")
+
+    def by_ending(self) -> Verdict:
+        fault, ending = self.faults[-1], self.first("exit")
+        if deadline := self.first("deadline"):
+            return self._timed_out(deadline)
+        for overtime in self.events("trial/overtime"):
+            reason = f"was still at work after {overtime.fields['seconds']:g} s"
+            return inconclusive(reason, fault, overtime)
+        if ending is None or ending.fields.get("ended") == "stopped":
+            return inconclusive("the run was cut short", fault, ending)
+        if ending.fields.get("ended") == "flooded":
+            return verdict("fragile", "stormed", "flooded its output, and was ended", fault, ending)
+        if self.is_crash(code := ending.fields["code"]):
+            how = f"exit code {code}" if code > 0 else f"signal {-code}"
+            reason = f"crashed with {how} after {self.point()}{self.quoted_stderr()}"
+            return self._hang_or_crash("crashed", reason, fault, ending)
+        found = self.by_output(ending)
+        more = worst(*conduct.unmet_expectations(self), *self._needless_errors(), found)
+        # A client that gave up is an outage to its users, whichever rule that broke.
+        is_outage = found.outcome in ("gave up", "session lost") and more.grade != "inconclusive"
+        return more._replace(outcome=found.outcome) if is_outage else more
+
+    def _needless_errors(self) -> Iterator[Verdict]:
+        """Getting to the end is no pass for a client that took legal traffic for an error."""
+        if not self.case.must_get_through:
+            return
+        fault, habits, clients = self.faults[0], self.habits, self.events("client")
+        # What a library reports as it closes has nothing to do with the fault.
+        end = next(iter(self.finished()), self.records[-1])
+        for warning in () if habits.warns else self.lines("warning"):
+            if warning.n < end.n:
+                reason = f"went on, but reported legal traffic as an error{quoted(warning)}"
+                yield verdict("tolerated", "recovered", reason, fault, warning)
+        was_modern = habits.revision and BY_NAME[habits.revision].modern
+        if was_modern and self.revision and not self.revision.modern and clients[-1].n > fault.n:
+            reason = f"fell back to {self.revision} after legal traffic"
             yield verdict("tolerated", "recovered", reason, fault, clients[-1])
+
+    def gave_up(self, ending: Record, outcome: Outcome = "gave up") -> Verdict:
+        """The verdict on a client that exited before its job was done."""
+        case, fault, point = self.case, self.faults[-1], self.point()
+        has_reported = ending.fields["code"] or self.lines("error") or self.lines("warning")
+        how = f"reported an error{self.quoted_error()}" if has_reported else "exited with 0"
+        if case.grade_if_gave_up == "fail":
+            reason = f"gave up after {point}, which was legal: {how}"
+            return verdict("fail", outcome, reason, fault, ending)
+        if not has_reported:  # as Node does when a promise is never settled
+            reason = f"exited 0 after {point}, with neither the last text nor an error"
+            return inconclusive(reason, fault, ending)
+        if case.grade_if_acted != "pass" and (taken := self.decoy_taken()):
+            reason = f"acted on the {case.kind} message, and then {how}"
+            return verdict(case.grade_if_acted, "acted", reason, fault, taken[0])
+        reason = f"gave up after {point}: {how}{self.why_no_pass()}"
+        return verdict(case.grade_if_gave_up, outcome, reason, fault, ending)
+
+    def why_no_pass(self) -> str:
+        """Why an error is only tolerated in a case that ends something, where most would pass."""
+        if self.case.expected.ends and self.case.grade_if_gave_up != "pass":
+            return f"; a pass takes going on with no error ({self.case.rule})"
+        return ""
+
+    # Hangs and crashes
+
+    def _hang_or_crash(self, outcome: Outcome, reason: str, *shown: Record) -> Verdict:
+        """A hang or a crash is fragile, unless it cost the client a legal message."""
+        if self.case.must_get_through and self.has_lost_message(by=shown[-1]):
+            return verdict("fail", outcome, f"lost a legal message: {reason}", *shown)
+        return verdict("fragile", outcome, reason, *shown)
+
+    def _timed_out(self, deadline: Record) -> Verdict:
+        case, seconds = self.case, deadline.fields["seconds"]
+        faults = [fault for fault in self.faults if fault.n < deadline.n]
+        if not faults:
+            return inconclusive("its time was up before the fault", deadline)
+        fault, nothing = faults[-1], f"nothing within {seconds:g} s"
+        point = self.point(fault)
+        if deadline.fields.get("busy"):
+            reason = f"{nothing} of {point}, but it was computing or waiting for a core throughout"
+            return inconclusive(reason, fault, deadline)
+        if (final := self.finished()) and final[0].n < deadline.n:
+            reason = f"{nothing} of printing the final text: it did not exit"
+            return verdict("fragile", "hung", reason, fault, final[0], deadline)
+        if case.expected.waited:
+            reason = f"{nothing} of {point}: it went on waiting, and reported nothing ({case.rule})"
+            return verdict(case.expected.waited, "hung", reason, fault, deadline)
+        if cause := self.cause_to_wait(faults, seconds):
+            return inconclusive(f"{nothing}, but {cause}", faults[0], fault, deadline)
+        if len(faults) > STORM_COUNT and deadline.time - fault.time < seconds / 2:
+            reason = f"only repeated one request for {seconds:g} s after {point}"
+            return self._hang_or_crash("hung", reason, faults[0], fault, deadline)
+        reason = f"{nothing} of {point}"
+        # Nothing waits for the response to a notification, so no timeout runs there.
+        is_pending = fault not in self.faults_at(points.INITIALIZED)
+        if not case.must_get_through and is_pending and self.response_has_ended(fault):
+            reason += ", though that HTTP response had ended"
+            if fault not in self.faults_at(points.UPDATE):  # an acknowledged listen has no timeout
+                reason += "; its own timeout may yet end the wait"
+        return self._hang_or_crash("hung", reason, fault, deadline)
+
+    def cause_to_wait(self, faults: list[Record], seconds: float) -> str:
+        """Why a correct client might still be waiting. Empty if none would be."""
+        expected = self.case.expected
+        if expected.misleads:
+            return "the faulty message could make a correct client wait"
+        if self.transport in expected.times_out_on:
+            advice = f"run it with --deadline {BEYOND_ANY_TIMEOUT}"
+            is_early = seconds < BEYOND_ANY_TIMEOUT
+            return f"only its own timeout can end this wait: {advice}" if is_early else ""
+        gaps = [later.time - earlier.time for earlier, later in pairwise(faults)]
+        backs_off = gaps and sum(gaps) / len(gaps) >= STORM_SECONDS / STORM_COUNT
+        if expected.ends and self.case.fires_every_time and backs_off:
+            return "it was still pausing and trying again, against a fault that never ends"
+        return ""
+
+    # The control run
+
+    def control(self) -> Habits:
+        habits = self.habits_shown()
+        return replace(habits, problem=self.control_problem(habits))
+
+    def habits_shown(self) -> Habits:
+        clients = self.events("client")
+        client = clients[-1].fields if clients else {}
+        warnings = self.lines("warning")
+        return replace(
+            self.habits,
+            name=f"{client.get('name', '')} {client.get('version', '')}".strip(),
+            revision=self.revision.name if self.revision else None,
+            warns=any(warning.n < final.n for warning in warnings for final in self.finished()),
+        )
+
+    def longer_quiet(self) -> float | None:
+        """If the control run must be repeated: for how many seconds nothing is to change in it."""
+        return None
+
+    def control_problem(self, habits: Habits) -> str:
+        if stormed := self.storm():
+            return f"the client {stormed.reason}"
+        if missing := self.first_step_not_taken():
+            return f"the client {missing}; {self._how_it_ended()}{self.advice()}"
+        ending = self.first("exit")
+        if self.first("deadline") or ending is None or ending.fields["code"] != 0:
+            return f"the client got the last text, but must then exit 0; {self._how_it_ended()}"
+        found = self.verdict()
+        if found.grade == "pass" or (self.is_excused(habits) and not any(self.mistakes())):
+            return ""
+        return f"the client {found.reason}"
+
+    def is_excused(self, habits: Habits) -> bool:
+        """Nothing was wrong in the control run, so these are habits and no reactions to a fault."""
+        return habits.reopens or habits.warns
+
+    def first_step_not_taken(self) -> str:
+        connected = self.first("request") or self.first("in")
+        steps = ((connected, "never connected"), *self.contract_steps())
+        missing = next((text for taken, text in steps if not taken), "")
+        refusals = self.events("refused")
+        if missing and refusals and not self.events("resources/subscribe", "tools/read"):
+            missing += f" (it was last refused with: {refusals[-1].fields['message']})"
+        return missing
+
+    def _how_it_ended(self) -> str:
+        if deadline := self.first("deadline"):
+            return f"nothing within {deadline.fields['seconds']:g} s{self.quoted_error()}"
+        ending = self.first("exit")
+        if ending is None or ending.fields.get("ended"):
+            flooded = ending and ending.fields["ended"] == "flooded"
+            return "it flooded its output, and was ended" if flooded else "it was ended"
+        return f"it exited with {ending.fields['code']}{self.quoted_error()}"

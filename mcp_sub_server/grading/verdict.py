@@ -4,8 +4,12 @@ from typing import Literal, NamedTuple, get_args
 
 from mcp_sub_server.trace.records import Record
 
+# The exit code by which a client says that its library reported an error.
+GAVE_UP = 3
+
 Grade = Literal["pass", "tolerated", "fragile", "fail", "inconclusive"]
 GRADES: tuple[Grade, ...] = get_args(Grade)
+WORST_FIRST: tuple[Grade, ...] = ("fail", "fragile", "tolerated", "inconclusive", "pass")
 
 # What happened, whatever its grade. The worst is first. docs/reference/verdicts.md explains each.
 Outcome = Literal[
@@ -53,5 +57,4 @@ def inconclusive(reason: str, *shown: Record | None) -> Verdict:
 
 def worst(first: Verdict, *others: Verdict) -> Verdict:
     """The earliest of those with the worst grade. Inconclusive ranks just below a pass."""
-    order = ("fail", "fragile", "tolerated", "inconclusive", "pass")
-    return min((first, *others), key=lambda it: order.index(it.grade))
+    return min((first, *others), key=lambda each: WORST_FIRST.index(each.grade))

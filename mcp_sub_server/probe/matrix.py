@@ -1,32 +1,36 @@
 """Measures one agent CLI, for one row of the matrix."""
 
+import asyncio
 import re
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from mcp_sub_server.app import Server
 from mcp_sub_server.drivers import process
-from mcp_sub_server.drivers.model.stand_in import stand_in
+from mcp_sub_server.drivers.agent import AgentDriver
 from mcp_sub_server.drivers.profiles import Profile, scratch_folder
-from mcp_sub_server.probe.observation import Observation, observe
-from mcp_sub_server.probe.runner import (
+from mcp_sub_server.drivers.supervisor import supervise
+from mcp_sub_server.probe.levels import Assessment, assess
+from mcp_sub_server.probe.observation import TAIL_LINES, Observation, observe
+from mcp_sub_server.probe.script import HOLD_SECONDS, Script
+from mcp_sub_server.probe.trials import (
     ServerSteps,
     run_client,
     run_trials,
     until_cancelled,
     update_when_quiet,
 )
-from mcp_sub_server.probe.script import HOLD_SECONDS, Script
 from mcp_sub_server.protocol.changes import ResourcesListChanged
 from mcp_sub_server.rules.clients import events
 from mcp_sub_server.rules.findings import Finding, cancels_too_late, findings
-from mcp_sub_server.rules.levels import Assessment, assess
+from mcp_sub_server.runner.runner import Runner
 from mcp_sub_server.trace.records import Record
 
 MEASURED, NOT_INSTALLED, NOT_DRIVEN = "measured", "not installed", "could not be driven"
 INTERRUPTED = "interrupted"
+_NOWHERE = "http://127.0.0.1:1"
 PURPOSES = ("probe", "second-trial", "resource-only")
 
 
@@ -48,11 +52,11 @@ class Row:
     runs: dict[str, Observation] = field(default_factory=dict)
 
 
-async def measure(server: Server, profile: Profile, timeout: float) -> Row:
+async def measure(runner: Runner, profile: Profile, timeout: float) -> Row:
     """If it is cancelled, the row has the status `INTERRUPTED`, and the runs so far."""
     if not profile.program():
         return Row(profile, NOT_INSTALLED, notes=[profile.how_to_install])
-    measurement = _Measurement(server, profile, timeout)
+    measurement = _Measurement(runner, profile, timeout)
     try:
         with until_cancelled():
             return await measurement.measure()
@@ -65,8 +69,8 @@ async def measure(server: Server, profile: Profile, timeout: float) -> Row:
 
 
 class _Measurement:
-    def __init__(self, server: Server, profile: Profile, timeout: float) -> None:
-        self._server = server
+    def __init__(self, runner: Runner, profile: Profile, timeout: float) -> None:
+        self._runner = runner
         self._profile = profile
         self._timeout = timeout
         self.row = Row(profile, MEASURED)
@@ -119,37 +123,30 @@ class _Measurement:
 
     async def _run(self, purpose: str, wait: float | None, extra: float = 0) -> Observation:
         """With no `wait`, the server has no tools and the review stays as it is."""
-        async with observe(
-            self._server, tool=wait is not None, send_list_changed=True
-        ) as observation:
+        runner, has_tool = self._runner, wait is not None
+        async with observe(runner, tool=has_tool, send_list_changed=True) as observation:
             script = Script(observation, wait)
             self.row.runs[purpose], self._scripts[purpose] = observation, script
-            async with stand_in(script.answer) as model_url:
-                with scratch_folder() as folder:
-                    launch = self._profile.prepare(folder, observation.url, model_url)
-                    steps: ServerSteps
-                    if self._profile.model:
-                        steps = script.wait_until_over
-                    else:
-                        steps = (
-                            partial(update_when_quiet, observation, wait)
-                            if wait
-                            else partial(_first_read, observation)
-                        )
-                    await run_client(observation, launch, self._timeout + extra, steps)
+            steps: ServerSteps | None = None
+            if not self._profile.model:
+                steps = partial(_first_read, observation)
+                steps = partial(update_when_quiet, observation, wait) if wait else steps
+            agent = AgentDriver(self._profile.id, self._profile)
+            await run_client(runner, observation, agent, self._timeout + extra, steps, script)
         return observation
 
     async def _ask_version(self) -> str | None:
         """For a CLI that told the server none. A user's command may not take the flag."""
         if not self._profile.version_arguments:
             return None
-        async with observe(self._server, tool=False) as observation:
-            with scratch_folder() as folder, suppress(process.StartError):
-                launch = self._profile.prepare(folder, observation.url, observation.url)
-                command = [launch.command[0], *self._profile.version_arguments]
-                await run_client(observation, replace(launch, command=command), self._timeout)
-        found = re.search(r"\d+(\.\d+)+", "\n".join(observation.tail))
-        return found[0] if found and observation.exit == process.Exit(0) else None
+        lines: deque[process.Line] = deque(maxlen=TAIL_LINES)
+        with scratch_folder() as folder, suppress(process.StartError):
+            launch = self._profile.prepare(folder, _NOWHERE, _NOWHERE)
+            launch = replace(launch, command=[launch.command[0], *self._profile.version_arguments])
+            ending = await supervise(launch, lines.append, lambda _: asyncio.sleep(self._timeout))
+            found = re.search(rb"\d+(\.\d+)+", b"\n".join(line.data for line in lines))
+            return found[0].decode() if found and ending == process.Exit(0) else None
+        return None
 
 
 async def _first_read(observation: Observation) -> None:

@@ -10,10 +10,10 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from mcp_sub_server.probe.levels import STEPS
 from mcp_sub_server.probe.matrix import Row
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import BY_NAME
-from mcp_sub_server.rules.levels import STEPS
 from mcp_sub_server.trace.log import printable
 from mcp_sub_server.trace.redaction import redact_text, redact_value
 

@@ -9,9 +9,9 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
-from mcp_sub_server.app import Server
 from mcp_sub_server.drivers.process import Exit, Line
-from mcp_sub_server.rules.reaction import MIN_WAIT_SECONDS, is_read, is_subscription, is_update
+from mcp_sub_server.probe.reaction import MIN_WAIT_SECONDS, is_read, is_subscription, is_update
+from mcp_sub_server.runner.runner import Runner
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.trace.log import printable
@@ -158,21 +158,19 @@ class Observation:
 
 @asynccontextmanager
 async def observe(
-    server: Server, *, tool: bool, send_list_changed: bool = False, marked: bool = True
+    runner: Runner, *, tool: bool, send_list_changed: bool = False, marked: bool = True
 ) -> AsyncIterator[Observation]:
     """A fresh review, which changes only when it is told to."""
     marker = secrets.token_hex(8) if marked else ""
-    run = await server.runs.create(
-        RunSettings(
-            update_on="manual", tool=tool, send_list_changed=send_list_changed, marker=marker
-        )
+    settings = RunSettings(
+        update_on="manual", tool=tool, send_list_changed=send_list_changed, marker=marker
     )
-    run.recorder.event("probe/start", marker=marker)
-    observation = Observation(run, server.url_of(run))
-    gathering = asyncio.create_task(observation._gather())
-    try:
-        yield observation
-    finally:
-        gathering.cancel()
-        await observation.catch_up()
-        await server.runs.delete(run)
+    async with runner.new_run(settings) as run:
+        run.recorder.event("probe/start", marker=marker)
+        observation = Observation(run, runner.server.url_of(run))
+        gathering = asyncio.create_task(observation._gather())
+        try:
+            yield observation
+        finally:
+            gathering.cancel()
+            await observation.catch_up()

@@ -6,10 +6,11 @@ from collections.abc import AsyncGenerator, Sequence
 
 from mcp_sub_server.drivers.model.apis import FINAL_TEXT, IDLE_CALL, OfferedTool, Reply, ToolCall
 from mcp_sub_server.drivers.model.stand_in import ModelRequest
-from mcp_sub_server.drivers.profiles import SERVER
+from mcp_sub_server.drivers.process import Exit
+from mcp_sub_server.drivers.profiles import PROMPT, SERVER
 from mcp_sub_server.probe.observation import Observation
-from mcp_sub_server.probe.runner import LINGER_SECONDS
-from mcp_sub_server.rules.reaction import SOON_SECONDS
+from mcp_sub_server.probe.reaction import SOON_SECONDS
+from mcp_sub_server.probe.trials import LINGER_SECONDS
 from mcp_sub_server.server import operations
 from mcp_sub_server.server.scenarios.review import TOOL, URI
 
@@ -49,6 +50,8 @@ def call_for(purpose: str, tools: Sequence[OfferedTool]) -> ToolCall | None:
 class Script:
     """`wait` is how long the client must go without reading. With None there is no update."""
 
+    prompt = PROMPT
+
     def __init__(self, observation: Observation, wait: float | None) -> None:
         self.reached = False
         self._finished = asyncio.Event()
@@ -75,6 +78,9 @@ class Script:
         """Returns when the agent has had its last answer, and time enough to exit."""
         await self._finished.wait()
         await asyncio.sleep(LINGER_SECONDS)
+
+    def ending(self, agent: Exit, has_crashed: bool) -> Exit:
+        return agent
 
     async def answer(self, request: ModelRequest) -> Reply:
         self.reached = True

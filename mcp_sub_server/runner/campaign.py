@@ -9,17 +9,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from mcp_sub_server.faults.case import SUBSCRIBE, Case
-from mcp_sub_server.faults.catalogue import CONTROL
-from mcp_sub_server.grading.control import judge_control
-from mcp_sub_server.grading.evidence import Evidence
-from mcp_sub_server.grading.judge import judge
+from mcp_sub_server import workloads
+from mcp_sub_server.grading.case import Case
 from mcp_sub_server.grading.verdict import Verdict
 from mcp_sub_server.rules.findings import findings
-from mcp_sub_server.runner.case_runner import CaseRunner, Subject
-from mcp_sub_server.runner.comparison import BridgeComparison
+from mcp_sub_server.runner.bridges import BridgeComparison
 from mcp_sub_server.runner.reports.results import Report, Result, Suite
 from mcp_sub_server.runner.reports.wire_log import LogEntry, wire_log
+from mcp_sub_server.runner.runner import DEFAULT_DEADLINE, Runner, Subject
 from mcp_sub_server.server.scenarios.review import TOOL
 from mcp_sub_server.trace import records as trace
 from mcp_sub_server.trace.files import Outputs
@@ -27,7 +24,6 @@ from mcp_sub_server.trace.log import printable
 
 T = TypeVar("T")
 
-DEFAULT_DEADLINE = 5.0
 
 _shell_line = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
 
@@ -41,7 +37,7 @@ class Attempt(NamedTuple):
 
 @dataclass(slots=True)
 class Campaign:
-    runner: CaseRunner
+    runner: Runner
     report: Report = field(default_factory=Report)
     # Only the HTML report needs wire logs.
     keep_logs: bool = False
@@ -59,12 +55,9 @@ class Campaign:
     async def control(self, subject: Subject) -> Subject:
         """Does the control run. Returns the subject with the name and habits that it showed."""
         self.on_progress("control run", 0, 1)
-        records = await self.runner.run(subject, CONTROL)
-        habits = judge_control(records)
-        # Its revision stays as it was, so the cases offer the same revisions as this run did.
-        subject = replace(subject, name=subject.name or habits.name or "client", habits=habits)
+        subject, records = await self.runner.control(subject)
         self._control_log = wire_log(records, ())
-        self._save_trace(_new_suite(subject), CONTROL.id, records)
+        self._save_trace(_new_suite(subject), subject.workload.control.id, records)
         return subject
 
     @property
@@ -105,7 +98,7 @@ class Campaign:
 
         try:
             await self.stage("cases", [run_once(case) for case in cases])
-            await self.stage("reruns", [rerun(*it) for it in to_rerun])
+            await self.stage("reruns", [rerun(*pair) for pair in to_rerun])
         finally:
             self.suite.results = [results[case.id] for case in cases if case.id in results]
         return self.suite.results
@@ -129,14 +122,15 @@ class Campaign:
 
     async def attempt(self, subject: Subject, case: Case) -> Attempt:
         records = await self.runner.run(subject, case)
-        result = self._result(subject, case, judge(records))
+        judge = subject.workload.judge.of(records)
+        result = self._result(subject, case, judge.verdict())
         if result.is_problem and subject.driver.name == "bridge":
             result.verdict = await self._comparison.review(subject, case, result.verdict)
         # The class and the rule may depend on the revision, and a mutation's on what it sent.
-        terms = Evidence(records).terms
-        result.kind, result.rule = terms.kind, terms.rule
-        if terms.flaw is not None:
-            result.extra["flaw"] = terms.flaw
+        if judge.trial:
+            result.kind, result.rule = judge.case.kind, judge.case.rule
+        if "flaw" in judge.trial:
+            result.extra["flaw"] = judge.trial["flaw"]
         result.findings = findings(records)
         result.seconds = records[-1].time - records[0].time
         result.bytes_sent = sum(len(record.data) for record in records if record.kind == "out")
@@ -154,7 +148,8 @@ class Campaign:
     def command(self, subject: Subject, *selection: str) -> str:
         """The command line that does to this subject just what `selection` names."""
         words = ["mcp-sub-server", "fuzz", *selection]
-        words += ["--workload", subject.workload] if subject.workload != SUBSCRIBE else []
+        workload = subject.workload.task.name
+        words += ["--workload", workload] if workload != workloads.DEFAULT else []
         words += ["--tool-name", subject.tool_name] if subject.tool_name != TOOL.name else []
         words += ["--revision", subject.revision] if subject.revision else []
         words += ["--transport", subject.transport]
@@ -176,11 +171,6 @@ class Campaign:
         return path if saved else None
 
 
-def spoken_revision(subject: Subject) -> str | None:
-    """The one that was asked for, or else the one that the client chose in the control run."""
-    return subject.revision or subject.habits.revision
-
-
 def file_stem(suite: Suite, case_id: str) -> str:
     name = f"{suite.name} {case_id}"
     return "".join(c if c.isascii() and (c.isalnum() or c == "-") else "_" for c in name)[-200:]
@@ -188,7 +178,7 @@ def file_stem(suite: Suite, case_id: str) -> str:
 
 def _new_suite(subject: Subject) -> Suite:
     name = printable(subject.name)
-    return Suite(name, spoken_revision(subject), subject.transport, subject.workload)
+    return Suite(name, subject.spoken_revision, subject.transport, subject.workload.task.name)
 
 
 def _unconfirmed(result: Result, why: str) -> Result:

@@ -1,4 +1,4 @@
-"""When a client's time is up: so many seconds after its last step forward.
+"""When a client's time is up: so many seconds after its last progress.
 
 Time for which we keep it waiting does not count. Nor does time that it spends computing, or for
 which it, or we, had no core.
@@ -6,7 +6,7 @@ which it, or we, had no core.
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,8 +25,6 @@ _MAX_BUSY_DEADLINES = 5
 _MAX_COUNTED_REPEATS = 2
 _MAX_COUNTED_FAULTS, _BRIEF_FAULT_SECONDS = 4, 2.0
 _MAX_STEPS = 4096
-# A caller makes so many, and each may fail.
-_MAX_CALLS = 6
 _NO_PROGRESS = ("ping", "trial/stalled", "resources/miss", "fault/unanswered")
 
 _TOLD_TO_WAIT = re.compile(rb"^(?:retry: ?(\d{1,9})|Retry-After: (\d{1,9}))\r?$", re.MULTILINE)
@@ -34,7 +32,12 @@ _TOLD_TO_WAIT = re.compile(rb"^(?:retry: ?(\d{1,9})|Retry-After: (\d{1,9}))\r?$"
 
 class Clock:
     def __init__(
-        self, deadline: float, quiet: float, busy: Callable[[], float], extra_start: float = 0
+        self,
+        deadline: float,
+        quiet: float,
+        busy: Callable[[], float],
+        progress_in: Callable[[Record], tuple[Hashable, int] | None],
+        extra_start: float = 0,
     ) -> None:
         """`quiet` is added until the first update, and `extra_start` until the first output."""
         self.elapsed = 0.0
@@ -46,7 +49,8 @@ class Clock:
         self._quiet = quiet
         self._extra_start = extra_start
         self._busy = busy
-        # At the last step forward. It is read at the next tick, since reading it is slow.
+        self._progress_in = progress_in
+        # At the last progress. It is read at the next tick, since reading it is slow.
         self._busy_before: float | None = 0.0
         self._started = False
         self._due = self.seconds - extra_start
@@ -93,7 +97,7 @@ class Clock:
             self._busy_before = None
 
     def _progress(self, record: Record) -> float | None:
-        """None if it is no step forward, or else the seconds before another can be expected."""
+        """None if it is no progress, or else the seconds before more can be expected."""
         fields = record.fields
         event = fields["event"] if record.kind == "event" else None
         if record.kind == "fault":
@@ -102,10 +106,8 @@ class Clock:
             return None if self._repeating else fields["seconds"]
         if record.kind == "out" and record.wire == self._faulty_wire:
             return _told_to_wait(record)
-        if record.kind == "output" and "digest" in fields:
-            return self._step(fields["digest"] if "version" in fields else "")
-        if record.kind == "output" and fields.get("member") in ("error", "tools"):
-            return self._step(fields["member"], most=_MAX_CALLS)
+        if record.kind == "output" and (printed := self._progress_in(record)):
+            return self._step(printed[0], most=printed[1])
         if event == "resource/update":
             self._quiet = 0
         if event and event not in _NO_PROGRESS:

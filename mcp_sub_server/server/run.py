@@ -12,6 +12,7 @@ from mcp_sub_server.server.limits import RateLimit, SeenNames
 from mcp_sub_server.server.live_check import LiveCheck
 from mcp_sub_server.server.messages.cancellation import CancellableRequests
 from mcp_sub_server.server.scenario_state import ScenarioState
+from mcp_sub_server.server.scenarios.base import Scenario
 from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.server.signals import Signals
 from mcp_sub_server.server.store.base import RunStore
@@ -27,7 +28,9 @@ _MAX_REMEMBERED_CLIENTS = 256
 
 
 class Run:
-    def __init__(self, environment: Environment, store: RunStore) -> None:
+    def __init__(
+        self, environment: Environment, store: RunStore, scenario: Scenario | None = None
+    ) -> None:
         self.id = store.id
         self.environment = environment
         self.store = store
@@ -37,7 +40,7 @@ class Run:
 
         # What it serves
         self.settings = RunSettings().merged(store.settings)
-        self.scenario = environment.make_scenario(self.settings)
+        self.scenario = scenario or environment.make_scenario(self.settings)
         self.revisions = tuple(
             revision for revision in revisions.ALL if revision.name in self.settings.revisions
         )

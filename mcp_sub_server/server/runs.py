@@ -9,6 +9,7 @@ from mcp_sub_server.protocol.errors import ProtocolError, refusal
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.server.environment import Environment
 from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.scenarios.base import Scenario
 from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.server.store.base import DEFAULT_RUN, RunStore, StoreUnavailable
 from mcp_sub_server.server.store_listener import StoreListener
@@ -32,9 +33,11 @@ class Runs:
     def local(self) -> list[Run]:
         return list(self._open.values())
 
-    async def create(self, settings: RunSettings) -> Run:
-        self.environment.make_scenario(settings)  # refuse now what could not be served later
-        return self._adopt(await self._store.create_run(secrets.token_hex(8), settings.to_json()))
+    async def create(self, settings: RunSettings, scenario: Scenario | None = None) -> Run:
+        """A scenario that the settings do not name exists on this replica alone."""
+        scenario = scenario or self.environment.make_scenario(settings)
+        store = await self._store.create_run(secrets.token_hex(8), settings.to_json())
+        return self._adopt(store, scenario)
 
     async def start_default(self) -> Run:
         return self._adopt(await self._store.create_run(DEFAULT_RUN, self.defaults.to_json()))
@@ -69,10 +72,10 @@ class Runs:
         await run.live_check.stop()
         await self._store.delete_run(run.id)
 
-    def _adopt(self, store: RunStore) -> Run:
+    def _adopt(self, store: RunStore, scenario: Scenario | None = None) -> Run:
         run = self._open.get(store)
         if run is None:
-            run = self._open[store] = Run(self.environment, store)
+            run = self._open[store] = Run(self.environment, store, scenario)
             store.attach(StoreListener(run, lambda: self._forget(store)))
             run.recorder.numbers = self._numbers.pop(run.id, run.recorder.numbers)
         return run

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from aiohttp import web
 from yarl import URL
 
-from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE
 from mcp_sub_server.protocol import headers, sse
 from mcp_sub_server.protocol.errors import ProtocolError, refusal, shorten
+from mcp_sub_server.protocol.transports import HTTP_SSE, STREAMABLE
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.tap.endpoint_event import EndpointRewriter
 from mcp_sub_server.tap.half_close import HalfClosingConnection

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from mcp_sub_server.faults.case import STDIO, STREAMABLE, Case
-from mcp_sub_server.faults.injector import Injector
+from mcp_sub_server.grading.case import Case
 from mcp_sub_server.protocol import headers, jsonrpc, sse
 from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId
+from mcp_sub_server.protocol.transports import STDIO, STREAMABLE
 from mcp_sub_server.tap.endpoint_event import BLANK_LINE
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.wire.base import Wire
@@ -43,9 +43,13 @@ class Arrival:
 
 class Injection:
     def __init__(self, fault: Fault, recorder: Recorder) -> None:
+        # Late, since most taps inject nothing.
+        from mcp_sub_server.faults.injector import Injector
+        from mcp_sub_server.workloads import injection
+
         self.method = fault.method
         self.injector = Injector(recorder)
-        self.injector.add(fault.case, fault.method, fault.times)
+        self.injector.add(injection.Injection(fault.case, fault.method, fault.times, None))
 
     def request_in(self, data: bytes) -> Json | None:
         """The request that `data` is, if its answer is to get the fault."""
@@ -129,7 +133,7 @@ class AnswerFinder:
         del self._unfinished[:length]
         event_id = None
         if self._framing == "sse":
-            events = [it for it in sse.Parser().feed(framed) if it.type == "message"]
+            events = [event for event in sse.Parser().feed(framed) if event.type == "message"]
             data, event_id = (events[0].data, events[0].id) if events else (b"", None)
         message = _parsed(data)
         is_response = "method" not in message and jsonrpc.is_id(message.get("id"))

@@ -5,9 +5,11 @@ from typing import Any
 
 from aiohttp import web
 
+from mcp_sub_server import workloads
 from mcp_sub_server.protocol.changes import LIST_CHANGES, ResourceUpdated
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.transports import STDIO
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.server import operations
 from mcp_sub_server.server.run import Run
@@ -32,7 +34,9 @@ def _describe(request: Request, run: Run) -> Json:
 
 
 def _in_full(request: Request, run: Run) -> Json:
-    return {**_describe(request, run), "settings": run.settings.to_json()}
+    task = getattr(run.scenario, "task", None)
+    workload = task.name if task else run.settings.workload or workloads.DEFAULT
+    return {**_describe(request, run), "settings": run.settings.to_json() | {"workload": workload}}
 
 
 async def _create(request: Request) -> web.Response:
@@ -45,10 +49,9 @@ async def _create(request: Request) -> web.Response:
 
 
 def _check_case_has_http(case_id: str) -> None:
-    from mcp_sub_server.faults.case import STDIO  # late, to spare start-up
-    from mcp_sub_server.faults.catalogue import CASES
+    from mcp_sub_server.workloads.catalogue import find  # late, to spare start-up
 
-    if case_id in CASES and CASES[case_id].transports == (STDIO,):
+    if case_id != "control" and find(case_id).transports == (STDIO,):
         raise refusal(f"the case {case_id} is for stdio alone: use serve --stdio --case")
 
 

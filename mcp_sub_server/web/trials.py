@@ -1,33 +1,38 @@
 """The control API's routes for cases and findings. They import late, to spare start-up."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
-from mcp_sub_server.faults.injectors import Injectors
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.methods import METHODS
 from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.server.run import Run
 from mcp_sub_server.web.control import RUN
 from mcp_sub_server.web.site import Request, Route
+
+if TYPE_CHECKING:
+    from mcp_sub_server.faults.injector import Injector
 
 MAX_TIMES = 1_000_000
 
 
 async def _cases(request: Request) -> list[Json]:
-    from mcp_sub_server.faults.catalogue import CASES
+    from mcp_sub_server.workloads.catalogue import CASES, described
 
-    return [case.to_json() for case in CASES.values()]
+    return list(map(described, CASES.values()))
 
 
 async def _verdict(request: Request) -> Json:
-    from mcp_sub_server.grading.judge import judge
     from mcp_sub_server.rules.findings import findings
+    from mcp_sub_server.workloads.catalogue import judge_of
 
     run = await request.run()
     if run.settings.case is None:
         raise refusal("this run has no case, and so no verdict", 409)
     records = await run.store.records()
-    verdict = judge(records)
+    verdict = judge_of(records).verdict()
     return {
         "case": run.settings.case,
         "verdict": verdict.grade,
@@ -45,22 +50,22 @@ async def _findings(request: Request) -> Json:
     return {"findings": finding_records(await run.store.records())}
 
 
-async def _inject(injectors: Injectors, request: Request) -> Json:
-    from mcp_sub_server.faults.catalogue import CASES
+async def _inject(injector_of: Callable[[Run], "Injector"], request: Request) -> Json:
+    from mcp_sub_server.workloads.catalogue import find
+    from mcp_sub_server.workloads.injection import Injection
 
     run, body = await request.run(), request.body
     if run.settings.case is not None:
         raise refusal("this run has a case of its own", 409)
-    if body["case"] not in CASES:
-        raise refusal(f"there is no case {show(body['case'])}: see `mcp-sub-server cases`")
-    method = body.get("on", "tools/call")
-    if not any(method in METHODS[it] and METHODS[it][method].result for it in run.revisions):
-        raise refusal(f"{show(method)} is no request that this run answers")
-    injectors.of(run).add(CASES[body["case"]], method, int(body.get("times", 1)))
+    injection = Injection(find(body["case"]), body.get("on"), int(body.get("times", 1)), run)
+    known = (METHODS[revision].get(injection.method) for revision in run.revisions)
+    if not any(method and method.result for method in known):
+        raise refusal(f"{show(injection.method)} is no request that this run answers")
+    injector_of(run).add(injection)
     return {"ok": True}
 
 
-def routes(injectors: Injectors) -> tuple[Route, ...]:
+def routes(injector_of: Callable[[Run], "Injector"]) -> tuple[Route, ...]:
     injection = {
         "case": {"type": "string"},
         "on": {"type": "string"},
@@ -70,5 +75,5 @@ def routes(injectors: Injectors) -> tuple[Route, ...]:
         Route("GET", "/api/cases", _cases),
         Route("GET", f"{RUN}/findings", _findings),
         Route("GET", f"{RUN}/verdict", _verdict),
-        Route("POST", f"{RUN}/inject", partial(_inject, injectors), injection, ["case"]),
+        Route("POST", f"{RUN}/inject", partial(_inject, injector_of), injection, ["case"]),
     )

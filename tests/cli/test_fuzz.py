@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
-from mcp_sub_server.faults.catalogue import CASES, SMOKE
+from mcp_sub_server.workloads.catalogue import CASES
 from tests.support.outside import ROOT
 from tests.support.server import COMMAND
 
@@ -201,7 +201,7 @@ def test_smoke_runs_the_smoke_cases_of_the_workload_and_each_result_names_it():
     )
     listed = json.loads(run("cases", "--json", "--smoke", "--workload", "call").stdout)
     over_http = {it["id"] for it in listed if "streamable-http" in it["transports"]}
-    assert set(results(done)) == over_http <= set(SMOKE)
+    assert set(results(done)) == over_http <= {case.id for case in CASES.values() if case.smoke}
     for found in results(done).values():
         assert found["workload"] == "call"
         assert "--workload call --tool-name 'a b'" in found["command"]

@@ -8,7 +8,6 @@ import pytest
 from mcp_sub_server.cli import fuzz
 from mcp_sub_server.cli.fuzz.options import Options
 from mcp_sub_server.cli.fuzz.plan import make_plan
-from mcp_sub_server.faults.catalogue import SMOKE
 from tests.drivers.fakes import agent_profile
 from tests.support.outside import ROOT
 
@@ -64,7 +63,7 @@ def test_wrong_usage_names_its_cause(arguments, cause, tmp_path, monkeypatch):
         (["--tool-name", "search"], "--tool-name is ignored"),
         (["--mutations", "1", "--smoke"], "--smoke is ignored"),
         (["--replay", RELEASED_REPLAY, "--exclude", "sse"], "--exclude is ignored"),
-        (["--smoke", "--cases", f"{SMOKE[0]},jsonrpc/deep-nesting"], "deep-nesting was not run"),
+        (["--smoke", "--cases", "sse/bare-cr,jsonrpc/deep-nesting"], "deep-nesting was not run"),
         (["--cases", "sse", "--transport", "http", "--transport", "stdio"], "applies to stdio"),
     ],
 )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from mcp_sub_server.rules.levels import assess
+from mcp_sub_server.probe.levels import assess
 from mcp_sub_server.trace import records
 from tests.support.server import COMMAND, environment, server_process
 

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from mcp_sub_server.drivers.driver import Target
+from mcp_sub_server.workloads.tools.workload import Tools
 
 SUPPORT = Path(__file__).parents[1] / "support"
 
@@ -29,7 +30,7 @@ def bridge_command(options=""):
 async def call_tools(driver, url, until=lambda: asyncio.sleep(100)):
     """How the driver's client ended, and the lines that it showed."""
     lines = []
-    target = Target(url, "streamable-http", "tools")
+    target = Target(url, "streamable-http", Tools.task)
     ending = await driver.run(target, lines.append, lambda _: until())
     return ending, [
         json.loads(line.data) for line in lines if line.stream != "stderr" and line.data[:1] == b"{"

@@ -2,8 +2,8 @@ import pytest
 
 from mcp_sub_server.drivers import profiles
 from mcp_sub_server.drivers.agent import AgentDriver
-from mcp_sub_server.drivers.model import tool_calls
 from mcp_sub_server.drivers.process import Exit
+from mcp_sub_server.workloads.tools import model
 from tests.drivers.fakes import agent_profile, call_tools
 from tests.support.scripted_tools import REFUSAL, TOOL, result, serving, status
 
@@ -49,7 +49,7 @@ async def test_exit_1_is_a_crash_only_with_a_stack_trace(defect, code, tmp_path)
 
 
 async def test_a_tool_that_is_never_offered_is_an_error(tmp_path, monkeypatch):
-    monkeypatch.setattr(tool_calls, "_WAIT_SECONDS", 0)
+    monkeypatch.setattr(model, "_WAIT_SECONDS", 0)
     ending, lines, _ = await run(agent_profile(tmp_path), names=["other"])
     assert ending == Exit(3)
     assert lines == [

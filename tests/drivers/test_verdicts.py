@@ -9,12 +9,13 @@ import sys
 
 import pytest
 
+from mcp_sub_server.app import open_runner
 from mcp_sub_server.drivers import bridge
 from mcp_sub_server.drivers.agent import AgentDriver
 from mcp_sub_server.drivers.supervisor import Launch
-from mcp_sub_server.faults.catalogue import CASES
 from mcp_sub_server.runner.campaign import Campaign
-from mcp_sub_server.runner.case_runner import Subject, open_runner
+from mcp_sub_server.runner.runner import Subject
+from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS
 from tests.drivers.fakes import agent_profile, bridge_command
 from tests.support.outside import ROOT
 from tests.support.server import COMMAND
@@ -49,7 +50,7 @@ def test_the_how_to_for_bridges():
 async def verdict(driver, case, workload="tools", deadline=5, revision=None):
     async with open_runner(deadline, jobs=2) as runner:
         campaign = Campaign(runner)
-        subject = Subject("fake", driver, "streamable-http", revision, workload=workload)
+        subject = Subject("fake", driver, "streamable-http", WORKLOADS[workload], revision)
         subject = await campaign.control(subject)
         assert not subject.habits.problem
         return (await campaign.attempt(subject, CASES[case])).result.verdict

@@ -9,9 +9,9 @@ import os
 import zlib
 from fnmatch import fnmatchcase
 
-from mcp_sub_server.faults.case import TRANSPORTS
-from mcp_sub_server.faults.catalogue import CASES
 from mcp_sub_server.protocol.revisions import LEGACY, MODERN
+from mcp_sub_server.protocol.transports import TRANSPORTS
+from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS, workloads_of
 
 
 def places(case, revisions=LEGACY + MODERN, workloads=("subscribe", "tools")):
@@ -20,7 +20,8 @@ def places(case, revisions=LEGACY + MODERN, workloads=("subscribe", "tools")):
         for revision in revisions
         for transport in TRANSPORTS
         for workload in workloads
-        if case.applies(revision, transport, workload)
+        if WORKLOADS[workload].applies(case, revision, transport)
+        if case.id == "unfaulted" or workload in workloads_of(case)
     ]
 
 
@@ -37,4 +38,4 @@ def trials(salt, workloads=("subscribe", "tools")):
                 found = [found[zlib.crc32(f"{case.id} {salt}".encode()) % len(found)]]
             chosen += [(case, *place) for place in found]
     # Those that wait longest start first.
-    return sorted(chosen, key=lambda it: (not it[0].left_waiting, it[0].kind != "grey"))
+    return sorted(chosen, key=lambda it: (not it[0].expected.times_out_on, it[0].kind != "grey"))

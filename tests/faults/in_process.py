@@ -4,17 +4,17 @@ Starting an interpreter is most of what a case costs.
 """
 
 import asyncio
+import json
 import traceback
-from dataclasses import replace
 
-from mcp_sub_server.client import ClientError
+from mcp_sub_server.app import open_runner
+from mcp_sub_server.client import Client, ClientError
 from mcp_sub_server.drivers.process import Exit, Line
 from mcp_sub_server.drivers.supervisor import first_of
-from mcp_sub_server.faults.catalogue import CONTROL
-from mcp_sub_server.followers import reference, reference_caller
-from mcp_sub_server.grading.control import judge_control
-from mcp_sub_server.runner.campaign import DEFAULT_DEADLINE
-from mcp_sub_server.runner.case_runner import Subject, open_runner
+from mcp_sub_server.runner.runner import DEFAULT_DEADLINE, Subject
+from mcp_sub_server.workloads.base import Setup
+from mcp_sub_server.workloads.catalogue import WORKLOADS
+from mcp_sub_server.workloads.common.program import SECONDS
 
 
 class _Task:
@@ -28,19 +28,18 @@ class _Task:
         self._on_line = on_line
 
     async def run(self, target):
-        program = reference if target.workload == "subscribe" else reference_caller
+        workload = WORKLOADS[target.task.name]
+        server = target.address if "://" in target.address else [target.address]
         try:
-            self.exit = Exit(await program.main(target.address, self) or 0)
+            async with Client(server, timeout=SECONDS, **workload.client_options) as client:
+                code = await workload(workload.control, Setup()).play(client, self._show)
+            self.exit = Exit(code)
         except Exception as error:
             self._on_line(Line("stderr", traceback.format_exception(error)[-1].encode()))
             self.exit = Exit(3 if isinstance(error, ClientError) else 1)
 
-    def write(self, text):
-        if text.strip():
-            self._on_line(Line("stdout", text.encode()))
-
-    def flush(self):
-        pass
+    def _show(self, **line):
+        self._on_line(Line("stdout", json.dumps(line).encode()))
 
 
 class _Driver:
@@ -58,10 +57,10 @@ async def traces(trials, jobs):
     async with open_runner(DEFAULT_DEADLINE, jobs) as runner:
 
         async def controlled(revision, transport, workload="subscribe"):
-            subject = Subject("reference", _Driver(), transport, revision, workload=workload)
-            habits = judge_control(await runner.run(subject, CONTROL))
-            assert not habits.problem, (revision, transport, habits.problem)
-            return replace(subject, habits=habits)
+            subject = Subject("reference", _Driver(), transport, WORKLOADS[workload], revision)
+            subject, _ = await runner.control(subject)
+            assert not subject.habits.problem, (revision, transport, subject.habits.problem)
+            return subject
 
         async def trial(case, *place):
             return (case.id, *place), await runner.run(await subjects[place], case)

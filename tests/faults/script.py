@@ -45,7 +45,7 @@ class Script:
         modes = {"form": {}, **({"url": {}} if "URL" in case.needs else {})}
         self.capabilities = {"elicitation": modes}
         # For a request that may never be answered.
-        self._patience = 2 if case.ends or case.left_waiting else PATIENCE
+        self._patience = 2 if case.expected.ends or case.expected.times_out_on else PATIENCE
         self.revision, self.transport = revision, transport
         self.modern = revision == "2026-07-28"
         self.pages, self.parts = [], []

@@ -7,12 +7,14 @@ import pytest
 
 from mcp_sub_server.app import Server, ServerSettings
 from mcp_sub_server.drivers.stdio_relay import Relay
-from mcp_sub_server.faults.case import Case, On
-from mcp_sub_server.faults.catalogue import CASES
-from mcp_sub_server.faults.points import InjectionPoint
-from mcp_sub_server.faults.workloads.subscribe import Pace
+from mcp_sub_server.faults.points import ANSWER
+from mcp_sub_server.faults.triggers import once
+from mcp_sub_server.grading.case import Case
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.server.scenarios.settings import RunSettings
+from mcp_sub_server.workloads.base import Setup
+from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS, workloads_of
+from mcp_sub_server.workloads.subscribe.workload import Pace
 from tests.faults import choice
 from tests.faults.calls import Calls
 from tests.faults.claims import CLAIMS
@@ -26,7 +28,7 @@ UNFAULTED = Case(
     "legal",
     "Nothing is changed.",
     "rpc.schema",
-    (On(InjectionPoint.ANSWER, lambda ctx: ctx.steps),),
+    once(ANSWER),
 )
 # The script publishes each version itself.
 FOR_EVER = 3600
@@ -41,11 +43,9 @@ async def converse(trials, examine):
 
     async def one(case, revision, transport, workload):
         async with jobs:
-            server.injection.cases[case.id] = case
-            run = await server.runs.create(
-                RunSettings(revisions=(revision,), case=case.id, workload=workload)
-            )
-            run.scenario.pace, run.scenario.quiet_seconds = Pace(1, FOR_EVER, FOR_EVER), FOR_EVER
+            served = WORKLOADS[workload](case, Setup(quiet_seconds=FOR_EVER))
+            served.pace = Pace(1, FOR_EVER, FOR_EVER)
+            run = await server.runs.create(RunSettings(revisions=(revision,), case=case.id), served)
             with ExitStack() as stack:
                 if transport == "stdio":
                     target = stack.enter_context(relay.executable(run))
@@ -64,7 +64,10 @@ async def converse(trials, examine):
         script.announced_waits = [it["seconds"] for it in waits]
         return examine(case, script)
 
-    async with Server(ServerSettings(port=0, log_level="silent")) as server, Relay(server) as relay:
+    async with (
+        Server(ServerSettings(port=0, log_level="silent")) as server,
+        Relay(server.serve_stdio) as relay,
+    ):
         return await asyncio.gather(*(one(*trial) for trial in trials))
 
 
@@ -130,7 +133,7 @@ def faults_in(case, script):
         "its claim does not hold": not claim,
         f"it is legal, but: {found}": case.kind == "legal" and found,
         "it is legal and ends nothing, but the final text never came": (
-            case.kind == "legal" and not case.ends and not reaches_the_end(script)
+            case.kind == "legal" and not case.expected.ends and not reaches_the_end(script)
         ),
         f"it is said to break {case.rule}, but every frame is valid": (
             case.kind == "illegal" and case.rule in OF_FORM and not found
@@ -140,7 +143,7 @@ def faults_in(case, script):
 
 
 def claimed_in(case):
-    return "subscribe" if case.in_workload("subscribe") else "tools"
+    return "subscribe" if "subscribe" in workloads_of(case) else "tools"
 
 
 def reaches_the_end(script):

@@ -5,10 +5,9 @@ import runpy
 
 import pytest
 
-from mcp_sub_server.faults import catalogue
-from mcp_sub_server.faults.catalogue import CASES
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.protocol.rules import RULES
+from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS
 from tests.faults.choice import places
 from tests.support.outside import ROOT
 
@@ -22,31 +21,24 @@ def table():
 
 
 def test_no_id_or_description_is_used_twice_in_a_group():
-    assert len(CASES) == sum(len(module.group.cases) for module in catalogue._MODULES)
+    for workload in WORKLOADS.values():
+        assert all(CASES[case.id] is case for case in workload.cases)
     assert len({(case.group, case.description) for case in CASES.values()}) == len(CASES)
-
-
-def test_the_page_has_a_section_for_each_group(table):
-    assert {case.group for case in CASES.values()} == set(table["GROUPS"])
-
-
-def test_each_smoke_case_exists():
-    assert set(catalogue.SMOKE) <= set(CASES)
 
 
 def test_each_case_is_well_formed():
     for case in CASES.values():
         assert re.fullmatch(r"[a-z]+/[a-z0-9]+(-[a-z0-9]+)*", case.id)
         assert re.fullmatch(r".+\.", case.description), case.id
-        assert places(case, workloads=case.workloads), case.id
-        assert set(case.left_waiting) <= set(case.transports), case.id
-        thread = r"https://github\.com/[\w.-]+/[\w.-]+/(issues|pull)/\d+"
-        assert case.report is None or re.fullmatch(thread, case.report), case.id
+        assert places(case, workloads=WORKLOADS), case.id
+        assert set(case.expected.times_out_on) <= set(case.transports), case.id
+        thread = r"[\w.-]+/[\w.-]+/(issues|pull)/\d+"
+        assert not case.report or re.fullmatch(thread, case.report), case.id
 
 
 def each_variant():
     for case in CASES.values():
-        for name, transport, workload in places(case, workloads=case.workloads):
+        for name, transport, workload in places(case, workloads=WORKLOADS):
             yield BY_NAME[name], case.at(BY_NAME[name], transport, workload)
 
 

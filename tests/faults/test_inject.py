@@ -5,14 +5,20 @@ import json
 import pytest
 
 from mcp_sub_server.client import Client, ClientError
-from mcp_sub_server.faults.catalogue import CASES
-from mcp_sub_server.faults.injector import trigger_for_any_answer
+from mcp_sub_server.faults.points import ANSWER
+from mcp_sub_server.protocol.revisions import NEWEST
 from mcp_sub_server.testing import ControlError
+from mcp_sub_server.workloads.catalogue import WORKLOADS
 from tests.support import wire
 
 URI = "test://review/status"
 TOOL = "get_review_status"
-FITTING = [it for it in CASES.values() if trigger_for_any_answer(it)]
+FITTING = [
+    case
+    for case in WORKLOADS["call"].cases
+    if case.group in ("sse", "http", "jsonrpc") and not case.serves and NEWEST in case.revisions
+    if any(ANSWER in trigger.points for trigger in case.triggers)
+]
 
 
 @pytest.fixture
@@ -76,7 +82,7 @@ async def test_it_reaches_a_stream_that_was_open_before(run):
 
 
 async def test_our_client_gets_the_answer_through_each_legal_case_that_fits(run):
-    legal = [it for it in FITTING if it.kind == "legal" and not it.ends]
+    legal = [it for it in FITTING if it.kind == "legal" and not it.expected.ends]
     legal = [it.id for it in legal if "streamable-http" in it.transports]
     async with Client(run.url) as client:
         for case in legal:
@@ -91,8 +97,9 @@ async def test_our_client_gets_the_answer_through_each_legal_case_that_fits(run)
     ("arguments", "cause"),
     [
         (["sse/none"], 'there is no case "sse/none"'),
-        (["subscription/ack-late"], "cannot be injected"),
-        (["jsonrpc/ping"], "cannot be injected"),
+        (["resource/uri-with-query"], "needs a run of its own"),
+        (["jsonrpc/log-before-response"], "does not declare logging"),
+        (["sse/crlf+sse/bare-cr"], "both decide the body line ends"),
         (["sse/crlf", "tools/cal"], '"tools/cal" is no request'),
         (["sse/crlf", "tools/call", 0], "times"),
     ],

@@ -2,11 +2,11 @@
 
 import pytest
 
-from mcp_sub_server.faults.catalogue import CASES
-from mcp_sub_server.grading.judge import judge
 from mcp_sub_server.rules.findings import findings
+from mcp_sub_server.workloads.catalogue import CASES
 from tests.faults import choice
 from tests.faults.in_process import traces
+from tests.grading.trials import judge
 from tests.rules.agreement import disagreement
 
 JOBS = 24

@@ -1,8 +1,8 @@
 """The trials that show, for every case, that it tells a correct client from a faulty one."""
 
-from mcp_sub_server.faults.catalogue import CASES
-from mcp_sub_server.protocol.revisions import BY_NAME
-from tests.faults.choice import chosen_cases
+from mcp_sub_server.protocol.revisions import ALL, BY_NAME
+from mcp_sub_server.workloads.catalogue import CASES
+from tests.faults.choice import chosen_cases, places
 from tests.grading import trials
 from tests.grading.caught_by import CAUGHT_BY, HABIT_NEEDED
 from tests.grading.trials import Trial
@@ -22,7 +22,7 @@ def trial_of(case_id, *wanted, defect=""):
         for revision, transport in _PLACES:
             era = "modern" if BY_NAME[revision].modern else "legacy"
             fits = set(wanted) <= {workload, era, transport.removeprefix("http+")}
-            if fits and CASES[case_id].applies(BY_NAME[revision], transport, workload):
+            if fits and (revision, transport, workload) in places(CASES[case_id], ALL, [workload]):
                 return Trial(switches, case_id, (revision, transport), workload)
     return None
 

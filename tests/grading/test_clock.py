@@ -4,6 +4,7 @@ import pytest
 
 from mcp_sub_server.runner.clock import TICK_SECONDS, Clock
 from mcp_sub_server.trace.records import Record
+from mcp_sub_server.workloads.common.review import ReviewWorkload
 
 REQUEST = "request", {}, b""
 FAULT = "fault", {"moment": "read"}, b""
@@ -20,7 +21,7 @@ def out(step, data):
 def time_up(happenings, *, deadline=5, quiet=0, busy=lambda now: 0, stall=range(0)):
     """The second in which the time is up, given (second, record) pairs."""
     now, waiting = 0, sorted(happenings, key=lambda it: it[0])
-    clock = Clock(deadline, quiet, lambda: busy(now))
+    clock = Clock(deadline, quiet, lambda: busy(now), ReviewWorkload.progress_in)
     for tick in range(10_000):
         now = tick * TICK_SECONDS
         if int(now) in stall:

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
+from mcp_sub_server.app import open_runner
 from mcp_sub_server.drivers.driver import CommandDriver
-from mcp_sub_server.faults.catalogue import CASES, CONTROL
-from mcp_sub_server.grading.control import judge_control
-from mcp_sub_server.runner.campaign import DEFAULT_DEADLINE, Campaign, together
-from mcp_sub_server.runner.case_runner import Subject, open_runner
+from mcp_sub_server.runner.campaign import Campaign, together
+from mcp_sub_server.runner.runner import DEFAULT_DEADLINE, Subject
+from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS
 from tests.grading.trials import PLAIN, PYTHON
 
 FOLLOW = f"""
@@ -101,9 +101,10 @@ def outcomes(listeners):
             words = FOLLOW + WITH_A_CHILD + UNRULY[name][0], str(listeners[name].getsockname()[1])
         else:
             words = (FOLLOW + CLIENTS[name][0],)
-        subject = Subject(name, CommandDriver((*PYTHON, "-c", *words)), "streamable-http")
-        records = await runner.run(subject, CONTROL)
-        subject = Subject(name, subject.driver, subject.transport, habits=judge_control(records))
+        subject = Subject(
+            name, CommandDriver((*PYTHON, "-c", *words)), "streamable-http", WORKLOADS["subscribe"]
+        )
+        subject, records = await runner.control(subject)
         cases = list(CASES.values())[: None if subject.habits.problem else 1]
         return name, (records, await Campaign(runner).run(subject, cases))
 
@@ -135,4 +136,4 @@ def test_it_is_bounded_and_ended_with_its_child(outcomes, listeners, name):
 
 
 def test_a_client_that_only_uses_tools_is_told_which_option_to_use(outcomes):
-    assert "use --workload tools" in judge_control(outcomes["only uses tools"][0]).problem
+    assert "use --workload tools" in outcomes["only uses tools"][1][0].verdict.reason

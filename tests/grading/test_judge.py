@@ -2,11 +2,11 @@
 
 import pytest
 
-from mcp_sub_server.faults.mutation.mutant import Mutant
-from mcp_sub_server.grading.judge import judge
-from mcp_sub_server.runner.case_runner import open_runner
+from mcp_sub_server.app import open_runner
+from mcp_sub_server.faults.mutation import Mutate
+from mcp_sub_server.runner.replay import Mutation
 from mcp_sub_server.trace.records import Record
-from tests.grading.trials import LEGACY, MODERN, Trial, verdict_of
+from tests.grading.trials import LEGACY, MODERN, Trial, judge, verdict_of
 
 LEGAL, GREY, ILLEGAL = "sse/crlf", "sse/heartbeat-event", "sse/done-marker"
 ENDS, LEFT_WAITING = "subscription/stream-closes", "subscription/ack-untagged"
@@ -116,7 +116,7 @@ def test_a_redirected_read_is_over_once_the_client_starts_afresh(runs, between, 
     }[between]
     again = ("fault", dict(faulted[-1].fields))
     rest = [(it.kind, it.fields, it.data) for it in runs["pending"][len(faulted) :]]
-    again[1]["demands"] = {"provoked": ["resources/read"]}
+    again[1]["expected"] = {"$kind": "Expected", "ends": True, "repeats": ["resources/read"]}
     assert judge(followed_by(faulted, sent, again, *rest)).grade == grade
 
 
@@ -253,7 +253,7 @@ def test_a_hang_after_a_notification_is_not_said_to_await_a_timeout(runs):
 
 
 async def test_a_mutation_is_judged_by_the_class_that_it_found_itself_to_have():
-    case = Mutant("update", [{"remove": "jsonrpc"}]).as_case("mutation/one")
+    case = Mutation("update", Mutate([{"remove": "jsonrpc"}])).as_case("mutation/one")
     async with open_runner(deadline=5, jobs=1) as runner:
         records = await runner.run(Trial("--habit strict", "").subject, case)
     assert case.kind == "grey"  # in which giving up would only be tolerated

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from mcp_sub_server.faults.catalogue import CASES
-from mcp_sub_server.grading.terms import Habits
+from mcp_sub_server.app import open_runner
 from mcp_sub_server.rules.findings import findings
-from mcp_sub_server.runner.case_runner import open_runner
+from mcp_sub_server.workloads.catalogue import CASES
+from mcp_sub_server.workloads.subscribe.judge import FollowerHabits
 from tests.followers.plain_follower.switches import HABITS
 from tests.grading.caught_by import HABIT_NEEDED
 from tests.grading.trials import (
@@ -94,7 +94,9 @@ def test_no_amount_of_logging_pushes_the_evidence_out(traces):
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="needs Linux")
 async def test_time_without_a_core_does_not_count():
-    subject = replace(Trial("--habit starved", "").subject, habits=Habits(prints_at_once=True))
+    subject = replace(
+        Trial("--habit starved", "").subject, habits=FollowerHabits(prints_at_once=True)
+    )
     async with open_runner(deadline=1.2, jobs=1) as runner:
         records = await runner.run(subject, CASES["sse/crlf"])
     update, read = (it.time for it in records if it.kind == "fault")

@@ -2,15 +2,14 @@
 
 import asyncio
 import json
-from dataclasses import replace
 
 import pytest
 
+from mcp_sub_server.app import open_runner
 from mcp_sub_server.drivers.driver import CommandDriver
-from mcp_sub_server.faults.catalogue import CASES, CONTROL
-from mcp_sub_server.grading.control import judge_control
-from mcp_sub_server.runner.campaign import DEFAULT_DEADLINE, together
-from mcp_sub_server.runner.case_runner import Subject, open_runner
+from mcp_sub_server.runner.campaign import together
+from mcp_sub_server.runner.runner import DEFAULT_DEADLINE, Subject
+from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS
 from tests.grading.trials import MODERN, PLAIN, verdict_of
 from tests.support.outside import program
 
@@ -62,10 +61,12 @@ def runs():
     }
 
     async def run_one(runner, name, case):
-        subject = Subject(name, CommandDriver(commands[name]), TRANSPORT, REVISION, workload="call")
-        habits = judge_control(await runner.run(subject, CONTROL))
-        assert not habits.problem, name
-        return (name, case), await runner.run(replace(subject, habits=habits), CASES[case])
+        subject = Subject(
+            name, CommandDriver(commands[name]), TRANSPORT, WORKLOADS["call"], REVISION
+        )
+        subject, _ = await runner.control(subject)
+        assert not subject.habits.problem, name
+        return (name, case), await runner.run(subject, CASES[case])
 
     async def run_all():
         async with open_runner(DEFAULT_DEADLINE, jobs=8) as runner:

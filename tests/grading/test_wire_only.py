@@ -5,10 +5,9 @@ import time
 
 import pytest
 
-from mcp_sub_server.grading.judge import judge
 from mcp_sub_server.testing import ControlError, RunControl
 from mcp_sub_server.trace import records
-from tests.grading.trials import PLAIN
+from tests.grading.trials import PLAIN, judge
 from tests.support.redis_server import RedisServer
 from tests.support.server import server_process
 

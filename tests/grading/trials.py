@@ -6,14 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from mcp_sub_server.app import open_runner
 from mcp_sub_server.drivers.driver import CommandDriver
-from mcp_sub_server.faults.catalogue import CASES, CONTROL
-from mcp_sub_server.grading.control import judge_control
-from mcp_sub_server.grading.judge import judge
 from mcp_sub_server.protocol.revisions import BY_NAME
-from mcp_sub_server.runner.campaign import DEFAULT_DEADLINE, together
-from mcp_sub_server.runner.case_runner import Subject, open_runner
+from mcp_sub_server.runner.campaign import together
+from mcp_sub_server.runner.runner import DEFAULT_DEADLINE, Subject
 from mcp_sub_server.trace import records as trace
+from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS, judge_of
 from tests.grading.caught_by import TIMED
 
 PYTHON = (sys.executable, "-I", "-S")
@@ -41,7 +40,9 @@ class Trial(NamedTuple):
     def subject(self):
         revision, transport = self.place
         command = (*PLAIN, "--workload", self.workload, *self.switches.split())
-        return Subject("plain", CommandDriver(command), transport, revision, workload=self.workload)
+        return Subject(
+            "plain", CommandDriver(command), transport, WORKLOADS[self.workload], revision
+        )
 
 
 def in_control_run(trial):
@@ -54,18 +55,24 @@ async def traces_of(trials, jobs=48):
     trials = list(dict.fromkeys(trials))
     for trial in trials:
         revision, transport = trial.place
-        assert CASES[trial.case].applies(BY_NAME[revision], transport, trial.workload), trial
+        assert WORKLOADS[trial.workload].applies(CASES[trial.case], BY_NAME[revision], transport), (
+            trial
+        )
     async with open_runner(DEFAULT_DEADLINE, jobs) as runner, asyncio.TaskGroup() as group:
 
         async def play(trial):
             case, subject = CASES[trial.case], trial.subject
-            habits = judge_control(await controls[in_control_run(trial)])
+            habits = (await controls[in_control_run(trial)])[0].habits
             assert not habits.problem, (trial, habits.problem)
             return trial, await runner.run(replace(subject, habits=habits), case)
 
         subjects = dict.fromkeys(map(in_control_run, trials))
-        controls = {it: group.create_task(runner.run(it, CONTROL)) for it in subjects}
+        controls = {it: group.create_task(runner.control(it)) for it in subjects}
         return dict(await together(map(play, trials)))
+
+
+def judge(records):
+    return judge_of(records).verdict()
 
 
 def saved_and_loaded(records):

@@ -8,11 +8,11 @@ import pytest
 from mcp_sub_server.app import Server, ServerSettings
 from mcp_sub_server.drivers import process
 from mcp_sub_server.probe import runner
+from mcp_sub_server.probe.levels import assess
 from mcp_sub_server.probe.observation import random_wait
-from mcp_sub_server.probe.runner import probe_by_hand, probe_command
+from mcp_sub_server.probe.trials import probe_by_hand, probe_command
 from mcp_sub_server.rules import reaction
 from mcp_sub_server.rules.clients import events
-from mcp_sub_server.rules.levels import assess
 from mcp_sub_server.trace import records
 
 FAKE = [sys.executable, "-S", str(Path(__file__).parents[1] / "support" / "fake_agent.py")]

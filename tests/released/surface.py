@@ -9,9 +9,9 @@ import click
 from mcp_sub_server import client, pytest_plugin, testing
 from mcp_sub_server.app import ServerSettings
 from mcp_sub_server.cli.main import COMMANDS, commands
-from mcp_sub_server.faults.catalogue import CASES
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.server.scenarios.settings import RunSettings
+from mcp_sub_server.workloads.catalogue import CASES
 
 _OF_TESTING = ("Control", "ControlError", "RunControl", "serving")
 

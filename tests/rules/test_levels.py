@@ -1,6 +1,6 @@
 import pytest
 
-from mcp_sub_server.rules.levels import assess, assess_each
+from mcp_sub_server.probe.levels import assess, assess_each
 from mcp_sub_server.trace.records import Record
 
 URI = "test://review/status"

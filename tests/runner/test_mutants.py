@@ -5,10 +5,10 @@ from itertools import islice
 
 import pytest
 
-from mcp_sub_server.faults.mutation import mutate
-from mcp_sub_server.faults.mutation.mutant import Mutant
-from mcp_sub_server.faults.mutation.replay import Replay, from_replay, to_replay
+from mcp_sub_server.faults.mutation import Mutate, mutations
 from mcp_sub_server.protocol.revisions import ALL, NEWEST
+from mcp_sub_server.runner.replay import Mutation, Replay, from_replay, to_replay
+from mcp_sub_server.workloads.subscribe.workload import Subscribe
 
 FRAME = {"id": 1, "result": {"contents": [{"text": "hi"}]}}
 # As the first release wrote it. Every later one must open it.
@@ -20,7 +20,7 @@ VERSION_1 = b"""{
 
 
 def first(count, seed, revision=NEWEST):
-    return list(islice(mutate.mutations(seed, revision), count))
+    return list(islice(mutations(seed, revision, Subscribe.definitions(revision)), count))
 
 
 @pytest.mark.parametrize("revision", ALL, ids=str)
@@ -28,14 +28,14 @@ def test_a_seed_gives_the_same_mutations_and_each_survives_a_replay_file(revisio
     mutations = first(200, 7, revision)
     assert mutations == first(200, 7, revision) != first(200, 8, revision)
     assert {point for point, _ in mutations} == {"hello", "list", "subscribed", "update", "read"}
-    for mutant in (Mutant(*it) for it in mutations):
+    for mutant in (Mutation(*it) for it in mutations):
         replay = Replay(mutant, revision.name, "stdio", "tools", all_revisions_offered=True)
         assert from_replay(to_replay(replay)) == replay
 
 
 def test_edits_name_only_the_members_of_their_revision():
     def paths(revision):
-        edits = [edit for _, its in first(2000, 1, revision) for edit in its]
+        edits = [edit for _, its in first(2000, 1, revision) for edit in its.edits]
         return {edit.get("set") or edit.get("remove") for edit in edits}
 
     assert {"result ttlMs", "params uri", "result contents 0 mimeType", "id"} <= paths(NEWEST)
@@ -55,7 +55,7 @@ def test_edits_name_only_the_members_of_their_revision():
     ],
 )
 def test_what_edits_do(edits, data):
-    assert mutate.apply(FRAME, edits) == data
+    assert Mutate(edits).edited(FRAME) == data
     assert FRAME["result"] == {"contents": [{"text": "hi"}]}
 
 
@@ -63,7 +63,7 @@ def test_what_edits_do(edits, data):
 def test_a_replay_file_of_version_1_opens(encoding):
     mutant, *where = from_replay(VERSION_1.decode().replace("\n", "\r\n").encode(encoding))
     assert (mutant.point, *where) == ("read", "2026-07-28", "stdio", "subscribe", False)
-    assert mutate.apply({"id": 1, "result": {}}, mutant.edits) == b'["result":{"x":null}}'
+    assert mutant.fault.edited({"id": 1, "result": {}}) == b'["result":{"x":null}}'
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from mcp_sub_server.faults.catalogue import CASES
+from mcp_sub_server.workloads.catalogue import CASES
 from tests.support.server import COMMAND, environment
 from tests.viewer.support import UPDATED, choose, downloaded, open_file, press, row, type_into
 
@@ -102,7 +102,7 @@ def test_the_catalogue_is_searched_and_chosen_from_by_keyboard(live):
     expect(about).to_have_text(listed()[0])
 
     type_into(live.locator("#case-filter"), "legal")
-    assert {CASES[it].to_json()["class"] for it in listed()} == {"legal"}
+    assert {CASES[it].kind for it in listed()} == {"legal"}
     keys.press("Tab")
     keys.press("Escape")
     expect(live.locator("#run-dialog")).to_be_hidden()
@@ -144,8 +144,8 @@ def test_problems_only_keeps_what_the_verdict_cites(live, start):
 
 def test_a_control_run_that_failed_says_why(live, tmp_path):
     """The client follows the whole review, which a case would pass, but then exits with 3."""
-    client = "import asyncio, sys; from mcp_sub_server.followers.reference import main; "
-    client += "asyncio.run(main(sys.argv[1], timeout=30)); sys.exit(3)"
+    client = "import atexit, os, runpy; atexit.register(os._exit, 3); "
+    client += "runpy.run_module('mcp_sub_server.followers.reference', run_name='__main__')"
     fuzz = [*COMMAND, "fuzz", "--cases", "sse/crlf", "--traces", tmp_path, "--"]
     subprocess.run([*fuzz, sys.executable, "-c", client], env=environment(), capture_output=True)
     (trace,) = tmp_path.glob("*control.jsonl")

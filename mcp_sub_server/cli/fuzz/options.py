@@ -6,13 +6,12 @@ from pathlib import Path
 
 import click
 
+from mcp_sub_server import workloads
 from mcp_sub_server.cli.options import Seconds
 from mcp_sub_server.cli.outputs import FILE, FOLDER
-from mcp_sub_server.faults.case import HTTP_SSE, STREAMABLE, TRANSPORTS
 from mcp_sub_server.protocol.revisions import BY_NAME
-from mcp_sub_server.runner.campaign import DEFAULT_DEADLINE
-from mcp_sub_server.runner.case_runner import DEFAULT_JOBS, MAX_JOBS
-from mcp_sub_server.server.scenarios.settings import WORKLOADS
+from mcp_sub_server.protocol.transports import HTTP_SSE, STREAMABLE, TRANSPORTS
+from mcp_sub_server.runner.runner import DEFAULT_DEADLINE, DEFAULT_JOBS, MAX_JOBS
 
 SHORT_TRANSPORT_NAMES = {"http": STREAMABLE, "sse": HTTP_SSE}
 
@@ -52,7 +51,7 @@ _OPTIONS = (
     click.argument("words", metavar="-- COMMAND...", nargs=-1),
     click.option(
         "--workload",
-        type=click.Choice(WORKLOADS),
+        type=click.Choice(list(workloads.NAMES)),
         help="What the client does. By default subscribe, or tools with --agent.",
     ),
     click.option(
@@ -64,7 +63,11 @@ _OPTIONS = (
         "--smoke", is_flag=True, help="Only about 30 cases, which have broken real clients."
     ),
     click.option(
-        "--cases", "globs", metavar="GLOB", multiple=True, help="Only these cases. Repeatable."
+        "--cases",
+        "globs",
+        metavar="GLOB",
+        multiple=True,
+        help="Only these cases. A+B is two at once. Repeatable.",
     ),
     click.option(
         "--exclude", "excluded", metavar="GLOB", multiple=True, help="Not these cases. Repeatable."

@@ -6,17 +6,19 @@ from dataclasses import dataclass
 import click
 from click.core import ParameterSource
 
+from mcp_sub_server import workloads
 from mcp_sub_server.cli.cases import matches, patterns_in, select
 from mcp_sub_server.cli.fuzz.clients import drivers_by_name
 from mcp_sub_server.cli.fuzz.files import read_input
 from mcp_sub_server.cli.fuzz.options import SHORT_TRANSPORT_NAMES, Options
-from mcp_sub_server.faults.case import CALL, STREAMABLE, SUBSCRIBE, TOOLS, Case
-from mcp_sub_server.faults.catalogue import SMOKE
-from mcp_sub_server.faults.mutation.replay import Replay, from_replay
+from mcp_sub_server.grading.case import Case
 from mcp_sub_server.protocol.revisions import BY_NAME
-from mcp_sub_server.runner.campaign import spoken_revision
-from mcp_sub_server.runner.case_runner import Subject
+from mcp_sub_server.protocol.transports import STREAMABLE
+from mcp_sub_server.runner.replay import Replay, from_replay
+from mcp_sub_server.runner.runner import Subject
 from mcp_sub_server.server.scenarios.review import TOOL
+from mcp_sub_server.workloads.base import Workload
+from mcp_sub_server.workloads.catalogue import WORKLOADS, workloads_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,9 +35,9 @@ class Plan:
 
     def warnings_for(self, subject: Subject) -> Iterator[str]:
         """What was asked for, and turns out after the control run not to fit this subject."""
-        if self.replay and spoken_revision(subject) not in (None, self.replay.revision):
+        if self.replay and subject.spoken_revision not in (None, self.replay.revision):
             found_in = self.replay.revision
-            yield f"the mutation was found in {found_in}, not in {spoken_revision(subject)}"
+            yield f"the mutation was found in {found_in}, not in {subject.spoken_revision}"
         for pattern in self.patterns:
             named = [case for case in self.cases if matches(case, pattern)]
             if named and all(_missing_option(subject, case) for case in named):
@@ -54,23 +56,24 @@ def make_plan(options: Options) -> Plan:
         list(BY_NAME) if "all" in options.revisions else options.revisions
     )
     transports = [SHORT_TRANSPORT_NAMES.get(name, name) for name in options.transports]
-    workload = options.workload or (TOOLS if options.agents else SUBSCRIBE)
+    for_agents = next(name for name, workload in WORKLOADS.items() if workload.task.model)
+    workload = WORKLOADS[options.workload or (for_agents if options.agents else workloads.DEFAULT)]
     replay = read_input("--replay", options.replay, from_replay) if options.replay else None
     if replay:
         if options.workload not in (None, replay.workload):
             raise click.UsageError(f"{options.replay} is for --workload {replay.workload}")
         revisions = revisions or [None if replay.all_revisions_offered else replay.revision]
-        transports, workload = transports or [replay.transport], replay.workload
-    cases = [replay.mutant.as_case("mutation/replay")] if replay else _chosen_cases(options)
-    tool_name = options.tool_name if options.tool_name and workload == CALL else TOOL.name
+        transports, workload = transports or [replay.transport], WORKLOADS[replay.workload]
+    cases = [replay.mutation.as_case("mutation/replay")] if replay else _chosen_cases(options)
+    tool_name = options.tool_name if options.tool_name and workload.takes_tool_name else TOOL.name
     subjects = [
-        Subject(name, driver, transport, revision, workload=workload, tool_name=tool_name)
+        Subject(name, driver, transport, workload, revision, tool_name)
         for name, driver in drivers_by_name(options).items()
         for transport in dict.fromkeys(transports or [STREAMABLE])
         for revision in dict.fromkeys(revisions or [None])
     ]
     for subject in subjects:
-        if problem := subject.driver.problem(subject.transport, workload):
+        if problem := subject.driver.problem(subject.transport, workload.task):
             raise click.UsageError(problem)
 
     warnings = list(_ignored_options(options, workload))
@@ -99,18 +102,18 @@ def _refuse_wrong_usage(options: Options) -> None:
         raise click.UsageError(f"--tool-name takes a name, not {options.tool_name!r}")
 
 
-def _ignored_options(options: Options, workload: str) -> Iterator[str]:
+def _ignored_options(options: Options, workload: type[Workload]) -> Iterator[str]:
     if options.strict and not options.baseline:
         yield "--strict is ignored without --baseline"
-    if options.tool_name and workload != CALL:
-        yield "--tool-name is ignored without --workload call"
+    if options.tool_name and not workload.takes_tool_name:
+        yield f"--tool-name is ignored in the {workload.task.name} workload"
     if options.mutations or options.replay:
         for flag, given in (("--exclude", options.excluded), ("--smoke", options.smoke)):
             if given:
                 yield f"{flag} is ignored, since no case of the catalogue is run"
     elif options.smoke:
         for pattern in patterns_in(options.globs):
-            if not any(case.id in SMOKE for case in select([pattern])):
+            if not any(case.smoke for case in select([pattern])):
                 yield f"{pattern} was not run: it is not among the cases of --smoke"
 
 
@@ -118,7 +121,7 @@ def _chosen_cases(options: Options) -> list[Case]:
     cases = select(options.globs)
     if options.mutations:
         return cases
-    if options.smoke and not (cases := [case for case in cases if case.id in SMOKE]):
+    if options.smoke and not (cases := [case for case in cases if case.smoke]):
         raise click.UsageError("--cases names none of the cases of --smoke")
     excluded = {case.id for case in select(options.excluded) if patterns_in(options.excluded)}
     if not (cases := [case for case in cases if case.id not in excluded]):
@@ -128,18 +131,17 @@ def _chosen_cases(options: Options) -> list[Case]:
 
 def _missing_option(subject: Subject, case: Case) -> str:
     """The option with which the case would apply to this subject. Empty if it does apply."""
-    if not case.in_workload(subject.workload):
-        return f"--workload {' or '.join(filter(case.in_workload, case.workloads))}"
-    if subject.transport not in case.transports:
-        return f"--transport {' or '.join(case.transports)}"
-    revision = spoken_revision(subject)
-    where = subject.transport, subject.workload
-    if revision is None or case.applies(BY_NAME[revision], *where):
+    workload, transport, names = subject.workload, subject.transport, workloads_of(case)
+    if names and workload.task.name not in names:  # a mutation is not in the catalogue
+        return f"--workload {' or '.join(names)}"
+    places = list(workload.places(case))
+    fitting = [revision.name for revision, each in places if each == transport]
+    if fitting and subject.spoken_revision in (None, *fitting):
         return ""
-    if fitting := [it.name for it in case.revisions if case.applies(it, *where)]:
+    if fitting:
         return f"--revision {' or '.join(fitting)}"
-    return f"--transport {' or '.join(it for it in case.transports if it != subject.transport)}"
+    return f"--transport {' or '.join(dict.fromkeys(each for _, each in places))}"
 
 
 def _where(subject: Subject) -> str:
-    return " over ".join(filter(None, (spoken_revision(subject), subject.transport)))
+    return " over ".join(filter(None, (subject.spoken_revision, subject.transport)))

@@ -6,20 +6,22 @@ from typing import Any
 
 import click
 
+from mcp_sub_server import workloads
+from mcp_sub_server.app import open_runner
 from mcp_sub_server.cli.fuzz import files
 from mcp_sub_server.cli.fuzz.options import Options, fuzz_options
 from mcp_sub_server.cli.fuzz.plan import Plan, make_plan
 from mcp_sub_server.cli.fuzz.summary import print_summary, progress_bar
 from mcp_sub_server.cli.outputs import raise_failures
 from mcp_sub_server.drivers.process import StartError, run_interruptibly
-from mcp_sub_server.faults.catalogue import CASES
 from mcp_sub_server.runner.campaign import Campaign
-from mcp_sub_server.runner.case_runner import Subject, open_runner
 from mcp_sub_server.runner.mutation import Mutations, run_mutations
 from mcp_sub_server.runner.reports.baseline import apply_baseline, read_baseline
 from mcp_sub_server.runner.reports.results import Report, to_json
+from mcp_sub_server.runner.runner import Subject
 from mcp_sub_server.trace.files import Outputs
 from mcp_sub_server.trace.log import printable
+from mcp_sub_server.workloads.catalogue import CASES
 
 _INTERRUPTED = 130
 
@@ -32,14 +34,7 @@ def command(**given: Any) -> None:
     COMMAND gets the server's URL in place of {url}, or else as its last argument. It exits 3 on an
     error of its library. What else it does depends on --workload:
 
-    \b
-    tools      List the tools, then call get_review_status up to six times.
-               Print a line {"text": ...} or {"error": ...} for each call.
-               Exit 0 once a text contains "status: reviewed".
-    call       Call one tool, print its result in any form, and exit.
-    subscribe  Subscribe to every resource, read each, and read again what is
-               reported updated. Print a line {"uri": ..., "text": ...} for each.
-               Exit 0 once a text contains "status: reviewed".
+    {workloads}
 
     Exits 1 for a fail or fragile outside the baseline, 2 for wrong usage or a run that tested
     nothing, and 130 when interrupted, after writing the results so far.
@@ -77,6 +72,10 @@ def command(**given: Any) -> None:
     sys.exit(_INTERRUPTED if interrupted else report.exit_code)
 
 
+_CONTRACTS = "\n\n    ".join(f"{name}: {text}" for name, text in workloads.NAMES.items())
+command.help = (command.help or "").replace("{workloads}", _CONTRACTS)
+
+
 async def _run(options: Options, plan: Plan, report: Report, outputs: Outputs) -> None:
     async with open_runner(options.deadline, options.jobs) as runner:
         with progress_bar() as show_progress:
@@ -85,7 +84,7 @@ async def _run(options: Options, plan: Plan, report: Report, outputs: Outputs) -
             for subject in plan.subjects:
                 await _test(options, plan, campaign, await campaign.control(subject))
     if not report.error:
-        untested = [it for it in report.suites if not any(r.is_conclusive for r in it.results)]
+        untested = [s for s in report.suites if not any(r.is_conclusive for r in s.results)]
         _warn(report, (f"no case was conclusive for {suite.name}" for suite in untested))
 
 

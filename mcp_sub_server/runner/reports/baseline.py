@@ -4,10 +4,11 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from mcp_sub_server.faults.case import SUBSCRIBE, TRANSPORTS
+from mcp_sub_server import workloads
 from mcp_sub_server.grading.verdict import GRADES
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import BY_NAME
+from mcp_sub_server.protocol.transports import TRANSPORTS
 from mcp_sub_server.protocol.violation import Checker
 from mcp_sub_server.runner.reports.results import (
     FORMAT,
@@ -17,7 +18,6 @@ from mcp_sub_server.runner.reports.results import (
     Result,
     Suite,
 )
-from mcp_sub_server.server.scenarios.settings import WORKLOADS
 
 _TEXT = {"type": ["string", "null"]}
 _ENTRY = {
@@ -45,6 +45,12 @@ def read_baseline(data: bytes) -> Json:
     document: Json = json.loads(data)  # which knows the encodings that a shell's `>` may write
     if violation := Checker("baseline", _BASELINE).check(document):
         raise ValueError(str(violation))
+    for entry in document["results"]:
+        entry["workload"] = entry.get("workload") or workloads.DEFAULT
+        # An entry with no outcome was written by hand, or before fail and fragile meant what they
+        # do now. So it covers both.
+        if "outcome" not in entry and entry.get("verdict") in PROBLEMS:
+            del entry["verdict"]
     return document
 
 
@@ -73,21 +79,22 @@ def apply_baseline(baseline: Json, report: Report, case_ids: Collection[str]) ->
 
 
 def _is_about(entry: Json, suite: Suite, keys: Sequence[str]) -> bool:
-    same_workload = (entry.get("workload") or SUBSCRIBE) == suite.workload
+    same_workload = entry["workload"] == suite.workload
     return same_workload and all(entry.get(key) in (None, getattr(suite, key)) for key in keys)
 
 
 def _covers(entry: Json, result: Result) -> bool:
-    if not result.is_problem:
-        return False
-    # The first release wrote no `outcome`, and drew the line between fail and fragile elsewhere.
-    return "outcome" not in entry or entry.get("verdict") in (None, result.verdict.grade)
+    return result.is_problem and entry.get("verdict") in (None, result.verdict.grade)
 
 
 def _why_stale(entry: Json, results: Sequence[Result], case_ids: Collection[str]) -> str:
-    if entry["case"] not in case_ids and not entry["case"].startswith("mutation/"):
+    if not entry["case"].startswith("mutation/") and set(entry["case"].split("+")) - set(case_ids):
         return "there is no such case"
-    for key, names in (("revision", BY_NAME), ("transport", TRANSPORTS), ("workload", WORKLOADS)):
+    for key, names in (
+        ("revision", BY_NAME),
+        ("transport", TRANSPORTS),
+        ("workload", workloads.NAMES),
+    ):
         if entry.get(key) not in (None, *names):
             return f"there is no such {key}"
     grades = {result.verdict.grade for result in results if result.is_conclusive}

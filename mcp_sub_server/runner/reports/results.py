@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from mcp_sub_server.faults.case import SUBSCRIBE
+from mcp_sub_server import workloads
 from mcp_sub_server.grading.verdict import GRADES, Verdict
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.rules import RULES, Rule
@@ -72,7 +72,7 @@ class Suite:
     # None if the control run failed before the client showed one.
     revision: str | None
     transport: str
-    workload: str = SUBSCRIBE
+    workload: str = workloads.DEFAULT
     results: list[Result] = field(default_factory=list)
     # Why the control run failed. Empty if it passed.
     control_failure: str = ""
@@ -83,7 +83,7 @@ class Suite:
     @property
     def name(self) -> str:
         """CI systems keep a test's history by this name, so the default workload adds nothing."""
-        workload = self.workload if self.workload != SUBSCRIBE else None
+        workload = self.workload if self.workload != workloads.DEFAULT else None
         return " ".join(filter(None, (self.client, self.revision, self.transport, workload)))
 
 

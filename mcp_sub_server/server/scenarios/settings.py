@@ -11,8 +11,6 @@ from mcp_sub_server.protocol.violation import Checker
 
 SCENARIOS = ("review", "board", "files", "conformance")
 TRIGGERS = ("subscribe", "read", "manual")
-# What a client is asked to do in a run with a fault case.
-WORKLOADS = ("subscribe", "tools", "call")
 MAX_DELAY_SECONDS = 86_400
 MAX_INPUT_SECONDS = 3600
 
@@ -42,8 +40,9 @@ class RunSettings:
     refuse_listen: bool = False
     # The id of a fault case to apply.
     case: str | None = None
-    workload: str = "subscribe"
-    # The one tool of the workloads `tools` and `call`.
+    # What the client is asked to do in it. By default, the first workload that has the case.
+    workload: str | None = None
+    # The tool that a workload serves.
     tool_name: str = "get_review_status"
 
     def to_json(self) -> Json:
@@ -83,7 +82,7 @@ def _checker() -> Checker:
         "honor_kinds": {"type": "array", "items": {"enum": list(FILTER_KINDS)}},
         "honor_uris": {"type": ["array", "null"], "items": text},
         "refuse_listen": flag,
-        "workload": {"enum": list(WORKLOADS)},
+        "workload": {**text, "type": ["string", "null"]},
         "tool_name": {**text, "minLength": 1},
         "case": {**text, "type": ["string", "null"]},
     }

@@ -34,7 +34,7 @@ _HEADERS = {
 @cache
 def references() -> Json:
     """What the page needs once, whichever traces it shows."""
-    from mcp_sub_server.faults.catalogue import CASES  # late, to spare start-up
+    from mcp_sub_server.workloads.catalogue import CASES, described  # late, to spare start-up
 
     return {
         "rules": {
@@ -45,7 +45,7 @@ def references() -> Json:
             }
             for rule in RULES.values()
         },
-        "cases": [case.to_json() for case in CASES.values()],
+        "cases": list(map(described, CASES.values())),
         "max_file_bytes": MAX_FILE_BYTES,
     }
 

@@ -4,23 +4,22 @@ import asyncio
 import json
 import logging
 from contextlib import aclosing, suppress
-from typing import NamedTuple
 
 from yarl import URL
 
 from mcp_sub_server.client import Client, ClientError, follow
-from mcp_sub_server.faults.case import CALL, HTTP_SSE, STREAMABLE, SUBSCRIBE
-from mcp_sub_server.faults.output import OutputRecorder
-from mcp_sub_server.faults.workloads.base import Workload
-from mcp_sub_server.followers.reference_caller import accept_defaults, call_until_reviewed
-from mcp_sub_server.grading.endings import GAVE_UP
-from mcp_sub_server.grading.terms import Habits
+from mcp_sub_server.drivers.process import Line
+from mcp_sub_server.grading.evidence import Habits
+from mcp_sub_server.grading.verdict import GAVE_UP
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import Revision
+from mcp_sub_server.protocol.transports import HTTP_SSE, STREAMABLE
+from mcp_sub_server.runner.output import OutputRecorder
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.server.store.base import DEFAULT_RUN, SHARED
+from mcp_sub_server.server.store.base import DEFAULT_RUN
 from mcp_sub_server.web.site import Request
+from mcp_sub_server.workloads.base import Workload
 
 PLAY_SECONDS = 300
 PATIENCE_SECONDS = 10
@@ -44,9 +43,7 @@ def _endpoint(run: Run, revision: Revision) -> str:
     transports = [STREAMABLE, HTTP_SSE] if revision.streamable_http else [HTTP_SSE, STREAMABLE]
     if isinstance(run.scenario, Workload):
         case = run.scenario.case
-        transports = [
-            each for each in transports if case.applies(revision, each, run.settings.workload)
-        ]
+        transports = [each for each in transports if run.scenario.applies(case, revision, each)]
         if not transports:
             raise refusal(f"the case {case.id} does not apply to {revision} over HTTP", 409)
     return "mcp" if transports[0] == STREAMABLE else "sse"
@@ -60,13 +57,13 @@ class Player:
         self._revision = revision
         self._error: str | None = None
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        is_caller = run.settings.workload != SUBSCRIBE
+        options = run.scenario.client_options if isinstance(run.scenario, Workload) else {}
         client = Client(
             url,
             revision=revision.name,
             headers=headers,
             timeout=PATIENCE_SECONDS,
-            on_elicitation=accept_defaults if is_caller else None,
+            **options,
         )
         self._task = run.tasks.spawn(self._play(client))
 
@@ -100,45 +97,16 @@ class Player:
 
     async def _play_case(self, client: Client, workload: Workload) -> None:
         """Records its output and its exit as `fuzz` would, since the verdict rests on them."""
-        recorder = self.run.recorder
+        recorder, output = self.run.recorder, OutputRecorder(self.run, workload)
+
+        def show(**line: object) -> None:
+            output.take(Line("stdout", json.dumps(line).encode()))
+
         try:
             async with client:
-                code = await _do_workload(self.run, client, workload)
+                code = await workload.play(client, show)
         except ClientError as error:
             self._error, code = str(error), GAVE_UP
             recorder.record("output", 0, {"stream": "stderr"}, str(error).encode(errors="replace"))
-        recorder.event("trial/watched", **Habits().to_fields())
+        recorder.event("trial/watched", **vars(Habits()))
         recorder.record("exit", 0, {"code": code, "ended": None})
-
-
-class _Line(NamedTuple):
-    stream: str
-    data: bytes
-
-
-async def _do_workload(run: Run, client: Client, workload: Workload) -> int:
-    """Returns the exit code. The client has connected, so the run has drawn its tokens."""
-    output = OutputRecorder(
-        run.recorder,
-        workload.name,
-        workload.texts(await run.state.state(SHARED)),
-        lambda version: run.tasks.spawn(workload.after_printing(run, version)),
-    )
-
-    def show(**line: object) -> None:
-        output.take(_Line("stdout", json.dumps(line).encode()))
-
-    if workload.name == CALL:
-        result = await client.call_tool(run.settings.tool_name, {}, on_progress=lambda _: None)
-        show(content=result["content"])
-        return 0
-    if workload.name != SUBSCRIBE:
-        return await call_until_reviewed(client, show, run.settings.tool_name)
-    # A case is judged on whether the client copes or gives up, so it may not skip a bad frame.
-    async with aclosing(follow(client, patience=PATIENCE_SECONDS, strict=True)) as readings:
-        async for reading in readings:
-            if reading.text is not None:
-                show(uri=reading.uri, text=reading.text)
-                if "status: reviewed" in reading.text:
-                    break
-    return 0

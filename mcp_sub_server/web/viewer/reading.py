@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
+from mcp_sub_server.probe import levels
+from mcp_sub_server.probe.restarts import first_number
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.rules import levels
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.clients import events
 from mcp_sub_server.rules.engine import check_trace
 from mcp_sub_server.rules.findings import findings_in
 from mcp_sub_server.rules.model import SIDES
-from mcp_sub_server.rules.restarts import first_number
 from mcp_sub_server.server.scenarios.review import URI
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.web.viewer import clients

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from mcp_sub_server import workloads
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.server import operations
-from mcp_sub_server.server.scenarios.settings import SCENARIOS, WORKLOADS
+from mcp_sub_server.server.scenarios.settings import SCENARIOS
 from mcp_sub_server.server.store.base import SHARED
 from mcp_sub_server.web.site import Request, Route
 from mcp_sub_server.web.viewer import page
@@ -51,7 +52,7 @@ class Viewer:
         return {
             **page.references(),
             "scenarios": [name for name in SCENARIOS if name != "files" or has_root],
-            "workloads": WORKLOADS,
+            "workloads": list(workloads.NAMES),
             "saved": self._saved,
         }
 

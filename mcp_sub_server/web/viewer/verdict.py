@@ -2,36 +2,33 @@
 
 from collections.abc import Sequence
 
-from mcp_sub_server.faults.catalogue import CONTROL
-from mcp_sub_server.grading.control import judge_control
-from mcp_sub_server.grading.evidence import Evidence
-from mcp_sub_server.grading.judge import judge
+from mcp_sub_server import workloads
+from mcp_sub_server.grading.judge import Judge
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.trace.records import Record
+from mcp_sub_server.workloads.catalogue import judge_of
 
 
 def case_and_verdict(records: Sequence[Record]) -> Json:
-    evidence = Evidence(records)
-    if evidence.has_terms:
-        terms = evidence.terms
+    judge = judge_of(records)
+    if judge.trial:
+        case, workload = judge.case, judge.trial.get("workload", workloads.DEFAULT)
         return {
-            "case": terms.case,
-            "terms": {"class": terms.kind, "rule": terms.rule, "workload": terms.workload},
-            "verdict": _of_the_control_run(records)
-            if terms.case == CONTROL.id
-            else _of_a_case(evidence, records),
+            "case": case.id,
+            "terms": {"class": case.kind, "rule": case.rule, "workload": workload},
+            "verdict": _of_the_control_run(judge) if case.id == "control" else _of_a_case(judge),
         }
     # An injected fault has no `trial` event, and so no verdict. But a gap may have swallowed one.
-    case = evidence.faults[-1].fields["case"] if evidence.faults else None
-    has_gap = case and records[0].kind == "gap"
-    return {"case": case, "verdict": _of_a_case(evidence, records) if has_gap else None}
+    case_id = judge.faults[-1].fields["case"] if judge.faults else None
+    has_gap = case_id and records[0].kind == "gap"
+    return {"case": case_id, "verdict": _of_a_case(judge) if has_gap else None}
 
 
-def _of_a_case(evidence: Evidence, records: Sequence[Record]) -> Json:
-    verdict = judge(records)
+def _of_a_case(judge: Judge) -> Json:
+    verdict = judge.verdict()
     # Most faults fire once, so a later client must not take the verdict for its own.
-    met_it = {it.wire for it in evidence.faults}
-    names = (it.fields.get("client") for it in evidence.records if it.wire in met_it)
+    wires = {fault.wire for fault in judge.faults}
+    names = (record.fields.get("client") for record in judge.records if record.wire in wires)
     return {
         "grade": verdict.grade,
         "label": verdict.grade,
@@ -40,14 +37,14 @@ def _of_a_case(evidence: Evidence, records: Sequence[Record]) -> Json:
         "expected": None if verdict.grade == "pass" else verdict.expected,
         "rule": verdict.rule,
         "records": verdict.records,
-        "wire_only": not evidence.watched,
+        "wire_only": not judge.is_watched,
         "client": next(filter(None, names), None),
     }
 
 
-def _of_the_control_run(records: Sequence[Record]) -> Json:
+def _of_the_control_run(judge: Judge) -> Json:
     """It has no fault, and asks more than a case does: that the client can be tested at all."""
-    problem = judge_control(records).problem
+    problem = judge.control().problem
     return {
         "grade": "fail" if problem else "pass",
         "label": "the control run failed" if problem else "the control run passed",

@@ -14,6 +14,7 @@ from subprocess import DEVNULL, PIPE
 from mcp_sub_server.drivers.agent import AgentDriver
 from mcp_sub_server.drivers.driver import Target
 from mcp_sub_server.drivers.supervisor import first_of
+from mcp_sub_server.workloads.tools.workload import Tools
 from tests.peers.published.small_server import MAX_PAGES, TOOL, dump, serving
 
 HANG_SECONDS, MAX_SECONDS = 15, 180
@@ -130,7 +131,7 @@ async def run_agent(program, url, seen, sign):
         elif line.stream == "model":
             seen.results.append(shown)
 
-    target = Target(url, "streamable-http", "tools")
+    target = Target(url, "streamable-http", Tools.task)
     await AgentDriver.named(program).run(target, on_line, lambda _: wait_for_a_hang(seen, sign))
 
 

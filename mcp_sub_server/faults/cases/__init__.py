@@ -1,1 +1,0 @@
-"""The catalogue, a module or two for each group. Each reads as a table."""

@@ -1,1 +1,0 @@
-"""Cases on JSON and JSON-RPC."""

@@ -1,1 +1,0 @@
-"""Cases on listing and calling tools."""

@@ -1,1 +1,0 @@
-"""Seeded changes to a valid frame, as cases."""

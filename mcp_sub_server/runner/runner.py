@@ -1,0 +1,180 @@
+"""The runner starts one client against one fresh run, and watches it. What comes of it is a trace.
+
+`fuzz` calls `run`, for a case. `probe` and `matrix` script the server themselves, and call the two
+methods that `run` is made of: `new_run` and `run_client`.
+"""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Protocol, Self
+
+from mcp_sub_server.drivers.driver import Driver, Target
+from mcp_sub_server.drivers.process import Exit, Process
+from mcp_sub_server.drivers.stdio_relay import Relay
+from mcp_sub_server.drivers.supervisor import OnLine, Watch
+from mcp_sub_server.grading.case import Case
+from mcp_sub_server.grading.conduct import STORM_COUNT
+from mcp_sub_server.grading.evidence import Habits
+from mcp_sub_server.protocol import revisions
+from mcp_sub_server.protocol.transports import HTTP_SSE, STDIO
+from mcp_sub_server.runner.clock import TICK_SECONDS, Clock, seconds_busy
+from mcp_sub_server.runner.output import OutputRecorder
+from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.runs import Runs
+from mcp_sub_server.server.scenarios.base import Scenario
+from mcp_sub_server.server.scenarios.review import TOOL
+from mcp_sub_server.server.scenarios.settings import RunSettings
+from mcp_sub_server.trace.records import Record
+from mcp_sub_server.wire.base import Wire
+from mcp_sub_server.workloads.base import Setup, Workload
+
+DEFAULT_DEADLINE = 5.0
+MAX_JOBS = 64
+# Hangs come in runs of like cases, and with fewer jobs they would leave the cores idle.
+DEFAULT_JOBS = min(8 * (os.cpu_count() or 1), 16)
+
+_STALL_SECONDS = 0.2
+
+
+class Host(Protocol):
+    """As much of `app.Server` as the runner uses."""
+
+    runs: Runs
+
+    def url_of(self, run: Run, endpoint: str = ...) -> str: ...
+
+    async def serve_stdio(self, run: Run, wire: Wire, chunks: AsyncIterator[bytes]) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """A client, and how it is spoken to."""
+
+    name: str
+    driver: Driver
+    transport: str
+    workload: type[Workload]
+    # The one that the server offers. None: all, in the control run and in each case alike.
+    revision: str | None = None
+    tool_name: str = TOOL.name
+    # Set by the control run.
+    habits: Habits = field(default_factory=Habits)
+
+    @property
+    def spoken_revision(self) -> str | None:
+        """The one that was asked for, or else the one that the client chose in the control run."""
+        return self.revision or self.habits.revision
+
+
+class Runner:
+    def __init__(self, server: Host, deadline: float, jobs: int) -> None:
+        self.server = server
+        self.deadline = deadline
+        self._relay = Relay(server.serve_stdio)
+        self._jobs = asyncio.Semaphore(jobs)
+        # Most of a case is waiting, but starting takes a core. Too many at once would starve
+        # those that are on the clock.
+        self._starts = asyncio.Semaphore(os.cpu_count() or 1)
+
+    async def __aenter__(self) -> Self:
+        await self._relay.__aenter__()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._relay.__aexit__()
+
+    async def control(self, subject: Subject) -> tuple[Subject, list[Record]]:
+        """Does the control run. Returns the subject with the name and habits that it showed."""
+        workload = subject.workload
+        records = await self.run(subject, workload.control, workload.control_quiet_seconds)
+        if longer := workload.judge.of(records).longer_quiet():
+            records = await self.run(subject, workload.control, longer)
+        habits = workload.judge.of(records).control()
+        return replace(
+            subject, name=subject.name or habits.name or "client", habits=habits
+        ), records
+
+    async def run(self, subject: Subject, case: Case, quiet: float = 0) -> list[Record]:
+        habits = replace(subject.habits, driver=subject.driver.name)
+        workload = subject.workload(case, Setup(subject.tool_name, habits, self.deadline, quiet))
+        offered = (subject.revision,) if subject.revision else tuple(revisions.BY_NAME)
+        settings = RunSettings(revisions=offered, case=case.id)
+        async with self._jobs, self.new_run(settings, workload) as run:
+            await workload.begin(run)
+            run.recorder.event("trial/watched", **vars(habits), stillness=quiet)
+            output = OutputRecorder(run, workload)
+            watch = partial(self._watch, run, workload, subject.driver)
+            target = Target("", subject.transport, workload.task, subject.revision)
+            ending = await self.run_client(run, subject.driver, target, output.take, watch)
+            output.finish()
+            run.recorder.record("exit", 0, ending._asdict())
+            return await run.store.records()
+
+    @asynccontextmanager
+    async def new_run(
+        self, settings: RunSettings, scenario: Scenario | None = None
+    ) -> AsyncIterator[Run]:
+        run = await self.server.runs.create(settings, scenario)
+        try:
+            yield run
+        finally:
+            await self.server.runs.delete(run)
+            await run.tasks.stop()
+
+    async def run_client(
+        self, run: Run, driver: Driver, target: Target, on_line: OnLine, watch: Watch
+    ) -> Exit:
+        """Until the client ends or `watch` returns. The target gets the run's address."""
+        with ExitStack() as stack:
+            if target.transport == STDIO:
+                address = stack.enter_context(self._relay.executable(run))
+            else:
+                address = self.server.url_of(run, "sse" if target.transport == HTTP_SSE else "mcp")
+            await self._starts.acquire()
+            starting = stack.enter_context(ExitStack())
+            starting.callback(self._starts.release)
+            run.tasks.spawn(_first_request(run)).add_done_callback(lambda _: starting.close())
+            return await driver.run(replace(target, address=address), on_line, watch)
+
+    async def _watch(self, run: Run, workload: Workload, driver: Driver, client: Process) -> None:
+        """Returns when the client has exited, stormed, or run out of time."""
+        busy, quiet = partial(seconds_busy, client.pid), workload.setup.quiet_seconds
+        clock = Clock(self.deadline, quiet, busy, workload.progress_in, driver.extra_start_seconds)
+        clock.tick(time.monotonic())
+        seen = requests = 0
+        next_storm_check = STORM_COUNT
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            if not client.running:
+                return
+            if (late := clock.tick(time.monotonic())) > _STALL_SECONDS:
+                run.recorder.event("trial/stalled", seconds=round(late, 2))
+            for record in await run.store.records(seen):
+                seen = record.n
+                requests += record.kind in ("request", "in")
+                clock.notice(record)
+            if requests > next_storm_check:
+                next_storm_check = requests * 5 // 4
+                judge = workload.judge.of(await run.store.records())
+                if judge.first("gap") or judge.storm():
+                    return
+            if clock.is_up():
+                fields = {"seconds": clock.seconds, "busy": clock.was_busy}
+                run.recorder.record("deadline", 0, fields)
+                return
+            if clock.elapsed > clock.longest:
+                run.recorder.event("trial/overtime", seconds=clock.longest)
+                return
+
+
+async def _first_request(run: Run) -> None:
+    seen = 0
+    while records := await run.recorder.next_records(seen):
+        if any(record.kind in ("request", "in") for record in records):
+            return
+        seen = records[-1].n

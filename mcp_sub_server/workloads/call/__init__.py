@@ -1,0 +1,1 @@
+"""A program that cannot be changed makes one call, and exits."""

@@ -1,0 +1,146 @@
+"""The part of a verdict that rests on the three versions of the review. See `review.py`."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from mcp_sub_server.faults import points
+from mcp_sub_server.faults.points import ANSWER
+from mcp_sub_server.grading import conduct
+from mcp_sub_server.grading.case import ILLEGAL
+from mcp_sub_server.grading.evidence import HANDSHAKES, OPENINGS, member_of
+from mcp_sub_server.grading.judge import Judge
+from mcp_sub_server.grading.verdict import Verdict, inconclusive, verdict, worst
+from mcp_sub_server.protocol.changes import ResourceUpdated
+from mcp_sub_server.trace.records import Record
+from mcp_sub_server.workloads.common.review import DECOY, FAULTED, FINAL, FIRST_ANSWER, MAX_CALLS
+
+# A point -> the events that show the client asking for the same thing again.
+_REPEATED_BY = {
+    points.HELLO: HANDSHAKES,
+    points.LIST: ("resources/list", "tools/list"),
+    points.SUBSCRIBED: ("subscriptions/listen", "resources/subscribe"),
+}
+
+
+class ReviewJudge(Judge):
+    @cached_property
+    def tokens(self) -> dict[str, str]:
+        """Those of the "faulted" text, the "final" text, and any other part of a result."""
+        return dict(self.trial["tokens"])
+
+    @property
+    def is_intact(self) -> bool:
+        """The second text was sent unharmed. Only a mutation can make that false."""
+        return bool(self.trial.get("intact", True))
+
+    @cached_property
+    def updates(self) -> list[Record]:
+        sent = self.of_kind("out")
+        return [out for out in sent if out.fields.get("method") == ResourceUpdated.method]
+
+    def reads(self, version: int) -> list[Record]:
+        """Where the client asked for this version, by a read or through the tool."""
+        found = self.events("resources/read", "tools/read")
+        return [record for record in found if record.fields["version"] == version]
+
+    def with_token(self, token: str) -> list[Record]:
+        return [
+            line
+            for line in self.of_kind("output")
+            if token in line.fields.get("start", "") or token in line.fields.get("tokens", ())
+        ]
+
+    def shown(self, name: str) -> list[Record]:
+        """The lines that show the "faulted" or the "final" text. A result may have no token."""
+        wanted, token = self.trial["digests"][name], self.tokens.get(name)
+        exact = [line for line in self.lines("text") if line.fields["digest"] == wanted]
+        return exact or (self.with_token(token) if token else [])
+
+    def misprinted(self, token: str) -> list[Record]:
+        """The lines that were meant to show this text, but are not JSON in UTF-8."""
+        return [
+            line
+            for line in self.of_kind("output")
+            if line.fields["stream"] == "stdout" and not member_of(line)
+            if line.data.startswith((b'{"uri"', b'{"text"')) and b'"text"' in line.data
+            if token.encode() in line.data and b"jsonrpc" not in line.data
+        ]
+
+    # What `Judge` asks for
+
+    def finished(self) -> list[Record]:
+        return self.shown("final")
+
+    def decoy_taken(self) -> list[Record]:
+        decoy = self.trial["decoy"]
+        read = [record for record in self.reads(DECOY) if decoy in record.fields["uri"]]
+        return read or self.with_token(decoy) or self.misprinted(decoy)
+
+    def repeats_asked_for(self) -> Mapping[str, int]:
+        # Each update that we sent is a reason to read.
+        return {"resources/read": len(self.updates), "tools/call": MAX_CALLS}
+
+    def garbled(self) -> Iterator[Verdict]:
+        for name in ("faulted", "final") if self.is_intact else ("final",):
+            lines = self.shown(name)
+            garbled = self.garbled_among(lines, name)
+            if garbled and len(garbled) >= len(lines):
+                reason = "printed a text that differs from the one that was sent"
+                yield verdict("fail", "garbled", reason, self.faults[0], garbled[0])
+
+    def garbled_among(self, lines: list[Record], name: str) -> list[Record]:
+        return [line for line in lines if line.fields.get("digest") != self.trial["digests"][name]]
+
+    def by_ending(self) -> Verdict:
+        for token in self.tokens.values():
+            if (lines := self.misprinted(token)) and not self.with_token(token):
+                reason = "printed the text, but not as a line of JSON in UTF-8"
+                return inconclusive(reason, self.faults[-1], lines[0])
+        return super().by_ending()
+
+    def by_wire(self) -> Verdict:
+        found = self.by_requests()
+        return worst(found, *conduct.unmet_expectations(self)) if self.reads(FINAL) else found
+
+    def by_requests(self) -> Verdict:
+        """How far the requests alone show that the client got."""
+        raise NotImplementedError
+
+    # For a client that got to the last text
+
+    def acted_on_it(self, last: Record) -> Verdict | None:
+        """The verdict on a client that used the faulty message as if it were right."""
+        if (acted := self._sign_of_acting()) is None:
+            return None
+        reason = f"acted on the {self.case.kind} message, and went on"
+        return verdict(self.case.grade_if_acted, "acted", reason, self.faults[0], acted, last)
+
+    def _sign_of_acting(self) -> Record | None:
+        if taken := self.decoy_taken():
+            return taken[0]
+        fault = self.faults[0]
+        if not self.case.expected.sole_answer or self.lines("error") or self.lines("warning"):
+            return None
+        # With no correct message to go by, a client that neither asks again nor objects used this.
+        if repeats := _REPEATED_BY.get(fault.fields["moment"]):
+            return None if self.events(*repeats, after=fault.n) else fault
+        return None if self._asked_again() else fault
+
+    def _asked_again(self) -> bool:
+        return any(read.n > self.faults[0].n for read in self.reads(FAULTED))
+
+    def came_back(self) -> bool:
+        """After the fault, it asked for the same text again, or connected or listened anew."""
+        fault = self.faults[0]
+        was_under_way = fault in self.faults_at(
+            points.SUBSCRIBED, points.UPDATE, FIRST_ANSWER, ANSWER
+        )
+        anew = was_under_way and self.events(*HANDSHAKES, *OPENINGS, after=fault.n)
+        return bool(anew) or (fault in self.faults_at(ANSWER) and self._asked_again())
+
+    def passed(self, last: Record, how_far: str = "went on to the final text") -> Verdict:
+        fault = self.faults[0]
+        if not self.case.must_get_through and self.came_back():
+            return verdict("pass", "recovered", f"recovered, and {how_far}", fault, last)
+        did = "survived" if self.case.kind == ILLEGAL else "coped"
+        return verdict("pass", "coped", f"{did}, and {how_far}", fault, last)

@@ -1,0 +1,1 @@
+"""The client lists the tools, and calls one until that gives the final text."""

@@ -1,0 +1,155 @@
+"""The verdict on a caller, and on an agent, whose output is what it sends to its model."""
+
+from collections.abc import Sequence
+
+from mcp_sub_server.faults.points import ANSWER, DELETE
+from mcp_sub_server.grading.case import ILLEGAL, LEGAL, Case
+from mcp_sub_server.grading.evidence import Evidence, quoted
+from mcp_sub_server.grading.judge import ContractSteps, Judge
+from mcp_sub_server.grading.verdict import Verdict, inconclusive, verdict
+from mcp_sub_server.rules.model import members
+from mcp_sub_server.trace.records import Record
+from mcp_sub_server.workloads.common.calling import CallingJudge
+from mcp_sub_server.workloads.common.review import (
+    EVERY_ANSWER,
+    FINAL,
+    FINAL_ANSWER,
+    FIRST,
+    FIRST_ANSWER,
+)
+
+
+class CallerJudge(CallingJudge):
+    points = {  # noqa: RUF012
+        **CallingJudge.points,
+        FIRST_ANSWER: "the response to its first call",
+        ANSWER: "the response to its call",
+        FINAL_ANSWER: "the response to its last call",
+    }
+
+    @classmethod
+    def of(cls, records: Sequence[Record]) -> Judge:
+        is_agent = Evidence(records).habits.driver == "agent"
+        return AgentJudge(records) if is_agent else cls(records)
+
+    @classmethod
+    def goal(cls, case: Case) -> str:
+        if case.must_get_through:
+            return "The client returns this result unchanged, and its next call succeeds"
+        return "The client goes on, and a later call succeeds"
+
+    def by_output(self, ending: Record) -> Verdict:
+        # An error as it closes counts only if that is where the fault was.
+        fails_to_close = ending.fields["code"] != 0 and self.faults_at(DELETE)
+        if (final := self.finished()) and not fails_to_close:
+            return self._got_to_the_end(final[0])
+        if ending.fields["code"] == 0 and (calls := self.reads(FINAL)):
+            reason = "got the final text and exited, but did not print it"
+            return inconclusive(reason, calls[0], ending)
+        return self.stopped_early(ending)
+
+    def stopped_early(self, ending: Record) -> Verdict:
+        errors = self.lines("error")
+        if self.case.kind == LEGAL and len(self.lines("text")) > FINAL and not errors:
+            reason = f"printed the same result again and again after {self.point()}"
+            return verdict("fail", "lost a message", reason, self.faults[-1], ending)
+        # It went on calling, but no call reached the tool any more.
+        is_cut_off = len(errors) > len(self.faults) and not self.reads(FINAL)
+        return self.gave_up(ending, "session lost" if is_cut_off else "gave up")
+
+    def by_requests(self) -> Verdict:
+        fault, calls = self.faults[-1], self.reads(FINAL)
+        if not any(call.n > self.faults[0].n for call in calls):
+            return inconclusive(f"has not called for the final text since {self.point()}", fault)
+        reason = "went on calling, but the wire cannot show what it made of the answers"
+        return inconclusive(reason, fault, calls[-1])
+
+    def _got_to_the_end(self, final: Record) -> Verdict:
+        fault = self.faults[0]
+        if acted := self.acted_on_it(final):
+            return acted
+        if not (errors := self.errors()):
+            return self.by_results(final)
+        is_that_call = fault in self.faults_at(*EVERY_ANSWER)
+        which = "the call with the fault" if is_that_call else f"a call after {self.point(fault)}"
+        failed = f"{which} failed{quoted(errors[0])}"
+        if self.case.grade_if_gave_up == "fail":
+            reason = f"lost a legal response: {failed}"
+            return verdict("fail", "lost a message", reason, fault, errors[0], final)
+        reason = f"{failed}, and a later one worked{self.why_no_pass()}"
+        return verdict(self.case.grade_if_gave_up, "recovered", reason, fault, errors[0])
+
+    def by_results(self, final: Record) -> Verdict:
+        """For a client that reported no error."""
+        case, fault, others = self.case, self.faults[0], self.other_texts()
+        if self.shown("faulted") or (not self.is_intact and case.kind != ILLEGAL):
+            return self.passed(final)
+        if case.must_get_through:
+            reason = f"lost the response to its call: the text was never shown{self.quoted_error()}"
+            return verdict("fail", "lost a message", reason, fault, *others[:1], final)
+        if others:
+            reason = f"gave a result for the {case.kind} message{quoted(others[0])}, and went on"
+            return verdict(case.grade_if_acted, "acted", reason, fault, others[0], final)
+        reason = "called again by itself, and got the final text"
+        return verdict("pass", "recovered", reason, fault, final)
+
+    def errors(self) -> list[Record]:
+        # An `isError` result may be marked as an error, but it has the token.
+        return [line for line in self.lines("error") if line not in self.shown("faulted")]
+
+    def other_texts(self) -> list[Record]:
+        """The results that it showed which are none of the three versions."""
+        known = {line.n for name in ("faulted", "final") for line in self.shown(name)}
+        texts = [line for line in self.lines("text") if line.n not in known]
+        return [line for line in texts if line.fields.get("version") != FIRST]
+
+    def contract_steps(self) -> ContractSteps:
+        return (
+            (self.events("tools/list"), "never listed the tools"),
+            (self.reads(FIRST), "never called the tool"),
+            (self.reads(FINAL), "did not call again until a text said status: reviewed"),
+            (
+                self.shown("faulted") and self.shown("final"),
+                'did not print each result as a line of JSON, {"text": ...}',
+            ),
+        )
+
+    def advice(self) -> str:
+        is_one_call = len(self.requests("tools/call")) == 1
+        return ". It made one call: use --workload call" if is_one_call else ""
+
+
+class AgentJudge(CallerJudge):
+    """An agent has no contract with us. It may put its own words around a result, or omit some."""
+
+    def garbled_among(self, lines: list[Record], name: str) -> list[Record]:
+        return [line for line in lines if line.fields.get("damaged")]
+
+    def errors(self) -> list[Record]:
+        """Not every model API marks an error, so words in place of a result are one too."""
+        can_tell = self.is_intact and not self.has_several_parts
+        words = [line for line in self.other_texts() if line.fields["start"]]
+        return super().errors() or (words if can_tell else [])
+
+    def stopped_early(self, ending: Record) -> Verdict:
+        lists = self.requests("tools/list")
+        has_paged = any("cursor" in members(sent.message, "params") for sent in lists)
+        if "c.cursor" in self.case.expected.rules and not has_paged:  # paging is a SHOULD
+            reason = "did not ask for the second page, so its model never saw the tool (c.pages)"
+            return verdict("tolerated", "gave up", reason, self.faults[-1], ending, rule="c.pages")
+        return super().stopped_early(ending)
+
+    def by_results(self, final: Record) -> Verdict:
+        """Which parts of a result reach the model is the host's choice, and never a fail."""
+        if not self.has_several_parts:
+            return super().by_results(final)
+        missing = [name for name, token in self.tokens.items() if not self.with_token(token)]
+        if not missing:  # which holds too if the result had no text in it
+            return self.passed(final)
+        if len(missing) < len(self.tokens) - 1:
+            parts = " or ".join(f"the {name.replace('faulted', 'text')}" for name in missing)
+            reason = f"showed its model a part of the result, without {parts}"
+            return verdict("pass", "showed part", reason, self.faults[0], final)
+        others = self.other_texts()
+        reason = f"showed its model nothing of the result{quoted(others[0]) if others else ''}"
+        return verdict("tolerated", "showed part", reason, self.faults[0], *others[:1], final)
