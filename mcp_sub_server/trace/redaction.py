@@ -27,6 +27,8 @@ from urllib.parse import quote, quote_plus, unquote, unquote_plus
 from mcp_sub_server.protocol.headers import decode_value
 
 REDACTED = "[redacted]"
+# Found in the JSON of a value that may have been masked.
+MASKED = re.compile(r'"X+"|X{6}')
 
 # How the name of a credential ends, in lower case.
 _NAME = (
@@ -304,8 +306,6 @@ def _redact_parameter(match: re.Match[str], *, is_endpoint: bool) -> str:
     # HTTP+SSE names a session by a parameter of the server's choice.
     if is_endpoint and _source(name) == "unknown" and redact_text(value) == value:
         return match[0]
-    if _is_prose(name, value):
-        return match[0]
     _remember(value, _source(name))
     return f"{match[1]}={REDACTED}"
 
@@ -341,14 +341,7 @@ def _redact_header(name: str, value: str, in_body: set[bytes]) -> str:
             return value
         case "harmless":
             return _BEARER.sub(REDACTED, redact_url(value))
-        case "hidden" if _is_prose(name, value):
-            return redact_text(value)
     return REDACTED
-
-
-def _is_prose(name: str, value: str) -> bool:
-    is_suspect = _source(name) == "named" or _RANDOM.search(value) or _BEARER.search(value)
-    return not is_suspect and bool(re.search("[ {]", value))
 
 
 def _mirrors_a_secret(name: str, value: str, in_body: set[bytes]) -> bool:

@@ -76,6 +76,7 @@ def test_urls(url, expected):
             for name in ("Authorization", "Proxy-Authorization", "cookie", "Set-Cookie", "X-Auth")
         ],
         *[(name, "s3cret", "[redacted]") for name in ("X-GitHub-PAT", "X-Authkey", "Mcp-Other")],
+        ("X-Tenant", "open sesame", "[redacted]"),
         ("User-Agent", "a Bearer s3cret", "a Bearer [redacted]"),
         ("Content-Type", "text/plain;charset=utf-8", None),
         ("Referer", "http://localhost/?token=s3cret", "http://localhost/?token=[redacted]"),
@@ -219,10 +220,12 @@ def test_the_table_is_bounded_and_a_flood_does_not_push_out_a_token():
 @pytest.mark.parametrize(("region", "broken"), [("eu", []), ("us", ["c.headers"])])
 def test_a_saved_trace_checks_as_the_live_one(password, region, broken):
     properties = {
-        "region": {"type": "string", "x-mcp-header": "Region"},
         "password": {"type": "string", "x-mcp-header": "Login"},
+        "region": {"type": "string", "x-mcp-header": "Region"},
     }
     tool = {"name": "a", "inputSchema": {"type": "object", "properties": properties}}
+    tool["outputSchema"] = {"type": "object", "properties": {"token": {"pattern": "^t"}}}
+    answer = {"content": [{"type": "text", "text": password}], "structuredContent": {"token": "t1"}}
     call = {"name": "a", "arguments": {"password": password, "region": "eu"}}
     mirrors = {"Name": "a", "Param-Login": encode_value(password), "Param-Region": region}
     listed = {"tools": [tool], "ttlMs": 0, "cacheScope": "public"}
@@ -230,7 +233,7 @@ def test_a_saved_trace_checks_as_the_live_one(password, region, broken):
     live, peer = [], Peer(MODERN)
     for method, params, mirrored, result in (
         ("tools/list", {}, {}, listed),
-        ("tools/call", call, mirrors, {"content": [{"type": "text", "text": password}]}),
+        ("tools/call", call, mirrors, answer),
     ):
         asked = peer.request(method, params)
         mirrored = {"Protocol-Version": MODERN, "Method": method, **mirrored}

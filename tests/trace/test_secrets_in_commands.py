@@ -11,6 +11,7 @@ from mcp_sub_server.drivers import profiles
 from mcp_sub_server.probe import matrix_report
 from mcp_sub_server.probe.matrix import Row
 from mcp_sub_server.trace.redaction import redact
+from mcp_sub_server.web.viewer import saved
 from tests.support.server import COMMAND, environment, server_process
 from tests.support.wire import Http
 from tests.tap.support import Upstream, judged, send, tap
@@ -99,7 +100,7 @@ def test_a_tapped_server_that_repeats_the_token(tmp_path):
         assert client.getresponse().read() == error
         tapped.wait_for_line("by server")
         texts = {"log": "\n".join(tapped.lines)}
-        for path in ("start", "runs/tap/trace"):
+        for path in ("start", "runs/tap/feed", "runs/tap/trace"):
             with urllib.request.urlopen(f"{tapped.origin}/viewer/api/{path}") as page:
                 texts[path] = page.read().decode()
     assert_hidden({**texts, "trace": trace.read_text("utf-8")})
@@ -120,6 +121,14 @@ def test_check(tmp_path, form):
     texts = run(tmp_path, "check", *form, "--revision", "2025-11-25", "log")
     assert "XXXXXXXX" in texts["output"]
     assert_hidden(texts)
+
+
+def test_the_page_of_a_file():
+    params = {"name": "S3CRETview", "arguments": {"password": "S3CRETview"}, "_meta": "S3CRETview"}
+    frame = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    page = json.dumps(saved.read(json.dumps(frame).encode()))
+    assert "XXXXXXXXXX" in page
+    assert_hidden({"page": page})
 
 
 def test_watch_lets_no_text_reorder_the_terminal(tmp_path, new_run):

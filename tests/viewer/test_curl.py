@@ -62,9 +62,9 @@ def test_curl_sends_the_same_request_again(live, run, tmp_path):
         None,
     ]
     live.set_viewport_size({"width": 1200, "height": 2400})
-    headers = {"X-Shell": SHELL, "X-Latin": f"{SHELL} \xe9", "X-Empty": ""}
+    headers = {"Via": SHELL, "Pragma": f"{SHELL} \xe9", "X-Empty": ""}
     for body in bodies:
-        send("POST" if body else "DELETE", f"{run.url}?a=[1-2]{{b,c}}'$(touch)", body, headers)
+        send("POST" if body else "DELETE", f"{run.url}?scope=[1-2]{{b,c}}'$(touch)", body, headers)
         n = next(it["n"] for it in reversed(run.trace()) if it["kind"] == "request")
         live.locator(f"#record-{n}").click()
         run_in_shell(copied_curl(live), tmp_path)
@@ -75,7 +75,7 @@ def test_curl_sends_the_same_request_again(live, run, tmp_path):
 
 @pytest.mark.parametrize("start", ["http://elsewhere.invalid", "@elsewhere.invalid"])
 def test_curl_from_a_file_goes_to_this_server_and_reads_no_file(live, run, mcp_server, start):
-    headers = [("@secrets", "x"), ("Host", "elsewhere.invalid"), ("A", "b\r\nC: d")]
+    headers = [("@secrets", "x"), ("Host", "elsewhere.invalid"), ("Via", "b\r\nC: d")]
     fields = {"verb": "GET; touch made", "target": f"{start}/mcp", "http": "1.1"}
     request = Record(1, 0, "request", 1, fields | {"headers": headers})
     open_file(live, records.dump("a", [request, Record(2, 0, "event", 1, {"event": "initialize"})]))
@@ -83,7 +83,7 @@ def test_curl_from_a_file_goes_to_this_server_and_reads_no_file(live, run, mcp_s
     path = "/mcp" if "//" in start else f"/{start}/mcp"
     assert copied_curl(live).split(" \\\n  ") == [
         f"curl -siN -X 'GETtouchmade' '{mcp_server.origin}{path}'",
-        "-H 'A: b  C: d'",
+        "-H 'Via: b  C: d'",
         "-H 'Accept:'",
     ]
 
@@ -129,7 +129,7 @@ def test_a_saved_request_goes_to_the_default_run_or_is_not_offered(page, tmp_pat
 def test_a_variable_stands_for_each_credential(page, tmp_path):
     with serving(ServerSettings(port=0, log_level="silent", token="s3cret")) as control:
         run = control.default
-        post(f"{run.url}?%74oken=s3cret&a=b", initialize("in the query"))
+        post(f"{run.url}?%74oken=s3cret&scope=b", initialize("in the query"))
         post(run.url, initialize("in a header"), Authorization="Bearer s3cret", Cookie="s3cret")
         page.goto(f"{control.origin}/?token=s3cret")
         variables = {"MCP_TOKEN": "s3cret", "MCP_AUTHORIZATION": "Bearer s3cret"}

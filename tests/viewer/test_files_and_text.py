@@ -54,7 +54,7 @@ def test_view_shows_a_long_trace_with_a_screenful_of_rows(page, tmp_path):
 
 
 def test_what_a_client_sends_stays_text(live, run):
-    post(run.url, initialize(f"{MARKUP}\u202e\u200b"), **{"X-Note": MARKUP})
+    post(run.url, initialize(f"{MARKUP}\u202e\u200b"), Via=MARKUP)
     post(run.url, {"jsonrpc": "2.0", "id": MARKUP, "method": MARKUP, "params": {MARKUP: 1}})
     post(run.url, b"\xff\x1b[2J\t" + MARKUP.encode())
     expect(row(live, MARKUP)).to_have_count(1)
@@ -64,7 +64,7 @@ def test_what_a_client_sends_stays_text(live, run):
     expect(live.locator(".bytes").first).to_contain_text(f"\\xFF\\x1B[2J\\t{MARKUP}")
     row(live, "initialize").click()
     expect(live.locator(".json .invisible")).to_have_text(["U+202E", "U+200B"])
-    expect(live.locator(".bytes").first).to_contain_text(f"X-Note: {MARKUP}\\r\\n")
+    expect(live.locator(".bytes").first).to_contain_text(f"Via: {MARKUP}\\r\\n")
     live.get_by_label("Every record").check()
     live.keyboard.press("Tab")
     live.keyboard.press("Home")

@@ -205,10 +205,20 @@ def _check_mirrored(
         members(tools.called_by(request), "inputSchema"),
         member(request, "params", "arguments"),
     )
-    problem = http.check_mirrored_headers(request, exchange.header)
-    problem = problem or http.check_mirrored_arguments(schema, arguments, exchange.header)
-    # The trace hides a header that is named like a credential.
-    return None if problem is None or REDACTED in problem.got else problem
+    in_body = headers.mirrored_arguments(schema, arguments)
+    in_body[headers.NAME] = member(request, "params", headers.NAMED_BY.get(request["method"], ""))
+
+    def header(name: str) -> str | None:
+        """One that was redacted is taken to agree with the body, and the others are checked."""
+        if (sent := exchange.header(name)) != REDACTED:
+            return sent
+        value = in_body.get(name)
+        if isinstance(value, str):
+            return headers.encode_value(value)
+        return show(value) if isinstance(value, int | float) else None
+
+    problem = http.check_mirrored_headers(request, header)
+    return problem or http.check_mirrored_arguments(schema, arguments, header)
 
 
 def _check_mismatch_is_refused(request: CheckedMessage) -> Problem | None:

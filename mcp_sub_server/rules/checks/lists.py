@@ -12,6 +12,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.model import Problem, member
+from mcp_sub_server.trace.redaction import MASKED
 
 _LISTS = ("resources/list", "resources/templates/list", "tools/list", "prompts/list")
 
@@ -89,5 +90,8 @@ def _check_output(checked: CheckedMessage, schema: Json) -> Problem | None:
         checked.notes.append(f"the tool's outputSchema was not applied: {reason}")
         return None
     if violation is None:
+        return None
+    if MASKED.search(violation.got):
+        checked.notes.append("the tool's outputSchema was not applied: a value was redacted")
         return None
     return Problem("tool.output", violation.path, violation.expected, violation.got)

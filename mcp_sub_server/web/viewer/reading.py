@@ -12,6 +12,7 @@ from mcp_sub_server.rules.findings import findings_in
 from mcp_sub_server.rules.model import SIDES
 from mcp_sub_server.server.scenarios.review import URI
 from mcp_sub_server.trace.records import Record
+from mcp_sub_server.trace.redaction import redact_value
 from mcp_sub_server.web.viewer import clients
 from mcp_sub_server.web.viewer.rows import rows
 from mcp_sub_server.web.viewer.verdict import case_and_verdict
@@ -40,8 +41,7 @@ def describe(records: Sequence[Record], checks: Sequence[CheckedMessage], after:
     ]
     new_rows = rows(records, checks, after, of_our_server=of_our_server)
     _name_clients(new_rows, found)
-    return {
-        "rows": new_rows,
+    summary = {
         "revision": next(
             (checked.revision.name for checked in reversed(checks) if checked.revision), None
         ),
@@ -54,6 +54,7 @@ def describe(records: Sequence[Record], checks: Sequence[CheckedMessage], after:
         "cited": [n for citing in (*broken, trial["verdict"]) if citing for n in citing["records"]],
         **_clients_and_checklists(records, checks, found),
     }
+    return {"rows": new_rows, **redact_value(summary)}
 
 
 def _name_clients(new_rows: list[Json], found: list[clients.Client]) -> None:
@@ -62,7 +63,7 @@ def _name_clients(new_rows: list[Json], found: list[clients.Client]) -> None:
     }
     for row in new_rows:
         if client := owners.get(row["record"]["n"]):
-            row["client"] = {"id": client.id, "name": client.name}
+            row["client"] = redact_value({"id": client.id, "name": client.name})
 
 
 def _may_be_of_the_review(records: Sequence[Record]) -> bool:

@@ -7,6 +7,7 @@ from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.rules import report
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.trace.records import Record
+from mcp_sub_server.trace.redaction import redact_value
 from mcp_sub_server.web.viewer import labels
 from mcp_sub_server.web.viewer.streams import RecordLinks
 
@@ -34,7 +35,8 @@ def rows(
 
 def _row(record: Record, checks: list[CheckedMessage], links: Json) -> Json:
     sender = record.fields.get("by") if record.kind == "close" else _SENDERS.get(record.kind)
-    row: Json = {"record": record.to_json(), "from": sender, **links}
+    shown_record = record.to_json()
+    row: Json = {"from": sender, **links}
     messages = [checked for checked in checks if not checked.message.head_only]
     label = labels.of_messages(messages) if messages else labels.of_record(record)
     if messages:
@@ -50,7 +52,7 @@ def _row(record: Record, checks: list[CheckedMessage], links: Json) -> Json:
     # A response's head may be all there is to see of a fault or of a broken rule.
     if shown or (links.get("injected") and links.get("status") != 200):
         label = label._replace(minor=False)
-    return row | label._asdict()
+    return {"record": shown_record, **redact_value(row | label._asdict())}
 
 
 def _of_messages(checks: list[CheckedMessage]) -> Json:
