@@ -72,6 +72,8 @@ class WithParts(Fault):
     def decides(self) -> Sequence[str]:
         waits = any(isinstance(part, Pause | Ask | Until) for part in self.parts)
         ends = any(isinstance(part, _ENDINGS) for part in self.parts)
+        if any(isinstance(part, Raw) and part.purpose == "stderr" for part in self.parts):
+            return ("body timing +",)  # it is a write of its own, on another pipe
         return ["body more +", *["body timing +"] * waits, *["body end"] * ends]
 
     def resolved(self, rewrite: Rewrite) -> list[Part]:

@@ -12,7 +12,7 @@ from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.runner.campaign import together
 from mcp_sub_server.runner.runner import DEFAULT_DEADLINE, Subject
 from mcp_sub_server.trace import records as trace
-from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS, judge_of
+from mcp_sub_server.workloads.catalogue import WORKLOADS, find, judge_of
 from tests.grading.caught_by import TIMED
 
 PYTHON = (sys.executable, "-I", "-S")
@@ -55,13 +55,13 @@ async def traces_of(trials, jobs=48):
     trials = list(dict.fromkeys(trials))
     for trial in trials:
         revision, transport = trial.place
-        assert WORKLOADS[trial.workload].applies(CASES[trial.case], BY_NAME[revision], transport), (
+        assert WORKLOADS[trial.workload].applies(find(trial.case), BY_NAME[revision], transport), (
             trial
         )
     async with open_runner(DEFAULT_DEADLINE, jobs) as runner, asyncio.TaskGroup() as group:
 
         async def play(trial):
-            case, subject = CASES[trial.case], trial.subject
+            case, subject = find(trial.case), trial.subject
             habits = (await controls[in_control_run(trial)])[0].habits
             assert not habits.problem, (trial, habits.problem)
             return trial, await runner.run(replace(subject, habits=habits), case)

@@ -47,9 +47,10 @@ def test_a_released_trace_is_checked_whole():
     assert (report["summary"]["messages"], report["summary"]["not_checked"]) == (21, 0)
 
 
-@pytest.mark.parametrize(("name", "verdict"), [("case-pass", "pass"), ("case-fail", "fail")])
-def test_a_released_trace_of_a_case_keeps_its_records_and_its_verdict(mcp_server, name, verdict):
-    data = (RELEASE / f"{name}.jsonl").read_bytes()
+@pytest.mark.parametrize("release", ["9e75d73", "48d0199"])
+@pytest.mark.parametrize("verdict", ["pass", "fail"])
+def test_a_released_trace_of_a_case_keeps_its_records_and_its_verdict(mcp_server, release, verdict):
+    data = (RELEASE.with_name(release) / f"case-{verdict}.jsonl").read_bytes()
     url, headers = f"{mcp_server.origin}/viewer/api/read", {"Content-Type": "application/jsonl"}
     [reading] = json.loads(wire.Reply(url, "POST", data, headers).body)["traces"]
     assert reading["verdict"]["grade"] == verdict

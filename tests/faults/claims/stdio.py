@@ -7,7 +7,7 @@ def line_and_a_half(t):
     lines = [it for it in t.stream.writes if it.count(b"\n") == 1 and not it.endswith(b"\n")]
     whole, half = words.exactly(2, lines[0].split(b"\n"))
     last = t.update.frames[-1]
-    return parse(whole)["method"] and last.startswith(half) and 0.4 < len(half) / len(last) < 0.6
+    return parse(whole)["method"] and last.startswith(half) and 0 < len(half) < len(last)
 
 
 def over_lines(p):

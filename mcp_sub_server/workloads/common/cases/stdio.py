@@ -41,7 +41,7 @@ CASES = (
          "stdio.lines", always(BOTH, ByteByByte(), when=AWAITED)),
     Case("stdio/character-split", LEGAL, "A four-byte character is spread over three writes.",
          "stdio.lines", always(ANSWER, *SPLIT_CHARACTER)),
-    Case("stdio/line-and-a-half", LEGAL, "One write has a line and half of the next.",
+    Case("stdio/line-and-a-half", LEGAL, "One write has a line and part of the next.",
          "stdio.lines",
          once(UPDATE, Before(update("${uri}/line/0")), *_HALF_A_LINE)
          + once(ANSWER, Before(notification(LIST_CHANGED)), *_HALF_A_LINE, when=AWAITED),
