@@ -9,7 +9,7 @@ from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.decode.decoder import decode
-from mcp_sub_server.rules.engine import Engine, check_trace
+from mcp_sub_server.rules.engine import check_trace
 from mcp_sub_server.rules.model import Problem, Side, member
 from mcp_sub_server.trace.records import Record
 
@@ -57,13 +57,6 @@ def findings_in(messages: Sequence[CheckedMessage], side: Side | None = "client"
         cited = tuple(dict.fromkeys(checked.message.record for checked, _ in times))[:MAX_CITED]
         found.append(Finding(rule, level, problem.detail, len(times), cited, first.revision))
     return found
-
-
-def finding_records(records: Sequence[Record]) -> list[Json]:
-    """One for each time that a client broke a rule, in the form of a trace's `finding` record."""
-    engine = Engine().feed_all(records)
-    of_client = (checked for checked in engine.messages() if checked.sender == "client")
-    return [record.to_json() for record in engine.as_records(of_client)]
 
 
 def cancels_too_late(records: Sequence[Record]) -> bool:

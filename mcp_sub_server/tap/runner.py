@@ -134,7 +134,7 @@ class _Parts(AsyncExitStack):
 
     def viewer(self, upstream: str, url: str | None = None) -> Site:
         title = f"tap of {upstream}"
-        return viewer_site(self.recorder, self._buffer, self.guards, title=title, url=url)
+        return viewer_site(self._check, self._buffer, self.guards, title=title, url=url)
 
     async def listen(self, handle: RequestHandler, port: int) -> str:
         """Returns the origin."""

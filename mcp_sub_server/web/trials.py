@@ -1,4 +1,4 @@
-"""The control API's routes for cases and findings. They import late, to spare start-up."""
+"""The control API's routes for cases and verdicts. They import late, to spare start-up."""
 
 from collections.abc import Callable
 from functools import partial
@@ -43,6 +43,7 @@ async def _verdict(request: Request) -> Json:
     }
 
 
+<<<<<<< ours
 async def _findings(request: Request) -> Json:
     from mcp_sub_server.rules.findings import finding_records
 
@@ -53,6 +54,10 @@ async def _findings(request: Request) -> Json:
 async def _inject(injector_of: Callable[[Run], "Injector"], request: Request) -> Json:
     from mcp_sub_server.workloads.catalogue import find
     from mcp_sub_server.workloads.injection import Injection
+=======
+async def _inject(injectors: Injectors, request: Request) -> Json:
+    from mcp_sub_server.faults.catalogue import CASES
+>>>>>>> theirs
 
     run, body = await request.run(), request.body
     if run.settings.case is not None:
@@ -73,7 +78,6 @@ def routes(injector_of: Callable[[Run], "Injector"]) -> tuple[Route, ...]:
     }
     return (
         Route("GET", "/api/cases", _cases),
-        Route("GET", f"{RUN}/findings", _findings),
         Route("GET", f"{RUN}/verdict", _verdict),
         Route("POST", f"{RUN}/inject", partial(_inject, injector_of), injection, ["case"]),
     )

@@ -6,6 +6,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
+from mcp_sub_server.server.live_check import LiveCheck
 from mcp_sub_server.server.store.buffers import TraceBuffer
 from mcp_sub_server.trace import records
 from mcp_sub_server.trace.recorder import Recorder
@@ -22,7 +23,9 @@ def record(page):
     loop, store = asyncio.new_event_loop(), TraceBuffer("tap")
     recorder = Recorder(store, [])
     guards = Guards(exposed=False, origins=(), hosts=())
-    site = viewer_site(recorder, store, guards, title="tap of their server")
+    site = viewer_site(
+        LiveCheck(store, recorder, sides=()), store, guards, title="tap of their server"
+    )
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
 

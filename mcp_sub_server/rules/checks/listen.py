@@ -124,9 +124,8 @@ class Listens:
                 # A subscription that is older than the capture has had its acknowledgment.
                 is_familiar = str(tag) in map(str, (*self._open, *self._ended))
                 is_certain = is_familiar or opens or self._overview.shows_start(checked)
-                may_be_older = bool(self._requested) and not is_certain
                 expected = "the id of an open subscription"
-                yield Problem("listen.tag", TAG_PATH, expected, show(tag), doubtful=may_be_older)
+                yield Problem("listen.tag", TAG_PATH, expected, show(tag), doubtful=not is_certain)
                 return
             if not (opens or self._overview.is_from_start):
                 return  # it may have been opened before the capture began

@@ -15,7 +15,6 @@ from aiohttp import web
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.server.live_check import LiveCheck
-from mcp_sub_server.trace.recorder import Recorder, RecordStore
 from mcp_sub_server.web.site import Request
 from mcp_sub_server.web.viewer.page import MAX_FILE_BYTES
 from mcp_sub_server.wire.body import read_body
@@ -30,14 +29,6 @@ _UPLOAD_MEDIA_TYPE = "application/jsonl"
 class Feed:
     def __init__(self) -> None:
         self._analysing = asyncio.Lock()
-        self._own_check: LiveCheck | None = None
-
-    async def of_trace(
-        self, request: Request, recorder: Recorder, store: RecordStore
-    ) -> web.Response:
-        """As `of_check`, for a trace that nothing else checks."""
-        self._own_check = self._own_check or LiveCheck(store, recorder, sides=())
-        return await self.of_check(request, self._own_check)
 
     async def of_check(self, request: Request, check: LiveCheck) -> web.Response:
         """The rows beyond `after`, once there are any. With no `after`, all of them at once."""

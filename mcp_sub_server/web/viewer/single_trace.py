@@ -3,8 +3,9 @@
 from aiohttp import web
 
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.server.live_check import LiveCheck
 from mcp_sub_server.trace import records
-from mcp_sub_server.trace.recorder import Recorder, RecordStore
+from mcp_sub_server.trace.recorder import RecordStore
 from mcp_sub_server.web.site import Request, Route, Site
 from mcp_sub_server.web.viewer import page
 from mcp_sub_server.web.viewer.feed import Feed
@@ -14,7 +15,7 @@ _TRACE = r"/viewer/api/runs/[\w-]{1,64}"
 
 
 def viewer_site(
-    recorder: Recorder, store: RecordStore, guards: Guards, *, title: str, url: str | None = None
+    check: LiveCheck, store: RecordStore, guards: Guards, *, title: str, url: str | None = None
 ) -> Site:
     """`url` is where a client should connect, if there is such a place. Both are shown as given."""
     feed = Feed()
@@ -23,9 +24,10 @@ def viewer_site(
         return {**page.references(), "trace": {"id": store.id, "label": title, "url": url}}
 
     async def follow(request: Request) -> web.Response:
-        return await feed.of_trace(request, recorder, store)
+        return await feed.of_check(request, check)
 
     async def download(request: Request) -> web.Response:
+        await check.catch_up()
         body = records.dump(store.id, await store.records(0))
         return web.Response(body=body, content_type="application/jsonl")
 

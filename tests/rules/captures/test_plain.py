@@ -50,7 +50,7 @@ def test_blank_lines_move_only_the_line_numbers(data):
 @pytest.mark.rule("json.syntax")
 def test_noise_among_messages_is_an_error_and_the_rest_is_still_checked():
     data = b"Server started\n" + json_lines([ack(), update(2)]) + b'{"a":NaN}\n'
-    assert found(data) == ["1 json.syntax", "3 listen.tag", "4 json.syntax"]
+    assert found(data) == ["1 json.syntax", "3 listen.tag?", "4 json.syntax"]
     assert notes(data)[0].startswith("1 the server wrote something other than JSON-RPC to stdout")
 
 

@@ -177,7 +177,7 @@ CASES = [
     case("untagged", [listen(), ack(), CHANGED], "3 listen.tag"),
     case("tag of another type", [listen(), ack(), update("1")], "3 listen.tag"),
     case("ack with a made-up tag", [listen(), ack("sub-1")], "2 listen.tag"),
-    case("foreign tag, on stdout alone", [ack(), update(2)], "2 listen.tag"),
+    case("foreign tag, on stdout alone", [ack(), update(2)], "2 listen.tag?"),
     case("tag of a listen before the capture", [listen(), ack(), update(2)], "3 listen.tag?"),
     case("foreign tag", [DISCOVER, listen(), ack(), update(2)], "4 listen.tag"),
     case("result with another tag", [listen(), ack(), goodbye(1, 2)], "3 listen.tag"),
