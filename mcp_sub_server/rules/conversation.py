@@ -104,8 +104,9 @@ class Conversation:
         """The notes and the problems that consist in a message that has not come so far."""
         if self.overview.shows_responses:
             yield from self._requests.notes()
-            yield from self._listens.notes()
-            yield from self._session.notes()
+            if "server" not in self._unread:
+                yield from self._listens.notes()
+                yield from self._session.notes()
         for checked, problem in (*self._session.missing(), *self._requests.missing()):
             if checked.revision and self._is_certain(checked, problem):
                 yield checked, problem

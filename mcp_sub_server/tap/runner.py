@@ -124,7 +124,7 @@ class _Parts(AsyncExitStack):
         if (path := self._settings.trace) is None:
             return
         try:
-            file = trace_file(path, self._trace_failed, append=True)
+            file = trace_file(path, self._trace_failed)
             self._sinks.append(self._files.enter_context(file))
         except OSError as error:
             raise SetupError(printable(f"cannot open {path}: {error.strerror}")) from None

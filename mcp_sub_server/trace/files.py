@@ -106,9 +106,7 @@ def check_trace(path: Path) -> None:
 
 
 @contextmanager
-def trace_file(
-    path: Path, on_error: Callable[[OSError], None], *, append: bool = True
-) -> Iterator[Sink]:
+def trace_file(path: Path, on_error: Callable[[OSError], None]) -> Iterator[Sink]:
     """A sink that adds each record to `path`. After `on_error` it writes no more."""
     with _open_trace(path) as file:
         spool = Spool(file.fileno(), on_error, _MAX_UNWRITTEN_BYTES)

@@ -43,21 +43,9 @@ async def _verdict(request: Request) -> Json:
     }
 
 
-<<<<<<< ours
-async def _findings(request: Request) -> Json:
-    from mcp_sub_server.rules.findings import finding_records
-
-    run = await request.run()
-    return {"findings": finding_records(await run.store.records())}
-
-
 async def _inject(injector_of: Callable[[Run], "Injector"], request: Request) -> Json:
     from mcp_sub_server.workloads.catalogue import find
     from mcp_sub_server.workloads.injection import Injection
-=======
-async def _inject(injectors: Injectors, request: Request) -> Json:
-    from mcp_sub_server.faults.catalogue import CASES
->>>>>>> theirs
 
     run, body = await request.run(), request.body
     if run.settings.case is not None:
