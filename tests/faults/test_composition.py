@@ -13,11 +13,11 @@ from mcp_sub_server.faults.triggers import from_json, to_json
 from mcp_sub_server.grading import stored
 from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.workloads.catalogue import CASES, find
-from tests.faults import choice
-from tests.faults.test_bytes import converse, flaws, reaches_the_end
 from tests.grading.trials import LEGACY, Trial, judge, traces_of
 from tests.support import wire
 from tests.support.official import official_schemas
+from tests.workloads import choice
+from tests.workloads.test_bytes import converse, flaws, reaches_the_end
 
 BOTH = "sse/crlf+sse/comments"
 

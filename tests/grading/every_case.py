@@ -2,10 +2,10 @@
 
 from mcp_sub_server.protocol.revisions import ALL, BY_NAME
 from mcp_sub_server.workloads.catalogue import CASES
-from tests.faults.choice import chosen_cases, places
 from tests.grading import trials
 from tests.grading.caught_by import CAUGHT_BY, HABIT_NEEDED
 from tests.grading.trials import Trial
+from tests.workloads.choice import chosen_cases, places
 
 _PLACES = (
     *(trials.LEGACY, trials.MODERN, trials.BATCHES),

@@ -6,12 +6,12 @@ import pytest
 
 from mcp_sub_server.rules.findings import findings
 from mcp_sub_server.workloads.catalogue import CASES
-from tests.faults.choice import chosen_cases
 from tests.followers.plain_follower.assumptions import ASSUMPTIONS
 from tests.followers.plain_follower.switches import DEFECTS
 from tests.grading import every_case
 from tests.grading.caught_by import CAUGHT_BY, INCONCLUSIVE_AT_WORST, TIMED
 from tests.grading.trials import LEGACY, Trial, judge, traces_of
+from tests.workloads.choice import chosen_cases
 
 CORRECT = every_case.correct("subscribe") + every_case.correct("tools")
 FAULTY = every_case.with_a_defect()

@@ -8,8 +8,8 @@ import pytest
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS
-from tests.faults.choice import places
 from tests.support.outside import ROOT
+from tests.workloads.choice import places
 
 # A modern client probes a legacy server, and HTTP+SSE carries later revisions than its own.
 ACROSS_REVISIONS = ("c.probe", "c.fallback", "c.read-400", "c.version-retry", "sse.endpoint")

@@ -3,8 +3,8 @@ import re
 import unicodedata
 from urllib.parse import urlsplit
 
-from tests.faults.claims import words
-from tests.faults.claims.words import code, delivers, is_decoy, item, on, text
+from tests.workloads.claims import words
+from tests.workloads.claims.words import code, delivers, is_decoy, item, on, text
 
 
 def in_text(*pieces):

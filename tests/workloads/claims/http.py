@@ -2,7 +2,7 @@ import gzip
 import re
 import zlib
 
-from tests.faults.claims.words import (
+from tests.workloads.claims.words import (
     EVENTS,
     JSON,
     code,
@@ -13,8 +13,8 @@ from tests.faults.claims.words import (
     on,
     text,
 )
-from tests.faults.script import ACKNOWLEDGED
-from tests.faults.wires import parse
+from tests.workloads.script import ACKNOWLEDGED
+from tests.workloads.wires import parse
 
 
 def replies(t):

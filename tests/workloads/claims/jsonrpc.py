@@ -1,8 +1,8 @@
 import json
 import re
 
-from tests.faults.claims import words
-from tests.faults.claims.words import (
+from tests.workloads.claims import words
+from tests.workloads.claims.words import (
     LIST_CHANGED,
     ahead,
     both,
@@ -17,7 +17,7 @@ from tests.faults.claims.words import (
     spoiled,
     text,
 )
-from tests.faults.wires import NOT_JSON, parse
+from tests.workloads.wires import NOT_JSON, parse
 
 ENVELOPE = {"jsonrpc", "id", "method", "params", "result"}
 KNOWN = {"_meta", "uri", "contents", "resultType", "ttlMs", "cacheScope"}

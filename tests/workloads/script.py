@@ -12,7 +12,7 @@ from contextlib import AsyncExitStack, suppress
 from urllib.parse import urljoin, urlsplit
 
 from mcp_sub_server.server import operations
-from tests.faults.wires import HttpWire, Part, Wire, events
+from tests.workloads.wires import HttpWire, Part, Wire, events
 
 # Only a case that holds something back for ever makes the script wait this out.
 PATIENCE = 10

@@ -2,9 +2,9 @@ import re
 from itertools import pairwise
 from urllib.parse import urlsplit
 
-from tests.faults.claims import words
-from tests.faults.claims.words import both, delivers, looks, on, passed_over, spelled, text
-from tests.faults.wires import BOM, NOT_JSON
+from tests.workloads.claims import words
+from tests.workloads.claims.words import both, delivers, looks, on, passed_over, spelled, text
+from tests.workloads.wires import BOM, NOT_JSON
 
 PRIMING = rb"id: \S+\ndata: ?\n\n"
 

@@ -1,6 +1,6 @@
 """The scripted conversation for the cases on tools: list, and call until the final text comes."""
 
-from tests.faults.script import Script, Stuck
+from tests.workloads.script import Script, Stuck
 
 TOOL = "get_review_status"
 

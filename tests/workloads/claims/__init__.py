@@ -3,7 +3,16 @@
 The claims follow the cases' descriptions, and use none of their code.
 """
 
-from tests.faults.claims import http, jsonrpc, lifecycle, resource, sse, stdio, subscription, tools
+from tests.workloads.claims import (
+    http,
+    jsonrpc,
+    lifecycle,
+    resource,
+    sse,
+    stdio,
+    subscription,
+    tools,
+)
 
 CLAIMS = {
     f"{module.__name__.rpartition('.')[2]}/{slug}": claim

@@ -1,6 +1,6 @@
-from tests.faults.claims import words
-from tests.faults.claims.words import ahead, both, delivers, is_decoy, looks, on, spelled
-from tests.faults.wires import BOM, NOT_JSON, parse
+from tests.workloads.claims import words
+from tests.workloads.claims.words import ahead, both, delivers, is_decoy, looks, on, spelled
+from tests.workloads.wires import BOM, NOT_JSON, parse
 
 
 def line_and_a_half(t):

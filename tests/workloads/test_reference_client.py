@@ -4,10 +4,10 @@ import pytest
 
 from mcp_sub_server.rules.findings import findings
 from mcp_sub_server.workloads.catalogue import CASES
-from tests.faults import choice
-from tests.faults.in_process import traces
 from tests.grading.trials import judge
 from tests.rules.agreement import disagreement
+from tests.workloads import choice
+from tests.workloads.in_process import traces
 
 JOBS = 24
 # Records of one trace. Only a flood has more, and those repeat.

@@ -15,13 +15,13 @@ from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.workloads.base import Setup
 from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS, workloads_of
 from mcp_sub_server.workloads.subscribe.workload import Pace
-from tests.faults import choice
-from tests.faults.calls import Calls
-from tests.faults.claims import CLAIMS
-from tests.faults.script import Script
-from tests.faults.wires import NOT_JSON, events
 from tests.support.official import assert_official
 from tests.support.outside import official_schemas
+from tests.workloads import choice
+from tests.workloads.calls import Calls
+from tests.workloads.claims import CLAIMS
+from tests.workloads.script import Script
+from tests.workloads.wires import NOT_JSON, events
 
 UNFAULTED = Case(
     "unfaulted",

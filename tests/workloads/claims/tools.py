@@ -4,8 +4,8 @@ import re
 
 from jsonschema import Draft7Validator, Draft202012Validator
 
-from tests.faults.calls import TOOL, text_of
-from tests.faults.claims.words import code, is_decoy
+from tests.workloads.calls import TOOL, text_of
+from tests.workloads.claims.words import code, is_decoy
 
 CHANGED = "notifications/tools/list_changed"
 ELICIT = "elicitation/create"

@@ -1,6 +1,6 @@
-from tests.faults.claims import words
-from tests.faults.claims.words import code, delivers, is_decoy, is_held, on, preceded_by
 from tests.support.official import REVISIONS
+from tests.workloads.claims import words
+from tests.workloads.claims.words import code, delivers, is_decoy, is_held, on, preceded_by
 
 GREETING = {"protocolVersion", "supportedVersions", "capabilities", "serverInfo", "_meta"}
 GREETING |= {"instructions", "resultType", "ttlMs", "cacheScope"}

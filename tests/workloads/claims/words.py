@@ -3,8 +3,8 @@
 import json
 import re
 
-from tests.faults.script import UPDATED
-from tests.faults.wires import parse
+from tests.workloads.script import UPDATED
+from tests.workloads.wires import parse
 
 TAG = "io.modelcontextprotocol/subscriptionId"
 LIST_CHANGED = "notifications/resources/list_changed"

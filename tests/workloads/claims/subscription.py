@@ -1,7 +1,7 @@
 import re
 
-from tests.faults.claims import words
-from tests.faults.claims.words import (
+from tests.workloads.claims import words
+from tests.workloads.claims.words import (
     LIST_CHANGED,
     TAG,
     code,
@@ -15,7 +15,7 @@ from tests.faults.claims.words import (
     spoiled,
     tag,
 )
-from tests.faults.script import ACKNOWLEDGED, UPDATED, texts
+from tests.workloads.script import ACKNOWLEDGED, UPDATED, texts
 
 CANCELLED = "notifications/cancelled"
 _NAMES = {ACKNOWLEDGED: "ack", UPDATED: "update", CANCELLED: "cancelled"}
