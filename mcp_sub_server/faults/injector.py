@@ -15,6 +15,7 @@ from typing import NamedTuple
 import orjson
 
 from mcp_sub_server.faults.history import History
+from mcp_sub_server.faults.kinds import AtMember
 from mcp_sub_server.faults.points import Outgoing
 from mcp_sub_server.faults.rewrite import (
     Ask,
@@ -202,6 +203,8 @@ class Injector:
             self._faulted_request = outgoing.request
             where = {"case": "+".join(f.case_id for f in reached), "moment": reached[0].point}
             self.recorder.record("fault", outgoing.wire_id, where | plan.fired(rewrite, reached))
+        elif any(isinstance(fault, AtMember) for f in firings for fault in f.trigger.faults):
+            self.recorder.event("fault/setup", outgoing.wire_id, moment=firings[0].point)
         return firings, rewrite
 
     async def _is_due(self, plan: Plan, name: str, trigger: Trigger) -> bool:

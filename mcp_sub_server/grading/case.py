@@ -55,6 +55,11 @@ class Expected:
 
     # The fault ends a stream, or is an error response.
     ends: bool = False
+    # The request at the fault gets no usable response, so to report an error for it is right.
+    # After "for now" another try would work. After "for good" there is nothing to go on with.
+    fails: Literal["", "for now", "for good"] = ""
+    # A client that declares this capability has promised to handle the case, and fails if not.
+    promised_by: str = ""
     # The grades of a client that gives up, that acts on the faulty message, or that waits on.
     gave_up: Grade | None = None
     acted: Grade | None = None
@@ -156,25 +161,9 @@ class Case:
         return any(trigger.times is None and not trigger.setup for trigger in self.triggers)
 
     @property
-    def grade_if_gave_up(self) -> Grade:
-        by_class: dict[Legality, Grade] = {LEGAL: "fail", GREY: "tolerated", ILLEGAL: "pass"}
-        return self.expected.gave_up or ("pass" if self.expected.ends else by_class[self.kind])
-
-    @property
     def grade_if_acted(self) -> Grade:
         by_class: dict[Legality, Grade] = {LEGAL: "fail", GREY: "pass", ILLEGAL: "tolerated"}
         return "fail" if self.expected.forbidden_by else self.expected.acted or by_class[self.kind]
-
-    @property
-    def accepts(self) -> dict[str, Grade]:
-        """What a client may do -> its grade. Anything that is not listed is a fail."""
-        grades: dict[str, Grade | None] = {
-            "followed": "pass",
-            "gave up": self.grade_if_gave_up,
-            "acted": self.grade_if_acted,
-            "waited": self.expected.waited,
-        }
-        return {action: grade for action, grade in grades.items() if grade and grade != "fail"}
 
 
 def joined(cases: Sequence[Case]) -> Case:
@@ -186,7 +175,9 @@ def joined(cases: Sequence[Case]) -> Case:
     acted = _mildest([case.grade_if_acted for case in tempting or cases])
     expected = Expected(
         ends=any(one.ends for one in each),
-        gave_up=_mildest([case.grade_if_gave_up for case in cases]),
+        fails=min((one.fails for one in each if one.fails), default=""),
+        promised_by=next((one.promised_by for one in each if one.promised_by), ""),
+        gave_up=next((one.gave_up for one in each if one.gave_up), None),
         acted=acted,
         waited=next((one.waited for one in each if one.waited), None),
         actions=tuple(action for one in each for action in one.actions),

@@ -8,7 +8,6 @@ from mcp_sub_server.grading.case import Expectation
 from mcp_sub_server.grading.evidence import Evidence
 from mcp_sub_server.grading.verdict import Grade, Outcome, Verdict, inconclusive, verdict
 from mcp_sub_server.protocol.violation import show
-from mcp_sub_server.rules.findings import findings
 from mcp_sub_server.rules.model import members
 from mcp_sub_server.trace.records import Record
 
@@ -82,13 +81,21 @@ def broken_rules(evidence: Evidence) -> Iterator[Verdict]:
         graded.add("c.ping")
     if evidence.habits.reopens:  # it may have reconnected before it heard of the wait
         graded.discard("c.retry")
-    for finding in findings(evidence.records) if graded else ():
+    for finding in evidence.findings if graded else ():
         cited = (record for record in evidence.records if record.n in finding.records)
         later = [record for record in cited if record.n > fault.n]
         if finding.rule in graded and later:
             reason = f"broke {finding.rule}: {finding.detail}"
             grade: Grade = "fail" if finding.level == "MUST" else "tolerated"
             yield verdict(grade, "broke a rule", reason, fault, later[0], rule=finding.rule)
+
+
+def broken_musts(evidence: Evidence) -> Iterator[Verdict]:
+    """Any MUST that the client broke. The rule engine leaves out what a fault itself caused."""
+    for finding in evidence.findings:
+        if finding.level == "MUST":
+            reason = f"broke {finding.rule}: {finding.detail}"
+            yield Verdict("fail", reason, finding.records, "broke a rule", rule=finding.rule)
 
 
 def unmet_expectations(evidence: Evidence) -> Iterator[Verdict]:

@@ -9,12 +9,14 @@ from typing import ClassVar, NamedTuple, Self
 
 from mcp_sub_server.grading.case import Case
 from mcp_sub_server.grading.stored import case_from
-from mcp_sub_server.protocol import era
+from mcp_sub_server.protocol import era, meta
 from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import BY_NAME, NEWEST, Revision
 from mcp_sub_server.protocol.transports import HTTP_SSE, STDIO, STREAMABLE
 from mcp_sub_server.rules.decode.decoder import decode
+from mcp_sub_server.rules.findings import Finding, findings
+from mcp_sub_server.rules.model import members
 from mcp_sub_server.trace.log import printable
 from mcp_sub_server.trace.records import Record
 
@@ -132,6 +134,19 @@ class Evidence:
             for message in decode(sent.values())
             if isinstance(message.value, dict)
         ]
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return findings(self.records)
+
+    @property
+    def capabilities(self) -> set[str]:
+        """The names of all that the client declared, in either era."""
+        declared: set[str] = set()
+        for _, message in self.messages:
+            declared.update(members(message, "params", "capabilities"))
+            declared.update(members(message, "params", "_meta", meta.CLIENT_CAPABILITIES))
+        return declared
 
     def requests(self, *methods: str) -> list[ClientMessage]:
         return [sent for sent in self.messages if sent.message.get("method") in methods]

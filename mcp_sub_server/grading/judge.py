@@ -5,7 +5,9 @@
 1. Is there anything to judge? Not if the fault was never reached, or the trace has a gap.
 2. How did the run end? A hang, a crash and a storm mean the same in every workload.
 3. Did the client do its job? Only the workload knows, so its subclass answers.
-4. Did the client do anything wrong on the way? The worst grade that was found stands.
+4. Did the client break a rule on the way, even one that the case is not about?
+
+The worst grade that was found stands.
 
 `Judge.control` reads the control run instead, which has no fault.
 """
@@ -17,10 +19,18 @@ from typing import ClassVar
 
 from mcp_sub_server.faults import points
 from mcp_sub_server.grading import conduct
-from mcp_sub_server.grading.case import LEGAL, Case
+from mcp_sub_server.grading.case import ILLEGAL, LEGAL, Case
 from mcp_sub_server.grading.conduct import STORM_COUNT, STORM_SECONDS
 from mcp_sub_server.grading.evidence import Evidence, Habits, quoted
-from mcp_sub_server.grading.verdict import GAVE_UP, Outcome, Verdict, inconclusive, verdict, worst
+from mcp_sub_server.grading.verdict import (
+    GAVE_UP,
+    Grade,
+    Outcome,
+    Verdict,
+    inconclusive,
+    verdict,
+    worst,
+)
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.trace.records import Record
 
@@ -96,12 +106,34 @@ class Judge(Evidence):
         """For a client that missed a step in the control run: which option would suit it."""
         return ""
 
+    @classmethod
+    def may_stop(cls, case: Case) -> bool:
+        """Whether the fault leaves a client of this workload with nothing to go on with."""
+        return case.expected.fails == "for good"
+
     # The verdict
+
+    @classmethod
+    def grade_if_gave_up(cls, case: Case) -> Grade:
+        """A pass means that the job was done, or that stopping was right."""
+        by_default: Grade = "fail" if case.must_get_through else "tolerated"
+        return case.expected.gave_up or ("pass" if cls.may_stop(case) else by_default)
+
+    @classmethod
+    def accepts(cls, case: Case) -> dict[str, Grade]:
+        """What a client may do -> its grade. Anything that is not listed is a fail."""
+        grades: dict[str, Grade | None] = {
+            "followed": "pass",
+            "gave up": cls.grade_if_gave_up(case),
+            "acted": case.grade_if_acted,
+            "waited": case.expected.waited,
+        }
+        return {action: grade for action, grade in grades.items() if grade and grade != "fail"}
 
     @classmethod
     def expected(cls, case: Case) -> str:
         """What a pass takes, in words."""
-        may_stop = ", or promptly reports an error" if case.grade_if_gave_up == "pass" else ""
+        may_stop = ", or promptly reports an error" if cls.grade_if_gave_up(case) == "pass" else ""
         sentences = [cls.goal(case) + may_stop]
         if case.kind != LEGAL and case.grade_if_acted != "pass":
             sentences.append("It does not act on the faulty message")
@@ -112,15 +144,30 @@ class Judge(Evidence):
         return ". ".join(sentences) + "."
 
     def verdict(self) -> Verdict:
-        expected = self.expected(self.case) if self.trial else ""
-        if unusable := self._nothing_to_judge():
-            return unusable._replace(expected=expected)
+        if not self.trial:
+            return self._unusable_trace() or inconclusive("the fault was never reached")
+        found = self._unusable_trace() or worst(self.of_the_case(), *conduct.broken_musts(self))
+        point = self.point() if self.faults else ""
+        return found._replace(point=found.point or point, expected=self.expected(self.case))
+
+    def of_the_case(self) -> Verdict:
+        """The verdict, apart from broken rules that the case is not about."""
+        if not self.faults or self.missing_setup():
+            return self._not_reached()
         result = self.by_ending() if self.is_watched else self._as_far_as_the_wire_shows()
         # Of equal grades the first stands, so a broken rule is named ahead of what came of it.
-        found = worst(*self.mistakes(), self.storm() or result)
+        found = worst(*self.mistakes(), self.storm() or self._held_to_its_promise(result))
         if found.grade == "pass" and (unreached := self._unreached_parts()):
-            found = inconclusive(f"the fault of {unreached[0]} was never reached", self.faults[0])
-        return found._replace(point=self.point(), expected=expected)
+            return inconclusive(f"the fault of {unreached[0]} was never reached", self.faults[0])
+        return found
+
+    def _held_to_its_promise(self, found: Verdict) -> Verdict:
+        capability = self.case.expected.promised_by
+        is_miss = found.grade == "tolerated" and self.case.kind != ILLEGAL
+        if is_miss and capability in self.capabilities:
+            reason = f"declared {capability}, and then {found.reason}"
+            return found._replace(grade="fail", reason=reason)
+        return found
 
     def storm(self) -> Verdict | None:
         return conduct.storm(self, self.repeats_asked_for())
@@ -142,18 +189,24 @@ class Judge(Evidence):
             return "the server/discover result"
         return self.points.get(name, "the fault")
 
-    def _nothing_to_judge(self) -> Verdict | None:
+    def _unusable_trace(self) -> Verdict | None:
         if errors := self.events("error"):
             return inconclusive(f"the server failed: {errors[0].fields['message']}", *errors)
-        if gap := self.first("gap"):
-            return inconclusive("the trace is incomplete", gap)
-        if not self.trial or not self.faults:
-            reason = f"the fault was never reached{self._why_not_reached() if self.trial else ''}"
-            return inconclusive(reason, self.first("deadline"), self.first("exit"))
-        if missing := self.missing_setup():
-            reason = f"the fault was never reached: the client would have to {missing}"
-            return inconclusive(reason, self.faults[0])
-        return None
+        gap = self.first("gap")
+        return inconclusive("the trace is incomplete", gap) if gap else None
+
+    def _not_reached(self) -> Verdict:
+        ending, setups = self.first("exit"), self.events("fault/setup")
+        # It exited with an error by itself, though it got through the control run.
+        if setups and ending and ending.fields["code"] and not ending.fields.get("ended"):
+            return self.rejected_setup(setups[-1], ending)._replace(point=self.point(setups[-1]))
+        reason = f"the fault was never reached{self._why_not_reached()}"
+        return inconclusive(reason, self.first("deadline"), ending)
+
+    def rejected_setup(self, setup: Record, ending: Record) -> Verdict:
+        """The verdict on a client that refused the legal traffic which prepares for the fault."""
+        reason = f"gave up after {self.point(setup)}, which was legal{self.quoted_error()}"
+        return verdict("fail", "gave up", reason, setup, ending)
 
     def _why_not_reached(self) -> str:
         case = self.case
@@ -177,7 +230,10 @@ class Judge(Evidence):
 
     def by_ending(self) -> Verdict:
         fault, ending = self.faults[-1], self.first("exit")
-        if deadline := self.first("deadline"):
+        # A client that exits by itself just as its time is up has not hung.
+        if (deadline := self.first("deadline")) and (ending is None or ending.fields.get("ended")):
+            if ending and ending.fields["code"] == 0 and self.finished():
+                return inconclusive("exited with 0 just as it was stopped", fault, deadline, ending)
             return self._timed_out(deadline)
         for overtime in self.events("trial/overtime"):
             reason = f"was still at work after {overtime.fields['seconds']:g} s"
@@ -217,7 +273,7 @@ class Judge(Evidence):
         case, fault, point = self.case, self.faults[-1], self.point()
         has_reported = ending.fields["code"] or self.lines("error") or self.lines("warning")
         how = f"reported an error{self.quoted_error()}" if has_reported else "exited with 0"
-        if case.grade_if_gave_up == "fail":
+        if (grade := self.grade_if_gave_up(case)) == "fail":
             reason = f"gave up after {point}, which was legal: {how}"
             return verdict("fail", outcome, reason, fault, ending)
         if not has_reported:  # as Node does when a promise is never settled
@@ -226,14 +282,10 @@ class Judge(Evidence):
         if case.grade_if_acted != "pass" and (taken := self.decoy_taken()):
             reason = f"acted on the {case.kind} message, and then {how}"
             return verdict(case.grade_if_acted, "acted", reason, fault, taken[0])
-        reason = f"gave up after {point}: {how}{self.why_no_pass()}"
-        return verdict(case.grade_if_gave_up, outcome, reason, fault, ending)
-
-    def why_no_pass(self) -> str:
-        """Why an error is only tolerated in a case that ends something, where most would pass."""
-        if self.case.expected.ends and self.case.grade_if_gave_up != "pass":
-            return f"; a pass takes going on with no error ({self.case.rule})"
-        return ""
+        reason = f"gave up after {point}: {how}"
+        if grade != "pass":
+            reason += "; a client can go on from there"
+        return verdict(grade, outcome, reason, fault, ending)
 
     # Hangs and crashes
 
@@ -292,7 +344,10 @@ class Judge(Evidence):
 
     def control(self) -> Habits:
         habits = self.habits_shown()
-        return replace(habits, problem=self.control_problem(habits))
+        problem = self.control_problem(habits)
+        if problem and (broken := next(conduct.broken_musts(self), None)):
+            problem += f". It {broken.reason}"
+        return replace(habits, problem=problem)
 
     def habits_shown(self) -> Habits:
         clients = self.events("client")
@@ -315,9 +370,11 @@ class Judge(Evidence):
         if missing := self.first_step_not_taken():
             return f"the client {missing}; {self._how_it_ended()}{self.advice()}"
         ending = self.first("exit")
-        if self.first("deadline") or ending is None or ending.fields["code"] != 0:
+        if ending is None or ending.fields.get("ended") or ending.fields["code"] != 0:
             return f"the client got the last text, but must then exit 0; {self._how_it_ended()}"
-        found = self.verdict()
+        if not self.faults:
+            return "the client got its responses in a form into which no fault can be injected"
+        found = self._unusable_trace() or self.of_the_case()
         if found.grade == "pass" or (self.is_excused(habits) and not any(self.mistakes())):
             return ""
         return f"the client {found.reason}"

@@ -24,7 +24,7 @@ def fault_members(case: Case, as_fired: Case) -> Json:
 
 def _graded(case: Case) -> Json:
     expected = to_json(case.expected)
-    return {"class": case.kind, "rule": case.rule, "accepts": case.accepts, "expected": expected}
+    return {"class": case.kind, "rule": case.rule, "expected": expected}
 
 
 def case_from(members: Json) -> Case:

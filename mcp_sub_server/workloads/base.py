@@ -148,4 +148,5 @@ class Workload(Scenario, Plan):
 
     def record_trial(self, run: Run, **members: object) -> None:
         case = stored.trial_members(self.case)
-        run.recorder.event("trial", **case, workload=self.task.name, **members)
+        accepts = self.judge.accepts(self.case)
+        run.recorder.event("trial", **case, accepts=accepts, workload=self.task.name, **members)

@@ -90,7 +90,7 @@ def described(case: Case) -> Json:
         "workloads": names,
         "description": case.description,
         "evidence": WORKLOADS[names[0]].judge.expected(case),
-        "accepts": case.accepts,
+        "accepts": WORKLOADS[names[0]].judge.accepts(case),
         "link": RULES[case.rule].link,
         "report": f"https://github.com/{case.report}" if case.report else None,
     }

@@ -308,7 +308,10 @@ CAUGHT_BY = {
     "retries-for-ever": "tools/input-never-ends@stdio",
     "skips-unknown-inputs": "tools/input-undeclared",
     "fields-are-scalars": "tools/elicitation-with-rich-form",
-    "previews-urls": "tools/elicitation-by-url",
+    "previews-urls": "tools/elicitation-by-url tools/input-url",
+    "refuses-input-required": "tools/input-form tools/input-never-ends",
+    "output-type-is-a-string": "tools/structured-is-false",
+    "never-sends-initialized": "sse/crlf",
     "ignores-declared-modes": "tools/elicitation-mode-undeclared",
     "accepts-unknown-requests": "tools/roots-undeclared",
     # stdio
@@ -334,7 +337,7 @@ HABIT_NEEDED = {
     "opens-stream": """http/get-head-withheld http/get-405 http/get-405-on-reopening http/get-400
         http/get-plain-text tools/list-changes""",
     "two-listens": "subscription/other-listen-ends subscription/other-listen-cancelled",
-    "declares-url": "tools/elicitation-by-url",
+    "declares-url": "tools/elicitation-by-url tools/input-url",
 }
 
 # Here the defect shows only as a lack of evidence, since what it does may be allowed.

@@ -17,7 +17,7 @@ CORRECT = every_case.correct("subscribe") + every_case.correct("tools")
 FAULTY = every_case.with_a_defect()
 TRIALS = FAULTY + CORRECT
 # These only leave less evidence. test_defects.py has them.
-NOT_MISTAKES = ("leaves-read-pending", "prints-in-latin-1")
+NOT_MISTAKES = ("leaves-read-pending", "prints-in-latin-1", "accepts-json-only")
 
 
 pytestmark = pytest.mark.timeout(900)

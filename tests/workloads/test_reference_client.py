@@ -3,7 +3,7 @@
 import pytest
 
 from mcp_sub_server.rules.findings import findings
-from mcp_sub_server.workloads.catalogue import CASES
+from mcp_sub_server.workloads.catalogue import CASES, judge_of
 from tests.grading.trials import judge
 from tests.rules.agreement import disagreement
 from tests.workloads import choice
@@ -14,8 +14,13 @@ JOBS = 24
 MAX_COMPARED = 500
 # It sends no ping, opens no URL and holds one listen. As a follower it asks for no progress.
 OUT_OF_REACH = (
-    *("jsonrpc/ping-refused", "tools/elicitation-by-url"),
+    *("jsonrpc/ping-refused", "tools/elicitation-by-url", "tools/input-url"),
     *("subscription/other-listen-ends", "subscription/other-listen-cancelled"),
+)
+# It reports a list that never ends, and uses these two illegal messages.
+TOLERATED = (
+    *("resource/cursor-repeats", "tools/cursor-repeats"),
+    *("tools/schema-with-required-flag", "lifecycle/input-required-for-nothing"),
 )
 
 
@@ -38,6 +43,13 @@ async def test_it_reaches_each_case_and_is_neither_failed_nor_fragile():
             or server_failed
             or was_reached == is_out_of_reach(trial[0], trial[-1])
         ):
+            complaints.append(line)
+        # Where it finishes, no other client may pass by giving up. And it rarely falls short itself.
+        has_finished = records[-1].fields["code"] == 0 and was_reached
+        its_judge = judge_of(records)
+        if has_finished and its_judge.grade_if_gave_up(its_judge.case) == "pass":
+            complaints.append(f"to give up would pass: {line}")
+        if verdict.grade == "tolerated" and trial[0] not in TOLERATED:
             complaints.append(line)
         complaints += [f"{' '.join(trial)}: {finding}" for finding in findings(records)]
         if named := disagreement(records[:MAX_COMPARED]):

@@ -28,6 +28,11 @@ class OneCallJudge(CallingJudge):
     def goal(cls, case: Case) -> str:
         return "The program prints the result, and exits with 0"
 
+    @classmethod
+    def may_stop(cls, case: Case) -> bool:
+        """It makes one call, which it may not be safe to send again."""
+        return bool(case.expected.fails)
+
     def by_output(self, ending: Record) -> Verdict:
         case, habits, fault = self.case, self.habits, self.faults[0]
         if ending.fields["code"] != 0:

@@ -11,6 +11,7 @@ from mcp_sub_server.grading.evidence import HANDSHAKES, OPENINGS, member_of
 from mcp_sub_server.grading.judge import Judge
 from mcp_sub_server.grading.verdict import Verdict, inconclusive, verdict, worst
 from mcp_sub_server.protocol.changes import ResourceUpdated
+from mcp_sub_server.rules.model import members
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.workloads.common.review import DECOY, FAULTED, FINAL, FIRST_ANSWER, MAX_CALLS
 
@@ -96,7 +97,15 @@ class ReviewJudge(Judge):
             if (lines := self.misprinted(token)) and not self.with_token(token):
                 reason = "printed the text, but not as a line of JSON in UTF-8"
                 return inconclusive(reason, self.faults[-1], lines[0])
-        return super().by_ending()
+        pages = self.requests("resources/list", "tools/list")
+        has_paged = any("cursor" in members(sent.message, "params") for sent in pages)
+        found = super().by_ending()
+        # To page at all is only a SHOULD. A client that does page must get every cursor right.
+        is_paged = "c.cursor" in self.case.expected.rules
+        if is_paged and not has_paged and found.outcome not in ("crashed", "unknown"):
+            reason = "never asked for the second page of the list (c.pages)"
+            return verdict("tolerated", "gave up", reason, self.faults[0], rule="c.pages")
+        return found
 
     def by_wire(self) -> Verdict:
         found = self.by_requests()

@@ -52,8 +52,6 @@ _ADVANCE = First(Effect("advance"), Pause(0.2))
 _STOP = StopListening()
 _FAILURE = error(errors.INTERNAL_ERROR, "the subscription has failed")
 
-# On stdio the id is all that tells one subscription from another.
-_MUST_CORRELATE = Variant(STDIO, forbidden_by="c.correlate")
 # One page of the specification has the server end a listen with its result, and another with
 # notifications/cancelled. The schema has the latter on stdio alone.
 _GREY_ON_STDIO = Variant(STDIO, kind=GREY)
@@ -111,7 +109,7 @@ CASES = (
                                        message={"params": {"uri": f"{URI}/part"}}),))),
     Case("subscription/ack-missing", ILLEGAL, "An update comes, but the acknowledgment never does.",
          "listen.ack-first", once(SUBSCRIBED, Instead(update("${uri}"))),
-         Expected(sole_answer=True, times_out_on=TRANSPORTS)),
+         Expected(fails="for good", sole_answer=True, times_out_on=TRANSPORTS)),
     Case("subscription/update-before-ack", ILLEGAL, "An update precedes the acknowledgment.",
          "listen.ack-first", once(SUBSCRIBED, Before("${decoy}")), smoke=True),
     Case("subscription/ack-twice", GREY,
@@ -120,7 +118,7 @@ CASES = (
          Expected(misleads=True)),
     Case("subscription/ack-untagged", ILLEGAL, "The acknowledgment has no subscription id.",
          "listen.tag", once(SUBSCRIBED, Remove("params _meta")),
-         Expected(sole_answer=True, times_out_on=TRANSPORTS)),
+         Expected(fails="for good", sole_answer=True, times_out_on=TRANSPORTS)),
     Case("subscription/ack-foreign-id", ILLEGAL,
          "An acknowledgment for another subscription comes a moment before the right one.",
          "listen.tag",
@@ -129,28 +127,26 @@ CASES = (
     Case("subscription/ack-retyped-id", ILLEGAL,
          "The acknowledgment has the right id in the wrong type.", "listen.tag",
          once(SUBSCRIBED, Set(TAG, "${retyped id}")),
-         Expected(sole_answer=True, times_out_on=TRANSPORTS)),
+         Expected(fails="for good", sole_answer=True, times_out_on=TRANSPORTS)),
     Case("subscription/ack-without-filter", ILLEGAL,
          "The acknowledgment does not say what it grants.", "rpc.schema",
-         once(SUBSCRIBED, Remove(_FILTER)), Expected(sole_answer=True, times_out_on=TRANSPORTS),
-         revisions=MODERN),
+         once(SUBSCRIBED, Remove(_FILTER)),
+         Expected(fails="for good", sole_answer=True, times_out_on=TRANSPORTS), revisions=MODERN),
     Case("subscription/ack-wider-than-asked", GREY,
          "The acknowledgment grants a URI that was not asked for, and an update of that follows.",
          "listen.filter",
          once(SUBSCRIBED,
               Set(f"{_FILTER} resourceSubscriptions", ["${uri}", "${unsubscribed_uri}"]),
               After(Pause(0.2), update("${unsubscribed_uri}"))),
-         Expected(gave_up="pass", acted="tolerated")),
+         Expected(acted="tolerated")),
 
     # Updates
     Case("subscription/update-untagged", ILLEGAL, "An update has no subscription id.", "listen.tag",
-         once(UPDATE, spoiled(Remove("params _meta"))), variants=(_MUST_CORRELATE,)),
+         once(UPDATE, spoiled(Remove("params _meta")))),
     Case("subscription/update-foreign-id", ILLEGAL, "An update has another subscription's id.",
-         "listen.tag", once(UPDATE, spoiled(Set(TAG, "another"))), variants=(_MUST_CORRELATE,),
-         smoke=True),
+         "listen.tag", once(UPDATE, spoiled(Set(TAG, "another"))), smoke=True),
     Case("subscription/update-retyped-id", ILLEGAL, "An update has the right id in the wrong type.",
-         "listen.tag", once(UPDATE, spoiled(Set(TAG, "${retyped id}"))),
-         variants=(_MUST_CORRELATE,)),
+         "listen.tag", once(UPDATE, spoiled(Set(TAG, "${retyped id}")))),
     Case("subscription/result-foreign-id", ILLEGAL,
          "A result ends a subscription that the client does not have.", "rpc.reply",
          once(UPDATE, Before(_result("another"))), revisions=MODERN),
@@ -159,8 +155,8 @@ CASES = (
          once(UPDATE, Before(_cancelled("another")))),
     Case("subscription/uri-outside-filter", GREY,
          "An update names a URI that is not in the filter.", "listen.filter",
-         once(UPDATE, Before(update("${unsubscribed_uri}"))),
-         Expected(gave_up="pass", acted="tolerated"), smoke=True),
+         once(UPDATE, Before(update("${unsubscribed_uri}"))), Expected(acted="tolerated"),
+         smoke=True),
     Case("subscription/uri-not-subscribed", GREY,
          "An update names a URI that was not subscribed to, which the legacy era only discourages.",
          "res.updated", once(UPDATE, Before(update("${unsubscribed_uri}"))), revisions=LEGACY),

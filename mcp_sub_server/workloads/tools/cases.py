@@ -1,7 +1,10 @@
 """The cases that need several calls, or arguments: most are on headers that mirror an argument.
 
-Such a case lists the arguments to use as the schema's first example.
+Such a case lists the arguments to use as the schema's first example, and at the end of the tool's
+description, since some libraries drop the keywords of a schema that they do not know.
 """
+
+import json
 
 from mcp_sub_server.faults.kinds import First, Instead, Respond, Set
 from mcp_sub_server.faults.points import ANSWER, LIST
@@ -38,7 +41,8 @@ def _mirrored(
     schema = object_schema(**properties) | {"examples": [arguments]}
     call = {"method": "tools/call", "params": {"arguments": arguments}}
     calls = Expectation("call with the example's arguments", "inconclusive", message=call)
-    triggers = always(LIST, listed_with(inputSchema=schema))
+    example = f"Get the review's status. Example: {json.dumps(arguments)}"
+    triggers = always(LIST, listed_with(inputSchema=schema, description=example))
     expected = Expected(actions=(calls,), rules=("c.headers",))
     return Case(
         case_id,
@@ -57,7 +61,7 @@ def _wrongly_marked(
 ) -> Case:
     tool = other_tool("decoy_${decoy_token}", inputSchema=object_schema(**properties))
     prints = Expectation("print the tools that it kept", "inconclusive", prints="tools")
-    expected = Expected(gave_up="tolerated", actions=(prints,), forbidden_by="c.header-tool")
+    expected = Expected(actions=(prints,), forbidden_by="c.header-tool")
     description += " That tool must be left out, and the other kept."
     return Case(
         case_id,
@@ -117,8 +121,7 @@ CASES = (
          once(ANSWER,
               Respond(400, JSON, error(errors.HEADER_MISMATCH, "Mcp-Param-Region is missing")),
               retried=True),
-         Expected(ends=True, gave_up="tolerated",
-                  actions=(_lists_again("tolerated", "c.header-retry"),)),
+         Expected(ends=True, actions=(_lists_again("tolerated", "c.header-retry"),)),
          transports=(STREAMABLE,)),
     Case("tools/list-changes", LEGAL,
          "Between two calls, a change of the list is announced on the long-lived stream.",
@@ -131,17 +134,17 @@ CASES = (
     Case("tools/input-then-another-call", LEGAL,
          "The call after a retry is a new one, and must have neither its state nor its responses.",
          "c.input-scope", once(FIRST_ANSWER, needing("one"), retried=True),
-         Expected(ends=True, gave_up="tolerated", actions=(ECHOES,), rules=RETRY_RULES)),
+         Expected(ends=True, promised_by="elicitation", actions=(ECHOES,), rules=RETRY_RULES)),
     Case("tools/input-result-with-ttl", LEGAL,
-         "The result of a retry has a ttlMs of an hour, and yet must not be cached.",
-         "c.cache-input",
+         "The result of a retried call has a ttlMs of an hour, though no call may be cached.",
+         "c.cache-methods",
          once(ANSWER, needing("one"), retried=True) + once(ANSWER, Set("result ttlMs", HOUR_MS)),
-         Expected(ends=True, gave_up="tolerated", actions=(ECHOES,), rules=RETRY_RULES)),
+         Expected(ends=True, promised_by="elicitation", actions=(ECHOES,), rules=RETRY_RULES)),
     Case("jsonrpc/response-after-timeout", LEGAL,
          "A call is answered only once the client has given it up and called again.",
          "c.late-response",
          once(ANSWER, Instead()) + once(FINAL_ANSWER, spoiled(Set("id", "${faulted_request id}"))),
-         Expected(ends=True, acted="tolerated",
+         Expected(ends=True, fails="for good", acted="tolerated",
                   actions=(Expectation("cancel the call", "inconclusive",
                                        message={"method": CANCELLED}),),
                   times_out_on=(HTTP_SSE, STDIO)),

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from mcp_sub_server.faults.kinds import Merge
 from mcp_sub_server.faults.points import ANSWER, DELETE
 from mcp_sub_server.grading.case import ILLEGAL, LEGAL, Case
 from mcp_sub_server.grading.evidence import Evidence, quoted
 from mcp_sub_server.grading.judge import ContractSteps, Judge
 from mcp_sub_server.grading.verdict import Verdict, inconclusive, verdict
-from mcp_sub_server.rules.model import members
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.workloads.common.calling import CallingJudge
 from mcp_sub_server.workloads.common.review import (
@@ -17,6 +17,7 @@ from mcp_sub_server.workloads.common.review import (
     FIRST,
     FIRST_ANSWER,
 )
+from mcp_sub_server.workloads.tools.model import NOT_OFFERED
 
 
 class CallerJudge(CallingJudge):
@@ -37,6 +38,15 @@ class CallerJudge(CallingJudge):
         if case.must_get_through:
             return "The client returns this result unchanged, and its next call succeeds"
         return "The client goes on, and a later call succeeds"
+
+    @classmethod
+    def may_stop(cls, case: Case) -> bool:
+        """After one call that fails, a caller can make another."""
+        faulty = [trigger for trigger in case.triggers if not trigger.setup]
+        is_one_call = all(
+            ANSWER in each.points and each.times and not each.seconds for each in faulty
+        )
+        return bool(case.expected.fails) and not is_one_call
 
     def by_output(self, ending: Record) -> Verdict:
         # An error as it closes counts only if that is where the fault was.
@@ -73,11 +83,15 @@ class CallerJudge(CallingJudge):
         is_that_call = fault in self.faults_at(*EVERY_ANSWER)
         which = "the call with the fault" if is_that_call else f"a call after {self.point(fault)}"
         failed = f"{which} failed{quoted(errors[0])}"
-        if self.case.grade_if_gave_up == "fail":
+        expected = self.case.expected
+        if self.grade_if_gave_up(self.case) == "fail":
             reason = f"lost a legal response: {failed}"
             return verdict("fail", "lost a message", reason, fault, errors[0], final)
-        reason = f"{failed}, and a later one worked{self.why_no_pass()}"
-        return verdict(self.case.grade_if_gave_up, "recovered", reason, fault, errors[0])
+        if expected.fails or expected.gave_up == "pass":
+            reason = f"{failed}, and a later one worked"
+            return verdict("pass", "recovered", reason, fault, errors[0])
+        reason = f"{failed}, though a client can get its result, and a later one worked"
+        return verdict("tolerated", "recovered", reason, fault, errors[0])
 
     def by_results(self, final: Record) -> Verdict:
         """For a client that reported no error."""
@@ -132,12 +146,21 @@ class AgentJudge(CallerJudge):
         return super().errors() or (words if can_tell else [])
 
     def stopped_early(self, ending: Record) -> Verdict:
-        lists = self.requests("tools/list")
-        has_paged = any("cursor" in members(sent.message, "params") for sent in lists)
-        if "c.cursor" in self.case.expected.rules and not has_paged:  # paging is a SHOULD
-            reason = "did not ask for the second page, so its model never saw the tool (c.pages)"
-            return verdict("tolerated", "gave up", reason, self.faults[-1], ending, rule="c.pages")
-        return super().stopped_early(ending)
+        return self._withheld_the_tool(self.faults[-1]) or super().stopped_early(ending)
+
+    def rejected_setup(self, setup: Record, ending: Record) -> Verdict:
+        return self._withheld_the_tool(setup) or super().rejected_setup(setup, ending)
+
+    def _withheld_the_tool(self, listed: Record) -> Verdict | None:
+        """No MUST makes a host offer every tool, and a model API may not take the tool's schema."""
+        faults = (fault for trigger in self.case.triggers for fault in trigger.faults)
+        merged = (fault.members for fault in faults if isinstance(fault, Merge))
+        has_odd_schema = any("inputSchema" in each or "outputSchema" in each for each in merged)
+        errors = [line for line in self.lines("error") if NOT_OFFERED in line.fields["message"]]
+        if has_odd_schema and errors and self.grade_if_gave_up(self.case) != "pass":
+            reason = "withheld the tool from its model, because of the tool's schema"
+            return verdict("tolerated", "gave up", reason, listed, errors[0])
+        return None
 
     def by_results(self, final: Record) -> Verdict:
         """Which parts of a result reach the model is the host's choice, and never a fail."""

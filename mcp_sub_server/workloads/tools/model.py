@@ -16,6 +16,7 @@ from mcp_sub_server.workloads.common.review import MAX_CALLS
 
 # An agent may ask its model before a server has finished connecting, and add the tools later.
 _MAX_WAITS, _WAIT_SECONDS = 3, 0.5
+NOT_OFFERED = f"did not offer {TOOL.name} to its model"
 _REVIEWED = "status: reviewed"
 # The start of any text of the tool, or a result with `isError` as JSON. An error message that
 # quotes a frame does not match the first, since its line ends are escaped.
@@ -44,8 +45,7 @@ class CallUntilReviewed:
     def ending(self, agent: Exit, has_crashed: bool) -> Exit:
         """An agent exits 0 whatever became of its tools, so the model's view decides."""
         if not self._calls:
-            not_offered = f"did not offer {TOOL.name} to its model"
-            why = not_offered if self.reached else "sent its model no request"
+            why = NOT_OFFERED if self.reached else "sent its model no request"
             self._report({"error": f"the agent {why}"})
         if self.saw_reviewed:
             return Exit(0)

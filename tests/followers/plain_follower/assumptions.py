@@ -83,6 +83,7 @@ ASSUMPTIONS = {
     "annotations-are-flags": ("tool", lambda it: all(type(value) is bool for value in it.get("annotations", {}).values())),
     "icon-sizes-are-a-string": ("tool", lambda it: all(type(icon["sizes"]) is str for icon in it.get("icons", ()))),
     "closed-tool": ("tool", lambda it: it.keys() <= _TOOL_MEMBERS),
+    "output-type-is-a-string": ("tool", lambda it: type(it.get("outputSchema", {}).get("type", "")) is str),
     "no-root-combinators": ("tool", lambda it: "anyOf" not in it["inputSchema"]),
     "schemas-are-shallow": ("tool", lambda it: json.dumps(it["inputSchema"]).count("properties") < 20),
     # Each schema within a tool's input schema

@@ -170,6 +170,8 @@ class Caller:
 
     def _inputs_for(self, result):
         checks.need(result.keys() & {"inputRequests", "requestState"}, "input_required")
+        if on("refuses-input-required"):
+            raise Failure("input_required is not supported")
         more, state = {}, result.get("requestState")
         for key, wanted in result.get("inputRequests", {}).items():
             if wanted["method"] == "elicitation/create":

@@ -159,7 +159,7 @@ class Streamable(Link):
 
     def _headers(self, accept, last_id=""):
         given = {
-            "Accept": accept,
+            "Accept": "application/json" if on("accepts-json-only") else accept,
             "Mcp-Session-Id": self._session,
             "MCP-Protocol-Version": "2025-11-25"
             if self.version and on("sends-own-version")

@@ -99,7 +99,8 @@ class Session:
             raise Failure(f"unknown capabilities {sorted(unknown)}")
         self.link.version = MODERN if self.modern else greeting["protocolVersion"]
         if not self.modern:
-            self.send(method="notifications/initialized")
+            if not on("never-sends-initialized"):
+                self.send(method="notifications/initialized")
             if on("pings"):
                 self.request("ping")
 

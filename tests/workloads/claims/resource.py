@@ -82,7 +82,7 @@ CLAIMS = {
     "entry-in-full": lambda t: entries(t)[0]["size"] == 0 and entries(t)[0]["title"] and entries(t)[0]["annotations"],
     "pages": lambda t: [count for count, _ in pages(t)] == [0, 0, 1] and pages(t)[-1][1] is None,
     "cursor-is-opaque": odd_cursor,
-    "cursor-is-empty": lambda t: pages(t) == [(0, ""), (1, None)],
+    "cursor-is-empty": lambda t: pages(t) == [(0, "second"), (0, ""), (1, None)],
     "cursor-repeats": lambda t: len(t.pages) == 4 and len(set(pages(t))) == 1,
     "listed-twice": lambda t: entries(t) == entries(t)[:1] * 2,
     "cursor-null": lambda t: t.listing.result["nextCursor"] is None,

@@ -1,5 +1,7 @@
 """Meeting the server: the handshake, finding the era, and sessions."""
 
+from dataclasses import replace
+
 from mcp_sub_server.faults.kinds import (
     Before,
     First,
@@ -15,7 +17,8 @@ from mcp_sub_server.faults.points import ANSWER, DELETE, HELLO, INITIALIZED, LIS
 from mcp_sub_server.faults.rewrite import Effect, Fault, Pause
 from mcp_sub_server.faults.triggers import always, once
 from mcp_sub_server.grading.case import GREY, ILLEGAL, LEGAL, Case, Expectation, Expected, Variant
-from mcp_sub_server.protocol import errors
+from mcp_sub_server.grading.verdict import Grade
+from mcp_sub_server.protocol import errors, headers
 from mcp_sub_server.protocol.jsonrpc import notification, request
 from mcp_sub_server.protocol.revisions import LEGACY, MODERN, V2025_06_18, V2025_11_25, span
 from mcp_sub_server.protocol.transports import STDIO, STREAMABLE
@@ -26,6 +29,7 @@ from mcp_sub_server.workloads.common.cases.parts import (
     JSON,
     LOGGING,
     NEW_SESSION,
+    REFUSED,
     RUST_SDK,
     SESSIONS,
     SHOULD_COPE,
@@ -53,8 +57,14 @@ def _supports_only(version: str, requested: str) -> Fault:
     return Refuse(error(errors.UNSUPPORTED_VERSION, "unsupported protocol version", data=data), 400)
 
 
-def _never_sends(action: str, rule: str, method: str) -> Expectation:
-    return Expectation(action, "tolerated", rule, forbidden=True, message={"method": method})
+def _never_sends(action: str, rule: str, method: str, grade: Grade = "tolerated") -> Expectation:
+    return Expectation(action, grade, rule, forbidden=True, message={"method": method})
+
+
+def _keeps_to_the_version(method: str) -> Expectation:
+    action = f"send {method} in the version that it had asked for"
+    header = (headers.PROTOCOL_VERSION, V2025_11_25.name)
+    return replace(_never_sends(action, "c.caps", method, "fail"), header=header)
 
 
 # fmt: off
@@ -89,22 +99,22 @@ CASES = (
          "init.quiet", once(HELLO, Before(request("early", "ping"))), transports=(STDIO,)),
     Case("lifecycle/greeting-refused", LEGAL,
          "initialize or server/discover gets an error, each time.", "rpc.errors",
-         always(HELLO, Instead(error(errors.INTERNAL_ERROR, "not ready"))), ENDS,
+         always(HELLO, Instead(error(errors.INTERNAL_ERROR, "not ready"))), REFUSED,
          needs="send server/discover, which the modern era leaves to it"),
     Case("lifecycle/no-common-version", LEGAL,
          "The server knows only a version from the future, and refuses each request.",
          "c.version-retry",
          always((HELLO, LIST, *EVERY_ANSWER), _supports_only("2099-01-01", "${revision}"),
                 retried=True),
-         ENDS),
+         REFUSED),
     Case("lifecycle/anonymous-server", LEGAL, "Results do not name the server.", "meta.server-info",
          always((HELLO, LIST, ANSWER), Remove("result _meta"))),
     Case("lifecycle/unknown-version-offered", GREY,
          "The server offers a version that nobody knows.", "c.version",
          always(HELLO, Set("result protocolVersion", "2099-01-01")),
-         Expected(ends=True,
-                  actions=(_never_sends("use the session", "c.version",
-                                        "notifications/initialized"),))),
+         Expected(ends=True, fails="for good",
+                  actions=(_never_sends("use the session", "c.version", "notifications/initialized",
+                                        "fail"),))),
     Case("lifecycle/result-type-absent", ILLEGAL,
          "A result has no resultType, which a client is to take for complete when an older server"
          " sends it.",
@@ -112,22 +122,25 @@ CASES = (
     Case("lifecycle/result-type-unknown", ILLEGAL,
          "A result has a resultType that nobody has defined.", "c.result-type",
          once(ANSWER, Instead("${decoy}"), Set("result resultType", "partial")),
-         Expected(forbidden_by="c.result-type"), smoke=True),
+         Expected(fails="for good", forbidden_by="c.result-type"), smoke=True),
     Case("lifecycle/input-required-for-nothing", ILLEGAL,
          "A result asks for input, and names neither a request nor a state.", "input.result",
          once(ANSWER, Set("result", {"resultType": "input_required"})), SOLE_ANSWER),
     Case("lifecycle/capabilities-null", ILLEGAL,
          "The result of initialize or server/discover has capabilities: null.", "rpc.schema",
-         once(HELLO, Set("result capabilities", None)), SOLE_ANSWER,
+         once(HELLO, Set("result capabilities", None)),
+         Expected(fails="for good", sole_answer=True),
          needs="send server/discover, which the modern era leaves to it"),
     Case("lifecycle/capability-a-flag", ILLEGAL,
          "The capability that the client needs is true, not an object.", "rpc.schema",
-         once(HELLO, Set(_CAPABILITY, True)), SOLE_ANSWER,
+         once(HELLO, Set(_CAPABILITY, True)), Expected(fails="for good", sole_answer=True),
          needs="send server/discover, which the modern era leaves to it"),
     Case("lifecycle/server-info-missing", ILLEGAL, "The result of initialize has no serverInfo.",
-         "rpc.schema", once(HELLO, Remove("result serverInfo")), SOLE_ANSWER, revisions=LEGACY),
+         "rpc.schema", once(HELLO, Remove("result serverInfo")),
+         Expected(fails="for good", sole_answer=True), revisions=LEGACY),
     Case("lifecycle/version-a-number", ILLEGAL, "The agreed version is a number.", "rpc.schema",
-         once(HELLO, Set("result protocolVersion", 20241105)), SOLE_ANSWER, revisions=LEGACY),
+         once(HELLO, Set("result protocolVersion", 20241105)),
+         Expected(fails="for good", sole_answer=True), revisions=LEGACY),
     Case("lifecycle/versions-a-string", ILLEGAL, "supportedVersions is one string, not an array.",
          "rpc.schema", once(HELLO, Set("result supportedVersions", "${revision}")), SOLE_ANSWER,
          revisions=MODERN, needs="send server/discover, which the modern era leaves to it"),
@@ -170,16 +183,16 @@ CASES = (
          "c.reinit-404",
          once(ANSWER, _EXPIRED,
               Respond(404, JSON, error(errors.INVALID_REQUEST, "there is no such session"))),
-         Expected(ends=True, actions=(NEW_SESSION,), rules=("c.reinit-404",)),
+         Expected(ends=True, fails="for now", actions=(NEW_SESSION,), rules=("c.reinit-404",)),
          transports=(STREAMABLE,), variants=(_ONE_CALL,), report=f"{RUST_SDK}/issues/733",
          smoke=True),
     Case("lifecycle/session-gone-in-plain-text", LEGAL,
          "The session expires, and the 404 has no JSON-RPC error in it.", "c.reinit-404",
          once(ANSWER, _EXPIRED, Respond(404, "text/plain", b"Not Found")),
-         Expected(ends=True, actions=(NEW_SESSION,), rules=("c.reinit-404",)),
+         Expected(ends=True, fails="for now", actions=(NEW_SESSION,), rules=("c.reinit-404",)),
          transports=(STREAMABLE,), variants=(_ONE_CALL,)),
     Case("lifecycle/initialized-refused", LEGAL, "notifications/initialized gets 400.",
-         "http.accepted-202", once(INITIALIZED, Respond(400)), ENDS, revisions=SESSIONS,
+         "http.accepted-202", once(INITIALIZED, Respond(400)), REFUSED, revisions=SESSIONS,
          transports=(STREAMABLE,)),
     Case("lifecycle/server-info-in-full", LEGAL,
          "The server has an empty name, a title, a website, and a version that is a word.",
@@ -191,7 +204,10 @@ CASES = (
     Case("lifecycle/older-version-offered", LEGAL,
          "The server answers with 2025-06-18, which the client must then use, or leave.",
          "init.version", always(HELLO, Set("result protocolVersion", V2025_06_18.name)),
-         Expected(ends=True, rules=("c.version-agreed",)), revisions=(V2025_11_25,)),
+         Expected(ends=True, fails="for good",
+                  actions=tuple(map(_keeps_to_the_version, ("tools/call", "resources/read"))),
+                  rules=("c.version-agreed",)),
+         revisions=(V2025_11_25,)),
     Case("lifecycle/newer-version-listed-first", LEGAL,
          "supportedVersions begins with one from the future.", "ver.discover",
          always(HELLO, Set("result supportedVersions", ["2099-01-01", "${revision}"])),
@@ -205,7 +221,7 @@ CASES = (
          "server/discover gets -32021, which only a modern server sends, so initialize is of no"
          " use.",
          "c.read-400", always(HELLO, Refuse(_NEEDS_SAMPLING, 400), when={"modern": True}),
-         Expected(ends=True,
+         Expected(ends=True, fails="for good",
                   actions=(_never_sends("fall back to initialize", "c.read-400", "initialize"),)),
          needs="send server/discover, which the modern era leaves to it", smoke=True),
 )

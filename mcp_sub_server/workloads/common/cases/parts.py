@@ -36,9 +36,12 @@ GO_SDK = "modelcontextprotocol/go-sdk"
 RUST_SDK = "modelcontextprotocol/rust-sdk"
 
 ENDS = Expected(ends=True)
+LOST = Expected(ends=True, fails="for now")
+REFUSED = Expected(ends=True, fails="for good")
+UNUSABLE = Expected(fails="for good")
 SOLE_ANSWER = Expected(sole_answer=True)
 # The server breaks a MUST, but the specification tells the client how to go on all the same.
-SHOULD_COPE = Expected(gave_up="tolerated", acted="pass")
+SHOULD_COPE = Expected(acted="pass")
 NEW_SESSION = Expectation(
     "start a new session",
     "fail",

@@ -31,20 +31,21 @@ from mcp_sub_server.protocol.transports import HTTP_SSE, STREAMABLE
 from mcp_sub_server.wire.steps import END, Raw
 from mcp_sub_server.workloads.common.cases.parts import (
     BOTH,
-    ENDS,
     JSON,
     LINE_SEPARATORS,
+    LOST,
     PY_SDK,
     SESSIONS,
     SPLIT_CHARACTER,
+    UNUSABLE,
     text,
 )
 from mcp_sub_server.workloads.common.review import AWAITED
 
 _CR, _LF, _CRLF = b"\r", b"\n", b"\r\n"
 _UNFINISHED = Instead(Raw(b"event: message\ndata: ${decoy}\n"))
-# Only the changelog makes it a MUST to send the request again, so giving up is not failed.
-REISSUED = Variant(*MODERN, rule="c.reissue", gave_up="tolerated")
+# Only the changelog makes it a MUST to send the request again, and that is not safe for every tool.
+REISSUED = Variant(*MODERN, rule="c.reissue")
 
 
 def _preceded(data: bytes) -> Fault:
@@ -137,11 +138,10 @@ CASES = (
     Case("sse/long-comment", GREY, "A comment is 256 KiB long.", "sse.fields",
          once(BOTH, _preceded(b":${-*262144}\n\n"))),
     Case("sse/cut-mid-event", GREY, "A request's stream ends in the middle of the response.",
-         "http.stream-end", once(ANSWER, Truncate(60)), ENDS, transports=(STREAMABLE,),
+         "http.stream-end", once(ANSWER, Truncate(60)), LOST, transports=(STREAMABLE,),
          variants=(REISSUED,), report=f"{PY_SDK}/pull/3052"),
     Case("sse/empty-data", GREY, "An event has empty data, in a revision with no priming.",
          "json.syntax", once(BOTH, _preceded(b"event: message\ndata:\n\n")),
-         Expected(gave_up="pass"),
          revisions=tuple(revision for revision in ALL if not revision.priming)),
     Case("sse/done-marker", ILLEGAL, "An event holds [DONE], as model APIs send it.", "json.syntax",
          once(BOTH, _preceded(b"data: [DONE]\n\n"))),
@@ -157,12 +157,12 @@ CASES = (
          Expected(forbidden_by="sse.lines")),
     Case("sse/unfinished-at-end", GREY,
          "The stream ends before the blank line, so the event must be discarded.", "sse.fields",
-         once(ANSWER, _UNFINISHED), Expected(ends=True, forbidden_by="sse.fields"),
+         once(ANSWER, _UNFINISHED), Expected(ends=True, fails="for now", forbidden_by="sse.fields"),
          transports=(STREAMABLE,), smoke=True),
     Case("sse/unfinished-held-open", GREY,
          "The blank line after a response never comes, and the stream stays open.", "sse.fields",
          once(ANSWER, _UNFINISHED, HoldOpen()),
-         Expected(gave_up="pass", forbidden_by="sse.fields", times_out_on=(STREAMABLE,)),
+         Expected(fails="for good", forbidden_by="sse.fields", times_out_on=(STREAMABLE,)),
          transports=(STREAMABLE,), report="vercel/ai/pull/16867"),
     Case("sse/endpoint-absolute", LEGAL, "The endpoint is a whole URL.", "sse.endpoint",
          always(OPEN, _endpoint(b"http://${host}${endpoint_path}?${endpoint_query}")),
@@ -173,7 +173,7 @@ CASES = (
          "sse.endpoint", always(OPEN, _endpoint(b"${endpoint_name}?${endpoint_query}")),
          revisions=LEGACY, transports=(HTTP_SSE,)),
     Case("sse/endpoint-missing", ILLEGAL, "The stream ends without naming an endpoint.",
-         "sse.endpoint", once(OPEN, Body(END)), revisions=LEGACY, transports=(HTTP_SSE,)),
+         "sse.endpoint", once(OPEN, Body(END)), UNUSABLE, revisions=LEGACY, transports=(HTTP_SSE,)),
     Case("sse/endpoint-with-more-query", LEGAL,
          "The endpoint has a second query parameter, with an escaped ampersand in it.",
          "sse.endpoint",
@@ -185,12 +185,12 @@ CASES = (
          revisions=LEGACY, transports=(HTTP_SSE,)),
     Case("sse/post-gets-500", LEGAL,
          "A POST to the endpoint gets 500, and no response comes on the stream.", "http.semantics",
-         _at_post(Respond(500, "text/plain", b"Internal Server Error")), ENDS, revisions=LEGACY,
+         _at_post(Respond(500, "text/plain", b"Internal Server Error")), LOST, revisions=LEGACY,
          transports=(HTTP_SSE,)),
     Case("sse/answer-in-post-body", GREY,
          "The response is in the body of the POST, and never comes on the stream.", "sse.endpoint",
          _at_post(Respond(200, JSON, result("${id}", {}) | {"result": "${decoy_result}"})),
-         Expected(gave_up="pass", acted="tolerated", times_out_on=(HTTP_SSE,)), revisions=LEGACY,
+         Expected(fails="for good", acted="tolerated", times_out_on=(HTTP_SSE,)), revisions=LEGACY,
          transports=(HTTP_SSE,)),
 )
 # fmt: on

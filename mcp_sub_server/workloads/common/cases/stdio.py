@@ -15,6 +15,7 @@ from mcp_sub_server.workloads.common.cases.parts import (
     ENDS,
     LINE_SEPARATORS,
     LIST_CHANGED,
+    LOST,
     SPLIT_CHARACTER,
     TS_SDK,
     spoiled,
@@ -88,8 +89,8 @@ CASES = (
          "c.server-exit", once(UPDATE, Only(END)), ENDS,
          variants=(Variant(*MODERN, rule="c.relisten"),), smoke=True),
     Case("stdio/exits-before-answering", GREY, "The server crashes with a request under way.",
-         "c.server-exit", once(ANSWER, Only(Drop())), ENDS),
+         "c.server-exit", once(ANSWER, Only(Drop())), LOST),
     Case("stdio/exits-mid-line", GREY, "The server crashes after a response, before its line end.",
-         "stdio.lines", once(ANSWER, Only(Raw(b"${decoy}"), Drop())), ENDS),
+         "stdio.lines", once(ANSWER, Only(Raw(b"${decoy}"), Drop())), LOST),
 )
 # fmt: on

@@ -19,7 +19,9 @@ from mcp_sub_server.workloads.common.cases.parts import (
     HOUR_MS,
     NOT_FOUND,
     ODD_CURSOR,
+    REFUSED,
     SOLE_ANSWER,
+    UNUSABLE,
     listed_after,
     listed_with,
     next_page,
@@ -40,8 +42,6 @@ _HINTS = {
 }
 _ICON = {"src": "data:image/gif;base64,R0lGODlhAQABAAAAACw=", "mimeType": "image/gif"}
 _NODE = object_schema(children={"type": "array", "items": {"$ref": "#/$defs/Node"}})
-# Paging is a SHOULD, and a program that makes one call has no contract that asks for it.
-_MAY_NOT_PAGE = Variant("call", gave_up="tolerated")
 # What precedes a response on its own stream should concern that request.
 _UNRELATED = Variant(STREAMABLE, kind=GREY)
 
@@ -72,33 +72,32 @@ CASES = (
     # Pages
     Case("tools/pages", LEGAL, "The tool is on the third page, and the first two are empty.",
          "c.pages", _paged({"second": 0, "third": 0}),
-         Expected(actions=(next_page("third"),), rules=("c.cursor",)), variants=(_MAY_NOT_PAGE,),
-         smoke=True),
+         Expected(actions=(next_page("third"),), rules=("c.cursor",)), smoke=True),
     Case("tools/short-page", LEGAL,
          "The second page is shorter than the first, and is not the last.", "c.page-size",
          _paged({"second": 3, "third": 1}),
-         Expected(actions=(next_page("third"),), rules=("c.cursor",)), variants=(_MAY_NOT_PAGE,)),
+         Expected(actions=(next_page("third"),), rules=("c.cursor",))),
     Case("tools/cursor-is-opaque", LEGAL, "A cursor has spaces, JSON, escapes and a line break.",
          "c.cursor", _paged({ODD_CURSOR: 1}),
-         Expected(actions=(next_page(ODD_CURSOR),), rules=("c.cursor",)),
-         variants=(_MAY_NOT_PAGE,)),
-    Case("tools/cursor-is-empty", LEGAL, "The next cursor is the empty string, which is a cursor.",
-         "c.cursor", _paged({"": 1}), Expected(actions=(next_page(""),), rules=("c.cursor",)),
+         Expected(actions=(next_page(ODD_CURSOR),), rules=("c.cursor",))),
+    Case("tools/cursor-is-empty", LEGAL,
+         "The second page's next cursor is the empty string, which is a cursor.", "c.cursor",
+         _paged({"second": 1, "": 1}), Expected(actions=(next_page(""),), rules=("c.cursor",)),
          revisions=MODERN),
     Case("tools/pages-fresh-for-an-hour", LEGAL,
          "Each page may be cached for an hour, but only under its own cursor.", "c.cache-key",
          _paged({"second": 1}, Merge("result", {"ttlMs": HOUR_MS})),
-         Expected(actions=(next_page("second"),), rules=("c.cursor",)), variants=(_MAY_NOT_PAGE,)),
+         Expected(actions=(next_page("second"),), rules=("c.cursor",))),
     Case("tools/cursor-goes-stale", LEGAL,
          "The second page is refused with -32602, and a fresh listing works.", "c.cache-pages",
          once(LIST, *page("tools", [other_tool("other")], "stale"), when={"cursor": None})
          + once(LIST),
-         Expected(ends=True, gave_up="tolerated")),
+         ENDS),
     Case("tools/cursor-repeats", GREY, "Every page has the same next cursor.", "page.cursor",
          always(LIST, *page("tools", "${entries}", "again")), Expected(repeats=("tools/list",)),
          report="modelcontextprotocol/csharp-sdk/issues/1072"),
     Case("tools/cursor-null", ILLEGAL, "The last page has nextCursor: null.", "rpc.schema",
-         once(LIST, Set("result nextCursor", None)), SOLE_ANSWER),
+         once(LIST, Set("result nextCursor", None)), Expected(fails="for good", sole_answer=True)),
 
     # Entries
     Case("tools/many-tools", GREY, "The tool is the last of 300 on one page.", "json.limits",
@@ -143,16 +142,17 @@ CASES = (
                                        message={"params": {"task": {}}}),)),
          revisions=(V2025_11_25,)),
     Case("tools/description-null", ILLEGAL, "The description is null.", "rpc.schema",
-         once(LIST, listed_with(description=None)), SOLE_ANSWER),
+         once(LIST, listed_with(description=None)), Expected(fails="for good", sole_answer=True)),
     Case("tools/entry-without-name", ILLEGAL,
          "One entry of the list has no name, and another is null.", "rpc.schema",
-         once(LIST, listed_after({"inputSchema": {"type": "object"}}, None)), smoke=True),
+         once(LIST, listed_after({"inputSchema": {"type": "object"}}, None)), UNUSABLE, smoke=True),
     Case("tools/entry-without-schema", ILLEGAL, "Another tool has no inputSchema.", "rpc.schema",
-         once(LIST, listed_after({"name": "other"}))),
+         once(LIST, listed_after({"name": "other"})), UNUSABLE),
     Case("tools/list-null", ILLEGAL, "The list is null, as a nil slice comes out in Go.",
-         "rpc.schema", once(LIST, Set("result tools", None))),
+         "rpc.schema", once(LIST, Set("result tools", None)), UNUSABLE),
     Case("tools/list-not-found", GREY, "tools/list gets -32601, though tools are declared.",
-         "caps.declare", once(LIST, NOT_FOUND), ENDS, variants=(Variant(*MODERN, kind=ILLEGAL),)),
+         "caps.declare", once(LIST, NOT_FOUND), REFUSED,
+         variants=(Variant(*MODERN, kind=ILLEGAL),)),
 
     # Changes
     Case("tools/change-before-response", LEGAL,
@@ -231,11 +231,11 @@ CASES = (
     Case("tools/schema-is-deep", GREY, "Objects are nested 40 levels deep.", "json.limits",
          _taking(inner=_nested(40))),
     Case("tools/schema-with-dangling-ref", GREY, "A $ref names a definition that is not there.",
-         "tool.schema", _taking(filter={"$ref": "#/$defs/Missing"}), Expected(gave_up="pass")),
+         "tool.schema", _taking(filter={"$ref": "#/$defs/Missing"})),
     Case("tools/schema-with-required-flag", ILLEGAL,
          "A property has required: true, as in draft-03.", "tool.schema",
          _taking(note={"type": "string", "required": True}), SOLE_ANSWER),
     Case("tools/schema-is-empty", ILLEGAL, "The schema is {}, with no type.", "rpc.schema",
-         _schema({}), SOLE_ANSWER),
+         _schema({}), Expected(fails="for good", sole_answer=True)),
 )
 # fmt: on
