@@ -91,6 +91,13 @@ class Server:
         prefix = "" if run.id == DEFAULT_RUN else f"/r/{run.id}"
         return f"{self.origin}{prefix}/{endpoint}"
 
+    @asynccontextmanager
+    async def at_new_origin(self, url: str) -> AsyncIterator[str]:
+        """One of our URLs, with a port of its own that is open during the block."""
+        assert self._http
+        async with self._http.extra_port(self.settings.host) as port:
+            yield url.replace(f":{self.port}/", f":{port}/", 1)
+
     async def api_token(self) -> str | None:
         """Anyone who can reach an exposed server could otherwise read every trace."""
         if self.settings.token is None and self._exposed:

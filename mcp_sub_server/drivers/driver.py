@@ -1,18 +1,22 @@
 """A driver starts a client against a server, and reports what the client showed and how it ended.
 
-It knows nothing of cases or verdicts.
+It knows nothing of verdicts, and only passes a case on to a workload's script.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
+from mcp_sub_server.drivers.adapter_pool import AdapterPool, Isolation
 from mcp_sub_server.drivers.model.apis import Reply
 from mcp_sub_server.drivers.model.stand_in import ModelRequest
 from mcp_sub_server.drivers.process import Exit, with_url
 from mcp_sub_server.drivers.profiles import Profile
+from mcp_sub_server.drivers.script import Script
 from mcp_sub_server.drivers.supervisor import Launch, OnLine, Watch, supervise
+from mcp_sub_server.grading.case import Case
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.server.run import Run
 
 
 class ModelScript(Protocol):
@@ -38,6 +42,18 @@ class Task:
     reference_client: str = ""
     # Makes the script for an agent. It passes to its second argument what a client would print.
     model: Callable[[Profile, Callable[[Json], None]], ModelScript] | None = None
+    # Tells an adapter what to do.
+    script: Script | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """One run of one case, for a driver that takes part in it."""
+
+    case: Case
+    run: Run
+    adapters: AdapterPool
+    isolation: Isolation
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,10 +66,11 @@ class Target:
     task: Task
     # The only one that the server offers. None if it offers all.
     revision: str | None = None
+    trial: Trial | None = None
 
 
 class Driver(Protocol):
-    # "command", "agent" or "bridge".
+    # "command", "adapter", "agent" or "bridge".
     name: ClassVar[str]
     # How much longer than a plain program the client may take to send its first request.
     extra_start_seconds: ClassVar[float]

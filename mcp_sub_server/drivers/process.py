@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mappi
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from mcp_sub_server.process_group import ProcessGroup
 from mcp_sub_server.protocol.lines import LineSplitter
@@ -79,6 +79,9 @@ class Child(asyncio.SubprocessProtocol):
     def pid(self) -> int:
         return self._transport.get_pid()
 
+    def seconds_busy(self) -> float:
+        return _seconds_busy(self.pid)
+
     async def wait(self) -> Exit:
         """Wait until the client has exited and its last line is delivered. Safe to cancel."""
         await self._exited.wait()
@@ -124,6 +127,16 @@ class Process(Child):
         self._mid_line = {1: False, 2: False}
         self._bytes = self._lines = 0
 
+    def write(self, data: bytes) -> None:
+        """To its stdin, which must be a pipe. Nothing is written once that has closed."""
+        stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
+        if not stdin.is_closing():
+            stdin.write(data)
+
+    def renew_limits(self) -> None:
+        """For a program that begins a new job: what it has printed so far no longer counts."""
+        self._bytes = self._lines = 0
+
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if self._ended == "flooded" or fd not in self._open_outputs:
             return
@@ -144,6 +157,19 @@ class Process(Child):
         super().pipe_connection_lost(fd, exc)
 
 
+def _seconds_busy(pid: int) -> float:
+    """How long a process and its children have run or waited for a core. Only on Linux."""
+    total = 0.0
+    with suppress(OSError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with suppress(OSError):
+                total += sum(map(int, (thread / "schedstat").read_text().split()[:2])) / 1e9
+                total += sum(
+                    map(_seconds_busy, map(int, (thread / "children").read_text().split()))
+                )
+    return total
+
+
 async def _within_grace(event: asyncio.Event) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(GRACE_SECONDS):
@@ -158,8 +184,9 @@ async def start(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
     limits: Limits = Limits(),
+    has_input: bool = False,
 ) -> AsyncIterator[Process]:
-    """Run `command` with no stdin. However the block is left, the client is ended.
+    """Run `command`, by default with no stdin. However the block is left, the client is ended.
 
     `command` is a list of words, or else one string for the system's shell.
     `env` is its whole environment. By default that is ours, with Python's buffering turned off:
@@ -168,7 +195,9 @@ async def start(
     if env is None:
         env = {**os.environ, "PYTHONUNBUFFERED": "1"}
     process = Process(on_line, limits)
-    async with spawn(process, command, env, cwd):
+    async with spawn(
+        process, command, env, cwd, subprocess.PIPE if has_input else subprocess.DEVNULL
+    ):
         yield process
 
 

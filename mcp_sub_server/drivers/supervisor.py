@@ -2,16 +2,27 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from mcp_sub_server.drivers import process
-from mcp_sub_server.drivers.process import Exit, Line, Process
+from mcp_sub_server.drivers.process import Exit, Limits, Line, Process
+
+
+class Watched(Protocol):
+    """As much of a running client as its time limit depends on."""
+
+    @property
+    def running(self) -> bool: ...
+
+    def seconds_busy(self) -> float:
+        """How long it has computed, or waited for a core."""
+
 
 OnLine = Callable[[Line], None]
 # Runs beside the program, and returns when the program should be stopped. It sets the time limit.
-Watch = Callable[[Process], Coroutine[Any, Any, object]]
+Watch = Callable[[Watched], Coroutine[Any, Any, object]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,11 +31,23 @@ class Launch:
     # None for our own.
     env: dict[str, str] | None = None
     cwd: Path | None = None
+    # Whether its stdin is a pipe, for `Process.write`.
+    has_input: bool = False
+    limits: Limits = field(default_factory=Limits)
 
 
-async def supervise(launch: Launch, on_line: OnLine, watch: Watch) -> Exit:
+async def supervise(
+    launch: Launch, on_line: OnLine, watch: Callable[[Process], Coroutine[Any, Any, object]]
+) -> Exit:
     """Run the program until it exits or `watch` returns. It leaves no child behind."""
-    async with process.start(launch.command, on_line, env=launch.env, cwd=launch.cwd) as program:
+    async with process.start(
+        launch.command,
+        on_line,
+        env=launch.env,
+        cwd=launch.cwd,
+        limits=launch.limits,
+        has_input=launch.has_input,
+    ) as program:
         await first_of(program.wait(), watch(program))
         return await program.stop()
 

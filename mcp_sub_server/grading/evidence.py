@@ -39,10 +39,12 @@ class Habits:
 
     # Why the client cannot be tested. Empty if it can.
     problem: str = ""
+    # The problem is no defect: its adapter says that it lacks what the workload needs.
+    unsupported: bool = False
     name: str = ""
     # The revision that it chose.
     revision: str | None = None
-    # "command", "agent" or "bridge".
+    # "command", "adapter", "agent" or "bridge".
     driver: str = "command"
     # Its library reports errors to a callback even when nothing is wrong.
     warns: bool = False

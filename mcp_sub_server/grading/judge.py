@@ -192,6 +192,8 @@ class Judge(Evidence):
     def _unusable_trace(self) -> Verdict | None:
         if errors := self.events("error"):
             return inconclusive(f"the server failed: {errors[0].fields['message']}", *errors)
+        for problem in self.events("adapter/problem"):
+            return inconclusive(problem.fields["reason"], problem)
         gap = self.first("gap")
         return inconclusive("the trace is incomplete", gap) if gap else None
 
@@ -344,14 +346,26 @@ class Judge(Evidence):
 
     def control(self) -> Habits:
         habits = self.habits_shown()
+        if problem := self._adapter_problem():
+            lacks = any("unsupported" in each.fields for each in self.events("adapter/problem"))
+            return replace(habits, problem=problem, unsupported=lacks)
         problem = self.control_problem(habits)
         if problem and (broken := next(conduct.broken_musts(self), None)):
             problem += f". It {broken.reason}"
         return replace(habits, problem=problem)
 
+    def _adapter_problem(self) -> str:
+        for problem in self.events("adapter/problem"):
+            return str(problem.fields["reason"])
+        for command in () if self.storm() else self.events("adapter/unanswered"):
+            return f"the adapter did not reply to {command.fields['op']}: {self._how_it_ended()}"
+        return ""
+
     def habits_shown(self) -> Habits:
         clients = self.events("client")
         client = clients[-1].fields if clients else {}
+        for hello in self.events("adapter/hello"):
+            client = {"name": hello.fields["library"], "version": hello.fields["version"]}
         warnings = self.lines("warning")
         return replace(
             self.habits,

@@ -102,7 +102,7 @@ async def run_client(
 ) -> None:
     """Run the client until it exits, the `steps` are over, the time is up or the trace is full."""
 
-    async def watch(_: process.Process) -> None:
+    async def watch(_: object) -> None:
         try:
             async with asyncio.timeout(timeout):
                 trace_full = observation.until(lambda: observation.full)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from mcp_sub_server import workloads
+from mcp_sub_server.drivers.adapter_pool import Isolation
 from mcp_sub_server.grading.case import Case
 from mcp_sub_server.grading.verdict import Verdict
 from mcp_sub_server.rules.findings import findings
@@ -69,6 +70,10 @@ class Campaign:
         """Runs the cases, then reruns each fail or fragile. An interruption keeps what is done."""
         self.report.suites.append(_new_suite(subject))
         self.suite.planned = len(cases)
+        if subject.habits.unsupported:
+            verdict = Verdict("inconclusive", subject.habits.problem)
+            self.suite.results = [self._result(subject, case, verdict) for case in cases]
+            return self.suite.results
         if subject.habits.problem:
             self.suite.control_failure = subject.habits.problem
             self.suite.control_log = self._control_log
@@ -86,7 +91,7 @@ class Campaign:
                 to_rerun.append((case, result))
 
         async def rerun(case: Case, first: Result) -> None:
-            second = await self.attempt(subject, case)
+            second = await self.attempt(subject, case, "fresh")
             if not second.result.is_problem:
                 grade = second.result.verdict.grade
                 results[case.id] = _unconfirmed(first, f"not on a rerun, which gave {grade}")
@@ -120,8 +125,10 @@ class Campaign:
             for step in steps:
                 step.close()  # or Python warns of each that an interruption left unstarted
 
-    async def attempt(self, subject: Subject, case: Case) -> Attempt:
-        records = await self.runner.run(subject, case)
+    async def attempt(
+        self, subject: Subject, case: Case, isolation: Isolation = "shared"
+    ) -> Attempt:
+        records = await self.runner.run(subject, case, isolation=isolation)
         judge = subject.workload.judge.of(records)
         result = self._result(subject, case, judge.verdict())
         if result.is_problem and subject.driver.name == "bridge":
@@ -131,6 +138,8 @@ class Campaign:
             result.kind, result.rule = judge.case.kind, judge.case.rule
         if "flaw" in judge.trial:
             result.extra["flaw"] = judge.trial["flaw"]
+        for hello in judge.events("adapter/hello"):
+            result.extra |= {name: hello.fields[name] for name in ("library", "version", "runtime")}
         result.findings = findings(records)
         result.seconds = records[-1].time - records[0].time
         result.bytes_sent = sum(len(record.data) for record in records if record.kind == "out")
@@ -149,7 +158,8 @@ class Campaign:
         """The command line that does to this subject just what `selection` names."""
         words = ["mcp-sub-server", "fuzz", *selection]
         workload = subject.workload.task.name
-        words += ["--workload", workload] if workload != workloads.DEFAULT else []
+        is_implied = workload == workloads.DEFAULT and subject.driver.name != "adapter"
+        words += [] if is_implied else ["--workload", workload]
         words += ["--tool-name", subject.tool_name] if subject.tool_name != TOOL.name else []
         words += ["--revision", subject.revision] if subject.revision else []
         words += ["--transport", subject.transport]

@@ -7,8 +7,6 @@ which it, or we, had no core.
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable
-from contextlib import suppress
-from pathlib import Path
 
 from mcp_sub_server.trace.records import Record
 
@@ -110,7 +108,7 @@ class Clock:
             return self._step(printed[0], most=printed[1])
         if event == "resource/update":
             self._quiet = 0
-        if event and event not in _NO_PROGRESS:
+        if event and event not in _NO_PROGRESS and not event.startswith("adapter/"):
             return self._step(event, *map(fields.get, ("uri", "version", "method")))
         return None
 
@@ -140,14 +138,3 @@ def _told_to_wait(sent: Record) -> float | None:
         return int(told[1]) / 1000 if told[1] else int(told[2])
     # A fault may come a byte at a time. Frames are answers, which a client can go on asking for.
     return 0 if step in ("raw", "stderr") else None
-
-
-def seconds_busy(pid: int) -> float:
-    """How long a process and its children have run or waited for a core. Only on Linux."""
-    total = 0.0
-    with suppress(OSError):
-        for thread in Path(f"/proc/{pid}/task").iterdir():
-            with suppress(OSError):
-                total += sum(map(int, (thread / "schedstat").read_text().split()[:2])) / 1e9
-                total += sum(map(seconds_busy, map(int, (thread / "children").read_text().split())))
-    return total

@@ -8,21 +8,23 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol, Self
 
-from mcp_sub_server.drivers.driver import Driver, Target
-from mcp_sub_server.drivers.process import Exit, Process
+from mcp_sub_server.drivers.adapter import AdapterDriver, Disturbed
+from mcp_sub_server.drivers.adapter_pool import AdapterPool, Isolation
+from mcp_sub_server.drivers.driver import Driver, Target, Trial
+from mcp_sub_server.drivers.process import Exit
 from mcp_sub_server.drivers.stdio_relay import Relay
-from mcp_sub_server.drivers.supervisor import OnLine, Watch
+from mcp_sub_server.drivers.supervisor import OnLine, Watch, Watched
 from mcp_sub_server.grading.case import Case
 from mcp_sub_server.grading.conduct import STORM_COUNT
 from mcp_sub_server.grading.evidence import Habits
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.transports import HTTP_SSE, STDIO
-from mcp_sub_server.runner.clock import TICK_SECONDS, Clock, seconds_busy
+from mcp_sub_server.runner.clock import TICK_SECONDS, Clock
 from mcp_sub_server.runner.output import OutputRecorder
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.runs import Runs
@@ -47,6 +49,8 @@ class Host(Protocol):
     runs: Runs
 
     def url_of(self, run: Run, endpoint: str = ...) -> str: ...
+
+    def at_new_origin(self, url: str) -> AbstractAsyncContextManager[str]: ...
 
     async def serve_stdio(self, run: Run, wire: Wire, chunks: AsyncIterator[bytes]) -> None: ...
 
@@ -76,6 +80,7 @@ class Runner:
         self.server = server
         self.deadline = deadline
         self._relay = Relay(server.serve_stdio)
+        self._adapters = AdapterPool()
         self._jobs = asyncio.Semaphore(jobs)
         # Most of a case is waiting, but starting takes a core. Too many at once would starve
         # those that are on the clock.
@@ -86,6 +91,7 @@ class Runner:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self._adapters.close()
         await self._relay.__aexit__()
 
     async def control(self, subject: Subject) -> tuple[Subject, list[Record]]:
@@ -99,7 +105,18 @@ class Runner:
             subject, name=subject.name or habits.name or "client", habits=habits
         ), records
 
-    async def run(self, subject: Subject, case: Case, quiet: float = 0) -> list[Record]:
+    async def run(
+        self, subject: Subject, case: Case, quiet: float = 0, isolation: Isolation = "shared"
+    ) -> list[Record]:
+        """Only an adapter's process serves several runs, so only there does `isolation` matter."""
+        try:
+            return await self._run(subject, case, quiet, isolation)
+        except Disturbed:
+            return await self._run(subject, case, quiet, "alone")
+
+    async def _run(
+        self, subject: Subject, case: Case, quiet: float, isolation: Isolation
+    ) -> list[Record]:
         habits = replace(subject.habits, driver=subject.driver.name)
         workload = subject.workload(case, Setup(subject.tool_name, habits, self.deadline, quiet))
         offered = (subject.revision,) if subject.revision else tuple(revisions.BY_NAME)
@@ -109,7 +126,8 @@ class Runner:
             run.recorder.event("trial/watched", **vars(habits), stillness=quiet)
             output = OutputRecorder(run, workload)
             watch = partial(self._watch, run, workload, subject.driver)
-            target = Target("", subject.transport, workload.task, subject.revision)
+            trial = Trial(case, run, self._adapters, isolation)
+            target = Target("", subject.transport, workload.task, subject.revision, trial)
             ending = await self.run_client(run, subject.driver, target, output.take, watch)
             output.finish()
             run.recorder.record("exit", 0, ending._asdict())
@@ -130,20 +148,23 @@ class Runner:
         self, run: Run, driver: Driver, target: Target, on_line: OnLine, watch: Watch
     ) -> Exit:
         """Until the client ends or `watch` returns. The target gets the run's address."""
-        with ExitStack() as stack:
+        async with AsyncExitStack() as stack:
             if target.transport == STDIO:
                 address = stack.enter_context(self._relay.executable(run))
             else:
                 address = self.server.url_of(run, "sse" if target.transport == HTTP_SSE else "mcp")
+                if isinstance(driver, AdapterDriver):
+                    # For each origin, a library may keep connections and the era that it found.
+                    address = await stack.enter_async_context(self.server.at_new_origin(address))
             await self._starts.acquire()
             starting = stack.enter_context(ExitStack())
             starting.callback(self._starts.release)
             run.tasks.spawn(_first_request(run)).add_done_callback(lambda _: starting.close())
             return await driver.run(replace(target, address=address), on_line, watch)
 
-    async def _watch(self, run: Run, workload: Workload, driver: Driver, client: Process) -> None:
+    async def _watch(self, run: Run, workload: Workload, driver: Driver, client: Watched) -> None:
         """Returns when the client has exited, stormed, or run out of time."""
-        busy, quiet = partial(seconds_busy, client.pid), workload.setup.quiet_seconds
+        busy, quiet = client.seconds_busy, workload.setup.quiet_seconds
         clock = Clock(self.deadline, quiet, busy, workload.progress_in, driver.extra_start_seconds)
         clock.tick(time.monotonic())
         seen = requests = 0

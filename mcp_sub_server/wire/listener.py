@@ -1,7 +1,9 @@
 """A listening socket, which hands each HTTP request to one function."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager, closing
 
 import orjson
 from aiohttp import web
@@ -24,6 +26,7 @@ REFUSAL_HEADERS: dict[int, Headers] = {
     503: (("Retry-After", "1"),),
 }
 _ACCEPT_BACKLOG = 4096
+_REMEMBERED_PORTS = 4096
 
 
 class HttpListener:
@@ -31,6 +34,7 @@ class HttpListener:
         # In the modern era a disconnect is how a client cancels a request (http.drop-cancels).
         self._server = web.Server(handle, handler_cancellation=True)
         self._capacity = capacity
+        self._recent_ports: deque[int] = deque(maxlen=_REMEMBERED_PORTS)
 
     async def listen(self, host: str, port: int) -> int:
         """Start accepting, and return the port. With port 0 the system chooses one."""
@@ -40,6 +44,19 @@ class HttpListener:
             self._sockets.close()
             self._sockets = await self._bind(host, ports[0])
         return int(ports[0])
+
+    @asynccontextmanager
+    async def extra_port(self, address: str) -> AsyncIterator[int]:
+        """Accept on one more port during the block. It is none that was given out lately."""
+        with ExitStack() as repeats:  # they stay bound meanwhile, or the system may pick them again
+            while True:
+                sockets = await self._bind(address, 0)
+                if (port := sockets.sockets[0].getsockname()[1]) not in self._recent_ports:
+                    break
+                repeats.callback(sockets.close)
+        self._recent_ports.append(port)
+        with closing(sockets):
+            yield port
 
     async def _bind(self, host: str, port: int) -> asyncio.Server:
         return await asyncio.get_running_loop().create_server(

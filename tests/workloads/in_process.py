@@ -20,12 +20,14 @@ from mcp_sub_server.workloads.common.program import SECONDS
 class _Task:
     """As much of a process as the runner uses, and its stdout."""
 
-    pid = None
     running = True
     exit = Exit(-15, "stopped")
 
     def __init__(self, on_line):
         self._on_line = on_line
+
+    def seconds_busy(self):
+        return 0
 
     async def run(self, target):
         workload = WORKLOADS[target.task.name]

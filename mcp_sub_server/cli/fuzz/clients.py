@@ -7,6 +7,7 @@ import click
 
 from mcp_sub_server.cli.fuzz.options import Options
 from mcp_sub_server.cli.options import split_command
+from mcp_sub_server.drivers.adapter import AdapterDriver
 from mcp_sub_server.drivers.agent import AgentDriver
 from mcp_sub_server.drivers.bridge import BridgeDriver
 from mcp_sub_server.drivers.driver import CommandDriver, Driver
@@ -18,7 +19,8 @@ _LAUNCHERS = ("node", "npx", "bunx", "python", "python3", "uvx")
 
 def drivers_by_name(options: Options) -> dict[str, Driver]:
     """An empty name is later replaced by the one that the client gives."""
-    drivers: dict[str, Driver] = {"": CommandDriver(options.words)} if options.words else {}
+    program = AdapterDriver if options.adapter else CommandDriver
+    drivers: dict[str, Driver] = {"": program(options.words)} if options.words else {}
 
     def add(name: str, driver: Driver) -> None:
         drivers[f"{name} ({len(drivers) + 1})" if name in drivers else name] = driver
@@ -30,7 +32,7 @@ def drivers_by_name(options: Options) -> dict[str, Driver]:
             raise click.UsageError(
                 f"--client takes NAME=COMMAND, with a name of its own: {client!r}"
             )
-        add(name, CommandDriver(words))
+        add(name, program(words))
     for choice in options.agents:
         try:
             agent = AgentDriver.named(choice)

@@ -21,6 +21,7 @@ _INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 @dataclass(frozen=True, slots=True)
 class Options:
     words: tuple[str, ...]
+    adapter: bool
     clients: tuple[str, ...]
     agents: tuple[str, ...]
     bridges: tuple[str, ...]
@@ -50,9 +51,12 @@ class Options:
 _OPTIONS = (
     click.argument("words", metavar="-- COMMAND...", nargs=-1),
     click.option(
+        "--adapter", is_flag=True, help="COMMAND, and that of each --client, is an adapter."
+    ),
+    click.option(
         "--workload",
         type=click.Choice(list(workloads.NAMES)),
-        help="What the client does. By default subscribe, or tools with --agent.",
+        help="What the client does. By default subscribe; tools with --agent; all with --adapter.",
     ),
     click.option(
         "--tool-name",

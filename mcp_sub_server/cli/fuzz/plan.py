@@ -66,14 +66,20 @@ def make_plan(options: Options) -> Plan:
         transports, workload = transports or [replay.transport], WORKLOADS[replay.workload]
     cases = [replay.mutation.as_case("mutation/replay")] if replay else _chosen_cases(options)
     tool_name = options.tool_name if options.tool_name and workload.takes_tool_name else TOOL.name
+    chosen = [workload]
+    if options.adapter and not (options.workload or replay):
+        scripted = [each for each in WORKLOADS.values() if each.task.script]
+        wanted = {name for case in cases for name in workloads_of(case)}
+        chosen = [each for each in scripted if each.task.name in wanted] or scripted
     subjects = [
-        Subject(name, driver, transport, workload, revision, tool_name)
+        Subject(name, driver, transport, each, revision, tool_name)
         for name, driver in drivers_by_name(options).items()
+        for each in chosen
         for transport in dict.fromkeys(transports or [STREAMABLE])
         for revision in dict.fromkeys(revisions or [None])
     ]
     for subject in subjects:
-        if problem := subject.driver.problem(subject.transport, workload.task):
+        if problem := subject.driver.problem(subject.transport, subject.workload.task):
             raise click.UsageError(problem)
 
     warnings = list(_ignored_options(options, workload))

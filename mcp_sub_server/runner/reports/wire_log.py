@@ -65,5 +65,9 @@ def _label(record: Record) -> str:
             return f"the client exited with {fields['code']}"
         case "deadline":
             return f"the deadline: no progress for {fields['seconds']:g} s"
+        case "event" if fields["event"] == "adapter/command":
+            return "to the adapter"
+        case "event" if fields["event"] in ("adapter/reply", "adapter/event"):
+            return "from the adapter"
         case _:
             return "\n".join(text for _, text in log_lines(record))

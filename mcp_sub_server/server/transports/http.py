@@ -8,6 +8,7 @@ to its transport's function in `_ENDPOINTS`.
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -70,6 +71,9 @@ class HttpServer:
 
     async def listen(self, host: str, port: int) -> int:
         return await self._listener.listen(host, port)
+
+    def extra_port(self, address: str) -> AbstractAsyncContextManager[int]:
+        return self._listener.extra_port(address)
 
     async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
         """Find the run and the transport that the path names."""

@@ -32,7 +32,7 @@ from mcp_sub_server.workloads.common.review import (
     digest,
     json_object,
 )
-from mcp_sub_server.workloads.subscribe import resource_cases, subscription_cases
+from mcp_sub_server.workloads.subscribe import resource_cases, script, subscription_cases
 from mcp_sub_server.workloads.subscribe.client import follow_until_reviewed
 from mcp_sub_server.workloads.subscribe.judge import QUIET_SECONDS, FollowerHabits, FollowerJudge
 
@@ -56,7 +56,9 @@ class Pace:
 
 
 class Subscribe(ReviewWorkload):
-    task = Task("subscribe", "mcp_sub_server.followers.reference")
+    task = Task(
+        "subscribe", "mcp_sub_server.followers.reference", script=script.follow_until_reviewed
+    )
     judge = FollowerJudge
     cases = (*common_cases.CASES, *subscription_cases.CASES, *resource_cases.CASES)
     control_quiet_seconds = QUIET_SECONDS

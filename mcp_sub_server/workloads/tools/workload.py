@@ -14,13 +14,19 @@ from mcp_sub_server.workloads.common.calling import CallingWorkload
 from mcp_sub_server.workloads.common.program import Show
 from mcp_sub_server.workloads.common.review import json_object
 from mcp_sub_server.workloads.tools import cases as own_cases
+from mcp_sub_server.workloads.tools import script
 from mcp_sub_server.workloads.tools.client import call_until_reviewed
 from mcp_sub_server.workloads.tools.judge import CallerJudge
 from mcp_sub_server.workloads.tools.model import CallUntilReviewed
 
 
 class Tools(CallingWorkload):
-    task = Task("tools", "mcp_sub_server.followers.reference_caller", model=CallUntilReviewed)
+    task = Task(
+        "tools",
+        "mcp_sub_server.followers.reference_caller",
+        model=CallUntilReviewed,
+        script=script.call_until_reviewed,
+    )
     judge = CallerJudge
     cases = (*common_cases.CASES, *common_cases.ON_TOOLS, *own_cases.CASES)
 

@@ -1,0 +1,141 @@
+"""The adapter for this package's own client: python -m mcp_sub_server.adapters.reference"""
+
+import asyncio
+import json
+import platform
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any
+
+from mcp_sub_server import __version__
+from mcp_sub_server.client import Change, Client, ServerError, SubscriptionLost
+from mcp_sub_server.protocol.changes import params_of
+from mcp_sub_server.workloads.common.program import accept_defaults
+
+Json = dict[str, Any]
+# Writes one line, whose members are given as keyword arguments.
+Write = Callable[..., None]
+
+
+class Unsupported(Exception):
+    pass
+
+
+class Connected:
+    """One client, with what has to be closed along with it."""
+
+    def __init__(self, command: Json, write: Write) -> None:
+        self.emit = partial(write, client=command["client"])
+        self.client = self.new_client(command.get("url") or [command["command"]])
+        self.stack = AsyncExitStack()
+
+    def new_client(self, server: str | list[str], **options: Any) -> Client:
+        return Client(server, **{"on_elicitation": accept_defaults, **options})
+
+    async def connect(self) -> None:
+        await self.stack.enter_async_context(self.client)
+        if not self.client.modern:
+            self.forward(self.client.changes())
+
+    async def subscribe(self, uris: list[str]) -> None:
+        if self.client.modern:
+            listen = self.client.listen(resource_subscriptions=uris)
+            self.forward(await self.stack.enter_async_context(listen))
+        else:
+            for uri in uris:
+                await self.client.subscribe(uri)
+
+    def forward(self, changes: AsyncIterator[Change]) -> None:
+        self.stack.callback(asyncio.create_task(self._forward(changes)).cancel)
+
+    async def _forward(self, changes: AsyncIterator[Change]) -> None:
+        try:
+            async for change in changes:
+                notification = {"method": change.method, "params": params_of(change)}
+                self.emit(event="notification", **notification)
+        except SubscriptionLost:
+            if not self.client.modern:  # these changes go on after a loss
+                await asyncio.sleep(0.1)
+                self.forward(changes)
+        self.emit(event="ended")
+
+    async def request(self, command: Json) -> Json:
+        def on_progress(params: Json) -> None:
+            self.emit(event="progress", id=command["id"], params=params)
+
+        client, params = self.client, command["params"]
+        progress = on_progress if command.get("progress") else None
+        match command["method"]:
+            case "tools/list":
+                return {"tools": await client.list_tools()}
+            case "prompts/list":
+                return {"prompts": await client.list_prompts()}
+            case "resources/list":
+                return {"resources": await client.list_resources()}
+            case "resources/templates/list":
+                return {"resourceTemplates": await client.list_resource_templates()}
+            case "resources/read":
+                return {"contents": await client.read_resource(params["uri"])}
+            case "prompts/get":
+                return await client.get_prompt(params["name"], params.get("arguments"))
+            case "tools/call":
+                arguments = params.get("arguments")
+                return await client.call_tool(params["name"], arguments, on_progress=progress)
+        raise Unsupported
+
+
+class Adapter:
+    def __init__(self, write: Write, connected: type[Connected] = Connected) -> None:
+        self.write = write
+        self.new_connected = connected
+        self.clients: dict[str, Connected] = {}
+        self.running: dict[int, asyncio.Task[None]] = {}
+
+    async def serve(self, read_line: Callable[[], Awaitable[bytes]]) -> None:
+        runtime = f"{platform.python_implementation()} {platform.python_version()}"
+        self.write(adapter=1, library="mcp-sub-server", version=__version__, runtime=runtime)
+        while line := await read_line():
+            command = json.loads(line)
+            self.running[command["id"]] = asyncio.create_task(self.answer(command))
+
+    async def answer(self, command: Json) -> None:
+        reply: Json
+        try:
+            reply = {"result": await self.do(command) or {}}
+        except Unsupported:
+            reply = {"unsupported": True}
+        except asyncio.CancelledError:
+            reply = {"error": "cancelled"}
+        except ServerError as error:
+            reply = {"error": f"ServerError: {error}", "code": error.code}
+        except Exception as error:
+            reply = {"error": f"{type(error).__name__}: {error}"}
+        del self.running[command["id"]]
+        self.write(id=command["id"], **reply)
+
+    async def do(self, command: Json) -> Json | None:
+        name = command["client"]
+        match command["op"]:
+            case "connect":
+                connected = self.new_connected(command, self.write)
+                await connected.connect()
+                self.clients[name] = connected
+            case "request":
+                return await self.clients[name].request(command)
+            case "cancel":
+                if task := self.running.get(command["target"]):
+                    task.cancel()
+            case "subscribe":
+                await self.clients[name].subscribe(command["uris"])
+            case "close":
+                await self.clients.pop(name).stack.aclose()
+            case _:
+                raise Unsupported
+        return None
+
+
+if __name__ == "__main__":
+    adapter = Adapter(lambda **line: print(json.dumps(line), flush=True))
+    asyncio.run(adapter.serve(partial(asyncio.to_thread, sys.stdin.buffer.readline)))
