@@ -60,7 +60,7 @@ class Outputs:
         """Whether it was written. A failure is only noted, so that it costs no other output."""
         try:
             self._refuse_conflict(option, path)
-            (write_private if private else _replace)(path, data)
+            _replace(path, data, private=private)
         except OSError as error:
             self.failures.append(cannot_write(path, error))
             return False
@@ -81,10 +81,6 @@ class Outputs:
         for claimed, other in self._options_by_path.items():
             if other != option and _is_same_file(path, claimed):
                 raise _refusal(path, f"it is given to two options, {other} and {option}")
-
-
-def write_private(path: Path, data: bytes) -> None:
-    _replace(path, data, private=True)
 
 
 def cannot_write(path: Path, error: OSError) -> str:

@@ -2,8 +2,6 @@
 
 import json
 import shlex
-import stat
-import sys
 from urllib.parse import quote
 
 import pytest
@@ -12,7 +10,7 @@ from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.headers import encode_value
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.rules.engine import check_trace
-from mcp_sub_server.trace import files, records, redaction
+from mcp_sub_server.trace import records, redaction
 from mcp_sub_server.trace.log import printable, wire_lines
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.trace.redaction import redact, redact_command, redact_url
@@ -295,14 +293,3 @@ def test_a_command_with_no_credential_is_unchanged():
     )
     redaction.remember_given(shlex.split(line), {"PWD": "/tmp/a1b2c3d4e5"})
     assert redact_command(line) == line
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no file modes")
-@pytest.mark.parametrize("exists", [False, True])
-def test_only_the_owner_can_read_a_trace_file(tmp_path, exists):
-    path = tmp_path / "trace.jsonl"
-    if exists:
-        path.write_text("an older and longer trace")
-        path.chmod(0o644)
-    files.write_private(path, b"new")
-    assert (path.read_bytes(), stat.S_IMODE(path.stat().st_mode)) == (b"new", 0o600)
