@@ -44,7 +44,7 @@ async def test_it_reaches_each_case_and_is_neither_failed_nor_fragile():
             or was_reached == is_out_of_reach(trial[0], trial[-1])
         ):
             complaints.append(line)
-        # Where it finishes, no other client may pass by giving up. And it rarely falls short itself.
+        # Where it finishes, no other client may pass by giving up. It rarely falls short itself.
         has_finished = records[-1].fields["code"] == 0 and was_reached
         its_judge = judge_of(records)
         if has_finished and its_judge.grade_if_gave_up(its_judge.case) == "pass":
