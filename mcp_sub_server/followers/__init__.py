@@ -9,5 +9,6 @@ and reads again whatever is reported updated. It prints each text as one line {"
 A caller (*_caller.*) is for the `tools` workload. It lists the tools and prints {"tools": names},
 then calls get_review_status up to six times, and prints {"text"} or {"error"} for each call.
 
-Both print {"warning"} when the library reports an error to a callback and goes on.
+Both print {"warning"} when the library reports an error to a callback and goes on. Their first
+line is {"library", "version", "runtime"}, which tells the reports what was tested.
 """

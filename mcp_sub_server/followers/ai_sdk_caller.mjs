@@ -1,8 +1,15 @@
 // A caller on the AI SDK's MCP client: node ai_sdk_caller.mjs URL-OR-PROGRAM
+import { existsSync, readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 
 // The SDK is the one installed in the current directory, wherever this file is.
 const sdk = (path = "") => createRequire(`${process.cwd()}/`)(`@ai-sdk/mcp${path}`);
+const library = "@ai-sdk/mcp";
+const folders = createRequire(`${process.cwd()}/`).resolve.paths(library);
+const manifest = folders.map((folder) => `${folder}/${library}/package.json`).find(existsSync);
+const version = manifest && JSON.parse(readFileSync(manifest, "utf8")).version;
+console.log(JSON.stringify({ library, version, runtime: `Node.js ${process.versions.node}` }));
+
 const target = process.argv.at(-1);
 const transport = target.includes("://")
   ? { type: target.endsWith("/sse") ? "sse" : "http", url: target }

@@ -3,13 +3,19 @@
 import asyncio
 import json
 import os
+import platform
 import sys
 import traceback
+from importlib.metadata import version
 
 import anyio
-from mcp import ClientSession, StdioServerParameters, stdio_client, types
-from mcp.client.sse import sse_client
-from mcp.client.streamable_http import streamable_http_client
+
+try:
+    from mcp import ClientSession, StdioServerParameters, stdio_client, types
+    from mcp.client.sse import sse_client
+    from mcp.client.streamable_http import streamable_http_client
+except ImportError:
+    sys.exit(f"This program needs mcp 1.24 or a later 1.x, not {version('mcp')}.")
 
 
 async def list_uris(session, params=None, pages_left=8):
@@ -51,11 +57,16 @@ async def main(target):
     else:
         transport = stdio_client(StdioServerParameters(command=target, env=dict(os.environ)))
     with anyio.fail_after(None) as limit:
-        async with transport as ends, ClientSession(*ends[:2], message_handler=on_message) as it:
-            await follow(it, due)
+        async with (
+            transport as ends,
+            ClientSession(*ends[:2], message_handler=on_message) as session,
+        ):
+            await follow(session, due)
 
 
 if __name__ == "__main__":
+    runtime = f"Python {platform.python_version()}"
+    print(json.dumps({"library": "mcp", "version": version("mcp"), "runtime": runtime}), flush=True)
     try:
         anyio.run(main, sys.argv[-1])
     except Exception:

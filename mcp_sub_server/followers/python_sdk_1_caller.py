@@ -2,13 +2,19 @@
 
 import json
 import os
+import platform
 import sys
 import traceback
+from importlib.metadata import version
 
 import anyio
-from mcp import ClientSession, StdioServerParameters, stdio_client, types
-from mcp.client.sse import sse_client
-from mcp.client.streamable_http import streamable_http_client
+
+try:
+    from mcp import ClientSession, StdioServerParameters, stdio_client, types
+    from mcp.client.sse import sse_client
+    from mcp.client.streamable_http import streamable_http_client
+except ImportError:
+    sys.exit(f"This program needs mcp 1.24 or a later 1.x, not {version('mcp')}.")
 
 TOOL = "get_review_status"
 tools = {}  # by name; empty when they need listing
@@ -75,6 +81,8 @@ async def main(target):
 
 
 if __name__ == "__main__":
+    runtime = f"Python {platform.python_version()}"
+    show(library="mcp", version=version("mcp"), runtime=runtime)
     try:
         sys.exit(anyio.run(main, sys.argv[-1]))
     except Exception:

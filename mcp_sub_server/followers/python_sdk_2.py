@@ -3,15 +3,21 @@
 import asyncio
 import json
 import os
+import platform
 import sys
 import traceback
 import warnings
 from contextlib import suppress
+from importlib.metadata import version
 
 import anyio
-from mcp import Client, StdioServerParameters, types
-from mcp.client.sse import sse_client
-from mcp.client.subscriptions import ListenNotSupportedError, ResourceUpdated, SubscriptionLost
+
+try:
+    from mcp import Client, StdioServerParameters, types
+    from mcp.client.sse import sse_client
+    from mcp.client.subscriptions import ListenNotSupportedError, ResourceUpdated, SubscriptionLost
+except ImportError:
+    sys.exit(f"This program needs mcp 2.x, not {version('mcp')}.")
 
 
 async def list_uris(client, cursor=None, pages_left=8):
@@ -73,6 +79,8 @@ async def main(target):
 
 
 if __name__ == "__main__":
+    runtime = f"Python {platform.python_version()}"
+    print(json.dumps({"library": "mcp", "version": version("mcp"), "runtime": runtime}), flush=True)
     warnings.filterwarnings("ignore", "resources/subscribe")  # a legacy server leaves no choice
     try:
         anyio.run(main, sys.argv[-1])

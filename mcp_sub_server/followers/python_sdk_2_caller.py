@@ -2,12 +2,18 @@
 
 import json
 import os
+import platform
 import sys
 import traceback
+from importlib.metadata import version
 
 import anyio
-from mcp import Client, StdioServerParameters, types
-from mcp.client.sse import sse_client
+
+try:
+    from mcp import Client, StdioServerParameters, types
+    from mcp.client.sse import sse_client
+except ImportError:
+    sys.exit(f"This program needs mcp 2.x, not {version('mcp')}.")
 
 TOOL = "get_review_status"
 tools = {}  # by name; empty when they need listing
@@ -72,6 +78,8 @@ async def main(target):
 
 
 if __name__ == "__main__":
+    runtime = f"Python {platform.python_version()}"
+    show(library="mcp", version=version("mcp"), runtime=runtime)
     try:
         sys.exit(anyio.run(main, sys.argv[-1]))
     except Exception:

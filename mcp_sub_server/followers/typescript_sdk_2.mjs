@@ -1,9 +1,16 @@
 // A follower on the official TypeScript SDK 2.x: node typescript_sdk_2.mjs URL-OR-PROGRAM
+import { existsSync, readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { setTimeout as sleep } from "node:timers/promises";
 
 // The SDK is the one installed in the current directory, wherever this file is.
 const sdk = (path = "") => createRequire(`${process.cwd()}/`)(`@modelcontextprotocol/client${path}`);
+const library = "@modelcontextprotocol/client";
+const folders = createRequire(`${process.cwd()}/`).resolve.paths(library);
+const manifest = folders.map((folder) => `${folder}/${library}/package.json`).find(existsSync);
+const version = manifest && JSON.parse(readFileSync(manifest, "utf8")).version;
+console.log(JSON.stringify({ library, version, runtime: `Node.js ${process.versions.node}` }));
+
 const target = process.argv.at(-1);
 const transport = target.includes("://")
   ? new (target.endsWith("/sse") ? sdk().SSEClientTransport : sdk().StreamableHTTPClientTransport)(new URL(target))

@@ -32,7 +32,7 @@ def run(name, target):
         command.append("--timeout=100")
     done = subprocess.run(command, cwd=outside.PEERS, stdout=subprocess.PIPE, timeout=100)
     lines = map(json.loads, done.stdout.splitlines())
-    return done.returncode, [line for line in lines if "warning" not in line]
+    return done.returncode, [line for line in lines if not {"warning", "library"} & {*line}]
 
 
 def test_the_contract_with_its_optional_parts(name):

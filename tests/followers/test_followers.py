@@ -30,6 +30,9 @@ each_follower = pytest.mark.parametrize("name", INTERPRETERS)
 def running(name, target):
     command = [INTERPRETERS[name](), Path(followers.__file__).with_name(name), target]
     with subprocess.Popen(command, cwd=outside.PEERS, stdout=subprocess.PIPE) as process:
+        assert all(
+            map(json.loads(process.stdout.readline()).get, ("library", "version", "runtime"))
+        )
         try:
             yield process
         finally:
