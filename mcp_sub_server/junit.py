@@ -15,5 +15,6 @@ def to_xml(root: Element) -> str:
     for element in (root, *root):
         for attribute, tag in _COUNTED.items():
             element.set(attribute, str(len(element.findall(f".//{tag}"))))
+    del root.attrib["skipped"]  # Jenkins' schema allows it only on a `testsuite`
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'
