@@ -53,6 +53,6 @@ def command(globs: tuple[str, ...], workload: str | None, smoke: bool, as_json: 
         return
     names = [",".join(workloads_of(case)) for case in cases]
     id_width, workloads_width = max(len(case.id) for case in cases), max(map(len, names))
-    for case, its in zip(cases, names, strict=True):
-        columns = case.id.ljust(id_width), case.kind.ljust(7), its.ljust(workloads_width)
+    for case, its_workloads in zip(cases, names, strict=True):
+        columns = case.id.ljust(id_width), case.kind.ljust(7), its_workloads.ljust(workloads_width)
         click.echo("  ".join([*columns, case.description]))

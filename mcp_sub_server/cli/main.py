@@ -15,7 +15,19 @@ from mcp_sub_server.trace import redaction
 from mcp_sub_server.trace.log import printable
 
 # Each is the `command` of the module with its name, imported only when it is asked for.
-COMMANDS = ("serve", "watch", "probe", "matrix", "fuzz", "cases", "check", "view", "tap", "audit")
+COMMANDS = (
+    "serve",
+    "watch",
+    "probe",
+    "matrix",
+    "fuzz",
+    "compare",
+    "cases",
+    "check",
+    "view",
+    "tap",
+    "audit",
+)
 # Python reads each byte that it cannot decode as a surrogate.
 _NOT_UTF_8 = re.compile("[\ud800-\udfff]")
 

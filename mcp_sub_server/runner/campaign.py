@@ -1,9 +1,6 @@
-"""A whole fuzz run. For each client: the control run, the cases, then a rerun of each problem."""
+"""A whole fuzz run. For each client and era: a control run, the cases, a rerun of each problem."""
 
 import asyncio
-import shlex
-import subprocess
-import sys
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,22 +8,27 @@ from typing import Any, NamedTuple, TypeVar
 
 from mcp_sub_server import workloads
 from mcp_sub_server.drivers.adapter_pool import Isolation
+from mcp_sub_server.drivers.process import Line
 from mcp_sub_server.grading.case import Case
+from mcp_sub_server.grading.evidence import Evidence, Habits
 from mcp_sub_server.grading.verdict import Verdict
-from mcp_sub_server.rules.findings import findings
+from mcp_sub_server.protocol.errors import shorten
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.revisions import BY_NAME, LEGACY, MODERN
+from mcp_sub_server.protocol.transports import HTTP_SSE
 from mcp_sub_server.runner.bridges import BridgeComparison
+from mcp_sub_server.runner.reports.commands import own_command
+from mcp_sub_server.runner.reports.difference import difference
 from mcp_sub_server.runner.reports.results import Report, Result, Suite
-from mcp_sub_server.runner.reports.wire_log import LogEntry, wire_log
+from mcp_sub_server.runner.reports.wire_log import wire_log
 from mcp_sub_server.runner.runner import DEFAULT_DEADLINE, Runner, Subject
 from mcp_sub_server.server.scenarios.review import TOOL
 from mcp_sub_server.trace import records as trace
 from mcp_sub_server.trace.files import Outputs
 from mcp_sub_server.trace.log import printable
+from mcp_sub_server.workloads.common.review import json_object
 
 T = TypeVar("T")
-
-
-_shell_line = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
 
 
 class Attempt(NamedTuple):
@@ -47,7 +49,6 @@ class Campaign:
     # For a progress bar: the name of the stage, how many of its steps are done, and of how many.
     on_progress: Callable[[str, int, int], None] = lambda *_: None
     outputs: Outputs = field(default_factory=Outputs)
-    _control_log: Sequence[LogEntry] = ()
     _comparison: BridgeComparison = field(init=False)
 
     def __post_init__(self) -> None:
@@ -56,10 +57,29 @@ class Campaign:
     async def control(self, subject: Subject) -> Subject:
         """Does the control run. Returns the subject with the name and habits that it showed."""
         self.on_progress("control run", 0, 1)
-        subject, records = await self.runner.control(subject)
-        self._control_log = wire_log(records, ())
-        self._save_trace(_new_suite(subject), subject.workload.control.id, records)
+        subject, _ = await self.runner.control(subject)
         return subject
+
+    async def in_other_era(self, chosen: Subject) -> Subject | None:
+        """The same client after a control run in the era that it did not choose, if it has it."""
+        revision = chosen.habits.revision
+        if chosen.revision or chosen.habits.problem or not revision or chosen.transport == HTTP_SSE:
+            return None
+        name, other_era = ("legacy", LEGACY) if BY_NAME[revision].modern else ("modern", MODERN)
+        # Among several revisions the client chooses. Our client behind a bridge has to be told.
+        only = other_era[0].name if len(other_era) == 1 else None
+        subject = replace(chosen, other_era=other_era, revision=only, habits=Habits())
+        subject = await self.control(subject)
+        # A bridge passes on our client's first request, whether or not it knows the era.
+        is_broken_bridge = subject.driver.name == "bridge" and subject.habits.problem
+        if is_broken_bridge or not subject.has_tried_other_era(subject.control_trace):
+            where = f"the {name} era over {subject.transport}"
+            self.report.notes.append(f"{printable(subject.name)} does not speak {where}")
+            return None
+        spoken = subject.habits.revision
+        return replace(
+            subject, revision=spoken if spoken in subject.offered else other_era[-1].name
+        )
 
     @property
     def suite(self) -> Suite:
@@ -70,14 +90,16 @@ class Campaign:
         """Runs the cases, then reruns each fail or fragile. An interruption keeps what is done."""
         self.report.suites.append(_new_suite(subject))
         self.suite.planned = len(cases)
+        self._save_trace(self.suite, subject.workload.control.id, subject.control_trace)
         if subject.habits.unsupported:
             verdict = Verdict("inconclusive", subject.habits.problem)
             self.suite.results = [self._result(subject, case, verdict) for case in cases]
             return self.suite.results
         if subject.habits.problem:
             self.suite.control_failure = subject.habits.problem
-            self.suite.control_log = self._control_log
-            verdict = Verdict("inconclusive", f"the control run failed: {subject.habits.problem}")
+            self.suite.control_log = wire_log(subject.control_trace, ())
+            reason = f"the control run failed: {self.suite.control_failure}"
+            verdict = Verdict("inconclusive", reason)
             self.suite.results = [self._result(subject, case, verdict) for case in cases]
             return self.suite.results
 
@@ -106,7 +128,19 @@ class Campaign:
             await self.stage("reruns", [rerun(*pair) for pair in to_rerun])
         finally:
             self.suite.results = [results[case.id] for case in cases if case.id in results]
+        if cases:
+            self._add_rule_broken_in_control(subject, cases[0])
         return self.suite.results
+
+    def _add_rule_broken_in_control(self, subject: Subject, any_case: Case) -> None:
+        """A broken MUST is a problem even if no case shows it again."""
+        records = subject.control_trace
+        verdict = subject.workload.judge.of(records).verdict()
+        shown = {result.broken_rule for result in self.suite.results}
+        result = self._result(subject, subject.workload.control, verdict)
+        if result.broken_rule and result.broken_rule not in shown:
+            result.command = self.command(subject, "--cases", any_case.id)
+            self.suite.results.append(self.keep(Attempt(result, records)))
 
     async def stage(self, name: str, steps: Sequence[Coroutine[Any, Any, None]]) -> None:
         """Runs the steps together, and reports the progress."""
@@ -140,7 +174,9 @@ class Campaign:
             result.extra["flaw"] = judge.trial["flaw"]
         for hello in judge.events("adapter/hello"):
             result.extra |= {name: hello.fields[name] for name in ("library", "version", "runtime")}
-        result.findings = findings(records)
+        if result.verdict.outcome == "garbled":
+            result.difference = difference(records, result.verdict.records)
+        result.findings = judge.findings
         result.seconds = records[-1].time - records[0].time
         result.bytes_sent = sum(len(record.data) for record in records if record.kind == "out")
         return Attempt(result, records)
@@ -156,7 +192,7 @@ class Campaign:
 
     def command(self, subject: Subject, *selection: str) -> str:
         """The command line that does to this subject just what `selection` names."""
-        words = ["mcp-sub-server", "fuzz", *selection]
+        words = ["fuzz", *selection]
         workload = subject.workload.task.name
         is_implied = workload == workloads.DEFAULT and subject.driver.name != "adapter"
         words += [] if is_implied else ["--workload", workload]
@@ -165,11 +201,12 @@ class Campaign:
         words += ["--transport", subject.transport]
         if self.runner.deadline != DEFAULT_DEADLINE:
             words += ["--deadline", f"{self.runner.deadline:g}"]
-        return _shell_line([*words, *subject.driver.words])
+        return own_command(*words, *subject.driver.words)
 
     def _result(self, subject: Subject, case: Case, verdict: Verdict) -> Result:
         command = self.command(subject, "--cases", case.id)
-        return Result(case.id, case.kind, case.description, case.rule, verdict, command)
+        revision = subject.spoken_revision
+        return Result(case.id, case.kind, case.description, case.rule, verdict, command, revision)
 
     def _save_trace(
         self, suite: Suite, case_id: str, records: Sequence[trace.Record]
@@ -188,7 +225,24 @@ def file_stem(suite: Suite, case_id: str) -> str:
 
 def _new_suite(subject: Subject) -> Suite:
     name = printable(subject.name)
-    return Suite(name, subject.spoken_revision, subject.transport, subject.workload.task.name)
+    suite = Suite(name, subject.spoken_revision, subject.transport, subject.workload.task.name)
+    suite.revision_was_given = bool(subject.revision and not subject.other_era)
+    if subject.driver.name != "bridge":  # behind which our own client does the talking
+        for client in Evidence(subject.control_trace).events("client"):
+            given = [member for member in ("name", "version") if client.fields.get(member)]
+            suite.client_info = {member: str(client.fields[member]) for member in given}
+        suite.library = _library_named_in(subject.control_trace)
+    return suite
+
+
+def _library_named_in(records: Sequence[trace.Record]) -> Json:
+    for record in records:
+        if record.kind == "output" and record.fields["stream"] == "stdout":
+            line = json_object(Line("stdout", record.data))
+            if isinstance(line.get("library"), str):
+                given = [name for name in ("library", "version", "runtime") if line.get(name)]
+                return {name: printable(shorten(str(line[name]), 100)) for name in given}
+    return {}
 
 
 def _unconfirmed(result: Result, why: str) -> Result:

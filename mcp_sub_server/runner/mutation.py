@@ -42,10 +42,14 @@ async def run_mutations(campaign: Campaign, subject: Subject, wanted: Mutations)
 
     try:
         results = await campaign.run(subject, [each.as_case(name) for name, each in by_id.items()])
-        steps = [shrink(at, result) for at, result in enumerate(results) if result.is_problem]
+        steps = [
+            shrink(at, result)
+            for at, result in enumerate(results)
+            if result.is_problem and result.case in by_id
+        ]
         await campaign.stage("shrinking", steps)
     finally:
-        for result in campaign.suite.results:
+        for result in (each for each in campaign.suite.results if each.case in by_id):
             mutation, number = by_id[result.case], result.case.rpartition("-")[2]
             result.extra["mutation"] = mutation.to_json()
             selection = ("--mutations", number, "--seed", str(wanted.seed))
@@ -63,7 +67,7 @@ def _save_distinct_problems(
     """Two mutations are duplicates if they break the same place of a frame, with one symptom."""
     firsts: dict[object, Result] = {}
     for result in campaign.suite.results:
-        if not result.is_problem:
+        if not result.is_problem or result.case not in by_id:
             continue
         mutation = by_id[result.case]
         edited = sorted(

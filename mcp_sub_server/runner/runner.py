@@ -7,7 +7,7 @@ methods that `run` is made of: `new_run` and `run_client`.
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,8 +21,8 @@ from mcp_sub_server.drivers.stdio_relay import Relay
 from mcp_sub_server.drivers.supervisor import OnLine, Watch, Watched
 from mcp_sub_server.grading.case import Case
 from mcp_sub_server.grading.conduct import STORM_COUNT
-from mcp_sub_server.grading.evidence import Habits
-from mcp_sub_server.protocol import revisions
+from mcp_sub_server.grading.evidence import Evidence, Habits
+from mcp_sub_server.protocol import era, revisions
 from mcp_sub_server.protocol.transports import HTTP_SSE, STDIO
 from mcp_sub_server.runner.clock import TICK_SECONDS, Clock
 from mcp_sub_server.runner.output import OutputRecorder
@@ -41,6 +41,8 @@ MAX_JOBS = 64
 DEFAULT_JOBS = min(8 * (os.cpu_count() or 1), 16)
 
 _STALL_SECONDS = 0.2
+# How long a client that is refused in one era may sit idle before it tries the other.
+_FALLBACK_SECONDS = 2.0
 
 
 class Host(Protocol):
@@ -68,6 +70,21 @@ class Subject:
     tool_name: str = TOOL.name
     # Set by the control run.
     habits: Habits = field(default_factory=Habits)
+    control_trace: Sequence[Record] = field(default=(), compare=False, repr=False)
+    # The revisions of the era that the client did not choose, where `fuzz` tries that one as well.
+    other_era: tuple[revisions.Revision, ...] = ()
+
+    @property
+    def offered(self) -> tuple[str, ...]:
+        if self.revision:
+            return (self.revision,)
+        return tuple(revision.name for revision in self.other_era or revisions.ALL)
+
+    def has_tried_other_era(self, records: Sequence[Record]) -> bool:
+        evidence = Evidence(records)
+        if self.other_era == revisions.LEGACY:
+            return bool(evidence.requests("initialize"))
+        return any(era.has_modern_meta(sent.message) for sent in evidence.messages)
 
     @property
     def spoken_revision(self) -> str | None:
@@ -101,9 +118,8 @@ class Runner:
         if longer := workload.judge.of(records).longer_quiet():
             records = await self.run(subject, workload.control, longer)
         habits = workload.judge.of(records).control()
-        return replace(
-            subject, name=subject.name or habits.name or "client", habits=habits
-        ), records
+        name = subject.name or habits.name or "client"
+        return replace(subject, name=name, habits=habits, control_trace=records), records
 
     async def run(
         self, subject: Subject, case: Case, quiet: float = 0, isolation: Isolation = "shared"
@@ -119,13 +135,12 @@ class Runner:
     ) -> list[Record]:
         habits = replace(subject.habits, driver=subject.driver.name)
         workload = subject.workload(case, Setup(subject.tool_name, habits, self.deadline, quiet))
-        offered = (subject.revision,) if subject.revision else tuple(revisions.BY_NAME)
-        settings = RunSettings(revisions=offered, case=case.id)
+        settings = RunSettings(revisions=subject.offered, case=case.id)
         async with self._jobs, self.new_run(settings, workload) as run:
             await workload.begin(run)
             run.recorder.event("trial/watched", **vars(habits), stillness=quiet)
             output = OutputRecorder(run, workload)
-            watch = partial(self._watch, run, workload, subject.driver)
+            watch = partial(self._watch, run, workload, subject)
             trial = Trial(case, run, self._adapters, isolation)
             target = Target("", subject.transport, workload.task, subject.revision, trial)
             ending = await self.run_client(run, subject.driver, target, output.take, watch)
@@ -162,11 +177,15 @@ class Runner:
             run.tasks.spawn(_first_request(run)).add_done_callback(lambda _: starting.close())
             return await driver.run(replace(target, address=address), on_line, watch)
 
-    async def _watch(self, run: Run, workload: Workload, driver: Driver, client: Watched) -> None:
+    async def _watch(self, run: Run, workload: Workload, subject: Subject, client: Watched) -> None:
         """Returns when the client has exited, stormed, or run out of time."""
         busy, quiet = client.seconds_busy, workload.setup.quiet_seconds
-        clock = Clock(self.deadline, quiet, busy, workload.progress_in, driver.extra_start_seconds)
+        extra_start = subject.driver.extra_start_seconds
+        clock = Clock(self.deadline, quiet, busy, workload.progress_in, extra_start)
         clock.tick(time.monotonic())
+        # A client that lacks an era may hang when it is refused, which is not worth a deadline.
+        may_lack_era = bool(subject.other_era and not subject.habits.revision)
+        fallback_clock = Clock(_FALLBACK_SECONDS, 0, busy, workload.progress_in)
         seen = requests = 0
         next_storm_check = STORM_COUNT
         while True:
@@ -179,6 +198,12 @@ class Runner:
                 seen = record.n
                 requests += record.kind in ("request", "in")
                 clock.notice(record)
+                fallback_clock.notice(record)
+            fallback_clock.tick(time.monotonic())
+            if may_lack_era and requests and fallback_clock.is_up():
+                if not subject.has_tried_other_era(await run.store.records()):
+                    return
+                may_lack_era = False
             if requests > next_storm_check:
                 next_storm_check = requests * 5 // 4
                 judge = workload.judge.of(await run.store.records())

@@ -12,16 +12,22 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
-from mcp_sub_server.workloads.catalogue import CASES
+from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS
 from tests.support.outside import ROOT
 from tests.support.server import COMMAND
 
 PLAIN = [sys.executable, "-I", "-S", str(ROOT / "tests" / "followers" / "plain.py")]
+MODERN = ["--revision", "2026-07-28"]
 
 
 def run(*arguments, cwd=None):
     command = [*COMMAND, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=110, cwd=cwd)
+
+
+def arguments_of(result):
+    words = shlex.split(result["command"])
+    return words[words.index("fuzz") + 1 :]
 
 
 def results(done):
@@ -43,15 +49,15 @@ def test_a_correct_client_passes_on_each_transport_and_stdout_is_json_alone(tmp_
 
 def test_a_fail_is_exit_1_until_it_is_in_the_baseline_and_stale_once_mended(tmp_path):
     baseline, junit = tmp_path / "baseline.json", tmp_path / "new folder" / "fuzz.xml"
-    broken, choice = [*PLAIN, "--defect", "trims-cursor"], ["--cases", "resource/cursor-is-opaque"]
+    broken = [*PLAIN, "--defect", "trims-cursor"]
+    choice = ["--cases", "resource/cursor-is-opaque", *MODERN]
     first = run("fuzz", "--json", "--junit", junit, *choice, "--", *broken)
     [found] = results(first).values()
     assert (first.returncode, found["verdict"], found["revision"]) == (1, "fail", "2026-07-28")
     assert ElementTree.parse(junit).getroot().get("failures") == "1"
 
     baseline.write_text(first.stdout)
-    _, *its_command = shlex.split(found["command"])
-    known = run(its_command[0], "--baseline", baseline, *its_command[1:])
+    known = run("fuzz", "--baseline", baseline, *arguments_of(found))
     assert (known.returncode, "1 known from the baseline" in known.stdout) == (0, True)
 
     mended = run("fuzz", "--baseline", baseline, *choice, "--", *PLAIN)
@@ -72,7 +78,7 @@ def test_a_failed_control_is_exit_2_and_makes_every_result_inconclusive(work, tm
 
 def test_a_crash_is_shrunk_merged_saved_and_replayed(tmp_path):
     # This seed cuts the greeting short twice, the first time among other edits.
-    choice = ["--mutations", "3", "--seed", "327", "--transport", "stdio", "--traces", "traces"]
+    choice = ["--mutations=3", "--seed=327", *MODERN, "--transport=stdio", "--traces=traces"]
     broken = [*PLAIN, "--defect", "crashes-on-stray-line"]
     done = run("fuzz", "--json", *choice, "--", *broken, cwd=tmp_path)
     first, second, third = results(done).values()
@@ -117,8 +123,11 @@ sys.exit(code)
 @pytest.mark.parametrize(
     ("defect", "work"),
     [
-        ("trims-cursor", ["--cases", "resource/cursor-is-opaque"]),
-        ("crashes-on-stray-line", ["--mutations", "1", "--seed", "327", "--transport", "stdio"]),
+        ("trims-cursor", ["--cases", "resource/cursor-is-opaque", *MODERN]),
+        (
+            "crashes-on-stray-line",
+            ["--mutations", "1", "--seed", "327", *MODERN, "--transport", "stdio"],
+        ),
     ],
 )
 def test_a_problem_that_does_not_repeat_is_inconclusive_and_alone_is_exit_2(defect, work, tmp_path):
@@ -129,7 +138,7 @@ def test_a_problem_that_does_not_repeat_is_inconclusive_and_alone_is_exit_2(defe
 
 
 def test_what_was_asked_for_and_not_done_is_said_on_stderr_and_in_the_summary():
-    choice = ["--cases", "http/get-405,stdio,sse/crlf,sse/bare-cr", "--exclude", "*/bare-*"]
+    choice = ["--cases=http/get-405,stdio,sse/crlf,sse/bare-cr", "--exclude=*/bare-*", *MODERN]
     done = run("fuzz", *choice, "--strict", "--", *PLAIN)
     for said in (done.stderr, done.stdout):
         assert "http/get-405 was not run for 2026-07-28 over streamable-http" in said
@@ -149,7 +158,7 @@ def test_an_interrupted_run_keeps_its_results_and_marks_each_report_partial(tmp_
     for path in files.values():
         path.write_text("an earlier run")
     client = broken_once("trims-cursor", "open('started', 'w').close(); time.sleep(600)")
-    choice = ["--jobs", "1", "--cases", "sse/crlf,resource/cursor-is-opaque"]
+    choice = ["--jobs", "1", "--cases", "sse/crlf,resource/cursor-is-opaque", *MODERN]
     choice += [f"{flag}={path}" for flag, path in files.items()]
     command = [*COMMAND, "fuzz", "--json", *choice, "--", *client]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as fuzz:
@@ -200,8 +209,10 @@ def test_smoke_runs_the_smoke_cases_of_the_workload_and_each_result_names_it():
         "fuzz", "--json", "--smoke", "--workload", "call", "--tool-name", "a b", "--", "true"
     )
     listed = json.loads(run("cases", "--json", "--smoke", "--workload", "call").stdout)
-    over_http = {it["id"] for it in listed if "streamable-http" in it["transports"]}
-    assert set(results(done)) == over_http <= {case.id for case in CASES.values() if case.smoke}
+    smoke = [CASES[each["id"]] for each in listed]
+    places = ((case.id, place) for case in smoke for place in WORKLOADS["call"].places(case))
+    over_http = {case for case, (_, transport) in places if transport == "streamable-http"}
+    assert (set(results(done)), all(case.smoke for case in smoke)) == (over_http, True)
     for found in results(done).values():
         assert found["workload"] == "call"
         assert "--workload call --tool-name 'a b'" in found["command"]
@@ -230,7 +241,7 @@ except ValueError:
     saved = json.loads((tmp_path / found["replay"]).read_bytes())
     assert (saved["workload"], saved["all_revisions_offered"]) == ("call", True)
 
-    words = [it for it in shlex.split(found["command"])[2:] if it not in ("--workload", "call")]
+    words = [word for word in arguments_of(found) if word not in ("--workload", "call")]
     assert "--revision" not in words
     [again] = results(run("fuzz", "--json", *words, cwd=tmp_path)).values()
     assert (again["workload"], again["outcome"]) == ("call", "crashed")
@@ -253,3 +264,20 @@ def test_cases_shows_and_filters_by_workload():
     )
     for_tools = [it.split()[0] for it in run("cases", "--workload", "tools").stdout.splitlines()]
     assert for_tools == [case for case, workloads in rows.items() if "tools" in workloads]
+
+
+ONLY_AT_FIRST = """
+import os, subprocess, sys
+defect = [] if os.path.exists("started") else ["--defect", sys.argv[1]]
+open("started", "w").close()
+sys.exit(subprocess.call([*sys.argv[2:-1], *defect, sys.argv[-1]]))
+"""
+
+
+def test_a_must_that_is_broken_only_in_the_control_run_is_a_problem(tmp_path):
+    client = [sys.executable, "-c", ONLY_AT_FIRST, "never-sends-initialized", *PLAIN]
+    choice = ["--cases", "sse/crlf", "--revision", "2025-11-25"]
+    done = run("fuzz", "--json", *choice, "--", *client, cwd=tmp_path)
+    found = {case: (each["verdict"], each["outcome"]) for case, each in results(done).items()}
+    assert found == {"sse/crlf": ("pass", "coped"), "control": ("fail", "broke a rule")}
+    assert (done.returncode, "broke c.initialized, 1 case" in done.stderr) == (1, True)

@@ -25,6 +25,10 @@ def plan(*arguments):
         ([], "name the client"),
         (["--cases", "sse/nothing", "--", "true"], "no case matches 'sse/nothing'"),
         (["--cases", "stdio", "--", "true"], "--transport stdio"),
+        (
+            ["--cases", "lifecycle/probe-*", "--revision", "2026-07-28", "--", "true"],
+            "needs --revision",
+        ),
         (["--cases", "sse", "--mutations", "1", "--", "true"], "exclude each other"),
         (["--seed", "2", "--", "true"], "needs --mutations"),
         (["--cases", "sse/crlf", "--exclude", "sse", "--", "true"], "leaves no case"),
@@ -37,7 +41,7 @@ def plan(*arguments):
         ),
         (["--workload", "call", "--tool-name", "", "--", "true"], "takes a name"),
         (["--agent", "no-such-agent"], "no-such-agent"),
-        (["--agent", "codex", "--workload", "call"], "runs the tools workload"),
+        (["--agent", "codex", "--workload", "call"], "cannot run the call workload"),
         (["--via", "true", "--transport", "stdio"], "over HTTP"),
         (["--via", ""], "is empty"),
         (
@@ -75,7 +79,7 @@ def test_what_would_be_ignored_gets_a_warning(arguments, warning):
 def test_agents_and_bridges_have_names_of_their_own_and_an_agent_means_tools(tmp_path):
     bridges = ["--via", "npx -y mcp-remote {url}", "--via", "/bin/mcp-remote --other {url}"]
     subjects = plan("--agent", agent_profile(tmp_path), *bridges).subjects
-    assert [(it.name, it.driver.name, it.workload) for it in subjects] == [
+    assert [(each.name, each.driver.name, each.workload.task.name) for each in subjects] == [
         ("fake", "agent", "tools"),
         ("mcp-remote", "bridge", "tools"),
         ("mcp-remote (3)", "bridge", "tools"),
@@ -84,4 +88,4 @@ def test_agents_and_bridges_have_names_of_their_own_and_an_agent_means_tools(tmp
 
 def test_a_released_replay_file_means_subscribe_in_its_one_revision():
     [subject] = plan("--replay", RELEASED_REPLAY, "--", "true").subjects
-    assert (subject.workload, subject.revision) == ("subscribe", "2026-07-28")
+    assert (subject.workload.task.name, subject.revision) == ("subscribe", "2026-07-28")

@@ -58,11 +58,13 @@ def test_a_released_trace_of_a_case_keeps_its_records_and_its_verdict(mcp_server
 
 
 def test_a_released_baseline_still_covers_its_fails():
-    choice = ["--revision", "2026-07-28", "--cases", "sse/crlf", "--deadline", "1", "--json"]
+    choice = ["--cases", "sse/crlf", "--deadline", "1", "--json"]
     baseline = ["--baseline", RELEASE / "baseline.json"]
     done = run("fuzz", *choice, *baseline, "--", *PLAIN, "--defect", "lf-only")
-    [result] = json.loads(done.stdout)["results"]
-    assert (done.returncode, result["verdict"], result["known"]) == (0, "fail", True)
+    document = json.loads(done.stdout)
+    found = [(each["revision"], each["verdict"], each["known"]) for each in document["results"]]
+    assert found == [("2026-07-28", "fail", True), ("2025-11-25", "fail", False)]
+    assert (done.returncode, "no results in 2025-11-25" in document["notes"][0]) == (0, True)
 
 
 def test_a_released_replay_file_still_hangs_its_client():

@@ -74,7 +74,7 @@ def test_the_baseline_and_the_workflows_step(shell, tmp_path):
     shell(block("fuzz-in-ci", "> fuzz-baseline.json"))
     step = re.search(r"run: \|\n(.*?caller\.py)", block("fuzz-in-ci", "jobs:"), re.DOTALL)[1]
     shell(textwrap.dedent(step), GITHUB_STEP_SUMMARY="summary.md")
-    assert "No problem in 1 conclusive case." in (tmp_path / "summary.md").read_text("utf-8")
+    assert "No problem in 2 conclusive cases." in (tmp_path / "summary.md").read_text("utf-8")
     assert (
         ElementTree.parse(tmp_path / "fuzz/junit.xml").find(".//testcase[@name='sse/crlf']")[0].tag
         == "system-out"

@@ -1,5 +1,6 @@
 """The page that `fuzz --report` writes, in a real browser."""
 
+import pytest
 from playwright.sync_api import expect
 
 from mcp_sub_server.runner.reports.page import to_page
@@ -20,7 +21,7 @@ def test_each_cell_opens_its_log_and_a_clients_text_stays_text(page):
         suite(client=HOSTILE, control_failure=HOSTILE, control_log=log),
     ]
     page.set_content(to_page(Report(suites, warnings=[HOSTILE], stale=[HOSTILE])))
-    assert page.locator("img, script").count() == 0
+    assert (page.locator("img").count(), page.locator("script").count()) == (0, 1)
     page.get_by_label("Only cases with a fail").check()
     expect(page.locator("td code:visible")).to_have_text(["sse/b"])
 
@@ -42,3 +43,45 @@ def test_a_problem_leads_to_its_log_where_numbers_and_bytes_are_unambiguous(page
     # The escapes that are in the text itself are not marked.
     expect(page.locator(".data mark")).to_have_text(["U+FEFF", r"\r", r"\x00", r"\xFF"])
     expect(page.locator(".data")).to_contain_text(r'"\ufeff \r \x00"')
+
+
+def test_an_open_case_hides_the_report_and_closing_it_gives_the_focus_back(page):
+    page.set_content(to_page(report(result("fail", known=True), result("pass", "sse/other"))))
+    cell, case = page.locator("td a.fail"), page.locator(".log:visible")
+    for close in (lambda: page.keyboard.press("Escape"), case.get_by_text("Back to the").click):
+        cell.click()
+        expect(case.locator(".grade")).to_have_text("fail (known)")
+        page.keyboard.press("ControlOrMeta+a")
+        selected = page.evaluate("getSelection().toString()")
+        assert ("What is sent." in selected, "sse/other" in selected) == (True, False)
+        close()
+        expect(case).to_have_count(0)
+        expect(cell).to_be_focused()
+
+
+def test_the_link_to_a_trace_leads_from_the_report_to_its_file(page, tmp_path):
+    trace, path = tmp_path / "the traces" / "#1.jsonl", tmp_path / "out" / "report.html"
+    page.set_content(to_page(report(result("fail", extra={"trace": str(trace)})), path))
+    href = page.locator("dt:text('Whole trace') + dd a").get_attribute("href")
+    assert href == "../the%20traces/%231.jsonl"
+
+
+CONTRAST = """(element) => {
+  const luminance = (color) => color.match(/[\\d.]+/g).slice(0, 3).map((value) => value / 255)
+    .map((value) => (value <= 0.04045 ? value / 12.92 : ((value + 0.055) / 1.055) ** 2.4))
+    .reduce((sum, value, at) => sum + value * [0.2126, 0.7152, 0.0722][at], 0.05);
+  const text = luminance(getComputedStyle(element).color);
+  const back = luminance(getComputedStyle(element.closest(".record")).backgroundColor);
+  return Math.max(text / back, back / text);
+}"""
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_the_tinted_lines_of_a_log_can_be_read(page, scheme):
+    records = [Record(2, 0, "fault", 7, {}), Record(3, 0, "deadline", 0, {"seconds": 5})]
+    page.emulate_media(color_scheme=scheme)
+    page.set_content(to_page(report(result("fail", log=wire_log(records, ())))))
+    assert (
+        min(text.evaluate(CONTRAST) for text in page.locator(".record :is(pre, small)").all())
+        >= 4.5
+    )

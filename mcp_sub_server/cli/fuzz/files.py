@@ -1,6 +1,7 @@
 """The files that `fuzz` reads and writes."""
 
 from collections.abc import Callable
+from functools import partial
 from json import JSONDecodeError
 from pathlib import Path
 from typing import TypeVar
@@ -62,5 +63,5 @@ def _reports(options: Options) -> list[tuple[str, Path | None, Callable[[Report]
     return [
         ("--junit", options.junit, to_junit),
         ("--markdown", options.markdown, to_markdown),
-        ("--report", options.report, to_page),
+        ("--report", options.report, partial(to_page, path=options.report)),
     ]

@@ -15,7 +15,7 @@ from mcp_sub_server.runner.runner import DEFAULT_DEADLINE, DEFAULT_JOBS, MAX_JOB
 
 SHORT_TRANSPORT_NAMES = {"http": STREAMABLE, "sse": HTTP_SSE}
 
-_INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
+INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +81,7 @@ _OPTIONS = (
         "revisions",
         type=click.Choice([*BY_NAME, "all"]),
         multiple=True,
-        help="Repeatable. By default, the one that the client chooses.",
+        help="Repeatable. By default, one in each era that the client speaks.",
     ),
     click.option(
         "--transport",
@@ -123,9 +123,9 @@ _OPTIONS = (
         default=DEFAULT_DEADLINE,
         help="How long a client may go without making progress.",
     ),
-    click.option("--baseline", type=_INPUT, help="Known results, as --json printed them."),
+    click.option("--baseline", type=INPUT, help="Known results, as --json printed them."),
     click.option(
-        "--strict", is_flag=True, help="Also exit 1 if a pass of the baseline is now inconclusive."
+        "--strict", is_flag=True, help="Also exit 1 if a case of the baseline did not run."
     ),
     click.option("--junit", type=FILE, help="Write JUnit XML here."),
     click.option("--report", type=FILE, help="Write an HTML report here."),
@@ -149,7 +149,7 @@ _OPTIONS = (
         default="fuzz-findings",
         help="Where a mutation that broke the client is saved.",
     ),
-    click.option("--replay", type=_INPUT, help="Run a saved mutation."),
+    click.option("--replay", type=INPUT, help="Run a saved mutation."),
 )
 
 

@@ -1,7 +1,7 @@
 """From the options of `fuzz` to what it runs: which clients, and which cases for each."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import click
 from click.core import ParameterSource
@@ -12,7 +12,7 @@ from mcp_sub_server.cli.fuzz.clients import drivers_by_name
 from mcp_sub_server.cli.fuzz.files import read_input
 from mcp_sub_server.cli.fuzz.options import SHORT_TRANSPORT_NAMES, Options
 from mcp_sub_server.grading.case import Case
-from mcp_sub_server.protocol.revisions import BY_NAME
+from mcp_sub_server.protocol.revisions import BY_NAME, LEGACY, MODERN
 from mcp_sub_server.protocol.transports import STREAMABLE
 from mcp_sub_server.runner.replay import Replay, from_replay
 from mcp_sub_server.runner.runner import Subject
@@ -33,20 +33,28 @@ class Plan:
     def cases_for(self, subject: Subject) -> list[Case]:
         return [case for case in self.cases if not _missing_option(subject, case)]
 
-    def warnings_for(self, subject: Subject) -> Iterator[str]:
-        """What was asked for, and turns out after the control run not to fit this subject."""
+    def needs_other_era(self, subject: Subject) -> bool:
+        """Whether a case could run in the era that the client did not choose."""
+        if self.replay or not subject.spoken_revision:
+            return False
+        others = LEGACY if BY_NAME[subject.spoken_revision].modern else MODERN
+        return any(self.cases_for(replace(subject, revision=other.name)) for other in others)
+
+    def warnings_for(self, eras: Sequence[Subject]) -> Iterator[str]:
+        """What was asked for, and turns out to fit the client in none of its eras."""
+        subject = eras[0]
         if self.replay and subject.spoken_revision not in (None, self.replay.revision):
             found_in = self.replay.revision
             yield f"the mutation was found in {found_in}, not in {subject.spoken_revision}"
+        runnable = {case.id for each in eras for case in self.cases_for(each)}
         for pattern in self.patterns:
             named = [case for case in self.cases if matches(case, pattern)]
-            if named and all(_missing_option(subject, case) for case in named):
-                needed = _missing_option(subject, named[0])
+            if named and runnable.isdisjoint(case.id for case in named):
+                _, needed = _nearest(subject, named)
                 yield f"{pattern} was not run for {_where(subject)}: it needs {needed}"
 
     def nothing_applies(self, subject: Subject) -> str:
-        case = self.cases[0]
-        needed = _missing_option(subject, case)
+        case, needed = _nearest(subject, self.cases)
         return f"no chosen case applies to {_where(subject)}: {case.id} needs {needed}"
 
 
@@ -147,6 +155,13 @@ def _missing_option(subject: Subject, case: Case) -> str:
     if fitting:
         return f"--revision {' or '.join(fitting)}"
     return f"--transport {' or '.join(dict.fromkeys(each for _, each in places))}"
+
+
+def _nearest(subject: Subject, cases: Sequence[Case]) -> tuple[Case, str]:
+    """The case that takes the least change to run, with the option that it needs."""
+    order = ["--revision", "--transport", "--workload"]
+    needs = [(case, _missing_option(subject, case)) for case in cases]
+    return min(needs, key=lambda need: order.index(need[1].split()[0]))
 
 
 def _where(subject: Subject) -> str:

@@ -16,12 +16,12 @@ from mcp_sub_server.cli.outputs import raise_failures
 from mcp_sub_server.drivers.process import StartError, run_interruptibly
 from mcp_sub_server.runner.campaign import Campaign
 from mcp_sub_server.runner.mutation import Mutations, run_mutations
-from mcp_sub_server.runner.reports.baseline import apply_baseline, read_baseline
+from mcp_sub_server.runner.reports.baseline import apply_baseline
+from mcp_sub_server.runner.reports.comparison import read_results
 from mcp_sub_server.runner.reports.results import Report, to_json
 from mcp_sub_server.runner.runner import Subject
 from mcp_sub_server.trace.files import Outputs
 from mcp_sub_server.trace.log import printable
-from mcp_sub_server.workloads.catalogue import CASES
 
 _INTERRUPTED = 130
 
@@ -36,12 +36,13 @@ def command(**given: Any) -> None:
 
     {workloads}
 
-    Exits 1 for a fail or fragile outside the baseline, 2 for wrong usage or a run that tested
-    nothing, and 130 when interrupted, after writing the results so far.
+    Each case runs in each era that the client speaks. Exits 1 for a fail or a fragile, or with
+    --baseline for whatever got worse; 2 for wrong usage or a run that tested nothing; and 130 when
+    interrupted, after writing the results so far.
     """
     options = Options(**given)
     plan = make_plan(options)
-    baseline = options.baseline and files.read_input("--baseline", options.baseline, read_baseline)
+    baseline = options.baseline and files.read_input("--baseline", options.baseline, read_results)
     outputs = files.check_outputs(options)
     report = Report(strict=options.strict)
     _warn(report, plan.warnings)
@@ -61,7 +62,9 @@ def command(**given: Any) -> None:
         raise
 
     if baseline:
-        apply_baseline(baseline, report, CASES)
+        apply_baseline(
+            baseline, report, [] if options.mutations else [case.id for case in plan.cases]
+        )
     # The files first: they must not be lost if stdout has been closed.
     files.write_reports(options, report, outputs)
     if report.results or not error:
@@ -82,10 +85,21 @@ async def _run(options: Options, plan: Plan, report: Report, outputs: Outputs) -
             keep_logs = bool(options.report)
             campaign = Campaign(runner, report, keep_logs, options.traces, show_progress, outputs)
             for subject in plan.subjects:
-                await _test(options, plan, campaign, await campaign.control(subject))
+                eras = await _control_runs(plan, campaign, subject)
+                _warn(report, plan.warnings_for(eras))
+                # With no case in either era, the report still shows the client that was tried.
+                for in_era in [each for each in eras if plan.cases_for(each)] or eras[:1]:
+                    await _test(options, plan, campaign, in_era)
     if not report.error:
         untested = [s for s in report.suites if not any(r.is_conclusive for r in s.results)]
         _warn(report, (f"no case was conclusive for {suite.name}" for suite in untested))
+
+
+async def _control_runs(plan: Plan, campaign: Campaign, subject: Subject) -> list[Subject]:
+    """The subject in each era that it speaks. Only now is it known which cases apply."""
+    chosen = await campaign.control(subject)
+    other = await campaign.in_other_era(chosen) if plan.needs_other_era(chosen) else None
+    return [chosen, other] if other else [chosen]
 
 
 async def _test(options: Options, plan: Plan, campaign: Campaign, subject: Subject) -> None:
@@ -93,8 +107,6 @@ async def _test(options: Options, plan: Plan, campaign: Campaign, subject: Subje
         wanted = Mutations(options.mutations, options.seed, options.out)
         await run_mutations(campaign, subject, wanted)
         return
-    # Only now is the client's revision known, and so which cases apply.
-    _warn(campaign.report, plan.warnings_for(subject))
     try:
         await campaign.run(subject, plan.cases_for(subject))
     finally:

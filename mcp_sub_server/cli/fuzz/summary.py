@@ -1,22 +1,25 @@
 """What `fuzz` shows in a terminal: progress while it runs, and a summary at the end."""
 
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.text import Text
 
-from mcp_sub_server.grading.verdict import OUTCOMES
+from mcp_sub_server.grading.verdict import GRADES, OUTCOMES
 from mcp_sub_server.runner.reports import grouping
 from mcp_sub_server.runner.reports.grouping import ProblemGroup, first_few
-from mcp_sub_server.runner.reports.results import Report, Result, Suite, counted, outcomes_of, tally
+from mcp_sub_server.runner.reports.results import Report, Result, Suite, outcomes_of, tally
 from mcp_sub_server.trace.log import printable
 
 _STYLES = {"pass": "green", "tolerated": "cyan", "fragile": "bold yellow", "fail": "bold red"}
 # A run of a few cases lists every result, since whoever chose them wants to see each.
 _SHORT_RUN = 12
 _MAX_NAMED_CASES = 6
+_SECONDS_BETWEEN_LOG_LINES = 10
+_COLUMN_WIDTH = len("2026-07-28  ")
 _OUTCOME_WIDTH = max(map(len, OUTCOMES))
 _LABEL_WIDTH = len("  requirement ")
 
@@ -24,25 +27,46 @@ _LABEL_WIDTH = len("  requirement ")
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
     console = Console(stderr=True)
+    if not console.is_terminal:
+        yield _progress_lines(console)
+        return
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
+    with Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task("", total=None)
         yield lambda stage, done, total: bar.update(
             task, description=stage, completed=done, total=total
         )
 
 
+def _progress_lines(console: Console) -> Callable[[str, int, int], None]:
+    """A log has no use for a bar, but a CI system may end a job that stays silent."""
+    last = time.monotonic()
+
+    def show(stage: str, done: int, total: int) -> None:
+        nonlocal last
+        if total and time.monotonic() - last >= _SECONDS_BETWEEN_LOG_LINES:
+            last = time.monotonic()
+            console.print(Text(f"{stage}: {done} of {total}"))
+
+    return show
+
+
 def print_summary(report: Report, *, stderr: bool, verbose: bool) -> None:
     console = Console(stderr=stderr, highlight=False, soft_wrap=True)
-    for suite in report.suites:
-        console.print(Text(suite.name, "bold underline"))
-        for line in _suite_lines(suite, verbose):
+    for suites in report.by_client():
+        first = suites[0]
+        title = f"{first.described_client}; {first.workload} workload over {first.transport}"
+        console.print(Text(printable(title), "bold underline"))
+        for line in _client_lines(suites, verbose):
             console.print(_wrapped(line, console))
         console.print()
+    if report.not_run:
+        names = first_few(report.not_run, len(report.not_run) if verbose else _SHORT_RUN)
+        console.print(Text.assemble(("in the baseline, and not run: ", "yellow"), printable(names)))
     for entry in report.stale:
         console.print(Text.assemble(("stale in the baseline: ", "yellow"), printable(entry)))
+    for note in report.notes:
+        console.print(_wrapped(_row("note", note), console))
     for warning in report.warnings:
         console.print(_wrapped(_row("warning", warning, "yellow"), console))
     console.print(
@@ -59,71 +83,80 @@ def _wrapped(line: Text, console: Console) -> Text:
     return label + Text("\n" + " " * _LABEL_WIDTH).join(text.wrap(console, width))
 
 
-def _suite_lines(suite: Suite, verbose: bool) -> Iterator[Text]:
-    if suite.control_failure:
-        label = ("the control run failed: ", "bold red")
-        yield Text.assemble(label, printable(suite.control_failure))
+def _client_lines(suites: Sequence[Suite], verbose: bool) -> Iterator[Text]:
+    for suite in suites:
+        yield from _result_lines(suite, verbose)
+    if not (tested := [suite for suite in suites if not suite.control_failure]):
         return
-    if verbose or len(suite.results) <= _SHORT_RUN:
+    for line in grouping.finding_lines(*tested):
+        yield _row("finding", line, "magenta")
+    for group in grouping.problem_groups(*tested):
+        yield Text()
+        yield from _problem_lines(group)
+    yield Text()
+    for result in grouping.otherwise_worse(*tested):
+        yield _row("worse", grouping.change_of(result), "bold red")
+    yield from _totals(tested)
+
+
+def _result_lines(suite: Suite, verbose: bool) -> Iterator[Text]:
+    if suite.control_failure:
+        where = f" in {suite.revision}" if suite.revision else ""
+        label = (f"the control run failed{where}: ", "bold red")
+        yield Text.assemble(label, printable(suite.control_failure))
+    elif verbose or len(suite.results) <= _SHORT_RUN:
         for result in suite.results:
-            if verbose or not (result.is_problem or result.no_longer_tested):  # those follow
+            if verbose or not (result.is_problem or result.worse_than):  # those follow
                 yield _result_row(result)
     else:
         for reason, results in grouping.inconclusive_by_reason(suite).items():
             cases = first_few([result.case for result in results], _MAX_NAMED_CASES)
-            yield _row("inconclusive", f"{cases}: {reason}")
-    for line in grouping.finding_lines(suite):
-        yield _row("finding", line, "magenta")
-    for group in grouping.problem_groups(suite):
-        yield Text()
-        yield from _problem_lines(group)
-    yield Text()
-    for result in suite.results:
-        if result.no_longer_tested:
-            label = ("no longer tested: ", "yellow")
-            yield Text.assemble(label, printable(f"{result.case}: {result.verdict.reason}"))
-    yield from _totals(suite)
+            yield _row("inconclusive", f"{cases} in {suite.revision}: {reason}")
 
 
 def _result_row(result: Result) -> Text:
-    grade, known = result.verdict.grade, " (known)" if result.known else ""
-    outcome = result.verdict.outcome if result.is_conclusive else ""
-    return _row(
-        grade, f"{outcome:<{_OUTCOME_WIDTH}}  {result.case}{known}: {result.verdict.reason}"
-    )
+    verdict, known = result.verdict, " (known)" if result.known else ""
+    outcome = verdict.outcome if result.is_conclusive else ""
+    name = f"{result.case} in {result.revision}{known}"
+    return _row(verdict.grade, f"{outcome:<{_OUTCOME_WIDTH}}  {name}: {verdict.reason}")
 
 
 def _problem_lines(group: ProblemGroup) -> Iterator[Text]:
     example, verdict = group.example, group.example.verdict
-    cases = [result.case for result in group.results]
+    title = f"{group.title}, {group.count}"
     if example.known:
-        yield _row(verdict.grade, f"(known) {group.title}: {first_few(cases, _MAX_NAMED_CASES)}")
+        cases = first_few([example.case, *group.other_cases], _MAX_NAMED_CASES)
+        yield _row(verdict.grade, f"(known) {title}: {cases}")
         return
-    title = Text(f"{group.title}, in {counted(len(cases), 'case')}", "bold")
-    yield _row(verdict.grade, "") + title
-    rule = example.requirement
-    yield _row("  case", f"{example.case}: {example.description}")
-    yield _row("  requirement", rule.text)
-    yield _row_to_copy("", rule.link)
+    yield _row(verdict.grade, "") + Text(title, "bold")
+    yield _row("  case", f"{example.case} in {example.revision}")
+    yield _row("  sent", example.description)
+    yield _row("  requirement", example.requirement.text)
+    yield _row_to_copy("", example.link)
     yield _row("  expected", verdict.expected)
     yield _row("  got", verdict.reason)
+    for label, text in example.texts.items():
+        yield _row_to_copy(f"  {label}", text)
     yield _row_to_copy("  run", example.shown_command)
-    if cases[1:]:
-        yield _row("  also", first_few(cases[1:], _MAX_NAMED_CASES))
+    if group.other_cases:
+        yield _row("  also", first_few(group.other_cases, _MAX_NAMED_CASES))
 
 
-def _totals(suite: Suite) -> Iterator[Text]:
-    counts = tally(suite.results)
-    parts = [
-        Text(f"{count} {grade}", _STYLES.get(grade, "") if count else "dim")
-        for grade, count in counts.items()
-    ]
-    duplicates = sum("duplicate_of" in result.extra for result in suite.results)
-    merged = f" ({duplicates} merged as duplicates)" if duplicates else ""
-    yield Text.assemble(f"{counted(len(suite.results), 'case')}: ", Text(", ").join(parts), merged)
-    for grade, count in counts.items():
-        if count and grade != "inconclusive":
-            yield _row(f"  {grade}", outcomes_of(suite.results, grade))
+def _totals(suites: Sequence[Suite]) -> Iterator[Text]:
+    """A column for each revision."""
+
+    def row(label: str, cells: Sequence[object], remark: str = "") -> Text:
+        columns = "".join(str(cell).rjust(_COLUMN_WIDTH) for cell in cells)
+        return _row_to_copy(label, f"{columns}  {remark}".rstrip())
+
+    results = [result for suite in suites for result in suite.results]
+    yield row("", [suite.revision for suite in suites])
+    for grade in GRADES:
+        outcomes = outcomes_of(results, grade) if grade != "inconclusive" else ""
+        yield row(grade, [tally(suite.results)[grade] for suite in suites], outcomes)
+    duplicates = sum("duplicate_of" in result.extra for result in results)
+    merged = f"{duplicates} merged as duplicates" if duplicates else ""
+    yield row("cases", [len(suite.results) for suite in suites], merged)
 
 
 def _row_to_copy(label: str, text: str) -> Text:

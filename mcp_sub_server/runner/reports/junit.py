@@ -14,27 +14,42 @@ def to_junit(report: Report) -> str:
     root = Element("testsuites", name=_NAME)
     for suite in report.suites:
         _add_suite(root, report, suite)
-    has_failed_control = any(suite.control_failure for suite in report.suites)
+    has_failed_control = any(
+        suite.control_failure and suite.can_fail_run for suite in report.suites
+    )
     if report.stopped or (report.error and not has_failed_control):
         test = junit.add_test(SubElement(root, "testsuite", name=_NAME), "run")
         kind = "partial" if report.stopped else "untested"
         SubElement(test, "error", type=kind, message=printable(report.error))
+    if report.strict and report.not_run:
+        test = junit.add_test(SubElement(root, "testsuite", name=_NAME), "baseline")
+        failure = SubElement(test, "failure", message="cases of the baseline did not run")
+        failure.text = "\n".join(map(printable, report.not_run))
     return junit.to_xml(root)
 
 
 def _add_suite(root: Element, report: Report, suite: Suite) -> None:
-    element = SubElement(root, "testsuite", name=printable(suite.name))
-    SubElement(SubElement(element, "properties"), "property", name="workload", value=suite.workload)
+    name = printable(suite.stable_name)
+    element = SubElement(root, "testsuite", name=name, timestamp=report.started)
+    properties = SubElement(element, "properties")
+    about = {
+        "workload": suite.workload,
+        "revision": suite.revision,
+        "client": suite.described_client,
+    }
+    for key, value in about.items():
+        SubElement(properties, "property", name=key, value=printable(value or ""))
     if suite.control_failure:
+        tag = "error" if suite.can_fail_run else "skipped"
         SubElement(
-            junit.add_test(element, "control"), "error", message=printable(suite.control_failure)
+            junit.add_test(element, "control"), tag, message=printable(suite.control_failure)
         )
     for result in suite.results:
         test, verdict = junit.add_test(element, result.case, result.seconds), result.verdict
         message = printable(f"{verdict.grade}: {verdict.reason}")
-        if report.fails_run(result):
+        if suite.fails_run(result):
             SubElement(test, "failure", type=verdict.grade, message=message).text = _details(result)
-        elif result.known or not result.is_conclusive:
+        elif result.is_problem or not result.is_conclusive:
             SubElement(test, "skipped", message=f"known {message}" if result.known else message)
         else:
             SubElement(test, "system-out").text = f"{message}\nOutcome: {verdict.outcome}"
@@ -42,11 +57,13 @@ def _add_suite(root: Element, report: Report, suite: Suite) -> None:
 
 def _details(result: Result) -> str:
     lines = [
-        result.description,
+        f"Sent: {result.description}",
         f"Outcome: {result.verdict.outcome}",
-        f"Requirement: {result.requirement.text} {result.requirement.link}",
+        f"Requirement: {result.requirement.text} {result.link}",
         f"Expected: {result.verdict.expected}",
         f"Got: {result.verdict.reason}",
+        *(f"{label.capitalize()}: {text}" for label, text in result.texts.items()),
+        *([f"In the baseline: {result.worse_than}"] if result.worse_than else []),
         *result.shown_command.split("\n"),
     ]
     return "\n".join(map(printable, lines))

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from mcp_sub_server.protocol.errors import shorten
+from mcp_sub_server.runner.reports import grouping
 from mcp_sub_server.runner.reports.grouping import ProblemGroup, first_few, problem_groups
-from mcp_sub_server.runner.reports.results import Report, Result, Suite, counted, outcomes_of, tally
+from mcp_sub_server.runner.reports.results import Report, Suite, counted, outcomes_of, tally
 from mcp_sub_server.trace.log import printable
 
 # A summary must fit into a comment on GitHub, which may have 65,536 characters.
@@ -21,42 +22,47 @@ def _blocks(report: Report) -> Iterator[str]:
     yield "## MCP client fuzz results"
     # Why a run stopped may quote a path or a program's name.
     yield f"**{_escaped(report.headline)}**"
-    failures = [(it.name, it.control_failure) for it in report.suites if it.control_failure]
-    yield from _list("Failed control runs", [f"{_code(a)}: {_code(b)}" for a, b in failures])
+    failed = [suite for suite in report.suites if suite.control_failure]
+    failures = [f"{_code(suite.name)}: {_code(suite.control_failure)}" for suite in failed]
+    yield from _list("Failed control runs", failures)
 
     groups = problem_groups(*report.suites)
     new = [group for group in groups if not group.example.known]
     for group in new[:_MAX_ITEMS]:
-        yield from _problem(group, name_suite=len(report.suites) > 1)
+        yield from _problem(group, name_suite=len(report.by_client()) > 1)
     if left_out := new[_MAX_ITEMS:]:
         cases = counted(sum(len(group.results) for group in left_out), "more case")
         yield f"The HTML report and the JSON have {cases} with a new problem."
 
-    untested = [
-        f"{_code(result.case)} for {_code(suite.name)}: {_code(result.verdict.reason)}"
-        for suite in report.suites
-        for result in suite.results
-        if result.no_longer_tested
+    worse = map(grouping.change_of, grouping.otherwise_worse(*report.suites))
+    yield from _list("Worse than in the baseline", [_code(line) for line in worse])
+    yield from _list("In the baseline, and not run", [_code(line) for line in report.not_run])
+    known = [
+        f"{_title(group)}: {_cases([group.example.case, *group.other_cases])}"
+        for group in groups
+        if group.example.known
     ]
-    yield from _list("No longer tested", untested)
-    known = [f"{_title(it)}: {_cases(it.results)}" for it in groups if it.example.known]
     yield from _list("Known from the baseline", known)
     yield from _list("Stale in the baseline", [_code(line) for line in report.stale])
     yield from _list("Warnings", [_code(line) for line in report.warnings])
+    yield from _list("Notes", [_code(line) for line in report.notes])
     yield from _list("Totals", [_totals(suite) for suite in report.suites])
+    yield f"Made by {_escaped(report.made_by)}."
 
 
 def _problem(group: ProblemGroup, *, name_suite: bool) -> Iterator[str]:
     result, rule = group.example, group.example.requirement
-    lines = [f"**Client:** {_code(group.suite.name)}"] if name_suite else []
+    lines = [f"**Client:** {_code(_client(group.suite))}"] if name_suite else []
     lines += [
-        f"**Case:** {_code(result.case)}. {_escaped(result.description)}",
-        f"**Requirement:** {_escaped(rule.text)} ([{rule.id}]({rule.link}))",
+        f"**Case:** {_code(result.case)} in {result.revision}",
+        f"**Sent:** {_escaped(result.description)}",
+        f"**Requirement:** {_escaped(rule.text)} ([{rule.id}]({result.link}))",
         f"**Expected:** {_escaped(result.verdict.expected)}",
         f"**Got:** {_code(result.verdict.reason)}",
+        *(f"**{label.capitalize()}:** {_code(text)}" for label, text in result.texts.items()),
     ]
-    if len(group.results) > 1:
-        lines.append(f"**Other cases:** {_cases(group.results[1:])}")
+    if group.other_cases:
+        lines.append(f"**Other cases:** {_cases(group.other_cases)}")
     yield f"### {_title(group)}"
     yield "\n".join(f"- {line}" for line in lines)
     fence = _backticks_around(result.shown_command) + "``"
@@ -64,11 +70,15 @@ def _problem(group: ProblemGroup, *, name_suite: bool) -> Iterator[str]:
 
 
 def _title(group: ProblemGroup) -> str:
-    return f"{group.example.verdict.grade}: {_escaped(group.title)}"
+    return f"{group.example.verdict.grade}: {_escaped(group.title)}, {group.count}"
 
 
-def _cases(results: Sequence[Result]) -> str:
-    return first_few([_code(result.case) for result in results], _MAX_ITEMS)
+def _cases(ids: Sequence[str]) -> str:
+    return first_few([_code(case) for case in ids], _MAX_ITEMS)
+
+
+def _client(suite: Suite) -> str:
+    return f"{suite.described_client}; {suite.workload} workload over {suite.transport}"
 
 
 def _totals(suite: Suite) -> str:
@@ -78,7 +88,7 @@ def _totals(suite: Suite) -> str:
         for grade, count in tally(suite.results).items()
         if count
     ]
-    return f"{_code(suite.name)}, {suite.workload} workload: {', '.join(counts) or 'no results'}"
+    return f"{_code(_client(suite))} in {suite.revision}: {', '.join(counts) or 'no results'}"
 
 
 def _list(heading: str, items: Sequence[str]) -> Iterator[str]:

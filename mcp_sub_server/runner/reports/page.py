@@ -1,14 +1,19 @@
 """Results as one self-contained HTML page: the problems, then every case with its wire log."""
 
+import base64
+import hashlib
+import os
 import re
 from collections import defaultdict
 from importlib import resources
+from pathlib import Path
+from urllib.parse import quote
 
 import jinja2
 from markupsafe import Markup, escape
 
-from mcp_sub_server import __version__
-from mcp_sub_server.runner.reports.grouping import problem_groups
+from mcp_sub_server.runner.reports.commands import own_command, shell_line
+from mcp_sub_server.runner.reports.grouping import otherwise_worse, problem_groups
 from mcp_sub_server.runner.reports.results import Report, Result, counted, outcomes_of, tally
 from mcp_sub_server.trace.log import printable
 from mcp_sub_server.trace.redaction import redact_text
@@ -16,8 +21,18 @@ from mcp_sub_server.trace.redaction import redact_text
 _NOT_PLAIN_ASCII = re.compile(r"[^ -~]")
 _ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
 
+# The page works without it, as where a CI system forbids scripts.
+_SCRIPT = """
+let opener;
+const isOpen = () => document.querySelector(".log:target");
+addEventListener("click", ({ target }) => (opener = target.closest("main a") ?? opener));
+addEventListener("keydown", ({ key }) => key === "Escape" && isOpen() && (location.hash = "back"));
+addEventListener("hashchange", () => isOpen() || opener?.focus());
+"""
 
-def to_page(report: Report) -> str:
+
+def to_page(report: Report, path: Path | None = None) -> str:
+    """`path` is where the page will be, so that its links to traces move with it."""
     # Group of cases -> case -> the suite's column -> its result.
     table: dict[str, dict[str, dict[int, Result]]] = defaultdict(lambda: defaultdict(dict))
     for column, suite in enumerate(report.suites):
@@ -36,7 +51,12 @@ def to_page(report: Report) -> str:
     )
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     return environment.from_string(template).render(
-        version=__version__,
+        script=Markup(_SCRIPT),
+        script_hash=base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode(),
+        cd=shell_line(["cd", report.folder]),
+        own_command=own_command,
+        link_to=lambda file: _link(Path(file), path.parent if path else Path()),
+        worse=otherwise_worse(*report.suites),
         report=report,
         problems=problem_groups(*report.suites),
         table=table,
@@ -45,6 +65,12 @@ def to_page(report: Report) -> str:
         outcomes_of=outcomes_of,
         entries_to_fold=_entries_to_fold,
     )
+
+
+def _link(file: Path, folder: Path) -> str:
+    if file.absolute().drive != folder.absolute().drive:
+        return file.absolute().as_uri()
+    return quote(os.fsencode(Path(os.path.relpath(file, folder)).as_posix()))
 
 
 def _mark_invisible(data: str) -> Markup:

@@ -10,11 +10,12 @@ def result(grade, case="sse/a", *, reason="why", outcome=None, point="the update
     outcome = outcome or OUTCOME_OF.get(grade, "unknown")
     verdict = Verdict(grade, reason, (2,), outcome, point, "It prints the text.")
     more.setdefault("command", f"mcp-sub-server fuzz --cases {case} -- client")
+    more.setdefault("revision", "2026-07-28")
     return Result(case, "legal", "What is sent.", "sse.fields", verdict, **more)
 
 
-def suite(*results, client="one", **more):
-    return Suite(client, "2026-07-28", "stdio", results=list(results), **more)
+def suite(*results, client="one", revision="2026-07-28", **more):
+    return Suite(client, revision, "stdio", results=list(results), **more)
 
 
 def report(*results, **more):

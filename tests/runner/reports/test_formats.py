@@ -2,13 +2,15 @@
 
 import json
 import re
+from unittest.mock import Mock
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
 
-from mcp_sub_server.cli.fuzz.summary import print_summary
+from mcp_sub_server.cli.fuzz.summary import print_summary, progress_bar
 from mcp_sub_server.protocol.rules import RULES
+from mcp_sub_server.runner.reports.difference import difference
 from mcp_sub_server.runner.reports.grouping import problem_groups
 from mcp_sub_server.runner.reports.junit import to_junit
 from mcp_sub_server.runner.reports.markdown import to_markdown
@@ -42,13 +44,78 @@ def test_problems_are_grouped_by_outcome_and_point_worst_first_with_the_smallest
             result("pass", "a/fine", outcome="lost a message"),
         )
     )
-    assert [(it.title, [r.case for r in it.results]) for it in groups] == [
+    assert [(group.title.split(" (")[0], [r.case for r in group.results]) for group in groups] == [
         ("lost a message at the update", ["a/small", "a/large"]),
         ("crashed at the update", ["a/crash"]),
         ("hung at the list", ["a/hang-at-list", "a/another-hang-at-list"]),
         ("hung at the update", ["a/hang"]),
         ("lost a message at the update", ["a/known"]),
     ]
+
+
+def with_rule(made_up, rule):
+    made_up.verdict = made_up.verdict._replace(rule=rule)
+    return made_up
+
+
+def test_another_requirement_error_or_grade_is_another_problem_but_another_era_is_not():
+    legacy = {"revision": "2025-11-25"}
+    groups = problem_groups(
+        suite(
+            result("fail", "a/1", reason="no reply to id 7"),
+            result("fail", "a/2", reason="TypeError"),
+            with_rule(result("fail", "a/3", reason="TypeError"), "c.result-type"),
+            result("fragile", "a/4", reason="TypeError", outcome="lost a message"),
+        ),
+        suite(result("fail", "a/1", reason="no reply to id 12", **legacy), **legacy),
+    )
+    assert [group.example.case for group in groups] == ["a/1", "a/2", "a/3", "a/4"]
+    assert groups[0].count == "1 case in 2026-07-28, 1 case in 2025-11-25"
+
+
+def test_a_broken_rule_is_one_problem_wherever_it_shows():
+    broke = [
+        with_rule(result("fail", f"a/{point}", outcome="broke a rule", point=point), rule)
+        for point, rule in (("x", "c.accept"), ("y", "c.accept"), ("z", "c.ping"))
+    ]
+    titles = [(group.title, len(group.results)) for group in problem_groups(suite(*broke))]
+    assert titles == [("broke c.accept", 2), ("broke c.ping", 1)]
+
+
+@pytest.mark.parametrize("line", ['{"text": "caf\\u00c3\\u00a9 au lait"}', "cafÃ© au lait"])
+def test_a_garbled_text_is_shown_beside_the_one_that_was_sent(line, capsys):
+    sent = json.dumps({"jsonrpc": "2.0", "id": 1, "result": {"text": "café au lait"}})
+    records = [
+        Record(1, 0, "out", 1, {"step": "frame"}, f"{sent}\n".encode()),
+        Record(2, 0, "output", 0, {"stream": "stdout"}, line.encode()),
+    ]
+    run = report(result("fail", outcome="garbled", difference=difference(records, [2])))
+    for text in (summary(run, capsys), to_markdown(run), to_junit(run)):
+        assert "caf[[é]] au lait" in text
+        assert "caf[[Ã©]] au lait" in text
+    assert "caf<ins>Ã©</ins> au lait" in to_page(run)
+
+
+@pytest.mark.parametrize(("source", "name"), [("client_info", "name"), ("library", "library")])
+def test_junit_names_outlast_an_upgrade_of_the_client(source, name):
+    def names(version, revision):
+        given = {source: {name: "mine", "version": version}}
+        tested = suite(result("pass"), client=f"mine {version}", revision=revision, **given)
+        tests = ElementTree.fromstring(to_junit(Report([tested]))).iter("testcase")
+        return [(test.get("classname"), test.get("name")) for test in tests]
+
+    assert (
+        names("1.0", "2025-06-18") == names("2.0", "2025-11-25") == [("mine legacy stdio", "sse/a")]
+    )
+
+
+def test_a_log_gets_a_line_of_progress_now_and_then(capsys, monkeypatch):
+    now = [0]
+    monkeypatch.setattr("mcp_sub_server.cli.fuzz.summary.time", Mock(monotonic=lambda: now[0]))
+    with progress_bar() as show:
+        for now[0] in range(25):
+            show("cases", now[0], 25)
+    assert capsys.readouterr().err == "cases: 10 of 25\ncases: 20 of 25\n"
 
 
 def test_twenty_results_with_one_cause_are_one_entry(capsys):
@@ -78,7 +145,9 @@ def test_the_summary_counts_outcomes_and_lists_the_passes_when_asked(capsys):
     short = summary(run, capsys)
     assert "12 coped, 1 gave up" in short
     assert "sse/last" not in short
-    assert re.search(r"pass +gave up +sse/last: why", summary(run, capsys, verbose=True))
+    assert re.search(
+        r"pass +gave up +sse/last in 2026-07-28: why", summary(run, capsys, verbose=True)
+    )
 
 
 @pytest.mark.parametrize(
@@ -102,7 +171,7 @@ def test_junit_has_an_element_for_each_kind_of_result_and_stays_well_formed():
         result("fragile", "sse/known", known=True),
         result("tolerated", "sse/tolerated"),
         result("inconclusive", "sse/inconclusive"),
-        result("inconclusive", "sse/passed-before", no_longer_tested=True),
+        result("inconclusive", "sse/passed-before", worse_than="pass"),
         workload="tools",
     )
     run = Report([tested, suite(client="two", control_failure="it never connected")], strict=True)
@@ -115,9 +184,14 @@ def test_junit_has_an_element_for_each_kind_of_result_and_stays_well_formed():
         "control": "error",
     }
     root = ElementTree.fromstring(to_junit(run))
-    assert [root.get(it) for it in ("tests", "failures", "errors", "skipped")] == list("6212")
-    assert [it.get("name") for it in root] == ["one 2026-07-28 stdio tools", "two 2026-07-28 stdio"]
-    assert [it.get("value") for it in root.iter("property")] == ["tools", "subscribe"]
+    assert [root.get(total) for total in ("tests", "failures", "errors")] == list("621")
+    # All that Jenkins' junit-10.xsd allows on the root.
+    assert set(root.attrib) <= {"name", "time", "tests", "failures", "errors"}
+    assert [it.get("name") for it in root] == ["one modern stdio tools", "two modern stdio"]
+    assert [each.get("value") for each in root.findall(".//property[@name='workload']")] == [
+        "tools",
+        "subscribe",
+    ]
     assert ']]> <&"' in root.find(".//testcase[@name='sse/a']/failure").get("message")
 
 
@@ -125,7 +199,11 @@ def test_markdown_puts_new_problems_first_each_with_its_command():
     run = report(result("fail", "sse/old", known=True), result("fragile", "sse/new"))
     tokens = MarkdownIt().parse(to_markdown(run))
     headings = [tokens[at + 1].content for at, it in enumerate(tokens) if it.markup == "###"][::2]
-    assert headings == ["fragile: hung at the update", "Known from the baseline", "Totals"]
+    assert headings == [
+        "fragile: hung at the update (sse.fields), 1 case in 2026-07-28",
+        "Known from the baseline",
+        "Totals",
+    ]
     commands = [it.content for it in tokens if it.type == "fence"]
     assert commands == ["mcp-sub-server fuzz --cases sse/new -- client\n"]
 
@@ -135,7 +213,7 @@ def test_a_clients_text_is_only_ever_code_in_markdown(ticks):
     text = f"{ticks}EVIL <img src=x> [EVIL](//a.example) @EVIL\n```\n# EVIL | **EVIL**{ticks}"
     results = [
         result("fail", reason=text, command=text),
-        result("inconclusive", "sse/b", reason=text, no_longer_tested=True),
+        result("inconclusive", "sse/b", reason=text, worse_than="pass"),
     ]
     suites = [suite(*results, client=text), suite(client=text, control_failure=text)]
     blocks = MarkdownIt().parse(to_markdown(Report(suites, warnings=[text], stale=[text])))
