@@ -57,14 +57,23 @@ class Change:
     is_steady: bool = True
     # Why no update could come, if the subscription or its stream had ended.
     interruption: str = ""
+    # A read on some update differed from `before`, even if `after` does not.
+    was_seen_changing: bool = False
+    # No update came in time, but one came after the audit had read the new content.
+    was_announced_late: bool = False
 
     @property
     def happened(self) -> bool:
-        return self.after != self.before
+        return self.was_seen_changing or self.after != self.before
 
     @property
     def heard(self) -> list[Update]:
         return [update for update in self.updates if update.counts]
+
+    @property
+    def was_followed(self) -> bool:
+        """A client that reads on each update ends up with the final content."""
+        return bool(self.heard) and self.is_steady and self.read_on_update == self.after
 
 
 @dataclass(slots=True)
@@ -79,10 +88,12 @@ class Observation:
     capabilities: Json | None = None
     subscribed: Subscribed | None = None
     first_read: Reading | None = None
-    change: Change | None = None
-    # The second subscriber: its view of the change, and of the one after the first has left.
+    # The changes made while subscribed. They end with the first that a client would miss.
+    changes: list[Change] = field(default_factory=list)
+    made_all_changes: bool = False
+    # The second subscriber's view of those changes, and of the one after the first has left.
     second_refusal: str = ""
-    second_change: Change | None = None
+    second_changes: list[Change] = field(default_factory=list)
     second_later_change: Change | None = None
     unsubscribed: Subscribed | None = None
     later_change: Change | None = None
@@ -90,6 +101,14 @@ class Observation:
     stopped: str = ""
     # It ended because the server stopped answering properly.
     server_failed: bool = False
+    # The handshake failed in a way that does not show whether the server speaks this era.
+    era_is_unknown: bool = False
+
+    @property
+    def last_change(self) -> Change | None:
+        """The last attempt that changed the content, or else the first attempt."""
+        real = [change for change in self.changes if change.happened]
+        return real[-1] if real else next(iter(self.changes), None)
 
     @property
     def declares_subscribe(self) -> bool:

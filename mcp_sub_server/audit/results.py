@@ -77,6 +77,11 @@ def exit_code(results: Sequence[EraResult]) -> int:
 
 def grade(eras: Sequence[tuple[Observation, list[Record]]]) -> list[EraResult]:
     results = [_grade_era(seen, records) for seen, records in eras]
+    if any(result.steps for result in results):
+        results = [
+            _unknown_era(result) if seen.era_is_unknown and result.skipped else result
+            for result, (seen, _) in zip(results, eras, strict=True)
+        ]
     if not any(seen.subscribed and not seen.subscribed.refusal for seen, _ in eras):
         return results
     # Subscriptions are optional, so a server may have them in one era and say so in the other.
@@ -86,6 +91,13 @@ def grade(eras: Sequence[tuple[Observation, list[Record]]]) -> list[EraResult]:
         else result
         for result, (seen, _) in zip(results, eras, strict=True)
     ]
+
+
+def _unknown_era(skipped: EraResult) -> EraResult:
+    """The server may speak this era and be broken in it, so the other era's pass is not enough."""
+    reason = f"{skipped.skipped} (if the server lacks this era, name the other with --revision)"
+    step = Step("update", [Outcome("not-tested", reason, "res.notify")])
+    return replace(skipped, steps=[step], skipped="")
 
 
 def _offers_none(seen: Observation) -> bool:
@@ -117,6 +129,10 @@ def _grade_era(seen: Observation, records: list[Record]) -> EraResult:
         "filter": steps.unasked(seen),
         "frames": _frames(checked),
     }
+    if records[-1].kind == "gap":
+        reason = f"the trace is too large: only its first {len(records) - 1} records were checked"
+        for name in ("filter", "frames"):
+            own[name] = Outcome("not-tested", reason, own[name].rule)
     broken: dict[str, dict[str, Outcome]] = {name: {} for name in own}
     for name, outcome in _broken_rules(checked):
         if earlier := broken[name].get(outcome.rule):

@@ -14,10 +14,10 @@ from mcp_sub_server.audit.results import INTERRUPTED
 from mcp_sub_server.audit.subscriber import NO_EVIDENCE, Subscriber
 from mcp_sub_server.audit.triggers import Trigger, TriggerError
 from mcp_sub_server.client.connection.connector import Connector
-from mcp_sub_server.client.errors import ClientError
+from mcp_sub_server.client.errors import ClientError, InvalidMessage, NotSupportedError, ServerError
 from mcp_sub_server.client.options import Options
+from mcp_sub_server.protocol.errors import INTERNAL_ERROR
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.server.store.buffers import TraceBuffer
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.trace.records import Kind, Record
 from mcp_sub_server.trace.redaction import REDACTED
@@ -31,6 +31,10 @@ _UNRELATED_FILTERS = (
 )
 # Content that differs in this many reads in a row, with nothing changed, changes by itself.
 _MAX_FINAL_READS = 3
+# The wait for a subscribe or an unsubscribe to take effect, unless `settle` is shorter.
+_PAUSE_SECONDS = 1.0
+MAX_TRACE_RECORDS = 200_000
+MAX_TRACE_BYTES = 256 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,9 +43,10 @@ class AuditSettings:
     uri: str
     trigger: Trigger
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    # How long to wait for something that should come, and for something that should not.
+    # How long to wait for an update.
     timeout: float = 5
-    settle: float = 1
+    # How long after the last update the content is read again, to find a change that had none.
+    settle: float = 5
 
 
 async def observe_eras(
@@ -62,7 +67,7 @@ async def observe(
     settings: AuditSettings, revisions: Sequence[Revision], sinks: Sequence[Sink]
 ) -> tuple[Observation, list[Record]]:
     """`revisions` are those of one era, oldest first."""
-    buffer = TraceBuffer("modern" if revisions[-1].modern else "legacy")
+    buffer = _AuditTrace("modern" if revisions[-1].modern else "legacy")
     audit = _Audit(settings, revisions, _AuditRecorder(buffer, sinks, settings.headers))
     try:
         async with audit.connections:
@@ -71,15 +76,53 @@ async def observe(
             except (ClientError, TriggerError) as error:
                 audit.seen.stopped = str(error)
                 audit.seen.server_failed = isinstance(error, ClientError)
+                if isinstance(error, ClientError) and audit.seen.capabilities is None:
+                    audit.seen.era_is_unknown = not _declines_era(error, settings, revisions[-1])
     except asyncio.CancelledError:
         audit.seen.stopped = INTERRUPTED
     return audit.seen, await buffer.records()
 
 
+def _declines_era(error: ClientError, settings: AuditSettings, revision: Revision) -> bool:
+    """Whether a server of the other era would answer the handshake in this way."""
+    if revision.modern and not isinstance(settings.server, URL):
+        return True  # on stdio, a legacy server may answer the probe with any error, or not at all
+    if error.status is not None and error.status >= 400:
+        return error.status < 500 and error.status not in NO_EVIDENCE
+    if isinstance(error, ServerError):
+        return error.code != INTERNAL_ERROR
+    return isinstance(error, NotSupportedError | InvalidMessage)
+
+
+class _AuditTrace:
+    """Keeps the oldest records, whole, since the rules need the handshake and the subscriptions.
+
+    At its limit it ends with a `gap` record.
+    """
+
+    def __init__(self, trace_id: str) -> None:
+        self.id = trace_id
+        self._records: list[Record] = []
+        self._bytes = 0
+        self._dropped = 0
+
+    def append(self, record: Record) -> None:
+        self._bytes += len(record.data)
+        if self._bytes > MAX_TRACE_BYTES or len(self._records) >= MAX_TRACE_RECORDS:
+            self._dropped += 1
+        else:
+            self._records.append(record)
+
+    async def records(self, after: int = 0) -> list[Record]:
+        last = len(self._records) + self._dropped
+        gap = Record(last, time.time(), "gap", 0, {"dropped": self._dropped})
+        return self._records[after:] + ([gap] if self._dropped else [])
+
+
 class _AuditRecorder(Recorder):
     """It hides the value of each header that the user gave, whatever its name."""
 
-    def __init__(self, buffer: TraceBuffer, sinks: Sequence[Sink], headers: Mapping[str, str]):
+    def __init__(self, buffer: _AuditTrace, sinks: Sequence[Sink], headers: Mapping[str, str]):
         super().__init__(buffer, sinks)
         self.last = 0
         self._secret = {name.lower().encode() for name in headers}
@@ -105,7 +148,8 @@ class _Audit:
         self._recorder = recorder
         timeout = max(REQUEST_SECONDS, settings.timeout)
         self._options = Options(revisions, settings.headers, timeout, recorder=recorder)
-        # From the end of the change to its first update.
+        self._pause = min(settings.settle, _PAUSE_SECONDS)
+        # The longest time from the end of a change to its first update.
         self._latency = 0.0
 
     async def run(self) -> None:
@@ -119,27 +163,14 @@ class _Audit:
             return
         second = await self._second_subscriber()
         await self._add_bystanders(first)
-        # What a server sends on subscribing must not be taken for news of the change.
-        await asyncio.sleep(self._settings.settle)
+        # An update that a server sends on subscribing must not count for the first change.
+        await asyncio.sleep(self._pause)
 
-        second_before = second and await second.read()
-        before, start = await first.read(), self._recorder.last
-        change = seen.change = await self._change_while_subscribed(first, before, start)
-        if second and second_before:
-            seen.second_change = await self._follow_up(second, second_before, start)
-        if not (change.happened and change.heard):
-            return
-
-        seen.unsubscribed = await first.unsubscribe()
-        await first.read()  # the server has now seen a cancellation, which gets no answer
-        await asyncio.sleep(self._settings.settle)
-        second_before = second and await second.read()
-        before, start = await first.read(), self._recorder.last
-        await self._settings.trigger(connection)
-        await asyncio.sleep(self._latency + self._settings.settle)
-        if second and second_before and seen.second_change and seen.second_change.heard:
-            seen.second_later_change = await self._follow_up(second, second_before, start)
-        seen.later_change = Change(before, await first.read(), first.updates_after(start))
+        follower = await self._follow(first)
+        second_follower = await self._follow(second) if second else None
+        await self._change_while_subscribed(follower, second_follower)
+        if seen.last_change and seen.last_change.happened and seen.last_change.heard:
+            await self._change_after_unsubscribing(follower, second_follower)
 
     async def _connect(self) -> Subscriber:
         connector = Connector(self._settings.server, self._options)
@@ -168,74 +199,174 @@ class _Audit:
             with suppress(ClientError):
                 await self._connect()
 
+    async def _follow(self, subscriber: Subscriber) -> "_Follower":
+        before = await subscriber.read()
+        follower = _Follower(subscriber, before, self._settings, self._recorder)
+        self.connections.callback(follower.stop)
+        return follower
+
     async def _change_while_subscribed(
-        self, first: Subscriber, before: Reading, start: int
-    ) -> Change:
-        timeout, settle = self._settings.timeout, self._settings.settle
-        reader = _ReadOnUpdate(first, start)
-        try:
-            await self._settings.trigger(first.connection)
+        self, first: "_Follower", second: "_Follower | None"
+    ) -> None:
+        """Three changes. The third follows the second at once, as a throttle may drop its update.
+
+        One change would prove little: an update that is sent by a timer could follow it by chance.
+        """
+        seen, settings = self.seen, self._settings
+        for settle in (settings.settle, 0, settings.settle):
+            for follower in filter(None, (first, second)):
+                await follower.listen_again_if_ended()
+            await settings.trigger(first.subscriber.connection)
             returned = time.monotonic()
-            if await first.next_update(start, timeout):
-                self._latency = time.monotonic() - returned
-            previous = None
-            for _ in range(_MAX_FINAL_READS):
-                await self._until_quiet(first)
-                on_update, mark = await reader.latest(), self._recorder.last
-                after = await first.read()
-                updates = first.updates_after(start)
-                change = Change(before, after, updates, on_update, True, first.interruption)
-                if on_update == after != before or (after, on_update) == previous:
-                    return change
-                # This would fail the server, so give it time: it may batch its updates.
-                previous = (after, on_update)
-                await first.next_update(mark, timeout if change.heard else settle)
-            return replace(change, is_steady=False)
-        finally:
-            reader.stop()
+            if await first.wait_for_update():
+                self._latency = max(self._latency, time.monotonic() - returned)
+            change = await first.conclude(settle)
+            seen.changes.append(change)
+            if second and change.is_steady and self._second_has_kept_up():
+                seen.second_changes.append(await second.catch_up(wait=change.was_followed))
+            was_missed = change.happened and not change.was_followed
+            if was_missed or not seen.changes[0].happened:
+                return
+        seen.made_all_changes = True
 
-    async def _until_quiet(self, subscriber: Subscriber) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(max(self._settings.timeout, self._settings.settle)):
-                while await subscriber.next_update(self._recorder.last, self._settings.settle):
-                    pass
+    def _second_has_kept_up(self) -> bool:
+        return all(change.was_followed for change in self.seen.second_changes if change.happened)
 
-    async def _follow_up(self, second: Subscriber, before: Reading, start: int) -> Change:
-        after = await second.read()
-        if after != before and self.seen.change and self.seen.change.heard:
-            await second.next_update(start, self._settings.timeout)
-        return Change(before, after, second.updates_after(start), interruption=second.interruption)
+    async def _change_after_unsubscribing(
+        self, follower: "_Follower", second: "_Follower | None"
+    ) -> None:
+        seen, first = self.seen, follower.subscriber
+        await follower.listen_again_if_ended()
+        follower.stop()
+        seen.unsubscribed = await first.unsubscribe()
+        await first.read()  # the server has now seen a cancellation, which gets no answer
+        await asyncio.sleep(self._pause)
+        if second:
+            await second.listen_again_if_ended()
+        before, start = await first.read(), self._recorder.last
+        await self._settings.trigger(first.connection)
+        await asyncio.sleep(self._latency + self._pause)
+        if second and seen.made_all_changes and self._second_has_kept_up():
+            seen.second_later_change = await second.catch_up(wait=True)
+        seen.later_change = Change(before, await first.read(), first.updates_after(start))
 
 
-class _ReadOnUpdate:
-    """Reads the moment an update arrives, as a client does, while the change may be under way."""
+class _Follower:
+    """Reads the moment an update arrives, as a client does, while the change may be under way.
 
-    def __init__(self, subscriber: Subscriber, start: int) -> None:
-        self._subscriber = subscriber
+    `conclude` compares the last such read with a later one. Each change begins where the one
+    before it was concluded, so nothing that happens between two changes is overlooked.
+    """
+
+    def __init__(
+        self,
+        subscriber: Subscriber,
+        before: Reading,
+        settings: AuditSettings,
+        recorder: _AuditRecorder,
+    ) -> None:
+        self.subscriber = subscriber
+        self._settings = settings
+        self._recorder = recorder
+        # The content, and the last record, when the current change began.
+        self._before, self._start = before, recorder.last
+        self._was_seen_changing = False
         self._reading: Reading | ClientError | None = None
         # The last update for which a read has been answered.
-        self._read_for = start
+        self._read_for = self._start
         self._finished = asyncio.Event()
-        self._task = asyncio.create_task(self._read_on_each())
+        self._task = asyncio.create_task(self._read_on_each_update())
 
-    async def _read_on_each(self) -> None:
-        while update := await self._subscriber.next_update(self._read_for, None):
+    def stop(self) -> None:
+        self._task.cancel()
+
+    async def listen_again_if_ended(self) -> None:
+        """A server may end a listen at any time. A client then listens again, and reads."""
+        subscriber = self.subscriber
+        if subscriber.interruption and subscriber.connection.revision.modern:
+            await subscriber.subscribe(self._settings.timeout)
+            self._begin(await subscriber.read(), self._recorder.last)
+
+    async def wait_for_update(self) -> bool:
+        return bool(await self.subscriber.next_update(self._start, self._settings.timeout))
+
+    async def catch_up(self, *, wait: bool) -> Change:
+        """Conclude a change for the second subscriber, whose content may not have changed."""
+        on_update, mark = await self._read_on_last_update(), self._recorder.last
+        change = self._change(await self.subscriber.read(), on_update)
+        if wait and change.happened and not change.was_followed:
+            await self.wait_for_update()
+            return await self.conclude(0)
+        return self._finish(change, mark)
+
+    async def conclude(self, settle: float) -> Change:
+        """Call it once an update has come, or the time for one is up."""
+        subscriber, timeout = self.subscriber, self._settings.timeout
+        if subscriber.last_heard <= self._start:
+            return await self._conclude_without_update()
+        previous = None
+        for _ in range(_MAX_FINAL_READS):
+            await self._until_quiet(settle)
+            on_update, mark = await self._read_on_last_update(), self._recorder.last
+            change = self._change(await subscriber.read(), on_update)
+            if (change.happened and change.was_followed) or (change.after, on_update) == previous:
+                return self._finish(change, mark)
+            # This would fail the server, so give it time: it may coalesce its updates.
+            previous = (change.after, on_update)
+            await subscriber.next_update(mark, timeout)
+        return self._finish(replace(change, is_steady=False), mark)
+
+    async def _conclude_without_update(self) -> Change:
+        """An update from now on is no pass: the audit's own read may be what causes it."""
+        subscriber, mark = self.subscriber, self._recorder.last
+        updates = subscriber.updates_after(self._start)
+        change = replace(self._change(await subscriber.read(), None), updates=updates)
+        if change.happened:
+            is_late = bool(await subscriber.next_update(mark, self._settings.settle))
+            is_steady = await subscriber.read() == change.after
+            change = replace(change, is_steady=is_steady, was_announced_late=is_late)
+        return self._finish(change, mark)
+
+    def _change(self, after: Reading, on_update: Reading | None) -> Change:
+        return Change(
+            self._before,
+            after,
+            self.subscriber.updates_after(self._start),
+            on_update,
+            interruption=self.subscriber.interruption,
+            was_seen_changing=self._was_seen_changing,
+        )
+
+    def _finish(self, change: Change, mark: int) -> Change:
+        self._begin(change.after, mark)
+        return change
+
+    def _begin(self, before: Reading, start: int) -> None:
+        self._before, self._start, self._was_seen_changing = before, start, False
+
+    async def _until_quiet(self, settle: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._settings.timeout + settle):
+                while await self.subscriber.next_update(self._recorder.last, settle):
+                    pass
+
+    async def _read_on_each_update(self) -> None:
+        while update := await self.subscriber.next_update(self._read_for, None):
             try:
-                self._reading = await self._subscriber.read()
+                self._reading = await self.subscriber.read()
+                if update > self._start and self._reading != self._before:
+                    self._was_seen_changing = True
             except ClientError as error:
                 self._reading = error
             self._read_for = update
             self._finished.set()
 
-    async def latest(self) -> Reading | None:
-        """The read for the last update so far, once it has been answered."""
-        wanted = self._subscriber.last_heard
-        while self._read_for < wanted:
+    async def _read_on_last_update(self) -> Reading | None:
+        """Waits for that read to be answered. None if the current change has had no update."""
+        wanted = self.subscriber.last_heard
+        while wanted > self._start and self._read_for < wanted:
             self._finished.clear()
             await self._finished.wait()
         if isinstance(self._reading, ClientError):
             raise self._reading
-        return self._reading
-
-    def stop(self) -> None:
-        self._task.cancel()
+        return self._reading if wanted > self._start else None

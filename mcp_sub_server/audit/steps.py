@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from mcp_sub_server.audit.observation import Change, Observation
+from mcp_sub_server.audit.observation import Change, Observation, Reading
 from mcp_sub_server.protocol.violation import show
 
 Grade = Literal["breaks-must", "misses-change", "warning", "not-tested", "pass"]
@@ -51,69 +51,88 @@ def subscribe(seen: Observation) -> Outcome:
 
 
 def update(seen: Observation) -> Outcome:
-    change, rule = seen.change, "res.notify"
+    change, rule = seen.last_change, "res.notify"
     if change is None:
         return Outcome("not-tested", _why_stopped(seen), rule)
     reads = (change.before.record, change.after.record)
     if not change.happened:
         return Outcome("not-tested", _why_unchanged(change, seen.uri), rule, reads)
-    if heard := change.heard:
-        return Outcome("pass", f"an update names {show(heard[-1].uri)}", rule, (heard[-1].record,))
-    if not change.is_steady:
-        return Outcome("not-tested", _UNSTEADY, rule, reads)
-    stray = [it.record for it in change.updates[:1]]
-    changed = f"the content went from {change.before.excerpt} to {change.after.excerpt}"
-    reason = f"{changed}, but {_why_unheard(change, seen.timeout)}"
-    if seen.second_change and seen.second_change.heard:
-        reason += "; the client that subscribed later got one"
-    return Outcome("misses-change", reason, rule, tuple(sorted([*reads, *stray])))
+    count = sum(each.happened for each in seen.changes)
+    if not change.heard:
+        if doubt := _why_no_evidence(change, seen.timeout, is_first=count == 1):
+            return Outcome("not-tested", doubt, rule, reads)
+        stray = [other.record for other in change.updates[:1]]
+        changed = f"the content went from {change.before.excerpt} to {change.after.excerpt}"
+        reason = f"{changed}, but {_why_unheard(change, seen.timeout)}"
+        if count > 1:
+            reason += "; the change before it got one"
+        elif seen.second_changes and seen.second_changes[-1].heard:
+            reason += "; the client that subscribed later got one"
+        return Outcome("misses-change", reason, rule, tuple(sorted([*reads, *stray])))
+    if change.was_followed and not seen.made_all_changes:
+        return Outcome("not-tested", seen.stopped, rule)
+    if change.was_followed and count == 1:
+        reason = "the content changed only once: each call or command must change it anew"
+        return Outcome("not-tested", reason, rule, reads)
+    reason = f"an update names {show(change.heard[-1].uri)}"
+    if count > 1:
+        reason += f" after each of {count} changes"
+    records = tuple(each.heard[-1].record for each in seen.changes if each.happened)
+    return Outcome("pass", reason, rule, records)
 
 
 def read(seen: Observation) -> Outcome:
-    change, rule = seen.change, "res.notify"
+    change, rule = seen.last_change, "res.notify"
     if change is None or not change.happened or not change.read_on_update:
         return Outcome("not-tested", "it needs a change and its update", rule)
-    early, late = change.read_on_update, change.after
-    records = (early.record, late.record)
-    if not change.is_steady:
-        return Outcome("not-tested", _UNSTEADY, rule, records)
-    if early == late:
-        return Outcome("pass", f"a read on the last update gave {late.excerpt}", rule, records)
-    reason = (
-        f"the last update came too early: a read on its arrival gave {early.excerpt}, "
-        f"and a later read {late.excerpt}"
-    )
-    return Outcome("misses-change", reason, rule, (change.heard[-1].record, *records))
+    records = (change.read_on_update.record, change.after.record)
+    if change.was_followed:
+        reason = f"a read on the last update gave {change.after.excerpt}"
+        return Outcome("pass", reason, rule, records)
+    if doubt := _why_no_evidence(change, seen.timeout):
+        return Outcome("not-tested", doubt, rule, records)
+    return _too_early("the last update", change, change.read_on_update)
 
 
 def second_subscriber(seen: Observation) -> Outcome:
-    change, later, rule = seen.second_change, seen.second_later_change, "res.notify"
+    rule = "res.notify"
     if seen.transport == "stdio":
         return Outcome("not-tested", "a stdio server has one client", rule)
     if seen.second_refusal:
         reason = f"a second client could not subscribe: {seen.second_refusal}"
         return Outcome("misses-change", reason, rule)
-    if change is None or seen.change is None or not seen.change.happened:
-        return Outcome("not-tested", "it needs a change", rule)
-    if not change.happened:
-        reason = "the second client's content did not change, so each has its own state"
-        return Outcome("not-tested", reason, rule, (change.before.record, change.after.record))
-    if not change.heard and not seen.change.is_steady:
+    if seen.last_change and not seen.last_change.is_steady:
         return Outcome("not-tested", _UNSTEADY, rule)
-    if not change.heard:
-        return _second_missed("the change", change, seen.timeout)
-    # A client that is told of the subscription's end subscribes again, and misses nothing.
-    is_comparable = later and seen.change.is_steady and not later.interruption
-    if later and is_comparable and later.happened and not later.heard:
-        return _second_missed("a later change, after the first had left", later, seen.timeout)
-    return Outcome("pass", "it got an update too", rule, (change.heard[-1].record,))
+    if not (seen.second_changes and seen.last_change and seen.last_change.happened):
+        return Outcome("not-tested", "it needs a change", rule)
+    changes = [change for change in seen.second_changes if change.happened]
+    if not changes:
+        reason = "the second client's content did not change, so each has its own state"
+        reads = (seen.second_changes[0].before.record, seen.second_changes[-1].after.record)
+        return Outcome("not-tested", reason, rule, reads)
+    if seen.second_later_change and seen.second_later_change.happened:
+        changes.append(seen.second_later_change)
+    last = changes[-1]
+    if last.was_followed:
+        return Outcome("pass", "it got each update too", rule, (last.heard[-1].record,))
+    if doubt := _why_no_evidence(last, seen.timeout, is_first=len(changes) == 1):
+        return Outcome("not-tested", doubt, rule)
+    is_same_change = len(seen.second_changes) == len(seen.changes)
+    update_failed = update(seen).grade == "misses-change" and not last.heard
+    if is_same_change and not seen.last_change.was_followed and not update_failed:
+        return Outcome("not-tested", "it needs a change that the first client could follow", rule)
+    if last.read_on_update:
+        return _too_early("a second client's last update", last, last.read_on_update)
+    is_later = last is seen.second_later_change
+    what = "a later change, after the first had left" if is_later else "the change"
+    return _second_missed(what, last, seen.timeout)
 
 
 def unsubscribe(seen: Observation) -> Outcome:
     change, modern = seen.later_change, seen.revision.modern
     rule = "cancel.stop" if modern else "res.unsubscribe"
     if seen.unsubscribed is None:
-        reason = seen.stopped if seen.change else ""
+        reason = seen.stopped if seen.changes else ""
         return Outcome("not-tested", reason or "it needs a change and its update", rule)
     record, refusal, _ = seen.unsubscribed
     if refusal:
@@ -135,9 +154,34 @@ def unsubscribe(seen: Observation) -> Outcome:
 def unasked(seen: Observation) -> Outcome:
     """Only the pass. What comes from outside a filter is found by the rules, in the trace."""
     rule = "listen.filter" if seen.revision.modern else "res.updated"
-    if seen.change is None or not (heard := seen.change.heard):
+    if not seen.changes or not (heard := seen.changes[0].heard):
         return Outcome("not-tested", "it needs an update", rule)
     return Outcome("pass", "nothing came that was not asked for", rule, (heard[-1].record,))
+
+
+def _why_no_evidence(change: Change, timeout: float, *, is_first: bool = False) -> str:
+    """Why a change that a client did not follow cannot be held against the server, if so."""
+    if not change.is_steady:
+        return _UNSTEADY
+    if change.was_announced_late:
+        return (
+            f"no update came within {timeout:g} s, but one came after the audit's own read: "
+            "raise --timeout, unless the server notices a change only when it is read"
+        )
+    # A client that is told of the subscription's end subscribes again, and misses nothing.
+    # That is no excuse for a subscription that has never delivered an update.
+    if change.interruption and (change.heard or not is_first):
+        return f"the subscription was interrupted during a change: {change.interruption}"
+    return ""
+
+
+def _too_early(which: str, change: Change, early: Reading) -> Outcome:
+    reason = (
+        f"{which} came too early: a read on its arrival gave {early.excerpt}, "
+        f"and a later read {change.after.excerpt}"
+    )
+    records = (change.heard[-1].record, early.record, change.after.record)
+    return Outcome("misses-change", reason, "res.notify", records)
 
 
 def _why_stopped(seen: Observation) -> str:

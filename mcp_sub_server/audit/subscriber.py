@@ -48,7 +48,9 @@ class Subscriber:
         self._last_record = last_record
         self._listen: PendingRequest | None = None
         self._acknowledged: asyncio.Future[Subscribed] = asyncio.Future()
+        # Kept apart, so that a flood of other updates cannot push out one that counts.
         self._updates: deque[Update] = deque(maxlen=_MAX_UPDATES)
+        self._other_updates: deque[Update] = deque(maxlen=_MAX_UPDATES)
         self._heard = asyncio.Event()
         # Method -> the record of its latest answer.
         self._answered: dict[str, int] = {}
@@ -74,6 +76,7 @@ class Subscriber:
         """Also where the capability is not declared, to tell "forgotten" from "not offered"."""
         if not self.connection.revision.modern:
             return await self._ask("resources/subscribe")
+        self.interruption, self._acknowledged = "", asyncio.Future()
         listen = self._listen = self.listen_for({"resourceSubscriptions": [self._uri]})
         listen.outcome.add_done_callback(self._listen_ended)
         either = (self._acknowledged, listen.outcome)
@@ -127,7 +130,8 @@ class Subscriber:
         return Reading(digest, excerpt, self._answered[_READ])
 
     def updates_after(self, record: int) -> list[Update]:
-        return [update for update in self._updates if update.record > record]
+        updates = (*self._updates, *self._other_updates)
+        return [update for update in updates if update.record > record]
 
     async def next_update(self, after: int, timeout: float | None) -> int | None:
         """The record of the latest update that counts, once there is one beyond `after`."""
@@ -145,7 +149,8 @@ class Subscriber:
             self._answered[method] = record
         elif method == ResourceUpdated.method:
             uri = member(message, "params", "uri")
-            self._updates.append(update := Update(record, uri, tag, self._covers(uri), is_ours))
+            update = Update(record, uri, tag, self._covers(uri), is_ours)
+            (self._updates if update.counts else self._other_updates).append(update)
             if update.counts:
                 self.last_heard = record
                 self._heard.set()

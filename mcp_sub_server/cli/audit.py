@@ -38,9 +38,9 @@ _SECONDS = Seconds(0, 3600, min_open=True)
 @click.option(
     "--settle",
     type=_SECONDS,
-    default=1,
+    default=5,
     show_default=True,
-    help="The silence after which no further update is expected.",
+    help="How long to watch, after the last update, for a change that has none.",
 )
 @click.option(
     "--token", envvar="MCP_AUDIT_TOKEN", show_envvar=True, help="Send this as a bearer token."
@@ -53,7 +53,7 @@ def command(words: tuple[str, ...], uri: str, as_json: bool, **options: Any) -> 
     """Subscribe to a resource, make it change, and grade each step.
 
     The change comes from --tool or --shell. With neither, you are asked to make it by hand. It is
-    made twice in each era, and should change the content each time.
+    made four times in each era, and should change the content each time.
 
     Exits 0 if subscriptions work, 1 if the server breaks a MUST or a subscriber would miss the
     change, 2 if that could not be tested, and 130 when interrupted, after the results so far.

@@ -14,6 +14,13 @@ TAG = "io.modelcontextprotocol/subscriptionId"
 INFO = {"name": "counter", "version": "1"}
 UPDATED = "notifications/resources/updated"
 
+# These differ only in when, or whether, an update follows a change.
+TIMINGS = (
+    *("first-change-only", "second-client-once", "greets-late", "finishes-silently"),
+    *("finishes-aloud", "drops-the-third", "coalesces", "notices-on-read", "changes-once"),
+    *("toggles", "ends-each-listen"),
+)
+
 
 @dataclass
 class Subscription:
@@ -29,9 +36,11 @@ class Counter:
         self.mistake = mistake
         self.subscriptions = []
         self.calls = []
+        self._greetings = []
         self._values = {}
         self._was_read = asyncio.Event()
         self._clock = itertools.count()
+        self._is_unannounced = False
 
     async def answer(self, request, client, send, standalone):
         """`send` writes to the request's own stream, and `standalone` to the session's."""
@@ -45,7 +54,9 @@ class Counter:
         refuses = self.mistake in ("refuses", "offers-none") or (
             self.mistake == "modern-only-subscriptions" and not modern
         )
-        if (refuses and "subscri" in method) or (modern and self.mistake == "legacy-only"):
+        if (self.mistake, method) == ("discover-internal-error", "server/discover"):
+            send(response | {"error": {"code": -32603, "message": "Internal error"}})
+        elif (refuses and "subscri" in method) or (modern and self.mistake == "legacy-only"):
             send(response | {"error": {"code": -32601, "message": "Method not found"}})
         elif method == "subscriptions/listen":
             self._listen(Subscription(client, request["id"], [], send), params["notifications"])
@@ -84,6 +95,9 @@ class Counter:
                 return {"tools": [{"name": it, "inputSchema": {"type": "object"}} for it in names]}
             case "resources/read":
                 self._was_read.set()
+                if self.mistake == "notices-on-read" and self._is_unannounced:
+                    self._is_unannounced = False
+                    self._announce(client)
                 text = str(self._values.get(scope, 0))
                 if self.mistake == "timestamps":
                     text += f" at {next(self._clock)}"
@@ -104,6 +118,9 @@ class Counter:
         self.subscriptions.append(subscription)
         if self.mistake == "greets-only":
             self._notify(subscription, UPDATED, uri=URI)
+        if self.mistake == "greets-late" and URI in subscription.uris:
+            # Just after the first change, where an update for that change would be.
+            self._greetings.append(subscription)
 
     def _listen(self, subscription, wanted):
         subscription.uris = wanted.get("resourceSubscriptions", [])
@@ -115,10 +132,14 @@ class Counter:
         self._add(subscription)
 
     async def _bump(self, scope, client):
+        if self.mistake in TIMINGS:
+            self._values[scope] = len(self.calls)
+            self._announce_with_timing(client)
+            return
         if self.mistake in ("notifies-early", "notifies-twice", "throttles"):
             self._was_read.clear()
             self._announce(client)
-            if len(self.calls) == 1:  # later, the caller has unsubscribed and will not read
+            if any(URI in each.uris for each in self.subscriptions):
                 await self._was_read.wait()
         if self.mistake not in ("never-changes", "tool-fails"):
             self._values[scope] = self._values.get(scope, 0) + 1
@@ -126,6 +147,48 @@ class Counter:
             asyncio.get_running_loop().call_later(0.6, self._announce, client)
         elif self.mistake not in ("notifies-early", "never-notifies", "greets-only"):
             self._announce(client)
+
+    def _announce_with_timing(self, client):
+        loop, number = asyncio.get_running_loop(), len(self.calls)
+
+        def finish(text, announces):
+            self._values[None] = text
+            if announces:
+                self._announce(client)
+
+        match self.mistake:
+            case "first-change-only" if number == 1:
+                self._announce(client)
+            case "second-client-once":
+                self._announce(client)
+                self.end(lambda other: other.client != client)
+            case "greets-late":
+                while self._greetings:
+                    self._notify(self._greetings.pop(), UPDATED, uri=URI)
+            case "finishes-silently" | "finishes-aloud":
+                finish("pending", True)
+                # Once the subscriber has read "pending".
+                self._was_read.clear()
+                self._job = asyncio.create_task(self._was_read.wait())
+                aloud = self.mistake == "finishes-aloud"
+                self._job.add_done_callback(lambda _: loop.call_later(0.1, finish, "done", aloud))
+            case "drops-the-third" if number != 3:
+                self._announce(client)
+            case "coalesces":
+                loop.call_later(0.5, self._announce, client)
+            case "notices-on-read":
+                self._is_unannounced = True
+            case "changes-once":
+                finish("changed", True)
+            case "toggles":
+                finish(number % 2, True)
+            case "ends-each-listen":
+                self._announce(client)
+                meta = {"io.modelcontextprotocol/serverInfo": INFO}
+                for listen in [each for each in self.subscriptions if URI in each.uris]:
+                    result = {"resultType": "complete", "_meta": meta | {TAG: listen.id}}
+                    listen.send({"jsonrpc": "2.0", "id": listen.id, "result": result})
+                self.end(lambda other: URI in other.uris)
 
     def _announce(self, caller):
         uris = {"wrong-uri": "counter://values", "sub-resource": f"{URI}/digits"}
@@ -173,6 +236,10 @@ def http_app(counter):
         if "method" not in message or "id" not in message:
             return web.Response(status=202)
         if counter.mistake == "rate-limited" and "subscri" in message["method"]:
+            return web.Response(status=429)
+        if counter.mistake == f"{message['method']} gets 500":
+            return web.Response(status=500)
+        if counter.mistake == f"{message['method']} gets 429":
             return web.Response(status=429)
         standalone = session and sessions[session].put_nowait
         await counter.answer(message, session, answers.put_nowait, standalone)

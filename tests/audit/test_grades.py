@@ -2,6 +2,7 @@
 # ruff: noqa: E501
 
 import asyncio
+import re
 import sys
 from pathlib import Path
 
@@ -9,9 +10,10 @@ import pytest
 from aiohttp.test_utils import TestServer as AiohttpServer
 from yarl import URL
 
-from mcp_sub_server.audit import reports, results, triggers
+from mcp_sub_server.audit import reports, results, runner, triggers
 from mcp_sub_server.audit.runner import AuditSettings, observe
 from mcp_sub_server.protocol.revisions import LEGACY, MODERN
+from mcp_sub_server.server.store.base import MAX_TRACE_BYTES
 from tests.audit.counter import URI, Counter, http_app
 from tests.support.counters import counter_command, counter_origin
 
@@ -42,14 +44,25 @@ OVER_HTTP = [
     (MODERN, "other-kind", 1, "notifications/prompts/list_changed", {"filter": MUST}),
     (LEGACY, "update-has-id", 1, "$.id", {"frames": MUST}),
     (MODERN, "no-cache-hints", 1, "cache.hints", {"frames": MUST}),
+    (MODERN, "first-change-only", 1, "the change before it got one", {"update": MISS, "second-subscriber": MISS}),
+    (LEGACY, "greets-late", 1, 'from "1" to "2", but no update came', {"update": MISS, "second-subscriber": MISS}),
+    (LEGACY, "drops-the-third", 1, 'from "2" to "3", but no update came', {"update": MISS, "second-subscriber": MISS}),
+    (LEGACY, "second-client-once", 1, "a second client could read the change", {"second-subscriber": MISS}),
+    (MODERN, "finishes-silently", 1, 'gave "pending", and a later read "done"', {"read": MISS}),
     (LEGACY, "ignores-unsubscribe", 0, "still brought an update", {"unsubscribe": WARNING}),
     (LEGACY, "tells-every-session", 0, "res.updated", {"filter": WARNING}),
     # Allowed, or beyond telling.
     (MODERN, None, 0, "passed in 2026-07-28", {}),
     (LEGACY, None, 0, "a later change brought no update", {}),
     (MODERN, "sub-resource", 0, 'names "counter://value/digits"', {}),
-    (MODERN, "notifies-twice", 0, 'the last update gave "1"', {}),
-    (MODERN, "throttles", 0, 'the last update gave "1"', {}),
+    (MODERN, "notifies-twice", 0, 'the last update gave "3"', {}),
+    (MODERN, "throttles", 0, 'the last update gave "3"', {}),
+    (LEGACY, "coalesces", 0, "after each of 3 changes", {}),
+    (LEGACY, "toggles", 0, "after each of 3 changes", {}),
+    (MODERN, "finishes-aloud", 0, 'the last update gave "done"', {}),
+    (MODERN, "ends-each-listen", 0, "after each of 3 changes", {}),
+    (MODERN, "notices-on-read", 2, "after the audit's own read", {}),
+    (MODERN, "changes-once", 2, "changed only once", {}),
     (LEGACY, "state-per-session", 0, "each has its own state", {}),
     (MODERN, "never-changes", 2, "the content never changed", {}),
     (LEGACY, "timestamps", 2, "differs from read to read", {}),
@@ -66,8 +79,8 @@ OVER_STDIO = [
 # fmt: on
 
 
-async def audit(server, *eras, timeout=3):
-    settings = AuditSettings(server, URI, BUMP, timeout=timeout, settle=0.3)
+async def audit(server, *eras, timeout=2, settle=0.3):
+    settings = AuditSettings(server, URI, BUMP, timeout=timeout, settle=settle)
     return [await observe(settings, era, []) for era in eras]
 
 
@@ -111,6 +124,26 @@ async def test_an_era_that_the_server_does_not_offer_is_skipped(mistake, summary
     assert (results.exit_code(graded), reports.summary(graded)) == (0, summary)
 
 
+async def test_an_era_whose_handshake_breaks_is_not_skipped():
+    table = {
+        "server/discover gets 500": "could not test 2026-07-28: the handshake failed: .*500",
+        "server/discover gets 429": "could not test 2026-07-28: the handshake failed: .*429",
+        "discover-internal-error": "could not test 2026-07-28: the handshake failed: .*-32603",
+        "initialize gets 500": "could not test 2025-11-25: the handshake failed: .*500",
+    }
+    audits = await asyncio.gather(*(audit_over_http(name, MODERN, LEGACY) for name in table))
+    for summary, observed in zip(table.values(), audits, strict=True):
+        graded = results.grade(observed)
+        assert results.exit_code(graded) == 2
+        assert re.match(summary, reports.summary(graded))
+        assert "<error " in reports.to_junit(graded)
+
+
+async def test_a_full_trace_keeps_the_handshake_and_claims_no_more_than_it_holds(monkeypatch):
+    monkeypatch.setattr(runner, "MAX_TRACE_RECORDS", 30)
+    check_passed(await audit_over_http(None, LEGACY), "filter", "frames")
+
+
 def check_passed(observed, *untested):
     [result] = graded = results.grade(observed)
     expected = {name: "not-tested" if name in untested else "pass" for name in STEPS}
@@ -120,14 +153,23 @@ def check_passed(observed, *untested):
 
 @pytest.mark.parametrize("sdk", ["python", "typescript"])
 async def test_a_correct_server_on_an_official_sdk_passes(sdk):
+    quick = {"timeout": 30, "settle": 0.2}
+
     async def over_http(origin):
-        check_passed(await audit(URL(f"{origin}/mcp"), MODERN, timeout=30), "unsubscribe")
-        check_passed(await audit(URL(f"{origin}/mcp"), LEGACY, timeout=30))
-        check_passed(await audit(URL(f"{origin}/sse"), LEGACY[:1], timeout=30))
+        check_passed(await audit(URL(f"{origin}/mcp"), MODERN, **quick), "unsubscribe")
+        check_passed(await audit(URL(f"{origin}/mcp"), LEGACY, **quick))
+        check_passed(await audit(URL(f"{origin}/sse"), LEGACY[:1], **quick))
 
     async def over_stdio():
         for era in (MODERN, LEGACY):
-            check_passed(await audit(counter_command(sdk), era, timeout=30), "second-subscriber")
+            check_passed(await audit(counter_command(sdk), era, **quick), "second-subscriber")
 
     with counter_origin(sdk) as origin:
         await asyncio.gather(over_http(origin), over_stdio())
+
+
+async def test_a_large_resource_on_the_python_sdk_passes():
+    server = [sys.executable, str(Path(__file__).with_name("large_counter.py"))]
+    [(_, records)] = observed = await audit(server, LEGACY, timeout=30, settle=0.05)
+    assert sum(len(record.data) for record in records) > MAX_TRACE_BYTES
+    check_passed(observed, "second-subscriber")

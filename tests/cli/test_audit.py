@@ -77,13 +77,13 @@ def test_a_change_by_hand(review):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     review.set_resource("test://notes", "first")
     with subprocess.Popen([*COMMAND, "audit", review.url, *options], **pipes, bufsize=0) as process:
-        for text in ("second", "third"):
+        for text in ("second", "third", "fourth", "fifth"):
             assert b"Change test://notes now, then press Enter" in process.stderr.readline()
             review.set_resource("test://notes", text)
             process.stdin.write(b"\n")
         output, errors = process.communicate(timeout=60)
     assert (process.returncode, errors) == (0, b"")
-    assert b'a read on the last update gave "second"' in output
+    assert b'a read on the last update gave "fourth"' in output
 
 
 def test_a_server_that_cannot_be_reached(new_server):
