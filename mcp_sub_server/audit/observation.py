@@ -8,7 +8,7 @@ from mcp_sub_server.protocol.revisions import Revision
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class ContentRead:
     """The answer to one read. Two are equal if they have the same content."""
 
     # Of the contents or, for a refused read, of the error's code.
@@ -18,7 +18,7 @@ class Reading:
     was_refused: bool = field(compare=False, default=False)
 
 
-class Update(NamedTuple):
+class ReceivedUpdate(NamedTuple):
     record: int
     # As the server sent them, so of any type.
     uri: Any
@@ -28,12 +28,12 @@ class Update(NamedTuple):
     is_ours: bool
 
     @property
-    def counts(self) -> bool:
+    def matches(self) -> bool:
         """A client would read the resource again."""
         return self.names_the_resource and self.is_ours
 
 
-class Subscribed(NamedTuple):
+class SubscriptionAnswer(NamedTuple):
     """How a subscribe, a listen or an unsubscribe was answered."""
 
     record: int
@@ -44,15 +44,15 @@ class Subscribed(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class ObservedChange:
     """One change, as one subscriber saw it."""
 
-    before: Reading
-    after: Reading
+    before: ContentRead
+    after: ContentRead
     # All that arrived since the change began.
-    updates: list[Update]
+    updates: list[ReceivedUpdate]
     # The read that was sent as the last update that counts arrived.
-    read_on_update: Reading | None = None
+    read_on_update: ContentRead | None = None
     # False if the content went on changing by itself.
     is_steady: bool = True
     # Why no update could come, if the subscription or its stream had ended.
@@ -67,17 +67,17 @@ class Change:
         return self.was_seen_changing or self.after != self.before
 
     @property
-    def heard(self) -> list[Update]:
-        return [update for update in self.updates if update.counts]
+    def matching_updates(self) -> list[ReceivedUpdate]:
+        return [update for update in self.updates if update.matches]
 
     @property
     def was_followed(self) -> bool:
         """A client that reads on each update ends up with the final content."""
-        return bool(self.heard) and self.is_steady and self.read_on_update == self.after
+        return bool(self.matching_updates) and self.is_steady and self.read_on_update == self.after
 
 
 @dataclass(slots=True)
-class Observation:
+class EraObservation:
     """It is filled in as the audit goes. What the audit did not reach stays None."""
 
     uri: str
@@ -86,17 +86,17 @@ class Observation:
     revision: Revision
     transport: str | None = None
     capabilities: Json | None = None
-    subscribed: Subscribed | None = None
-    first_read: Reading | None = None
+    subscribed: SubscriptionAnswer | None = None
+    first_read: ContentRead | None = None
     # The changes made while subscribed. They end with the first that a client would miss.
-    changes: list[Change] = field(default_factory=list)
+    changes: list[ObservedChange] = field(default_factory=list)
     made_all_changes: bool = False
     # The second subscriber's view of those changes, and of the one after the first has left.
     second_refusal: str = ""
-    second_changes: list[Change] = field(default_factory=list)
-    second_later_change: Change | None = None
-    unsubscribed: Subscribed | None = None
-    later_change: Change | None = None
+    second_changes: list[ObservedChange] = field(default_factory=list)
+    second_later_change: ObservedChange | None = None
+    unsubscribed: SubscriptionAnswer | None = None
+    later_change: ObservedChange | None = None
     # Why the audit ended early.
     stopped: str = ""
     # It ended because the server stopped answering properly.
@@ -105,7 +105,7 @@ class Observation:
     era_is_unknown: bool = False
 
     @property
-    def last_change(self) -> Change | None:
+    def last_change(self) -> ObservedChange | None:
         """The last attempt that changed the content, or else the first attempt."""
         real = [change for change in self.changes if change.happened]
         return real[-1] if real else next(iter(self.changes), None)

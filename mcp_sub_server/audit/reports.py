@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from mcp_sub_server import junit
 from mcp_sub_server.audit.results import FAILING, EraResult, exit_code
-from mcp_sub_server.audit.steps import Grade, Outcome
+from mcp_sub_server.audit.steps import StepGrade, StepOutcome
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.trace.log import printable
@@ -14,7 +14,7 @@ from mcp_sub_server.trace.redaction import redact_text
 FORMAT = "mcp-sub-server-audit"
 VERSION = 1
 
-_LABELS: dict[Grade, str] = {
+_LABELS: dict[StepGrade, str] = {
     "breaks-must": "BREAKS A MUST",
     "misses-change": "MISSES CHANGE",
     "warning": "warning",
@@ -60,7 +60,7 @@ def _title(result: EraResult) -> str:
     return f"{result.revision} over {result.transport}" if result.transport else f"{result.era} era"
 
 
-def _described(outcome: Outcome) -> str:
+def _described(outcome: StepOutcome) -> str:
     if not outcome.records:
         return f"{outcome.reason} [{outcome.rule}]"
     numbers = ", ".join(map(str, outcome.records))
@@ -80,7 +80,7 @@ def to_json(results: Sequence[EraResult], uri: str) -> Json:
 
 
 def _era_to_json(result: EraResult) -> Json:
-    def to_json(outcome: Outcome) -> Json:
+    def to_json(outcome: StepOutcome) -> Json:
         return {
             "grade": outcome.grade,
             "reason": redact_text(outcome.reason),
@@ -112,7 +112,9 @@ def to_junit(results: Sequence[EraResult]) -> str:
             SubElement(junit.add_test(suite, "connect"), tag, message=printable(result.skipped))
         for step in result.steps:
             test = junit.add_test(suite, step.name)
-            lines = [printable(f"{it.grade}: {_described(it)}") for it in step.outcomes]
+            lines = [
+                printable(f"{outcome.grade}: {_described(outcome)}") for outcome in step.outcomes
+            ]
             if step.grade in FAILING:
                 failure = SubElement(test, "failure", type=step.grade, message=lines[0])
                 failure.text = "\n".join(lines)

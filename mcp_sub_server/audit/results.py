@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from mcp_sub_server.audit import steps
-from mcp_sub_server.audit.observation import Observation
-from mcp_sub_server.audit.steps import WORST_FIRST, Grade, Outcome
+from mcp_sub_server.audit.observation import EraObservation
+from mcp_sub_server.audit.steps import WORST_FIRST, StepGrade, StepOutcome
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED
 from mcp_sub_server.protocol.revisions import Revision
@@ -15,7 +15,7 @@ from mcp_sub_server.rules.engine import check_trace
 from mcp_sub_server.rules.model import member
 from mcp_sub_server.trace.records import Record
 
-FAILING: tuple[Grade, ...] = ("breaks-must", "misses-change")
+FAILING: tuple[StepGrade, ...] = ("breaks-must", "misses-change")
 # Unless both of these were tested, the audit has not shown that a subscription works.
 _ESSENTIAL_STEPS = ("update", "read")
 _MAX_CITED_RECORDS = 5
@@ -23,13 +23,13 @@ INTERRUPTED = "the audit was interrupted"
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class AuditStep:
     name: str
     # The worst is first.
-    outcomes: list[Outcome]
+    outcomes: list[StepOutcome]
 
     @property
-    def grade(self) -> Grade:
+    def grade(self) -> StepGrade:
         return self.outcomes[0].grade
 
 
@@ -38,7 +38,7 @@ class EraResult:
     revision: Revision
     transport: str | None
     # Empty if the era was skipped.
-    steps: list[Step] = field(default_factory=list)
+    steps: list[AuditStep] = field(default_factory=list)
     # Why: the server could not be reached in it, or offers no subscriptions in it.
     skipped: str = ""
     # The server stopped answering before the end, so the last step is needed too.
@@ -54,7 +54,7 @@ class EraResult:
         return any(step.grade in FAILING for step in self.steps)
 
     @property
-    def untested(self) -> list[Step]:
+    def untested(self) -> list[AuditStep]:
         """The steps that keep an era which has not failed from passing."""
         ended_early = self.server_failed or self.was_interrupted
         needed = (*_ESSENTIAL_STEPS, "unsubscribe") if ended_early else _ESSENTIAL_STEPS
@@ -75,7 +75,7 @@ def exit_code(results: Sequence[EraResult]) -> int:
     return 2 if not tested or any(result.untested for result in tested) else 0
 
 
-def grade(eras: Sequence[tuple[Observation, list[Record]]]) -> list[EraResult]:
+def grade(eras: Sequence[tuple[EraObservation, list[Record]]]) -> list[EraResult]:
     results = [_grade_era(seen, records) for seen, records in eras]
     if any(result.steps for result in results):
         results = [
@@ -96,25 +96,25 @@ def grade(eras: Sequence[tuple[Observation, list[Record]]]) -> list[EraResult]:
 def _unknown_era(skipped: EraResult) -> EraResult:
     """The server may speak this era and be broken in it, so the other era's pass is not enough."""
     reason = f"{skipped.skipped} (if the server lacks this era, name the other with --revision)"
-    step = Step("update", [Outcome("not-tested", reason, "res.notify")])
+    step = AuditStep("update", [StepOutcome("not-tested", reason, "res.notify")])
     return replace(skipped, steps=[step], skipped="")
 
 
-def _offers_none(seen: Observation) -> bool:
+def _offers_none(seen: EraObservation) -> bool:
     refused = seen.subscribed and seen.subscribed.refusal
     return bool(refused and not seen.declares_subscribe and seen.stopped != INTERRUPTED)
 
 
-def _grade_era(seen: Observation, records: list[Record]) -> EraResult:
-    checked = [it for it in check_trace(records) if it.message.sender == "server"]
+def _grade_era(seen: EraObservation, records: list[Record]) -> EraResult:
+    checked = [each for each in check_trace(records) if each.message.sender == "server"]
     handshakes = (
-        it for it in checked if member(it.message.value, "result", "capabilities") is not None
+        each for each in checked if member(each.message.value, "result", "capabilities") is not None
     )
     handshake = next(handshakes, None)
     interrupted = seen.stopped == INTERRUPTED
     if interrupted and seen.capabilities is None:
         # Not skipped, or the other era's pass would stand for the whole audit.
-        untested = [Step("update", [steps.update(seen)])]
+        untested = [AuditStep("update", [steps.update(seen)])]
         return EraResult(seen.revision, None, untested, was_interrupted=True)
     if handshake is None or (seen.capabilities is None and handshake.status != "invalid"):
         # What a server of the other era makes of our handshake is not held against it.
@@ -132,8 +132,8 @@ def _grade_era(seen: Observation, records: list[Record]) -> EraResult:
     if records[-1].kind == "gap":
         reason = f"the trace is too large: only its first {len(records) - 1} records were checked"
         for name in ("filter", "frames"):
-            own[name] = Outcome("not-tested", reason, own[name].rule)
-    broken: dict[str, dict[str, Outcome]] = {name: {} for name in own}
+            own[name] = StepOutcome("not-tested", reason, own[name].rule)
+    broken: dict[str, dict[str, StepOutcome]] = {name: {} for name in own}
     for name, outcome in _broken_rules(checked):
         if earlier := broken[name].get(outcome.rule):
             cited = tuple(dict.fromkeys(earlier.records + outcome.records))[:_MAX_CITED_RECORDS]
@@ -149,25 +149,25 @@ def _grade_era(seen: Observation, records: list[Record]) -> EraResult:
     )
 
 
-def _rank(outcome: Outcome) -> int:
+def _rank(outcome: StepOutcome) -> int:
     return WORST_FIRST.index(outcome.grade)
 
 
-def _step(name: str, own: Outcome, broken: list[Outcome]) -> Step:
+def _step(name: str, own: StepOutcome, broken: list[StepOutcome]) -> AuditStep:
     kept = [] if broken and own.grade == "pass" else [own]
-    return Step(name, sorted([*broken, *kept], key=_rank))
+    return AuditStep(name, sorted([*broken, *kept], key=_rank))
 
 
-def _frames(checked: list[CheckedMessage]) -> Outcome:
-    messages = [it for it in checked if not it.message.head_only]
-    valid = [it.message.record for it in messages if it.status == "valid"]
+def _frames(checked: list[CheckedMessage]) -> StepOutcome:
+    messages = [each for each in checked if not each.message.head_only]
+    valid = [each.message.record for each in messages if each.status == "valid"]
     reason = f"{len(valid)} messages from the server are valid"
-    if unchecked := sum(it.status == "not checked" for it in messages):
+    if unchecked := sum(each.status == "not checked" for each in messages):
         reason += f", and {unchecked} could not be checked"
-    return Outcome("pass" if valid else "not-tested", reason, "rpc.schema")
+    return StepOutcome("pass" if valid else "not-tested", reason, "rpc.schema")
 
 
-def _broken_rules(checked: list[CheckedMessage]) -> Iterator[tuple[str, Outcome]]:
+def _broken_rules(checked: list[CheckedMessage]) -> Iterator[tuple[str, StepOutcome]]:
     """Each rule that the server broke, under the step that it concerns."""
     for each in checked:
         method = each.message.method
@@ -180,8 +180,8 @@ def _broken_rules(checked: list[CheckedMessage]) -> Iterator[tuple[str, Outcome]
                 name = "subscribe"
             else:
                 name = "update" if problem.rule == "listen.tag" else "frames"
-            grade: Grade = "breaks-must" if each.level(problem) == "MUST" else "warning"
+            grade: StepGrade = "breaks-must" if each.level(problem) == "MUST" else "warning"
             reason = f"{each.method}: {problem.detail}" if each.method else problem.detail
             if each.message.not_json:
                 reason += f", in {show(each.message.data[:100].decode(errors='replace'))}"
-            yield name, Outcome(grade, reason, problem.rule, (each.message.record,))
+            yield name, StepOutcome(grade, reason, problem.rule, (each.message.record,))

@@ -9,10 +9,10 @@ from typing import Any
 
 from yarl import URL
 
-from mcp_sub_server.audit.observation import Change, Observation, Reading
+from mcp_sub_server.audit.observation import ContentRead, EraObservation, ObservedChange
 from mcp_sub_server.audit.results import INTERRUPTED
 from mcp_sub_server.audit.subscriber import NO_EVIDENCE, Subscriber
-from mcp_sub_server.audit.triggers import Trigger, TriggerError
+from mcp_sub_server.audit.triggers import ChangeTrigger, TriggerError
 from mcp_sub_server.client.connection.connector import Connector
 from mcp_sub_server.client.errors import ClientError, InvalidMessage, NotSupportedError, ServerError
 from mcp_sub_server.client.options import Options
@@ -41,7 +41,7 @@ MAX_TRACE_BYTES = 256 * 2**20
 class AuditSettings:
     server: URL | Sequence[str]
     uri: str
-    trigger: Trigger
+    trigger: ChangeTrigger
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     # How long to wait for an update.
     timeout: float = 5
@@ -51,12 +51,14 @@ class AuditSettings:
 
 async def observe_eras(
     settings: AuditSettings, eras: Sequence[Sequence[Revision]], sinks: Sequence[Sink]
-) -> list[tuple[Observation, list[Record]]]:
+) -> list[tuple[EraObservation, list[Record]]]:
     """If it is cancelled, which is how Ctrl-C arrives, it returns what it has observed so far."""
-    observed: list[tuple[Observation, list[Record]]] = []
+    observed: list[tuple[EraObservation, list[Record]]] = []
     for revisions in eras:
         if observed and observed[-1][0].stopped == INTERRUPTED:
-            unseen = Observation(settings.uri, settings.timeout, revisions[-1], stopped=INTERRUPTED)
+            unseen = EraObservation(
+                settings.uri, settings.timeout, revisions[-1], stopped=INTERRUPTED
+            )
             observed.append((unseen, []))
         else:
             observed.append(await observe(settings, revisions, sinks))
@@ -65,7 +67,7 @@ async def observe_eras(
 
 async def observe(
     settings: AuditSettings, revisions: Sequence[Revision], sinks: Sequence[Sink]
-) -> tuple[Observation, list[Record]]:
+) -> tuple[EraObservation, list[Record]]:
     """`revisions` are those of one era, oldest first."""
     buffer = _AuditTrace("modern" if revisions[-1].modern else "legacy")
     audit = _Audit(settings, revisions, _AuditRecorder(buffer, sinks, settings.headers))
@@ -142,7 +144,7 @@ class _Audit:
     def __init__(
         self, settings: AuditSettings, revisions: Sequence[Revision], recorder: _AuditRecorder
     ) -> None:
-        self.seen = Observation(settings.uri, settings.timeout, revisions[-1])
+        self.seen = EraObservation(settings.uri, settings.timeout, revisions[-1])
         self.connections = AsyncExitStack()
         self._settings = settings
         self._recorder = recorder
@@ -162,15 +164,15 @@ class _Audit:
         if seen.subscribed.refusal:
             return
         second = await self._second_subscriber()
-        await self._add_bystanders(first)
+        await self._add_unrelated_clients(first)
         # An update that a server sends on subscribing must not count for the first change.
         await asyncio.sleep(self._pause)
 
-        follower = await self._follow(first)
-        second_follower = await self._follow(second) if second else None
-        await self._change_while_subscribed(follower, second_follower)
-        if seen.last_change and seen.last_change.happened and seen.last_change.heard:
-            await self._change_after_unsubscribing(follower, second_follower)
+        watcher = await self._watch(first)
+        second_watcher = await self._watch(second) if second else None
+        await self._change_while_subscribed(watcher, second_watcher)
+        if seen.last_change and seen.last_change.happened and seen.last_change.matching_updates:
+            await self._change_after_unsubscribing(watcher, second_watcher)
 
     async def _connect(self) -> Subscriber:
         connector = Connector(self._settings.server, self._options)
@@ -190,7 +192,7 @@ class _Audit:
             self.seen.second_refusal = str(error)
         return None if self.seen.second_refusal else second
 
-    async def _add_bystanders(self, first: Subscriber) -> None:
+    async def _add_unrelated_clients(self, first: Subscriber) -> None:
         """Clients that must hear nothing. If they do, the rules find it in the trace."""
         if self.seen.revision.modern:
             for notifications in _UNRELATED_FILTERS:
@@ -199,14 +201,14 @@ class _Audit:
             with suppress(ClientError):
                 await self._connect()
 
-    async def _follow(self, subscriber: Subscriber) -> "_Follower":
+    async def _watch(self, subscriber: Subscriber) -> "_ChangeWatcher":
         before = await subscriber.read()
-        follower = _Follower(subscriber, before, self._settings, self._recorder)
-        self.connections.callback(follower.stop)
-        return follower
+        watcher = _ChangeWatcher(subscriber, before, self._settings, self._recorder)
+        self.connections.callback(watcher.stop)
+        return watcher
 
     async def _change_while_subscribed(
-        self, first: "_Follower", second: "_Follower | None"
+        self, first: "_ChangeWatcher", second: "_ChangeWatcher | None"
     ) -> None:
         """Three changes. The third follows the second at once, as a throttle may drop its update.
 
@@ -214,8 +216,8 @@ class _Audit:
         """
         seen, settings = self.seen, self._settings
         for settle in (settings.settle, 0, settings.settle):
-            for follower in filter(None, (first, second)):
-                await follower.listen_again_if_ended()
+            for watcher in filter(None, (first, second)):
+                await watcher.listen_again_if_ended()
             await settings.trigger(first.subscriber.connection)
             returned = time.monotonic()
             if await first.wait_for_update():
@@ -233,11 +235,11 @@ class _Audit:
         return all(change.was_followed for change in self.seen.second_changes if change.happened)
 
     async def _change_after_unsubscribing(
-        self, follower: "_Follower", second: "_Follower | None"
+        self, watcher: "_ChangeWatcher", second: "_ChangeWatcher | None"
     ) -> None:
-        seen, first = self.seen, follower.subscriber
-        await follower.listen_again_if_ended()
-        follower.stop()
+        seen, first = self.seen, watcher.subscriber
+        await watcher.listen_again_if_ended()
+        watcher.stop()
         seen.unsubscribed = await first.unsubscribe()
         await first.read()  # the server has now seen a cancellation, which gets no answer
         await asyncio.sleep(self._pause)
@@ -248,10 +250,10 @@ class _Audit:
         await asyncio.sleep(self._latency + self._pause)
         if second and seen.made_all_changes and self._second_has_kept_up():
             seen.second_later_change = await second.catch_up(wait=True)
-        seen.later_change = Change(before, await first.read(), first.updates_after(start))
+        seen.later_change = ObservedChange(before, await first.read(), first.updates_after(start))
 
 
-class _Follower:
+class _ChangeWatcher:
     """Reads the moment an update arrives, as a client does, while the change may be under way.
 
     `conclude` compares the last such read with a later one. Each change begins where the one
@@ -261,7 +263,7 @@ class _Follower:
     def __init__(
         self,
         subscriber: Subscriber,
-        before: Reading,
+        before: ContentRead,
         settings: AuditSettings,
         recorder: _AuditRecorder,
     ) -> None:
@@ -271,7 +273,7 @@ class _Follower:
         # The content, and the last record, when the current change began.
         self._before, self._start = before, recorder.last
         self._was_seen_changing = False
-        self._reading: Reading | ClientError | None = None
+        self._reading: ContentRead | ClientError | None = None
         # The last update for which a read has been answered.
         self._read_for = self._start
         self._finished = asyncio.Event()
@@ -290,7 +292,7 @@ class _Follower:
     async def wait_for_update(self) -> bool:
         return bool(await self.subscriber.next_update(self._start, self._settings.timeout))
 
-    async def catch_up(self, *, wait: bool) -> Change:
+    async def catch_up(self, *, wait: bool) -> ObservedChange:
         """Conclude a change for the second subscriber, whose content may not have changed."""
         on_update, mark = await self._read_on_last_update(), self._recorder.last
         change = self._change(await self.subscriber.read(), on_update)
@@ -299,10 +301,10 @@ class _Follower:
             return await self.conclude(0)
         return self._finish(change, mark)
 
-    async def conclude(self, settle: float) -> Change:
+    async def conclude(self, settle: float) -> ObservedChange:
         """Call it once an update has come, or the time for one is up."""
         subscriber, timeout = self.subscriber, self._settings.timeout
-        if subscriber.last_heard <= self._start:
+        if subscriber.last_update <= self._start:
             return await self._conclude_without_update()
         previous = None
         for _ in range(_MAX_FINAL_READS):
@@ -316,7 +318,7 @@ class _Follower:
             await subscriber.next_update(mark, timeout)
         return self._finish(replace(change, is_steady=False), mark)
 
-    async def _conclude_without_update(self) -> Change:
+    async def _conclude_without_update(self) -> ObservedChange:
         """An update from now on is no pass: the audit's own read may be what causes it."""
         subscriber, mark = self.subscriber, self._recorder.last
         updates = subscriber.updates_after(self._start)
@@ -327,8 +329,8 @@ class _Follower:
             change = replace(change, is_steady=is_steady, was_announced_late=is_late)
         return self._finish(change, mark)
 
-    def _change(self, after: Reading, on_update: Reading | None) -> Change:
-        return Change(
+    def _change(self, after: ContentRead, on_update: ContentRead | None) -> ObservedChange:
+        return ObservedChange(
             self._before,
             after,
             self.subscriber.updates_after(self._start),
@@ -337,11 +339,11 @@ class _Follower:
             was_seen_changing=self._was_seen_changing,
         )
 
-    def _finish(self, change: Change, mark: int) -> Change:
+    def _finish(self, change: ObservedChange, mark: int) -> ObservedChange:
         self._begin(change.after, mark)
         return change
 
-    def _begin(self, before: Reading, start: int) -> None:
+    def _begin(self, before: ContentRead, start: int) -> None:
         self._before, self._start, self._was_seen_changing = before, start, False
 
     async def _until_quiet(self, settle: float) -> None:
@@ -361,9 +363,9 @@ class _Follower:
             self._read_for = update
             self._finished.set()
 
-    async def _read_on_last_update(self) -> Reading | None:
+    async def _read_on_last_update(self) -> ContentRead | None:
         """Waits for that read to be answered. None if the current change has had no update."""
-        wanted = self.subscriber.last_heard
+        wanted = self.subscriber.last_update
         while wanted > self._start and self._read_for < wanted:
             self._finished.clear()
             await self._finished.wait()

@@ -12,7 +12,7 @@ from typing import Any
 
 import orjson
 
-from mcp_sub_server.audit.observation import Reading, Subscribed, Update
+from mcp_sub_server.audit.observation import ContentRead, ReceivedUpdate, SubscriptionAnswer
 from mcp_sub_server.client.connection.connection import Connection, PendingRequest
 from mcp_sub_server.client.connection.connector import Connector
 from mcp_sub_server.client.errors import (
@@ -42,16 +42,16 @@ class Subscriber:
         # Why updates cannot come, once the subscription or its stream has ended.
         self.interruption = ""
         # The record of the latest update that counts.
-        self.last_heard = 0
+        self.last_update = 0
         self._uri = uri
         self._interests = Interests({"resourceSubscriptions": [uri]})
         self._last_record = last_record
         self._listen: PendingRequest | None = None
-        self._acknowledged: asyncio.Future[Subscribed] = asyncio.Future()
+        self._acknowledged: asyncio.Future[SubscriptionAnswer] = asyncio.Future()
         # Kept apart, so that a flood of other updates cannot push out one that counts.
-        self._updates: deque[Update] = deque(maxlen=_MAX_UPDATES)
-        self._other_updates: deque[Update] = deque(maxlen=_MAX_UPDATES)
-        self._heard = asyncio.Event()
+        self._updates: deque[ReceivedUpdate] = deque(maxlen=_MAX_UPDATES)
+        self._other_updates: deque[ReceivedUpdate] = deque(maxlen=_MAX_UPDATES)
+        self._updated = asyncio.Event()
         # Method -> the record of its latest answer.
         self._answered: dict[str, int] = {}
         connection.on_message = self._take
@@ -72,7 +72,7 @@ class Subscriber:
         finally:
             await connector.close()
 
-    async def subscribe(self, timeout: float) -> Subscribed:
+    async def subscribe(self, timeout: float) -> SubscriptionAnswer:
         """Also where the capability is not declared, to tell "forgotten" from "not offered"."""
         if not self.connection.revision.modern:
             return await self._ask("resources/subscribe")
@@ -84,7 +84,7 @@ class Subscriber:
         if self._acknowledged.done():
             return self._acknowledged.result()
         if not listen.outcome.done():
-            return Subscribed(self._last_record(), is_unacknowledged=True)
+            return SubscriptionAnswer(self._last_record(), is_unacknowledged=True)
         if self.connection.failure:
             raise self.connection.failure
         if (
@@ -92,44 +92,44 @@ class Subscriber:
             and error.status in NO_EVIDENCE
         ):
             raise error
-        return Subscribed(self._last_record(), self.interruption)
+        return SubscriptionAnswer(self._last_record(), self.interruption)
 
     def listen_for(self, notifications: Json) -> PendingRequest:
         return self.connection.start(LISTEN, {"notifications": notifications})
 
-    async def unsubscribe(self) -> Subscribed:
+    async def unsubscribe(self) -> SubscriptionAnswer:
         if self._listen is None:
             return await self._ask("resources/unsubscribe")
         self.connection.abandon(self._listen, {})
         await asyncio.sleep(0)  # for the cancellation to be sent
-        return Subscribed(self._last_record())
+        return SubscriptionAnswer(self._last_record())
 
-    async def _ask(self, method: str) -> Subscribed:
+    async def _ask(self, method: str) -> SubscriptionAnswer:
         try:
             await self.connection.request(method, {"uri": self._uri})
         except (ServerError, HttpError) as error:
             if error.status in NO_EVIDENCE:
                 raise
-            return Subscribed(self._answered.get(method, self._last_record()), str(error))
-        return Subscribed(self._answered[method])
+            return SubscriptionAnswer(self._answered.get(method, self._last_record()), str(error))
+        return SubscriptionAnswer(self._answered[method])
 
-    async def read(self) -> Reading:
+    async def read(self) -> ContentRead:
         try:
             result = await self.connection.request(_READ, {"uri": self._uri})
         except ServerError as error:  # the change may be that the resource appears, or goes
             if error.status in NO_EVIDENCE:
                 raise
             record = self._answered.get(_READ, self._last_record())
-            return Reading(b"%d" % error.code, str(error), record, was_refused=True)
+            return ContentRead(b"%d" % error.code, str(error), record, was_refused=True)
         if self.connection.revision.modern and result["resultType"] != "complete":
             raise NotSupportedError("the read needs input, which an audit cannot give")
         # Not `_meta`, which may differ from read to read.
-        items = [(it["uri"], it.get("text", it.get("blob"))) for it in result["contents"]]
+        items = [(item["uri"], item.get("text", item.get("blob"))) for item in result["contents"]]
         digest = hashlib.sha256(orjson.dumps(items)).digest()
         excerpt = show(items[0][1] if len(items) == 1 else [content for _, content in items])
-        return Reading(digest, excerpt, self._answered[_READ])
+        return ContentRead(digest, excerpt, self._answered[_READ])
 
-    def updates_after(self, record: int) -> list[Update]:
+    def updates_after(self, record: int) -> list[ReceivedUpdate]:
         updates = (*self._updates, *self._other_updates)
         return [update for update in updates if update.record > record]
 
@@ -137,10 +137,10 @@ class Subscriber:
         """The record of the latest update that counts, once there is one beyond `after`."""
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                while self.last_heard <= after:
-                    self._heard.clear()
-                    await self._heard.wait()
-        return self.last_heard if self.last_heard > after else None
+                while self.last_update <= after:
+                    self._updated.clear()
+                    await self._updated.wait()
+        return self.last_update if self.last_update > after else None
 
     def _take(self, message: Json, method: Any) -> None:
         record, tag = self._last_record(), meta.of(message).get(meta.SUBSCRIPTION_ID)
@@ -149,16 +149,16 @@ class Subscriber:
             self._answered[method] = record
         elif method == ResourceUpdated.method:
             uri = member(message, "params", "uri")
-            update = Update(record, uri, tag, self._covers(uri), is_ours)
-            (self._updates if update.counts else self._other_updates).append(update)
-            if update.counts:
-                self.last_heard = record
-                self._heard.set()
+            update = ReceivedUpdate(record, uri, tag, self._covers(uri), is_ours)
+            (self._updates if update.matches else self._other_updates).append(update)
+            if update.matches:
+                self.last_update = record
+                self._updated.set()
         elif method == ACKNOWLEDGED and is_ours and not self._acknowledged.done():
             uris = member(message, "params", "notifications", "resourceSubscriptions")
             honoured = isinstance(uris, list) and any(map(self._covers, uris))
             refusal = "" if honoured else "the acknowledgment leaves the URI out"
-            self._acknowledged.set_result(Subscribed(record, refusal))
+            self._acknowledged.set_result(SubscriptionAnswer(record, refusal))
         elif method == CANCELLED and self._is_listen_id(member(message, "params", "requestId")):
             self.interruption = "the server cancelled the subscription"
 

@@ -12,7 +12,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.wire.pipes import read_stdin
 
 # Returns once the change has been made. It is given the first subscriber's connection.
-Trigger = Callable[[Connection], Awaitable[None]]
+ChangeTrigger = Callable[[Connection], Awaitable[None]]
 
 SHELL_SECONDS = 300.0
 BY_HAND_SECONDS = 600.0
@@ -22,7 +22,7 @@ class TriggerError(Exception):
     """No change was made. The message says why."""
 
 
-def tool(name: str, arguments: Json) -> Trigger:
+def tool(name: str, arguments: Json) -> ChangeTrigger:
     async def call(connection: Connection) -> None:
         try:
             result = await Tools().call(connection, name, arguments, None)
@@ -37,7 +37,7 @@ def tool(name: str, arguments: Json) -> Trigger:
     return call
 
 
-def shell(line: str) -> Trigger:
+def shell(line: str) -> ChangeTrigger:
     async def run(_: Connection) -> None:
         last_line: deque[process.Line] = deque(maxlen=1)
         try:
@@ -48,13 +48,15 @@ def shell(line: str) -> Trigger:
         except TimeoutError:
             raise TriggerError(f"the shell command took over {SHELL_SECONDS:g} s") from None
         if ending.code:
-            said = "".join(f": {quote(it.data.decode(errors='replace'))}" for it in last_line)
+            said = "".join(
+                f": {quote(output.data.decode(errors='replace'))}" for output in last_line
+            )
             raise TriggerError(f"the shell command exited with {ending.code}{said}")
 
     return run
 
 
-def by_hand(uri: str, tell: Callable[[str], None]) -> Trigger:
+def by_hand(uri: str, tell: Callable[[str], None]) -> ChangeTrigger:
     typed = read_stdin()
     unused_lines = 0
 

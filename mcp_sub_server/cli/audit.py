@@ -86,7 +86,7 @@ def command(words: tuple[str, ...], uri: str, as_json: bool, **options: Any) -> 
 
 def _trigger(
     uri: str, tool: str | None, arguments: str | None, shell: str | None
-) -> triggers.Trigger:
+) -> triggers.ChangeTrigger:
     if tool is not None and shell is not None:
         raise click.UsageError("give --tool or --shell, not both")
     if tool is None and arguments is not None:

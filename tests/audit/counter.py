@@ -47,7 +47,7 @@ class Counter:
         method, params = request["method"], request.get("params", {})
         modern = "_meta" in params
         if method == "notifications/cancelled" and self.mistake != "ignores-unsubscribe":
-            self.end(lambda it: it.id == params["requestId"])
+            self.end(lambda each: each.id == params["requestId"])
         if "id" not in request:
             return
         response = {"jsonrpc": "2.0", "id": request["id"]}
@@ -70,7 +70,7 @@ class Counter:
             send(response | {"result": result})
 
     def end(self, which):
-        self.subscriptions = [it for it in self.subscriptions if not which(it)]
+        self.subscriptions = [each for each in self.subscriptions if not which(each)]
 
     def _capabilities(self, modern):
         if self.mistake == "no-resources-capability":
@@ -92,7 +92,9 @@ class Counter:
                 return agreed | {"capabilities": self._capabilities(0)}
             case "tools/list":
                 names = ("bump", "erase")
-                return {"tools": [{"name": it, "inputSchema": {"type": "object"}} for it in names]}
+                return {
+                    "tools": [{"name": name, "inputSchema": {"type": "object"}} for name in names]
+                }
             case "resources/read":
                 self._was_read.set()
                 if self.mistake == "notices-on-read" and self._is_unannounced:
@@ -105,7 +107,7 @@ class Counter:
             case "resources/subscribe":
                 self._add(Subscription(client, None, [params["uri"]], standalone))
             case "resources/unsubscribe" if self.mistake != "ignores-unsubscribe":
-                self.end(lambda it: it.client == client or self.mistake == "unsubscribes-all")
+                self.end(lambda each: each.client == client or self.mistake == "unsubscribes-all")
             case "tools/call":
                 self.calls.append(params["name"])
                 await self._bump(scope, client)
@@ -114,7 +116,7 @@ class Counter:
 
     def _add(self, subscription):
         if self.mistake == "one-subscriber":
-            self.end(lambda it: it.client != subscription.client and subscription.uris == [URI])
+            self.end(lambda each: each.client != subscription.client and subscription.uris == [URI])
         self.subscriptions.append(subscription)
         if self.mistake == "greets-only":
             self._notify(subscription, UPDATED, uri=URI)
@@ -193,10 +195,10 @@ class Counter:
     def _announce(self, caller):
         uris = {"wrong-uri": "counter://values", "sub-resource": f"{URI}/digits"}
         audience = [
-            it for it in self.subscriptions if URI in it.uris or self.mistake == "tells-all"
+            each for each in self.subscriptions if URI in each.uris or self.mistake == "tells-all"
         ]
         if self.mistake in ("tells-the-caller", "state-per-session"):
-            audience = [it for it in audience if it.client == caller]
+            audience = [each for each in audience if each.client == caller]
         for subscription in audience:
             self._notify(subscription, UPDATED, uri=uris.get(self.mistake, URI))
             if self.mistake == "other-kind":
@@ -246,7 +248,7 @@ def http_app(counter):
         try:
             return await stream(request, answers, headers)
         finally:
-            counter.end(lambda it: it.send == answers.put_nowait)
+            counter.end(lambda each: each.send == answers.put_nowait)
 
     async def get(request):
         if counter.mistake == "no-get-stream":

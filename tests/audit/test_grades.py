@@ -106,7 +106,9 @@ async def test_each_mistake_is_named(run, table):
     for (_, mistake, code, words, faults), observed in zip(table, audits, strict=True):
         graded = results.grade(observed)
         text = reports.to_text(graded)
-        found = {it.name: it.grade for it in graded[0].steps if it.grade in (MUST, MISS, WARNING)}
+        found = {
+            step.name: step.grade for step in graded[0].steps if step.grade in (MUST, MISS, WARNING)
+        }
         if (results.exit_code(graded), found) != (code, faults) or words not in text:
             wrong.append(f"--- {mistake}\n{text}")
     assert not wrong, "\n".join(wrong)
@@ -147,7 +149,7 @@ async def test_a_full_trace_keeps_the_handshake_and_claims_no_more_than_it_holds
 def check_passed(observed, *untested):
     [result] = graded = results.grade(observed)
     expected = {name: "not-tested" if name in untested else "pass" for name in STEPS}
-    assert {it.name: it.grade for it in result.steps} == expected, reports.to_text(graded)
+    assert {step.name: step.grade for step in result.steps} == expected, reports.to_text(graded)
     assert results.exit_code(graded) == 0
 
 

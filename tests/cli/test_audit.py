@@ -41,7 +41,7 @@ def test_our_own_server_passes_in_both_eras(new_server, tmp_path):
     assert (code, report["summary"]) == (0, "passed in 2026-07-28 and 2025-11-25")
     runs = records.load(trace.read_text("utf-8"))
     for era in report["eras"]:
-        cited = {it["step"]: it["outcomes"][0]["records"] for it in era["steps"]}
+        cited = {step["step"]: step["outcomes"][0]["records"] for step in era["steps"]}
         data = {record.n: record.data for record in runs[era["era"]]}
         assert b'"subscribe":true' in data[cited["capability"][0]]
         assert b"notifications/resources/updated" in data[cited["update"][0]]
@@ -49,7 +49,7 @@ def test_our_own_server_passes_in_both_eras(new_server, tmp_path):
     assert "X-Tenant" in trace.read_text("utf-8")
     assert "s3cret" not in trace.read_text("utf-8")
     totals = ElementTree.parse(junit).getroot().attrib
-    assert [totals[it] for it in ("failures", "errors", "skipped")] == ["0", "0", "1"]
+    assert [totals[name] for name in ("failures", "errors", "skipped")] == ["0", "0", "1"]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the command is for a POSIX shell")
