@@ -1,11 +1,14 @@
-"""An audit's results as text, as JSON and as JUnit XML."""
+"""An audit's results as text, as JSON and as JUnit XML.
+
+All three show the same graded steps, and the same summary or exit code. A reason may quote the
+server, so each format redacts or escapes it.
+"""
 
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement
 
 from mcp_sub_server import junit
-from mcp_sub_server.audit.results import FAILING, EraResult, exit_code
-from mcp_sub_server.audit.steps import StepGrade, StepOutcome
+from mcp_sub_server.audit.results import FAILING, EraResult, StepGrade, StepOutcome, exit_code
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.trace.log import printable

@@ -1,4 +1,14 @@
-"""The course of an audit in one era: subscribe, change, read, unsubscribe, change again."""
+"""Runs an audit in each era, and records what happens. `results` grades it.
+
+    connect -> subscribe -> change, watch -> change -> change, watch -> unsubscribe -> change
+
+Over HTTP a second client subscribes too, and other clients ask for something unrelated.
+
+For each subscriber, a `_ChangeWatcher` reads on every update, as a real client does. Once the
+updates have stopped it reads again. If the two reads differ and no further update comes, a real
+client would be left with stale content. Every change is observed in this way, so it does not
+matter how many updates the server sends for one.
+"""
 
 import asyncio
 import time
@@ -9,9 +19,14 @@ from typing import Any
 
 from yarl import URL
 
-from mcp_sub_server.audit.observation import ContentRead, EraObservation, ObservedChange
+from mcp_sub_server.audit.observation import (
+    NO_EVIDENCE,
+    ContentRead,
+    EraObservation,
+    ObservedChange,
+    Subscriber,
+)
 from mcp_sub_server.audit.results import INTERRUPTED
-from mcp_sub_server.audit.subscriber import NO_EVIDENCE, Subscriber
 from mcp_sub_server.audit.triggers import ChangeTrigger, TriggerError
 from mcp_sub_server.client.connection.connector import Connector
 from mcp_sub_server.client.errors import ClientError, InvalidMessage, NotSupportedError, ServerError

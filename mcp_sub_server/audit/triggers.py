@@ -1,4 +1,8 @@
-"""The three ways to make a resource change: a tool, a shell command, or the user."""
+"""The three ways to make a resource change: a tool, a shell command, or the user.
+
+Each function returns a `ChangeTrigger`, which the runner awaits once for each change. A trigger
+that fails raises `TriggerError`, and the audit then ends without blaming the server.
+"""
 
 import asyncio
 from collections import deque
