@@ -38,7 +38,7 @@ from mcp_sub_server.rules.model import member
 
 _MAX_UPDATES = 1000
 _READ = "resources/read"
-# These refuse the caller or the moment, and say nothing of the server's subscriptions.
+# Unauthorized, forbidden, rate-limited or unavailable: these say nothing about subscriptions.
 NO_EVIDENCE = (401, 403, 429, 503)
 
 
@@ -46,7 +46,7 @@ NO_EVIDENCE = (401, 403, 429, 503)
 class ContentRead:
     """The answer to one read. Two are equal if they have the same content."""
 
-    # Of the contents or, for a refused read, of the error's code.
+    # A hash of the contents, or the error code of a refused read.
     digest: bytes
     excerpt: str = field(compare=False)
     record: int = field(compare=False)
@@ -55,11 +55,11 @@ class ContentRead:
 
 class ReceivedUpdate(NamedTuple):
     record: int
-    # As the server sent them, so of any type.
+    # These two are as the server sent them, so they may have any type.
     uri: Any
     subscription_id: Any
     names_the_resource: bool
-    # It has the id of our listen. In the legacy era each update is ours.
+    # The update has the id of our listen. Always true in the legacy era.
     is_ours: bool
 
     @property
@@ -84,9 +84,9 @@ class ObservedChange:
 
     before: ContentRead
     after: ContentRead
-    # All that arrived since the change began.
+    # Every update that arrived since the change began, matching or not.
     updates: list[ReceivedUpdate]
-    # The read that was sent as the last update that counts arrived.
+    # The read that was sent as the last matching update arrived.
     read_on_update: ContentRead | None = None
     # False if the content went on changing by itself.
     is_steady: bool = True
@@ -113,7 +113,7 @@ class ObservedChange:
 
 @dataclass(slots=True)
 class EraObservation:
-    """It is filled in as the audit goes. What the audit did not reach stays None."""
+    """The runner fills this in. Fields for steps that it did not reach keep their defaults."""
 
     uri: str
     # How long an update was waited for.
@@ -134,7 +134,7 @@ class EraObservation:
     later_change: ObservedChange | None = None
     # Why the audit ended early.
     stopped: str = ""
-    # It ended because the server stopped answering properly.
+    # The audit ended because the server stopped answering properly.
     server_failed: bool = False
     # The handshake failed in a way that does not show whether the server speaks this era.
     era_is_unknown: bool = False
@@ -156,14 +156,14 @@ class Subscriber:
         self.connection = connection
         # Why updates cannot come, once the subscription or its stream has ended.
         self.interruption = ""
-        # The record of the latest update that counts.
+        # The record of the latest matching update.
         self.last_update = 0
         self._uri = uri
         self._interests = Interests({"resourceSubscriptions": [uri]})
         self._last_record = last_record
         self._listen: PendingRequest | None = None
         self._acknowledged: asyncio.Future[SubscriptionAnswer] = asyncio.Future()
-        # Kept apart, so that a flood of other updates cannot push out one that counts.
+        # Kept apart, so that a flood of other updates cannot push out a matching one.
         self._updates: deque[ReceivedUpdate] = deque(maxlen=_MAX_UPDATES)
         self._other_updates: deque[ReceivedUpdate] = deque(maxlen=_MAX_UPDATES)
         self._updated = asyncio.Event()
@@ -188,7 +188,7 @@ class Subscriber:
             await connector.close()
 
     async def subscribe(self, timeout: float) -> SubscriptionAnswer:
-        """Also where the capability is not declared, to tell "forgotten" from "not offered"."""
+        """Try even without the capability: the server may only have forgotten to declare it."""
         if not self.connection.revision.modern:
             return await self._ask("resources/subscribe")
         self.interruption, self._acknowledged = "", asyncio.Future()
@@ -249,7 +249,7 @@ class Subscriber:
         return [update for update in updates if update.record > record]
 
     async def next_update(self, after: int, timeout: float | None) -> int | None:
-        """The record of the latest update that counts, once there is one beyond `after`."""
+        """The record of the latest matching update, once there is one beyond `after`."""
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while self.last_update <= after:
@@ -288,7 +288,7 @@ class Subscriber:
         self.interruption = str(outcome.result()) if failed else "the server ended the subscription"
 
     async def _watch_legacy_stream(self, connector: Connector) -> None:
-        """The client reports there that the server has no GET stream, or that it broke."""
+        """`legacy_changes` raises if the server has no GET stream, or if that stream breaks."""
         try:
             async for _ in connector.legacy_changes:
                 pass

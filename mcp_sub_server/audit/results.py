@@ -49,7 +49,7 @@ class StepOutcome:
 @dataclass(frozen=True, slots=True)
 class AuditStep:
     name: str
-    # The worst is first.
+    # The worst outcome is first.
     outcomes: list[StepOutcome]
 
     @property
@@ -63,9 +63,9 @@ class EraResult:
     transport: str | None
     # Empty if the era was skipped.
     steps: list[AuditStep] = field(default_factory=list)
-    # Why: the server could not be reached in it, or offers no subscriptions in it.
+    # Why the era was skipped: its handshake failed, or it offers no subscriptions.
     skipped: str = ""
-    # The server stopped answering before the end, so the last step is needed too.
+    # The server stopped answering before the end, so an untested `unsubscribe` gives exit code 2.
     server_failed: bool = False
     was_interrupted: bool = False
 
@@ -141,7 +141,7 @@ def _grade_era(seen: EraObservation, records: list[Record]) -> EraResult:
         untested = [AuditStep("update", [_update_step(seen)])]
         return EraResult(seen.revision, None, untested, was_interrupted=True)
     if handshake is None or (seen.capabilities is None and handshake.status != "invalid"):
-        # What a server of the other era makes of our handshake is not held against it.
+        # A server of the other era is not graded on its answer to this handshake.
         return EraResult(seen.revision, None, skipped=f"the handshake failed: {seen.stopped}")
     own = {
         "capability": _capability_step(seen, handshake.message.record),
@@ -197,7 +197,7 @@ def _broken_rules(checked: list[CheckedMessage]) -> Iterator[tuple[str, StepOutc
         method = each.message.method
         for problem in each.problems:
             if problem.rule == "caps.negotiated" and method == ResourceUpdated.method:
-                continue  # we asked for it, and the step `capability` has the cause
+                continue  # the audit subscribed anyway; `capability` reports the cause
             if problem.rule in ("listen.filter", "res.updated"):
                 name = "filter"
             elif problem.rule == "listen.ack-first" or method == ACKNOWLEDGED:
@@ -350,7 +350,7 @@ def _unsubscribe_step(seen: EraObservation) -> StepOutcome:
 
 
 def _filter_step(seen: EraObservation) -> StepOutcome:
-    """Only the pass. What comes from outside a filter is found by the rules, in the trace."""
+    """This never fails: the rule engine finds the notifications that no filter asked for."""
     rule = "listen.filter" if seen.revision.modern else "res.updated"
     if not seen.changes or not (updates := seen.changes[0].matching_updates):
         return StepOutcome("not-tested", "it needs an update", rule)
@@ -367,7 +367,7 @@ def _why_no_evidence(change: ObservedChange, timeout: float, *, is_first: bool =
             "raise --timeout, unless the server notices a change only when it is read"
         )
     # A client that is told of the subscription's end subscribes again, and misses nothing.
-    # That is no excuse for a subscription that has never delivered an update.
+    # A subscription that has never delivered an update still fails.
     if change.interruption and (change.matching_updates or not is_first):
         return f"the subscription was interrupted during a change: {change.interruption}"
     return ""

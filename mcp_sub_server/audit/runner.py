@@ -137,7 +137,7 @@ class _AuditTrace:
 
 
 class _AuditRecorder(Recorder):
-    """It hides the value of each header that the user gave, whatever its name."""
+    """Hides the value of each header that the user gave, whatever its name."""
 
     def __init__(self, buffer: _AuditTrace, sinks: Sequence[Sink], headers: Mapping[str, str]):
         super().__init__(buffer, sinks)
@@ -195,7 +195,7 @@ class _Audit:
         return await self.connections.enter_async_context(connected)
 
     async def _second_subscriber(self) -> Subscriber | None:
-        """Its listen has the same id as the first's, as those of two real clients often do."""
+        """Both clients use the same listen id, as two real clients often do."""
         if self.seen.transport == "stdio":  # a second connection would be a second server
             return None
         try:
@@ -208,7 +208,7 @@ class _Audit:
         return None if self.seen.second_refusal else second
 
     async def _add_unrelated_clients(self, first: Subscriber) -> None:
-        """Clients that must hear nothing. If they do, the rules find it in the trace."""
+        """These clients must get no update. The rule engine finds any in the trace."""
         if self.seen.revision.modern:
             for notifications in _UNRELATED_FILTERS:
                 first.listen_for(notifications)
@@ -328,7 +328,7 @@ class _ChangeWatcher:
             change = self._change(await subscriber.read(), on_update)
             if (change.happened and change.was_followed) or (change.after, on_update) == previous:
                 return self._finish(change, mark)
-            # This would fail the server, so give it time: it may coalesce its updates.
+            # Wait before failing the server, which may coalesce its updates.
             previous = (change.after, on_update)
             await subscriber.next_update(mark, timeout)
         return self._finish(replace(change, is_steady=False), mark)
