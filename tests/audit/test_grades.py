@@ -35,7 +35,7 @@ OVER_HTTP = [
     (MODERN, "never-notifies", 1, 'from "0" to "1", but no update came', {"update": MISS, "second-subscriber": MISS}),
     (LEGACY, "greets-only", 1, "no update came", {"update": MISS, "second-subscriber": MISS}),
     (LEGACY, "no-get-stream", 1, "offers no notification stream", {"update": MISS, "second-subscriber": MISS}),
-    (LEGACY, "wrong-uri", 1, 'names "counter://values"', {"update": MISS, "second-subscriber": MISS}),
+    (LEGACY, "wrong-uri", 1, 'names "counter://values", which is not the URI or one below it', {"update": MISS, "second-subscriber": MISS}),
     (MODERN, "notifies-early", 1, 'on its arrival gave "0", and a later read "1"', {"read": MISS}),
     (LEGACY, "tells-the-caller", 1, "a second client could read the change", {"second-subscriber": MISS}),
     (LEGACY, "one-subscriber", 1, "the client that subscribed later got one", {"update": MISS}),
