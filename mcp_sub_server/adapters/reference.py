@@ -11,6 +11,7 @@ from typing import Any
 
 from mcp_sub_server import __version__
 from mcp_sub_server.client import Change, Client, ServerError, SubscriptionLost
+from mcp_sub_server.client.client import REQUEST_METHODS
 from mcp_sub_server.protocol.changes import params_of
 from mcp_sub_server.workloads.common.program import accept_defaults
 
@@ -23,6 +24,14 @@ class Unsupported(Exception):
     pass
 
 
+async def consent(params: Json) -> Json:
+    return {"action": "accept"}
+
+
+async def sample(params: Json) -> Json:
+    return {"role": "assistant", "content": {"type": "text", "text": "sampled"}, "model": "none"}
+
+
 class Connected:
     """One client, with what has to be closed along with it."""
 
@@ -32,16 +41,27 @@ class Connected:
         self.stack = AsyncExitStack()
 
     def new_client(self, server: str | list[str], **options: Any) -> Client:
-        return Client(server, **{"on_elicitation": accept_defaults, **options})
+        usual: Json = {
+            "on_elicitation": accept_defaults,
+            "on_url_elicitation": consent,
+            "on_sampling": sample,
+            "roots": ["file:///project"],
+            "on_notification": self.on_notification,
+        }
+        return Client(server, **usual | options)
+
+    def on_notification(self, method: str, params: Json) -> None:
+        self.emit(event="notification", method=method, params=params)
 
     async def connect(self) -> None:
         await self.stack.enter_async_context(self.client)
         if not self.client.modern:
             self.forward(self.client.changes())
 
-    async def subscribe(self, uris: list[str]) -> None:
+    async def subscribe(self, uris: list[str], lists: list[str]) -> None:
         if self.client.modern:
-            listen = self.client.listen(resource_subscriptions=uris)
+            wanted = {f"{name}_list_changed": True for name in lists}
+            listen = self.client.listen(resource_subscriptions=uris, **wanted)
             self.forward(await self.stack.enter_async_context(listen))
         else:
             for uri in uris:
@@ -53,37 +73,34 @@ class Connected:
     async def _forward(self, changes: AsyncIterator[Change]) -> None:
         try:
             async for change in changes:
-                notification = {"method": change.method, "params": params_of(change)}
-                self.emit(event="notification", **notification)
+                self.on_notification(change.method, params_of(change))
         except SubscriptionLost:
             if not self.client.modern:  # these changes go on after a loss
                 await asyncio.sleep(0.1)
                 self.forward(changes)
         self.emit(event="ended")
 
-    async def request(self, command: Json) -> Json:
+    async def request(self, command: Json) -> Json | None:
         def on_progress(params: Json) -> None:
             self.emit(event="progress", id=command["id"], params=params)
 
-        client, params = self.client, command["params"]
-        progress = on_progress if command.get("progress") else None
-        match command["method"]:
-            case "tools/list":
-                return {"tools": await client.list_tools()}
-            case "prompts/list":
-                return {"prompts": await client.list_prompts()}
-            case "resources/list":
-                return {"resources": await client.list_resources()}
-            case "resources/templates/list":
-                return {"resourceTemplates": await client.list_resource_templates()}
-            case "resources/read":
-                return {"contents": await client.read_resource(params["uri"])}
-            case "prompts/get":
-                return await client.get_prompt(params["name"], params.get("arguments"))
-            case "tools/call":
-                arguments = params.get("arguments")
-                return await client.call_tool(params["name"], arguments, on_progress=progress)
-        raise Unsupported
+        client, method, params = self.client, command["method"], command["params"]
+        if method == "logging/setLevel":
+            await client.set_log_level(params["level"])
+        elif method == "resources/subscribe":
+            await client.subscribe(params["uri"])
+        elif method == "resources/unsubscribe":
+            await client.unsubscribe(params["uri"])
+        elif method not in REQUEST_METHODS:
+            raise Unsupported
+        else:
+            return await client.request(
+                method,
+                params,
+                timeout=command.get("timeout"),
+                on_progress=on_progress if command.get("progress") else None,
+            )
+        return None
 
 
 class Adapter:
@@ -128,7 +145,9 @@ class Adapter:
                 if task := self.running.get(command["target"]):
                     task.cancel()
             case "subscribe":
-                await self.clients[name].subscribe(command["uris"])
+                await self.clients[name].subscribe(command["uris"], command.get("lists", []))
+            case "set_roots":
+                await self.clients[name].client.set_roots(command["uris"])
             case "close":
                 await self.clients.pop(name).stack.aclose()
             case _:

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 
 from mcp_sub_server.client.connection.connection import Connection
 from mcp_sub_server.client.errors import ServerError, quote
+from mcp_sub_server.client.options import RequestOptions
 from mcp_sub_server.client.tools import Tools
 from mcp_sub_server.drivers import process
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -29,7 +30,8 @@ class TriggerError(Exception):
 def tool(name: str, arguments: Json) -> ChangeTrigger:
     async def call(connection: Connection) -> None:
         try:
-            result = await Tools().call(connection, name, arguments, None)
+            params = {"name": name, "arguments": arguments}
+            result = await Tools().call(connection, params, RequestOptions())
         except ServerError as error:
             raise TriggerError(f"the call of {quote(name)} failed: {error}") from None
         if result.get("isError"):

@@ -9,6 +9,7 @@ from mcp_sub_server.client.errors import (
     ListenNotSupportedError,
     NotSupportedError,
     RequestTimeout,
+    SamplingRejected,
     ServerError,
     SubscriptionLost,
 )
@@ -37,6 +38,7 @@ __all__ = [
     "RequestTimeout",
     "ResourceUpdated",
     "ResourcesListChanged",
+    "SamplingRejected",
     "ServerError",
     "Subscription",
     "SubscriptionLost",

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Self, TypeVar
 
 from yarl import URL
@@ -20,17 +20,27 @@ from mcp_sub_server.client.errors import (
     SessionExpired,
     quote,
 )
-from mcp_sub_server.client.options import ElicitationHandler, Options, ProgressHandler
+from mcp_sub_server.client.options import (
+    Handler,
+    NotificationHandler,
+    Options,
+    ProgressHandler,
+    RequestOptions,
+)
 from mcp_sub_server.client.subscriptions.listen import Listen
 from mcp_sub_server.client.subscriptions.subscription import Backlog, Filter, Subscription
 from mcp_sub_server.client.tools import Tools
-from mcp_sub_server.protocol import revisions
+from mcp_sub_server.protocol import jsonrpc, revisions
 from mcp_sub_server.protocol.errors import UNSUPPORTED_VERSION
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.trace.recorder import Recorder
 
 _NOT_OPEN = "the client is not open: use it in `async with`"
 _T = TypeVar("_T")
+_MAY_NEED_INPUT = ("resources/read", "prompts/get")
+_SENT_AS_GIVEN = ("completion/complete", "ping", "tasks/get", "tasks/result", "tasks/cancel")
+REQUEST_METHODS = (*paging.MEMBERS, "tools/call", *_MAY_NEED_INPUT, *_SENT_AS_GIVEN)
+_LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 
 class Client:
@@ -47,7 +57,11 @@ class Client:
         revision: str | None = None,
         headers: Mapping[str, str] | None = None,
         timeout: float = 30,
-        on_elicitation: ElicitationHandler | None = None,
+        on_elicitation: Handler | None = None,
+        on_url_elicitation: Handler | None = None,
+        on_sampling: Handler | None = None,
+        roots: Iterable[str] | None = None,
+        on_notification: NotificationHandler | None = None,
         recorder: Recorder | None = None,
     ) -> None:
         self._server = _url(server) if isinstance(server, str) else list(map(os.fsdecode, server))
@@ -57,6 +71,10 @@ class Client:
             raise ValueError(f"unknown revision {revision!r}: use {', '.join(revisions.BY_NAME)}")
         ours = revisions.ALL if revision is None else (revisions.BY_NAME[revision],)
         self._options = Options(ours, _checked(headers or {}), timeout, on_elicitation, recorder)
+        self._options.on_url_elicitation = on_url_elicitation
+        self._options.on_sampling = on_sampling
+        self._options.roots = None if roots is None else _file_uris(roots)
+        self._options.on_notification = on_notification
         self._connector: Connector | None = None
         self._latest: Connection | None = None
         self._connecting = asyncio.Lock()
@@ -104,39 +122,79 @@ class Client:
     def server_info(self) -> Json | None:
         return self._connection.server_info
 
+    async def request(
+        self,
+        method: str,
+        params: Json | None = None,
+        *,
+        timeout: float | None = None,
+        on_progress: ProgressHandler | None = None,
+    ) -> Json:
+        """A request's complete result: a list has all pages, and any input has been given."""
+        if method not in REQUEST_METHODS:
+            raise ValueError(f"unknown method {method!r}: use {', '.join(REQUEST_METHODS)}")
+        given, options = params or {}, RequestOptions(timeout, on_progress)
+
+        async def work(connection: Connection) -> Json:
+            if method == "tools/list":
+                return {"tools": await self._tools.list(connection, given, timeout)}
+            if member := paging.MEMBERS.get(method):
+                return {member: await paging.list_all(connection, method, given, timeout)}
+            if method == "tools/call":
+                return await self._tools.call(connection, given, options)
+            if method in _MAY_NEED_INPUT:
+                return await multi_round_trip.complete(connection, method, given, options)
+            connection.require_capability(method)
+            return await connection.request(method, params or None, None, timeout, on_progress)
+
+        return await self._with_connection(work)
+
     async def list_resources(self) -> list[Json]:
-        return await self._list("resources/list", "resources")
+        return await self._list("resources/list")
 
     async def list_resource_templates(self) -> list[Json]:
-        return await self._list("resources/templates/list", "resourceTemplates")
+        return await self._list("resources/templates/list")
 
     async def list_prompts(self) -> list[Json]:
-        return await self._list("prompts/list", "prompts")
+        return await self._list("prompts/list")
 
     async def list_tools(self) -> list[Json]:
-        return await self._with_connection(self._tools.list)
+        return await self._list("tools/list")
 
     async def read_resource(self, uri: str) -> list[Json]:
         """The resource's contents, each with a `uri` and a `text` or a base64 `blob`."""
-        contents: list[Json] = (await self._complete("resources/read", {"uri": uri}))["contents"]
+        contents: list[Json] = (await self.request("resources/read", {"uri": uri}))["contents"]
         return contents
 
     async def get_prompt(self, name: str, arguments: Mapping[str, str] | None = None) -> Json:
-        return await self._complete(
-            "prompts/get", {"name": name, "arguments": dict(arguments or {})}
-        )
+        return await self.request("prompts/get", {"name": name, "arguments": dict(arguments or {})})
 
     async def call_tool(
         self,
         name: str,
         arguments: Json | None = None,
         *,
+        timeout: float | None = None,
         on_progress: ProgressHandler | None = None,
     ) -> Json:
         """The tool's result. A tool that fails says so with `isError`, which is not raised."""
-        return await self._with_connection(
-            lambda connection: self._tools.call(connection, name, arguments or {}, on_progress)
-        )
+        params = {"name": name, "arguments": arguments or {}}
+        return await self.request("tools/call", params, timeout=timeout, on_progress=on_progress)
+
+    async def set_log_level(self, level: str) -> None:
+        """Have the server's log messages, from this level up, go to `on_notification`."""
+        if level not in _LOG_LEVELS:
+            raise ValueError(f"unknown log level {level!r}: use {', '.join(_LOG_LEVELS)}")
+        await self._with_connection(lambda connection: _send_log_level(connection, level))
+        self._options.log_level = level
+
+    async def set_roots(self, roots: Iterable[str]) -> None:
+        if self._options.roots is None:
+            raise NotSupportedError("the client was made without roots, so it has declared none")
+        self._options.roots = _file_uris(roots)
+        if not self.modern:  # where the server asks each time
+            changed = jsonrpc.notification("notifications/roots/list_changed")
+            await self._with_connection(lambda connection: connection.outbox.send(changed))
 
     @asynccontextmanager
     async def listen(
@@ -199,6 +257,9 @@ class Client:
             if self._connection.failure:
                 await self._connection.close()
                 self._latest = await connector.connect()
+                if level := self._options.log_level:
+                    with suppress(NotSupportedError, ServerError):
+                        await _send_log_level(self._latest, level)
             return self._connection
 
     async def _with_connection(self, work: Callable[[Connection], Awaitable[_T]]) -> _T:
@@ -206,8 +267,9 @@ class Client:
         connection = await self._connect()
         try:
             return await work(connection)
-        except SessionExpired:  # c.reinit-404
-            pass
+        except SessionExpired as error:  # c.reinit-404
+            if error.was_accepted:
+                raise
         except ServerError as error:
             if not self._adopt_version(connection, error) or error.was_accepted:
                 raise
@@ -226,15 +288,9 @@ class Client:
             connection.lose(ConnectionLost(f"the server no longer speaks {connection.revision}"))
         return bool(common)
 
-    async def _complete(self, method: str, params: Json) -> Json:
-        return await self._with_connection(
-            lambda connection: multi_round_trip.complete(connection, method, params)
-        )
-
-    async def _list(self, method: str, member: str) -> list[Json]:
-        return await self._with_connection(
-            lambda connection: paging.list_all(connection, method, member)
-        )
+    async def _list(self, method: str) -> list[Json]:
+        items: list[Json] = (await self.request(method))[paging.MEMBERS[method]]
+        return items
 
 
 def _url(text: str) -> URL:
@@ -249,6 +305,19 @@ def _checked(headers: Mapping[str, str]) -> dict[str, str]:
         if not tool_headers.TOKEN.fullmatch(name) or not value.isprintable():
             raise ValueError(f"the header {quote(name)} has characters that HTTP does not allow")
     return dict(headers)
+
+
+def _file_uris(roots: Iterable[str]) -> tuple[str, ...]:
+    uris = tuple(roots)
+    if not all(uri.startswith("file://") for uri in uris):
+        raise ValueError("roots takes a list of file:// URIs")
+    return uris
+
+
+async def _send_log_level(connection: Connection, level: str) -> None:
+    if not connection.revision.modern:  # where each request carries it instead
+        connection.require_capability("logging/setLevel")
+        await connection.request("logging/setLevel", {"level": level})
 
 
 def _require_subscribe(connection: Connection) -> None:

@@ -69,6 +69,10 @@ class ListenNotSupportedError(NotSupportedError):
     """The connection is a legacy one, where `subscribe` and `changes` serve instead."""
 
 
+class SamplingRejected(ClientError):
+    """For `on_sampling` to raise: the user will not have the model asked."""
+
+
 def quote(text: str) -> str:
     """A peer's text, made safe for one line of a log or a terminal."""
     return repr(shorten(text, 300))

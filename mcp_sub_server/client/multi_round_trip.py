@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from mcp_sub_server.client.connection import input_requests
 from mcp_sub_server.client.connection.connection import Connection
 from mcp_sub_server.client.errors import ClientError, InvalidMessage
-from mcp_sub_server.client.options import ProgressHandler
+from mcp_sub_server.client.options import RequestOptions
 from mcp_sub_server.client.pacing import RateLimit
 from mcp_sub_server.protocol.jsonrpc import Json
 
@@ -16,8 +16,8 @@ async def complete(
     connection: Connection,
     method: str,
     params: Json,
+    options: RequestOptions,
     headers: Mapping[str, str] | None = None,
-    on_progress: ProgressHandler | None = None,
     is_idempotent_tool: bool = False,
 ) -> Json:
     connection.require_capability(method)
@@ -32,7 +32,8 @@ async def complete(
                 method,
                 params | added,
                 headers,
-                on_progress=on_progress,
+                timeout=options.timeout,
+                on_progress=options.on_progress,
                 is_idempotent_tool=is_idempotent_tool,
             )
         except ClientError as error:

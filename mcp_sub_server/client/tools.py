@@ -3,18 +3,19 @@
 import logging
 from contextlib import suppress
 
-from mcp_sub_server.client import multi_round_trip, paging, tool_headers
+from mcp_sub_server.client import multi_round_trip, paging, tasks, tool_headers
 from mcp_sub_server.client.connection.connection import Connection
 from mcp_sub_server.client.errors import (
     ClientError,
     ConnectionLost,
     InvalidMessage,
     NotDelivered,
+    NotSupportedError,
     RequestTimeout,
     ServerError,
     quote,
 )
-from mcp_sub_server.client.options import ProgressHandler
+from mcp_sub_server.client.options import RequestOptions
 from mcp_sub_server.protocol import tool_output
 from mcp_sub_server.protocol.errors import HEADER_MISMATCH
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -32,10 +33,12 @@ class Tools:
         # The connection that gave the list, and how many list changes it had seen by then.
         self._listed_at: tuple[Connection, int] | None = None
 
-    async def list(self, connection: Connection) -> list[Json]:
+    async def list(
+        self, connection: Connection, params: Json | None = None, timeout: float | None = None
+    ) -> list[Json]:
         listed_at = (connection, connection.tool_list_changes)
         usable, rejected = [], {}
-        for tool in await paging.list_all(connection, "tools/list", "tools"):
+        for tool in await paging.list_all(connection, "tools/list", params or {}, timeout):
             if _mirrors(connection) and (problem := tool_headers.problem_in(tool["inputSchema"])):
                 _log.warning("left out the tool %s: %s", quote(tool["name"]), problem)
                 rejected[tool["name"]] = problem
@@ -45,23 +48,21 @@ class Tools:
         self._rejected, self._listed_at = rejected, listed_at
         return usable
 
-    async def call(
-        self,
-        connection: Connection,
-        name: str,
-        arguments: Json,
-        on_progress: ProgressHandler | None,
-    ) -> Json:
+    async def call(self, connection: Connection, params: Json, options: RequestOptions) -> Json:
+        name = params.get("name", "")
+        needs_definition = _mirrors(connection) or tasks.are_offered(connection)
         is_stale = self._listed_at not in (None, (connection, connection.tool_list_changes))
-        if is_stale or (_mirrors(connection) and name not in self._by_name):
-            await self.list(connection)
+        if is_stale or (needs_definition and name not in self._by_name):
+            await self.list(connection, timeout=options.timeout)
         try:
-            result = await self._send(connection, name, arguments, on_progress)
+            result = await self._send(connection, params, options)
         except ServerError as error:
             if error.code != HEADER_MISMATCH or not _mirrors(connection) or error.was_accepted:
                 raise
             await self.list(connection)  # the inputSchema may have changed
-            result = await self._send(connection, name, arguments, on_progress)
+            result = await self._send(connection, params, options)
+        if "task" in params and "task" in result:
+            return result
         if self._problem_in(result, name, connection):
             # The tool has run, so a refusal of this list must not make `Client` call it again.
             with suppress(ClientError):
@@ -70,30 +71,34 @@ class Tools:
                 raise InvalidMessage(f"invalid result of the tool {quote(name)}: {problem}")
         return result
 
-    async def _send(
-        self,
-        connection: Connection,
-        name: str,
-        arguments: Json,
-        on_progress: ProgressHandler | None,
-    ) -> Json:
-        headers = {}
+    async def _send(self, connection: Connection, params: Json, options: RequestOptions) -> Json:
+        name, arguments, headers = params.get("name", ""), params.get("arguments", {}), {}
         if name in self._by_name and _mirrors(connection):
             headers = tool_headers.for_call(self._by_name[name]["inputSchema"], arguments)
         elif name in self._rejected:
             raise InvalidMessage(f"the tool {quote(name)} is invalid: {self._rejected[name]}")
-        params = {"name": name, "arguments": arguments}
+        task_support = self._task_support(name, connection)
+        if "task" in params and task_support == "forbidden":
+            raise NotSupportedError(f"the tool {quote(name)} cannot be called as a task")
         # Annotations are untrusted, but a false one here only makes a server run its tool twice.
         hints = self._by_name.get(name, {}).get("annotations", {})
         is_idempotent = bool(hints.get("readOnlyHint") or hints.get("idempotentHint"))
         try:
+            if "task" in params:
+                return await tasks.create(connection, params, options)
+            if task_support == "required":
+                return await tasks.call(connection, params, options)
             return await multi_round_trip.complete(
-                connection, "tools/call", params, headers, on_progress, is_idempotent
+                connection, "tools/call", params, options, headers, is_idempotent
             )
         except ClientError as error:
             if _outcome_is_unknown(error):
                 error.args = (f"{error}; the tool {quote(name)} may have run",)
             raise
+
+    def _task_support(self, name: str, connection: Connection) -> str:
+        tool = self._by_name.get(name, {}) if tasks.are_offered(connection) else {}
+        return str(tool.get("execution", {}).get("taskSupport", "forbidden"))
 
     def _problem_in(self, result: Json, name: str, connection: Connection) -> str | None:
         output_schema = self._by_name.get(name, {}).get("outputSchema")

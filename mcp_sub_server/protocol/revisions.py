@@ -32,6 +32,9 @@ class Revision:
     elicitation: bool = False
     # Defaults on every form field, titled options and multiple choice.
     rich_forms: bool = False
+    url_elicitation: bool = False
+    # Tasks are part of the core protocol. Later they are an extension.
+    tasks: bool = False
 
     def __str__(self) -> str:
         return self.name
@@ -67,6 +70,8 @@ V2025_11_25 = replace(
     result_envelope="JSONRPCResultResponse",
     error_envelope="JSONRPCErrorResponse",
     rich_forms=True,
+    url_elicitation=True,
+    tasks=True,
 )
 V2026_07_28 = replace(
     V2025_11_25,
@@ -74,6 +79,7 @@ V2026_07_28 = replace(
     modern=True,
     resumption=False,
     priming=False,
+    tasks=False,
     resource_not_found_code=-32602,
 )
 

@@ -165,7 +165,7 @@ async def test_an_adapter_without_its_hello_is_told_so(hello, told):
 
 async def test_what_is_unsupported_is_inconclusive_and_no_failed_control_run():
     class CannotSubscribe(Connected):
-        async def subscribe(self, uris):
+        async def subscribe(self, uris, lists):
             raise Unsupported
 
     suite = await fuzz(HARMLESS, "subscribe", InProcess(connected=CannotSubscribe))

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import itertools
 import logging
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -32,10 +33,11 @@ from mcp_sub_server.client.pacing import Backoff
 from mcp_sub_server.client.subscriptions.subscription import Backlog, Interests
 from mcp_sub_server.client.transports.base import Transport
 from mcp_sub_server.protocol import changes, jsonrpc, meta, revisions
-from mcp_sub_server.protocol.errors import ProtocolError
+from mcp_sub_server.protocol.errors import URL_ELICITATION_REQUIRED, ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json, Kind, RequestId
-from mcp_sub_server.protocol.methods import CANCELLED
+from mcp_sub_server.protocol.methods import CANCELLED, METHODS
 from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.rules.model import member
 
 CLIENT_INFO = {"name": "mcp-sub-server", "version": __version__}
 
@@ -44,6 +46,8 @@ _log = logging.getLogger("mcp_sub_server.client")
 _LINGER_SECONDS = 1.0
 # initialize must not be cancelled, and nothing may precede it if the probe finds a legacy server.
 _NEVER_CANCELLED = ("initialize", "server/discover")
+# Of the tasks and of the URL elicitations that have not ended, so many are remembered.
+_MAX_UNFINISHED = 1024
 
 
 @dataclass(slots=True)
@@ -59,6 +63,7 @@ class PendingRequest:
     on_progress: ProgressHandler | None = None
     sending: asyncio.Task[None] | None = None
     was_sent: bool = False
+    asks_for_task: bool = False
     # Why the latest frame was skipped while this request waited. It may explain a missing answer.
     hint: str = ""
 
@@ -79,6 +84,9 @@ class Connection:
         self.tool_list_changes = 0
         # Sees each message before it is checked, with its method or the one that it answers.
         self.on_message: Callable[[Json, Any], None] | None = None
+        # By task id. A call's progress token stays valid for as long as its task runs.
+        self.task_calls: dict[str, PendingRequest] = {}
+        self._elicitation_ids: deque[object] = deque(maxlen=_MAX_UNFINISHED)
         self._legacy_changes = legacy_changes
         self._ids = itertools.count(1)
         self._pending: dict[RequestId, PendingRequest] = {}
@@ -104,9 +112,18 @@ class Connection:
     # Sending
 
     def require_capability(self, method: str) -> None:
-        capability = method.partition("/")[0]
-        if not self.revision.modern and capability not in self.capabilities:  # c.caps
+        """Raises NotSupportedError unless the server has declared what the method needs."""
+        revision, (feature, _, operation) = self.revision, method.partition("/")
+        if method not in METHODS[revision] and not (feature == "tasks" and revision.tasks):
+            raise NotSupportedError(f"{revision} has no {method}")
+        needs_none = feature == "completion" and not revision.completions_capability
+        if revision.modern or method == "ping" or needs_none:
+            return
+        capability = "completions" if feature == "completion" else feature
+        if capability not in self.capabilities:  # c.caps
             raise NotSupportedError(f"the server offers no {capability}")
+        if method in ("tasks/list", "tasks/cancel") and operation not in self.capabilities[feature]:
+            raise NotSupportedError(f"the server offers no {method}")
 
     async def request(
         self,
@@ -139,8 +156,9 @@ class Connection:
             raise copy.copy(self.failure)
         outcome = asyncio.get_running_loop().create_future()
         pending = PendingRequest(next(self._ids), method, outcome, on_progress=on_progress)
+        pending.asks_for_task = "task" in (params or {})
         if request_meta := self._meta_for(pending):
-            params = {**(params or {}), "_meta": request_meta}
+            params = {**(params or {}), "_meta": meta.of({"params": params}) | request_meta}
         message = jsonrpc.request(pending.id, method, params)
         if problem := validation.problem_in(message, self.revision):
             raise ValueError(f"not a valid {method} request: {problem}")
@@ -158,6 +176,8 @@ class Connection:
             members[meta.PROTOCOL_VERSION] = self.revision.name
             members[meta.CLIENT_CAPABILITIES] = self.options.capabilities(self.revision)
             members[meta.CLIENT_INFO] = CLIENT_INFO
+            if self.options.log_level:
+                members[meta.LOG_LEVEL] = self.options.log_level
         return members
 
     async def _result_of(self, pending: PendingRequest, timeout: float | None) -> Json:
@@ -180,7 +200,9 @@ class Connection:
         if pending.sending:
             pending.sending.cancel()
         closing_cancels = self.revision.modern and self.transport.stream_per_request
-        if pending.was_sent and not closing_cancels and pending.method not in _NEVER_CANCELLED:
+        # Only tasks/cancel may cancel a task.
+        is_cancellable = pending.method not in _NEVER_CANCELLED and not pending.asks_for_task
+        if pending.was_sent and is_cancellable and not closing_cancels:
             with self._losing_on_overflow():
                 self.outbox.put(jsonrpc.notification(CANCELLED, {"requestId": pending.id}))
 
@@ -267,18 +289,32 @@ class Connection:
         if pending.method == "initialize":
             # At once, since the very next frame is already in the agreed revision.
             self.revision = validation.revision_offered(message) or self.revision
-        if problem := validation.problem_in_response(message, self.revision, pending.method):
+        if problem := validation.problem_in_response(
+            message, self.revision, pending.method, pending.asks_for_task
+        ):
             self.settle(pending, InvalidMessage(f"invalid answer to {pending.method}: {problem}"))
         elif "error" in message:
+            if message["error"]["code"] == URL_ELICITATION_REQUIRED:
+                required = member(message, "error", "data", "elicitations")
+                self._expect_completion_of(required if isinstance(required, list) else [])
             self.settle(pending, ServerError(message["error"]))
         else:
+            if pending.asks_for_task and "task" in message["result"]:
+                self.task_calls[message["result"]["task"]["taskId"]] = pending
+                if len(self.task_calls) > _MAX_UNFINISHED:
+                    del self.task_calls[next(iter(self.task_calls))]
             self.settle(pending, message["result"])
+
+    def _expect_completion_of(self, elicitations: list[Any]) -> None:
+        ids = (member(params, "elicitationId") for params in elicitations)
+        self._elicitation_ids.extend(each for each in ids if isinstance(each, str))
 
     def _take_request(self, message: Json) -> None:
         request_id = jsonrpc.readable_id(message)
         if self.revision.modern or request_id is None:
             self._skip(f"a request that may not be answered: {show(message)}")  # c.body
         elif not self.failure:
+            self._expect_completion_of([message.get("params")])
             with self._losing_on_overflow():
                 self.outbox.answer(message, self.revision)
 
@@ -288,10 +324,17 @@ class Connection:
         if isinstance(change, changes.ToolsListChanged):
             self.tool_list_changes += 1
         if method == "notifications/progress":
-            pending = self._find_pending(params["progressToken"])
-            if pending and pending.on_progress:
-                # Through the loop, so that a handler that raises cannot stop the reading.
-                asyncio.get_running_loop().call_soon(pending.on_progress, params)
+            token = params["progressToken"]
+            of_task = (call for call in self.task_calls.values() if call.id == token)
+            if pending := self._find_pending(token) or next(of_task, None):
+                _call_soon(pending.on_progress, params)
+        elif method in ("notifications/message", "notifications/tasks/status"):
+            _call_soon(self.options.on_notification, method, params)
+        elif method == "notifications/elicitation/complete":
+            # One for an id that is unknown, or complete already, must be ignored.
+            if params.get("elicitationId") in self._elicitation_ids:
+                self._elicitation_ids.remove(params["elicitationId"])
+                _call_soon(self.options.on_notification, method, params)
         elif self.revision.modern:
             tag = meta.of(message).get(meta.SUBSCRIPTION_ID)  # c.correlate
             pending = self._find_pending(params.get("requestId") if method == CANCELLED else tag)
@@ -321,3 +364,9 @@ class Connection:
         _log.info("skipped a frame: %s", reason)
         for pending in self._pending.values():
             pending.hint = f" (skipped a frame: {reason})"
+
+
+def _call_soon(handler: Callable[..., None] | None, *arguments: object) -> None:
+    """Through the loop, so that a handler that raises cannot stop the reading."""
+    if handler:
+        asyncio.get_running_loop().call_soon(handler, *arguments)

@@ -11,6 +11,13 @@ from mcp_sub_server.protocol.violation import show
 
 # Deeper than any real message, and shallow enough for orjson to write out again.
 MAX_DEPTH = 200
+# We ask for no task but a tool's, so that is what tasks/result gives.
+_TASK_RESULTS = {
+    "tasks/get": "Task",
+    "tasks/cancel": "Task",
+    "tasks/list": "ListTasksResult",
+    "tasks/result": "CallToolResult",
+}
 
 
 def problem_in(message: Any, revision: Revision, answers: str | None = None) -> str | None:
@@ -22,8 +29,16 @@ def problem_in(message: Any, revision: Revision, answers: str | None = None) -> 
     return str(violation) if violation else None
 
 
-def problem_in_response(message: Json, revision: Revision, answers: str) -> str | None:
+def problem_in_response(
+    message: Json, revision: Revision, answers: str, asks_for_task: bool = False
+) -> str | None:
     result = message.get("result")
+    if revision.tasks and type(result) is dict:
+        is_created = asks_for_task and "task" in result
+        if definition := "CreateTaskResult" if is_created else _TASK_RESULTS.get(answers):
+            schema = BUILT_IN[revision]
+            violation = schema.check_envelope(message) or schema.check_body(message, definition)
+            return str(violation) if violation else None
     if not revision.modern or type(result) is not dict:
         return problem_in(message, revision, answers)
     kind = result.setdefault("resultType", "complete")  # c.result-type
