@@ -18,7 +18,7 @@ from tests.grading.trials import (
 LOST_UPDATE = "fail hung: lost a legal message: nothing within 5 s of the update"
 GARBLED = "fail garbled: printed a text that differs"
 HUNG_IDLE = "fragile hung: nothing within 5 s of the update"
-ACTED = "tolerated acted: acted on the illegal frame"
+ACTED = "tolerated acted: acted on the illegal message"
 ENDED = "though that HTTP response had ended; its own timeout may yet end the wait"
 
 # The defect, the case, where it runs, and the start of what is said.
@@ -29,18 +29,18 @@ OF_A_FOLLOWER = [
     ("no-batches", "jsonrpc/batch-of-notifications", BATCHES, LOST_UPDATE),
     # Its last opening read would bring the new text, if the update did not wait for that read.
     ("exact-uri --habit reads-first --habit slow", "subscription/sub-resource", MODERN, LOST_UPDATE),
-    ("keeps-bom", "sse/bom-opens-response", MODERN, r"fail gave up: gave up after the answer to its read, which was legal: reported an error \(error: the stream ended\)"),
+    ("keeps-bom", "sse/bom-opens-response", MODERN, r"fail gave up: gave up after the response to its read, which was legal: reported an error \(error: the stream ended\)"),
     ("decodes-each-read", "sse/character-split", MODERN, GARBLED),
     ("needs-whole-events", "sse/byte-by-byte", MODERN, "fail lost a message: dropped the stream that carried a legal message"),
     ("first-item-only", "resource/several-contents", MODERN, "fail hung: lost a legal message"),
-    ("first-item-only --habit buffers", "resource/several-contents", MODERN, "fail lost a message: lost the answer to its read"),
+    ("first-item-only --habit buffers", "resource/several-contents", MODERN, "fail lost a message: lost the response to its read"),
     ("crashes-on-unknown-member", "jsonrpc/unknown-members", MODERN, "fail crashed: lost a legal message: crashed with exit code 1 .*TypeError: .*somethingNew"),
     ("assumes-object", "jsonrpc/not-an-object", LEGACY_STDIO, "fragile crashed: crashed with exit code 1 .*AttributeError"),
     ("dispatches-unfinished", "sse/unfinished-at-end", MODERN, r"fail acted: acted on what it must ignore \(sse.fields\)"),
     ("ignores-result-type", "lifecycle/result-type-unknown", MODERN, r"fail acted: acted on what it must ignore \(c.result-type\)"),
     ("ignores-tag", "subscription/update-foreign-id", MODERN, ACTED),
-    ("ignores-tag", "subscription/update-foreign-id", MODERN_STDIO, r"fail acted: .*\(c.correlate\)"),
-    ("ignores-stream-end", "http/stream-ends-unanswered", MODERN, f"fragile hung: nothing within 5 s of the answer to its read, {ENDED}"),
+    ("ignores-tag", "subscription/update-foreign-id", MODERN_STDIO, ACTED),
+    ("ignores-stream-end", "http/stream-ends-unanswered", MODERN, f"fragile hung: nothing within 5 s of the response to its read, {ENDED}"),
     ("leaves-read-pending", "http/stream-ends-unanswered", MODERN, "inconclusive unknown: went on at the next update, but its read ended in neither"),
     ("ignores-listen-result", "subscription/ends-with-result", MODERN_STDIO, HUNG_IDLE),
     ("refuses-ping", "jsonrpc/ping", LEGACY, "fail broke a rule: broke c.ping: the ping with id 9001 was answered with an error"),
@@ -56,22 +56,25 @@ OF_A_FOLLOWER = [
     ("caps-at-1-mib", "resource/text-of-2-mib", MODERN, "tolerated gave up: gave up .*over the limit of 1 MiB"),
 ]
 OF_A_CALLER = [
-    ("keeps-bom", "sse/bom-opens-response", LEGACY, "fail lost a message: lost the answer to its call: the text was never shown"),
-    ("exact-media-type", "http/events-with-charset", LEGACY, "fail gave up: gave up after the greeting, which was legal"),
-    ("offers-gzip-only", "http/gzip", LEGACY, "fail lost a message: lost a legal answer: the call with the fault failed"),
+    ("keeps-bom", "sse/bom-opens-response", LEGACY, "fail lost a message: lost the response to its call: the text was never shown"),
+    ("exact-media-type", "http/events-with-charset", LEGACY, "fail gave up: gave up after the initialize result, which was legal"),
+    ("offers-gzip-only", "http/gzip", LEGACY, "fail lost a message: lost a legal response: the call with the fault failed"),
     ("decodes-each-read", "sse/character-split", LEGACY, GARBLED),
     ("loose-ids", "jsonrpc/id-retyped", LEGACY, ACTED),
-    ("ignores-stream-end", "http/stream-ends-unanswered", LEGACY, f"fragile hung: nothing within 5 s of the answer to its call, {ENDED}"),
+    ("ignores-stream-end", "http/stream-ends-unanswered", LEGACY, f"fragile hung: nothing within 5 s of the response to its call, {ENDED}"),
     ("keeps-dead-session", "lifecycle/session-gone-at-request", LEGACY, "fail .*c.reinit-404"),
-    ("ignores-input-required", "tools/input-state-alone", MODERN, "tolerated acted: did not call again with the requestState"),
+    ("ignores-input-required", "tools/input-state-alone", MODERN, "fail acted: declared elicitation, and then did not call again with the requestState"),
+    ("refuses-input-required", "tools/input-form", MODERN, "fail .*declared elicitation"),
+    ("output-type-is-a-string", "tools/structured-is-false", MODERN, "fail gave up: gave up after the list, which was legal"),
+    ("never-sends-initialized", "sse/crlf", LEGACY, "fail broke a rule: broke c.initialized"),
 ]
 OF_ONE_CALL = [
-    ("keeps-bom", "sse/bom-opens-response", LEGACY, "fail gave up: gave up after the answer to its call, which was legal"),
+    ("keeps-bom", "sse/bom-opens-response", LEGACY, "fail gave up: gave up after the response to its call, which was legal"),
     ("decodes-each-read", "sse/character-split", LEGACY, GARBLED),
     ("loose-ids", "jsonrpc/id-retyped", LEGACY, ACTED),
     ("ignores-stream-end", "http/stream-ends-unanswered", MODERN, "fragile hung"),
     # Any exit code may be such a program's way to report an error.
-    ("assumes-object", "jsonrpc/not-an-object", LEGACY_STDIO, "pass gave up"),
+    ("assumes-object", "jsonrpc/not-an-object", LEGACY_STDIO, "tolerated gave up"),
 ]
 # fmt: on
 

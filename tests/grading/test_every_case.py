@@ -18,7 +18,13 @@ FAULTY = every_case.with_a_defect()
 TRIALS = FAULTY + CORRECT
 # These only leave less evidence. test_defects.py has them.
 NOT_MISTAKES = ("leaves-read-pending", "prints-in-latin-1", "accepts-json-only")
-
+# The plain client reports an error here, where ours tries again or in another way.
+GIVES_UP = (
+    *("sse/post-gets-500", "http/corrupt-gzip", "http/bad-chunk-size", "http/not-http"),
+    *("http/error-502-page", "http/error-503-for-a-while", "http/result-with-500"),
+    *("lifecycle/probe-ends-server", "lifecycle/probe-gets-legacy-versions"),
+    *("subscription/ack-grants-nothing", "subscription/refused", "subscription/listen-not-found"),
+)
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -28,6 +34,10 @@ def lasting_complaints(complaint_about, trials, traces):
     suspects = [it for it in trials if complaint_about(it, traces[it])]
     again = asyncio.run(traces_of(suspects, jobs=2))
     return "\n".join(f"{it}: {said}" for it in suspects if (said := complaint_about(it, again[it])))
+
+
+def only_gave_up(trial, verdict):
+    return trial.case in GIVES_UP and (verdict.grade, verdict.outcome) == ("tolerated", "gave up")
 
 
 def test_each_case_has_a_defect_and_each_defect_a_case():
@@ -40,6 +50,8 @@ def test_a_client_with_the_defect_does_not_pass(traces):
     def complaint_about(trial, records):
         verdict = judge(records)
         may_lack_evidence = trial.case in INCONCLUSIVE_AT_WORST or trial.switches.endswith(TIMED)
+        if only_gave_up(trial, verdict):
+            return verdict
         if verdict.grade == "pass" or (verdict.grade == "inconclusive" and not may_lack_evidence):
             return verdict
         return None
@@ -51,7 +63,8 @@ def test_a_correct_client_passes(traces):
     def complaint_about(trial, records):
         verdict = judge(records)
         assert verdict.grade not in ("fail", "fragile"), (trial, verdict)
-        return findings(records) if verdict.grade == "pass" else verdict
+        is_expected = verdict.grade == "pass" or only_gave_up(trial, verdict)
+        return findings(records) if is_expected else verdict
 
     assert lasting_complaints(complaint_about, CORRECT, traces) == ""
 

@@ -6,6 +6,7 @@ from mcp_sub_server.app import open_runner
 from mcp_sub_server.faults.mutation import Mutate
 from mcp_sub_server.runner.replay import Mutation
 from mcp_sub_server.trace.records import Record
+from mcp_sub_server.workloads.catalogue import judge_of
 from tests.grading.trials import LEGACY, MODERN, Trial, judge, verdict_of
 
 LEGAL, GREY, ILLEGAL = "sse/crlf", "sse/heartbeat-event", "sse/done-marker"
@@ -32,6 +33,11 @@ TRIALS = list(NAMED.values())
 @pytest.fixture(scope="module")
 def runs(traces):
     return {name: traces[trial] for name, trial in NAMED.items()}
+
+
+def of_the_case(records):
+    """The requests that these tests make up break other rules, which would decide the verdict."""
+    return judge_of(records).of_the_case()
 
 
 def until(records, condition):
@@ -61,13 +67,13 @@ def deadline(seconds):
 @pytest.mark.parametrize(
     ("ending", "grades"),
     [
-        ([exits(3)], "fail tolerated pass pass"),
+        ([exits(3)], "fail tolerated tolerated tolerated"),
         ([exits(0)], "fail inconclusive inconclusive inconclusive"),
         ([exits(1)], "fail fragile fragile fragile"),
         ([exits(-11)], "fail fragile fragile fragile"),
         ([exits(-9, "flooded")], "fragile fragile fragile fragile"),
         ([deadline(5), exits(-15, "stopped")], "fail fragile fragile fragile"),
-        ([deadline(5), exits(3)], "fail fragile fragile fragile"),
+        ([deadline(5), exits(3)], "fail tolerated tolerated tolerated"),
         ([exits(-15, "stopped")], "inconclusive inconclusive inconclusive inconclusive"),
         ([], "inconclusive inconclusive inconclusive inconclusive"),
     ],
@@ -117,7 +123,7 @@ def test_a_redirected_read_is_over_once_the_client_starts_afresh(runs, between, 
     again = ("fault", dict(faulted[-1].fields))
     rest = [(it.kind, it.fields, it.data) for it in runs["pending"][len(faulted) :]]
     again[1]["expected"] = {"$kind": "Expected", "ends": True, "repeats": ["resources/read"]}
-    assert judge(followed_by(faulted, sent, again, *rest)).grade == grade
+    assert of_the_case(followed_by(faulted, sent, again, *rest)).grade == grade
 
 
 def test_to_act_and_then_give_up_is_no_pass(runs):
@@ -130,20 +136,21 @@ def test_a_wait_that_only_a_timeout_ends_is_a_hang_only_beyond_any_timeout(runs)
     assert short.grade == "inconclusive"
     assert short.reason.endswith("run it with --deadline 90")
     long = verdict_of(after_fault(runs[LEFT_WAITING], deadline(90)))
-    assert long[:2] == ("fragile", "nothing within 90 s of the answer to its subscription")
+    assert long[:2] == ("fragile", "nothing within 90 s of the response to its subscription")
 
 
 @pytest.mark.parametrize(
-    ("count", "step", "grade"), [(10, 0.001, "pass"), (11, 0.099, "fragile"), (99, 0.101, "pass")]
+    ("count", "step", "outcome"),
+    [(10, 0.001, "gave up"), (11, 0.099, "stormed"), (99, 0.101, "gave up")],
 )
-def test_a_storm_is_more_than_ten_within_a_second(runs, count, step, grade):
+def test_a_storm_is_more_than_ten_within_a_second(runs, count, step, outcome):
     records = after_fault(runs[ENDS], *[AGAIN] * count, exits(3), step=step)
-    assert verdict_of(records).grade == grade
+    assert of_the_case(records).outcome == outcome
 
 
 def test_requests_that_piled_up_while_the_server_stood_still_are_no_storm(runs):
     stall = "event", {"event": "trial/stalled", "seconds": 3}
-    assert verdict_of(after_fault(runs[ENDS], *[AGAIN] * 15, stall, exits(3))).grade == "pass"
+    assert of_the_case(after_fault(runs[ENDS], *[AGAIN] * 15, stall, exits(3))).outcome == "gave up"
 
 
 def test_a_dead_session_is_held_against_a_client_only_after_its_404(runs):
@@ -220,8 +227,8 @@ def test_a_host_that_shows_an_empty_result_has_reported_no_error(runs, words, gr
     assert verdict_of(list(map(changed, runs["no content"]))).grade == grade
 
 
-@pytest.mark.parametrize(("driver", "grade"), [("command", "fail"), ("agent", "tolerated")])
-def test_only_a_callers_contract_demands_paging(runs, driver, grade):
+@pytest.mark.parametrize("driver", ["command", "agent"])
+def test_paging_is_only_a_should(runs, driver):
     records = [
         it._replace(fields={**it.fields, "driver": driver})
         if it.fields.get("event") == "trial/watched"
@@ -229,12 +236,13 @@ def test_only_a_callers_contract_demands_paging(runs, driver, grade):
         for it in runs["one page"]
     ]
     verdict = verdict_of(records)
-    assert (verdict.grade, verdict.outcome) == (grade, "gave up")
+    assert (verdict.grade, verdict.outcome) == ("tolerated", "gave up")
 
 
 def test_a_client_that_leaves_without_the_retry_that_was_asked_for_gave_up(runs):
     verdict = verdict_of(after_fault(runs["input"], exits(3)))
-    assert (verdict.grade, verdict.outcome) == ("tolerated", "gave up")
+    assert (verdict.grade, verdict.outcome) == ("fail", "gave up")
+    assert verdict.reason.startswith("declared elicitation")
 
 
 def test_a_crash_is_explained_by_stderr_and_not_by_a_failed_call(runs):

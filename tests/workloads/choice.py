@@ -2,7 +2,7 @@
 
 Each case runs once in each era, in one of the workloads `subscribe` and `tools`. With
 FAULTS_EVERYWHERE=1 it runs in every revision, transport and workload that it lists, and
-FAULTS_CASES=GLOB narrows the cases down.
+FAULTS_CASES=GLOB,GLOB narrows the cases down.
 """
 
 import os
@@ -26,7 +26,8 @@ def places(case, revisions=LEGACY + MODERN, workloads=("subscribe", "tools")):
 
 
 def chosen_cases():
-    return [it for it in CASES.values() if fnmatchcase(it.id, os.environ.get("FAULTS_CASES", "*"))]
+    globs = os.environ.get("FAULTS_CASES", "*").split(",")
+    return [case for case in CASES.values() if any(fnmatchcase(case.id, glob) for glob in globs)]
 
 
 def trials(salt, workloads=("subscribe", "tools")):
