@@ -114,10 +114,10 @@ class Clock:
 
     def _fault(self, record: Record) -> float | None:
         point = record.fields["moment"]
-        since, count = self._faults.get(point, (record.time, 0))
+        since, count = self._faults.get(point, (self.elapsed, 0))
         self._faults[point] = since, count + 1
         self._repeating = (
-            count >= _MAX_COUNTED_FAULTS and record.time - since > _BRIEF_FAULT_SECONDS
+            count >= _MAX_COUNTED_FAULTS and self.elapsed - since > _BRIEF_FAULT_SECONDS
         )
         self._faulty_wire = None if self._repeating else record.wire
         if self._repeating:
