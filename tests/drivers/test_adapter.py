@@ -205,3 +205,15 @@ async def test_a_script_runs_commands_at_once_and_cancels_and_a_saved_trace_show
     assert held.sent.n < beside.sent.n < beside.replied.n < held.replied.n
     assert beside.reply["result"]["tools"][0]["name"] == "get_review_status"
     assert [json.loads(each.data)["params"] for each in held.progress] == [{"progress": 2**70}]
+
+
+async def test_a_case_with_arguments_runs_though_the_library_drops_a_schemas_examples():
+    class DropsExamples(Connected):
+        async def request(self, command):
+            result = await super().request(command)
+            for tool in result.get("tools", ()):
+                tool["inputSchema"].pop("examples", None)
+            return result
+
+    suite = await fuzz(["tools/header-of-a-string"], "tools", InProcess(connected=DropsExamples))
+    assert grades(suite) == {"tools/header-of-a-string": "pass"}

@@ -3,6 +3,7 @@
 import re
 import secrets
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +22,7 @@ class OfferedTool:
     parameters: tuple[str, ...] = ()
     # The Responses API can group tools.
     namespace: str | None = None
-    # The first of its schema's `examples`.
+    # The arguments that its definition suggests.
     example: Json | None = None
 
 
@@ -73,13 +74,18 @@ def offers(tools: Any, namespace: str | None = None) -> Iterator[OfferedTool]:
             schema: Json = next((tool[k] for k in keys if isinstance(tool.get(k), dict)), {})
             properties = schema.get("properties")
             names = tuple(properties) if isinstance(properties, dict) else ()
-            yield OfferedTool(tool["name"], names, namespace, _first_example(schema))
+            example = example_arguments(schema, tool.get("description"))
+            yield OfferedTool(tool["name"], names, namespace, example)
 
 
-def _first_example(schema: Json) -> Json | None:
+def example_arguments(schema: object, description: object) -> Json | None:
+    """From the schema's `examples` or, since libraries drop those, the end of the description."""
     match schema:
         case {"examples": [dict() as example, *_]}:
             return example
+    with suppress(ValueError):
+        if isinstance(given := orjson.loads(str(description).partition("Example: ")[2]), dict):
+            return given
     return None
 
 

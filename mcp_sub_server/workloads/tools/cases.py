@@ -40,7 +40,8 @@ def _mirrored(
 ) -> Case:
     schema = object_schema(**properties) | {"examples": [arguments]}
     call = {"method": "tools/call", "params": {"arguments": arguments}}
-    calls = Expectation("call with the example's arguments", "inconclusive", message=call)
+    action = "call with the example arguments, which also end the tool's description"
+    calls = Expectation(action, "inconclusive", message=call)
     example = f"Get the review's status. Example: {json.dumps(arguments)}"
     triggers = always(LIST, listed_with(inputSchema=schema, description=example))
     expected = Expected(actions=(calls,), rules=("c.headers",))

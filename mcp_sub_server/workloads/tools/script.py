@@ -1,10 +1,10 @@
 """The caller's contract, done through an adapter."""
 
+from mcp_sub_server.drivers.model.apis import example_arguments
 from mcp_sub_server.drivers.script import Adapter, Client, LibraryError
 from mcp_sub_server.grading.verdict import GAVE_UP
 from mcp_sub_server.protocol.changes import ToolsListChanged
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.rules.model import member
 from mcp_sub_server.server.scenarios.review import TOOL
 from mcp_sub_server.workloads.common.review import MAX_CALLS
 from mcp_sub_server.workloads.common.scripts import objects_in, with_second_session
@@ -27,8 +27,8 @@ class _Caller:
                 tool = await self._listed_tool(client)
             if not tool:
                 return GAVE_UP
-            examples = objects_in(member(tool, "inputSchema", "examples")) or [{}]
-            params = {"name": TOOL.name, "arguments": examples[0]}
+            arguments = example_arguments(tool.get("inputSchema"), tool.get("description"))
+            params = {"name": TOOL.name, "arguments": arguments or {}}
             self._calls_left -= 1
             try:
                 result = await client.request("tools/call", params, progress=True)
