@@ -46,6 +46,7 @@ def _name(result: Json) -> str:
 
 def _change(pair: Pair) -> str:
     change = f"{_name(pair.new)}: {pair.old['verdict']} -> {pair.new['verdict']}"
+    change += ", with a new cause" if pair.has_new_cause else ""
     return ": ".join(filter(None, (change, pair.new.get("reason"))))
 
 

@@ -10,6 +10,7 @@ from mcp_sub_server import workloads
 from mcp_sub_server.drivers.adapter_pool import Isolation
 from mcp_sub_server.drivers.process import Line
 from mcp_sub_server.grading.case import Case
+from mcp_sub_server.grading.conduct import broken_musts
 from mcp_sub_server.grading.evidence import Evidence, Habits
 from mcp_sub_server.grading.verdict import Verdict
 from mcp_sub_server.protocol.errors import shorten
@@ -29,6 +30,9 @@ from mcp_sub_server.trace.log import printable
 from mcp_sub_server.workloads.common.review import json_object
 
 T = TypeVar("T")
+
+# A busy machine can make these look broken, so they have to be broken twice.
+_TIMED_RULES = ("c.retry", "c.reinit-404")
 
 
 class Attempt(NamedTuple):
@@ -108,7 +112,7 @@ class Campaign:
 
         async def run_once(case: Case) -> None:
             result = results[case.id] = self.keep(await self.attempt(subject, case))
-            if result.is_problem:
+            if result.is_problem and not result.needs_no_rerun:
                 results[case.id] = _unconfirmed(result, "the run stopped before its rerun")
                 to_rerun.append((case, result))
 
@@ -135,10 +139,11 @@ class Campaign:
     def _add_rule_broken_in_control(self, subject: Subject, any_case: Case) -> None:
         """A broken MUST is a problem even if no case shows it again."""
         records = subject.control_trace
-        verdict = subject.workload.judge.of(records).verdict()
+        judge = subject.workload.judge.of(records)
         shown = {result.broken_rule for result in self.suite.results}
-        result = self._result(subject, subject.workload.control, verdict)
+        result = self._result(subject, subject.workload.control, judge.verdict())
         if result.broken_rule and result.broken_rule not in shown:
+            result.findings, result.needs_no_fault = judge.findings, True
             result.command = self.command(subject, "--cases", any_case.id)
             self.suite.results.append(self.keep(Attempt(result, records)))
 
@@ -177,6 +182,12 @@ class Campaign:
         if result.verdict.outcome == "garbled":
             result.difference = difference(records, result.verdict.records)
         result.findings = judge.findings
+        if result.is_problem:
+            certain = (found for found in broken_musts(judge) if found.rule not in _TIMED_RULES)
+            result.broken_must = next(certain, None)
+        if result.broken_rule:
+            in_control = broken_musts(Evidence(subject.control_trace))
+            result.needs_no_fault = any(found.rule == result.broken_rule for found in in_control)
         result.seconds = records[-1].time - records[0].time
         result.bytes_sent = sum(len(record.data) for record in records if record.kind == "out")
         return Attempt(result, records)
@@ -246,7 +257,10 @@ def _library_named_in(records: Sequence[trace.Record]) -> Json:
 
 
 def _unconfirmed(result: Result, why: str) -> Result:
+    """A problem that was seen only once does not count, but a MUST that was broken once does."""
     seen = result.verdict
+    if result.broken_must:
+        return replace(result, verdict=result.broken_must._replace(point=seen.point))
     reason = f"{seen.grade} once ({seen.reason}), but {why}"
     return replace(
         result, verdict=seen._replace(grade="inconclusive", reason=reason, outcome="unknown")

@@ -45,7 +45,7 @@ async def run_mutations(campaign: Campaign, subject: Subject, wanted: Mutations)
         steps = [
             shrink(at, result)
             for at, result in enumerate(results)
-            if result.is_problem and result.case in by_id
+            if result.is_problem and not result.needs_no_fault
         ]
         await campaign.stage("shrinking", steps)
     finally:
@@ -67,7 +67,7 @@ def _save_distinct_problems(
     """Two mutations are duplicates if they break the same place of a frame, with one symptom."""
     firsts: dict[object, Result] = {}
     for result in campaign.suite.results:
-        if not result.is_problem or result.case not in by_id:
+        if not result.is_problem or result.needs_no_fault:
             continue
         mutation = by_id[result.case]
         edited = sorted(

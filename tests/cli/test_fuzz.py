@@ -123,7 +123,7 @@ sys.exit(code)
 @pytest.mark.parametrize(
     ("defect", "work"),
     [
-        ("trims-cursor", ["--cases", "resource/cursor-is-opaque", *MODERN]),
+        ("rejects-comments", ["--cases", "sse/comments", *MODERN]),
         (
             "crashes-on-stray-line",
             ["--mutations", "1", "--seed", "327", *MODERN, "--transport", "stdio"],
@@ -157,8 +157,8 @@ def test_an_interrupted_run_keeps_its_results_and_marks_each_report_partial(tmp_
     files = {flag: tmp_path / flag.strip("-") for flag in ("--junit", "--report", "--markdown")}
     for path in files.values():
         path.write_text("an earlier run")
-    client = broken_once("trims-cursor", "open('started', 'w').close(); time.sleep(600)")
-    choice = ["--jobs", "1", "--cases", "sse/crlf,resource/cursor-is-opaque", *MODERN]
+    client = broken_once("rejects-comments", "open('started', 'w').close(); time.sleep(600)")
+    choice = ["--jobs", "1", "--cases", "sse/crlf,sse/comments", *MODERN]
     choice += [f"{flag}={path}" for flag, path in files.items()]
     command = [*COMMAND, "fuzz", "--json", *choice, "--", *client]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as fuzz:
@@ -266,18 +266,24 @@ def test_cases_shows_and_filters_by_workload():
     assert for_tools == [case for case, workloads in rows.items() if "tools" in workloads]
 
 
-ONLY_AT_FIRST = """
-import os, subprocess, sys
-defect = [] if os.path.exists("started") else ["--defect", sys.argv[1]]
-open("started", "w").close()
+ONLY_IN_ONE_RUN = """
+import subprocess, sys
+with open("starts", "a") as starts:
+    starts.write("x")
+    defect = ["--defect", "never-sends-initialized"] * (starts.tell() == int(sys.argv[1]))
 sys.exit(subprocess.call([*sys.argv[2:-1], *defect, sys.argv[-1]]))
 """
 
 
-def test_a_must_that_is_broken_only_in_the_control_run_is_a_problem(tmp_path):
-    client = [sys.executable, "-c", ONLY_AT_FIRST, "never-sends-initialized", *PLAIN]
+@pytest.mark.parametrize(
+    ("start", "verdicts"),
+    [(1, {"sse/crlf": "pass", "control": "fail"}), (2, {"sse/crlf": "fail"})],
+    ids=["the control run", "the first run of a case"],
+)
+def test_a_must_that_is_broken_in_only_one_run_is_a_problem(start, verdicts, tmp_path):
+    client = [sys.executable, "-IS", "-c", ONLY_IN_ONE_RUN, start, *PLAIN]
     choice = ["--cases", "sse/crlf", "--revision", "2025-11-25"]
     done = run("fuzz", "--json", *choice, "--", *client, cwd=tmp_path)
-    found = {case: (each["verdict"], each["outcome"]) for case, each in results(done).items()}
-    assert found == {"sse/crlf": ("pass", "coped"), "control": ("fail", "broke a rule")}
+    assert {case: found["verdict"] for case, found in results(done).items()} == verdicts
     assert (done.returncode, "broke c.initialized, 1 case" in done.stderr) == (1, True)
+    assert ("Ordinary traffic is enough" in done.stderr) == ("control" in verdicts)

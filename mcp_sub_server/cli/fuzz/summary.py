@@ -130,10 +130,10 @@ def _problem_lines(group: ProblemGroup) -> Iterator[Text]:
         return
     yield _row(verdict.grade, "") + Text(title, "bold")
     yield _row("  case", f"{example.case} in {example.revision}")
-    yield _row("  sent", example.description)
+    yield _row("  sent", example.sent)
     yield _row("  requirement", example.requirement.text)
     yield _row_to_copy("", example.link)
-    yield _row("  expected", verdict.expected)
+    yield _row("  expected", example.expected)
     yield _row("  got", verdict.reason)
     for label, text in example.texts.items():
         yield _row_to_copy(f"  {label}", text)

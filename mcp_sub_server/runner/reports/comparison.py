@@ -19,12 +19,15 @@ from mcp_sub_server.protocol.violation import Checker
 from mcp_sub_server.runner.reports.results import FORMAT, PROBLEMS, VERSION
 
 _TEXT = {"type": ["string", "null"]}
+_FINDING = {"type": "object", "properties": {"rule": _TEXT}, "required": ["rule"]}
 _RESULT = {
     "type": "object",
     "properties": {
         "case": {"type": "string"},
-        **dict.fromkeys(("client", "revision", "transport", "workload", "reason"), _TEXT),
+        **dict.fromkeys(("client", "revision", "transport", "workload"), _TEXT),
+        **dict.fromkeys(("reason", "requirement"), _TEXT),
         "verdict": {"enum": list(GRADES)},
+        "findings": {"type": "array", "items": _FINDING},
     },
     "required": ["case"],
 }
@@ -68,7 +71,15 @@ class Pair(NamedTuple):
         return len(verdicts) > 1 and not is_covered
 
     @property
+    def has_new_cause(self) -> bool:
+        """One broken MUST can make every case a fail, which must not hide what breaks next."""
+        both_fail = self.old["verdict"] == self.new["verdict"] == "fail"
+        return both_fail and "findings" in self.old and bool(_causes(self.new) - _causes(self.old))
+
+    @property
     def is_worse(self) -> bool:
+        if self.has_new_cause:
+            return True
         old, new = (result["verdict"].replace(EITHER_PROBLEM, "fail") for result in self)
         if "inconclusive" in (old, new):
             return self.has_changed and new in ("inconclusive", *PROBLEMS)
@@ -77,6 +88,12 @@ class Pair(NamedTuple):
     @property
     def is_better(self) -> bool:
         return self.has_changed and not self.is_worse
+
+
+def _causes(result: Json) -> set[str]:
+    musts = {each["rule"] for each in result.get("findings", ()) if each.get("level") == "MUST"}
+    is_by_a_must = result.get("outcome") == "broke a rule" and result.get("requirement") in musts
+    return musts if is_by_a_must else {*musts, "the case"}
 
 
 @dataclass(slots=True)

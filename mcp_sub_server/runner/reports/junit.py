@@ -57,10 +57,10 @@ def _add_suite(root: Element, report: Report, suite: Suite) -> None:
 
 def _details(result: Result) -> str:
     lines = [
-        f"Sent: {result.description}",
+        f"Sent: {result.sent}",
         f"Outcome: {result.verdict.outcome}",
         f"Requirement: {result.requirement.text} {result.link}",
-        f"Expected: {result.verdict.expected}",
+        f"Expected: {result.expected}",
         f"Got: {result.verdict.reason}",
         *(f"{label.capitalize()}: {text}" for label, text in result.texts.items()),
         *([f"In the baseline: {result.worse_than}"] if result.worse_than else []),

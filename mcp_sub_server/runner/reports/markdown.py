@@ -55,9 +55,9 @@ def _problem(group: ProblemGroup, *, name_suite: bool) -> Iterator[str]:
     lines = [f"**Client:** {_code(_client(group.suite))}"] if name_suite else []
     lines += [
         f"**Case:** {_code(result.case)} in {result.revision}",
-        f"**Sent:** {_escaped(result.description)}",
+        f"**Sent:** {_escaped(result.sent)}",
         f"**Requirement:** {_escaped(rule.text)} ([{rule.id}]({result.link}))",
-        f"**Expected:** {_escaped(result.verdict.expected)}",
+        f"**Expected:** {_escaped(result.expected)}",
         f"**Got:** {_code(result.verdict.reason)}",
         *(f"**{label.capitalize()}:** {_code(text)}" for label, text in result.texts.items()),
     ]

@@ -39,6 +39,10 @@ class Result:
     revision: str | None = None
     difference: Difference | None = None
     findings: Sequence[Finding] = ()
+    # The verdict that the findings alone give, whatever else went wrong.
+    broken_must: Verdict | None = None
+    # The client broke the same rule in the control run, so this case is not the cause.
+    needs_no_fault: bool = False
     log: Sequence[LogEntry] = ()
     seconds: float = 0
     # How much the server sent. Among cases with one cause, the smallest is the easiest to debug.
@@ -70,6 +74,19 @@ class Result:
     def broken_rule(self) -> str:
         is_broken = self.is_problem and self.verdict.outcome == "broke a rule"
         return self.requirement.id if is_broken else ""
+
+    @property
+    def needs_no_rerun(self) -> bool:
+        return self.broken_must is not None and self.broken_must.rule == self.broken_rule
+
+    @property
+    def sent(self) -> str:
+        no_fault = "Ordinary traffic is enough: the client broke this rule in the control run."
+        return no_fault if self.needs_no_fault else self.description
+
+    @property
+    def expected(self) -> str:
+        return "The client keeps this rule." if self.broken_rule else self.verdict.expected
 
     @property
     def texts(self) -> dict[str, str]:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from mcp_sub_server.rules.findings import Finding
 from mcp_sub_server.runner.reports.baseline import apply_baseline
 from mcp_sub_server.runner.reports.comparison import read_results
 from mcp_sub_server.runner.reports.junit import to_junit
@@ -81,6 +82,28 @@ def test_whatever_got_worse_fails_the_run(before, now, untested, code):
     run = compared(report(result(now), result("pass", "sse/comments")), {"verdict": before})
     assert (run.results[0].no_longer_tested, run.exit_code) == (untested, code)
     assert ("<failure" in to_junit(run)) == bool(code)
+
+
+def breaking(*rules, outcome="broke a rule"):
+    made = result("fail", outcome=outcome)
+    made.findings = [Finding(rule, "MUST", "how", 1, (2,)) for rule in rules]
+    made.verdict = made.verdict._replace(rule=rules[0] if outcome == "broke a rule" else "")
+    return made
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "code"),
+    [
+        (breaking("c.accept"), breaking("c.accept"), 0),
+        (breaking("c.accept"), breaking("c.accept", "c.id"), 1),
+        (breaking("c.accept"), breaking("c.accept", outcome="lost a message"), 1),
+        (breaking("c.accept", "c.id"), breaking("c.id"), 0),
+        (breaking("c.accept", outcome="lost a message"), breaking("c.accept"), 0),
+    ],
+)
+def test_a_known_broken_rule_does_not_excuse_another_cause(before, now, code):
+    [entry] = json.loads(to_json(report(before)))["results"]
+    assert compared(report(now), entry).exit_code == code
 
 
 def in_both_eras(modern, legacy, **more):
