@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from mcp_sub_server import workloads
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.oauth import is_loopback
 from mcp_sub_server.protocol.schema import BUILT_IN, Schemas
 from mcp_sub_server.protocol.transports import STREAMABLE
 from mcp_sub_server.server.environment import Environment
@@ -30,7 +31,7 @@ from mcp_sub_server.web import control, trials
 from mcp_sub_server.web.site import Site
 from mcp_sub_server.web.viewer.routes import Viewer
 from mcp_sub_server.wire.base import Arrival, Wire
-from mcp_sub_server.wire.guards import Guards, is_loopback
+from mcp_sub_server.wire.guards import Guards
 
 if TYPE_CHECKING:
     from mcp_sub_server.faults.injector import Injector

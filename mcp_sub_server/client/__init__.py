@@ -11,8 +11,11 @@ from mcp_sub_server.client.errors import (
     RequestTimeout,
     SamplingRejected,
     ServerError,
+    SignInError,
     SubscriptionLost,
 )
+from mcp_sub_server.client.oauth.browser import without_browser
+from mcp_sub_server.client.oauth.grants import OAuth
 from mcp_sub_server.client.subscriptions.following import Reading, follow
 from mcp_sub_server.client.subscriptions.subscription import Filter, Subscription
 from mcp_sub_server.protocol.changes import (
@@ -33,6 +36,7 @@ __all__ = [
     "InvalidMessage",
     "ListenNotSupportedError",
     "NotSupportedError",
+    "OAuth",
     "PromptsListChanged",
     "Reading",
     "RequestTimeout",
@@ -40,8 +44,10 @@ __all__ = [
     "ResourcesListChanged",
     "SamplingRejected",
     "ServerError",
+    "SignInError",
     "Subscription",
     "SubscriptionLost",
     "ToolsListChanged",
     "follow",
+    "without_browser",
 ]

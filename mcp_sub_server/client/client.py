@@ -20,6 +20,8 @@ from mcp_sub_server.client.errors import (
     SessionExpired,
     quote,
 )
+from mcp_sub_server.client.oauth.authorizer import authorizer_for
+from mcp_sub_server.client.oauth.grants import OAuth
 from mcp_sub_server.client.options import (
     Handler,
     NotificationHandler,
@@ -62,6 +64,7 @@ class Client:
         on_sampling: Handler | None = None,
         roots: Iterable[str] | None = None,
         on_notification: NotificationHandler | None = None,
+        oauth: OAuth | None = None,
         recorder: Recorder | None = None,
     ) -> None:
         self._server = _url(server) if isinstance(server, str) else list(map(os.fsdecode, server))
@@ -75,6 +78,7 @@ class Client:
         self._options.on_sampling = on_sampling
         self._options.roots = None if roots is None else _file_uris(roots)
         self._options.on_notification = on_notification
+        self._options.authorizer = authorizer_for(self._server, self._options.headers, oauth)
         self._connector: Connector | None = None
         self._latest: Connection | None = None
         self._connecting = asyncio.Lock()

@@ -26,6 +26,10 @@ class HttpError(ClientError):
     """An HTTP error with no JSON-RPC error in it, or a redirect that cannot be followed."""
 
 
+class SignInError(HttpError):
+    """The server wants a token, and signing in has failed or has not helped."""
+
+
 class InvalidMessage(ClientError):
     """The server's answer breaks the protocol, or one of our limits."""
 
@@ -36,6 +40,10 @@ class ConnectionLost(ClientError):
 
 class NotDelivered(ConnectionLost):
     """The request did not reach the server, or was refused unread."""
+
+
+class SignInUnavailable(NotDelivered):
+    """The authorization server cannot be reached for now. The tokens are kept for the next try."""
 
 
 class SessionExpired(NotDelivered):

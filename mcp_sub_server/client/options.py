@@ -1,8 +1,11 @@
 """What the user of a client has chosen. The options apply to each of its connections."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass, field
 
+from mcp_sub_server.client.oauth.authorizer import Authorizer
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import ALL, Revision
 from mcp_sub_server.trace.recorder import Recorder
@@ -34,9 +37,14 @@ class Options:
     on_url_elicitation: Handler | None = None
     on_sampling: Handler | None = None
     on_notification: NotificationHandler | None = None
+    authorizer: Authorizer | None = None
     # These two may change while the client is open.
     roots: Sequence[str] | None = None
     log_level: str | None = None
+
+    def deadline(self, seconds: float) -> AbstractAsyncContextManager[object]:
+        """Like `asyncio.timeout`, but the time that the user takes to sign in does not count."""
+        return self.authorizer.deadline(seconds) if self.authorizer else asyncio.timeout(seconds)
 
     def capabilities(self, revision: Revision) -> Json:
         """What the client declares to a server of this revision."""

@@ -9,16 +9,12 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from mcp_sub_server.protocol.errors import refusal
+from mcp_sub_server.protocol.oauth import is_loopback
 from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.wire.request_head import RequestHead, head_of
 from mcp_sub_server.wire.steps import Headers
 
 _EXPOSED = "Mcp-Session-Id, MCP-Protocol-Version, WWW-Authenticate"
-
-
-def is_loopback(name: str) -> bool:
-    address = _address(name)
-    return address.is_loopback if address else name == "localhost" or name.endswith(".localhost")
 
 
 def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

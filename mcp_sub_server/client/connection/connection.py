@@ -183,7 +183,9 @@ class Connection:
     async def _result_of(self, pending: PendingRequest, timeout: float | None) -> Json:
         timeout = timeout or self.options.timeout
         try:
-            await asyncio.wait([pending.outcome], timeout=timeout)
+            with suppress(TimeoutError):
+                async with self.options.deadline(timeout):
+                    await asyncio.wait([pending.outcome])
         finally:
             late = f"no answer to {pending.method} within {timeout:g} s{pending.hint}"
             self.abandon(pending, RequestTimeout(late))

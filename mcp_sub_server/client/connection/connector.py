@@ -1,6 +1,5 @@
 """From a URL or a command to an established connection, as often as one is needed."""
 
-import asyncio
 from collections.abc import Sequence
 
 from yarl import URL
@@ -93,7 +92,8 @@ class Connector:
         connection.revision = ours[-1]
         try:
             try:
-                await asyncio.wait_for(transport.open(connection), self._options.timeout)
+                async with self._options.deadline(self._options.timeout):
+                    await transport.open(connection)
             except TimeoutError:
                 what = "name its endpoint" if isinstance(transport, HttpSse) else "start"
                 late = f"the server did not {what} within {self._options.timeout:g} s"

@@ -4,7 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from mcp_sub_server.client.connection.connection import CLIENT_INFO, Connection
-from mcp_sub_server.client.errors import ClientError, NotSupportedError, ServerError
+from mcp_sub_server.client.errors import (
+    ClientError,
+    NotSupportedError,
+    ServerError,
+    SignInError,
+    SignInUnavailable,
+)
 from mcp_sub_server.protocol import errors, jsonrpc, meta
 from mcp_sub_server.protocol.methods import INITIALIZED
 from mcp_sub_server.protocol.revisions import Revision
@@ -51,7 +57,8 @@ async def negotiate(connection: Connection, ours: Sequence[Revision]) -> None:
 def suggests_legacy(error: ClientError) -> bool:
     """Any failure of the probe but a modern error suggests a legacy server (c.probe)."""
     is_modern = isinstance(error, ServerError) and error.code in errors.MODERN_CODES
-    return not is_modern and error.status not in _NO_EVIDENCE
+    is_sign_in = isinstance(error, SignInError | SignInUnavailable)
+    return not is_modern and not is_sign_in and error.status not in _NO_EVIDENCE
 
 
 def supported_versions(error: ServerError) -> list[Any] | None:

@@ -29,7 +29,7 @@ class Outbox:
         """Send a message now, and wait until the server has accepted it."""
         timeout = self._options.timeout
         try:
-            async with asyncio.timeout(timeout):
+            async with self._options.deadline(timeout):
                 await self._transport.send(message, {})
         except TimeoutError:
             what = message.get("method", "a response")

@@ -20,6 +20,7 @@ from mcp_sub_server.client.errors import (
     InvalidMessage,
     NotSupportedError,
     ServerError,
+    SignInError,
     SubscriptionLost,
     quote,
 )
@@ -83,7 +84,7 @@ async def follow(
 
 
 def _is_final(error: ClientError, strict: bool, poll: bool) -> bool:
-    if isinstance(error, NotSupportedError) or error.status in (401, 403):
+    if isinstance(error, NotSupportedError | SignInError) or error.status in (401, 403):
         return True
     if isinstance(error, CannotNotify):
         return not poll

@@ -1,6 +1,7 @@
 """One `subscriptions/listen` request, from sending it to its end."""
 
 import asyncio
+from contextlib import suppress
 
 from mcp_sub_server.client.connection.connection import Connection
 from mcp_sub_server.client.errors import ClientError, RequestTimeout, SubscriptionLost
@@ -28,7 +29,9 @@ class Listen:
     async def acknowledged(self) -> Subscription:
         request, timeout = self._request, self._connection.options.timeout
         either = (self._honored, request.outcome)
-        await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        with suppress(TimeoutError):
+            async with self._connection.options.deadline(timeout):
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if self._honored.done():
             return Subscription(request.id, self._honored.result(), self._backlog)
         if not request.outcome.done():

@@ -12,6 +12,7 @@ from mcp_sub_server.client.errors import (
     NotSupportedError,
     RequestTimeout,
     ServerError,
+    SignInError,
     SubscriptionLost,
     quote,
 )
@@ -98,7 +99,7 @@ class ModernSubscriber:
         uris = uris + [uri for listen in replaced for uri in listen.uris]
         try:
             await self._listen(uris)
-        except (ConnectionLost, RequestTimeout):
+        except (ConnectionLost, RequestTimeout, SignInError):
             raise
         except ClientError as error:
             followed = len(uris) + sum(len(listen.uris) for listen in self._listens)

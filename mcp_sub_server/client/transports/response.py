@@ -34,6 +34,10 @@ class Response:
         recording.response_head(response)
         end_body_with_socket(response)
 
+    @property
+    def retry_after(self) -> float:
+        return _seconds_to_wait(self.headers.get("Retry-After", ""))
+
     def close(self) -> None:
         content = self._response.content
         if content.exception():
@@ -78,7 +82,7 @@ class Response:
         detail = f": {quote(body[:400].decode(errors='replace'))}" if body else ""
         failure = error_in(body) or HttpError(f"HTTP status {self.status}{detail}")
         failure.status = self.status
-        failure.retry_after = _seconds_to_wait(self.headers.get("Retry-After", ""))
+        failure.retry_after = self.retry_after
         return failure
 
     async def _chunks(self) -> AsyncIterator[bytes]:

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from mcp_sub_server.protocol.oauth import is_loopback
 from mcp_sub_server.testing import Control, ControlError
-from mcp_sub_server.wire.guards import is_loopback
 from tests.support.wire import ERAS, PENDING, REVIEW, Http, HttpSse, Reply
 
 GUARDED = [
