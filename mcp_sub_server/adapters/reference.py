@@ -10,7 +10,14 @@ from functools import partial
 from typing import Any
 
 from mcp_sub_server import __version__
-from mcp_sub_server.client import Change, Client, ServerError, SubscriptionLost
+from mcp_sub_server.client import (
+    Change,
+    Client,
+    OAuth,
+    ServerError,
+    SubscriptionLost,
+    without_browser,
+)
 from mcp_sub_server.client.client import REQUEST_METHODS
 from mcp_sub_server.protocol.changes import params_of
 from mcp_sub_server.workloads.common.program import accept_defaults
@@ -47,6 +54,7 @@ class Connected:
             "on_sampling": sample,
             "roots": ["file:///project"],
             "on_notification": self.on_notification,
+            "oauth": OAuth(authorize=without_browser),
         }
         return Client(server, **usual | options)
 

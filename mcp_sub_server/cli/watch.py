@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcp_sub_server.cli import outputs
+from mcp_sub_server.cli import outputs, sign_in
 from mcp_sub_server.cli.options import Seconds, split_command
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.trace.log import printable
@@ -55,6 +55,7 @@ class _Warnings(logging.Handler):
     help="Read a resource again only after a notification, so that a missing one shows.",
 )
 @click.option("--trace", type=outputs.FILE, help="Add all traffic to this trace file.")
+@sign_in.options
 def command(
     url: str,
     uris: tuple[str, ...],
@@ -65,11 +66,13 @@ def command(
     token: str | None,
     no_poll: bool,
     trace: Path | None,
+    **sign_in_options: str | None,
 ) -> None:
     """Follow the resources of any MCP server, and print each as it changes.
 
     With no URI it follows all that are listed. In place of a URL, give the command of a stdio
-    server as one argument, such as 'python server.py'.
+    server as one argument, such as 'python server.py'. If the server asks for OAuth, you sign
+    in with your browser.
 
     Exits 0 once --until is met (or, without it, at --timeout), 1 if --timeout comes first, 2 for
     wrong usage and 3 if the server cannot be followed.
@@ -87,11 +90,14 @@ def command(
                 f"not a URI: {uri!r} (it needs a scheme, and percent-encoding){quote}"
             )
     headers = {"Authorization": f"Bearer {token}"} if token else {}
+    oauth = sign_in.settings(sign_in_options)
     outputs.check({"--trace": trace}, uses=[url])
     sink = outputs.ClientTrace(trace)
     recorder = Recorder(TraceBuffer("watch"), [sink]) if trace else None
     try:
-        client = Client(_server(url), revision=revision, headers=headers, recorder=recorder)
+        client = Client(
+            _server(url), revision=revision, headers=headers, oauth=oauth, recorder=recorder
+        )
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     logging.basicConfig(handlers=[_Warnings()])
@@ -141,7 +147,8 @@ async def _watch(
             if not limit.expired():
                 raise
             if not is_connected:
-                raise _Failure(f"the server did not answer within {timeout:g} s") from None
+                late = f"the server did not answer, or nobody signed in, within {timeout:g} s"
+                raise _Failure(late) from None
             if until is not None:
                 raise click.ClickException(
                     f"{until!r} did not appear within {timeout:g} s"

@@ -33,7 +33,7 @@ async def call(connection: Connection, params: Json, options: RequestOptions) ->
     # It outlives a cancellation, since only its result says which task to cancel.
     creating = asyncio.create_task(create(connection, params, options))
     try:
-        async with asyncio.timeout(seconds):
+        async with connection.options.deadline(seconds):
             created = await asyncio.shield(creating)
             return await _result(connection, created, seconds) if "task" in created else created
     except asyncio.CancelledError:
