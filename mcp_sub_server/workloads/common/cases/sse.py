@@ -45,7 +45,7 @@ from mcp_sub_server.workloads.common.review import AWAITED
 _CR, _LF, _CRLF = b"\r", b"\n", b"\r\n"
 _UNFINISHED = Instead(Raw(b"event: message\ndata: ${decoy}\n"))
 # Only the changelog makes it a MUST to send the request again, and that is not safe for every tool.
-# The modern era has the client send the request again, so an error is second best.
+# So a client that reports an error instead is tolerated.
 REISSUED = Variant(*MODERN, rule="c.reissue", fails="")
 
 
