@@ -13,10 +13,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.oauth import is_loopback
 from mcp_sub_server.protocol.schema import BUILT_IN, Schemas
 from mcp_sub_server.protocol.transports import STREAMABLE
-from mcp_sub_server.server.environment import Environment
-from mcp_sub_server.server.limits import Quota
-from mcp_sub_server.server.run import Run
-from mcp_sub_server.server.runs import Runs
+from mcp_sub_server.server.run import Environment, Quota, Run, Runs
 from mcp_sub_server.server.scenarios.base import Scenario
 from mcp_sub_server.server.scenarios.board import Board
 from mcp_sub_server.server.scenarios.review import Review
@@ -164,9 +161,7 @@ class Server:
     def _make_store(self) -> Store:
         if self.settings.redis is None:
             return MemoryStore(self.settings.limits)
-        from mcp_sub_server.server.store.redis import (
-            RedisStore,  # an extra, which may not be installed
-        )
+        from mcp_sub_server.server.store.redis import RedisStore  # needs an optional package
 
         return RedisStore(self.settings.redis, self.settings.limits, self._report_on_store)
 
@@ -209,7 +204,7 @@ class Server:
                 injector.add(run.scenario)
             if not run.closed:
                 self._injectors[run] = injector
-                run.on_close.append(lambda: self._injectors.pop(run))
+                run.cleanups.append(lambda: self._injectors.pop(run))
         return injector
 
     async def _listen(self) -> None:

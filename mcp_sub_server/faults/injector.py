@@ -33,7 +33,6 @@ from mcp_sub_server.protocol.changes import ToolsListChanged
 from mcp_sub_server.protocol.errors import limit_reached
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.transports import STDIO
-from mcp_sub_server.server import operations
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.store.base import SHARED
 from mcp_sub_server.trace.recorder import Recorder
@@ -53,8 +52,8 @@ async def _end_session_streams(run: Run) -> None:
 
 
 EFFECTS: Mapping[str, Callable[[Run], Awaitable[object]]] = {
-    "advance": operations.advance,
-    "expire sessions": operations.expire_sessions,
+    "advance": Run.advance,
+    "expire sessions": Run.expire_sessions,
     "end session streams": _end_session_streams,
     "change tools": lambda run: run.state.announce(SHARED, ToolsListChanged()),
 }

@@ -11,7 +11,6 @@ from mcp_sub_server.drivers.profiles import PROMPT, SERVER
 from mcp_sub_server.probe.observation import Observation
 from mcp_sub_server.probe.reaction import SOON_SECONDS
 from mcp_sub_server.probe.trials import LINGER_SECONDS
-from mcp_sub_server.server import operations
 from mcp_sub_server.server.scenarios.review import TOOL, URI
 
 # The update's effects are in by then: one more read, or one more listing.
@@ -104,7 +103,7 @@ class Script:
             # The agent is kept waiting for its model, so whatever it does now is its own doing.
             observation.run.recorder.event("model/hold")
             await observation.wait_for_quiet(wait)
-            await operations.advance(observation.run)
+            await observation.run.advance()
             await asyncio.sleep(HOLD_SECONDS)
             observation.run.recorder.event("model/release")
             if observation.updates:

@@ -15,7 +15,6 @@ from mcp_sub_server.probe.reaction import SOON_SECONDS, Reaction, reactions
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.transports import STREAMABLE
 from mcp_sub_server.runner.runner import Runner
-from mcp_sub_server.server import operations
 from mcp_sub_server.server.scenarios.review import URI
 from mcp_sub_server.server.store.base import SHARED
 
@@ -125,7 +124,7 @@ async def update_when_quiet(
     await observation.until(lambda: observation.subscriptions or observation.polled_for(2 * wait))
     if observation.subscriptions:
         await observation.wait_for_quiet(wait)
-    await operations.advance(observation.run)
+    await observation.run.advance()
     if await observation.until(lambda: observation.marker_lines, linger):
         await asyncio.sleep(process.GRACE_SECONDS)  # so that it can exit by itself
 
@@ -134,7 +133,7 @@ async def _update_by_hand(observation: Observation) -> None:
     """The same for a client that we did not start. Returns once it has been sent the update."""
     await observation.until(lambda: observation.subscriptions)
     await observation.wait_for_quiet(random_wait(), patient=True)
-    await operations.advance(observation.run)
+    await observation.run.advance()
     await observation.until(lambda: observation.updates)
     await _wait_for_read(observation, after=observation.updates[0].n)
     if first := _doubtful_reaction(observation):

@@ -26,8 +26,7 @@ from mcp_sub_server.protocol import era, revisions
 from mcp_sub_server.protocol.transports import HTTP_SSE, STDIO
 from mcp_sub_server.runner.clock import TICK_SECONDS, Clock
 from mcp_sub_server.runner.output import OutputRecorder
-from mcp_sub_server.server.run import Run
-from mcp_sub_server.server.runs import Runs
+from mcp_sub_server.server.run import Run, Runs
 from mcp_sub_server.server.scenarios.base import Scenario
 from mcp_sub_server.server.scenarios.review import TOOL
 from mcp_sub_server.server.scenarios.settings import RunSettings

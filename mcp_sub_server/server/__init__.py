@@ -1,8 +1,9 @@
-"""The protocol's server side.
+"""The server side of the protocol.
 
-A transport (`transports/`) parses a message, decides its era and finds its session. In `messages/`,
-`modern.py` or `legacy.py` checks it, and `dispatch.py` finds the handler of a request (`methods/`,
-`subscriptions/`). `frames.py` validates the result, which goes back through the request's `Outlet`.
+A transport (`transports/`) parses a message, decides its era and finds its session. `dispatch.py`
+checks the message and calls the handler of a request, which is in `handshake.py`, `resources.py`,
+`subscriptions.py` or `tools.py`. The handlers serve what the run's scenario offers (`scenarios/`).
+`frames.py` validates the result, which goes back to the transport.
 
 The legacy era is every revision that begins with `initialize`. The modern era is 2026-07-28.
 

@@ -1,4 +1,9 @@
-"""A frame is a message that has passed its schema, with its bytes. An outlet is where it goes."""
+"""How a message leaves the server.
+
+`FrameMaker` validates the message against the client's revision and encodes it, which makes it a
+frame. A message that fails its schema is our own bug, so it is logged and not sent. The frame is
+written to an `Outlet`, which each transport implements.
+"""
 
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -78,8 +83,8 @@ class FrameMaker:
             return Frame(message, encode(message), about)
         return self.make(revision, message, about)
 
-    def _legacy_notification(self, revision: Revision, it: Notification) -> Frame | None:
-        return self.notification(revision, it.method, it.params or None, it.about)
+    def _legacy_notification(self, revision: Revision, shared: Notification) -> Frame | None:
+        return self.notification(revision, shared.method, shared.params or None, shared.about)
 
     def error(
         self, revision: Revision, request_id: RequestId | None, error: ProtocolError, answers: str

@@ -36,8 +36,8 @@ MAX_FINDINGS_OF_A_RECORD = 10
 _RECORDS_AT_ONCE = 200
 _PAUSE_SECONDS = 0.05
 _SHARE_OF_TIME = 0.03
-# Time that was not used this long ago can still be spent.
-_SAVED_SECONDS = 30
+# The share that went unused in this many past seconds may be spent at once.
+_CREDIT_SECONDS = 30
 _LAST_CHECK_SECONDS = 1
 
 
@@ -46,7 +46,7 @@ class _Worker:
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "rules")
-        self._rested_at = 0.0
+        self._next_job_at = 0.0
 
     async def run(self, job: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, job)
@@ -55,13 +55,13 @@ class _Worker:
         def timed() -> None:
             began = time.thread_time()
             job()
-            rest = (time.thread_time() - began) / _SHARE_OF_TIME
-            self._rested_at = max(self._rested_at, time.monotonic() - _SAVED_SECONDS) + rest
+            pause = (time.thread_time() - began) / _SHARE_OF_TIME
+            self._next_job_at = max(self._next_job_at, time.monotonic() - _CREDIT_SECONDS) + pause
 
         await self.run(timed)
 
-    async def rest(self) -> None:
-        await asyncio.sleep(max(_PAUSE_SECONDS, self._rested_at - time.monotonic()))
+    async def wait_for_turn(self) -> None:
+        await asyncio.sleep(max(_PAUSE_SECONDS, self._next_job_at - time.monotonic()))
 
 
 _WORKER = _Worker()
@@ -87,7 +87,7 @@ class LiveCheck:
         self._sinks = sinks
         self._lock = asyncio.Lock()
         self._following: asyncio.Task[None] | None = None
-        self._has_news = False
+        self._has_new_records = False
         self._fetched_until = 0
         # What the engine may still be given before it is replaced, in records and in bytes.
         self._records_left = self._bytes_left = -1
@@ -103,7 +103,7 @@ class LiveCheck:
         self._own_wires[wire] = None
         if len(self._own_wires) > 2 * MAX_TRACE_RECORDS:
             self._own_wires = dict.fromkeys(islice(self._own_wires, MAX_TRACE_RECORDS, None))
-        self._has_news = True
+        self._has_new_records = True
         if self._following is None:
             self._following = asyncio.create_task(self._follow())
 
@@ -139,11 +139,11 @@ class LiveCheck:
 
     async def _follow(self) -> None:
         try:
-            while (self._has_news or self._unfed) and not self.recorder.closed:
-                await _WORKER.rest()
+            while (self._has_new_records or self._unfed) and not self.recorder.closed:
+                await _WORKER.wait_for_turn()
                 async with self._lock:
                     if not self._unfed:
-                        self._has_news = False
+                        self._has_new_records = False
                         await self._fetch()
                     await _WORKER.run_in_spare_time(self._feed_some)
                     if not self._unfed:
@@ -154,7 +154,7 @@ class LiveCheck:
             self._following = None
 
     async def _fetch(self, *, whole: bool = False) -> list[Record]:
-        """An engine only grows, so a new one takes over after two traces' worth or after a gap."""
+        """Queue the new records. An engine only grows, so it is replaced at a bound or a gap."""
         starts_over = min(self._records_left, self._bytes_left) < 0
         records = await self._store.records(0 if whole or starts_over else self._fetched_until)
         has_missed_some = (
@@ -191,7 +191,7 @@ class LiveCheck:
                 self._unrecorded.pop(record.fields.get("record", 0), None)
 
     def _record_findings(self) -> None:
-        """Only once all is fed, since the trace may have the `finding` records already."""
+        """Call this only when every record is fed: a later one may be the `finding` itself."""
         unrecorded, self._unrecorded = self._unrecorded, {}
         for messages in unrecorded.values():
             for finding in islice(self._engine.as_records(messages), MAX_FINDINGS_OF_A_RECORD):

@@ -1,4 +1,20 @@
-"""What a run serves: its scenario's state, and the resources that the control API has set."""
+"""What a run serves: its scenario's state, and the resources that the control API has set.
+
+A scope is one copy of that state. Most runs have only the shared scope. In the default run of a
+scenario that starts over, each legacy session has a scope of its own, so that every new client sees
+the scenario from its beginning.
+
+For each scope, the store holds one object with these members:
+
+- `scenario`: the scenario's own state;
+- `due`: when its next timed step is to be taken;
+- `overrides`: the resources that the control API has set, and `override_bytes`, their size as JSON.
+
+A session's scope holds overrides only for the scenario's own resources, since each session updates
+those in its own time. Any other resource is held once, in the shared scope.
+
+Every change goes through `edit`, which commits the new state and its notifications together.
+"""
 
 import base64
 import time
@@ -28,16 +44,6 @@ Overrides = dict[str, Json | None]
 
 
 class ScenarioState:
-    """For each scope, the store holds one object with these members:
-
-    - `scenario`: the scenario's own state;
-    - `due`: when its next timed step is to be taken;
-    - `overrides`: what the control API has set, and `override_bytes`, their size as JSON.
-
-    A session's own scope overrides only the scenario's resources, since each session updates those
-    in its own time. Any other resource is held once, in the shared scope.
-    """
-
     def __init__(self, scenario: Scenario, store: RunStore, recorder: Recorder) -> None:
         self._recorder = recorder
         self._store = store
@@ -61,18 +67,9 @@ class ScenarioState:
         own, overrides = self._scenario.resources(stored["scenario"]), stored["overrides"]
         if scope != SHARED:
             shared = (await self._stored(SHARED))["overrides"]
-            overrides = {
-                **{
-                    uri: override
-                    for uri, override in shared.items()
-                    if uri not in self._per_session_uris
-                },
-                **{
-                    uri: override
-                    for uri, override in overrides.items()
-                    if uri in self._per_session_uris
-                },
-            }
+            per_session = self._per_session_uris
+            of_session = {uri: overrides[uri] for uri in overrides if uri in per_session}
+            overrides = {uri: shared[uri] for uri in shared if uri not in per_session} | of_session
         if not overrides:
             return own
         return [
@@ -229,9 +226,9 @@ class ScenarioState:
             self._unrecorded.pop(make_commit, None)
 
     def record_updates(self, scope: str, changes: Sequence[Change]) -> None:
-        """A store may announce a commit before it returns, yet the update is recorded first."""
-        for key, (its_scope, draft) in self._unrecorded.items():
-            if its_scope == scope and draft.changes == list(changes):
+        """A store may announce a commit before `edit` resumes. Its updates are recorded first."""
+        for key, (draft_scope, draft) in self._unrecorded.items():
+            if draft_scope == scope and draft.changes == list(changes):
                 self._record(key)
                 return
 

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from yarl import URL
 
 from mcp_sub_server.server.live_check import LiveCheck
-from mcp_sub_server.server.store.buffers import TraceBuffer
+from mcp_sub_server.server.store.memory import TraceBuffer
 from mcp_sub_server.tap import stdio
 from mcp_sub_server.tap.half_close import HalfClosingListener
 from mcp_sub_server.tap.http import MAX_REQUEST_BYTES, HttpTap

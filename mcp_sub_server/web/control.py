@@ -11,12 +11,11 @@ from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.transports import STDIO
 from mcp_sub_server.protocol.violation import show
-from mcp_sub_server.server import operations
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.scenarios.base import Failure
 from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.server.store.base import DEFAULT_RUN, SHARED
-from mcp_sub_server.server.subscriptions.filters import can_deliver
+from mcp_sub_server.server.subscriptions import can_deliver
 from mcp_sub_server.trace import records
 from mcp_sub_server.web.site import Request, Route, json_response
 
@@ -115,7 +114,7 @@ async def _advance(request: Request) -> Json:
         raise refusal(
             f"only a review can be advanced, and this run serves {run.settings.scenario}", 409
         )
-    await operations.advance(run)
+    await run.advance()
     return _DONE
 
 
@@ -132,16 +131,19 @@ async def _wait(request: Request) -> Json:
 
 
 async def _end_streams(request: Request) -> Json:
-    await operations.end_streams(await request.run(), request.body.get("how", "result"))
+    run = await request.run()
+    await run.end_streams(request.body.get("how", "result"))
     return _DONE
 
 
 async def _expire_sessions(request: Request) -> Json:
-    return {"expired": await operations.expire_sessions(await request.run())}
+    run = await request.run()
+    return {"expired": await run.expire_sessions()}
 
 
 async def _reset(request: Request) -> Json:
-    await operations.reset(await request.run())
+    run = await request.run()
+    await run.reset()
     return _DONE
 
 

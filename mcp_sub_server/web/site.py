@@ -13,8 +13,7 @@ from mcp_sub_server.protocol import jsonrpc
 from mcp_sub_server.protocol.errors import ProtocolError, refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.violation import Checker, show
-from mcp_sub_server.server.run import Run
-from mcp_sub_server.server.runs import Runs, no_such_run
+from mcp_sub_server.server.run import Run, Runs, no_such_run
 from mcp_sub_server.server.store.base import DEFAULT_RUN, StoreUnavailable
 from mcp_sub_server.wire.body import check_is_json, read_body
 from mcp_sub_server.wire.guards import Guards, check_token

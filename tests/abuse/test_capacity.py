@@ -9,7 +9,7 @@ import pytest
 from bench.clients import Legacy, Modern
 from bench.link import connect, http
 from mcp_sub_server.app import ServerSettings
-from mcp_sub_server.server import environment, frames
+from mcp_sub_server.server import frames
 from mcp_sub_server.testing import serving
 from mcp_sub_server.wire import base as wire
 from mcp_sub_server.wire import capacity
@@ -70,7 +70,7 @@ def test_a_frame_that_is_kept_takes_no_more_room_than_it_is_counted_for():
 
 
 async def test_requests_in_progress_have_a_limit_and_give_their_place_back(monkeypatch):
-    monkeypatch.setattr(environment, "MAX_REQUESTS_IN_PROGRESS", 1)
+    monkeypatch.setattr("mcp_sub_server.server.run.MAX_REQUESTS_IN_PROGRESS", 1)
     with serving(ServerSettings(port=0, log_level="silent")) as control:
         client = Legacy(urlsplit(control.default.url).port)
         client.revision = "2025-03-26"  # whose batches start two requests at once

@@ -11,7 +11,7 @@ import pytest
 
 from mcp_sub_server.client.tool_headers import problem_in
 from mcp_sub_server.server.scenarios.base import Tool
-from mcp_sub_server.server.scenarios.conformance.content import always
+from mcp_sub_server.server.scenarios.conformance import always
 from tests.conformance.peer import MODERN, NEWEST_LEGACY, failure_of, text_of
 from tests.support.official import REVISIONS
 

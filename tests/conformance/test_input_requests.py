@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from mcp_sub_server.server.scenarios.base import Tool
-from mcp_sub_server.server.scenarios.input_requests import Form
+from mcp_sub_server.server.scenarios.base import Form, Tool
 from tests.conformance.peer import (
     MODERN,
     NEWEST_LEGACY,

@@ -10,7 +10,7 @@ from mcp_sub_server.rules.findings import findings, findings_in
 from mcp_sub_server.server import live_check
 from mcp_sub_server.server.live_check import MAX_FINDINGS_OF_A_RECORD, LiveCheck
 from mcp_sub_server.server.store import base
-from mcp_sub_server.server.store.buffers import TraceBuffer
+from mcp_sub_server.server.store.memory import TraceBuffer
 from mcp_sub_server.trace import records
 from mcp_sub_server.trace.recorder import Recorder
 from tests.rules.frames import handshake

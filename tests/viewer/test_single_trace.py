@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from mcp_sub_server.server.live_check import LiveCheck
-from mcp_sub_server.server.store.buffers import TraceBuffer
+from mcp_sub_server.server.store.memory import TraceBuffer
 from mcp_sub_server.trace import records
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.web.viewer.single_trace import viewer_site

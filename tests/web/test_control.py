@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from mcp_sub_server.app import Server, ServerSettings
-from mcp_sub_server.server.methods.handshake import open_session
+from mcp_sub_server.server.handshake import open_session
 from mcp_sub_server.server.store.base import SHARED
 from tests.support.wire import (
     ERAS,

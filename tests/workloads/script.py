@@ -11,7 +11,6 @@ import time
 from contextlib import AsyncExitStack, suppress
 from urllib.parse import urljoin, urlsplit
 
-from mcp_sub_server.server import operations
 from tests.workloads.wires import HttpWire, Part, Wire, events
 
 # Only a case that holds something back for ever makes the script wait this out.
@@ -160,7 +159,7 @@ class Script:
             return part.body.endswith((b"\n", b"\r"))
 
         ours = (self.uri, f"{self.uri}/part")
-        await operations.advance(self._run)
+        await self._run.advance()
         await self._finish(
             part, lambda: (is_told() and is_between_frames()) or self._has_ended(part)
         )

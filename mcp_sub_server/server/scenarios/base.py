@@ -1,11 +1,52 @@
-"""What a scenario is made of. It keeps no state itself: a store holds that, as JSON."""
+"""What a scenario is made of: resources, tools and prompts, with no JSON-RPC.
+
+A `Scenario` keeps no state itself. The store holds that as JSON, and each method is handed it. To
+change the state, a scenario gives an `Edit`: a function that alters a `Draft` of it, and lists the
+changes that subscribers are to be told of. The store may run an edit more than once.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, get_args
+from typing import Any, Literal, NamedTuple, Protocol, get_args
 
 from mcp_sub_server.protocol.changes import Change, ResourceUpdated
-from mcp_sub_server.server.scenarios.input_requests import InputRequest
+
+# What a tool or a prompt can ask of the client
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """A prompt for the client's model. The answer is its text."""
+
+    prompt: str
+    max_tokens: int = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """Fields for the client's user to fill in. The answer is a `FormResult`."""
+
+    message: str
+    # Name -> JSON Schema, of the kinds that the newest revision allows in a form.
+    fields: dict[str, dict[str, Any]]
+    required: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Roots:
+    """The folders that the client works in. The answer is a list of URIs."""
+
+
+class FormResult(NamedTuple):
+    action: Literal["accept", "decline", "cancel"]
+    # They meet the form. Empty unless the user accepted.
+    values: dict[str, Any]
+
+
+InputRequest = Sample | Form | Roots
+
+
+# What a scenario serves
 
 State = dict[str, Any]
 LogLevel = Literal["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"]

@@ -1,4 +1,10 @@
-"""What a store keeps, and what it promises. Whatever goes in must survive a trip through JSON."""
+"""What a store keeps, and what it promises.
+
+A `Store` holds the runs, and a `RunStore` the data of one: its scenario's state, its trace, and its
+legacy sessions with their waiting changes and their events for replay. A replica learns what any
+replica has done through the `Listener` that it attaches. Whatever goes into a store must survive a
+trip through JSON.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -214,3 +220,25 @@ class Store(Protocol):
 
     def next_wire(self) -> int:
         """A number for a connection, unique among replicas."""
+
+
+def id_text(request_id: RequestId) -> str:
+    """The id "1" is not 1, but 1.0 is. It may be as long as a body, so stores keep a hash."""
+    return f"s{request_id}" if isinstance(request_id, str) else f"n{int(request_id)}"
+
+
+def cut(record: Record) -> Record:
+    """Keep one huge frame from pushing everything else out of a trace."""
+    omitted = len(record.data) - MAX_RECORD_BYTES
+    if omitted <= 0:
+        return record
+    fields = {**record.fields, "omitted": omitted}
+    return record._replace(fields=fields, data=record.data[:MAX_RECORD_BYTES])
+
+
+def with_gap(records: list[Record], after: int) -> list[Record]:
+    """Say so where records between `after` and the first one kept are gone."""
+    if records and (dropped := records[0].n - after - 1) > 0:
+        first = records[0]
+        return [Record(first.n - 1, first.time, "gap", 0, {"dropped": dropped}), *records]
+    return records

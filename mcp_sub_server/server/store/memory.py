@@ -1,11 +1,15 @@
-"""The store of a single process. No call here ever suspends, which is what makes each atomic."""
+"""The store of a single process. `base.py` says what each method promises.
+
+No call here ever suspends, which is what makes each one atomic.
+"""
 
 import asyncio
 import itertools
 import secrets
 import time
-from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from mcp_sub_server.protocol.changes import Change, ResourceUpdated, matching_interests
@@ -20,35 +24,79 @@ from mcp_sub_server.server.store.base import (
     Listener,
     Session,
     StoredEvent,
+    cut,
+    id_text,
+    with_gap,
 )
-from mcp_sub_server.server.store.buffers import ReplayBuffer, TraceBuffer, id_text
 from mcp_sub_server.trace.records import Record
 
 
-class _SessionData:
-    __slots__ = (
-        "event_numbers",
-        "id_hashes",
-        "interests",
-        "over_limit_since",
-        "pending",
-        "replay",
-        "session",
-        "used_at",
-    )
+class TraceBuffer:
+    """The newest records of one trace. `Recorder(TraceBuffer(name), sinks)` needs no run."""
 
-    def __init__(self, session: Session) -> None:
-        self.session = session
-        self.used_at = time.monotonic()
-        # Dicts, as sets that keep their order.
-        self.interests: dict[Change, None] = {}
-        self.pending: dict[Change, None] = {}
-        self.id_hashes: OrderedDict[int, None] = OrderedDict()
-        # Since when `pending` has been past its limit, with nothing taken from it.
-        self.over_limit_since: float | None = None
-        self.event_numbers = itertools.count(1)
-        # One for GET streams and one for requests, by the first letter of a stream's name.
-        self.replay: defaultdict[str, ReplayBuffer] = defaultdict(ReplayBuffer)
+    def __init__(self, trace_id: str) -> None:
+        self.id = trace_id
+        self._records: deque[Record] = deque()
+        self._sizes: deque[int] = deque()
+        self._size = 0
+
+    def append(self, record: Record) -> None:
+        size = len(record.data)
+        if size > base.MAX_RECORD_BYTES:
+            record, size = cut(record), base.MAX_RECORD_BYTES
+        if record.kind == "request":
+            size += record.fields.get("head_bytes", 0) + len(record.fields["target"])
+        self._records.append(record)
+        self._sizes.append(size)
+        self._size += size
+        while len(self._sizes) > base.MAX_TRACE_RECORDS or self._size > base.MAX_TRACE_BYTES:
+            self._records.popleft()
+            self._size -= self._sizes.popleft()
+
+    async def records(self, after: int = 0) -> list[Record]:
+        newer = []
+        for record in reversed(self._records):
+            if record.n <= after:
+                break
+            newer.append(record)
+        return with_gap(newer[::-1], after)
+
+
+class ReplayBuffer:
+    __slots__ = ("_events", "_size")
+
+    def __init__(self) -> None:
+        # A stream's name, then the members of a `StoredEvent`. Few of these are ever asked for.
+        self._events: deque[tuple[str, int, bytes, Json, bool]] = deque()
+        self._size = 0
+
+    def append(self, stream: str, number: int, data: bytes, about: Json, last: bool) -> None:
+        self._events.append((stream, number, data, about, last))
+        self._size += len(data)
+        # The newest event stays whatever its size: a resumed request may be waiting for it.
+        while len(self._events) > base.MAX_REPLAY_EVENTS or (
+            self._size > base.MAX_REPLAY_BYTES and len(self._events) > 1
+        ):
+            self._size -= len(self._events.popleft()[2])
+
+    def since(self, stream: str, number: int) -> list[StoredEvent]:
+        kept = (StoredEvent(*event[1:]) for event in self._events if event[0] == stream)
+        return [sent for sent in kept if sent.number >= number]
+
+
+@dataclass(slots=True)
+class _SessionData:
+    session: Session
+    used_at: float = field(default_factory=time.monotonic)
+    # Dicts, as sets that keep their order.
+    interests: dict[Change, None] = field(default_factory=dict)
+    pending: dict[Change, None] = field(default_factory=dict)
+    id_hashes: OrderedDict[int, None] = field(default_factory=OrderedDict)
+    # Since when `pending` has been past its limit, with nothing taken from it.
+    over_limit_since: float | None = None
+    event_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    # One for GET streams and one for requests, by the first letter of a stream's name.
+    replay: dict[str, ReplayBuffer] = field(default_factory=lambda: defaultdict(ReplayBuffer))
 
 
 class MemoryRun:
@@ -274,8 +322,8 @@ class MemoryRun:
         listens = len(self._listens) if uri is None else self._listened_uris[uri]
         sessions = {
             session_id
-            for (its_scope, interest), session_ids in self._subscribed.items()
-            if scope in (None, its_scope)
+            for (interest_scope, interest), session_ids in self._subscribed.items()
+            if scope in (None, interest_scope)
             and isinstance(interest, ResourceUpdated)
             and uri in (None, interest.uri)
             for session_id in session_ids

@@ -7,9 +7,10 @@ from aiohttp import web
 
 from mcp_sub_server.protocol import headers, jsonrpc, sse
 from mcp_sub_server.protocol.revisions import ASSUMED, Revision
+from mcp_sub_server.protocol.transports import STREAMABLE
 from mcp_sub_server.rules.checks.http import check_accept_header
 from mcp_sub_server.rules.checks.message import BYTE_ORDER_MARK
-from mcp_sub_server.server.messages.sender import Sender
+from mcp_sub_server.server.request import Sender
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.wire.base import Wire
 from mcp_sub_server.wire.body import check_is_json
@@ -109,7 +110,7 @@ class Exchange:
             return
         if self._has_byte_order_mark:
             sender.enforce(BYTE_ORDER_MARK)
-        if self.transport == "streamable-http":
+        if self.transport == STREAMABLE:
             sender.enforce(check_accept_header(self.verb, self.header("Accept")), 406)
 
     # The response

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from mcp_sub_server.protocol.errors import ProtocolError, refusal
+from mcp_sub_server.protocol.transports import HTTP_SSE, STREAMABLE
 from mcp_sub_server.protocol.violation import show
-from mcp_sub_server.server.messages.sender import Sender, unavailable
-from mcp_sub_server.server.run import Run, Tamper
-from mcp_sub_server.server.runs import Runs, no_such_run
+from mcp_sub_server.server.request import Sender, unavailable
+from mcp_sub_server.server.run import Run, Runs, Tamper, no_such_run
 from mcp_sub_server.server.store.base import DEFAULT_RUN, StoreUnavailable
 from mcp_sub_server.server.transports import http_sse, streamable
 from mcp_sub_server.server.transports.exchange import Exchange
@@ -36,9 +36,9 @@ Pages = Callable[[web.BaseRequest], Awaitable[web.StreamResponse | None]]
 
 # A path -> the name of its transport, and the function that serves it.
 _ENDPOINTS: dict[str, tuple[str, Serve]] = {
-    "/mcp": ("streamable-http", streamable.serve),
-    "/sse": ("http+sse", http_sse.serve_stream),
-    "/messages": ("http+sse", http_sse.serve_post),
+    "/mcp": (STREAMABLE, streamable.serve),
+    "/sse": (HTTP_SSE, http_sse.serve_stream),
+    "/messages": (HTTP_SSE, http_sse.serve_post),
 }
 _RUN_PATH = re.compile(r"/r/([\w-]{1,64})(/\w+)", re.ASCII)
 _CLOSING_SECONDS = 0.7
@@ -93,7 +93,7 @@ class HttpServer:
         # The default run sends the 404, so that it has the usual checks and CORS.
         if requested_run is None:
             transport, serve = "", _no_run
-        elif transport == "http+sse" and not run.legacy:
+        elif transport == HTTP_SSE and not run.legacy:
             transport, serve = "", _not_found
         return await self._serve(run, request, transport, serve)
 
@@ -129,8 +129,7 @@ class HttpServer:
         try:
             settings.guards.check(head)
             if not head.is_preflight:  # a browser sends a CORS preflight without the token
-                if settings.token is not None:
-                    guards.check_token(request, settings.token)
+                guards.check_token(request, settings.token)
                 exchange.body = await read_body(request, settings.max_body_bytes)
         except ProtocolError as error:
             # With these statuses a body was sent, but it was malformed, too slow or too large.
@@ -155,7 +154,7 @@ class HttpServer:
         """End each stream gracefully, then drop the connections that have not closed in time."""
         self._listener.stop_accepting()
         for run in self._runs.local:
-            run.streams.end_all("result")
+            run.end_local_streams("result")
         deadline = asyncio.get_running_loop().time() + _CLOSING_SECONDS
         while self._exchanges and asyncio.get_running_loop().time() < deadline:
             await asyncio.sleep(0.005)

@@ -1,4 +1,8 @@
-"""The HTTP+SSE transport of 2024-11-05: one stream for all output, and POSTs for all input."""
+"""The HTTP+SSE transport of 2024-11-05: one stream for all output, and POSTs for all input.
+
+A GET opens the stream and a session. The first event, `endpoint`, gives the URL to POST to. Each
+POST gets an empty 202, and the response to its message comes on the stream.
+"""
 
 from urllib.parse import urlencode
 
@@ -7,13 +11,12 @@ import orjson
 from mcp_sub_server.protocol import sse
 from mcp_sub_server.protocol.errors import ProtocolError, refusal
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.server.messages import legacy
-from mcp_sub_server.server.messages.sender import Sender
-from mcp_sub_server.server.methods import handshake
+from mcp_sub_server.server import dispatch, handshake
+from mcp_sub_server.server.request import Sender
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.server.signals import address
 from mcp_sub_server.server.store.base import Session
-from mcp_sub_server.server.subscriptions.session_notifier import SessionNotifier
+from mcp_sub_server.server.subscriptions import SessionNotifier
+from mcp_sub_server.server.tasks import address
 from mcp_sub_server.server.transports.exchange import Exchange
 from mcp_sub_server.wire.steps import END, Frame, Raw
 
@@ -57,7 +60,7 @@ async def serve_post(exchange: Exchange) -> None:
     sender, outlet = _sender_of(exchange, session), _ToStream(run, session.id, exchange.wire_id)
     try:
         exchange.refuse_if_strict(sender)
-        await legacy.receive(sender, exchange.message, outlet, outlet.respond)
+        await dispatch.receive_legacy(sender, exchange.message, outlet, outlet.respond)
     except Exception as error:
         exchange.refuse(sender, error)
     else:
@@ -66,7 +69,7 @@ async def serve_post(exchange: Exchange) -> None:
 
 def _sender_of(exchange: Exchange, session: Session) -> Sender:
     run = exchange.run
-    return legacy.sender_of(run, exchange.wire_id, exchange.message, session, run.legacy[0])
+    return dispatch.legacy_sender(run, exchange.wire_id, exchange.message, session, run.legacy[0])
 
 
 def _require(exchange: Exchange, verb: str) -> None:

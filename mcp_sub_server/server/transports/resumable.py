@@ -6,7 +6,7 @@ on the stream `g7`. `g` is for a stream that a GET opened and `p` for a POST's, 
 of that HTTP request in the trace.
 
 The client may reconnect to another replica, so connections tell each other things by signals
-(`server/signals.py`): "resumed" when one takes a stream over, "sent" when a POST's stream has a new
+(`server/tasks.py`): "resumed" when one takes a stream over, "sent" when a POST's stream has a new
 event, and "ended" when the session ends.
 """
 
@@ -18,14 +18,13 @@ import orjson
 
 from mcp_sub_server.protocol import headers, sse
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.server.fanout import Ending
 from mcp_sub_server.server.frames import Outlet
-from mcp_sub_server.server.messages.sender import Sender
-from mcp_sub_server.server.signals import address
+from mcp_sub_server.server.request import Sender
 from mcp_sub_server.server.store.base import StoredEvent
-from mcp_sub_server.server.subscriptions.session_notifier import SessionNotifier
-from mcp_sub_server.server.subscriptions.streams import Ending
+from mcp_sub_server.server.subscriptions import SessionNotifier
+from mcp_sub_server.server.tasks import Wakeup, address
 from mcp_sub_server.server.transports.exchange import Exchange
-from mcp_sub_server.server.wakeup import Wakeup
 from mcp_sub_server.wire.steps import END, Frame, Message, Raw, Step
 
 RETRY_MILLISECONDS = 500

@@ -1,4 +1,9 @@
-"""The stdio transport: one message a line, both eras on the one pair of pipes."""
+"""The stdio transport: one message a line, and both eras on the one pair of pipes.
+
+With no headers to go by, each line's era is decided by its content. With no connection to close,
+a modern request is cancelled by `notifications/cancelled`, so running requests are kept by id.
+A legacy session begins with `initialize` and ends with the input.
+"""
 
 import asyncio
 import codecs
@@ -11,20 +16,19 @@ from mcp_sub_server.protocol.errors import INVALID_PARAMS, ProtocolError, refusa
 from mcp_sub_server.protocol.jsonrpc import Kind, RequestId
 from mcp_sub_server.protocol.lines import LineSplitter
 from mcp_sub_server.protocol.methods import CANCELLED
+from mcp_sub_server.protocol.transports import STDIO
 from mcp_sub_server.rules.checks.message import BYTE_ORDER_MARK
 from mcp_sub_server.rules.checks.requests import id_in_flight
-from mcp_sub_server.server.messages import dispatch, legacy, modern
-from mcp_sub_server.server.messages.request import Request
-from mcp_sub_server.server.messages.sender import Sender
+from mcp_sub_server.server import dispatch
+from mcp_sub_server.server.request import Request, Sender
 from mcp_sub_server.server.run import Run, Tamper
 from mcp_sub_server.server.store.base import Session, StoreUnavailable
-from mcp_sub_server.server.subscriptions.session_notifier import SessionNotifier
-from mcp_sub_server.server.subscriptions.streams import Stream
+from mcp_sub_server.server.subscriptions import SessionNotifier
 from mcp_sub_server.wire.base import Wire
 from mcp_sub_server.wire.body import too_large
 from mcp_sub_server.wire.steps import END, Drop, Frame, Message
 
-# How long requests that are under way get, once the input has ended.
+# How long running requests may take to finish once the input has ended.
 _FINISH_SECONDS = 1.0
 
 
@@ -33,7 +37,7 @@ class Stdio:
 
     may_stream = True
     # The members of `Arrival`. A pipe has no HTTP method, path or headers.
-    transport = "stdio"
+    transport = STDIO
     verb = path = ""
     message = None
 
@@ -61,7 +65,7 @@ class Stdio:
             await self._finish()
 
     async def _finish(self) -> None:
-        streams: list[Stream] = [stream for stream in self._run.streams if stream.outlet is self]
+        streams = [stream for stream in self._run.streams if stream.outlet is self]
         for stream in streams:
             stream.end("result")
         if self._tasks:
@@ -86,13 +90,13 @@ class Stdio:
             if line is None:
                 raise too_large(self._limit)
             message = jsonrpc.parse(line.removeprefix(codecs.BOM_UTF8))
-            its_era = self._era_of(message, session)
+            message_era = self._era_of(message, session)
         except (ProtocolError, StoreUnavailable) as error:
             newest = run.revisions[-1]
-            sender = legacy.sender_of(run, self.wire_id, None, session, newest)
+            sender = dispatch.legacy_sender(run, self.wire_id, None, session, newest)
             self._refuse(sender, error, message)
         else:
-            await self._serve(line, message, its_era, session)
+            await self._serve(line, message, message_era, session)
         await asyncio.sleep(0)  # let the request begin before the next one is looked at
 
     def _era_of(self, message: Any, session: Session | None) -> Era:
@@ -101,21 +105,21 @@ class Stdio:
             return Era.MODERN if run.modern else Era.LEGACY
         if _cancelled_id(message) in self._modern_requests:
             return Era.MODERN
-        its_era = era.of_stdio_message(message, in_session=session is not None)
-        if its_era is None:
+        message_era = era.of_stdio_message(message, in_session=session is not None)
+        if message_era is None:
             text = "the request has no _meta: add it, or initialize first"
             raise ProtocolError(INVALID_PARAMS, text, rule="meta.required")
-        return its_era
+        return message_era
 
     async def _serve(
-        self, line: bytes, message: Any, its_era: Era, session: Session | None
+        self, line: bytes, message: Any, message_era: Era, session: Session | None
     ) -> None:
         run, wire_id = self._run, self.wire_id
-        if its_era is Era.MODERN:
-            serve, sender = self._modern, modern.sender_of(run, wire_id, message)
+        if message_era is Era.MODERN:
+            serve, sender = self._modern, dispatch.modern_sender(run, wire_id, message)
         else:
             serve = self._legacy
-            sender = legacy.sender_of(run, wire_id, message, session, run.legacy[-1])
+            sender = dispatch.legacy_sender(run, wire_id, message, session, run.legacy[-1])
         try:
             if run.settings.strict and line.startswith(codecs.BOM_UTF8):
                 sender.enforce(BYTE_ORDER_MARK)
@@ -131,7 +135,7 @@ class Stdio:
     # The modern era
 
     async def _modern(self, sender: Sender, message: Any) -> None:
-        if await modern.admit(sender, message) is Kind.NOTIFICATION:
+        if await dispatch.admit_modern(sender, message) is Kind.NOTIFICATION:
             cancelled = _cancelled_id(message)
             if cancelled is not None and cancelled in self._modern_requests:
                 sender.record_event("request/cancel", id=shorten(str(cancelled)))
@@ -158,7 +162,7 @@ class Stdio:
     # The legacy era
 
     async def _legacy(self, sender: Sender, message: Any) -> None:
-        task = await legacy.receive(sender, message, self, self._respond)
+        task = await dispatch.receive_legacy(sender, message, self, self._respond)
         if task is None:
             return
         self._track(task)

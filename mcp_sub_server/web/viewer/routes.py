@@ -9,7 +9,6 @@ from mcp_sub_server import workloads
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.server import operations
 from mcp_sub_server.server.scenarios.settings import SCENARIOS
 from mcp_sub_server.server.store.base import SHARED
 from mcp_sub_server.web.site import Request, Route
@@ -85,7 +84,7 @@ class Viewer:
                 raise refusal(f"the client is playing in {MAX_PLAYERS} runs: stop one first", 429)
             # Most faults fire only once, and a verdict is on one client.
             if run.settings.case and await run.store.records(0):
-                await operations.reset(run)
+                await run.reset()
             self._players[run.id] = Player(run, url, revision, self._mcp_token)
         return await self._state(request)
 

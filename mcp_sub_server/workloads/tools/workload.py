@@ -8,7 +8,6 @@ from mcp_sub_server.drivers.process import Line
 from mcp_sub_server.faults.injector import Firing, Injector
 from mcp_sub_server.faults.points import Outgoing
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.server import operations
 from mcp_sub_server.workloads.common import cases as common_cases
 from mcp_sub_server.workloads.common.calling import CallingWorkload
 from mcp_sub_server.workloads.common.program import Show
@@ -39,7 +38,7 @@ class Tools(CallingWorkload):
         """Move to the next version now, since the next call can come right after this response."""
         lasts_a_while = any(firing.trigger.seconds for firing in firings)
         if self.version_delivered(outgoing, firings) and not lasts_a_while:
-            await operations.advance(injector.run)
+            await injector.run.advance()
 
     def evidence_in(self, line: Line) -> Json:
         value = json_object(line)

@@ -13,9 +13,7 @@ from subprocess import PIPE
 import pytest
 
 from mcp_sub_server.server.scenarios import files
-from mcp_sub_server.server.scenarios.files import index, scan
-from mcp_sub_server.server.scenarios.files.scan import Scan
-from mcp_sub_server.server.scenarios.files.watching import Activity
+from mcp_sub_server.server.scenarios.files import Activity, Scan
 from tests.support.outside import program
 from tests.support.server import COMMAND, server_process
 from tests.support.wire import ERAS, LIST_CHANGED, Http, connect, gist, until
@@ -351,8 +349,7 @@ def test_a_new_trace_in_the_root_causes_no_updates(root, serve):
 async def test_the_limit_is_logged_only_if_a_file_is_left_out(
     tmp_path, monkeypatch, count, warnings, made_later
 ):
-    for module in (scan, index):
-        monkeypatch.setattr(module, "MAX_FILES", 3)
+    monkeypatch.setattr(files, "MAX_FILES", 3)
     served = files.Files(tmp_path) if made_later else None
     paths = frozenset(tmp_path / f"file{n}" for n in range(count))
     for path in paths:

@@ -24,7 +24,7 @@ from tests.support.redis_server import RedisServer, free_port
 from tests.support.stores import Ears, eventually, note, put
 
 pytest.importorskip("redis")
-from mcp_sub_server.server.store.redis import RedisStore, link, script
+from mcp_sub_server.server.store.redis import RedisStore, link
 from mcp_sub_server.server.store.redis import store as store_module
 
 A = ResourceUpdated("x://a")
@@ -90,7 +90,7 @@ async def test_keys_carry_the_version_and_expire_together(redis, replica):
     assert 3600 < moment / 1000 - time.time() <= 7200
 
     await store.delete_run("r")
-    left = {key.removeprefix(script.PREFIX) for key in expiry_times(redis)}
+    left = {key.removeprefix(link.PREFIX) for key in expiry_times(redis)}
     assert left == {"meta", "replicas", "secrets"}
 
 
@@ -101,8 +101,8 @@ async def test_a_living_replica_renews_every_key(redis, replica):
     with redis.client.pipeline() as transaction:
         for key in before:
             transaction.pexpireat(key, soon)
-        transaction.hset(f"{script.PREFIX}meta", "expires", soon).execute()
-    await eventually(lambda: redis.client.pexpiretime(f"{script.PREFIX}meta") > soon)
+        transaction.hset(f"{link.PREFIX}meta", "expires", soon).execute()
+    await eventually(lambda: redis.client.pexpiretime(f"{link.PREFIX}meta") > soon)
     after = expiry_times(redis)
     assert after.keys() == before.keys()
     assert len(set(after.values())) == 1
@@ -200,7 +200,7 @@ async def test_a_replicas_listens_go_with_it(replica, monkeypatch):
     await leaver.close()
     assert await run.subscribers(A.uri) == 0
 
-    monkeypatch.setattr(script, "LEASE_SECONDS", 1)
+    monkeypatch.setattr(link, "LEASE_SECONDS", 1)
     victim = await replica()
     await (await victim.open_run("r")).open_listen(2, "k", [A.uri])
     assert await run.subscribers(A.uri) == 1

@@ -1,23 +1,127 @@
 """One unbroken period of contact with Redis: a connection for calls, and one for events.
 
-Calls are carried out in the order in which they were made. Each is answered only once the events
-up to it have been handed on, so a replica never acts on a state whose announcement it has yet to
-receive. Anything that would break this order closes the link.
+Each call runs one operation of the Lua script in lua/. Calls are carried out in the order in which
+they were made. Each is answered only once the events up to it have been handed on, so a replica
+never acts on a state whose announcement it has yet to receive. Anything that would break this order
+closes the link.
+
+The Redis URL may hold a password, so no error message quotes it, or what Redis says to it.
 """
 
 import asyncio
+import os
 import secrets
+import socket
+import ssl
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from importlib.resources import files
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import orjson
+from redis import exceptions
+from redis.asyncio import ConnectionPool
+from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import NoScriptError, RedisError, ResponseError
 
+from mcp_sub_server.server.store import base
 from mcp_sub_server.server.store.base import StoreUnavailable
-from mcp_sub_server.server.store.redis import script
-from mcp_sub_server.server.store.redis.address import Address
+
+# The version of the format: of the keys, their values and the events.
+PREFIX = "mcp-sub-server:v1:"
+# Keys outlive the last replica by between one and two of these.
+KEEP_SECONDS = 3600
+# A replica that is silent for this long counts as dead.
+LEASE_SECONDS = 5
+
+_PARTS = ("keys", "sessions", "runs", "store", "main")
+
+
+def script_source() -> str:
+    constants = {
+        "PREFIX": PREFIX,
+        "SHARED": base.SHARED,
+        "DEFAULT_RUN": base.DEFAULT_RUN,
+        "KEEP_MS": KEEP_SECONDS * 1000,
+        "LEASE_MS": LEASE_SECONDS * 1000,
+        "MAX_TRACE_RECORDS": base.MAX_TRACE_RECORDS,
+        "MAX_TRACE_BYTES": base.MAX_TRACE_BYTES,
+        "MAX_REPLAY_EVENTS": base.MAX_REPLAY_EVENTS,
+        "MAX_REPLAY_BYTES": base.MAX_REPLAY_BYTES,
+        "MAX_REMEMBERED_IDS": base.MAX_REMEMBERED_IDS,
+        "MAX_TAKEN_CHANGES": base.MAX_TAKEN_CHANGES,
+        "MAX_WAITING_CHANGES": base.MAX_WAITING_CHANGES,
+    }
+    lines = [f"local {name} = {value!r}" for name, value in constants.items()]
+    lines.append("local CHANNEL, REPLICA = ARGV[1], ARGV[2]")
+    folder = files("mcp_sub_server.server.store.redis") / "lua"
+    return "\n".join(lines + [(folder / f"{part}.lua").read_text("utf-8") for part in _PARTS])
+
+
+_FORM = (
+    "the Redis URL must be redis://[user:password@]host[:port][/db], the same with rediss://,"
+    " or unix:///path; percent-encode any of / ? # @ & in a password"
+)
+_REASONS = (
+    (exceptions.AuthenticationError, "the user or password is wrong or missing"),
+    (exceptions.NoPermissionError, "the user lacks a permission"),
+    (exceptions.BusyLoadingError, "it is loading its data"),
+    (exceptions.ReadOnlyError, "it is a read-only replica"),
+    (exceptions.OutOfMemoryError, "it is out of memory"),
+    (exceptions.InvalidResponse, "what answers there is not Redis"),
+    (exceptions.NoScriptError, "its scripts were flushed"),
+    (TimeoutError, "it does not answer"),
+)
+
+
+class Address:
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            # `Link` has its own timeouts, and never retries: a call must not be carried out twice.
+            self._pool = ConnectionPool.from_url(
+                url, protocol=2, socket_timeout=None, socket_connect_timeout=None
+            )
+            self.connection()  # which refuses an unknown option
+            options = self._pool.connection_kwargs
+            where = options.get("path") or f"{options['host']}:{options.get('port', 6379)}"
+            # A stray delimiter would make a part of the password pass for the host.
+            if parts.fragment or "@" in parts.path + parts.query:
+                raise ValueError
+            self.database = int(options.get("db", 0 if "path" in options else parts.path[1:] or 0))
+        except (ValueError, TypeError, KeyError, exceptions.RedisError):
+            raise StoreUnavailable(_FORM) from None
+        self._where = where
+
+    def connection(self) -> AbstractConnection:
+        connection: AbstractConnection = self._pool.make_connection()  # type: ignore[no-untyped-call]
+        return connection
+
+    def unavailable(self, cause: BaseException | str) -> StoreUnavailable:
+        reason = cause if isinstance(cause, str) else _reason(cause)
+        return StoreUnavailable(f"Redis at {self._where} is unavailable: {reason}")
+
+
+def _reason(error: BaseException) -> str:
+    for kind, reason in _REASONS:
+        if isinstance(error, kind):
+            return reason
+    if isinstance(error, exceptions.ResponseError):
+        # Redis repeats the arguments of a command that it does not know, in quotes.
+        return "it answered: " + str(error).partition("'")[0].partition("`")[0].strip()
+    cause = error if isinstance(error, OSError) else error.__context__
+    if isinstance(cause, socket.gaierror):
+        return "the host is unknown"
+    if isinstance(cause, ssl.SSLError):
+        return f"TLS failed: {cause.reason}"
+    if isinstance(cause, OSError):
+        return os.strerror(cause.errno).lower() if cause.errno else "the connection failed"
+    if isinstance(error, exceptions.ConnectionError):
+        return "it closed the connection"
+    return f"its answer cannot be read ({type(error).__name__})"
+
 
 # How long Redis may leave calls without any answer.
 PATIENCE_SECONDS = 3.0
@@ -29,7 +133,7 @@ _TICKS = 12
 Argument = bytes | str | int | float
 
 
-class _Call(NamedTuple):
+class _QueuedCall(NamedTuple):
     arguments: list[bytes]
     size: int
     answer: asyncio.Future[Any]
@@ -44,9 +148,9 @@ class Link:
         self._address = address
         self._on_event = on_event
         # Channels, unlike keys, are common to all of a server's databases.
-        self._channel = f"{script.PREFIX}events:{address.database}"
+        self._channel = f"{PREFIX}events:{address.database}"
         self._calls, self._events = address.connection(), address.connection()
-        self._waiting: deque[_Call] = deque()
+        self._waiting: deque[_QueuedCall] = deque()
         self._has_calls, self._has_received = asyncio.Event(), asyncio.Event()
         self._last_event = 0
         self._silent_ticks = 0
@@ -57,7 +161,7 @@ class Link:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 await self._events.send_command("SUBSCRIBE", self._channel)
                 await self._events.read_response()
-                await self._calls.send_command("SCRIPT", "LOAD", script.source())
+                await self._calls.send_command("SCRIPT", "LOAD", script_source())
                 sha = await self._calls.read_response()
                 self._head = ("EVALSHA", sha, 0, self._channel, self.id)
                 await self._calls.send_command(*self._head, "join", former_id)
@@ -108,7 +212,7 @@ class Link:
         if self.ended.is_set():
             _fail(answer, self.failure)
         else:
-            self._waiting.append(_Call(encoded, size, answer))
+            self._waiting.append(_QueuedCall(encoded, size, answer))
             self.waiting_bytes += size
             self._has_calls.set()
         return answer

@@ -1,19 +1,27 @@
-"""A run in Redis. Each method is an operation of the same name in lua/.
+"""A run in Redis. Each method calls the operation of the same name in lua/.
 
-The script answers None for a run or a session that has ended.
+The script answers None for a run or a session that has ended. `store/base.py` says what each method
+promises.
 """
 
 import asyncio
 import dataclasses
 import hashlib
+import json
 import random
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import orjson
 
-from mcp_sub_server.protocol.changes import Change
+from mcp_sub_server.protocol.changes import (
+    LIST_CHANGES,
+    Change,
+    ResourceUpdated,
+    matching_interests,
+)
 from mcp_sub_server.protocol.errors import limit_reached
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.server.store.base import (
@@ -24,9 +32,10 @@ from mcp_sub_server.server.store.base import (
     Session,
     StoredEvent,
     StoreUnavailable,
+    cut,
+    id_text,
+    with_gap,
 )
-from mcp_sub_server.server.store.buffers import id_text, with_gap
-from mcp_sub_server.server.store.redis import codec
 from mcp_sub_server.server.store.redis.link import MAX_WAITING_BYTES, Argument, Link
 from mcp_sub_server.trace.records import Record
 
@@ -115,7 +124,7 @@ class RedisRun:
             version,
             orjson.dumps(commit.state),
             "" if commit.due is None else commit.due,
-            codec.dump_matching_interests(commit.changes),
+            _dump_matching_interests(commit.changes),
             self._limits.max_backlog,
             self._limits.backlog_stall_seconds * 1000,
         )
@@ -137,20 +146,20 @@ class RedisRun:
 
     async def add_session(self, session: Session) -> None:
         limit = self._limits.max_sessions
-        fields = codec.dump_fields(dataclasses.asdict(session))
+        fields = _dump_fields(dataclasses.asdict(session))
         if await self._call("add_session", limit, session.id, session.scope, *fields) == b"full":
             raise limit_reached("sessions", limit)
 
     async def session(self, session_id: str) -> Session | None:
         found = await self._call("session", session_id)
-        return codec.load_session(found) if found else None
+        return _load_session(found) if found else None
 
     async def sessions(self) -> list[Session]:
-        return [codec.load_session(found) for found in await self._call("sessions") or ()]
+        return [_load_session(found) for found in await self._call("sessions") or ()]
 
     async def update_session(self, session_id: str, **fields: Any) -> None:
         if fields:
-            await self._call("update_session", session_id, *codec.dump_fields(fields))
+            await self._call("update_session", session_id, *_dump_fields(fields))
 
     async def end_session(self, session_id: str, reason: str) -> None:
         await self._call("end_session", session_id, reason)
@@ -160,13 +169,13 @@ class RedisRun:
 
     async def subscribe(self, session_id: str, interest: Change) -> None:
         limit = self._limits.max_subscriptions
-        if await self._call("subscribe", session_id, codec.dump_change(interest), limit) == b"full":
+        if await self._call("subscribe", session_id, _dump_change(interest), limit) == b"full":
             raise limit_reached("subscriptions in a session", limit)
 
     async def unsubscribe(self, session_id: str, interest: Change) -> None:
-        if pending := await self._call("unsubscribe", session_id, codec.dump_change(interest)):
+        if pending := await self._call("unsubscribe", session_id, _dump_change(interest)):
             await self._call(
-                "drop_unwanted", session_id, codec.dump_matching_interests(_changes(pending))
+                "drop_unwanted", session_id, _dump_matching_interests(_changes(pending))
             )
 
     async def take_pending(self, session_id: str) -> list[Change]:
@@ -183,7 +192,7 @@ class RedisRun:
             raise
 
     def settle_pending(self, session_id: str, unsent: Sequence[Change]) -> None:
-        self._call("settle_pending", session_id, codec.dump_matching_interests(unsent))
+        self._call("settle_pending", session_id, _dump_matching_interests(unsent))
 
     async def repeat_all(self, session_id: str) -> None:
         await self._call("repeat_all", session_id)
@@ -192,16 +201,16 @@ class RedisRun:
         self, session_id: str, stream: str, data: bytes, about: Json, *, last: bool = False
     ) -> int:
         details = orjson.dumps([about, last])
-        name = codec.quoted(stream)
+        name = _quoted(stream)
         return await self._call("remember", session_id, stream[0], name, details, data) or 0
 
     async def replay(self, session_id: str, stream: str, since: int) -> list[StoredEvent]:
-        entries = await self._call("replay", session_id, stream[0], codec.quoted(stream), since)
-        return [codec.load_stored_event(entry) for entry in entries or ()]
+        entries = await self._call("replay", session_id, stream[0], _quoted(stream), since)
+        return [_load_stored_event(entry) for entry in entries or ()]
 
     async def open_listen(self, wire: int, key: str, uris: Sequence[str]) -> None:
         self.close_listen(wire, key)
-        names = self._listens[wire, key] = orjson.dumps([_ANY, *map(codec.quoted, set(uris))])
+        names = self._listens[wire, key] = orjson.dumps([_ANY, *map(_quoted, set(uris))])
         await self._call("count_listen", 1, names)
 
     def close_listen(self, wire: int, key: str) -> None:
@@ -209,7 +218,7 @@ class RedisRun:
             self._call("count_listen", -1, names)
 
     async def subscribers(self, uri: str | None, scope: str | None = None) -> int:
-        name = _ANY if uri is None else codec.quoted(uri)
+        name = _ANY if uri is None else _quoted(uri)
         return await self._call("subscribers", name, scope or _ANY) or 0
 
     def append(self, record: Record) -> None:
@@ -225,7 +234,7 @@ class RedisRun:
             self.listener.on_session_end(session_id, reason)
         records, self._unsent = self._unsent, []
         if records:
-            self._call("append_once", event, *map(codec.dump_record, records))
+            self._call("append_once", event, *map(_dump_record, records))
 
     def send_records(self) -> None:
         if not self._unsent and not self._dropped:
@@ -235,11 +244,11 @@ class RedisRun:
         room = MAX_WAITING_BYTES // 2 - self._link.waiting_bytes
         lines: list[bytes] = []
         if self._dropped and room > 0:
-            lines.append(codec.dump_record(codec.gap(self._dropped)))
+            lines.append(_dump_record(_gap_record(self._dropped)))
             self._dropped = 0
         for record in unsent:
             if room > 0:
-                lines.append(codec.dump_record(record))
+                lines.append(_dump_record(record))
                 room -= len(lines[-1])
             else:
                 self._dropped += 1
@@ -251,12 +260,78 @@ class RedisRun:
         if self._dropped:
             await self._link.call("check")  # waits until there is room for the `gap` record
         first, lines = await self._call("records", after) or (0, ())
-        return with_gap([codec.load_record(*entry) for entry in enumerate(lines, first)], after)
+        return with_gap([_load_record(*entry) for entry in enumerate(lines, first)], after)
 
 
 def _changes(texts: list[bytes] | None) -> list[Change]:
-    return [codec.load_change(text.decode()) for text in texts or ()]
+    return [load_change(text.decode()) for text in texts or ()]
 
 
 def _digest(request_id: RequestId) -> bytes:
     return hashlib.blake2b(id_text(request_id).encode(), digest_size=8).digest()
+
+
+# Values as they are stored in Redis
+
+_LIST_CHANGES = {change.method: change for change in LIST_CHANGES.values()}
+_AGREED = b"agreed:"
+# A session's scope is stored under the name "copy".
+_STORED_NAMES = {"scope": "copy"}
+
+
+def _quoted(text: str) -> str:
+    """Any text as ASCII with no tab or newline, which the script uses as separators."""
+    return json.dumps(text)
+
+
+def _dump_change(change: Change) -> str:
+    return _quoted(change.uri) if isinstance(change, ResourceUpdated) else change.method
+
+
+def load_change(text: str) -> Change:
+    return _LIST_CHANGES.get(text) or ResourceUpdated(json.loads(text))
+
+
+def _dump_matching_interests(changes: Iterable[Change]) -> bytes:
+    return orjson.dumps([[*map(_dump_change, matching_interests(change))] for change in changes])
+
+
+def _dump_fields(fields: Mapping[str, Any]) -> list[bytes]:
+    """Some of a session's fields, as arguments for HSET. Lua would not keep their JSON intact."""
+    flat = []
+    for name, value in fields.items():
+        flat += [_AGREED + _STORED_NAMES.get(name, name).encode(), orjson.dumps(value)]
+    return flat
+
+
+def _load_session(flat: list[bytes]) -> Session:
+    fields = {
+        name.removeprefix(_AGREED).decode(): orjson.loads(value)
+        for name, value in zip(flat[::2], flat[1::2], strict=True)
+        if name.startswith(_AGREED)
+    }
+    return Session(scope=fields.pop(_STORED_NAMES["scope"]), **fields)
+
+
+def _load_stored_event(entry: bytes) -> StoredEvent:
+    head, _, data = entry.partition(b"\n")
+    _, number, details = head.split(b"\t")
+    about, last = orjson.loads(details)
+    return StoredEvent(int(number), data, about, last)
+
+
+def _dump_record(record: Record) -> bytes:
+    line = cut(record).to_json()
+    del line["n"]
+    try:
+        return orjson.dumps(line)
+    except orjson.JSONEncodeError:  # which must not cost the records that travel with it
+        return _dump_record(_gap_record(1))
+
+
+def _gap_record(dropped: int) -> Record:
+    return Record(0, time.time(), "gap", 0, {"dropped": dropped})
+
+
+def _load_record(number: int, line: bytes) -> Record:
+    return Record.from_json({**orjson.loads(line), "n": number})

@@ -17,10 +17,8 @@ from mcp_sub_server.server.store.base import (
     Limits,
     StoreUnavailable,
 )
-from mcp_sub_server.server.store.redis import codec
-from mcp_sub_server.server.store.redis.address import Address
-from mcp_sub_server.server.store.redis.link import Link
-from mcp_sub_server.server.store.redis.run import RedisRun
+from mcp_sub_server.server.store.redis.link import Address, Link
+from mcp_sub_server.server.store.redis.run import RedisRun, load_change
 
 BEAT_SECONDS = 0.5
 RECONNECT_SECONDS = 0.25
@@ -116,7 +114,7 @@ class RedisStore:
         tell, listener = asyncio.get_running_loop().call_soon, run.listener
         if kind == "changes":
             scope, changes, sessions = details
-            tell(listener.on_changes, scope, [*map(codec.load_change, changes)], list(sessions))
+            tell(listener.on_changes, scope, [*map(load_change, changes)], list(sessions))
         elif kind == "signal":
             tell(listener.on_signal, orjson.loads(details[0]))
         elif kind == "session-end":

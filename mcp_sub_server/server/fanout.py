@@ -1,15 +1,38 @@
 """Delivers each change to its subscribers in this process, which may be one replica of several.
 
-`StoreListener.on_changes` calls `notify_listens` and `notify_sessions` after each commit.
+`Run.on_changes` calls `notify_listens` and `notify_sessions` after each commit to the store. What
+they call in turn is in `subscriptions.py`.
 """
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Literal, Protocol
 
 from mcp_sub_server.protocol.changes import Change, matching_interests
-from mcp_sub_server.server.frames import notification_of
-from mcp_sub_server.server.subscriptions.listen_notifier import ListenNotifier
+from mcp_sub_server.server.frames import Notification, Outlet, notification_of
 from mcp_sub_server.server.tasks import Tasks
+
+# How the server ends a stream.
+# A listen's proper end is its "result". "cancelled" sends that notification instead, and "both"
+# sends the two. "drop" breaks the connection. "silence" sends nothing more, since the wire has
+# ended already.
+Ending = Literal["result", "cancelled", "both", "drop", "silence"]
+
+
+class Stream(Protocol):
+    """A listen, or a legacy session's long-lived stream."""
+
+    outlet: Outlet
+
+    @property
+    def session_id(self) -> str | None: ...
+
+    def end(self, how: Ending) -> None: ...
+
+
+class ListenStream(Protocol):
+    def notify(self, notification: Notification) -> None: ...
+
 
 # `SessionNotifier.send_waiting`, of one open stream.
 SendWaiting = Callable[[], Awaitable[None]]
@@ -23,7 +46,7 @@ class FanOut:
     def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks
         # A list or a URI -> the listens whose filter names it, as an ordered set.
-        self._listens: dict[Change, dict[ListenNotifier, None]] = {}
+        self._listens: dict[Change, dict[ListenStream, None]] = {}
         # A session's id -> its streams, newest first.
         self._sessions: dict[str, list[SendWaiting]] = {}
         # Sessions with changes waiting. One that gets more during a round joins the next, once.
@@ -33,11 +56,11 @@ class FanOut:
 
     # Modern era: a subscription is a stream, so each change is handed straight to it.
 
-    def add_listen(self, notifier: ListenNotifier, interests: Iterable[Change]) -> None:
+    def add_listen(self, notifier: ListenStream, interests: Iterable[Change]) -> None:
         for interest in interests:
             self._listens.setdefault(interest, {})[notifier] = None
 
-    def remove_listen(self, notifier: ListenNotifier, interests: Iterable[Change]) -> None:
+    def remove_listen(self, notifier: ListenStream, interests: Iterable[Change]) -> None:
         for interest in interests:
             del self._listens[interest][notifier]
             if not self._listens[interest]:
@@ -48,7 +71,7 @@ class FanOut:
             return
         for change in changes:
             # One notification for each listen, even if it names both a resource and its parent.
-            notifiers: dict[ListenNotifier, None] = {}
+            notifiers: dict[ListenStream, None] = {}
             for interest in matching_interests(change):
                 notifiers.update(self._listens.get(interest, ()))
             notification = notification_of(change)
@@ -62,9 +85,8 @@ class FanOut:
 
     def remove_session_stream(self, session_id: str, send_waiting: SendWaiting) -> None:
         # A new list, since a worker may be going through the old one.
-        if others := [
-            sender for sender in self._sessions.pop(session_id) if sender != send_waiting
-        ]:
+        others = [other for other in self._sessions.pop(session_id) if other != send_waiting]
+        if others:
             self._sessions[session_id] = others
 
     def notify_sessions(self, session_ids: Sequence[str]) -> None:

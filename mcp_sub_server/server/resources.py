@@ -1,12 +1,18 @@
-"""Listing and reading resources."""
+"""Listing and reading resources, and the pagination that all lists share.
+
+A list is sorted, and a cursor names the last item that was sent. So the server keeps nothing for a
+cursor, and the cursor stays valid when items are added or removed.
+"""
 
 import base64
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
 from operator import attrgetter
+from typing import TypeVar
 
-from mcp_sub_server.protocol.errors import INTERNAL_ERROR, ProtocolError, shorten
+from mcp_sub_server.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, ProtocolError, shorten
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.server.messages.request import Request
-from mcp_sub_server.server.methods.paging import page
+from mcp_sub_server.server.request import Request
 from mcp_sub_server.server.scenarios.base import Contents, Failure, Resource, Template
 
 
@@ -17,9 +23,7 @@ async def list_resources(request: Request) -> Json:
 
 async def list_templates(request: Request) -> Json:
     templates = request.run.scenario.templates()
-    return page(
-        request, "resourceTemplates", templates, lambda template: template.uri_template, describe
-    )
+    return page(request, "resourceTemplates", templates, attrgetter("uri_template"), describe)
 
 
 def describe(item: Resource | Template) -> Json:
@@ -40,10 +44,8 @@ async def read(request: Request) -> Json:
         raise ProtocolError(INTERNAL_ERROR, str(failure), {"uri": uri}) from None
     if contents is None:
         request.sender.record_event("resources/miss", uri=shorten(uri, 2000))
-        code, message = (
-            request.revision.resource_not_found_code,
-            f"resource not found: {shorten(uri)}",
-        )
+        code = request.revision.resource_not_found_code
+        message = f"resource not found: {shorten(uri)}"
         raise ProtocolError(code, message, {"uri": uri}, rule="res.not-found")
     return {"contents": [describe_contents(uri, contents)]}
 
@@ -64,3 +66,41 @@ def describe_contents(uri: str, contents: Contents) -> Json:
         return {"uri": uri, "mimeType": contents.mime_type, "text": contents.body}
     blob = base64.b64encode(contents.body).decode()
     return {"uri": uri, "mimeType": contents.mime_type, "blob": blob}
+
+
+# Pagination
+
+T = TypeVar("T")
+
+
+def page(
+    request: Request,
+    member: str,
+    items: Iterable[T],
+    key: Callable[[T], str],
+    describe: Callable[[T], Json],
+) -> Json:
+    ordered = sorted(items, key=key)
+    cursor = request.params.get("cursor")
+    start = 0 if cursor is None else bisect_right(ordered, _read_cursor(member, cursor), key=key)
+    end = start + request.run.settings.page_size
+    request.sender.record_event(request.method)
+    result: Json = {member: [describe(item) for item in ordered[start:end]]}
+    if end < len(ordered):
+        result["nextCursor"] = _cursor(member, key(ordered[end - 1]))
+    return result
+
+
+def _cursor(member: str, last: str) -> str:
+    return base64.urlsafe_b64encode(f"{member}:{last}".encode()).decode()
+
+
+def _read_cursor(member: str, cursor: str) -> str:
+    try:
+        last = base64.urlsafe_b64decode(cursor).decode().partition(":")[2]
+    except ValueError:
+        last = ""
+    if cursor != _cursor(member, last):
+        message = "$.params.cursor: this list gave out no such cursor"
+        raise ProtocolError(INVALID_PARAMS, message, rule="page.cursor")
+    return last

@@ -1,4 +1,9 @@
-"""The client that sent a message, and the records that the server makes about it."""
+"""What a handler is given: the `Request`, and the `Sender`, which is the client that sent it.
+
+A transport makes the `Sender` first, from whatever it knows of the client. Even a message that
+cannot be parsed has one, since the form of an error depends on the client's revision. The `Request`
+is made once the message has passed the checks of its era (`dispatch.py`).
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +16,14 @@ from mcp_sub_server.protocol.errors import (
     refusal,
     shorten,
 )
-from mcp_sub_server.protocol.jsonrpc import RequestId
+from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.protocol.revisions import NEWEST, Revision
 from mcp_sub_server.protocol.rules import RULES
+from mcp_sub_server.rules.checks.http import Header
 from mcp_sub_server.rules.model import Problem
+from mcp_sub_server.server.frames import Outlet
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.server.store.base import Session, StoreUnavailable
+from mcp_sub_server.server.store.base import SHARED, Session, StoreUnavailable
 from mcp_sub_server.wire.steps import Frame
 
 
@@ -77,3 +84,41 @@ def header_mismatch(problem: Problem) -> ProtocolError:
 
 def unavailable(error: StoreUnavailable) -> ProtocolError:
     return ProtocolError(INTERNAL_ERROR, f"try again later: {error}", status=503)
+
+
+class Request:
+    __slots__ = (
+        "header",
+        "id",
+        "message",
+        "method",
+        "outlet",
+        "params",
+        "revision",
+        "run",
+        "scope",
+        "sender",
+    )
+
+    def __init__(
+        self, sender: Sender, message: Json, outlet: Outlet, header: Header | None = None
+    ) -> None:
+        """`header` is for modern requests over HTTP, whose headers repeat part of the message."""
+        self.sender = sender
+        self.message = message
+        self.outlet = outlet
+        self.header = header
+        self.id: RequestId = message["id"]
+        self.method: str = message["method"]
+        self.params: Json = message.get("params", {})
+        self.run = sender.run
+        self.revision = sender.revision
+        # Which instance of the scenario's state this client sees.
+        self.scope = sender.session.scope if sender.session else SHARED
+
+    async def notify(self, method: str, params: Json) -> None:
+        """Send a notification that concerns this request, ahead of its response."""
+        message, about = jsonrpc.notification(method, params), {"step": "frame", "method": method}
+        if frame := self.run.frames.make(self.revision, message, about):
+            await self.outlet.send(frame)
+            await self.outlet.drained()

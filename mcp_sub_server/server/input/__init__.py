@@ -1,1 +1,0 @@
-"""Asking the client for input while a request is served."""

@@ -1,1 +1,0 @@
-"""The handlers of requests, except those in `subscriptions/`."""
