@@ -143,6 +143,11 @@ class Suite:
         return self._named(client, "modern" if BY_NAME[self.revision].modern else "legacy")
 
     @property
+    def label(self) -> str:
+        """The name that the user gave, or else the library's in preference to the clientInfo."""
+        return list(self._own_names)[-1] if self.client in self._own_names else self.client
+
+    @property
     def described_client(self) -> str:
         """Such as "mcp 1.30.0 on CPython 3.13.1, clientInfo: mcp 0.1.0"."""
         library = " ".join(filter(None, map(self.library.get, ("library", "version"))))

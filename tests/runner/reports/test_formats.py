@@ -109,6 +109,14 @@ def test_junit_names_outlast_an_upgrade_of_the_client(source, name):
     )
 
 
+def test_the_page_names_the_library_and_labels_a_client_info_that_differs():
+    info, library = {"name": "mcp", "version": "0.1.0"}, {"library": "mcp", "version": "1.30.0"}
+    tested = suite(result("fail"), client="mcp 0.1.0", client_info=info, library=library)
+    page = to_page(Report([tested]))
+    assert "<th>mcp 1.30.0<" in page
+    assert page.count("mcp 0.1.0") == page.count("clientInfo: mcp 0.1.0") == 1
+
+
 def test_a_log_gets_a_line_of_progress_now_and_then(capsys, monkeypatch):
     now = [0]
     monkeypatch.setattr("mcp_sub_server.cli.fuzz.summary.time", Mock(monotonic=lambda: now[0]))
