@@ -149,7 +149,10 @@ class Process(Child):
         self._lines += len(lines)
         if self._bytes > self._limits.total_bytes or self._lines > self._limits.total_lines:
             self._ended = "flooded"
-            self._group.kill()
+            self.kill()
+
+    def kill(self) -> None:
+        self._group.kill()
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if self._mid_line.get(fd):
