@@ -18,10 +18,10 @@ class History:
         """With no run, as in a tap, it knows only what each request says itself."""
         # How many there were of each event, and of "fault" records.
         self.events: Counter[str] = Counter()
+        self.resets = 0
         self._run = run
         self._read_until = 0
-        self._modern = run.modern if run else MODERN
-        self._session_revision = (run.legacy or run.revisions)[-1] if run else LEGACY[-1]
+        self._session_revision: Revision | None = None
         self._session_capabilities: Json = {}
         # By the `repr` of an id, since 1 is not "1".
         self._requests: dict[str, Json] = {}
@@ -50,8 +50,11 @@ class History:
 
     def revision_of(self, request: Json) -> Revision:
         """A modern request names its own. All else is in that of the newest session."""
-        is_modern = self._modern and era.has_modern_meta(request)
-        return self._modern[-1] if is_modern else self._session_revision
+        modern = self._run.modern if self._run else MODERN
+        if modern and era.has_modern_meta(request):
+            return modern[-1]
+        offered = (self._run.legacy or self._run.revisions) if self._run else LEGACY
+        return self._session_revision or offered[-1]
 
     def capabilities_of(self, request: Json) -> Json:
         declared = meta.of(request).get(meta.CLIENT_CAPABILITIES, self._session_capabilities)
@@ -87,6 +90,8 @@ class History:
         elif event == "subscriptions/end":
             self._listens.pop(record.fields["id"], None)
         elif event == "run/reset":
+            self.resets += 1
+            self._session_revision = None
             self.events.clear()
             self._responses.clear()
 

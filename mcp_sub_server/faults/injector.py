@@ -10,7 +10,7 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import orjson
 
@@ -67,6 +67,8 @@ class Firing(NamedTuple):
 
 class Plan:
     """A subclass finds the points and the triggers. The other methods have defaults."""
+
+    outlives_reset: ClassVar[bool] = True
 
     def __init__(self) -> None:
         # No trigger can fire any more.
@@ -125,6 +127,7 @@ class Injector:
         self.history = History(run)
         self._run = run
         self._plans: list[Plan] = []
+        self._resets = 0
         self._faulted_request: Json = {}
 
     @property
@@ -138,6 +141,14 @@ class Injector:
             raise limit_reached("injections that wait for a response", MAX_PLANS)
         self._plans.append(plan)
 
+    async def current_plans(self) -> list[Plan]:
+        """A reset is read from the trace, since another replica may have done it."""
+        await self.history.catch_up()
+        if self._resets != self.history.resets:
+            self._resets = self.history.resets
+            self._plans = [plan for plan in self._plans if plan.outlives_reset]
+        return list(self._plans)
+
     def wrap(self, wire: Wire, arrival: Arrival) -> Wire:
         """A response must be sent as a `Message` whose frame says what it `answers`."""
         return TamperedWire(self, wire, arrival)
@@ -150,11 +161,11 @@ class Injector:
             steps = plan.prepare(steps)
         if not steps:
             return
-        await self.history.catch_up()
+        plans = await self.current_plans()
         request = self._request_of(steps, wire.arrival)
         revision = self.history.revision_of(request)
         outgoing = Outgoing(steps, wire.id, wire.arrival, request, revision, wire.body_has_begun)
-        plans, fired = list(self._plans), dict[Plan, Sequence[Firing]]()
+        fired: dict[Plan, Sequence[Firing]] = {}
         rewrite = None
         for plan in plans:
             outgoing.points = await plan.locate(outgoing, self)
