@@ -67,7 +67,7 @@ class Server:
 
     def __init__(self, settings: ServerSettings, saved_trace: Json | None = None) -> None:
         self.settings = settings
-        self._viewer = Viewer(settings.token, saved_trace)
+        self._viewer = Viewer(settings.token, open_runner, saved_trace)
         self.port = settings.port
         self._exposed = not is_loopback(settings.host)
         self._stack = AsyncExitStack()

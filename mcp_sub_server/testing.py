@@ -1,22 +1,36 @@
-"""The control API as Python methods, and a server to use them on. The pytest fixtures build on it.
+"""For a client's own tests: the control API as Python methods, a server to use them on, and `fuzz`.
 
+The pytest fixtures build on the first two.
 Every method blocks. In an async test, wait with `asyncio.to_thread(run.wait_for_subscriber)`.
 """
 
 import asyncio
 import base64
+import shlex
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from http.client import HTTPConnection
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import orjson
 
-from mcp_sub_server.app import Server, ServerSettings
+from mcp_sub_server import workloads
+from mcp_sub_server.app import Server, ServerSettings, open_runner
+from mcp_sub_server.drivers.driver import CommandDriver
+from mcp_sub_server.drivers.function import ClientFunction, FunctionDriver
+from mcp_sub_server.grading.case import Case
+from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.transports import STREAMABLE
+from mcp_sub_server.runner.campaign import Campaign
+from mcp_sub_server.runner.reports.results import to_json
+from mcp_sub_server.runner.runner import DEFAULT_DEADLINE, Subject
+from mcp_sub_server.server.scenarios.review import TOOL
+from mcp_sub_server.workloads.catalogue import WORKLOADS, find, workloads_of
 
 _ANSWER_SECONDS = 30
 
@@ -118,9 +132,13 @@ class RunControl:
         """Each time that a client has broken a rule so far."""
         return list(self._call("GET", "/findings")["findings"])
 
-    def inject(self, case: str, on: str = "tools/call", times: int = 1) -> None:
-        """Apply a framing, HTTP or envelope case to the next answers to a method."""
+    def inject(self, case: str, on: str | None = None, times: int = 1) -> None:
+        """Apply a case. `on` is the request under test: tools/call, wherever the case allows."""
         self._call("POST", "/inject", case=case, on=on, times=times)
+
+    def unreached(self) -> list[str]:
+        """The run's own case, and those that were injected, whose fault no client has met."""
+        return list(self._call("GET", "/unreached")["cases"])
 
     def verdict(self) -> Json:
         """For a run with a case: its `verdict` and the `reason`, from the wire alone."""
@@ -162,3 +180,70 @@ def serving(settings: ServerSettings | None = None) -> Iterator[Control]:
     finally:
         stop.set_result(None)
         thread.join(_ANSWER_SECONDS)
+
+
+class Fuzzer:
+    """`fuzz` for one client, a case at a time. The options are those of the command.
+
+    The client is a command, or a function as `drivers/function.py` describes it.
+    """
+
+    def __init__(
+        self,
+        client: ClientFunction | Sequence[str],
+        *,
+        workload: str = workloads.DEFAULT,
+        transport: str = STREAMABLE,
+        tool_name: str = TOOL.name,
+        deadline: float = DEFAULT_DEADLINE,
+    ) -> None:
+        if workload not in WORKLOADS:
+            raise ValueError(f"the workload is one of {', '.join(WORKLOADS)}, not {workload!r}")
+        if isinstance(client, str):
+            client = shlex.split(client)
+        driver = FunctionDriver(client) if callable(client) else CommandDriver([*map(str, client)])
+        name = tool_name if WORKLOADS[workload].takes_tool_name else TOOL.name
+        self._subject = Subject("", driver, transport, WORKLOADS[workload], tool_name=name)
+        self._deadline = deadline
+        # By the revision that was offered, so that each control run is done once.
+        self._controlled: dict[str | None, Subject] = {}
+
+    def verdict(self, case: str, revision: str | None = None) -> Json:
+        """One of the `results` of `fuzz --json`. Raises ValueError if the case cannot apply.
+
+        By default the revision is the client's choice, or else the newest that has the case.
+        """
+        try:
+            found = find(case)
+        except ProtocolError as error:
+            raise ValueError(str(error)) from None
+        revisions = self._revisions_of(found)
+        if revision not in (None, *revisions):
+            raise ValueError(f"{case} is for {', '.join(revisions)}, not for {revision}")
+        with ThreadPoolExecutor(1) as thread:  # an async test's own thread has a loop already
+            return thread.submit(asyncio.run, self._run(found, revision, revisions)).result()
+
+    def _revisions_of(self, case: Case) -> list[str]:
+        workload, transport = self._subject.workload, self._subject.transport
+        if workload.task.name not in (names := workloads_of(case)):
+            raise ValueError(f"{case.id} needs the workload {' or '.join(names)}")
+        places = list(workload.places(case))
+        if transport not in (transports := dict.fromkeys(each for _, each in places)):
+            raise ValueError(f"{case.id} needs the transport {' or '.join(transports)}")
+        return sorted(revision.name for revision, each in places if each == transport)
+
+    async def _run(self, case: Case, revision: str | None, revisions: list[str]) -> Json:
+        async with open_runner(self._deadline) as runner:
+            campaign = Campaign(runner)
+            subject = await self._control(campaign, revision)
+            if not subject.habits.problem and subject.spoken_revision not in revisions:
+                subject = await self._control(campaign, revisions[-1])
+            await campaign.run(subject, [case])
+        result: Json = orjson.loads(to_json(campaign.report))["results"][0]
+        return result if subject.driver.words else result | {"command": None}
+
+    async def _control(self, campaign: Campaign, revision: str | None) -> Subject:
+        if revision not in self._controlled:
+            subject = replace(self._subject, revision=revision)
+            self._controlled[revision] = await campaign.control(subject)
+        return self._controlled[revision]

@@ -1,7 +1,9 @@
-"""What `serve` prints as it stops: the probe's checklist, for each client of a review."""
+"""What `serve` prints as it stops: for each client, its verdict or the probe's checklist."""
 
 import asyncio
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
 from mcp_sub_server.app import Server
 from mcp_sub_server.server.run import Run
@@ -30,19 +32,24 @@ async def _gather(server: Server, blocks: list[str]) -> bool:
 
     for run in reversed(server.runs.local):
         if run.settings.case is not None:
-            blocks += await _verdict(run)
-        if run.settings.scenario != "review" or run.settings.case is not None:
+            found = await _verdicts(run)
+        elif run.settings.scenario == "review":
+            found = ("\n".join(each.lines()) for each in assess_each(await run.store.records(0)))
+        else:
             continue
-        for assessment in assess_each(await run.store.records(0)):
+        for block in found:
             if len(blocks) == MAX_CLIENTS:
                 return False
-            blocks.append("\n".join(assessment.lines()))
+            blocks.append(block)
             await asyncio.sleep(0)  # lets the time limit interrupt
     return True
 
 
-async def _verdict(run: Run) -> list[str]:
-    from mcp_sub_server.workloads.catalogue import judge_of  # most servers never need it
+async def _verdicts(run: Run) -> Iterator[str]:
+    """One line for each client, the newest first."""
+    from mcp_sub_server.workloads.unwatched import earlier_clients, verdict_on  # rarely needed
 
-    verdict = judge_of(await run.store.records(0)).verdict()
-    return [printable(f"[verdict] case={run.settings.case} {verdict.grade}: {verdict.reason}")]
+    records = await run.store.records(0)
+    verdicts = map(verdict_on, chain([records], earlier_clients(records)))
+    case = run.settings.case
+    return (printable(f"[verdict] case={case} {each.grade}: {each.reason}") for each in verdicts)

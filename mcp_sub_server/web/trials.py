@@ -26,13 +26,13 @@ async def _cases(request: Request) -> list[Json]:
 
 async def _verdict(request: Request) -> Json:
     from mcp_sub_server.rules.findings import findings
-    from mcp_sub_server.workloads.catalogue import judge_of
+    from mcp_sub_server.workloads.unwatched import verdict_on
 
     run = await request.run()
     if run.settings.case is None:
         raise refusal("this run has no case, and so no verdict", 409)
     records = await run.store.records()
-    verdict = judge_of(records).verdict()
+    verdict = verdict_on(records)
     return {
         "case": run.settings.case,
         "verdict": verdict.grade,
@@ -54,8 +54,24 @@ async def _inject(injector_of: Callable[[Run], "Injector"], request: Request) ->
     known = (METHODS[revision].get(injection.method) for revision in run.revisions)
     if not any(method and method.result for method in known):
         raise refusal(f"{show(injection.method)} is no request that this run answers")
-    injector_of(run).add(injection)
+    injector = injector_of(run)
+    await injector.current_plans()  # or an earlier reset would clear this one too
+    injector.add(injection)
     return {"ok": True}
+
+
+async def _unreached(injector_of: Callable[[Run], "Injector"], request: Request) -> Json:
+    from mcp_sub_server.grading.evidence import Evidence
+    from mcp_sub_server.workloads.injection import Injection
+
+    run = await request.run()
+    if run.settings.case in (None, "control"):
+        plans = await injector_of(run).current_plans()
+        injections = (plan for plan in plans if isinstance(plan, Injection))
+        return {"cases": [case for injection in injections for case in injection.unreached]}
+    faults = Evidence(await run.store.records()).faults
+    reached = {case for fault in faults for case in fault.fields["case"].split("+")}
+    return {"cases": [case for case in str(run.settings.case).split("+") if case not in reached]}
 
 
 def routes(injector_of: Callable[[Run], "Injector"]) -> tuple[Route, ...]:
@@ -67,5 +83,6 @@ def routes(injector_of: Callable[[Run], "Injector"]) -> tuple[Route, ...]:
     return (
         Route("GET", "/api/cases", _cases),
         Route("GET", f"{RUN}/verdict", _verdict),
+        Route("GET", f"{RUN}/unreached", partial(_unreached, injector_of)),
         Route("POST", f"{RUN}/inject", partial(_inject, injector_of), injection, ["case"]),
     )

@@ -17,7 +17,7 @@ from mcp_sub_server.faults.rewrite import Rewrite
 from mcp_sub_server.faults.triggers import Trigger
 from mcp_sub_server.grading import stored
 from mcp_sub_server.grading.case import Case
-from mcp_sub_server.grading.evidence import Habits
+from mcp_sub_server.grading.evidence import Evidence, Habits
 from mcp_sub_server.grading.judge import Judge
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import Revision
@@ -65,7 +65,7 @@ class Workload(Scenario, Plan):
     # What a subclass supplies, besides `Plan.locate` and what it serves
 
     @classmethod
-    def placeholders(cls, outgoing: Outgoing, secret: str) -> Json:
+    def placeholders(cls, outgoing: Outgoing, secret: str, uri: str) -> Json:
         """Those that its cases use, for a case that is injected into any other run."""
         raise NotImplementedError
 
@@ -89,6 +89,10 @@ class Workload(Scenario, Plan):
     def progress_in(line: Record) -> tuple[Hashable, int] | None:
         """If an `output` record is progress: of which sort, and how often that sort counts."""
         raise NotImplementedError
+
+    def has_served_all(self, evidence: Evidence) -> bool:
+        """Whether the wire shows that nothing is left for the client to ask for."""
+        return False
 
     async def play(self, client: Client, show: Show) -> int:
         """Do the workload with our own client. Returns the exit code."""

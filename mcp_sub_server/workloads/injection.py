@@ -19,6 +19,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.transports import STREAMABLE
 from mcp_sub_server.rules.model import member
 from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.scenarios.review import URI
 from mcp_sub_server.wire.base import Arrival
 from mcp_sub_server.workloads.catalogue import WORKLOADS, workloads_of
 from mcp_sub_server.workloads.common.review import EVERY_ANSWER
@@ -27,6 +28,8 @@ _DEFAULT_METHOD = "tools/call"
 
 
 class Injection(Plan):
+    outlives_reset = False
+
     def __init__(self, case: Case, method: str | None, times: int, run: Run | None) -> None:
         """Raises ProtocolError for a case that could never fire. A tap has no run."""
         super().__init__()
@@ -34,11 +37,13 @@ class Injection(Plan):
         fitting = [each for each in candidates if each.method == _DEFAULT_METHOD]
         self._workload = (fitting or candidates)[0]
         self.case, self.method = case, method or self._workload.method
-        # The ids of those of its cases whose fault has been sent.
-        self.reached: set[str] = set()
+        # The ids of those of its cases whose fault has yet to be sent.
+        self.unreached = [part.id for part in case.each_part]
         self._times = times
         self._secret = secrets.token_hex(16)
         self._entries: object = []
+        # The resource that the conversation was last about.
+        self._uri = URI
         self._triggers = [self._adapted(trigger) for trigger in case.triggers]
         if obstacle := self._obstacle_in(run) if run else self._obstacle_in_tap():
             raise refusal(f"the case {case.id} cannot be injected: {obstacle}")
@@ -46,6 +51,8 @@ class Injection(Plan):
     def _obstacle_in(self, run: Run) -> str:
         if "uri" in self.case.serves:
             return "its fault lies in the URI of a resource, so it needs a run of its own"
+        if "${part_uri}" in repr(self.case.triggers):
+            return "it needs a sub-resource to read, and so a run of its own"
         for name, changes in self.case.serves.get("offers", {}).items():
             if run.scenario.offers.get(name, -1) < changes:
                 return f"this run does not declare {name}{' with listChanged' * changes}"
@@ -91,14 +98,21 @@ class Injection(Plan):
     async def values(self, outgoing: Outgoing, injector: Injector) -> Json:
         message, list_name = outgoing.message, self._workload.list_method.partition("/")[0]
         self._entries = member(message, "result", list_name) or self._entries
-        return self._workload.placeholders(outgoing, self._secret) | {
+        granted = member(message, "params", "notifications", "resourceSubscriptions")
+        named = (member(message, "params", "uri"), member(outgoing.request, "params", "uri"))
+        self._uri = next(
+            (uri for uri in (*named, *(granted or ())) if isinstance(uri, str)), self._uri
+        )
+        return self._workload.placeholders(outgoing, self._secret, self._uri) | {
             "entries": self._entries,
             # The text is the user's own, so what a case would add goes where it changes no meaning.
             "text_path": "error data" if "error" in message else "result _meta com.example/note",
         }
 
     def fired(self, rewrite: Rewrite, firings: Sequence[Firing]) -> Json:
-        self.reached.update(firing.case_id for firing in firings)
+        reached = {firing.case_id for firing in firings}
+        self.unreached = [case_id for case_id in self.unreached if case_id not in reached]
         counts = [each.times for each in self._triggers for _ in each.points]
-        self.is_spent = None not in counts and len(self._claimed) >= sum(filter(None, counts))
+        is_used_up = None not in counts and len(self._claimed) >= sum(filter(None, counts))
+        self.is_spent = is_used_up and not self.unreached
         return {}

@@ -59,6 +59,22 @@ def as_the_server_saw_them(records: Sequence[Record]) -> list[Client]:
     return clients
 
 
+def one_for_each_trial(records: Sequence[Record]) -> list[Client]:
+    """A run with a case has one client from a reset to the next, however many sessions it opens."""
+    trials: list[list[Record]] = [[]]
+    for record in records:
+        if record.fields.get("event") == "run/reset":
+            trials.append([])
+        elif record.wire:
+            trials[-1].append(record)
+    clients = []
+    for group in filter(None, trials):
+        name = next(filter(None, (record.fields.get("client") for record in group)), "")
+        revision = (levels.client_of(group) or {}).get("revision")
+        clients.append(Client(f"trial {group[0].n}", name, revision, group))
+    return clients
+
+
 def as_their_messages_show(
     records: Sequence[Record], checks: Sequence[CheckedMessage]
 ) -> list[Client]:

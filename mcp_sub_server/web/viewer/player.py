@@ -1,93 +1,116 @@
-"""Playing the reference client against one of this server's own runs."""
+"""Playing the reference client against one of this server's own runs.
+
+With no case, it follows every resource. With one, the runner does what `fuzz --revision` would do
+with our client: a control run on a server of its own, and then the case, in the run on the page.
+"""
 
 import asyncio
-import json
 import logging
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
+from dataclasses import replace
+from typing import NamedTuple
 
 from yarl import URL
 
 from mcp_sub_server.client import Client, ClientError, follow
-from mcp_sub_server.drivers.process import Line
+from mcp_sub_server.drivers.driver import Driver, Target
+from mcp_sub_server.drivers.function import FunctionDriver
+from mcp_sub_server.drivers.process import Exit
+from mcp_sub_server.drivers.supervisor import OnLine, Watch
 from mcp_sub_server.grading.evidence import Habits
-from mcp_sub_server.grading.verdict import GAVE_UP
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.protocol.revisions import Revision
+from mcp_sub_server.protocol.revisions import ALL
 from mcp_sub_server.protocol.transports import HTTP_SSE, STREAMABLE
-from mcp_sub_server.runner.output import OutputRecorder
+from mcp_sub_server.runner.runner import Runner, Subject
 from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.scenarios.base import Scenario
+from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.server.store.base import DEFAULT_RUN
 from mcp_sub_server.web.site import Request
 from mcp_sub_server.workloads.base import Workload
+from mcp_sub_server.workloads.common.program import SECONDS, Show
 
 PLAY_SECONDS = 300
 PATIENCE_SECONDS = 10
+
+OpenRunner = Callable[[], AbstractAsyncContextManager[Runner]]
+
+# What each control run showed, by workload, transport and revision. Our client does not change.
+_HABITS: dict[tuple[type[Workload], str, str], Habits] = {}
 
 # The trace shows its retries, so they need not reach the server's terminal too.
 logging.getLogger(Client.__module__.rpartition(".")[0]).addHandler(logging.NullHandler())
 
 
-def own_url(request: Request, run: Run, revision: Revision) -> str:
+class Endpoint(NamedTuple):
+    url: str
+    transport: str
+    revision: str
+
+
+def playable(run: Run) -> dict[str, str]:
+    """The revisions, newest first, each with its own transport unless the case needs the other."""
+    found, workload = {}, run.scenario
+    for revision in (each for each in reversed(ALL) if each.name in run.settings.revisions):
+        transports = [STREAMABLE, HTTP_SSE] if revision.streamable_http else [HTTP_SSE, STREAMABLE]
+        if isinstance(workload, Workload):
+            transports = [t for t in transports if workload.applies(workload.case, revision, t)]
+        if transports:
+            found[revision.name] = transports[0]
+    return found
+
+
+def endpoint_of(request: Request, run: Run) -> Endpoint:
     """By the socket that the request came in on. Its Host header could name any machine."""
     address = request.http.get_extra_info("sockname")
     if address is None:
         raise refusal("the connection was closed")
+    transports = playable(run)
+    revision = request.body.get("revision") or next(iter(transports), "any revision")
+    if revision not in transports:
+        raise refusal(f"this run cannot be played in {revision} over HTTP", 409)
     prefix = "" if run.id == DEFAULT_RUN else f"/r/{run.id}"
-    path = f"{prefix}/{_endpoint(run, revision)}"
-    return str(URL.build(scheme="http", host=address[0], port=address[1], path=path))
-
-
-def _endpoint(run: Run, revision: Revision) -> str:
-    """That of the revision's own transport, unless the run's case fires only on the other."""
-    transports = [STREAMABLE, HTTP_SSE] if revision.streamable_http else [HTTP_SSE, STREAMABLE]
-    if isinstance(run.scenario, Workload):
-        case = run.scenario.case
-        transports = [each for each in transports if run.scenario.applies(case, revision, each)]
-        if not transports:
-            raise refusal(f"the case {case.id} does not apply to {revision} over HTTP", 409)
-    return "mcp" if transports[0] == STREAMABLE else "sse"
+    path = f"{prefix}/{'mcp' if transports[revision] == STREAMABLE else 'sse'}"
+    url = URL.build(scheme="http", host=address[0], port=address[1], path=path)
+    return Endpoint(str(url), transports[revision], revision)
 
 
 class Player:
-    """Does what the workload of the run's case asks. With no case, it follows every resource."""
-
-    def __init__(self, run: Run, url: str, revision: Revision, token: str | None) -> None:
+    def __init__(
+        self, run: Run, endpoint: Endpoint, token: str | None, open_runner: OpenRunner
+    ) -> None:
         self.run = run
-        self._revision = revision
+        self._endpoint = endpoint
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._open_runner = open_runner
         self._error: str | None = None
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
-        options = run.scenario.client_options if isinstance(run.scenario, Workload) else {}
-        client = Client(
-            url,
-            revision=revision.name,
-            headers=headers,
-            timeout=PATIENCE_SECONDS,
-            **options,
-        )
-        self._task = run.tasks.spawn(self._play(client))
+        self._task = run.tasks.spawn(self._play())
 
     @property
     def playing(self) -> bool:
         return not (self._task.done() or self.run.closed)
 
     def to_json(self) -> Json:
-        return {"revision": self._revision.name, "playing": self.playing, "error": self._error}
+        return {"revision": self._endpoint.revision, "playing": self.playing, "error": self._error}
 
     async def stop(self) -> None:
         self._task.cancel()
         await asyncio.wait([self._task], timeout=PATIENCE_SECONDS)
 
-    async def _play(self, client: Client) -> None:
+    async def _play(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(PLAY_SECONDS):
                 if isinstance(self.run.scenario, Workload):
-                    await self._play_case(client, self.run.scenario)
+                    await self._play_case(self.run.scenario)
                 else:
-                    await self._follow(client)
+                    await self._follow()
 
-    async def _follow(self, client: Client) -> None:
+    async def _follow(self) -> None:
         """It keeps running, so that there is a stream to publish to and to end."""
+        url, _, revision = self._endpoint
+        client = Client(url, revision=revision, headers=self._headers, timeout=PATIENCE_SECONDS)
         try:
             async with client, aclosing(follow(client, patience=PATIENCE_SECONDS)) as readings:
                 async for _ in readings:
@@ -95,18 +118,59 @@ class Player:
         except ClientError as error:
             self._error = str(error)
 
-    async def _play_case(self, client: Client, workload: Workload) -> None:
-        """Records its output and its exit as `fuzz` would, since the verdict rests on them."""
-        recorder, output = self.run.recorder, OutputRecorder(self.run, workload)
+    async def _play_case(self, workload: Workload) -> None:
+        async def reference_client(url: str, show: Show) -> int:
+            client = Client(url, headers=self._headers, timeout=SECONDS, **workload.client_options)
+            try:
+                async with client:
+                    return await workload.play(client, show)
+            except ClientError as error:
+                self._error = str(error)
+                raise
 
-        def show(**line: object) -> None:
-            output.take(Line("stdout", json.dumps(line).encode()))
+        url, transport, revision = self._endpoint
+        driver, kind = FunctionDriver(reference_client, (ClientError,)), type(workload)
+        subject = Subject("", driver, transport, kind, revision, workload.setup.tool_name)
+        async with self._open_runner() as runner:
+            if (habits := _HABITS.get((kind, transport, revision))) is None:
+                habits = (await runner.control(subject))[0].habits
+            if habits.problem:
+                self._error = f"the control run failed: {habits.problem}"
+                return
+            _HABITS[kind, transport, revision] = habits
+            in_place = _RunnerInPlace(runner, self.run, url)
+            await in_place.run(replace(subject, habits=habits), workload.case)
 
+
+class _RunnerInPlace(Runner):
+    """Uses the run that the page shows, where a runner would make a new one."""
+
+    def __init__(self, runner: Runner, run: Run, url: str) -> None:
+        super().__init__(runner.server, runner.deadline, jobs=1)
+        self._shown, self._url = run, url
+
+    @asynccontextmanager
+    async def new_run(
+        self, settings: RunSettings, scenario: Scenario | None = None
+    ) -> AsyncIterator[Run]:
+        run, served = self._shown, self._shown.scenario
+        assert isinstance(served, Workload) and isinstance(scenario, Workload)
+        # The two workloads share all else through the run's store, as two replicas do.
+        own_setup, served.setup = served.setup, scenario.setup
+        _offer(run, settings.revisions)
         try:
-            async with client:
-                code = await workload.play(client, show)
-        except ClientError as error:
-            self._error, code = str(error), GAVE_UP
-            recorder.record("output", 0, {"stream": "stderr"}, str(error).encode(errors="replace"))
-        recorder.event("trial/watched", **vars(Habits()))
-        recorder.record("exit", 0, {"code": code, "ended": None})
+            yield run
+        finally:
+            served.setup = own_setup
+            _offer(run, run.settings.revisions)
+
+    async def run_client(
+        self, run: Run, driver: Driver, target: Target, on_line: OnLine, watch: Watch
+    ) -> Exit:
+        return await driver.run(replace(target, address=self._url), on_line, watch)
+
+
+def _offer(run: Run, names: Sequence[str]) -> None:
+    run.revisions = tuple(revision for revision in ALL if revision.name in names)
+    run.legacy = tuple(revision for revision in run.revisions if not revision.modern)
+    run.modern = tuple(revision for revision in run.revisions if revision.modern)

@@ -15,7 +15,7 @@ from mcp_sub_server.trace.records import Record
 from mcp_sub_server.trace.redaction import redact_value
 from mcp_sub_server.web.viewer import clients
 from mcp_sub_server.web.viewer.rows import rows
-from mcp_sub_server.web.viewer.verdict import case_and_verdict
+from mcp_sub_server.web.viewer.verdict import case_and_verdict, finding_of
 
 MAX_CLIENTS = 50
 
@@ -29,7 +29,9 @@ def describe(records: Sequence[Record], checks: Sequence[CheckedMessage], after:
     """The rows beyond the record `after`, and the summary of the whole trace."""
     # The tap and the readers of logs record bytes, but not what a server made of them.
     of_our_server = bool(events(records, *levels.SERVED, "client", "probe/start", "trial/watched"))
-    if of_our_server:
+    if events(records, "trial"):
+        found = clients.one_for_each_trial(records)
+    elif of_our_server:
         found = clients.as_the_server_saw_them(records)
     else:
         found = clients.as_their_messages_show(records, checks)
@@ -39,12 +41,12 @@ def describe(records: Sequence[Record], checks: Sequence[CheckedMessage], after:
         for side in (*SIDES, None)  # a log may not say who sent a message
         for finding in findings_in(checks, side)
     ]
+    revision = next((each.revision.name for each in reversed(checks) if each.revision), None)
+    broken += finding_of(trial["verdict"], broken, revision)
     new_rows = rows(records, checks, after, of_our_server=of_our_server)
     _name_clients(new_rows, found)
     summary = {
-        "revision": next(
-            (checked.revision.name for checked in reversed(checks) if checked.revision), None
-        ),
+        "revision": revision,
         "of_our_server": of_our_server,
         "is_review": of_our_server and not trial["case"] and _may_be_of_the_review(records),
         **trial,

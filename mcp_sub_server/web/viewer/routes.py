@@ -16,7 +16,7 @@ from mcp_sub_server.web.viewer import page
 from mcp_sub_server.web.viewer.feed import Feed
 
 if TYPE_CHECKING:
-    from mcp_sub_server.web.viewer.player import Player
+    from mcp_sub_server.web.viewer.player import OpenRunner, Player
 
 MAX_PLAYERS = 8
 MAX_LISTED_URIS = 200
@@ -25,9 +25,12 @@ _RUN = r"/viewer/api/runs/(?P<run>[\w-]{1,64})"
 
 
 class Viewer:
-    def __init__(self, mcp_token: str | None, saved: Json | None = None) -> None:
+    def __init__(
+        self, mcp_token: str | None, open_runner: "OpenRunner", saved: Json | None
+    ) -> None:
         """`saved` is a file's name and traces, for the page to open on."""
         self._mcp_token = mcp_token
+        self._open_runner = open_runner
         self._saved = saved
         self._feed = Feed()
         self._players: dict[str, Player] = {}
@@ -42,7 +45,7 @@ class Viewer:
             Route("POST", "/viewer/api/read", self._feed.of_upload, reads_body=True),
             Route("GET", f"{_RUN}/feed", self._follow),
             Route("GET", f"{_RUN}/state", self._state),
-            Route("POST", f"{_RUN}/player", self._play, revision, ["revision"]),
+            Route("POST", f"{_RUN}/player", self._play, revision),
             Route("DELETE", f"{_RUN}/player", self._stop),
         )
 
@@ -60,19 +63,22 @@ class Viewer:
         return await self._feed.of_check(request, run.live_check)
 
     async def _state(self, request: Request) -> Json:
+        from mcp_sub_server.web.viewer.player import playable
+
         run = await request.run()
         player = self._players.get(run.id)
         resources = await run.state.resources(SHARED)
         return {
             "uris": [resource.uri for resource in resources[:MAX_LISTED_URIS]],
+            "revisions": list(playable(run)),
             "player": player and player.to_json(),
         }
 
     async def _play(self, request: Request) -> Json:
-        from mcp_sub_server.web.viewer.player import Player, own_url
+        from mcp_sub_server.web.viewer.player import Player, endpoint_of
 
-        run, revision = await request.run(), revisions.BY_NAME[request.body["revision"]]
-        url = own_url(request, run, revision)
+        run = await request.run()
+        endpoint = endpoint_of(request, run)
         async with self._changing_players:
             if earlier := self._players.get(run.id):
                 await earlier.stop()
@@ -85,7 +91,7 @@ class Viewer:
             # Most faults fire only once, and a verdict is on one client.
             if run.settings.case and await run.store.records(0):
                 await run.reset()
-            self._players[run.id] = Player(run, url, revision, self._mcp_token)
+            self._players[run.id] = Player(run, endpoint, self._mcp_token, self._open_runner)
         return await self._state(request)
 
     async def _stop(self, request: Request) -> Json:

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 
 from mcp_sub_server import workloads
 from mcp_sub_server.grading.judge import Judge
+from mcp_sub_server.grading.verdict import Verdict
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.workloads.catalogue import judge_of
+from mcp_sub_server.workloads.unwatched import verdict_on
 
 
 def case_and_verdict(records: Sequence[Record]) -> Json:
@@ -16,16 +19,34 @@ def case_and_verdict(records: Sequence[Record]) -> Json:
         return {
             "case": case.id,
             "terms": {"class": case.kind, "rule": case.rule, "workload": workload},
-            "verdict": _of_the_control_run(judge) if case.id == "control" else _of_a_case(judge),
+            "verdict": (
+                _of_the_control_run(judge)
+                if case.id == "control"
+                else _of_a_case(judge, verdict_on(records))
+            ),
         }
     # An injected fault has no `trial` event, and so no verdict. But a gap may have swallowed one.
     case_id = judge.faults[-1].fields["case"] if judge.faults else None
     has_gap = case_id and records[0].kind == "gap"
-    return {"case": case_id, "verdict": _of_a_case(judge) if has_gap else None}
+    return {"case": case_id, "verdict": _of_a_case(judge, judge.verdict()) if has_gap else None}
 
 
-def _of_a_case(judge: Judge) -> Json:
-    verdict = judge.verdict()
+def finding_of(verdict: Json | None, findings: Sequence[Json], revision: str | None) -> list[Json]:
+    """The rule that a verdict cites, if no message broke it: the client omitted something."""
+    rule = verdict and verdict.get("rule")
+    if (
+        not verdict
+        or not rule
+        or any(f["rule"] == rule and f["side"] == "client" for f in findings)
+    ):
+        return []
+    found = {"rule": rule, "level": RULES[rule].level, "detail": f"the client {verdict['reason']}"}
+    return [
+        found | {"count": 1, "records": verdict["records"], "side": "client", "revision": revision}
+    ]
+
+
+def _of_a_case(judge: Judge, verdict: Verdict) -> Json:
     # Most faults fire once, so a later client must not take the verdict for its own.
     wires = {fault.wire for fault in judge.faults}
     names = (record.fields.get("client") for record in judge.records if record.wire in wires)

@@ -32,6 +32,7 @@ from mcp_sub_server.faults.points import ANSWER, UPDATE, Outgoing, points_of
 from mcp_sub_server.faults.rewrite import Pause, Rewrite
 from mcp_sub_server.faults.triggers import once
 from mcp_sub_server.grading.case import LEGAL, Case
+from mcp_sub_server.grading.evidence import Evidence
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.rules.model import member, members
@@ -161,6 +162,10 @@ class ReviewWorkload(Workload):
             self._tokens = [self.texts.token(name) for name in ("decoy", FAULTED, FINAL, *PARTS)]
         if secret == drawn:
             self.record_trial(run, decoy=self.texts.token("decoy"), **self.proofs())
+
+    def has_served_all(self, evidence: Evidence) -> bool:
+        reads = evidence.events("resources/read", "tools/read")
+        return any(read.fields["version"] == FINAL for read in reads)
 
     def proofs(self) -> Json:
         """The token and the SHA-256 of the second and the final text, for the trace."""

@@ -10,7 +10,6 @@ from mcp_sub_server.faults import points
 from mcp_sub_server.faults.injector import Firing, Injector
 from mcp_sub_server.faults.mutation import Definitions
 from mcp_sub_server.faults.points import Outgoing
-from mcp_sub_server.grading.case import Case
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import Json, notification
@@ -20,7 +19,6 @@ from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.scenarios.base import Contents, Draft, Resource, State
 from mcp_sub_server.server.scenarios.review import URI
 from mcp_sub_server.server.store.base import SHARED
-from mcp_sub_server.workloads.base import Setup
 from mcp_sub_server.workloads.common import cases as common_cases
 from mcp_sub_server.workloads.common.program import Show
 from mcp_sub_server.workloads.common.review import (
@@ -66,15 +64,16 @@ class Subscribe(ReviewWorkload):
     list_method = "resources/list"
     text_member = "contents"
 
-    def __init__(self, case: Case, setup: Setup) -> None:
-        super().__init__(case, setup)
-        habits, wait = FollowerHabits.of(vars(setup.habits)), setup.deadline / 2
-        self.pace = Pace()
+    @property
+    def pace(self) -> Pace:
+        habits, wait = FollowerHabits.of(vars(self.setup.habits)), self.setup.deadline / 2
         if habits.prints_at_once:
             # A legal text must be printed: the next update must not rescue a client that lost it.
-            self.pace = Pace(habits.first_reads, wait, _FOR_EVER if case.must_get_through else wait)
-        elif habits.first_reads > 1:  # there is nothing to wait for but its reads
-            self.pace = Pace(habits.first_reads, wait)
+            for_second_text = _FOR_EVER if self.case.must_get_through else wait
+            return Pace(habits.first_reads, wait, for_second_text)
+        if habits.first_reads > 1:  # there is nothing to wait for but its reads
+            return Pace(habits.first_reads, wait)
+        return Pace()
 
     async def play(self, client: Client, show: Show) -> int:
         return await follow_until_reviewed(client, show)

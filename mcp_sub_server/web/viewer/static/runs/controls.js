@@ -15,14 +15,7 @@ export function driveRun(next) {
   byId("controls").hidden = !run;
   // A caller has no subscription to publish to.
   byId("publishing").hidden = Boolean(run?.settings.case) && run.settings.workload !== "subscribe";
-  if (run)
-    setOptions(
-      byId("revision"),
-      run.revisions
-        .toSorted()
-        .reverse()
-        .map((name) => [name, name]),
-    );
+  setOptions(byId("revision"), []);
 }
 
 export async function refreshControls() {
@@ -31,7 +24,11 @@ export async function refreshControls() {
   if (asked && asked === run) showState(state);
 }
 
-function showState({ uris, player }) {
+function showState({ uris, revisions, player }) {
+  setOptions(
+    byId("revision"),
+    revisions.map((name) => [name, name]),
+  );
   setOptions(
     byId("uri"),
     uris.map((uri) => [uri, plain(uri)]),
@@ -45,9 +42,8 @@ function showState({ uris, player }) {
 
 byId("play").onclick = byId("first-play").onclick = oneAtATime(async () => {
   byId("play").focus(); // the other button is about to be hidden
-  showState(
-    await call("POST", `/viewer/api/runs/${run.id}/player`, { revision: byId("revision").value }),
-  );
+  const revision = byId("revision").value || undefined; // the list may not have come yet
+  showState(await call("POST", `/viewer/api/runs/${run.id}/player`, { revision }));
 });
 
 byId("stop").onclick = reporting(async () => {

@@ -94,7 +94,6 @@ export class RunMenu {
 
 function entryOf({ id, url, settings }) {
   const found = cases.get(settings.case);
-  const applies = (name) => found?.revisions.includes(name) ?? true;
   const onlyOverSse = found && !found.transports.includes("streamable-http");
   const serves = settings.case ? `${settings.case} · ${settings.workload}` : settings.scenario;
   return {
@@ -105,6 +104,5 @@ function entryOf({ id, url, settings }) {
     url: onlyOverSse ? url.replace(/mcp$/, "sse") : url,
     download: `/api/runs/${id}/trace?format=jsonl`,
     label: plain(`${id.slice(0, 8)} · ${serves}`),
-    revisions: settings.revisions.filter(applies),
   };
 }
