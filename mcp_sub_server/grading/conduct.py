@@ -98,8 +98,10 @@ def broken_musts(evidence: Evidence) -> Iterator[Verdict]:
             yield Verdict("fail", reason, finding.records, "broke a rule", rule=finding.rule)
 
 
-def unmet_expectations(evidence: Evidence) -> Iterator[Verdict]:
+def unmet_expectations(evidence: Evidence, may_yet_act: bool = False) -> Iterator[Verdict]:
     for expected in evidence.case.expected.actions:
+        if may_yet_act and not expected.forbidden:
+            continue
         start = _bound_from(evidence, expected)
         if start is None:
             reason = f"was never sent a {expected.after_status}, so it had no cause to "

@@ -10,7 +10,14 @@ from mcp_sub_server.grading.verdict import Verdict, inconclusive, verdict
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.workloads.common.judge import ReviewJudge
-from mcp_sub_server.workloads.common.review import FAULTED, FINAL, FINAL_ANSWER, FIRST, FIRST_ANSWER
+from mcp_sub_server.workloads.common.review import (
+    EVERY_ANSWER,
+    FAULTED,
+    FINAL,
+    FINAL_ANSWER,
+    FIRST,
+    FIRST_ANSWER,
+)
 
 # In the control run nothing changes for so long. A read in the second half of that time is a poll.
 QUIET_SECONDS = 1.5
@@ -64,8 +71,10 @@ class FollowerJudge(ReviewJudge):
             waiting = "the final text" if self.reads(FAULTED) else "the updated text"
             return inconclusive(f"has not read {waiting} since {self.point()}", fault)
         found = self._got_to_the_end(final)
-        only_reads = self.faults_at(FIRST_ANSWER, ANSWER) == self.faults
-        if found.grade == "pass" and only_reads and found.outcome != "recovered":
+        # Only its output would show that it lost or garbled a text, or took the decoy for one.
+        in_a_text = self.faults_at(*EVERY_ANSWER) and found.outcome != "recovered"
+        has_decoy = any(b"status: decoy" in out.data for out in self.of_kind("out"))
+        if found.grade == "pass" and (in_a_text or has_decoy):
             reason = (
                 "went on to the final text, but the wire cannot show what it made of the answer"
             )
@@ -112,6 +121,8 @@ class FollowerJudge(ReviewJudge):
             reopened = self.events(*OPENINGS, after=close.n)
             if reopened and all(close.n < read.n for read in reads):
                 reason = "dropped the stream that carried a legal message, and opened another"
+                if not self.is_watched:  # no control run has shown whether it always does
+                    return inconclusive(reason, faults[0], close, reopened[0])
                 return verdict("fail", "lost a message", reason, faults[0], close, reopened[0])
         return None
 
