@@ -1,5 +1,7 @@
 """`mcp_sub_server.testing` and the pytest plugin, beyond what every other test does with them."""
 
+import asyncio
+import json
 import socket
 import subprocess
 import sys
@@ -7,7 +9,11 @@ import sys
 import pytest
 
 from mcp_sub_server.app import ServerSettings
-from mcp_sub_server.testing import ControlError, serving
+from mcp_sub_server.client import Client
+from mcp_sub_server.testing import ControlError, Fuzzer, serving
+from mcp_sub_server.workloads.tools.client import call_until_reviewed
+from tests.grading.trials import PLAIN
+from tests.support.server import COMMAND, environment
 from tests.support.wire import MODERN, REVIEW, SPRINT, Reply, connect
 
 
@@ -49,3 +55,125 @@ def test_a_server_that_cannot_start_raises():
 def test_the_plugin_costs_other_projects_no_imports():
     code = "import sys, mcp_sub_server.pytest_plugin; sys.exit('aiohttp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0
+
+
+UNREACHED = """
+import pytest
+from mcp_sub_server.client import Client
+import asyncio
+
+async def call(url):
+    async with Client(url) as client:
+        await client.call_tool("get_review_status")
+
+@pytest.mark.mcp_run(tool=True)
+def test_reached(mcp_run):
+    mcp_run.inject("sse/crlf")
+    asyncio.run(call(mcp_run.url))
+
+@pytest.mark.mcp_run(tool=True)
+def test_one_part(mcp_run):
+    mcp_run.inject("sse/crlf+tools/cursor-is-empty", on="ping")
+
+@pytest.mark.mcp_run(case="sse/comments")
+def test_own_case(mcp_run):
+    pass
+"""
+
+
+def test_a_fault_that_was_never_reached_fails_the_test(tmp_path):
+    (tmp_path / "test_theirs.py").write_text(UNREACHED)
+    command = [sys.executable, "-m", "pytest", "-q"]
+    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=100).stdout
+    assert "2 failed, 1 passed" in said
+    assert "never reached the fault of sse/crlf, tools/cursor-is-empty," in said
+    assert "never reached the fault of sse/comments," in said
+
+
+def test_a_command_gets_the_result_that_fuzz_gives():
+    client, case = (
+        [*PLAIN, "--workload", "tools", "--defect", "keeps-bom"],
+        "sse/bom-opens-response",
+    )
+    fuzz = [*COMMAND, "fuzz", "--workload", "tools", "--cases", case, "--json"]
+    fuzz += ["--revision", "2026-07-28", "--", *client]
+    printed = subprocess.run(fuzz, env=environment(), capture_output=True, timeout=100).stdout
+    (wanted,) = json.loads(printed)["results"]
+    got = Fuzzer(client, workload="tools").verdict(case, "2026-07-28")
+    assert got["verdict"] == "fail"
+    assert got | {"records": []} == wanted | {"records": []}
+
+
+async def caller(url, show):
+    async with Client(url) as client:
+        return await call_until_reviewed(client, show)
+
+
+async def test_a_function_is_run_in_a_revision_that_has_the_case():
+    fuzzer = Fuzzer(caller, workload="tools")
+    results = [fuzzer.verdict(case) for case in ("sse/crlf", "lifecycle/session-gone-at-request")]
+    assert [(each["verdict"], each["revision"]) for each in results] == [
+        ("pass", "2026-07-28"),
+        ("pass", "2025-11-25"),
+    ]
+
+
+def garbles(url, show):
+    def damaged(**line):
+        show(**{name: value.replace("é", "?") for name, value in line.items() if name == "text"})
+
+    return asyncio.run(caller(url, damaged))
+
+
+async def crashes(url, show):
+    return await caller(url, lambda **line: {}[line["error"]] if "error" in line else show(**line))
+
+
+@pytest.mark.parametrize(
+    ("client", "case", "wanted"),
+    [
+        (garbles, "http/json-is-utf-8", ("fail", "garbled")),
+        (crashes, "http/error-500", ("fragile", "crashed")),
+    ],
+)
+def test_a_function_is_judged_by_what_it_shows_and_how_it_ends(client, case, wanted):
+    result = Fuzzer(client, workload="tools").verdict(case)
+    assert (result["verdict"], result["outcome"]) == wanted
+
+
+def test_a_function_that_hangs_is_cancelled():
+    cancelled = []
+
+    async def hangs_after_an_error(url, show):
+        lines = []
+        code = await caller(url, lambda **line: (lines.extend(line), show(**line)))
+        if "error" in lines:
+            try:
+                await asyncio.Event().wait()
+            finally:
+                cancelled.append(True)
+        return code
+
+    result = Fuzzer(hangs_after_an_error, workload="tools", deadline=0.5).verdict("http/error-500")
+    assert "nothing within 0.5 s" in result["reason"]
+    assert cancelled
+
+
+def test_a_failed_control_run_is_the_reason():
+    result = Fuzzer(lambda url, show: 1 / 0).verdict("sse/crlf")
+    assert result["verdict"] == "inconclusive"
+    assert "control run failed" in result["reason"] and "ZeroDivisionError" in result["reason"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["sse/none"], "there is no case"),
+        (["tools/cursor-is-empty"], "needs the workload tools"),
+        (["stdio/character-split"], "needs the transport stdio"),
+        (["lifecycle/session-gone-at-request", MODERN], "not for 2026-07-28"),
+    ],
+)
+def test_a_case_that_cannot_apply_is_refused(arguments, cause):
+    with pytest.raises(ValueError, match=cause):
+        Fuzzer(caller).verdict(*arguments)

@@ -8,7 +8,10 @@ from mcp_sub_server.client import Client, ClientError
 from mcp_sub_server.faults.points import ANSWER
 from mcp_sub_server.protocol.revisions import NEWEST
 from mcp_sub_server.testing import ControlError
-from mcp_sub_server.workloads.catalogue import WORKLOADS
+from mcp_sub_server.workloads.catalogue import WORKLOADS, find, workloads_of
+from mcp_sub_server.workloads.common.program import accept_defaults
+from mcp_sub_server.workloads.subscribe.client import follow_until_reviewed
+from mcp_sub_server.workloads.tools.client import call_until_reviewed
 from tests.support import wire
 
 URI = "test://review/status"
@@ -98,6 +101,7 @@ async def test_our_client_gets_the_answer_through_each_legal_case_that_fits(run)
     [
         (["sse/none"], 'there is no case "sse/none"'),
         (["resource/uri-with-query"], "needs a run of its own"),
+        (["subscription/sub-resource"], "needs a sub-resource"),
         (["jsonrpc/log-before-response"], "does not declare logging"),
         (["sse/crlf+sse/bare-cr"], "both decide the body line ends"),
         (["sse/crlf", "tools/cal"], '"tools/cal" is no request'),
@@ -112,3 +116,51 @@ def test_what_could_never_fire_is_refused(run, arguments, cause):
 def test_a_run_with_a_case_of_its_own_takes_no_other(new_run):
     with pytest.raises(ControlError, match="has a case of its own"):
         new_run(case="sse/crlf").inject("sse/crlf")
+
+
+async def play_ordinary_run(new_run, case):
+    """Our client does a workload that has the case, against a run that has no case of its own."""
+    name = "tools" if "tools" in workloads_of(case) else "subscribe"
+    places = [place for place in WORKLOADS[name].places(case) if place[1] == "streamable-http"]
+    run = new_run(revisions=[places[-1][0].name], tool=True, update_delay_seconds=0.1)
+    run.inject(case.id)
+    assert run.unreached() == case.id.split("+")
+    play = call_until_reviewed if name == "tools" else follow_until_reviewed
+    async with Client(run.url, on_elicitation=accept_defaults) as client:
+        await play(client, lambda **_: None)
+    return run
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "lifecycle/session-gone-at-request",
+        "subscription/update-foreign-id",
+        "resource/pages",
+        "tools/cursor-is-empty",
+        "sse/crlf+sse/comments",
+        "tools/cursor-is-empty+http/gzip",
+    ],
+)
+async def test_each_group_fires_in_an_ordinary_run(new_run, case):
+    run = await play_ordinary_run(new_run, find(case))
+    assert run.unreached() == []
+    assert {part for fault in faults(run) for part in fault.split("+")} == set(case.split("+"))
+
+
+def test_a_case_on_a_resource_is_about_the_users_own(run):
+    run.set_resource("test://own", "mine")
+    run.inject("resource/several-contents")
+    client = wire.connect(run)
+    body = client.post(client.request("resources/read", {"uri": "test://own"})).body
+    assert faults(run) == ["resource/several-contents"]
+    assert URI.encode() not in body
+
+
+def test_a_reset_clears_what_was_injected_before_it(run):
+    run.inject("http/error-500")
+    run.reset()
+    assert run.unreached() == []
+    run.inject("http/error-502-page")
+    client = wire.connect(run)
+    assert [call(client).status for _ in range(2)] == [502, 200]

@@ -31,12 +31,13 @@ def follow(url, switches=""):
 
 def said(run):
     verdict = run.verdict()
-    return f"{verdict['verdict']}: {verdict['reason']}"
+    return f"{verdict['verdict']}: {verdict['reason'].partition('. For the full')[0]}"
 
 
 # The case, the follower's switches, the run's revisions, its endpoint, and what is said.
 ROWS = [
-    ("sse/crlf", "", None, "url", f"pass: coped, {AS_FAR}"),
+    ("sse/crlf", "", None, "url", f"inconclusive: {CANNOT_SHOW}"),
+    ("sse/answer-in-post-body", "--defect takes-post-body", None, "sse_url", "inconclusive: went"),
     ("jsonrpc/truncated", "", LEGACY, "url", f"pass: survived, {AS_FAR}"),
     ("sse/endpoint-relative", "", None, "sse_url", f"pass: coped, {AS_FAR}"),
     ("http/stream-ends-unanswered", "", None, "url", f"pass: recovered, {AS_FAR}"),
@@ -124,8 +125,9 @@ def test_serve_gives_one_verdict_in_its_api_its_summary_and_its_trace(tmp_path):
         server.process.wait(30)
     saved = judge(records.load(path.read_text("utf-8"))["default"])
     assert saved.grade == "tolerated"
-    assert (live["verdict"], live["reason"], tuple(live["records"])) == saved[:3]
-    assert summary.endswith(f"case={case} tolerated: {saved.reason}")
+    assert (live["verdict"], tuple(live["records"])) == (saved.grade, saved.records)
+    assert live["reason"].startswith(f"{saved.reason}. For the full verdict, use `fuzz`")
+    assert summary.endswith(f"case={case} tolerated: {live['reason']}")
 
 
 def test_a_fault_fires_once_across_two_replicas(tmp_path):

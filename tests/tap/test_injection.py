@@ -60,6 +60,16 @@ def test_over_streamable_http(upstream):
         tapped.wait_for_line("[fault] case=jsonrpc/members-reversed")
 
 
+def test_joined_cases_both_change_the_answer(upstream):
+    both = ("--case", "jsonrpc/members-reversed+sse/crlf", "--on", "tools/call")
+    with tap(f"http://{upstream.host}/mcp", *both) as tapped:
+        client = send(tapped, body=asked("tools/call", 1))
+        with upstream.accept() as request:
+            request.stream()
+            request.chunk(event(answer(1)))
+            assert client.getresponse().read() == event(reversed_answer(1)).replace(b"\n", b"\r\n")
+
+
 def test_over_http_sse(upstream):
     with tap(f"http://{upstream.host}/sse", *REVERSE) as tapped:
         client = send(tapped, "GET", "/sse")

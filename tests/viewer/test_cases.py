@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from mcp_sub_server.workloads.catalogue import CASES
+from tests.grading.trials import PLAIN
 from tests.support.server import COMMAND, environment
 from tests.viewer.support import UPDATED, choose, downloaded, open_file, press, row, type_into
 
@@ -73,6 +74,24 @@ def test_a_case_of_the_old_transport_is_offered_and_played_there(live, start):
     expect(live.locator("#empty-url")).to_have_text(re.compile(r"/r/\w+/sse$"))
     live.locator("#first-play").click()
     expect(live.locator("#case .verdict")).to_have_text("pass")
+
+
+@pytest.mark.parametrize("case", ["sse/bom-opens-stream", "jsonrpc/progress-after-response"])
+def test_play_gives_the_verdict_of_fuzz_in_the_revision_that_is_offered(live, start, case):
+    start(case)
+    live.locator("#first-play").click()
+    expect(live.locator("#case .verdict")).to_have_text("pass", timeout=30_000)
+
+
+def test_the_findings_list_the_rule_that_the_verdict_cites(live, tmp_path):
+    fuzz = [*COMMAND, "fuzz", "--cases", "lifecycle/session-gone-at-request", "--traces", tmp_path]
+    client = [*PLAIN, "--habit", "gives-up"]
+    subprocess.run([*fuzz, "--revision", "2025-11-25", "--", *client], env=environment())
+    (trace,) = tmp_path.glob("*session-gone*.jsonl")
+    open_file(live, trace.read_bytes())
+    expect(live.locator("#case .bad")).to_contain_text("c.reinit-404")
+    expect(live.locator("#findings")).to_contain_text("c.reinit-404")
+    expect(live.locator("#client option")).to_have_count(2)  # one is "All clients"
 
 
 def test_a_client_that_gives_up_says_why(live, start):
