@@ -345,6 +345,9 @@ class Judge(Evidence):
     # The control run
 
     def control(self) -> Habits:
+        if gap := self.first("gap"):  # the handshake and the `trial` event are the first to go
+            lost = f"its first {gap.fields['dropped']:,} records were dropped"
+            return replace(self.habits, problem=f"the client sent more than a trace holds: {lost}")
         habits = self.habits_shown()
         if problem := self._adapter_problem():
             lacks = any("unsupported" in each.fields for each in self.events("adapter/problem"))

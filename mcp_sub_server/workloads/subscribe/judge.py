@@ -194,7 +194,7 @@ class FollowerJudge(ReviewJudge):
 
     def longer_quiet(self) -> float | None:
         """A slow client, or a slow machine, takes a longer wait to tell whether it polls."""
-        if self.first_step_not_taken() or self.storm():
+        if self.first("gap") or self.first_step_not_taken() or self.storm():
             return None
         interval = self.reads(FINAL)[0].time - self.reads(FAULTED)[0].time
         if interval < QUIET_SECONDS / 2 and not self.events("trial/stalled") and not self._polls():
