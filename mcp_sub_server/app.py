@@ -20,7 +20,7 @@ from mcp_sub_server.server.scenarios.review import Review
 from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.server.store.base import DEFAULT_RUN, SHARED, Limits, Store, StoreUnavailable
 from mcp_sub_server.server.store.memory import MemoryStore
-from mcp_sub_server.server.transports.http import HttpServer, HttpSettings
+from mcp_sub_server.server.transports.http import HttpServer, HttpSettings, Serve
 from mcp_sub_server.server.transports.stdio import Stdio
 from mcp_sub_server.trace.files import trace_file
 from mcp_sub_server.trace.sinks import Log, Sink, Spool
@@ -215,12 +215,19 @@ class Server:
         site = Site(
             self.runs, guards, self.api_token, routes, settings.max_body_bytes, self._health_problem
         )
-        http = HttpSettings(
-            guards, settings.token, settings.path, settings.max_body_bytes, settings.max_streams
-        )
+        limits = settings.max_body_bytes, settings.max_streams
+        http = HttpSettings(guards, settings.token, settings.path, *limits, self._on_request())
         self._http = HttpServer(self.runs, http, site, self._tamper)
         self.port = await self._http.listen(settings.host, settings.port)
         self._stack.push_async_callback(self._http.close)
+
+    def _on_request(self) -> Serve | None:
+        """With --case, each new client meets the fault. A replica cannot tell who has left."""
+        if self.settings.run.case is None or self.settings.redis:
+            return None
+        from mcp_sub_server.workloads.unwatched import NewClients  # late, to spare start-up
+
+        return NewClients().start_over_for
 
     def _health_problem(self) -> str | None:
         return "the folder of --root is gone" if self._files and not self._files.has_root else None

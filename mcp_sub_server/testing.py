@@ -20,9 +20,11 @@ import orjson
 
 from mcp_sub_server import workloads
 from mcp_sub_server.app import Server, ServerSettings, open_runner
-from mcp_sub_server.drivers.driver import CommandDriver
+from mcp_sub_server.drivers.adapter import AdapterDriver
+from mcp_sub_server.drivers.driver import CommandDriver, Driver
 from mcp_sub_server.drivers.function import ClientFunction, FunctionDriver
 from mcp_sub_server.grading.case import Case
+from mcp_sub_server.grading.verdict import worst
 from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.transports import STREAMABLE
@@ -182,6 +184,15 @@ def serving(settings: ServerSettings | None = None) -> Iterator[Control]:
         thread.join(_ANSWER_SECONDS)
 
 
+def _driver_for(client: ClientFunction | Sequence[str], *, is_adapter: bool) -> Driver:
+    if callable(client):
+        if is_adapter:
+            raise ValueError("an adapter is a command, not a function")
+        return FunctionDriver(client)
+    words = shlex.split(client) if isinstance(client, str) else [*map(str, client)]
+    return AdapterDriver(words) if is_adapter else CommandDriver(words)
+
+
 class Fuzzer:
     """`fuzz` for one client, a case at a time. The options are those of the command.
 
@@ -196,22 +207,23 @@ class Fuzzer:
         transport: str = STREAMABLE,
         tool_name: str = TOOL.name,
         deadline: float = DEFAULT_DEADLINE,
+        adapter: bool = False,
     ) -> None:
         if workload not in WORKLOADS:
             raise ValueError(f"the workload is one of {', '.join(WORKLOADS)}, not {workload!r}")
-        if isinstance(client, str):
-            client = shlex.split(client)
-        driver = FunctionDriver(client) if callable(client) else CommandDriver([*map(str, client)])
+        driver = _driver_for(client, is_adapter=adapter)
+        if problem := driver.problem(transport, WORKLOADS[workload].task):
+            raise ValueError(problem)
         name = tool_name if WORKLOADS[workload].takes_tool_name else TOOL.name
         self._subject = Subject("", driver, transport, WORKLOADS[workload], tool_name=name)
         self._deadline = deadline
-        # By the revision that was offered, so that each control run is done once.
-        self._controlled: dict[str | None, Subject] = {}
+        # By the revision that was asked for, so that each control run is done once.
+        self._controlled: dict[str | None, list[Subject]] = {}
 
     def verdict(self, case: str, revision: str | None = None) -> Json:
         """One of the `results` of `fuzz --json`. Raises ValueError if the case cannot apply.
 
-        By default the revision is the client's choice, or else the newest that has the case.
+        With no revision, the case runs in each era that the client speaks, and the worse counts.
         """
         try:
             found = find(case)
@@ -235,15 +247,22 @@ class Fuzzer:
     async def _run(self, case: Case, revision: str | None, revisions: list[str]) -> Json:
         async with open_runner(self._deadline) as runner:
             campaign = Campaign(runner)
-            subject = await self._control(campaign, revision)
-            if not subject.habits.problem and subject.spoken_revision not in revisions:
-                subject = await self._control(campaign, revisions[-1])
-            await campaign.run(subject, [case])
-        result: Json = orjson.loads(to_json(campaign.report))["results"][0]
-        return result if subject.driver.words else result | {"command": None}
+            eras = await self._in_each_era(campaign, revision)
+            # A failed control run may show no revision. It is the reason in the case's result.
+            fitting = [each for each in eras if each.spoken_revision in (None, *revisions)]
+            if not fitting:
+                spoken = " and ".join(str(each.spoken_revision) for each in eras)
+                wanted = ", ".join(revisions)
+                raise ValueError(f"{case.id} is for {wanted}, and the client chose {spoken}")
+            verdicts = [(await campaign.run(each, [case]))[0].verdict for each in fitting]
+        results = orjson.loads(to_json(campaign.report))["results"]
+        of_the_case = [result for result in results if result["case"] == case.id]
+        result: Json = of_the_case[verdicts.index(worst(*verdicts))]
+        return result if self._subject.driver.words else result | {"command": None}
 
-    async def _control(self, campaign: Campaign, revision: str | None) -> Subject:
+    async def _in_each_era(self, campaign: Campaign, revision: str | None) -> list[Subject]:
         if revision not in self._controlled:
-            subject = replace(self._subject, revision=revision)
-            self._controlled[revision] = await campaign.control(subject)
+            chosen = await campaign.control(replace(self._subject, revision=revision))
+            other = await campaign.in_other_era(chosen)
+            self._controlled[revision] = [chosen, other] if other else [chosen]
         return self._controlled[revision]

@@ -51,7 +51,8 @@ class Injection(Plan):
     def _obstacle_in(self, run: Run) -> str:
         if "uri" in self.case.serves:
             return "its fault lies in the URI of a resource, so it needs a run of its own"
-        if "${part_uri}" in repr(self.case.triggers):
+        at_updates = [each for each in self._triggers if each.points != (ANSWER,)]
+        if "${part_uri}" in repr(at_updates):
             return "it needs a sub-resource to read, and so a run of its own"
         for name, changes in self.case.serves.get("offers", {}).items():
             if run.scenario.offers.get(name, -1) < changes:

@@ -13,7 +13,6 @@ So a request is taken to be a new client's only when no stream is open, and
 
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from aiohttp.web import RequestHandler
 
@@ -24,6 +23,7 @@ from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.transports import HTTP_SSE
 from mcp_sub_server.rules.clients import events
 from mcp_sub_server.rules.model import member
+from mcp_sub_server.server.store.base import DEFAULT_RUN
 from mcp_sub_server.server.transports.exchange import Exchange
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.workloads.base import Workload
@@ -37,10 +37,12 @@ _FOR_THE_FULL_VERDICT = "For the full verdict, use `fuzz` or mcp_sub_server.test
 class NewClients:
     def __init__(self) -> None:
         # Those of the present client.
-        self._connections: set[RequestHandler[Any]] = set()
+        self._connections: set[RequestHandler] = set()
 
     async def start_over_for(self, exchange: Exchange) -> None:
         """Call this before the request is recorded, so that it follows the reset in the trace."""
+        if exchange.run.id != DEFAULT_RUN:  # a test resets the runs that it made
+            return
         self._connections = {each for each in self._connections if each.transport}
         if await self._is_from_a_new_client(exchange):
             self._connections.clear()

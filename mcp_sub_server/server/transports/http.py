@@ -53,6 +53,8 @@ class HttpSettings:
     extra_path: str | None
     max_body_bytes: int
     max_streams: int
+    # Called once a request has been read, before it is recorded and served.
+    on_request: Serve | None = None
 
 
 class HttpServer:
@@ -131,6 +133,8 @@ class HttpServer:
             if not head.is_preflight:  # a browser sends a CORS preflight without the token
                 guards.check_token(request, settings.token)
                 exchange.body = await read_body(request, settings.max_body_bytes)
+                if settings.on_request:
+                    await settings.on_request(exchange)
         except ProtocolError as error:
             # With these statuses a body was sent, but it was malformed, too slow or too large.
             exchange.message_was_posted = error.status in (400, 408, 413)
