@@ -104,9 +104,36 @@ def test_a_command_gets_the_result_that_fuzz_gives():
     assert got | {"records": []} == wanted | {"records": []}
 
 
+def test_an_adapter_gets_a_verdict_too():
+    adapter = [sys.executable, "-m", "mcp_sub_server.adapters.reference"]
+    result = Fuzzer(adapter, workload="tools", adapter=True).verdict("sse/crlf", MODERN)
+    assert result["verdict"] == "pass"
+    assert "--adapter" in result["command"]
+
+
 async def caller(url, show):
     async with Client(url) as client:
         return await call_until_reviewed(client, show)
+
+
+def test_the_worse_of_the_two_eras_is_the_verdict():
+    async def garbles_if_legacy(url, show):
+        async with Client(url) as client:
+            return await call_until_reviewed(client, show if client.modern else damaging(show))
+
+    fuzzer = Fuzzer(garbles_if_legacy, workload="tools")
+    assert fuzzer.verdict("http/json-is-utf-8", MODERN)["verdict"] == "pass"
+    result = fuzzer.verdict("http/json-is-utf-8")
+    assert (result["verdict"], result["revision"]) == ("fail", "2025-11-25")
+
+
+def test_a_case_of_an_era_that_the_client_lacks_is_refused():
+    async def only_modern(url, show):
+        async with Client(url, revision=MODERN) as client:
+            return await call_until_reviewed(client, show)
+
+    with pytest.raises(ValueError, match="the client chose 2026-07-28"):
+        Fuzzer(only_modern, workload="tools").verdict("lifecycle/session-gone-at-request")
 
 
 async def test_a_function_is_run_in_a_revision_that_has_the_case():
@@ -118,11 +145,15 @@ async def test_a_function_is_run_in_a_revision_that_has_the_case():
     ]
 
 
-def garbles(url, show):
+def damaging(show):
     def damaged(**line):
-        show(**{name: value.replace("é", "?") for name, value in line.items() if name == "text"})
+        show(**{"text": line["text"].replace("ü", "?")} if "text" in line else line)
 
-    return asyncio.run(caller(url, damaged))
+    return damaged
+
+
+def garbles(url, show):
+    return asyncio.run(caller(url, damaging(show)))
 
 
 async def crashes(url, show):
@@ -177,3 +208,13 @@ def test_a_failed_control_run_is_the_reason():
 def test_a_case_that_cannot_apply_is_refused(arguments, cause):
     with pytest.raises(ValueError, match=cause):
         Fuzzer(caller).verdict(*arguments)
+
+
+@pytest.mark.parametrize("workload", ["subscribe", "tools"])
+def test_a_trace_that_lost_its_handshake_blames_no_step(monkeypatch, workload):
+    client, place = [*PLAIN, "--workload", workload], ("sse/crlf", "2025-11-25")
+    controlled = Fuzzer(client, workload=workload)
+    assert controlled.verdict(*place)["verdict"] == "pass"
+    monkeypatch.setattr("mcp_sub_server.server.store.base.MAX_TRACE_RECORDS", 30)
+    assert controlled.verdict(*place)["reason"] == "the trace is incomplete"
+    assert "more than a trace holds" in Fuzzer(client, workload=workload).verdict(*place)["reason"]

@@ -1,5 +1,6 @@
 """Verdicts on a client that nobody watches: `serve --case`, and the control API."""
 
+import re
 import subprocess
 import time
 
@@ -38,7 +39,7 @@ def said(run):
 ROWS = [
     ("sse/crlf", "", None, "url", f"inconclusive: {CANNOT_SHOW}"),
     ("sse/answer-in-post-body", "--defect takes-post-body", None, "sse_url", "inconclusive: went"),
-    ("jsonrpc/truncated", "", LEGACY, "url", f"pass: survived, {AS_FAR}"),
+    ("jsonrpc/truncated", "", LEGACY, "url", f"inconclusive: {CANNOT_SHOW}"),
     ("sse/endpoint-relative", "", None, "sse_url", f"pass: coped, {AS_FAR}"),
     ("http/stream-ends-unanswered", "", None, "url", f"pass: recovered, {AS_FAR}"),
     ("subscription/update-foreign-id", "--defect ignores-tag", None, "url", "tolerated: acted on"),
@@ -90,12 +91,14 @@ def test_a_storm_shows_on_the_wire(new_run):
     run = new_run(case="lifecycle/greeting-refused")
     with start(run.url, "--defect retries-greeting-at-once") as client:
         try:
+            # To ask for the verdict meanwhile would slow the server, and so the storm.
             due = time.monotonic() + 60
-            while not said(run).startswith("fragile: stormed"):
+            while not run.trace(after=500):
                 assert time.monotonic() < due
                 time.sleep(0.02)
         finally:
             client.kill()
+    assert said(run).startswith("fragile: stormed")
 
 
 def test_a_reset_starts_the_case_again(new_run):
@@ -128,6 +131,36 @@ def test_serve_gives_one_verdict_in_its_api_its_summary_and_its_trace(tmp_path):
     assert (live["verdict"], tuple(live["records"])) == (saved.grade, saved.records)
     assert live["reason"].startswith(f"{saved.reason}. For the full verdict, use `fuzz`")
     assert summary.endswith(f"case={case} tolerated: {live['reason']}")
+
+
+@pytest.mark.parametrize("revision", ["2026-07-28", "2025-11-25"])
+def test_each_new_client_of_serve_meets_the_fault(revision):
+    options = "--workload", "tools", "--case", "sse/bom-opens-response", "--revision", revision
+    with server_process(*options) as server:
+        command = [*PLAIN, "--workload", "tools", "--defect", "keeps-bom", server.url]
+        for _ in range(2):
+            printed = subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
+            assert re.findall(r"status: (\w+)", printed) == ["pending", "reviewed"]  # one is lost
+        server.process.terminate()
+        for _ in range(2):
+            assert "went on calling" in server.wait_for_line("[verdict]")
+
+
+def test_serve_does_not_start_over_for_a_client_that_recovers():
+    case = "lifecycle/session-gone-at-request"
+    with server_process("--case", case, "--revision", "2025-11-25") as server:
+        assert follow(server.url) == 0
+        events = [record.get("event") for record in server.control.default.trace()]
+        assert (events.count("initialize"), events.count("run/reset")) == (2, 0)
+
+
+def test_serve_applies_each_of_two_joined_cases():
+    with server_process("--case", "sse/crlf+sse/comments") as server:
+        assert follow(server.url) == 0
+        assert server.control.default.unreached() == []
+        sent = [each for each in server.control.default.trace() if each["kind"] == "out"]
+        events = [each["text"] for each in sent if "status: running" in each.get("text", "")]
+        assert any(re.search(r"^:.*\r$", event, re.M) for event in events)
 
 
 def test_a_fault_fires_once_across_two_replicas(tmp_path):

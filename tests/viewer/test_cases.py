@@ -76,9 +76,12 @@ def test_a_case_of_the_old_transport_is_offered_and_played_there(live, start):
     expect(live.locator("#case .verdict")).to_have_text("pass")
 
 
-@pytest.mark.parametrize("case", ["sse/bom-opens-stream", "jsonrpc/progress-after-response"])
-def test_play_gives_the_verdict_of_fuzz_in_the_revision_that_is_offered(live, start, case):
-    start(case)
+@pytest.mark.parametrize(
+    "choice",
+    [("sse/bom-opens-stream", "subscribe"), ("jsonrpc/progress-after-response", "tools")],
+)
+def test_play_gives_the_verdict_of_fuzz_in_the_revision_that_is_offered(live, start, choice):
+    start(*choice)
     live.locator("#first-play").click()
     expect(live.locator("#case .verdict")).to_have_text("pass", timeout=30_000)
 
