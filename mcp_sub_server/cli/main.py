@@ -27,6 +27,7 @@ COMMANDS = (
     "view",
     "tap",
     "audit",
+    "adapters",
 )
 # Python reads each byte that it cannot decode as a surrogate.
 _NOT_UTF_8 = re.compile("[\ud800-\udfff]")

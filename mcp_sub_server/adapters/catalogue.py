@@ -1,0 +1,60 @@
+"""The table of ready-made adapters: which library each drives, and how it is built and run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+HOME = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    build: str
+    """A POSIX shell command, for the folder that holds the adapter's files."""
+    run: tuple[str, ...]
+    """A program and its arguments, in which {folder} stands for that folder."""
+    shared: str | None = None
+    """The folder under shared/ with the rest of the adapter's files."""
+
+
+@dataclass(frozen=True)
+class Adapter:
+    name: str
+    library: str
+    version: str
+    toolchain: Toolchain
+
+    @property
+    def build(self) -> str:
+        return self.toolchain.build
+
+    def run(self, folder: Path) -> list[str]:
+        """The command that starts the copy in `folder`, from any working directory."""
+        return [word.format(folder=folder.resolve()) for word in self.toolchain.run]
+
+    def files(self) -> list[Path]:
+        folders = [HOME / self.name]
+        if self.toolchain.shared:
+            folders.append(HOME / "shared" / self.toolchain.shared)
+        return sorted(path for folder in folders for path in folder.iterdir() if path.is_file())
+
+
+_PYTHON = Toolchain(
+    "python3 -m venv .venv && .venv/bin/pip install -r requirements.txt",
+    ("{folder}/.venv/bin/python", "{folder}/adapter.py"),
+    shared="python",
+)
+_NODE = Toolchain("npm install", ("node", "{folder}/adapter.mjs"), shared="node")
+_GO = Toolchain("go build -buildvcs=false", ("{folder}/adapter",), shared="go")
+
+ADAPTERS = {
+    adapter.name: adapter
+    for adapter in (
+        Adapter("python-sdk-1", "mcp", "1.30.0", _PYTHON),
+        Adapter("python-sdk-2", "mcp", "2.4.1", _PYTHON),
+        Adapter("typescript-sdk-1", "@modelcontextprotocol/sdk", "1.32.3", _NODE),
+        Adapter("typescript-sdk-2", "@modelcontextprotocol/client", "2.6.0", _NODE),
+        Adapter("ai-sdk", "@ai-sdk/mcp", "2.0.108", _NODE),
+        Adapter("go-sdk", "github.com/modelcontextprotocol/go-sdk", "1.9.1", _GO),
+        Adapter("mcp-go", "github.com/mark3labs/mcp-go", "1.10.0", _GO),
+    )
+}

@@ -1,0 +1,65 @@
+// An OAuthClientProvider that keeps everything in memory and needs no browser.
+// The TypeScript SDKs and the AI SDK agree on these members.
+
+/** @typedef {import("./commands.mjs").Json} Json */
+
+class MemoryProvider {
+  redirectUrl = "http://127.0.0.1:8976/callback";
+  clientMetadata = {
+    client_name: "adapter",
+    redirect_uris: [this.redirectUrl],
+    grant_types: ["authorization_code", "refresh_token"],
+    response_types: ["code"],
+  };
+  /** @type {Json} */
+  saved = {};
+  /** @type {((callback: URLSearchParams) => Promise<unknown>) | undefined} Gives the library the redirect. */
+  finish;
+
+  /** @param {Json} command */
+  constructor({ client_id, client_secret, client_metadata_url }) {
+    this.preregistered = client_id ? { client_id, client_secret } : undefined;
+    this.clientMetadataUrl = client_metadata_url;
+  }
+
+  /** @param {URL} url */
+  async redirectToAuthorization(url) {
+    const response = await fetch(url, { redirect: "manual" });
+    await response.body?.cancel();
+    const location = response.headers.get("location");
+    if (!location) throw new Error(`the authorization endpoint answered ${response.status}`);
+    await this.finish?.(new URL(location).searchParams);
+  }
+
+  clientInformation = () => this.saved.client ?? this.preregistered;
+  tokens = () => this.saved.tokens;
+  codeVerifier = () => this.saved.verifier;
+  discoveryState = () => this.saved.discovery;
+  saveClientInformation = this.saver("client");
+  saveTokens = this.saver("tokens");
+  saveCodeVerifier = this.saver("verifier");
+  saveDiscoveryState = this.saver("discovery");
+
+  /** @param {string} key */
+  saver(key) {
+    return (/** @type {unknown} */ value) => {
+      this.saved[key] = value;
+    };
+  }
+
+  /** @param {string} scope */
+  invalidateCredentials(scope) {
+    if (scope === "all") this.saved = {};
+    else delete this.saved[scope];
+  }
+}
+
+/**
+ * The provider stays with its `connect` command, which is made again after a sign-in.
+ * @param {Json} command
+ * @returns {MemoryProvider}
+ */
+export function providerFor(command) {
+  command.provider ??= new MemoryProvider(command);
+  return command.provider;
+}
