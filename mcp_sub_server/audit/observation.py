@@ -30,11 +30,10 @@ from mcp_sub_server.client.errors import (
 from mcp_sub_server.client.subscriptions.subscription import Interests
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.changes import ResourceUpdated
-from mcp_sub_server.protocol.jsonrpc import Json, is_id
+from mcp_sub_server.protocol.jsonrpc import Json, is_id, member
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CANCELLED, LISTEN
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.protocol.violation import show
-from mcp_sub_server.rules.model import member
+from mcp_sub_server.protocol.schema import show
 
 _MAX_UPDATES = 1000
 _READ = "resources/read"

@@ -14,12 +14,12 @@ from typing import Literal
 
 from mcp_sub_server.audit.observation import ContentRead, EraObservation, ObservedChange
 from mcp_sub_server.protocol.changes import ResourceUpdated
+from mcp_sub_server.protocol.jsonrpc import member
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.engine import check_trace
-from mcp_sub_server.rules.model import member
 from mcp_sub_server.trace.records import Record
 
 StepGrade = Literal["breaks-must", "misses-change", "warning", "not-tested", "pass"]

@@ -15,7 +15,7 @@ from mcp_sub_server.client.tool_headers import TOKEN
 from mcp_sub_server.drivers.process import run_interruptibly
 from mcp_sub_server.protocol import jsonrpc, revisions
 from mcp_sub_server.protocol.errors import ProtocolError
-from mcp_sub_server.protocol.violation import format_checks
+from mcp_sub_server.protocol.schema import format_checks
 
 _SECONDS = Seconds(0, 3600, min_open=True)
 

@@ -79,7 +79,7 @@ def command(
     """
     from mcp_sub_server.client import Client, ClientError, follow
     from mcp_sub_server.drivers.process import run_interruptibly
-    from mcp_sub_server.protocol.violation import format_checks
+    from mcp_sub_server.protocol.schema import format_checks
     from mcp_sub_server.server.store.memory import TraceBuffer
     from mcp_sub_server.trace.recorder import Recorder
 

@@ -8,7 +8,7 @@ import orjson
 
 from mcp_sub_server.protocol.headers import encode_value, mirrored_arguments
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import show
 
 _ANNOTATION = "x-mcp-header"
 TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")

@@ -19,9 +19,8 @@ from typing import Any, Literal, Protocol
 from mcp_sub_server.drivers.process import Exit, Line
 from mcp_sub_server.drivers.script import Adapter
 from mcp_sub_server.drivers.supervisor import OnLine, Watched, first_of
-from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.protocol.violation import show
-from mcp_sub_server.rules.model import members
+from mcp_sub_server.protocol.jsonrpc import Json, members
+from mcp_sub_server.protocol.schema import show
 
 # Whether a run's process may serve other runs meanwhile, may have served them before, or neither.
 Isolation = Literal["shared", "alone", "fresh"]

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from mcp_sub_server.process_group import ProcessGroup
-from mcp_sub_server.protocol.lines import LineSplitter
+from mcp_sub_server.protocol.transports import LineSplitter
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from pathlib import Path, PureWindowsPath
 
 from mcp_sub_server.drivers.supervisor import Launch
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.protocol.violation import Checker
+from mcp_sub_server.protocol.schema import Checker
 
 BUILT_IN = ("codex", "gemini", "opencode", "copilot", "claude", "goose", "crush", "control")
 FORMAT = 1

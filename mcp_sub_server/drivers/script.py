@@ -27,9 +27,8 @@ from typing import Any, Protocol
 from mcp_sub_server.drivers.process import Line
 from mcp_sub_server.drivers.supervisor import OnLine
 from mcp_sub_server.grading.case import Case
-from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.jsonrpc import Json, members
 from mcp_sub_server.protocol.transports import STDIO
-from mcp_sub_server.rules.model import members
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.trace.records import Record
 

@@ -8,8 +8,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.rules.model import members
+from mcp_sub_server.protocol.jsonrpc import Json, members
 from mcp_sub_server.trace.records import Record
 
 

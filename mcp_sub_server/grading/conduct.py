@@ -7,8 +7,8 @@ from typing import Any
 from mcp_sub_server.grading.case import Expectation
 from mcp_sub_server.grading.evidence import Evidence
 from mcp_sub_server.grading.verdict import Grade, Outcome, Verdict, inconclusive, verdict
-from mcp_sub_server.protocol.violation import show
-from mcp_sub_server.rules.model import members
+from mcp_sub_server.protocol.jsonrpc import members
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.trace.records import Record
 
 # A storm is the same request, more often than this within so many seconds.

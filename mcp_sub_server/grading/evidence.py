@@ -11,12 +11,11 @@ from mcp_sub_server.grading.case import Case
 from mcp_sub_server.grading.stored import case_from
 from mcp_sub_server.protocol import era, meta
 from mcp_sub_server.protocol.errors import shorten
-from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.jsonrpc import Json, members
 from mcp_sub_server.protocol.revisions import BY_NAME, NEWEST, Revision
 from mcp_sub_server.protocol.transports import HTTP_SSE, STDIO, STREAMABLE
 from mcp_sub_server.rules.decode.decoder import decode
 from mcp_sub_server.rules.findings import Finding, findings
-from mcp_sub_server.rules.model import members
 from mcp_sub_server.trace.log import printable
 from mcp_sub_server.trace.records import Record
 

@@ -9,6 +9,7 @@ from enum import Enum
 from typing import Any
 
 from mcp_sub_server.protocol import errors, headers, meta, revisions
+from mcp_sub_server.protocol.jsonrpc import members, method_of
 from mcp_sub_server.protocol.methods import INITIALIZED, METHODS
 
 
@@ -30,7 +31,7 @@ def of_http_request(message: Any, header: Callable[[str], str | None]) -> Era | 
     """The era of a Streamable HTTP request. For GET and DELETE, `message` is None."""
     if has_modern_meta(message):
         return Era.MODERN
-    method = _method(message)
+    method = method_of(message)
     # Some legacy clients put the newest version that they know in the header of initialize.
     if method == "initialize" or header(headers.SESSION_ID) is not None:
         return Era.LEGACY
@@ -45,7 +46,7 @@ def of_stdio_message(message: Any, *, in_session: bool) -> Era | None:
         return Era.MODERN
     if in_session:
         return Era.LEGACY
-    method = _method(message)
+    method = method_of(message)
     if method in _MODERN_METHODS and "id" in message:
         return None
     return Era.LEGACY if method in _LEGACY_METHODS else Era.MODERN
@@ -61,7 +62,7 @@ def has_modern_meta(message: Any) -> bool:
 
 
 def is_modern(message: Any) -> bool:
-    method = _method(message)
+    method = method_of(message)
     return (
         has_modern_meta(message)
         or is_from_a_modern_server(message)
@@ -71,25 +72,15 @@ def is_modern(message: Any) -> bool:
 
 def is_from_a_modern_server(message: Any) -> bool:
     return (
-        "resultType" in _object(message, "result")
+        "resultType" in members(message, "result")
         or meta.SUBSCRIPTION_ID in meta.of(message)
-        or _object(message, "error").get("code") in tuple(errors.MODERN_CODES)
+        or members(message, "error").get("code") in tuple(errors.MODERN_CODES)
     )
 
 
 def is_handshake(message: Any) -> bool:
-    return _method(message) in ("initialize", INITIALIZED) or is_initialize_result(message)
+    return method_of(message) in ("initialize", INITIALIZED) or is_initialize_result(message)
 
 
 def is_initialize_result(message: Any) -> bool:
-    return {"protocolVersion", "capabilities"} <= _object(message, "result").keys()
-
-
-def _method(message: Any) -> str:
-    method = message.get("method") if type(message) is dict else None
-    return method if type(method) is str else ""
-
-
-def _object(message: Any, name: str) -> dict[str, Any]:
-    value = message.get(name) if type(message) is dict else None
-    return value if type(value) is dict else {}
+    return {"protocolVersion", "capabilities"} <= members(message, "result").keys()

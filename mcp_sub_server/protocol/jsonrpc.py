@@ -1,4 +1,8 @@
-"""JSON-RPC 2.0 as MCP uses it: reading bytes, telling messages apart, building them."""
+"""JSON-RPC 2.0 as MCP uses it: reading bytes, telling messages apart, and building them.
+
+A message stays a plain dict, as it was parsed. The functions that take `Any` are safe on any JSON
+value, so they can look at a message before it is validated, or explain one that is invalid.
+"""
 
 from enum import StrEnum
 from typing import Any, TypeGuard
@@ -79,7 +83,7 @@ def method_of(message: Any) -> str:
 def expects_reply(message: Any, revision: Revision) -> bool:
     """False for what is plainly a notification or a response, however faulty (rpc.reply)."""
     if type(message) is list and message and revision.batches:
-        return any(type(it) is list or expects_reply(it, revision) for it in message)
+        return any(type(part) is list or expects_reply(part, revision) for part in message)
     if type(message) is not dict:
         return True
     if "method" in message:
@@ -132,3 +136,16 @@ def checkable(message: Any, revision: Revision) -> Any:
     if classify(message) is Kind.ERROR and message.get("id") is None:
         return message if revision.optional_error_id else {**message, "id": 0}
     return message
+
+
+def member(value: Any, *path: str) -> Any:
+    """The value at `path` in a message that has not been validated, or None."""
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def members(value: Any, *path: str) -> Json:
+    """The object at `path`, or an empty one."""
+    found = member(value, *path)
+    return found if isinstance(found, dict) else {}

@@ -10,8 +10,8 @@ import jsonschema_rs
 import orjson
 
 from mcp_sub_server.protocol.errors import shorten
-from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.protocol.violation import Violation, json_path, show
+from mcp_sub_server.protocol.jsonrpc import Json, member
+from mcp_sub_server.protocol.schema import Violation, json_path, show
 
 # Of an outputSchema, with each `$ref` replaced by what it refers to.
 MAX_SCHEMA_VALUES = 20_000
@@ -78,7 +78,7 @@ def _is_too_costly(schema: Json) -> bool:
             waiting += node.values()
             if isinstance(reference := node.get("$ref"), str):
                 root, *path = reference.split("/")
-                if root != "#" or (target := _member(schema, path)) is None:
+                if root != "#" or (target := member(schema, *path)) is None:
                     return True
                 waiting.append(target)
             if node.keys() & {"$dynamicRef", "$recursiveRef"} or (
@@ -88,9 +88,3 @@ def _is_too_costly(schema: Json) -> bool:
         if len(waiting) > MAX_SCHEMA_VALUES:
             break
     return True
-
-
-def _member(node: Any, path: list[str]) -> Any:
-    for name in path:
-        node = node.get(name) if isinstance(node, dict) else None
-    return node

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from mcp_sub_server.protocol import era, headers, meta, revisions
-from mcp_sub_server.protocol.jsonrpc import Json, RequestId
+from mcp_sub_server.protocol.jsonrpc import Json, RequestId, member
 from mcp_sub_server.protocol.methods import LISTEN
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.checks.exchanges import Exchanges
 from mcp_sub_server.rules.checks.inputs import InputRetries
@@ -30,7 +30,7 @@ from mcp_sub_server.rules.checks.message import (
 from mcp_sub_server.rules.checks.requests import Requests
 from mcp_sub_server.rules.checks.session import Session
 from mcp_sub_server.rules.decode.messages import DecodedMessage
-from mcp_sub_server.rules.model import OTHER_SIDE, SIDES, Problem, Side, member
+from mcp_sub_server.rules.model import OTHER_SIDE, SIDES, Problem, Side
 from mcp_sub_server.rules.overview import Overview
 
 # These rules are broken by the absence of an earlier message: one of the sender's own, or one of

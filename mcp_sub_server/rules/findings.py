@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mcp_sub_server.protocol.jsonrpc import Json, RequestId, is_id
+from mcp_sub_server.protocol.jsonrpc import Json, RequestId, is_id, member
 from mcp_sub_server.protocol.methods import CANCELLED
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.decode.decoder import decode
 from mcp_sub_server.rules.engine import check_trace
-from mcp_sub_server.rules.model import Problem, Side, member
+from mcp_sub_server.rules.model import Problem, Side
 from mcp_sub_server.trace.records import Record
 
 MAX_CITED = 10

@@ -1,9 +1,7 @@
 """A broken rule, and two ways to look into a message that has not been validated."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
-
-from mcp_sub_server.protocol.jsonrpc import Json
+from typing import Literal
 
 Side = Literal["client", "server"]
 SIDES: tuple[Side, Side] = ("client", "server")
@@ -27,16 +25,3 @@ class Problem:
     @property
     def detail(self) -> str:
         return self.summary or f"{self.path}: expected {self.expected}, got {self.got}"
-
-
-def member(value: Any, *path: str) -> Any:
-    """What stands at `path`, or None."""
-    for name in path:
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
-
-
-def members(value: Any, *path: str) -> Json:
-    """The object that stands at `path`, or an empty one."""
-    found = member(value, *path)
-    return found if isinstance(found, dict) else {}

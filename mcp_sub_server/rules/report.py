@@ -5,17 +5,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from mcp_sub_server.protocol.jsonrpc import Json, RequestId
+from mcp_sub_server.protocol.jsonrpc import Json, RequestId, members
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.rules import RULES
-from mcp_sub_server.protocol.schema import BUILT_IN
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import BUILT_IN, show
 from mcp_sub_server.rules.captures.capture import Capture, Run
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.decode import json_text
 from mcp_sub_server.rules.decode.messages import DecodedMessage
 from mcp_sub_server.rules.engine import check_trace
-from mcp_sub_server.rules.model import members
 from mcp_sub_server.trace.log import printable
 
 FORMAT = "mcp-sub-server-check"

@@ -11,8 +11,8 @@ from mcp_sub_server.faults.triggers import once
 from mcp_sub_server.grading.case import GREY, Case
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.schema import Checker
 from mcp_sub_server.protocol.transports import TRANSPORTS
-from mcp_sub_server.protocol.violation import Checker
 
 FORMAT = "mcp-sub-server-replay"
 VERSION = 1

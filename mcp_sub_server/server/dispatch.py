@@ -22,7 +22,7 @@ from mcp_sub_server.protocol.errors import ProtocolError, limit_reached, refusal
 from mcp_sub_server.protocol.jsonrpc import Json, Kind
 from mcp_sub_server.protocol.methods import CANCELLED, INITIALIZED, METHODS
 from mcp_sub_server.protocol.revisions import BY_NAME, Revision
-from mcp_sub_server.protocol.violation import Violation, show
+from mcp_sub_server.protocol.schema import Violation, show
 from mcp_sub_server.rules.checks.http import Header, check_mirrored_headers
 from mcp_sub_server.rules.checks.message import check_request_meta
 from mcp_sub_server.rules.checks.requests import reused_id

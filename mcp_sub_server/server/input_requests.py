@@ -33,7 +33,7 @@ from mcp_sub_server.protocol.errors import (
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.methods import CANCELLED
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.protocol.violation import Checker, Violation, json_path
+from mcp_sub_server.protocol.schema import Checker, Violation, json_path
 from mcp_sub_server.server.request import Request
 from mcp_sub_server.server.scenarios.base import (
     Form,

@@ -21,8 +21,7 @@ from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.changes import Change
 from mcp_sub_server.protocol.errors import ProtocolError, limit_reached, refusal
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.protocol.schema import Schemas
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import Schemas, show
 from mcp_sub_server.server.fanout import Ending, FanOut, Stream
 from mcp_sub_server.server.frames import FrameMaker
 from mcp_sub_server.server.live_check import LiveCheck

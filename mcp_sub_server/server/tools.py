@@ -24,7 +24,7 @@ from mcp_sub_server.protocol import jsonrpc, meta
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, ProtocolError, shorten
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.protocol.violation import Checker
+from mcp_sub_server.protocol.schema import Checker
 from mcp_sub_server.rules.checks.http import check_mirrored_arguments
 from mcp_sub_server.server import input_requests
 from mcp_sub_server.server.input_requests import Round

@@ -11,8 +11,8 @@ from yarl import URL
 
 from mcp_sub_server.protocol import headers, sse
 from mcp_sub_server.protocol.errors import ProtocolError, refusal, shorten
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.protocol.transports import HTTP_SSE, STREAMABLE
-from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.tap.endpoint_event import EndpointRewriter
 from mcp_sub_server.tap.half_close import HalfClosingConnection
 from mcp_sub_server.tap.injection import AnswerFinder, Arrival, Injection

@@ -13,8 +13,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from mcp_sub_server.drivers.process import Child, spawn
-from mcp_sub_server.protocol.lines import LineSplitter
-from mcp_sub_server.protocol.transports import STDIO
+from mcp_sub_server.protocol.transports import STDIO, LineSplitter
 from mcp_sub_server.tap.injection import AnswerFinder, Arrival, Injection
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.wire.base import Wire

@@ -9,8 +9,8 @@ from mcp_sub_server import workloads
 from mcp_sub_server.protocol.changes import LIST_CHANGES, ResourceUpdated
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.protocol.transports import STDIO
-from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.scenarios.base import Failure
 from mcp_sub_server.server.scenarios.settings import RunSettings

@@ -12,7 +12,7 @@ from aiohttp import web
 from mcp_sub_server.protocol import jsonrpc
 from mcp_sub_server.protocol.errors import ProtocolError, refusal
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.protocol.violation import Checker, show
+from mcp_sub_server.protocol.schema import Checker, show
 from mcp_sub_server.server.run import Run, Runs, no_such_run
 from mcp_sub_server.server.store.base import DEFAULT_RUN, StoreUnavailable
 from mcp_sub_server.wire.body import check_is_json, read_body

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.methods import METHODS
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.web.control import RUN
 from mcp_sub_server.web.site import Request, Route

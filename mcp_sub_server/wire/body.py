@@ -6,7 +6,7 @@ from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 
 from mcp_sub_server.protocol.errors import ProtocolError, refusal
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.wire.request_head import RequestHead, head_of
 
 BODY_SECONDS = 30.0

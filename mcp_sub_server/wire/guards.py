@@ -10,7 +10,7 @@ from aiohttp import web
 
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.oauth import is_loopback
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.wire.request_head import RequestHead, head_of
 from mcp_sub_server.wire.steps import Headers
 

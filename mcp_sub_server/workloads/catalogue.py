@@ -11,7 +11,7 @@ from mcp_sub_server.grading.judge import Judge
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.rules import RULES
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.workloads.base import Setup, Workload

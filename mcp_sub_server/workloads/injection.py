@@ -15,9 +15,8 @@ from mcp_sub_server.faults.rewrite import Rewrite
 from mcp_sub_server.faults.triggers import Trigger
 from mcp_sub_server.grading.case import Case
 from mcp_sub_server.protocol.errors import refusal
-from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.jsonrpc import Json, member
 from mcp_sub_server.protocol.transports import STREAMABLE
-from mcp_sub_server.rules.model import member
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.scenarios.review import URI
 from mcp_sub_server.wire.base import Arrival

@@ -7,8 +7,8 @@ import orjson
 
 from mcp_sub_server.protocol import headers, jsonrpc, revisions, sse
 from mcp_sub_server.protocol.errors import INVALID_REQUEST, PARSE_ERROR, ProtocolError
-from mcp_sub_server.protocol.lines import LineSplitter
 from mcp_sub_server.protocol.schema import BUILT_IN
+from mcp_sub_server.protocol.transports import LineSplitter
 
 
 def pieces(data, size):

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import given
 
-from mcp_sub_server.protocol.lines import LineSplitter
+from mcp_sub_server.protocol.transports import LineSplitter
 from tests.protocol.invariants import hold_lines
 from tests.protocol.strategies import bytes_of, chunk_sizes, seeded
 

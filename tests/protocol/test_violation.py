@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcp_sub_server.protocol import revisions
-from mcp_sub_server.protocol.schema import BUILT_IN
-from mcp_sub_server.protocol.violation import Checker, json_path, show
+from mcp_sub_server.protocol.schema import BUILT_IN, Checker, json_path, show
 from tests.protocol.strategies import json_values, near_messages, seeded
 
 SCHEMA = BUILT_IN[revisions.NEWEST]

@@ -8,7 +8,7 @@ import pytest
 
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.headers import encode_value
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules.engine import check_trace
 from mcp_sub_server.trace import records, redaction
 from mcp_sub_server.trace.log import printable, wire_lines

@@ -34,10 +34,9 @@ from mcp_sub_server.client.subscriptions.subscription import Backlog, Interests
 from mcp_sub_server.client.transports.base import Transport
 from mcp_sub_server.protocol import changes, jsonrpc, meta, revisions
 from mcp_sub_server.protocol.errors import URL_ELICITATION_REQUIRED, ProtocolError
-from mcp_sub_server.protocol.jsonrpc import Json, Kind, RequestId
+from mcp_sub_server.protocol.jsonrpc import Json, Kind, RequestId, member
 from mcp_sub_server.protocol.methods import CANCELLED, METHODS
-from mcp_sub_server.protocol.violation import show
-from mcp_sub_server.rules.model import member
+from mcp_sub_server.protocol.schema import show
 
 CLIENT_INFO = {"name": "mcp-sub-server", "version": __version__}
 

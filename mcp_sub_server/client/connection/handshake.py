@@ -14,7 +14,7 @@ from mcp_sub_server.client.errors import (
 from mcp_sub_server.protocol import errors, jsonrpc, meta
 from mcp_sub_server.protocol.methods import INITIALIZED
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import show
 
 # A legacy server may ignore the probe, so it gets less time where initialize could follow.
 _PROBE_SECONDS = 10.0

@@ -9,7 +9,7 @@ from mcp_sub_server.client.options import Options
 from mcp_sub_server.client.transports.base import Transport
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import show
 
 _log = logging.getLogger("mcp_sub_server.client")
 MAX_WAITING = 4096

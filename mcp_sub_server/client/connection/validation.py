@@ -6,8 +6,7 @@ from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.methods import METHODS
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.protocol.schema import BUILT_IN
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import BUILT_IN, show
 
 # Deeper than any real message, and shallow enough for orjson to write out again.
 MAX_DEPTH = 200

@@ -13,7 +13,7 @@ from mcp_sub_server.client.transports.base import MAX_MESSAGE_BYTES, Receiver, T
 from mcp_sub_server.client.transports.recording import WireRecording
 from mcp_sub_server.process_group import ProcessGroup
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.protocol.lines import LineSplitter
+from mcp_sub_server.protocol.transports import LineSplitter
 from mcp_sub_server.trace.recorder import Recorder
 
 _log = logging.getLogger("mcp_sub_server.client")

@@ -20,7 +20,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from mcp_sub_server.protocol import headers, meta, sse
-from mcp_sub_server.protocol.jsonrpc import is_id
+from mcp_sub_server.protocol.jsonrpc import is_id, member, members
 from mcp_sub_server.rules.captures import logs
 from mcp_sub_server.rules.captures.capture import (
     Found,
@@ -33,7 +33,6 @@ from mcp_sub_server.rules.captures.capture import (
 )
 from mcp_sub_server.rules.checks.message import sender_of
 from mcp_sub_server.rules.decode import json_text
-from mcp_sub_server.rules.model import member, members
 
 _MARKS_OF_HAR = (r'"log"\s*:\s*\{', r'"entries"\s*:\s*\[', r'"request"\s*:|"creator"\s*:')
 _NO_BODY = "the HAR does not hold this body"

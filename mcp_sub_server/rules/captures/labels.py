@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 from mcp_sub_server.protocol import era, meta
-from mcp_sub_server.protocol.jsonrpc import is_id
+from mcp_sub_server.protocol.jsonrpc import is_id, member
 from mcp_sub_server.protocol.methods import INITIALIZED
 from mcp_sub_server.rules.captures.capture import Found
 from mcp_sub_server.rules.checks.message import sender_of
 from mcp_sub_server.rules.decode import json_text
-from mcp_sub_server.rules.model import OTHER_SIDE, Side, member
+from mcp_sub_server.rules.model import OTHER_SIDE, Side
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?")
 

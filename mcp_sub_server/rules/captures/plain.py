@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from mcp_sub_server.protocol import sse
+from mcp_sub_server.protocol.jsonrpc import member
 from mcp_sub_server.rules.captures import logs
 from mcp_sub_server.rules.captures.capture import (
     MAX_MESSAGES,
@@ -21,7 +22,6 @@ from mcp_sub_server.rules.captures.capture import (
 )
 from mcp_sub_server.rules.checks.message import sender_of
 from mcp_sub_server.rules.decode import json_text
-from mcp_sub_server.rules.model import member
 
 _SSE_FIELD = re.compile(r"\s*(data|event|id|retry|):")
 _FRAME_OUTSIDE_DATA = re.compile(r"^(?!data:).*jsonrpc", re.MULTILINE)

@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator
 
 from mcp_sub_server.protocol import era, headers, revisions, sse
-from mcp_sub_server.protocol.jsonrpc import RequestId
+from mcp_sub_server.protocol.jsonrpc import RequestId, member, members
 from mcp_sub_server.protocol.methods import INITIALIZED
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.checks import http
 from mcp_sub_server.rules.checks.lists import Tools
 from mcp_sub_server.rules.checks.message import check_request_meta, forbidden_message
 from mcp_sub_server.rules.checks.session import Session
 from mcp_sub_server.rules.decode.messages import HttpExchange
-from mcp_sub_server.rules.model import Problem, member, members
+from mcp_sub_server.rules.model import Problem
 from mcp_sub_server.trace.redaction import REDACTED
 
 # By then, a message that was sent has arrived.

@@ -8,7 +8,7 @@ from typing import Any
 from mcp_sub_server.protocol import headers, meta, sse
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules.model import Problem
 
 # Looks up a request header by its name, in any letter case.

@@ -13,13 +13,12 @@ from typing import Any, NamedTuple
 import orjson
 
 from mcp_sub_server.protocol import errors, meta, revisions
-from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.jsonrpc import Json, member, members
 from mcp_sub_server.protocol.methods import METHODS
-from mcp_sub_server.protocol.schema import BUILT_IN
-from mcp_sub_server.protocol.violation import json_path, show
+from mcp_sub_server.protocol.schema import BUILT_IN, json_path, show
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.decode.messages import HttpExchange
-from mcp_sub_server.rules.model import Problem, member, members
+from mcp_sub_server.rules.model import Problem
 
 CAPABILITY_FOR = {
     "sampling/createMessage": "sampling",

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mcp_sub_server.protocol import changes, meta
-from mcp_sub_server.protocol.jsonrpc import Json, RequestId, is_id
+from mcp_sub_server.protocol.jsonrpc import Json, RequestId, is_id, member, members
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, LISTEN
-from mcp_sub_server.protocol.violation import json_path, show
+from mcp_sub_server.protocol.schema import json_path, show
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.checks.message import TAG_PATH
-from mcp_sub_server.rules.model import Problem, member, members
+from mcp_sub_server.rules.model import Problem
 from mcp_sub_server.rules.overview import Overview
 
 _KIND_OF = {

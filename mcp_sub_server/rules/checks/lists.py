@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from mcp_sub_server.protocol import changes, tool_output
-from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.jsonrpc import Json, member
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules.checked import CheckedMessage
-from mcp_sub_server.rules.model import Problem, member
+from mcp_sub_server.rules.model import Problem
 from mcp_sub_server.trace.redaction import MASKED
 
 _LISTS = ("resources/list", "resources/templates/list", "tools/list", "prompts/list")

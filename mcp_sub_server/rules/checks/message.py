@@ -11,16 +11,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from mcp_sub_server.protocol import changes, errors, meta, revisions
-from mcp_sub_server.protocol.jsonrpc import Json, Kind, checkable, classify
+from mcp_sub_server.protocol.jsonrpc import Json, Kind, checkable, classify, member, members
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CLIENT, METHODS, SERVER, WITHOUT_SCHEMA
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.protocol.schema import BUILT_IN
-from mcp_sub_server.protocol.violation import Violation, json_path, show
+from mcp_sub_server.protocol.schema import BUILT_IN, Violation, json_path, show
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.checks.inputs import CAPABILITY_FOR
 from mcp_sub_server.rules.checks.lists import check_tool_names
 from mcp_sub_server.rules.decode import json_text
-from mcp_sub_server.rules.model import Problem, Side, member, members
+from mcp_sub_server.rules.model import Problem, Side
 
 TAG_PATH = json_path(["params", "_meta", meta.SUBSCRIPTION_ID])
 LISTEN_ONLY = (

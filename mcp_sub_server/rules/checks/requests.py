@@ -11,13 +11,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mcp_sub_server.protocol import errors, meta, revisions
-from mcp_sub_server.protocol.jsonrpc import RequestId, is_id
+from mcp_sub_server.protocol.jsonrpc import RequestId, is_id, member, members
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CANCELLED, LISTEN, METHODS
-from mcp_sub_server.protocol.schema import BUILT_IN
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import BUILT_IN, show
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.decode.messages import DecodedMessage
-from mcp_sub_server.rules.model import OTHER_SIDE, SIDES, Problem, Side, member, members
+from mcp_sub_server.rules.model import OTHER_SIDE, SIDES, Problem, Side
 from mcp_sub_server.rules.overview import Overview
 
 _MAX_SHARING_AN_ID = 8

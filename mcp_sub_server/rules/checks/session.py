@@ -5,10 +5,10 @@ from typing import Any
 
 from mcp_sub_server.protocol import changes, revisions
 from mcp_sub_server.protocol.errors import shorten
-from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.jsonrpc import Json, member, members
 from mcp_sub_server.protocol.methods import INITIALIZED, METHODS
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.checks.inputs import (
     CAPABILITY_FOR,
@@ -17,7 +17,7 @@ from mcp_sub_server.rules.checks.inputs import (
     root_uris,
 )
 from mcp_sub_server.rules.checks.listen import Uris
-from mcp_sub_server.rules.model import Problem, Side, member, members
+from mcp_sub_server.rules.model import Problem, Side
 from mcp_sub_server.rules.overview import Overview
 
 # Method -> the side that must have declared a capability for it, and that capability.

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mcp_sub_server.protocol import headers, sse
-from mcp_sub_server.protocol.lines import LineSplitter
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import show
+from mcp_sub_server.protocol.transports import LineSplitter
 
 MAX_MESSAGE_BYTES = 64 * 2**20
 # A chunk may inflate to this many times its size, so that a small trace cannot fill the memory.

@@ -13,11 +13,12 @@ from typing import NamedTuple, TypeVar
 from urllib.parse import parse_qsl, urljoin, urlsplit
 
 from mcp_sub_server.protocol import headers, sse
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.jsonrpc import member
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules.decode import json_text
 from mcp_sub_server.rules.decode.bodies import HttpBody, Lines, Text
 from mcp_sub_server.rules.decode.messages import DecodedMessage, HttpExchange, Transport
-from mcp_sub_server.rules.model import Side, member
+from mcp_sub_server.rules.model import Side
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.trace.redaction import REDACTED
 

@@ -4,8 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from mcp_sub_server.protocol.jsonrpc import RequestId, is_id
-from mcp_sub_server.rules.model import Side, member
+from mcp_sub_server.protocol.jsonrpc import RequestId, is_id, member
+from mcp_sub_server.rules.model import Side
 
 Transport = Literal["streamable-http", "http+sse", "stdio"]
 

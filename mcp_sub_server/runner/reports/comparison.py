@@ -15,7 +15,7 @@ from mcp_sub_server import workloads
 from mcp_sub_server.grading.verdict import GRADES, WORST_FIRST
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import BY_NAME
-from mcp_sub_server.protocol.violation import Checker
+from mcp_sub_server.protocol.schema import Checker
 from mcp_sub_server.runner.reports.results import FORMAT, PROBLEMS, VERSION
 
 _TEXT = {"type": ["string", "null"]}

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 import orjson
 
 from mcp_sub_server.protocol.changes import Change, PromptsListChanged, ToolsListChanged
-from mcp_sub_server.protocol.violation import format_checks
+from mcp_sub_server.protocol.schema import format_checks
 from mcp_sub_server.server.scenarios.base import (
     LOG_LEVELS,
     Content,

@@ -7,7 +7,7 @@ from mcp_sub_server.protocol import revisions as known
 from mcp_sub_server.protocol.changes import FILTER_KINDS
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.protocol.violation import Checker
+from mcp_sub_server.protocol.schema import Checker
 
 SCENARIOS = ("review", "board", "files", "conformance")
 TRIGGERS = ("subscribe", "read", "manual")

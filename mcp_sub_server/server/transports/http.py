@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from mcp_sub_server.protocol.errors import ProtocolError, refusal
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.protocol.transports import HTTP_SSE, STREAMABLE
-from mcp_sub_server.protocol.violation import show
 from mcp_sub_server.server.request import Sender, unavailable
 from mcp_sub_server.server.run import Run, Runs, Tamper, no_such_run
 from mcp_sub_server.server.store.base import DEFAULT_RUN, StoreUnavailable

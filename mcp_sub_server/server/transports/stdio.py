@@ -14,9 +14,8 @@ from mcp_sub_server.protocol import era, jsonrpc
 from mcp_sub_server.protocol.era import Era
 from mcp_sub_server.protocol.errors import INVALID_PARAMS, ProtocolError, refusal, shorten
 from mcp_sub_server.protocol.jsonrpc import Kind, RequestId
-from mcp_sub_server.protocol.lines import LineSplitter
 from mcp_sub_server.protocol.methods import CANCELLED
-from mcp_sub_server.protocol.transports import STDIO
+from mcp_sub_server.protocol.transports import STDIO, LineSplitter
 from mcp_sub_server.rules.checks.message import BYTE_ORDER_MARK
 from mcp_sub_server.rules.checks.requests import id_in_flight
 from mcp_sub_server.server import dispatch

@@ -14,7 +14,7 @@ from mcp_sub_server.protocol.errors import INVALID_PARAMS, ProtocolError, refusa
 from mcp_sub_server.protocol.jsonrpc import Kind
 from mcp_sub_server.protocol.methods import INITIALIZED, LISTEN
 from mcp_sub_server.protocol.revisions import BY_NAME
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules.checks.http import check_version_header
 from mcp_sub_server.server import dispatch
 from mcp_sub_server.server.request import Request, Sender

@@ -7,10 +7,9 @@ from mcp_sub_server.probe import levels
 from mcp_sub_server.probe.restarts import by_client_start, first_number
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.errors import shorten
-from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.jsonrpc import Json, member
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.clients import events
-from mcp_sub_server.rules.model import member
 from mcp_sub_server.trace.records import Record
 
 _TOOL_EVENTS = ("tools/call",)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mcp_sub_server.protocol.errors import shorten
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.jsonrpc import member, members
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules.checked import CheckedMessage
-from mcp_sub_server.rules.model import member, members
 from mcp_sub_server.trace.records import Record
 
 # Any other event only repeats the request before it, and is hidden at first.

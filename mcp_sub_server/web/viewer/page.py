@@ -8,7 +8,7 @@ from aiohttp import web
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.rules import RULES
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.web.site import Request, Route
 
 # Each record of a file becomes a row, which the browser must hold.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules import report
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.trace.records import Record

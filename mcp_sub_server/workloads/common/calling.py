@@ -8,9 +8,8 @@ from mcp_sub_server.faults.injector import Injector
 from mcp_sub_server.faults.mutation import Definitions
 from mcp_sub_server.faults.points import Outgoing
 from mcp_sub_server.grading.case import Case
-from mcp_sub_server.protocol.jsonrpc import Json, notification
+from mcp_sub_server.protocol.jsonrpc import Json, member, notification
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.rules.model import member
 from mcp_sub_server.server.scenarios.base import Context, State, Tool
 from mcp_sub_server.server.scenarios.review import URI
 from mcp_sub_server.workloads.base import Setup

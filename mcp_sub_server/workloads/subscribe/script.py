@@ -4,8 +4,7 @@ import asyncio
 
 from mcp_sub_server.drivers.script import Adapter, Client, LibraryError
 from mcp_sub_server.protocol.changes import ResourceUpdated
-from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.rules.model import member
+from mcp_sub_server.protocol.jsonrpc import Json, member
 from mcp_sub_server.workloads.common.scripts import objects_in, with_second_session
 
 # Before each new subscription, when one has ended.

@@ -12,9 +12,8 @@ from mcp_sub_server.faults.mutation import Definitions
 from mcp_sub_server.faults.points import Outgoing
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.changes import ResourceUpdated
-from mcp_sub_server.protocol.jsonrpc import Json, notification
+from mcp_sub_server.protocol.jsonrpc import Json, member, notification
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.rules.model import member
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.scenarios.base import Contents, Draft, Resource, State
 from mcp_sub_server.server.scenarios.review import URI

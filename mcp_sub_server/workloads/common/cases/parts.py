@@ -22,7 +22,7 @@ from mcp_sub_server.protocol import errors, headers, meta, sse
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import Json, notification, result
 from mcp_sub_server.protocol.revisions import V2025_03_26, V2025_11_25, span
-from mcp_sub_server.protocol.violation import show
+from mcp_sub_server.protocol.schema import show
 
 # One message on the long-lived stream, and one on a request's stream.
 BOTH = (UPDATE, ANSWER)
