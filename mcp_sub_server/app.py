@@ -27,8 +27,8 @@ from mcp_sub_server.trace.sinks import Log, Sink, Spool
 from mcp_sub_server.web import control, trials
 from mcp_sub_server.web.site import Site
 from mcp_sub_server.web.viewer.routes import Viewer
-from mcp_sub_server.wire.base import Arrival, Wire
-from mcp_sub_server.wire.guards import Guards
+from mcp_sub_server.wire.listener import Guards
+from mcp_sub_server.wire.steps import Arrival, Wire
 
 if TYPE_CHECKING:
     from mcp_sub_server.faults.injector import Injector

@@ -8,7 +8,7 @@ from typing import Self
 from mcp_sub_server.drivers import shim
 from mcp_sub_server.drivers.shim_listener import listen_for_shims
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.wire import base as wire
+from mcp_sub_server.wire import steps as wire
 from mcp_sub_server.wire.pipes import LineWire
 
 ServeStdio = Callable[[Run, wire.Wire, AsyncIterator[bytes]], Awaitable[None]]

@@ -36,8 +36,7 @@ from mcp_sub_server.protocol.transports import STDIO
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.store.base import SHARED
 from mcp_sub_server.trace.recorder import Recorder
-from mcp_sub_server.wire.base import Arrival, Wire
-from mcp_sub_server.wire.steps import END, Frame, Message, Raw, Step
+from mcp_sub_server.wire.steps import END, Arrival, Frame, Message, Raw, Step, Wire
 
 # How long a client has to answer a request that a fault sends.
 ANSWER_SECONDS = 3.0

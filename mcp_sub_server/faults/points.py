@@ -14,8 +14,7 @@ from mcp_sub_server.protocol.methods import ACKNOWLEDGED
 from mcp_sub_server.protocol.methods import INITIALIZED as INITIALIZED_NOTIFICATION
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.transports import HTTP_SSE
-from mcp_sub_server.wire.base import Arrival
-from mcp_sub_server.wire.steps import Head, Message, Raw, Step
+from mcp_sub_server.wire.steps import Arrival, Head, Message, Raw, Step
 
 PROBE = "probe"  # a legacy server's refusal of server/discover
 HELLO = "hello"  # the result of initialize or server/discover

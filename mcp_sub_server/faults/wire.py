@@ -11,8 +11,7 @@ from typing import Any, Protocol
 
 from mcp_sub_server.faults.rewrite import Action, Pause, RunAction
 from mcp_sub_server.trace.recorder import Recorder
-from mcp_sub_server.wire.base import Arrival, Wire
-from mcp_sub_server.wire.steps import Drop, End, Head, Message, Raw, Step
+from mcp_sub_server.wire.steps import Arrival, Drop, End, Head, Message, Raw, Step, Wire
 
 # How long a response that a case leaves unfinished stays open.
 HOLD_SECONDS = 600.0
@@ -49,7 +48,7 @@ class TamperedWire:
         self._sender: asyncio.Task[None] | None = None
         self._server_is_done = False
 
-    # The `Wire` protocol (wire/base.py)
+    # The `Wire` protocol (wire/steps.py)
 
     @property
     def open(self) -> bool:

@@ -31,7 +31,7 @@ from mcp_sub_server.server.scenarios.base import Scenario
 from mcp_sub_server.server.scenarios.review import TOOL
 from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.trace.records import Record
-from mcp_sub_server.wire.base import Wire
+from mcp_sub_server.wire.steps import Wire
 from mcp_sub_server.workloads.base import Setup, Workload
 
 DEFAULT_DEADLINE = 5.0

@@ -39,7 +39,7 @@ from mcp_sub_server.server.store.base import (
 from mcp_sub_server.server.tasks import CancellableRequests, Signals, Tasks, address
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.trace.sinks import Sink
-from mcp_sub_server.wire.base import Arrival, Wire
+from mcp_sub_server.wire.steps import Arrival, Wire
 
 MAX_REQUESTS_IN_PROGRESS = 10_000
 MAX_TOOL_CALLS_PER_SECOND = 2000

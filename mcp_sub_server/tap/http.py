@@ -14,19 +14,15 @@ from mcp_sub_server.protocol.errors import ProtocolError, refusal, shorten
 from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.protocol.transports import HTTP_SSE, STREAMABLE
 from mcp_sub_server.tap.endpoint_event import EndpointRewriter
-from mcp_sub_server.tap.half_close import HalfClosingConnection
 from mcp_sub_server.tap.injection import AnswerFinder, Arrival, Injection
 from mcp_sub_server.tap.upstream import Answer, Upstream, UpstreamClosed, UpstreamError
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.trace.redaction import redact_url
 from mcp_sub_server.web.site import Site
-from mcp_sub_server.wire.base import Wire
-from mcp_sub_server.wire.body import read_body
-from mcp_sub_server.wire.connection import Written
-from mcp_sub_server.wire.guards import Guards
+from mcp_sub_server.wire.connection import HalfClosingConnection, Written
 from mcp_sub_server.wire.http_wire import HttpWire
-from mcp_sub_server.wire.request_head import head_of
-from mcp_sub_server.wire.steps import END, Drop, Head, Raw, Step
+from mcp_sub_server.wire.listener import Guards, head_of, read_body
+from mcp_sub_server.wire.steps import END, Drop, Head, Raw, Step, Wire
 
 MAX_REQUEST_BYTES = 64 * 2**20
 # Both lead to the upstream's URL, since some clients choose their transport by the path.

@@ -13,8 +13,7 @@ from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.protocol.transports import STDIO, STREAMABLE
 from mcp_sub_server.tap.endpoint_event import BLANK_LINE
 from mcp_sub_server.trace.recorder import Recorder
-from mcp_sub_server.wire.base import Wire
-from mcp_sub_server.wire.steps import END, Frame, Head, Message, Raw, Step
+from mcp_sub_server.wire.steps import END, Frame, Head, Message, Raw, Step, Wire
 
 # Past either limit, answers pass with no fault.
 MAX_ANSWER_BYTES = 32 * 2**20

@@ -12,7 +12,6 @@ from yarl import URL
 from mcp_sub_server.server.live_check import LiveCheck
 from mcp_sub_server.server.store.memory import TraceBuffer
 from mcp_sub_server.tap import stdio
-from mcp_sub_server.tap.half_close import HalfClosingListener
 from mcp_sub_server.tap.http import MAX_REQUEST_BYTES, HttpTap
 from mcp_sub_server.tap.injection import Fault, Injection
 from mcp_sub_server.tap.upstream import Upstream, os_cause
@@ -23,9 +22,8 @@ from mcp_sub_server.trace.records import Record
 from mcp_sub_server.trace.sinks import Log, Sink, Spool
 from mcp_sub_server.web.site import Site
 from mcp_sub_server.web.viewer.single_trace import viewer_site
-from mcp_sub_server.wire.capacity import Capacity
-from mcp_sub_server.wire.guards import Guards
-from mcp_sub_server.wire.listener import RequestHandler
+from mcp_sub_server.wire.connection import Capacity, HalfClosingConnection
+from mcp_sub_server.wire.listener import Guards, HttpListener, RequestHandler
 
 DEFAULT_PORT = 8090
 _HOST = "127.0.0.1"
@@ -138,7 +136,8 @@ class _Parts(AsyncExitStack):
 
     async def listen(self, handle: RequestHandler, port: int) -> str:
         """Returns the origin."""
-        listener = HalfClosingListener(handle, Capacity(_MAX_STREAMS, MAX_REQUEST_BYTES))
+        capacity = Capacity(_MAX_STREAMS, MAX_REQUEST_BYTES)
+        listener = HttpListener(handle, capacity, HalfClosingConnection)
         try:
             port = await listener.listen(_HOST, port)
         except OSError as error:

@@ -16,9 +16,8 @@ from mcp_sub_server.drivers.process import Child, spawn
 from mcp_sub_server.protocol.transports import STDIO, LineSplitter
 from mcp_sub_server.tap.injection import AnswerFinder, Arrival, Injection
 from mcp_sub_server.trace.recorder import Recorder
-from mcp_sub_server.wire.base import Wire
 from mcp_sub_server.wire.pipes import StdoutWire, read_stdin
-from mcp_sub_server.wire.steps import END, Raw
+from mcp_sub_server.wire.steps import END, Raw, Wire
 
 # A longer line from the client is passed on, but not recorded.
 MAX_RECORDED_LINE_BYTES = 64 * 2**20

@@ -9,13 +9,17 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 
 import aiohttp
-from aiohttp.connector import Connection
-from aiohttp.http import StreamWriter
 from yarl import URL
 
-from mcp_sub_server.client.transports.response import BROKEN, end_body_with_socket
+from mcp_sub_server.client.transports.response import BROKEN
 from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.trace.redaction import redact_url
+from mcp_sub_server.wire.connection import (
+    end_body_with_socket,
+    exact_session,
+    read_before_break,
+    send_exactly,
+)
 from mcp_sub_server.wire.steps import Head, Headers
 
 CONNECT_SECONDS = 30.0
@@ -39,50 +43,12 @@ class UpstreamClosed(UpstreamError):
     """The upstream accepted the connection, and closed it with no answer."""
 
 
-class _ExactRequest(aiohttp.ClientRequest):
-    """A request that we write ourselves, since aiohttp drops header bytes that are not UTF-8."""
-
-    exact_body: bytes
-    half_closed: asyncio.Future[None]
-    _connection: Connection | None = None
-
-    async def send(self, conn: Connection) -> aiohttp.ClientResponse:
-        assert conn.transport is not None and conn.protocol is not None
-        lines = [f"{self.method} {self.url.raw_path_qs} HTTP/1.1"]
-        lines += [f"{name}: {value}" for name, value in self.headers.items()]
-        head = "\r\n".join([*lines, "", ""]).encode(errors="surrogateescape")
-        conn.transport.write(head + self.exact_body)
-        self._connection = conn
-        self.half_closed.add_done_callback(self.half_close)
-        return aiohttp.ClientResponse(
-            self.method,
-            self.url,
-            writer=None,
-            continue100=None,
-            timer=self._timer,
-            request_info=self.request_info,
-            traces=[],
-            loop=self.loop,
-            session=self.session,
-            stream_writer=StreamWriter(conn.protocol, self.loop),
-        )
-
-    def half_close(self, _: object) -> None:
-        connection = self._connection
-        if connection and connection.protocol is not None and (transport := connection.transport):
-            connection.protocol.force_close()  # it cannot carry another request
-            if transport.can_write_eof():
-                transport.write_eof()
-            else:  # asyncio's TLS has no half-close
-                transport.close()
-
-
 class Upstream:
     def __init__(self, url: URL) -> None:
         self.url = url.with_user(None).with_fragment(None)
         self.shown = redact_url(str(url))
         self._login = f"{url.user or ''}:{url.password or ''}" if url.user or url.password else None
-        self._http = aiohttp.ClientSession(
+        self._http = exact_session(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             # How long to wait for an answer is the client's decision.
             timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
@@ -92,10 +58,7 @@ class Upstream:
             max_line_size=_MAX_HEADER_BYTES,
             max_field_size=_MAX_HEADER_BYTES,
             max_headers=1024,
-            request_class=_ExactRequest,
         )
-        # aiohttp would send a GET or a DELETE again if its connection closed with no answer.
-        self._http._retry_connection = False
 
     async def close(self) -> None:
         await self._http.close()
@@ -132,25 +95,8 @@ class Upstream:
                 ("Authorization", f"Basic {base64.b64encode(self._login.encode()).decode()}")
             )
 
-        async def prepare(
-            request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-        ) -> aiohttp.ClientResponse:
-            assert isinstance(request, _ExactRequest)
-            request.exact_body, request.half_closed = body, half_closed
-            try:
-                return await send(request)
-            finally:
-                half_closed.remove_done_callback(request.half_close)
-
         try:
-            response = await self._http.request(
-                verb,
-                url,
-                headers=sent,
-                data=body or None,
-                allow_redirects=False,
-                middlewares=[prepare],
-            )
+            response = await send_exactly(self._http, verb, url, sent, body, half_closed)
         except (*BROKEN, ValueError) as error:
             was_reset = isinstance(error, OSError) and error.errno == errno.ECONNRESET
             was_closed = was_reset or isinstance(error, aiohttp.ServerDisconnectedError)
@@ -186,8 +132,7 @@ class Answer:
         try:
             return await self._content.readany()
         except BROKEN:
-            # aiohttp reports a break at once, ahead of the bytes that came before it.
-            if data := self._content._read_nowait(-1):
+            if data := read_before_break(self._content):
                 return data
             raise UpstreamError("the upstream broke off an answer before its end") from None
 

@@ -15,10 +15,14 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.schema import Checker, show
 from mcp_sub_server.server.run import Run, Runs, no_such_run
 from mcp_sub_server.server.store.base import DEFAULT_RUN, StoreUnavailable
-from mcp_sub_server.wire.body import check_is_json, read_body
-from mcp_sub_server.wire.guards import Guards, check_token
-from mcp_sub_server.wire.listener import refusal_response
-from mcp_sub_server.wire.request_head import head_of
+from mcp_sub_server.wire.listener import (
+    Guards,
+    check_is_json,
+    check_token,
+    head_of,
+    read_body,
+    refusal_response,
+)
 
 # What browsers ask any site for, unprompted.
 _BROWSER_PATHS = ("/favicon.", "/apple-touch-icon", "/robots.txt", "/.well-known/appspecific/")

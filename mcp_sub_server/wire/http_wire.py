@@ -13,10 +13,8 @@ from aiohttp import HttpVersion11, web
 
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.trace.recorder import Recorder
-from mcp_sub_server.wire.base import MAX_UNSENT_BYTES
-from mcp_sub_server.wire.capacity import FREE_BYTES
-from mcp_sub_server.wire.connection import Connection
-from mcp_sub_server.wire.steps import End, Head, Headers, Message, Raw, Step
+from mcp_sub_server.wire.connection import FREE_BYTES, AcceptedConnection
+from mcp_sub_server.wire.steps import MAX_UNSENT_BYTES, End, Head, Headers, Message, Raw, Step
 
 # The fields of two trace records.
 _HEAD = {"step": "head"}
@@ -40,7 +38,7 @@ class HttpWire:
     def __init__(
         self, recorder: Recorder, wire_id: int, request: web.BaseRequest, extra_headers: Headers
     ) -> None:
-        assert isinstance(request.protocol, Connection)
+        assert isinstance(request.protocol, AcceptedConnection)
         self.id = wire_id
         self.open = True
         # Nothing was written since `HttpServer.send_keep_alives` last set this.

@@ -1,4 +1,8 @@
-"""The process's own stdin and stdout. Threads do the I/O, since Windows cannot poll a pipe."""
+"""The process's own stdin and stdout.
+
+Threads do the I/O, since Windows cannot poll a pipe. `StdoutWire` queues its output for one, and
+counts the bytes that are still unsent to tell when the reader has fallen behind or stalled.
+"""
 
 import asyncio
 import os
@@ -9,7 +13,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 from mcp_sub_server.trace.recorder import Recorder
-from mcp_sub_server.wire import base as wire
+from mcp_sub_server.wire import steps as wire
 from mcp_sub_server.wire.steps import Drop, End, Message, Raw, Step
 
 _CHUNK_BYTES = 2**16

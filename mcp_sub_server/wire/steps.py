@@ -1,7 +1,13 @@
-"""The steps of a response: all that a transport can write. Faults change only these."""
+"""What a transport writes, and what it writes to.
+
+A wire is one HTTP response, or one stdout. A transport never handles bytes or sockets: it sends
+steps to a wire, such as a `Head`, then a `Message`, then `END`. The wire encodes each step, writes
+it, and records it in the trace. A fault is injected by wrapping the wire and changing the steps,
+so the server itself has no code for faults.
+"""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import orjson
 
@@ -76,3 +82,47 @@ Step = Head | Message | Raw | End | Drop
 
 END = End()
 KEEP_ALIVE = Raw(sse.KEEP_ALIVE, "keep-alive")
+
+
+# Wires
+
+# A client that takes no byte for this long, while we have some for it, is dropped.
+STALL_SECONDS = 30.0
+# So is a client for which this much output is waiting.
+MAX_UNSENT_BYTES = 64 * 2**20
+
+
+class Wire(Protocol):
+    id: int
+
+    @property
+    def open(self) -> bool:
+        """Neither side has ended it."""
+
+    @property
+    def congested(self) -> bool:
+        """Output is waiting, because the client reads more slowly than we write."""
+
+    def send(self, *steps: Step) -> None:
+        """Record and write, without waiting. What is sent after the end is ignored."""
+
+    async def drained(self) -> bool:
+        """Wait until all that was sent has left. False if the wire is no longer open."""
+
+
+class Arrival(Protocol):
+    """The request that a wire answers. A fault case uses it to decide whether to fire."""
+
+    # One of `TRANSPORTS`.
+    transport: str
+    # The HTTP method, or nothing on stdio.
+    verb: str
+
+    @property
+    def message(self) -> Any:
+        """What was posted, once it has been read."""
+
+    @property
+    def path(self) -> str: ...
+
+    def header(self, name: str) -> str | None: ...

@@ -11,8 +11,8 @@ from bench.link import connect, http
 from mcp_sub_server.app import ServerSettings
 from mcp_sub_server.server import frames
 from mcp_sub_server.testing import serving
-from mcp_sub_server.wire import base as wire
-from mcp_sub_server.wire import capacity
+from mcp_sub_server.wire import connection
+from mcp_sub_server.wire import steps as wire
 
 # More than a kernel holds for a connection that is not read.
 LARGE = "x" * 7_000_000
@@ -37,7 +37,7 @@ async def ask_without_reading(run):
 
 
 async def test_the_client_that_has_waited_longest_makes_room(run, monkeypatch):
-    monkeypatch.setattr(capacity, "MAX_WAITING_BYTES", 1)
+    monkeypatch.setattr(connection, "MAX_WAITING_BYTES", 1)
     first, first_answer = await ask_without_reading(run)
     second, second_answer = await ask_without_reading(run)
     first.transport.resume_reading()

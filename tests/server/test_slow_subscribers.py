@@ -111,7 +111,7 @@ def test_one_that_falls_too_far_behind_is_closed_gracefully(new_server):
 
 @pytest.mark.parametrize("revision", ERAS)
 def test_one_that_takes_nothing_at_all_is_dropped(board, monkeypatch, revision):
-    monkeypatch.setattr("mcp_sub_server.wire.base.STALL_SECONDS", 0.2)
+    monkeypatch.setattr("mcp_sub_server.wire.steps.STALL_SECONDS", 0.2)
     slow = deaf(connect(board, revision).follow(SPRINT))
     flood(board)
     until(lambda: [it for it in board.trace() if it.get("how") == "stall"])

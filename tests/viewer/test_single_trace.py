@@ -11,9 +11,8 @@ from mcp_sub_server.server.store.memory import TraceBuffer
 from mcp_sub_server.trace import records
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.web.viewer.single_trace import viewer_site
-from mcp_sub_server.wire.capacity import Capacity
-from mcp_sub_server.wire.guards import Guards
-from mcp_sub_server.wire.listener import HttpListener
+from mcp_sub_server.wire.connection import Capacity
+from mcp_sub_server.wire.listener import Guards, HttpListener
 from tests.viewer.support import acknowledged, listen, piped, row, tagged, type_into
 
 

@@ -17,6 +17,7 @@ from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.headers import media_type
 from mcp_sub_server.protocol.revisions import NEWEST
 from mcp_sub_server.protocol.schema import BUILT_IN
+from mcp_sub_server.wire.connection import end_body_with_socket
 
 # What aiohttp raises for a dropped socket, and for bytes that are not HTTP.
 BROKEN = (aiohttp.ClientError, HttpProcessingError, OSError)
@@ -108,29 +109,3 @@ def _seconds_to_wait(retry_after: str) -> float:
             return float(int(retry_after))
         return max(0, parsedate_to_datetime(retry_after).timestamp() - time.time())
     return 0
-
-
-def end_body_with_socket(response: aiohttp.ClientResponse) -> None:
-    """On a malformed chunk aiohttp closes the socket, but leaves the body's reader waiting."""
-
-    def end_body(_: object) -> None:
-        if not response.content.is_eof() and response.content.exception() is None:
-            response.content.set_exception(aiohttp.ClientPayloadError("the body is malformed"))
-
-    def forget(closed: asyncio.Future[None]) -> None:
-        closed.remove_done_callback(end_body)
-
-    if response.connection and response.connection.protocol is not None:
-        if closed := response.connection.protocol.closed:
-            # A connection may be used again, and must not gain a callback with each response.
-            closed.remove_done_callback(_collect)
-            closed.add_done_callback(_collect)
-            closed.add_done_callback(end_body)
-            response.content.on_eof(lambda: forget(closed))
-        else:
-            end_body(None)
-
-
-def _collect(closed: asyncio.Future[None]) -> None:
-    if not closed.cancelled():
-        closed.exception()  # or asyncio would log it

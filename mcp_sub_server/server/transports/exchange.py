@@ -12,12 +12,9 @@ from mcp_sub_server.rules.checks.http import check_accept_header
 from mcp_sub_server.rules.checks.message import BYTE_ORDER_MARK
 from mcp_sub_server.server.request import Sender
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.wire.base import Wire
-from mcp_sub_server.wire.body import check_is_json
-from mcp_sub_server.wire.connection import Connection
-from mcp_sub_server.wire.listener import REFUSAL_HEADERS
-from mcp_sub_server.wire.request_head import RequestHead
-from mcp_sub_server.wire.steps import END, Drop, Frame, Head, Headers, Message, Step
+from mcp_sub_server.wire.connection import AcceptedConnection
+from mcp_sub_server.wire.listener import REFUSAL_HEADERS, RequestHead, check_is_json
+from mcp_sub_server.wire.steps import END, Drop, Frame, Head, Headers, Message, Step, Wire
 
 JSON_HEADERS: Headers = (("Content-Type", headers.JSON_MEDIA_TYPE),)
 STREAM_HEADERS: Headers = (
@@ -131,7 +128,7 @@ class Exchange:
 
     def expect_long_stream(self) -> None:
         """Keep the kernel from buffering megabytes for a subscriber that stops reading."""
-        assert isinstance(self.request.protocol, Connection)
+        assert isinstance(self.request.protocol, AcceptedConnection)
         self.request.protocol.shrink_send_buffer()
 
     def is_sent_as_json(self, frame: Frame) -> bool:

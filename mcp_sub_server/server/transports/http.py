@@ -21,13 +21,16 @@ from mcp_sub_server.server.run import Run, Runs, Tamper, no_such_run
 from mcp_sub_server.server.store.base import DEFAULT_RUN, StoreUnavailable
 from mcp_sub_server.server.transports import http_sse, streamable
 from mcp_sub_server.server.transports.exchange import Exchange
-from mcp_sub_server.wire import guards
-from mcp_sub_server.wire.body import read_body
-from mcp_sub_server.wire.capacity import Capacity
-from mcp_sub_server.wire.connection import Written
+from mcp_sub_server.wire.connection import Capacity, Written
 from mcp_sub_server.wire.http_wire import HttpWire
-from mcp_sub_server.wire.listener import HttpListener, refusal_response
-from mcp_sub_server.wire.request_head import head_of
+from mcp_sub_server.wire.listener import (
+    Guards,
+    HttpListener,
+    check_token,
+    head_of,
+    read_body,
+    refusal_response,
+)
 from mcp_sub_server.wire.steps import END, KEEP_ALIVE, Drop, Head
 
 Serve = Callable[[Exchange], Awaitable[None]]
@@ -47,7 +50,7 @@ _KEEP_ALIVES_AT_ONCE = 100
 
 @dataclass(frozen=True, slots=True)
 class HttpSettings:
-    guards: guards.Guards
+    guards: Guards
     token: str | None
     # A second path for the /mcp endpoint.
     extra_path: str | None
@@ -131,7 +134,7 @@ class HttpServer:
         try:
             settings.guards.check(head)
             if not head.is_preflight:  # a browser sends a CORS preflight without the token
-                guards.check_token(request, settings.token)
+                check_token(request, settings.token)
                 exchange.body = await read_body(request, settings.max_body_bytes)
                 if settings.on_request:
                     await settings.on_request(exchange)

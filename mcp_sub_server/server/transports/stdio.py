@@ -23,9 +23,8 @@ from mcp_sub_server.server.request import Request, Sender
 from mcp_sub_server.server.run import Run, Tamper
 from mcp_sub_server.server.store.base import Session, StoreUnavailable
 from mcp_sub_server.server.subscriptions import SessionNotifier
-from mcp_sub_server.wire.base import Wire
-from mcp_sub_server.wire.body import too_large
-from mcp_sub_server.wire.steps import END, Drop, Frame, Message
+from mcp_sub_server.wire.listener import too_large
+from mcp_sub_server.wire.steps import END, Drop, Frame, Message, Wire
 
 # How long running requests may take to finish once the input has ended.
 _FINISH_SECONDS = 1.0

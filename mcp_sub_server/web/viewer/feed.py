@@ -17,7 +17,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.server.live_check import LiveCheck
 from mcp_sub_server.web.site import Request
 from mcp_sub_server.web.viewer.page import MAX_FILE_BYTES
-from mcp_sub_server.wire.body import read_body
+from mcp_sub_server.wire.listener import read_body
 
 _WAIT_SECONDS = 2
 # Rows that are sent again, since a later record can change what an earlier one means.

@@ -9,7 +9,7 @@ from mcp_sub_server.trace.recorder import RecordStore
 from mcp_sub_server.web.site import Request, Route, Site
 from mcp_sub_server.web.viewer import page
 from mcp_sub_server.web.viewer.feed import Feed
-from mcp_sub_server.wire.guards import Guards
+from mcp_sub_server.wire.listener import Guards
 
 _TRACE = r"/viewer/api/runs/[\w-]{1,64}"
 

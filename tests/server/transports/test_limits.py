@@ -162,7 +162,7 @@ def test_the_length_of_a_uri_and_of_a_listen_s_id(review):
     ids=["text", "tls", "header", "length", "chunk", "expect", "endless", "stalled"],
 )
 def test_bad_http(new_server, monkeypatch, data, status, complaint):
-    monkeypatch.setattr("mcp_sub_server.wire.body.BODY_SECONDS", 0.1)
+    monkeypatch.setattr("mcp_sub_server.wire.listener.BODY_SECONDS", 0.1)
     with raw(new_server(max_body_bytes=1000), data) as (_, answer):
         head = b"".join(iter(answer.readline, b"\r\n")).decode()
         body = answer.read(int(head.partition("Content-Length: ")[2].split()[0]))
