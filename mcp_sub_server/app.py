@@ -23,7 +23,8 @@ from mcp_sub_server.server.store.memory import MemoryStore
 from mcp_sub_server.server.transports.http import HttpServer, HttpSettings, Serve
 from mcp_sub_server.server.transports.stdio import Stdio
 from mcp_sub_server.trace.files import trace_file
-from mcp_sub_server.trace.sinks import Log, Sink, Spool
+from mcp_sub_server.trace.log import Log, Spool
+from mcp_sub_server.trace.records import Sink
 from mcp_sub_server.web import control, trials
 from mcp_sub_server.web.site import Site
 from mcp_sub_server.web.viewer.routes import Viewer

@@ -34,9 +34,8 @@ from mcp_sub_server.client.options import Options
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.trace.recorder import Recorder
-from mcp_sub_server.trace.records import Kind, Record
+from mcp_sub_server.trace.records import Record, RecordKind, Sink
 from mcp_sub_server.trace.redaction import REDACTED
-from mcp_sub_server.trace.sinks import Sink
 
 REQUEST_SECONDS = 30.0
 # Filters that no change to the resource matches: one of another kind, one of another URI.
@@ -144,7 +143,9 @@ class _AuditRecorder(Recorder):
         self.last = 0
         self._secret = {name.lower().encode() for name in headers}
 
-    def record(self, kind: Kind, wire: int, fields: Mapping[str, Any], data: bytes = b"") -> None:
+    def record(
+        self, kind: RecordKind, wire: int, fields: Mapping[str, Any], data: bytes = b""
+    ) -> None:
         if kind == "request":
             headers = [
                 (name, REDACTED if name.lower() in self._secret else value)

@@ -11,8 +11,7 @@ import click
 
 from mcp_sub_server.trace import files
 from mcp_sub_server.trace.files import Outputs
-from mcp_sub_server.trace.records import Record
-from mcp_sub_server.trace.sinks import Sink
+from mcp_sub_server.trace.records import Record, Sink
 
 FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, readable=False, path_type=Path)

@@ -22,8 +22,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from mcp_sub_server.server.store.base import MAX_TRACE_BYTES, MAX_TRACE_RECORDS, StoreUnavailable
 from mcp_sub_server.trace.recorder import Recorder, RecordStore
-from mcp_sub_server.trace.records import Record
-from mcp_sub_server.trace.sinks import Sink
+from mcp_sub_server.trace.records import Record, Sink
 
 if TYPE_CHECKING:
     from mcp_sub_server.rules.checked import CheckedMessage

@@ -38,7 +38,7 @@ from mcp_sub_server.server.store.base import (
 )
 from mcp_sub_server.server.tasks import CancellableRequests, Signals, Tasks, address
 from mcp_sub_server.trace.recorder import Recorder
-from mcp_sub_server.trace.sinks import Sink
+from mcp_sub_server.trace.records import Sink
 from mcp_sub_server.wire.steps import Arrival, Wire
 
 MAX_REQUESTS_IN_PROGRESS = 10_000

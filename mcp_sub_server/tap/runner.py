@@ -16,10 +16,9 @@ from mcp_sub_server.tap.http import MAX_REQUEST_BYTES, HttpTap
 from mcp_sub_server.tap.injection import Fault, Injection
 from mcp_sub_server.tap.upstream import Upstream, os_cause
 from mcp_sub_server.trace.files import trace_file
-from mcp_sub_server.trace.log import printable
+from mcp_sub_server.trace.log import Log, Spool, printable
 from mcp_sub_server.trace.recorder import Recorder
-from mcp_sub_server.trace.records import Record
-from mcp_sub_server.trace.sinks import Log, Sink, Spool
+from mcp_sub_server.trace.records import Record, Sink
 from mcp_sub_server.web.site import Site
 from mcp_sub_server.web.viewer.single_trace import viewer_site
 from mcp_sub_server.wire.connection import Capacity, HalfClosingConnection

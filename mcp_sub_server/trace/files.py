@@ -27,13 +27,14 @@ from typing import BinaryIO
 import orjson
 
 from mcp_sub_server.trace import records
-from mcp_sub_server.trace.sinks import Sink, Spool, TraceFile
+from mcp_sub_server.trace.log import Spool
+from mcp_sub_server.trace.records import Record, Sink
 
 _OWNER_ONLY, _AS_UMASK_ALLOWS = 0o600, 0o666
 # How long the last records may take. A disk takes them in the end, but a pipe may have no reader.
 _DISK_FLUSH_SECONDS, _PIPE_FLUSH_SECONDS = 10, 0.3
 _MAX_UNWRITTEN_BYTES = 64 * 2**20
-# A command line need not name what it runs: `python -m caller`, `node server`, any import.
+# Never overwritten, since a command can run a source file without naming it: `python -m caller`.
 _SOURCE_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".sh", ".go", ".rs", ".rb")
 
 
@@ -99,6 +100,28 @@ def check_trace(path: Path) -> None:
             return
     if first_line:
         raise _refusal(path, "it holds something other than a trace")
+
+
+class TraceFile:
+    """Records that find no room in the spool are replaced by one `gap` record."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        # For each run, the gap that is not written yet.
+        self._gaps: dict[str, Record] = {}
+        spool.write(records.header_line())
+
+    def __call__(self, run_id: str, record: Record) -> None:
+        data = records.record_line(run_id, record)
+        if gap := self._gaps.pop(run_id, None):
+            data = records.record_line(run_id, gap) + data
+        if not self._spool.write(data) and len(self._gaps) < 1024:
+            dropped = 1 + (gap.fields["dropped"] if gap else 0)
+            self._gaps[run_id] = Record(record.n, record.time, "gap", 0, {"dropped": dropped})
+
+    def close(self) -> None:
+        for run_id, gap in self._gaps.items():
+            self._spool.write(records.record_line(run_id, gap), past_limit=True)
 
 
 @contextmanager

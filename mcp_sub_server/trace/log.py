@@ -1,6 +1,18 @@
-"""Log lines, made from records. People grep for these, so their wording is public."""
+"""The log: lines of text that are made from records as they happen.
 
+`log_lines` gives the lines of an event. People grep for these, so their wording is public.
+`wire_lines` gives a record's bytes, for `--wire`. Both redact credentials and escape a peer's text,
+so that it cannot pass for a line of ours.
+
+`Log` is the sink that prints them. It writes through a `Spool`, so that a terminal or a pipe that
+is not being read never blocks the server.
+"""
+
+import os
 import re
+import threading
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -111,3 +123,80 @@ def wire_lines(record: Record) -> list[str]:
     arrow = "<" if record.kind == "out" else ">"
     lines = text.removesuffix("\n").split("\n") if text else []
     return [f"#{record.wire} {arrow} {_escaped(line)}".rstrip() for line in lines]
+
+
+# Writing the lines
+
+MAX_UNWRITTEN_BYTES = 8 * 2**20
+
+
+class Spool:
+    """Writes to a file from a thread, so that a blocked pipe or a full disk stops nothing else."""
+
+    def __init__(
+        self,
+        fd: int,
+        on_error: Callable[[OSError], None] = lambda _: None,
+        limit: int | None = None,
+    ) -> None:
+        self._fd = fd
+        self._limit = limit or MAX_UNWRITTEN_BYTES
+        self._on_error = on_error
+        self._unwritten = bytearray()
+        self._changed = threading.Condition()
+        self._stopped = False
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def write(self, data: bytes, *, past_limit: bool = False) -> bool:
+        """False if there is no room, and `data` is dropped."""
+        with self._changed:
+            if self._stopped or (len(self._unwritten) > self._limit and not past_limit):
+                return False
+            self._unwritten += data
+            self._changed.notify_all()
+        return True
+
+    def close(self, timeout: float) -> None:
+        """Stop, once all is written or the time is up."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._stopped or not self._unwritten, timeout)
+            self._stopped = True
+            self._changed.notify_all()
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._unwritten or self._stopped)
+                if self._stopped:
+                    return
+                # Whole lines, since another process may be adding to the same file.
+                chunk = self._unwritten[: self._unwritten.find(b"\n", 2**18) + 1 or None]
+            written = 0
+            try:
+                written = os.write(self._fd, chunk)
+            except OSError as error:
+                self._stopped = True
+                with suppress(OSError):
+                    self._on_error(error)
+            with self._changed:
+                del self._unwritten[:written]
+                self._changed.notify_all()
+
+
+class Log:
+    def __init__(self, spool: Spool, level: str, *, wire: bool = False) -> None:
+        self._spool = spool
+        self._levels = LEVELS[LEVELS.index(level) :]
+        self._wire = wire
+        self._dropped = 0
+
+    def __call__(self, run_id: str, record: Record) -> None:
+        lines = wire_lines(record) if self._wire else []
+        lines += [text for level, text in log_lines(record) if level in self._levels]
+        if lines:
+            self.print("\n".join(lines))
+
+    def print(self, text: str) -> None:
+        if self._dropped:
+            text = f"[log] dropped={self._dropped} while output was blocked\n{text}"
+        self._dropped = 0 if self._spool.write(f"{text}\n".encode()) else self._dropped + 1

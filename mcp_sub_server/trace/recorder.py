@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
-from mcp_sub_server.trace.records import Kind, Record
-from mcp_sub_server.trace.sinks import Sink
+from mcp_sub_server.trace.records import Record, RecordKind, Sink
 
 # Other replicas add to a trace without telling this one.
 _POLL_SECONDS = 0.25
@@ -37,7 +36,9 @@ class Recorder:
         self._sinks = sinks
         self._grew: asyncio.Event | None = None
 
-    def record(self, kind: Kind, wire: int, fields: Mapping[str, Any], data: bytes = b"") -> None:
+    def record(
+        self, kind: RecordKind, wire: int, fields: Mapping[str, Any], data: bytes = b""
+    ) -> None:
         # Record's own constructor would take twice as long, five times for each request.
         record = tuple.__new__(Record, (next(self.numbers), time.time(), kind, wire, fields, data))
         self._store.append(record)

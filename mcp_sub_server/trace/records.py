@@ -1,7 +1,13 @@
-"""The records of a trace, and their form on disk: see docs/reference/trace.md."""
+"""The records of a trace, and their form on disk: see docs/reference/trace.md.
+
+A trace is the numbered list of all that happened in a run: the bytes in both directions, and what
+the server did. In memory a record holds the bytes as they were. Credentials are redacted only as it
+leaves the process, in `to_json` and `shown_data`. A trace file is JSON Lines: a header, and then a
+record on each line.
+"""
 
 import base64
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import orjson
@@ -12,7 +18,7 @@ from mcp_sub_server.trace import redaction
 FORMAT = "mcp-sub-server-trace"
 VERSION = 1
 
-Kind = Literal[
+RecordKind = Literal[
     "request",  # an HTTP request: its line, headers and body
     "in",  # a line on stdin
     "out",  # bytes that went to the client
@@ -33,7 +39,7 @@ _KEPT_FIELDS = frozenset(("session", "id", "event", "step", "method", "answers",
 class Record(NamedTuple):
     n: int
     time: float
-    kind: Kind
+    kind: RecordKind
     # One HTTP exchange, or one pair of pipes. 0 if the record belongs to neither.
     wire: int
     # Shared between records, so never changed.
@@ -74,6 +80,10 @@ class Record(NamedTuple):
         fields.pop("run", None)
         n, time, kind, wire = (fields.pop(name) for name in ("n", "time", "kind", "wire"))
         return cls(n, time, kind, wire, fields, data)
+
+
+# Takes a run's id and one of its records. It must not block.
+Sink = Callable[[str, Record], None]
 
 
 def _text(raw: bytes | str) -> str:

@@ -74,7 +74,7 @@ _SETTING = re.compile(
     r"""(?P<value>(?<=['"])[^'"\\]+|(?:(?i:bearer|basic) )?[^\s'"]+))"""
 )
 
-# These two are for a text in lower case. JSON may be in a JSON string, or be printed by Python.
+# These two match a text in lower case. JSON may be in a JSON string, or be printed by Python.
 _SECRET_MEMBER = re.compile(
     _NAME.encode()
     + rb"""(\\?["'])\s*:\s*\1"""
@@ -97,7 +97,7 @@ _ORDINARY = re.compile(r".{,5}|[A-Za-z][a-z]{,14}([A-Z/][a-z_]+)*|[\d.:-]+|X+|.*
 _WORD = re.compile(r"[\w+/.~-]{8,}", re.ASCII)
 _RANDOM = re.compile(r"(?=[a-z]{,7}\d)(?=\d{,7}[a-z])[a-z\d]{8}", re.IGNORECASE)
 
-# For each of the three sources, so that no flood of lesser values pushes out a sure one.
+# For each source (given, named, unknown), so that many guesses cannot push out a known credential.
 MAX_REMEMBERED = 64
 _MAX_VALUE_LENGTH = 8192
 # The shortest part of a value that is recognised where a text was cut.
@@ -178,7 +178,7 @@ def remember_given(arguments: Sequence[str], environment: Mapping[str, str]) -> 
 
 
 def remember_path(path: str) -> None:
-    """Of another's server. A hosted one may hand out a URL whose path is the credential."""
+    """Learn the path of another server's URL. For a hosted server it may be the credential."""
     for segment in path.split("/"):
         if not _HARMLESS_SEGMENT.fullmatch(segment) and segment not in _remembered.path_segments:
             _remembered.path_segments.append(segment)
@@ -247,6 +247,7 @@ def redact_text(text: str) -> str:
 
 @lru_cache(maxsize=256)  # each request brings the same headers and log lines
 def _recent_text(text: str, valid_for: frozenset[bytes]) -> str:
+    """`valid_for` is only part of the cache's key, so a new credential voids older entries."""
     return redact(_bytes(text)).decode(errors="surrogatepass")
 
 

@@ -19,7 +19,7 @@ from mcp_sub_server.protocol.jsonrpc import Json, member
 from mcp_sub_server.protocol.transports import STREAMABLE
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.scenarios.review import URI
-from mcp_sub_server.wire.base import Arrival
+from mcp_sub_server.wire.steps import Arrival
 from mcp_sub_server.workloads.catalogue import WORKLOADS, workloads_of
 from mcp_sub_server.workloads.common.review import EVERY_ANSWER
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from mcp_sub_server.trace import records
-from mcp_sub_server.trace.files import Outputs, trace_file
+from mcp_sub_server.trace.files import Outputs, TraceFile, trace_file
+from mcp_sub_server.trace.log import Spool
 from mcp_sub_server.trace.records import Record
-from mcp_sub_server.trace.sinks import Spool, TraceFile
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs links and file modes")
 

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from mcp_sub_server.trace import records, sinks
-from mcp_sub_server.trace.log import wire_lines
+from mcp_sub_server.trace import records
+from mcp_sub_server.trace.log import Log, Spool, wire_lines
 from mcp_sub_server.trace.records import Record
 from tests.support.wire import connect, until
 
@@ -53,10 +53,10 @@ def test_a_gap_in_a_run_s_trace_is_itself_recorded(review, monkeypatch):
 
 
 def test_a_blocked_log_drops_lines_and_says_so(monkeypatch):
-    monkeypatch.setattr(sinks, "MAX_UNWRITTEN_BYTES", 0)
+    monkeypatch.setattr("mcp_sub_server.trace.log.MAX_UNWRITTEN_BYTES", 0)
     reading, writing = os.pipe()
-    spool = sinks.Spool(writing)
-    log, long = sinks.Log(spool, "debug"), "x" * 2**20
+    spool = Spool(writing)
+    log, long = Log(spool, "debug"), "x" * 2**20
     for text in (long, "lost", "lost"):
         log.print(text)
     with open(reading) as output:

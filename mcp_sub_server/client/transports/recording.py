@@ -6,7 +6,7 @@ from mcp_sub_server.protocol import sse
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.trace import redaction
 from mcp_sub_server.trace.recorder import Recorder
-from mcp_sub_server.trace.records import Kind
+from mcp_sub_server.trace.records import RecordKind
 
 # aiohttp decodes a compressed body, so these two would not describe the bytes that are recorded.
 _OF_THE_CODING = (b"content-encoding", b"content-length")
@@ -58,7 +58,7 @@ class WireRecording:
             self._record("close", {"how": how, "by": by})
             self._recorder = None
 
-    def _record(self, kind: Kind, fields: Json, data: bytes = b"") -> None:
+    def _record(self, kind: RecordKind, fields: Json, data: bytes = b"") -> None:
         if self._recorder:
             self._is_open = True
             self._recorder.record(kind, self._number, fields, data)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from mcp_sub_server.rules.model import Side
-from mcp_sub_server.trace.records import Kind, Record
+from mcp_sub_server.trace.records import Record, RecordKind
 
 # For files other than traces, where two bytes can make a message that takes kilobytes to check.
 MAX_MESSAGES = 250_000
@@ -80,7 +80,7 @@ class Run:
     # The times were measured on the wire. A log's are missing or coarse.
     has_exact_times: bool = False
 
-    def add(self, line: int, kind: Kind, wire: int, data: bytes = b"", **fields: Any) -> None:
+    def add(self, line: int, kind: RecordKind, wire: int, data: bytes = b"", **fields: Any) -> None:
         n = len(self.records) + 1
         self.records.append(Record(n, self.time, kind, wire, fields, data))
         self.lines[n] = line
@@ -94,7 +94,7 @@ class Run:
             fields["type"] = found.event_type
         if found.on_stdout:
             fields["stdout"] = True
-        kind: Kind = "in" if found.sender == "client" else "out"
+        kind: RecordKind = "in" if found.sender == "client" else "out"
         self.add(found.line, kind, wire, found.data, captured=True, sender=found.sender, **fields)
 
     def add_request(self, wire: int, verb: str, target: str, headers: Headers, body: Found) -> None:

@@ -33,9 +33,8 @@ from mcp_sub_server.faults.rewrite import Pause, Rewrite
 from mcp_sub_server.faults.triggers import once
 from mcp_sub_server.grading.case import LEGAL, Case
 from mcp_sub_server.grading.evidence import Evidence
-from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.jsonrpc import Json, member, members
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.rules.model import member, members
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.scenarios.base import Contents, Draft, State
 from mcp_sub_server.server.scenarios.review import URI, status_text
