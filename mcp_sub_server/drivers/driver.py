@@ -44,6 +44,8 @@ class Task:
     model: Callable[[Profile, Callable[[Json], None]], ModelScript] | None = None
     # Tells an adapter what to do.
     script: Script | None = None
+    # The scenario of the official conformance suite in which a client does the same.
+    conformance_scenario: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +72,7 @@ class Target:
 
 
 class Driver(Protocol):
-    # "command", "adapter", "agent" or "bridge".
+    # "command", "adapter", "conformance-client", "agent" or "bridge".
     name: ClassVar[str]
     # How much longer than a plain program the client may take to send its first request.
     extra_start_seconds: ClassVar[float]

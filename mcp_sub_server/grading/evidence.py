@@ -43,7 +43,7 @@ class Habits:
     name: str = ""
     # The revision that it chose.
     revision: str | None = None
-    # "command", "adapter", "agent" or "bridge".
+    # "command", "adapter", "conformance-client", "agent" or "bridge".
     driver: str = "command"
     # Its library reports errors to a callback even when nothing is wrong.
     warns: bool = False

@@ -177,8 +177,6 @@ class Campaign:
             result.kind, result.rule = judge.case.kind, judge.case.rule
         if "flaw" in judge.trial:
             result.extra["flaw"] = judge.trial["flaw"]
-        for hello in judge.events("adapter/hello"):
-            result.extra |= {name: hello.fields[name] for name in ("library", "version", "runtime")}
         if result.verdict.outcome == "garbled":
             result.difference = difference(records, result.verdict.records)
         result.findings = judge.findings

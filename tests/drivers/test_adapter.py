@@ -41,8 +41,9 @@ def test_with_no_workload_named_it_runs_each_on_each_transport():
         for workload in ("subscribe", "tools")
         for transport in ("streamable-http", "http+sse", "stdio")
     ]
-    assert (results[0]["library"], results[0]["version"]) == ("mcp-sub-server", __version__)
-    assert results[0]["runtime"].startswith("CPython 3.")
+    suite = json.loads(done.stdout)["suites"][0]
+    assert (suite["library"], suite["version"]) == ("mcp-sub-server", __version__)
+    assert suite["runtime"].startswith("CPython 3.")
     assert "--workload subscribe" in results[0]["command"]
     assert "--adapter --" in results[0]["command"]
     assert done.returncode == 0

@@ -1,6 +1,6 @@
 """The clients that a `fuzz` command line names, each with the driver that starts it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import click
@@ -10,6 +10,7 @@ from mcp_sub_server.cli.options import split_command
 from mcp_sub_server.drivers.adapter import AdapterDriver
 from mcp_sub_server.drivers.agent import AgentDriver
 from mcp_sub_server.drivers.bridge import BridgeDriver
+from mcp_sub_server.drivers.conformance_client import ConformanceClientDriver
 from mcp_sub_server.drivers.driver import CommandDriver, Driver
 from mcp_sub_server.drivers.profiles import ProfileError
 
@@ -19,7 +20,9 @@ _LAUNCHERS = ("node", "npx", "bunx", "python", "python3", "uvx")
 
 def drivers_by_name(options: Options) -> dict[str, Driver]:
     """An empty name is later replaced by the one that the client gives."""
-    program = AdapterDriver if options.adapter else CommandDriver
+    program: Callable[[Sequence[str]], Driver] = AdapterDriver if options.adapter else CommandDriver
+    if options.conformance_client:
+        program = ConformanceClientDriver
     drivers: dict[str, Driver] = {"": program(options.words)} if options.words else {}
 
     def add(name: str, driver: Driver) -> None:

@@ -22,6 +22,7 @@ INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 class Options:
     words: tuple[str, ...]
     adapter: bool
+    conformance_client: bool
     clients: tuple[str, ...]
     agents: tuple[str, ...]
     bridges: tuple[str, ...]
@@ -52,6 +53,11 @@ _OPTIONS = (
     click.argument("words", metavar="-- COMMAND...", nargs=-1),
     click.option(
         "--adapter", is_flag=True, help="COMMAND, and that of each --client, is an adapter."
+    ),
+    click.option(
+        "--conformance-client",
+        is_flag=True,
+        help="COMMAND is an SDK's client for the official conformance suite.",
     ),
     click.option(
         "--workload",

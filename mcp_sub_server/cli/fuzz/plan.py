@@ -11,6 +11,7 @@ from mcp_sub_server.cli.cases import matches, patterns_in, select
 from mcp_sub_server.cli.fuzz.clients import drivers_by_name
 from mcp_sub_server.cli.fuzz.files import read_input
 from mcp_sub_server.cli.fuzz.options import SHORT_TRANSPORT_NAMES, Options
+from mcp_sub_server.drivers import conformance_client
 from mcp_sub_server.grading.case import Case
 from mcp_sub_server.protocol.revisions import BY_NAME, LEGACY, MODERN
 from mcp_sub_server.protocol.transports import STREAMABLE
@@ -73,14 +74,11 @@ def make_plan(options: Options) -> Plan:
         revisions = revisions or [None if replay.all_revisions_offered else replay.revision]
         transports, workload = transports or [replay.transport], WORKLOADS[replay.workload]
     cases = [replay.mutation.as_case("mutation/replay")] if replay else _chosen_cases(options)
-    tool_name = options.tool_name if options.tool_name and workload.takes_tool_name else TOOL.name
     chosen = [workload]
-    if options.adapter and not (options.workload or replay):
-        scripted = [each for each in WORKLOADS.values() if each.task.script]
-        wanted = {name for case in cases for name in workloads_of(case)}
-        chosen = [each for each in scripted if each.task.name in wanted] or scripted
+    if (options.adapter or options.conformance_client) and not (options.workload or replay):
+        chosen = _every_workload(options, cases)
     subjects = [
-        Subject(name, driver, transport, each, revision, tool_name)
+        Subject(name, driver, transport, each, revision, _tool_name(options, each))
         for name, driver in drivers_by_name(options).items()
         for each in chosen
         for transport in dict.fromkeys(transports or [STREAMABLE])
@@ -90,7 +88,7 @@ def make_plan(options: Options) -> Plan:
         if problem := subject.driver.problem(subject.transport, subject.workload.task):
             raise click.UsageError(problem)
 
-    warnings = list(_ignored_options(options, workload))
+    warnings = list(_ignored_options(options, chosen[0]))
     usable: list[Subject] = []
     plan = Plan(usable, cases, patterns_in(options.globs), warnings, replay)
     for subject in subjects:
@@ -103,7 +101,27 @@ def make_plan(options: Options) -> Plan:
     return plan
 
 
+def _every_workload(options: Options, cases: Sequence[Case]) -> list[type[Workload]]:
+    """Those that this sort of client can do, and that have any of the cases."""
+    possible = [
+        each
+        for each in WORKLOADS.values()
+        if (each.task.script if options.adapter else each.task.conformance_scenario)
+    ]
+    wanted = {name for case in cases for name in workloads_of(case)}
+    return [each for each in possible if each.task.name in wanted] or possible
+
+
+def _tool_name(options: Options, workload: type[Workload]) -> str:
+    if not workload.takes_tool_name:
+        return TOOL.name
+    usual = conformance_client.TOOL_NAME if options.conformance_client else TOOL.name
+    return options.tool_name or usual
+
+
 def _refuse_wrong_usage(options: Options) -> None:
+    if options.adapter and options.conformance_client:
+        raise click.UsageError("--adapter and --conformance-client exclude each other")
     if sum(map(bool, (options.globs, options.mutations, options.replay))) > 1:
         raise click.UsageError("--cases, --mutations and --replay exclude each other")
     source = click.get_current_context().get_parameter_source

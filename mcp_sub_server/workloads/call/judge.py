@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from mcp_sub_server.faults.points import ANSWER
-from mcp_sub_server.grading.case import ILLEGAL, Case
+from mcp_sub_server.grading.case import ILLEGAL, LEGAL, Case
 from mcp_sub_server.grading.evidence import Habits
 from mcp_sub_server.grading.judge import ContractSteps
 from mcp_sub_server.grading.verdict import Verdict, inconclusive, verdict
@@ -51,6 +51,10 @@ class OneCallJudge(CallingJudge):
         if shown := [line for token in self.tokens.values() for line in self.with_token(token)]:
             return self.passed(shown[0], "printed the token")
         if not habits.prints_result:
+            calls = self.requests("tools/call")
+            if case.kind == LEGAL and calls and calls[-1].record.n > self.faults[-1].n:
+                reason = f"went on to call the tool after {self.point()}, and exited 0"
+                return verdict("pass", "coped", reason, fault, calls[-1].record)
             reason = "exited 0, but it prints no result, so nothing shows more"
             return inconclusive(reason, fault, ending)
         if habits.prints_raw or self.has_several_parts or not case.must_get_through:

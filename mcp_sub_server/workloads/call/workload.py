@@ -16,7 +16,7 @@ from mcp_sub_server.workloads.common.review import FAULTED
 
 
 class Call(CallingWorkload):
-    task = Task("call")
+    task = Task("call", conformance_scenario="tools_call")
     judge = OneCallJudge
     cases = (*common_cases.CASES, *common_cases.ON_TOOLS)
     takes_tool_name = True
