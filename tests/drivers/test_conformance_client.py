@@ -29,7 +29,11 @@ def fuzz(*options):
 
 
 def test_it_passes_only_where_the_wire_shows_that_it_went_on():
-    expected = {"lifecycle/instructions": "pass", "sse/crlf": "inconclusive", "MANY": "fail"}
+    expected = {
+        "lifecycle/instructions": "pass",
+        "sse/crlf": "inconclusive",
+        "tools/many-tools": "tolerated",
+    }
     done = fuzz("--json", "--revision=2025-06-18", f"--cases={','.join(expected)}")
     results = json.loads(done.stdout)["results"]
     assert {result["case"]: result["verdict"] for result in results} == expected

@@ -55,6 +55,7 @@ def shell(tmp_path):
         ("fuzz-my-client", "report.html"),
         ("fuzz-my-client", "followers.reference"),
         ("fuzz-a-program-i-cannot-change", "curl"),
+        ("write-an-adapter", "--adapter"),
     ],
 )
 def test_a_command_reaches_a_verdict(shell, name, containing):
