@@ -13,6 +13,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.oauth import is_loopback
 from mcp_sub_server.protocol.schema import BUILT_IN, Schemas
 from mcp_sub_server.protocol.transports import STREAMABLE
+from mcp_sub_server.server.oauth.settings import OAuthSettings
 from mcp_sub_server.server.run import Environment, Quota, Run, Runs
 from mcp_sub_server.server.scenarios.base import Scenario
 from mcp_sub_server.server.scenarios.board import Board
@@ -88,7 +89,7 @@ class Server:
 
     def url_of(self, run: Run, endpoint: str = "mcp") -> str:
         prefix = "" if run.id == DEFAULT_RUN else f"/r/{run.id}"
-        return f"{self.origin}{prefix}/{endpoint}"
+        return run.own_url(endpoint) or f"{self.origin}{prefix}/{endpoint}"
 
     @asynccontextmanager
     async def at_new_origin(self, url: str) -> AsyncIterator[str]:
@@ -131,6 +132,7 @@ class Server:
             sinks,
             self._make_scenario,
             Quota("open streams", settings.max_streams),
+            extra_paths=[settings.path] if settings.path else [],
         )
         self.runs = Runs(environment, settings.run)
         self._stack.push_async_callback(self.runs.stop_work)
@@ -175,6 +177,8 @@ class Server:
             raise refusal(
                 f"bad setting at $.workload: expected one of {', '.join(workloads.NAMES)}"
             )
+        if oauth := OAuthSettings.of(settings.oauth):
+            self._check_oauth(oauth)
         if settings.case is not None:
             from mcp_sub_server.workloads.catalogue import workload_for  # late, to spare start-up
 
@@ -188,6 +192,16 @@ class Server:
 
             return Conformance()
         return Board() if settings.scenario == "board" else Review(settings)
+
+    def _check_oauth(self, oauth: OAuthSettings) -> None:
+        if self.settings.stdio:
+            raise refusal("OAuth is for HTTP, and cannot go with --stdio")
+        if self.settings.token is not None:
+            raise refusal("OAuth cannot go with --token: each needs the Authorization header")
+        if (self.settings.path or "").rstrip("/") in ("/register", "/authorize", "/token"):
+            raise refusal(f"OAuth needs {self.settings.path} itself: choose another --path")
+        if oauth.origins and self.settings.redis:
+            raise refusal("replicas cannot share a run's own ports: leave out the setting origins")
 
     def _tamper(self, run: Run, wire: Wire, arrival: Arrival) -> Wire:
         # A pipe or an HTTP+SSE stream may be open long before anything is injected into it.
@@ -221,6 +235,8 @@ class Server:
         self._http = HttpServer(self.runs, http, site, self._tamper)
         self.port = await self._http.listen(settings.host, settings.port)
         self._stack.push_async_callback(self._http.close)
+        self.runs.environment.open_origins = self._http.open_origins
+        await self._http.open_origins(await self.runs.default())
 
     def _on_request(self) -> Serve | None:
         """With --case, each new client meets the fault. A replica cannot tell who has left."""

@@ -127,6 +127,18 @@ class RunControl:
     def expire_sessions(self) -> int:
         return int(self._call("POST", "/expire-sessions")["expired"])
 
+    def expire_tokens(self) -> list[str]:
+        """In a run with `oauth`: access tokens get 401. Returns the labels of those that do."""
+        return list(self._call("POST", "/expire-tokens")["ended"])
+
+    def revoke_tokens(self) -> list[str]:
+        """As `expire_tokens`, and refresh tokens are refused too."""
+        return list(self._call("POST", "/revoke-tokens")["ended"])
+
+    def forget_clients(self) -> None:
+        """As `revoke_tokens`, and each client has to register again."""
+        self._call("POST", "/forget-clients")
+
     def trace(self, after: int = 0) -> list[Json]:
         return list(self._call("GET", f"/trace?after={after}")["records"])
 

@@ -9,8 +9,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from mcp_sub_server import testing
 from mcp_sub_server.cli import serve
+from mcp_sub_server.server.oauth.settings import OAuthSettings
 from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.trace import log
 from mcp_sub_server.web import control, trials
@@ -109,3 +112,15 @@ def test_the_shell_example(mcp_server):
     variables = environment(SERVER=mcp_server.origin, PATH=path, no_proxy="*")
     output = subprocess.check_output([program("sh"), "-c", script], env=variables, timeout=100)
     assert REVIEWED in output.decode()
+
+
+def test_each_oauth_setting_is_listed_with_its_default():
+    listed = {name.strip("`"): default for name, default, _ in rows("test-sign-in", "Name")}
+    real = dataclasses.asdict(OAuthSettings())
+    assert listed == {name: f"`{json.dumps(value)}`" for name, value in real.items()}
+
+
+@pytest.mark.mcp_run(oauth=True)
+def test_the_sign_in_example(mcp_run):
+    exec(blocks("test-sign-in", "python")[0], names := {})
+    names["test_calls_share_one_refresh"](mcp_run)

@@ -30,6 +30,7 @@ from mcp_sub_server.audit.results import INTERRUPTED
 from mcp_sub_server.audit.triggers import ChangeTrigger, TriggerError
 from mcp_sub_server.client.connection.connector import Connector
 from mcp_sub_server.client.errors import ClientError, InvalidMessage, NotSupportedError, ServerError
+from mcp_sub_server.client.oauth.authorizer import Authorizer
 from mcp_sub_server.client.options import Options
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR
 from mcp_sub_server.protocol.revisions import Revision
@@ -61,6 +62,8 @@ class AuditSettings:
     timeout: float = 5
     # How long after the last update the content is read again, to find a change that had none.
     settle: float = 5
+    # Shared by all connections, so that the user signs in once.
+    authorizer: Authorizer | None = None
 
 
 async def observe_eras(
@@ -165,7 +168,9 @@ class _Audit:
         self._settings = settings
         self._recorder = recorder
         timeout = max(REQUEST_SECONDS, settings.timeout)
-        self._options = Options(revisions, settings.headers, timeout, recorder=recorder)
+        self._options = Options(
+            revisions, settings.headers, timeout, recorder=recorder, authorizer=settings.authorizer
+        )
         self._pause = min(settings.settle, _PAUSE_SECONDS)
         # The longest time from the end of a change to its first update.
         self._latency = 0.0

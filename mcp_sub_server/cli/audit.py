@@ -9,8 +9,9 @@ from yarl import URL
 
 from mcp_sub_server.audit import reports, results, triggers
 from mcp_sub_server.audit.runner import AuditSettings, observe_eras
-from mcp_sub_server.cli import outputs, target
+from mcp_sub_server.cli import outputs, sign_in, target
 from mcp_sub_server.cli.options import Seconds
+from mcp_sub_server.client.oauth.authorizer import authorizer_for
 from mcp_sub_server.client.tool_headers import TOKEN
 from mcp_sub_server.drivers.process import run_interruptibly
 from mcp_sub_server.protocol import jsonrpc, revisions
@@ -49,6 +50,7 @@ _SECONDS = Seconds(0, 3600, min_open=True)
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 @click.option("--junit", type=outputs.FILE, help="Write the results as JUnit XML too.")
 @click.option("--trace", type=outputs.FILE, help="Add the trace, which the results cite, to FILE.")
+@sign_in.options
 def command(words: tuple[str, ...], uri: str, as_json: bool, **options: Any) -> int:
     """Subscribe to a resource, make it change, and grade each step.
 
@@ -63,7 +65,10 @@ def command(words: tuple[str, ...], uri: str, as_json: bool, **options: Any) -> 
         raise click.UsageError(f"not a URI: {uri!r} (it needs a scheme, and percent-encoding)")
     trigger = _trigger(uri, options["tool"], options["arguments"], options["shell"])
     headers = _headers(server, options["header"], options["token"])
-    settings = AuditSettings(server, uri, trigger, headers, options["timeout"], options["settle"])
+    authorizer = authorizer_for(server, headers, sign_in.settings(options))
+    settings = AuditSettings(
+        server, uri, trigger, headers, options["timeout"], options["settle"], authorizer
+    )
     named = revisions.BY_NAME.get(options["revision"])
     eras = [(named,)] if named else [revisions.MODERN, revisions.LEGACY]
     junit, trace = options["junit"], options["trace"]

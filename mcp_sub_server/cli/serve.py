@@ -69,6 +69,8 @@ async def _announce(server: Server) -> None:
     elif settings.log_level != "silent":
         # The user's own token may be worth keeping out of a log.
         lines.append(f"viewer at {server.origin}/{'?token=YOUR_TOKEN' if token else ''}")
+    if run.oauth:
+        lines.append("OAuth is on, for tests only: it consents at once, and protects nothing")
     server.log.print("\n".join(lines))
 
 

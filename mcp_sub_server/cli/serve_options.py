@@ -11,7 +11,7 @@ from mcp_sub_server import workloads
 from mcp_sub_server.app import ServerSettings
 from mcp_sub_server.cli import outputs
 from mcp_sub_server.cli.options import F, Seconds, setting
-from mcp_sub_server.protocol import revisions
+from mcp_sub_server.protocol import jsonrpc, revisions
 from mcp_sub_server.protocol.changes import FILTER_KINDS
 from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.schema import Schemas
@@ -76,6 +76,19 @@ def _token(ctx: click.Context, param: click.Parameter, value: str | None) -> str
     return value
 
 
+def _oauth_settings(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Any:
+    """A value is JSON, or else a string."""
+    settings = {}
+    for name, sign, text in (_text(ctx, param, value).partition("=") for value in values):
+        if not sign:
+            raise click.BadParameter(f"{name!r} is not NAME=VALUE.")
+        try:
+            settings[name] = jsonrpc.parse(text.encode())
+        except ProtocolError:
+            settings[name] = text
+    return settings
+
+
 # fmt: off
 _OPTIONS = (
     setting("--host", callback=_host, default=_SERVER.host, help="The address to listen on."),
@@ -98,6 +111,8 @@ _OPTIONS = (
     setting("--honor-kind", "honor_kinds", type=click.Choice(FILTER_KINDS), multiple=True, help="Honour only this part of a filter. Repeatable."),
     setting("--honor-uri", "honor_uris", multiple=True, help="Honour subscriptions only to this URI. Repeatable."),
     setting("--refuse-listen/--no-refuse-listen", help="Refuse every subscription."),
+    setting("--oauth/--no-oauth", help="Make clients sign in, to a test authorization server that protects nothing."),
+    click.option("--oauth-set", multiple=True, metavar="NAME=VALUE", callback=_oauth_settings, help="Change a setting of --oauth, such as token_seconds=30. Repeatable."),
     setting("--case", help="Apply a fault case: see the cases command."),
     setting("--workload", type=click.Choice(list(workloads.NAMES)), help="What a case expects the client to do. By default, the first that has the case."),
     setting("--log-level", type=click.Choice(LEVELS, case_sensitive=False), default=_SERVER.log_level, help="The least that is logged."),
@@ -132,6 +147,7 @@ def to_settings(options: dict[str, Any]) -> ServerSettings:
         # Empty means unset. An empty host, above all, must not come to mean every interface.
         return {name: value for name, value in values.items() if value not in ((), None, "")}
 
+    options["oauth"] = options.pop("oauth_set") or options["oauth"]
     given = {k: list(v) if isinstance(v, tuple) else v for k, v in take(RunSettings).items()}
     run, limits = _RUN.merged(given), Limits(**take(Limits))
     settings = ServerSettings(run, limits=limits, **take(ServerSettings))

@@ -1,6 +1,7 @@
 """What has happened in a run so far, as far as a fault depends on it. It is read from the trace."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from mcp_sub_server.protocol import era, meta
@@ -27,6 +28,8 @@ class History:
         self._requests: dict[str, Json] = {}
         self._responses: dict[str, None] = {}
         self._http_versions: dict[int, str] = {}
+        self._sign_ins: dict[int, Mapping[str, Any]] = {}
+        self._challenged_revision: Revision | None = None
         # Those that are open, with their URIs.
         self._listens: dict[Any, list[str]] = {}
 
@@ -48,8 +51,17 @@ class History:
     def http_version(self, wire: int) -> str:
         return self._http_versions.get(wire, "1.1")
 
-    def revision_of(self, request: Json) -> Revision:
-        """A modern request names its own. All else is in that of the newest session."""
+    def sign_in(self, wire: int) -> Mapping[str, Any]:
+        """The `oauth/...` event of a wire. Empty if it has none."""
+        return self._sign_ins.get(wire, {})
+
+    def revision_of(self, request: Json, wire: int = 0) -> Revision:
+        """A modern request names its own. All else is in that of the newest session.
+
+        A sign-in is in the revision of the request that was refused last.
+        """
+        if self._challenged_revision and "status" in self.sign_in(wire):
+            return self._challenged_revision
         modern = self._run.modern if self._run else MODERN
         if modern and era.has_modern_meta(request):
             return modern[-1]
@@ -89,6 +101,11 @@ class History:
             _remember(self._listens, record.fields["id"], record.fields["uris"])
         elif event == "subscriptions/end":
             self._listens.pop(record.fields["id"], None)
+        elif event.startswith("oauth/") and record.wire:
+            _remember(self._sign_ins, record.wire, record.fields)
+            named = BY_NAME.get(record.fields.get("revision") or "")
+            if self._run and named in self._run.revisions:
+                self._challenged_revision = named
         elif event == "run/reset":
             self.resets += 1
             self._session_revision = None

@@ -33,6 +33,8 @@ from mcp_sub_server.protocol.changes import ToolsListChanged
 from mcp_sub_server.protocol.errors import limit_reached
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.transports import STDIO
+from mcp_sub_server.server.oauth import endpoints as oauth
+from mcp_sub_server.server.oauth.grants import Grants
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.store.base import SHARED
 from mcp_sub_server.trace.recorder import Recorder
@@ -55,7 +57,15 @@ EFFECTS: Mapping[str, Callable[[Run], Awaitable[object]]] = {
     "expire sessions": Run.expire_sessions,
     "end session streams": _end_session_streams,
     "change tools": lambda run: run.state.announce(SHARED, ToolsListChanged()),
+    "end streams": lambda run: run.end_streams("result"),
+    # In a protected run: "expire tokens", "revoke tokens", "forget clients" and "change issuer".
+    **{
+        name.replace("-", " "): partial(oauth.change, what=name, edit=edit)
+        for name, edit in oauth.CHANGES.items()
+    },
 }
+# For a fault that withholds a token response: the code or the refresh token is then not used up.
+UNDO = "undo token request"
 
 
 class Firing(NamedTuple):
@@ -162,8 +172,9 @@ class Injector:
             return
         plans = await self.current_plans()
         request = self._request_of(steps, wire.arrival)
-        revision = self.history.revision_of(request)
+        revision = self.history.revision_of(request, wire.id)
         outgoing = Outgoing(steps, wire.id, wire.arrival, request, revision, wire.body_has_begun)
+        outgoing.sign_in = self.history.sign_in(wire.id)
         fired: dict[Plan, Sequence[Firing]] = {}
         rewrite = None
         for plan in plans:
@@ -266,6 +277,8 @@ class Injector:
             "resumes_request": (arrival.header("Last-Event-ID") or "").startswith("p"),
             "hears_resource_list": not is_modern or listens_for.get("resourcesListChanged") is True,
             "hears_prompt_list": bool(listens_for.get("promptsListChanged")),
+            # In a protected run
+            "oauth": {"origins": self._run.origins if self._run else [], **outgoing.sign_in},
             # The client
             "declares_form": isinstance(modes, dict) and ("form" in modes or not modes),
             "declares_url": isinstance(modes, dict) and "url" in modes,
@@ -282,6 +295,13 @@ class Injector:
         match action:
             case Until(event, seconds):
                 await self._wait_for_event(wire, event, seconds)
+            case Effect(name) if name == UNDO:
+                sign_in = self.history.sign_in(wire.id)
+                if issued := sign_in.get("issued"):
+                    presented = sign_in.get("presented")
+                    await oauth.change(
+                        self.run, "undo", partial(Grants.undo, presented=presented, issued=issued)
+                    )
             case Effect(name):
                 await EFFECTS[name](self.run)
             case StopListening() if wire.arrival.transport == STDIO:

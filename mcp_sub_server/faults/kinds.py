@@ -20,6 +20,7 @@ from copy import copy
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Literal
+from urllib.parse import parse_qsl, urlencode
 
 import orjson
 
@@ -572,6 +573,39 @@ class Header(Fault):
 
     def apply(self, rewrite: Rewrite) -> None:
         rewrite.set_header(self.name, rewrite.fill(self.value))
+
+
+@dataclass(frozen=True)
+class RedirectParameter(Fault):
+    """Sets one parameter in the query of Location. An empty value removes it."""
+
+    name: str
+    value: str
+
+    def decides(self) -> Sequence[str]:
+        return (f"head Location {self.name}",)
+
+    def apply(self, rewrite: Rewrite) -> None:
+        if (location := dict(rewrite.head.headers).get("Location")) is None:
+            raise DoesNotFit("there is no redirect")
+        url, _, query = location.partition("?")
+        parameters = dict(parse_qsl(query)) | {self.name: rewrite.fill(self.value)}
+        given = {name: value for name, value in parameters.items() if value}
+        rewrite.set_header("Location", f"{url}?{urlencode(given)}")
+
+
+@dataclass(frozen=True)
+class RepeatHeader(Fault):
+    """One more line for a header, ahead of any that is there."""
+
+    name: str
+    value: str
+
+    def decides(self) -> Sequence[str]:
+        return (f"head {self.name} +",)
+
+    def apply(self, rewrite: Rewrite) -> None:
+        rewrite.change_head(headers=((self.name, rewrite.fill(self.value)), *rewrite.head.headers))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 A point is a name, which traces and replay files store as `moment`. A workload can add its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +29,16 @@ UPDATE = "update"  # notifications/resources/updated
 ANSWER = "read"  # the response to the request under test, such as a read or a call
 DELETE = "delete"  # the response to the DELETE that ends a session
 
+# In a protected run, the response to each step of a sign-in. Each is named like its event.
+CHALLENGE = "oauth/challenge"  # the 401 or the 403 for an MCP request
+RESOURCE_METADATA = "oauth/resource-metadata"
+SERVER_METADATA = "oauth/server-metadata"
+REGISTER = "oauth/register"
+AUTHORIZE = "oauth/authorize"  # the redirect with the code
+TOKEN = "oauth/token"  # the tokens for a code
+REFRESH = "oauth/refresh"
+OTHER_PATH = "oauth/other"  # the 404 for any other path
+
 _RESULTS = {
     "initialize": HELLO,
     "server/discover": HELLO,
@@ -48,6 +58,8 @@ class Outgoing:
     request: Json
     revision: Revision
     body_has_begun: bool
+    # In a protected run: the `oauth/...` event of this wire.
+    sign_in: Mapping[str, Any] = field(default_factory=dict)
     # The injector's plan fills these in.
     points: set[str] = field(default_factory=set)
     # What placeholders such as ${id}, and the conditions of triggers, refer to.
@@ -68,12 +80,19 @@ class Outgoing:
         return value if isinstance(value, dict) else {}
 
     @property
+    def is_sign_in(self) -> bool:
+        """Whether it is OAuth's own response, and so no JSON-RPC."""
+        return "status" in self.sign_in
+
+    @property
     def listen_id(self) -> Any:
         return meta.of(self.message).get(meta.SUBSCRIPTION_ID)
 
 
 def points_of(outgoing: Outgoing, method: str, list_method: str) -> set[str]:
     """`method` is that of the request under test, and `list_method` that of the list."""
+    if outgoing.is_sign_in:
+        return {outgoing.sign_in["event"]}
     found = _points_of_message(outgoing, method, list_method)
     head, verb, asked = outgoing.head, outgoing.arrival.verb, outgoing.request.get("method")
     status = head.status if head else None

@@ -138,8 +138,9 @@ Part = StagedMessage | Action
 class Rewrite:
     def __init__(self, outgoing: Outgoing) -> None:
         self.outgoing = outgoing
-        self.is_events = outgoing.arrival.transport != STDIO
-        self.parts: list[Part] = [self._staged(step) for step in _as_events(outgoing.steps)]
+        self.is_events = outgoing.arrival.transport != STDIO and not outgoing.is_sign_in
+        steps = (_as_chunks if outgoing.is_sign_in else _as_events)(outgoing.steps)
+        self.parts: list[Part] = [self._staged(step) for step in steps]
         self.main = next((part for part in self.parts if isinstance(part, StagedMessage)), None)
         # What a fault has found out about itself, for the trace.
         self.notes: Json = {}
@@ -245,6 +246,8 @@ REMOVED = object()
 
 def with_member(value: Any, path: str, new: Any) -> Any:
     """A copy with one member set, or `REMOVED`. Objects that the path lacks are added."""
+    if not path:
+        return new
     step, _, rest = path.partition(" ")
     [key] = _steps_of(step)
     try:
@@ -267,6 +270,11 @@ def _steps_of(path: str) -> list[int | str]:
 
 def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else orjson.dumps(value).decode()
+
+
+def _as_chunks(steps: Sequence[Step]) -> Sequence[Step]:
+    """OAuth's JSON stays JSON, but a fault may change its length."""
+    return [replace(step, body="chunked") if isinstance(step, Head) else step for step in steps]
 
 
 def _as_events(steps: Sequence[Step]) -> Sequence[Step]:

@@ -31,6 +31,10 @@ _CHALLENGE_PART = re.compile(
     r'(?:"(?P<quoted>(?:[^"\\]|\\.)*+)"|(?P<bare>[^\s,"=][^\s,"]*+))'
     r"|(?P<word>[^\s,]++)|(?P<comma>,)"
 )
+# A browser handles these itself, so none is an application's own.
+_BROWSER_SCHEMES = re.compile(
+    r".*https?|javascript|vbscript|data|blob|file|filesystem|about|view-source|intent|ftp|wss?|smb"
+)
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
@@ -137,6 +141,15 @@ def is_metadata_url(client_id: str) -> bool:
     """Whether a client id is the URL of a client ID metadata document."""
     url = Url.of(client_id)
     return url.is_https and url.path not in ("", "/") and not {".", ".."} & {*url.path.split("/")}
+
+
+def is_native_redirect(uri: Any) -> bool:
+    """Whether it leads to this machine or to an application, and so to no web site."""
+    url = Url.of(uri)
+    if not url.scheme or url.has_extras:
+        return False
+    opens_a_web_page = re.search(r"https?(:|%3a)", uri, re.IGNORECASE)
+    return url.is_loopback or not (_BROWSER_SCHEMES.fullmatch(url.scheme) or opens_a_web_page)
 
 
 def is_registered(redirect_uri: str, registered: Iterable[str]) -> bool:

@@ -85,6 +85,12 @@ _RETRIES = "basic/patterns/mrtr#client-requirements-basic-workflow"
 _ERAS = "basic/versioning#backward-compatibility-with-initialization-based-versions"
 _META = "basic#_meta"
 _ELICIT = "client/elicitation"
+_AUTH = "basic/authorization"
+_AUTH_DISCOVERY = f"{_AUTH} | {_AUTH}/authorization-server-discovery"
+_AUTH_CLIENTS = f"{_AUTH} | {_AUTH}/client-registration"
+_AUTH_CODE = f"{_AUTH} | {_AUTH}/security-considerations#authorization-code-protection"
+_AUTH_REDIRECT = f"{_AUTH} | {_AUTH}/security-considerations#open-redirection"
+_AUTH_ISS = f"{_AUTH}#authorization-response-validation"
 _SSE = "https://html.spec.whatwg.org/multipage/server-sent-events.html"
 _JSONRPC = "https://www.jsonrpc.org/specification"
 _RFC = "https://www.rfc-editor.org/rfc"
@@ -114,6 +120,12 @@ _TABLE = (
     Rule("ver.unsupported", "server", "MUST", MODERN, "An unsupported version gets 400 and -32022, with the supported ones.", _VERSIONS),
     Rule("ver.discover", "server", "MUST", MODERN, "server/discover is served.", _VERSIONS),
     Rule("ver.name-versions", "server", "SHOULD", MODERN, "A modern-only server names its versions when it refuses initialize.", _ERAS),
+    Rule("auth.resource-metadata", "server", "MUST", span(V2025_06_18), "A protected server has metadata that names an authorization server.", _AUTH_DISCOVERY),
+    Rule("auth.server-metadata", "server", "MUST", span(V2025_03_26), "An authorization server's metadata names the issuer that it was fetched for.", f"{_RFC}/rfc8414#section-3.3"),
+    Rule("auth.iss", "server", "MUST", span(V2025_03_26), "An authorization response has the issuer as iss, if the metadata says so.", f"{_RFC}/rfc9207#section-2"),
+    Rule("auth.token", "server", "MUST", span(V2025_03_26), "A token that is invalid, expired or for another server gets 401, and one that lacks a scope 403.", f"{_AUTH}#error-handling"),
+    Rule("auth.redirect", "server", "MUST", span(V2025_06_18), "The user is redirected only to a URI that is registered.", _AUTH_REDIRECT),
+
     Rule("http.origin-403", "server", "MUST", ALL, "Origin is checked, and a foreign one is refused (from 2025-11-25: with 403).", f"{_TRANSPORTS}#security-warning | {_HTTP}"),
     Rule("http.accepted-202", "server", "MUST", _STREAMABLE, "A posted notification gets an empty 202, or an HTTP error.", _SENDING),
     Rule("http.reply-type", "server", "MUST", _STREAMABLE, "A posted request is answered as JSON or as an event stream.", _SENDING),
@@ -180,6 +192,26 @@ _TABLE = (
     Rule("c.initialized", "client", "MUST", LEGACY, "notifications/initialized follows the handshake, before normal work.", "basic/lifecycle#initialization"),
     Rule("c.version", "client", "MUST", LEGACY, "A client that does not support the offered version disconnects. The schema says MUST, and this page SHOULD.", "basic/lifecycle#version-negotiation"),
     Rule("c.caps", "client", "MUST", LEGACY, "Only the agreed version, and the capabilities that the server declared, are used.", "basic/lifecycle#operation", _FIRST_TWO),
+    Rule("c.auth-discovery", "client", "MUST", span(V2025_11_25), "Metadata is looked for where the challenge says, or else at the well-known URIs in their order.", _AUTH_DISCOVERY),
+    Rule("c.auth-issuer", "client", "MUST", span(V2025_03_26), "Authorization server metadata that names another issuer is not used.", f"{_RFC}/rfc8414#section-3.3"),
+    Rule("c.auth-app-type", "client", "MUST", MODERN, "A dynamic registration names its application_type.", f"{_AUTH}/client-registration#application-type-and-redirect-uri-constraints"),
+    Rule("c.auth-client-id", "client", "MUST", span(V2025_11_25), "The URL of a client ID metadata document has https and a path.", _AUTH_CLIENTS),
+    Rule("c.auth-credentials", "client", "MUST", MODERN, "A client id is used only with the issuer that gave it.", f"{_AUTH}/client-registration#authorization-server-binding"),
+    Rule("c.auth-redirect", "client", "MUST", span(V2025_03_26), "A redirect URI is on localhost, or has https.", f"{_AUTH} | {_AUTH}/security-considerations#communication-security"),
+    Rule("c.auth-registered", "client", "MUST", span(V2025_06_18), "The redirect URI is one that was registered.", _AUTH_REDIRECT),
+    Rule("c.auth-pkce", "client", "MUST", span(V2025_03_26), "A code is asked for with a PKCE challenge, and redeemed with its verifier.", _AUTH_CODE),
+    Rule("c.auth-s256", "client", "MUST", span(V2025_11_25), "The PKCE method is S256.", _AUTH_CODE),
+    Rule("c.auth-no-pkce", "client", "MUST", span(V2025_11_25), "The sign-in stops if the metadata shows no support for PKCE.", _AUTH_CODE),
+    Rule("c.auth-state", "client", "SHOULD", span(V2025_06_18), "An authorization request has a state, and a response with another is discarded.", _AUTH_REDIRECT),
+    Rule("c.auth-iss", "client", "MUST", MODERN, "A code is redeemed only if iss is exactly the issuer, or is absent and was not promised.", _AUTH_ISS),
+    Rule("c.auth-resource", "client", "MUST", span(V2025_06_18), "Authorization and token requests have the server's canonical URI as resource.", f"{_AUTH}#resource-parameter-implementation"),
+    Rule("c.auth-scope", "client", "MUST", span(V2025_11_25), "The scopes of the challenge are asked for.", f"{_AUTH}#scope-selection-strategy"),
+    Rule("c.auth-scope-union", "client", "SHOULD", MODERN, "A step-up asks for the earlier scopes too.", f"{_AUTH}#step-up-authorization-flow"),
+    Rule("c.auth-header", "client", "MUST", span(V2025_03_26), "Each request has the access token in its Authorization header.", f"{_AUTH}#token-requirements"),
+    Rule("c.auth-query", "client", "MUST", span(V2025_03_26), "No access token is in a query string.", f"{_AUTH}#token-requirements"),
+    Rule("c.auth-leak", "client", "MUST", span(V2025_03_26), "A token, a code or a secret goes only to the server that it is meant for.", f"{_RFC}/rfc6749#section-10"),
+    Rule("c.auth-rotation", "client", "MUST", span(V2025_03_26), "A refresh token that has been replaced is not used again.", f"{_RFC}/rfc6749#section-6"),
+
     Rule("c.accept", "client", "MUST", _STREAMABLE, "Accept lists JSON and event streams on POST, and event streams on GET.", _SENDING),
     Rule("c.content-type", "client", "SHOULD", ALL, "A POST is labelled as application/json.", f"{_RFC}/rfc9110#section-8.3"),
     Rule("c.reply-types", "client", "MUST", _STREAMABLE, "Both kinds of answer, JSON and an event stream, are understood.", _SENDING),
@@ -240,7 +272,7 @@ _TABLE = (
     Rule("c.cache-key", "client", "MUST", MODERN, "A cached result is not served for another method or other parameters.", f"{_CACHE}#cache-key"),
     Rule("c.cache-methods", "client", "SHOULD", MODERN, "Only the results of server/discover, the lists and resources/read are cacheable. The text says this with no keyword.", f"{_CACHE}#cacheable-results"),
     Rule("c.cache-input", "client", "MUST", MODERN, "The result of a retry after input_required is not cached.", f"{_CACHE}#cache-key"),
-    Rule("c.cache-private", "client", "MUST", MODERN, "A private result is not shared between credentials.", f"{_CACHE}#cache-scope-field", unobservable="It takes one client with two credentials, and we have no authorization."),
+    Rule("c.cache-private", "client", "MUST", MODERN, "A private result is not shared between credentials.", f"{_CACHE}#cache-scope-field", unobservable="It takes one client with two credentials, and no case has that."),
     Rule("c.cache-poll", "client", "MUST", MODERN, "A client that polls by ttlMs adds jitter and backs off.", f"{_CACHE}#freshness-calculation", unobservable="A request does not say whether a timer or a user caused it, and no amount of jitter is set."),
     Rule("c.cache-ttl", "client", "SHOULD", MODERN, "A result is fetched again on the first use after ttlMs, but not polled by it. A missing or negative ttlMs counts as 0.", f"{_CACHE}#cacheable-model"),
     Rule("c.cache-stale", "client", "SHOULD", MODERN, "A notification makes the cached result stale at once. The text says this with no keyword.", f"{_CACHE}#interaction-with-notifications"),

@@ -21,6 +21,7 @@ from mcp_sub_server.protocol.revisions import BY_NAME, Revision
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.checks.exchanges import IN_FLIGHT_SECONDS
+from mcp_sub_server.rules.checks.sign_in import SignIns, problems_in_event
 from mcp_sub_server.rules.conversation import Conversation, RunState
 from mcp_sub_server.rules.decode.decoder import Decoder
 from mcp_sub_server.rules.decode.messages import DecodedMessage, HttpExchange
@@ -47,6 +48,7 @@ class Engine:
         self._run = RunState(revision, answers)
         # By the number of gaps so far, too: a lost record could have changed anything.
         self._conversations: dict[tuple[int, Hashable], Conversation] = {}
+        self._sign_ins: dict[int, SignIns] = {}
         self._by_record: dict[int, list[CheckedMessage]] = {}
         # Each conversation with each rule that its messages were seen to break.
         self._broken: set[tuple[Hashable, str]] = set()
@@ -131,16 +133,26 @@ class Engine:
             conversation.overview.add(group)
         done = []
         for message in waiting:
-            conversation = self._conversation_of(message)
-            if not read_ahead:
-                conversation.overview.add([message])
-            done.append(checked := conversation.check(message))
+            done.append(checked := self._check(message, read_ahead=read_ahead))
             self._by_record.setdefault(message.record, []).append(checked)
             for problem in checked.problems:
                 self._broken.add((message.conversation, problem.rule))
             if checked.sender == "client":
                 self._last_input[message.wire] = message.record
         return done
+
+    def _check(self, message: DecodedMessage, *, read_ahead: bool) -> CheckedMessage:
+        if message.gaps not in self._sign_ins:
+            self._sign_ins = {message.gaps: SignIns(self._run.revision)}
+        sign_ins = self._sign_ins[message.gaps]
+        if message.exchange and message.exchange.sign_in_step:
+            return sign_ins.check(message)
+        conversation = self._conversation_of(message)
+        if not read_ahead:
+            conversation.overview.add([message])
+        checked = conversation.check(message)
+        checked.add(*sign_ins.follow(checked))
+        return checked
 
     def _conversation_of(self, message: DecodedMessage) -> Conversation:
         key = message.gaps, message.conversation
@@ -188,6 +200,8 @@ class Engine:
         if fields.get("client") and record.wire not in self._names:
             names = {name: fields[name] for name in ("client", "session") if name in fields}
             self._names[record.wire] = names
+        if str(fields.get("event")).startswith("oauth/"):
+            return self._take_sign_in_event(record)
         if fields.get("event") != "refused" or fields.get("code") != errors.HEADER_MISMATCH:
             return []
         # Only our server knows the headers of a tool that the client has not listed.
@@ -195,6 +209,15 @@ class Engine:
         if not reason.startswith(f"header {headers.PARAM_PREFIX}"):
             return []
         return self._add_from_record(self._last_input.get(record.wire), "c.headers", reason)
+
+    def _take_sign_in_event(self, record: Record) -> list[CheckedMessage]:
+        """Only our server can tell one token from another. After a fault, a case has to judge."""
+        group = self._by_record.get(self._last_input.get(record.wire, 0), [])
+        problems = [] if self._has_fault else list(problems_in_event(record.fields))
+        if not (group and problems):
+            return []
+        group[0].add(*problems)
+        return group[:1]
 
     def _take_finding(self, record: Record) -> list[CheckedMessage]:
         """The messages show each finding again, unless a gap has taken its evidence.

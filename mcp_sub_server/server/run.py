@@ -13,7 +13,7 @@ same path, through the memory store.
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -25,6 +25,7 @@ from mcp_sub_server.protocol.schema import Schemas, show
 from mcp_sub_server.server.fanout import Ending, FanOut, Stream
 from mcp_sub_server.server.frames import FrameMaker
 from mcp_sub_server.server.live_check import LiveCheck
+from mcp_sub_server.server.oauth.settings import OAuthSettings
 from mcp_sub_server.server.scenario_state import ScenarioState
 from mcp_sub_server.server.scenarios.base import Scenario
 from mcp_sub_server.server.scenarios.settings import RunSettings
@@ -98,6 +99,10 @@ class Environment:
     # Raises ProtocolError for settings that cannot be served.
     make_scenario: Callable[[RunSettings], Scenario]
     streams: Quota
+    # Gives a new run the ports of its own that its OAuth settings ask for.
+    open_origins: Callable[["Run"], Awaitable[None]] | None = None
+    # Where else than at /mcp the MCP endpoint is.
+    extra_paths: Sequence[str] = ()
     # Requests that have a task of their own, and so can outlive their connection.
     requests: Quota = field(
         default_factory=lambda: Quota("requests in progress", MAX_REQUESTS_IN_PROGRESS)
@@ -123,6 +128,10 @@ class Run:
         self.legacy = tuple(revision for revision in self.revisions if not revision.modern)
         self.modern = tuple(revision for revision in self.revisions if revision.modern)
         self.schemas = environment.schemas
+        own_oauth = self.scenario.oauth
+        self.oauth = OAuthSettings.of(self.settings.oauth if own_oauth is None else own_oauth)
+        # Those that the run has to itself. The MCP server is on the first.
+        self.origins: list[str] = []
 
         # Its parts
         self.recorder = Recorder(store, environment.sinks, environment.store.next_wire)
@@ -139,6 +148,12 @@ class Run:
         self.client_names: set[str] = set()
         self.tool_calls = RateLimit("tool calls in a second", MAX_TOOL_CALLS_PER_SECOND)
         self.completions = RateLimit("completions in a second", MAX_COMPLETIONS_PER_SECOND)
+
+    def own_url(self, endpoint: str) -> str | None:
+        """The URL of "mcp" or "sse", if the run has an origin of its own."""
+        if not (self.oauth and self.origins):
+            return None
+        return self.origins[0] + (self.oauth.path if endpoint == "mcp" else f"/{endpoint}")
 
     # What a test can do to a run, through the control API or through a case
 
@@ -227,7 +242,10 @@ class Runs:
         """`scenario` replaces the one that the settings name, on this replica only."""
         scenario = scenario or self.environment.make_scenario(settings)
         store = await self._store.create_run(secrets.token_hex(8), settings.to_json())
-        return self._adopt(store, scenario)
+        run = self._adopt(store, scenario)
+        if self.environment.open_origins:
+            await self.environment.open_origins(run)
+        return run
 
     async def start_default(self) -> Run:
         return self._adopt(await self._store.create_run(DEFAULT_RUN, self.defaults.to_json()))

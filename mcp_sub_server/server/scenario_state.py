@@ -8,7 +8,8 @@ For each scope, the store holds one object with these members:
 
 - `scenario`: the scenario's own state;
 - `due`: when its next timed step is to be taken;
-- `overrides`: the resources that the control API has set, and `override_bytes`, their size as JSON.
+- `overrides`: the resources that the control API has set, and `override_bytes`, their size as JSON;
+- `grants`, in the shared scope of a protected run: what its authorization server has issued.
 
 A session's scope holds overrides only for the scenario's own resources, since each session updates
 those in its own time. Any other resource is held once, in the shared scope.
@@ -18,7 +19,7 @@ Every change goes through `edit`, which commits the new state and its notificati
 
 import base64
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import orjson
 
@@ -171,6 +172,18 @@ class ScenarioState:
     async def reset(self) -> None:
         await self._store.commit(SHARED, lambda _: Commit(self._initial))
 
+    # What the authorization server does
+
+    async def grants(self) -> Json | None:
+        return (await self._stored(SHARED)).get("grants")
+
+    async def edit_grants(self, edit: Callable[[Json | None], Json]) -> None:
+        def make_commit(stored: Json | None) -> Commit:
+            stored = stored or self._initial
+            return Commit({**stored, "grants": edit(stored.get("grants"))}, due=stored["due"])
+
+        await self._store.commit(SHARED, make_commit)
+
     # Scopes, and starting over
 
     async def scopes(self) -> list[str]:
@@ -217,7 +230,7 @@ class ScenarioState:
                 raise Failure(f"the run would hold more than its limit of {MAX_STATE_BYTES} bytes")
             self._unrecorded[make_commit] = scope, draft
             state = {"scenario": draft.state, "due": draft.due, "overrides": overrides}
-            return Commit({**state, "override_bytes": size}, draft.changes, draft.due)
+            return Commit({**stored, **state, "override_bytes": size}, draft.changes, draft.due)
 
         try:
             await self._store.commit(scope, make_commit)

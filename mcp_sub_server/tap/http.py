@@ -15,6 +15,7 @@ from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.protocol.transports import HTTP_SSE, STREAMABLE
 from mcp_sub_server.tap.endpoint_event import EndpointRewriter
 from mcp_sub_server.tap.injection import AnswerFinder, Arrival, Injection
+from mcp_sub_server.tap.sign_in import SignInRelay
 from mcp_sub_server.tap.upstream import Answer, Upstream, UpstreamClosed, UpstreamError
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.trace.redaction import redact_url
@@ -39,26 +40,37 @@ class _Stream(NamedTuple):
 
 class HttpTap:
     def __init__(
-        self, upstream: Upstream, recorder: Recorder, guards: Guards, injection: Injection | None
+        self,
+        upstream: Upstream,
+        recorder: Recorder,
+        guards: Guards,
+        injection: Injection | None,
+        sign_in: SignInRelay,
     ) -> None:
         self.viewer: Site | None = None
-        self._upstream = upstream
+        self.upstream = upstream
         self._recorder = recorder
         self._guards = guards
         self._injection = injection
+        self._sign_in = sign_in
         # The open HTTP+SSE streams, by our name for the session.
         self._streams: dict[str, _Stream] = {}
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.path.removesuffix("/")
         is_mcp = path in _UPSTREAM_PATHS or path == _MESSAGES_PATH
-        if not is_mcp and self.viewer and (page := await self.viewer(request)) is not None:
+        is_sign_in = not is_mcp and self._sign_in.wants(request)
+        may_be_a_page = not (is_mcp or is_sign_in)
+        if may_be_a_page and self.viewer and (page := await self.viewer(request)) is not None:
             return page
         wire = HttpWire(self._recorder, self._recorder.next_wire(), request, ())
         try:
             try:
                 body = await self._admit(request, wire)
-                await self._forward(request, self._stream_of(request, path), body, wire)
+                if is_sign_in:
+                    wire.send(*await self._sign_in.answer(request, body))
+                else:
+                    await self._forward(request, self._stream_of(request, path), body, wire)
             except ProtocolError as error:
                 self._refuse(wire, error.status, error.message)
             except UpstreamError as error:
@@ -102,15 +114,16 @@ class HttpTap:
         self, request: web.BaseRequest, stream: _Stream | None, body: bytes, wire: Wire
     ) -> None:
         query, sent = request.rel_url.raw_query_string, request.headers.copy()
-        url = stream.endpoint if stream else self._upstream.with_query(query)
+        url = stream.endpoint if stream else self.upstream.with_query(query)
         may_be_http_sse = request.method == "GET" and headers.SESSION_ID not in sent
         wire = self._with_fault(request, stream, body, wire, may_be_http_sse)
         if may_be_http_sse or isinstance(wire, AnswerFinder):  # the tap has to parse the answer
             sent["Accept-Encoding"] = "identity"
         half_closed = _half_closed(request)
-        async with self._upstream.request(request.method, url, sent, body, half_closed) as answer:
+        async with self.upstream.request(request.method, url, sent, body, half_closed) as answer:
             if 300 <= answer.head.status < 400 and (location := answer.headers.get("Location")):
                 self._hint(wire, f"the upstream redirects to {_shown(location)}: tap that URL")
+            answer.head = self._sign_in.with_own_challenge(answer.head, request)
             is_stream = headers.media_type(answer.headers.get("Content-Type", "")) == sse.MEDIA_TYPE
             with ExitStack() as at_end:
                 rewriter = None
@@ -143,7 +156,7 @@ class HttpTap:
 
     def _adopt(self, reference: str, wire: Wire, at_end: ExitStack) -> str:
         """Serve the URL that an endpoint event names, for as long as its stream lasts."""
-        url = self._upstream.resolve(reference)
+        url = self.upstream.resolve(reference)
         if url is None:
             self._hint(wire, f"the endpoint {_shown(reference)} is on another origin: not tapped")
             return reference

@@ -9,11 +9,14 @@ from pathlib import Path, PurePath
 
 from yarl import URL
 
+from mcp_sub_server.client.options import Options
+from mcp_sub_server.client.transports.http import Endpoint
 from mcp_sub_server.server.live_check import LiveCheck
 from mcp_sub_server.server.store.memory import TraceBuffer
 from mcp_sub_server.tap import stdio
 from mcp_sub_server.tap.http import MAX_REQUEST_BYTES, HttpTap
 from mcp_sub_server.tap.injection import Fault, Injection
+from mcp_sub_server.tap.sign_in import SignInRelay
 from mcp_sub_server.tap.upstream import Upstream, os_cause
 from mcp_sub_server.trace.files import trace_file
 from mcp_sub_server.trace.log import Log, Spool, printable
@@ -46,16 +49,14 @@ class TapSettings:
 
 async def tap_url(url: URL, settings: TapSettings, stop: asyncio.Event) -> None:
     async with _Parts(settings, log_fd=1) as parts:
-        upstream = Upstream(url)
-        parts.push_async_callback(upstream.close)
-        tap = HttpTap(upstream, parts.recorder, parts.guards, parts.injection)
+        tap = parts.http_tap(url)
         port = DEFAULT_PORT if settings.port is None else settings.port
         origin = await parts.listen(tap.handle, port)
         parts.open_trace()
         own_url = origin + ("/sse" if url.path.rstrip("/").endswith("/sse") else "/mcp")
-        tap.viewer = parts.viewer(upstream.shown, own_url)
+        tap.viewer = parts.viewer(tap.upstream.shown, own_url)
         parts.log.print(f"tap listening on {own_url}")
-        parts.log.print(f"forwarding to {upstream.shown}\nviewer at {origin}/")
+        parts.log.print(f"forwarding to {tap.upstream.shown}\nviewer at {origin}/")
         await stop.wait()
 
 
@@ -128,6 +129,14 @@ class _Parts(AsyncExitStack):
 
     def _trace_failed(self, error: OSError) -> None:
         self.log.print(f"[error] the trace file gets no more records: {error.strerror}")
+
+    def http_tap(self, url: URL) -> HttpTap:
+        upstream = Upstream(url)
+        self.push_async_callback(upstream.close)
+        endpoint = Endpoint(upstream.url, Options())
+        self.push_async_callback(endpoint.close)
+        sign_in = SignInRelay(str(upstream.url), endpoint.fetch)
+        return HttpTap(upstream, self.recorder, self.guards, self.injection, sign_in)
 
     def viewer(self, upstream: str, url: str | None = None) -> Site:
         title = f"tap of {upstream}"

@@ -52,6 +52,13 @@ _EVENTS = {
     "request/cancel": ("debug", "id={id}"),
     "stream/open": ("debug", "resumed={resumed}"),
     "session/end": ("debug", "reason={reason}"),
+    "oauth/challenge": ("info", "status={status}"),
+    "oauth/resource-metadata": ("debug", "status={status}"),
+    "oauth/server-metadata": ("debug", "status={status}"),
+    "oauth/register": ("info", "status={status}"),
+    "oauth/authorize": ("info", "status={status}"),
+    "oauth/token": ("info", "status={status}"),
+    "oauth/refresh": ("info", "status={status}"),
     "refused": ("warn", "method={method} code={code} {message}"),
     "hint": ("warn", "{message}"),
     "error": ("error", "{message}"),
@@ -103,6 +110,8 @@ def log_lines(record: Record) -> list[tuple[str, str]]:
     level, template = _EVENTS[event]
     words = {name: value if name == "message" else _word(value) for name, value in fields.items()}
     texts = [template.format_map(words), *(f"uri={_word(uri)}" for uri in fields.get("uris", ()))]
+    if "error_description" in fields:  # why a step of a sign-in was refused
+        texts[0] += f" {fields.get('error')}: {fields['error_description']}"
     return [(level, f"[{event}] {_in_a_line(text)}") for text in texts]
 
 

@@ -56,7 +56,7 @@ _KNOWN_HEADER = re.compile(
 # An id may be that of a session, but `appid` is a key.
 _HARMLESS_PARAMETER = re.compile(
     r".*session[-_]?(id)?|(?!app).*id|transport(type)?|(api[-_]?)?version|format|scope|resource"
-    r"|response_type|redirect_uri|code_challenge(_method)?|error(_description)?"
+    r"|response_type|redirect_uri|code_challenge(_method)?|error(_description)?|state|iss"
 )
 _HARMLESS_SEGMENT = re.compile(r"|mcp|sse|messages?|api|r|v\d{1,2}|\{\w+\}")
 
@@ -84,7 +84,10 @@ _SECRET_IN_TEXT = re.compile(
     rb"(?:%b(?:=|: )|bearer |://[^\s/:@\"]{0,64}:(?=[^\s/\"]{1,256}@))(?P<value>[\w.~+/%%-]{6,})"
     % _NAME.encode()
 )
-# Neither matches a text without one of these, and looking for them is many times faster.
+# OAuth's forms: a token request, and the response of a server that does not answer in JSON.
+_SECRET_IN_FORM = re.compile(rb"(?<![^&])(?:code|\w{,32}?%b)=(?P<value>[^&\s\"]+)" % _NAME.encode())
+_OAUTH_FORM = re.compile(rb"(?:\w{1,32}=[^&\s\"]*+&)*?(?:grant_type|access_token)=")
+# None of them matches a text without one of these, and looking for them is many times faster.
 _STEMS = b"token secret pass authoriz cookie credential assertion verifier jwt key bearer @".split()
 _BEFORE_A_PROTOCOL_VALUE = re.compile(
     rb'(?:(?:"(?:id|requestId|progressToken|cursor|nextCursor|requestState|method|resultType)'
@@ -204,7 +207,8 @@ def _secrets_in(data: bytes) -> Iterator[tuple[int, int]]:
     lower = data.lower()
     if not any(map(lower.__contains__, _STEMS)):
         return
-    for pattern in (_SECRET_MEMBER, _SECRET_IN_TEXT):
+    in_form = [_SECRET_IN_FORM] if _OAUTH_FORM.match(lower) else []
+    for pattern in (_SECRET_MEMBER, _SECRET_IN_TEXT, *in_form):
         for count, match in enumerate(pattern.finditer(lower)):
             value = data[slice(*match.span("value"))].decode(errors="replace")
             # Prose and source code have such names too, but no digits after them.

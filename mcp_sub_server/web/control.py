@@ -1,6 +1,7 @@
 """The control API: JSON routes by which a test, in any language, drives a run."""
 
 import asyncio
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -11,6 +12,7 @@ from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.protocol.transports import STDIO
+from mcp_sub_server.server.oauth import endpoints as oauth
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.scenarios.base import Failure
 from mcp_sub_server.server.scenarios.settings import RunSettings
@@ -141,6 +143,13 @@ async def _expire_sessions(request: Request) -> Json:
     return {"expired": await run.expire_sessions()}
 
 
+async def _change_grants(what: str, request: Request) -> Json:
+    run = await request.run()
+    if run.oauth is None:
+        raise refusal("this run has no OAuth: start it with --oauth, or the setting oauth", 409)
+    return await oauth.change(run, what, oauth.CHANGES[what])
+
+
 async def _reset(request: Request) -> Json:
     run = await request.run()
     await run.reset()
@@ -215,6 +224,7 @@ ROUTES = (
         {"how": {"enum": ["result", "cancelled", "both", "drop"]}},
     ),
     Route("POST", f"{RUN}/expire-sessions", _expire_sessions),
+    *(Route("POST", f"{RUN}/{what}", partial(_change_grants, what)) for what in oauth.CHANGES),
     Route("POST", f"{RUN}/reset", _reset),
     Route("GET", f"{RUN}/trace", _trace),
     Route("GET", f"{RUN}/findings", _findings),

@@ -66,7 +66,8 @@ class Request:
         secure = head.header("X-Forwarded-Proto") == "https"
         prefix = "" if run.id == DEFAULT_RUN else f"/r/{run.id}"
         host = head.header("Host") or self.http.host
-        return f"{'https' if secure else 'http'}://{host}{prefix}/{endpoint}"
+        url = f"{'https' if secure else 'http'}://{host}{prefix}/{endpoint}"
+        return run.own_url(endpoint) or url
 
 
 class Route(NamedTuple):

@@ -71,7 +71,11 @@ class HttpListener:
 
     @asynccontextmanager
     async def extra_port(self, address: str) -> AsyncIterator[int]:
-        """Accept on one more port during the block. It is none that was given out lately."""
+        with closing(sockets := await self.open_extra_port(address)):
+            yield sockets.sockets[0].getsockname()[1]
+
+    async def open_extra_port(self, address: str) -> asyncio.Server:
+        """Accept on one more port, until that is closed. It is none that was given out lately."""
         with ExitStack() as repeats:  # they stay bound meanwhile, or the system may pick them again
             while True:
                 sockets = await self._bind(address, 0)
@@ -79,8 +83,7 @@ class HttpListener:
                     break
                 repeats.callback(sockets.close)
         self._recent_ports.append(port)
-        with closing(sockets):
-            yield port
+        return sockets
 
     async def _bind(self, host: str, port: int) -> asyncio.Server:
         return await asyncio.get_running_loop().create_server(

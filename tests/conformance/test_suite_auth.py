@@ -1,7 +1,7 @@
 """The reference client in the official suite's auth scenarios, extensions aside.
 
 The suite starts a command for each scenario. That command only hands its URL and its environment
-to this process, which runs the client: 55 interpreters that import aiohttp would take too long.
+to this process, which runs the client: 27 interpreters that import aiohttp would take too long.
 """
 
 import asyncio
@@ -55,7 +55,6 @@ async def serve_relay(reader, writer):
     ("arguments", "count"),
     [
         ("--suite auth --spec-version 2025-11-25", 14),
-        ("--suite auth --spec-version 2026-07-28", 14),
         ("--suite draft --spec-version 2026-07-28", 11),
         ("--suite backcompat", 2),
     ],

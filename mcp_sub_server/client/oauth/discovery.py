@@ -43,6 +43,9 @@ class Authority:
     # The value of the `resource` parameter, and the scopes that the resource lists.
     resource: str
     resource_scopes: tuple[str, ...] = ()
+    # In 2025-03-26 a server has none, and may lack the other document too.
+    has_resource_metadata: bool = True
+    is_assumed: bool = False
 
     def supported(self, what: str) -> tuple[str, ...]:
         return oauth.strings_in(self.metadata.get(f"{what}_supported"))
@@ -84,10 +87,11 @@ class Discovery:
 
     async def _at_the_origin(self) -> Authority:
         """In 2025-03-26 a server is its own authorization server, and needs no metadata at all."""
-        origin = self._server.origin
+        origin, is_assumed = self._server.origin, False
         try:
             metadata = await self._server_metadata([origin, f"{origin}/"])
         except _NotFound:
+            is_assumed = True
             metadata = {
                 "issuer": origin,
                 "authorization_endpoint": f"{origin}/authorize",
@@ -97,7 +101,13 @@ class Discovery:
             }
         # The query is left out, since it may hold a key.
         path = "" if self._server.path == "/" else self._server.path
-        return Authority(metadata["issuer"], metadata, origin + path)
+        return Authority(
+            metadata["issuer"],
+            metadata,
+            origin + path,
+            has_resource_metadata=False,
+            is_assumed=is_assumed,
+        )
 
     async def _server_metadata(self, spellings: Sequence[str]) -> Json:
         """`spellings` are the issuers that the document may name. All have the same URLs."""

@@ -176,7 +176,7 @@ class AuthorizationRequest:
 
     def _code_in(self, redirected_to: str) -> str:
         response = oauth.parameters_in(redirected_to.partition("#")[0].partition("?")[2])
-        if response.get("state") != self.state:  # c.auth-wrong-state
+        if response.get("state") != self.state:  # c.auth-state
             raise SignInError("the authorization response has a wrong state")
         # This comes before the error is read, since a foreign one must not be shown (c.auth-iss).
         issuer, metadata = self._authority.issuer, self._authority.metadata

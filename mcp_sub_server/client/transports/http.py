@@ -106,7 +106,7 @@ class Endpoint:
         """A request that was refused for its token has not run, so it is safe to send again."""
         if (authorizer := self._options.authorizer) is None:
             return await self._follow(verb, url, headers, body)
-        attempts = Attempts(verb, self._fetch)
+        attempts = Attempts(verb, self.fetch)
         for sends_left in reversed(range(_MAX_SENDS)):
             token = await authorizer.headers(attempts)
             response = await self._follow(verb, url, {**headers, **token}, body)
@@ -125,7 +125,7 @@ class Endpoint:
                 raise failure from None
         return response
 
-    async def _fetch(
+    async def fetch(
         self, verb: str, url: str, headers: Mapping[str, str], body: bytes | None
     ) -> Reply:
         """A request of the sign-in. It has no token, and the user's headers stay in this origin."""

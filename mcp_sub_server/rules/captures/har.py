@@ -11,9 +11,9 @@ has ended, and by default leaves out each event's data.
 import base64
 import re
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from math import inf
 from typing import Any
@@ -21,6 +21,7 @@ from urllib.parse import urlsplit
 
 from mcp_sub_server.protocol import headers, meta, sse
 from mcp_sub_server.protocol.jsonrpc import is_id, member, members
+from mcp_sub_server.protocol.oauth import Url, bearer_challenge, strings_in
 from mcp_sub_server.rules.captures import logs
 from mcp_sub_server.rules.captures.capture import (
     Found,
@@ -33,6 +34,7 @@ from mcp_sub_server.rules.captures.capture import (
 )
 from mcp_sub_server.rules.checks.message import sender_of
 from mcp_sub_server.rules.decode import json_text
+from mcp_sub_server.rules.decode.decoder import sign_in_step
 
 _MARKS_OF_HAR = (r'"log"\s*:\s*\{', r'"entries"\s*:\s*\[', r'"request"\s*:|"creator"\s*:')
 _NO_BODY = "the HAR does not hold this body"
@@ -65,6 +67,9 @@ class _Entry:
     def has_mcp_header(self) -> bool:
         return any(name.lower().startswith("mcp-") for name, _ in self.request_headers)
 
+    def is_sign_in(self, metadata_paths: Container[str]) -> bool:
+        return sign_in_step(self.verb, self.target, self.request.data, metadata_paths) is not None
+
     @property
     def is_page_load(self) -> bool:
         is_stream = _is_stream(self.response_headers)
@@ -89,14 +94,42 @@ def read(text: str) -> list[Run]:
             raise UnreadableCapture(f"entry {number} of the HAR is damaged: {cause}") from None
     entries.sort(key=lambda entry: entry.time)
     _restore_endpoint_events(entries)
-    endpoints = {entry.endpoint for entry in entries if _is_mcp(entry)}
+    named = set(_metadata_paths(entries))
+    steps = [entry for entry in entries if entry.is_sign_in(named)]
+    endpoints = {each.endpoint for each in entries if _is_mcp(each) and not each.is_sign_in(named)}
     by_origin: dict[str, list[_Entry]] = {}
     for entry in entries:
         if entry.endpoint in endpoints and not entry.is_page_load:
             by_origin.setdefault(entry.origin, []).append(entry)
     if not by_origin:
         raise UnreadableCapture("the HAR holds no frames: none of its requests is to an MCP server")
-    return [_run(origin, group) for origin, group in by_origin.items()]
+    return [
+        _run(origin, _with_sign_in(origin, group, steps)) for origin, group in by_origin.items()
+    ]
+
+
+def _metadata_paths(entries: list[_Entry]) -> Iterator[str]:
+    for entry in entries:
+        for name, value in entry.response_headers:
+            if name.lower() == "www-authenticate":
+                yield Url.of(member(bearer_challenge(value), "resource_metadata")).path
+
+
+def _with_sign_in(origin: str, own: list[_Entry], steps: list[_Entry]) -> list[_Entry]:
+    """A browser signs in to other things too, so only the server's own issuers count."""
+    origins = {origin}
+    for entry in steps:
+        for found in entry.waiting if entry.origin == origin else ():
+            issuers = member(json_text.parse(found.data).value, "authorization_servers")
+            origins.update(
+                Url.of(issuer).origin.partition("//")[2] for issuer in strings_in(issuers)
+            )
+    # Copies, since two servers may share an issuer.
+    added = [replace(step, waiting=step.waiting.copy()) for step in steps if step.origin in origins]
+    for entry in own + added if added else ():
+        if all(name.lower() != "host" for name, _ in entry.request_headers):  # as in HTTP/2
+            entry.request_headers = [("Host", entry.origin), *entry.request_headers]
+    return sorted(own + added, key=lambda entry: (entry.time, entry.request.line)) if added else own
 
 
 def _lines_of(name: str, text: str) -> Iterator[int]:

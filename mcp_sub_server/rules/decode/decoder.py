@@ -7,13 +7,13 @@ conversation the message belongs to: its session if it has one, or else its wire
 
 import re
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 from urllib.parse import parse_qsl, urljoin, urlsplit
 
-from mcp_sub_server.protocol import headers, sse
-from mcp_sub_server.protocol.jsonrpc import member
+from mcp_sub_server.protocol import headers, oauth, sse
+from mcp_sub_server.protocol.jsonrpc import Json, member
 from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules.decode import json_text
 from mcp_sub_server.rules.decode.bodies import HttpBody, Lines, Text
@@ -68,7 +68,7 @@ class Decoder:
     """Takes records one at a time, whose chunks may be cut anywhere, in bounded memory.
 
     With `heads`, it also gives a `head_only` message for each HTTP request that has no body, and
-    for the head of each response, since there are rules on those too.
+    for the head of each response, and for the steps of a sign-in, since those have rules too.
     """
 
     def __init__(self, *, heads: bool = False) -> None:
@@ -78,6 +78,8 @@ class Decoder:
         self._events_seen: Recent[tuple[Hashable, str, int], int] = Recent()
         # Conversations whose start was seen, and which have had no message yet.
         self._just_begun: Recent[Hashable, bool] = Recent()
+        # The paths that challenges have named as `resource_metadata`.
+        self._metadata_paths: Recent[str, None] = Recent()
         self._gaps = 0
 
     def exchange(self, wire: int) -> HttpExchange | None:
@@ -113,6 +115,14 @@ class Decoder:
         exchange = HttpExchange(head["verb"], head["target"], sent, request_record=record.n)
         transport, session = self._sessions.place(exchange)
         wire = self._wires[record.wire] = _Wire(session or record.n, transport, exchange)
+        if step := sign_in_step(exchange.verb, exchange.target, record.data, self._metadata_paths):
+            exchange.sign_in_step, document = step
+            wire.is_mcp = False
+            if self._heads and "omitted" not in record.fields:
+                yield replace(
+                    self._blank(wire, record, "client"), head_only=True, document=document
+                )
+            return
         wire.is_mcp = exchange.verb != "OPTIONS" and self._sessions.is_mcp(exchange, record.data)
         if "omitted" in record.fields:
             yield self._omitted(wire, record, "client")
@@ -141,7 +151,11 @@ class Decoder:
             wire.conversation = wire.conversation if has_request else session
         wire.readers["server"] = HttpBody(exchange.response_headers)
         wire.is_mcp |= sse.MEDIA_TYPE in exchange.response_headers.get("content-type", "")
-        if self._heads and wire.is_mcp:
+        challenge = oauth.bearer_challenge(exchange.response_headers.get("www-authenticate", ""))
+        named = oauth.Url.of((challenge or {}).get("resource_metadata")).path
+        if named and named != exchange.target.partition("?")[0]:
+            self._metadata_paths[named] = None
+        if self._heads and (wire.is_mcp or exchange.sign_in_step):
             yield replace(self._blank(wire, record, "server"), head_only=True)
 
     def _take_captured(self, record: Record) -> Iterator[DecodedMessage]:
@@ -212,6 +226,10 @@ class Decoder:
             url = text.data.decode("latin-1")
             self._sessions.named_in_endpoint(url, wire.exchange, wire.conversation)
             return
+        if wire.exchange and wire.exchange.sign_in_step:
+            if self._heads and isinstance(document := json_text.parse(text.data).value, dict):
+                yield replace(self._blank(wire, record, sender), head_only=True, document=document)
+            return
         if not wire.is_mcp or self._is_replayed(wire, record, text):
             return
         message = self._blank(wire, record, sender)
@@ -246,6 +264,30 @@ class Decoder:
             is_first=is_first,
             gaps=self._gaps,
         )
+
+
+def sign_in_step(
+    verb: str, target: str, body: bytes, metadata_paths: Container[str] = ()
+) -> tuple[str, Json] | None:
+    """Which step of a sign-in a request is, with its query, its form or its JSON.
+
+    It goes by what the request holds, since a trace may lack the metadata that names the endpoints.
+    """
+    path, _, query = target.partition("?")
+    if verb == "GET":
+        if oauth.RESOURCE_METADATA in path or path in metadata_paths:
+            return "resource-metadata", {}
+        if oauth.SERVER_METADATA in path or oauth.OPENID_METADATA in path:
+            return "server-metadata", {}
+        if {"response_type", "client_id"} <= (parameters := oauth.parameters_in(query)).keys():
+            return "authorize", parameters
+    elif verb == "POST" and b'"jsonrpc"' not in body:
+        if b'"redirect_uris"' in body and isinstance(sent := json_text.parse(body).value, dict):
+            return "register", sent
+        form = oauth.parameters_in(body.decode("latin-1")) if b"grant_type=" in body else {}
+        if "grant_type" in form:
+            return "refresh" if form["grant_type"] == "refresh_token" else "token", form
+    return None
 
 
 def _by_name(pairs: Iterable[Iterable[str]]) -> dict[str, str]:

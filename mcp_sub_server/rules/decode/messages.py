@@ -4,7 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from mcp_sub_server.protocol.jsonrpc import RequestId, is_id, member
+from mcp_sub_server.protocol.jsonrpc import Json, RequestId, is_id, member
+from mcp_sub_server.protocol.oauth import parameters_in
 from mcp_sub_server.rules.model import Side
 
 Transport = Literal["streamable-http", "http+sse", "stdio"]
@@ -32,6 +33,12 @@ class HttpExchange:
     # What an event stream had set when it closed.
     last_event_id: str | None = None
     retry_ms: int | None = None
+    # For a request of a sign-in: which step it is. See `decoder.sign_in_step`.
+    sign_in_step: str = ""
+
+    @property
+    def query(self) -> dict[str, str]:
+        return parameters_in(self.target.partition("?")[2])
 
     def header(self, name: str) -> str | None:
         return self.request_headers.get(name.lower())
@@ -70,6 +77,8 @@ class DecodedMessage:
     unreadable: str = ""
     # True for the head of an HTTP response, or of a request with no body: see `Decoder`.
     head_only: bool = False
+    # A step of a sign-in is no JSON-RPC, so it is `head_only`. This is its query, form or JSON.
+    document: Json | None = None
     # The SSE stream's last event id as of this message.
     event_id: str | None = None
     # The conversation is known to begin with this message.

@@ -187,6 +187,8 @@ class Scenario:
     starts_over = False
     # False where no requestState has any effect, so that none needs to be verified (input.state).
     uses_request_state = True
+    # In place of the run's setting `oauth`, for a scenario that is about signing in.
+    oauth: dict[str, Any] | None = None
 
     def initial(self) -> State:
         return {}

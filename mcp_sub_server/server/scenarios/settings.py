@@ -8,6 +8,7 @@ from mcp_sub_server.protocol.changes import FILTER_KINDS
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.schema import Checker
+from mcp_sub_server.server.oauth.settings import OAuthSettings
 
 SCENARIOS = ("review", "board", "files", "conformance")
 TRIGGERS = ("subscribe", "read", "manual")
@@ -38,6 +39,8 @@ class RunSettings:
     honor_kinds: tuple[str, ...] = FILTER_KINDS
     honor_uris: tuple[str, ...] | None = None
     refuse_listen: bool = False
+    # Whether a client must sign in: true, or the members of `OAuthSettings`.
+    oauth: bool | Json = False
     # The id of a fault case to apply.
     case: str | None = None
     # What the client is asked to do in it. By default, the first workload that has the case.
@@ -52,6 +55,7 @@ class RunSettings:
         """These settings, overridden by `values`, which are checked first."""
         if violation := _checker().check(values):
             raise refusal(f"bad setting at {violation}")
+        OAuthSettings.of(values.get("oauth", False))
         frozen: Json = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
         if "page_size" in frozen:
             frozen["page_size"] = int(frozen["page_size"])
@@ -82,6 +86,7 @@ def _checker() -> Checker:
         "honor_kinds": {"type": "array", "items": {"enum": list(FILTER_KINDS)}},
         "honor_uris": {"type": ["array", "null"], "items": text},
         "refuse_listen": flag,
+        "oauth": {"type": ["boolean", "object"]},
         "workload": {**text, "type": ["string", "null"]},
         "tool_name": {**text, "minLength": 1},
         "case": {**text, "type": ["string", "null"]},

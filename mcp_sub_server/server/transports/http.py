@@ -2,7 +2,8 @@
 
 A run is one virtual server (`server/run.py`). `/mcp` is the default run's endpoint, and
 `/r/{id}/mcp` is that of any other. A request goes through `_route`, `_serve` and `_read`, and then
-to its transport's function in `_ENDPOINTS`.
+to its transport's function in `_ENDPOINTS`. In a protected run, `oauth/` checks its token first,
+and serves the other paths.
 """
 
 import asyncio
@@ -10,12 +11,15 @@ import re
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 from aiohttp import web
 
 from mcp_sub_server.protocol.errors import ProtocolError, refusal
 from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.protocol.transports import HTTP_SSE, STREAMABLE
+from mcp_sub_server.server.oauth import endpoints as oauth
 from mcp_sub_server.server.request import Sender, unavailable
 from mcp_sub_server.server.run import Run, Runs, Tamper, no_such_run
 from mcp_sub_server.server.store.base import DEFAULT_RUN, StoreUnavailable
@@ -44,6 +48,9 @@ _ENDPOINTS: dict[str, tuple[str, Serve]] = {
     "/messages": (HTTP_SSE, http_sse.serve_post),
 }
 _RUN_PATH = re.compile(r"/r/([\w-]{1,64})(/\w+)", re.ASCII)
+_SIGN_IN_PATH = re.compile(r"/\.well-known/o|^(/r/[^/]+)?/(register|authorize|token|jwks)$")
+_RUN_IN_PATH = re.compile(r"/r/([\w-]{1,64})(?:/|$)", re.ASCII)
+_LOOPBACK = "127.0.0.1"
 _CLOSING_SECONDS = 0.7
 _KEEP_ALIVES_AT_ONCE = 100
 
@@ -60,6 +67,14 @@ class HttpSettings:
     on_request: Serve | None = None
 
 
+class _OwnPort(NamedTuple):
+    """A port that one run has to itself, and which of that run's origins it is."""
+
+    run: Run
+    origin: int
+    sockets: asyncio.Server
+
+
 class HttpServer:
     def __init__(self, runs: Runs, settings: HttpSettings, pages: Pages, tamper: Tamper) -> None:
         self._runs = runs
@@ -71,6 +86,7 @@ class HttpServer:
             self._endpoints[settings.extra_path.rstrip("/")] = _ENDPOINTS["/mcp"]
         # The open exchanges, each with its socket's wire. A fault case may wrap `exchange.wire`.
         self._exchanges: dict[Exchange, HttpWire] = {}
+        self._own_ports: dict[int, _OwnPort] = {}
         capacity = Capacity(settings.max_streams, settings.max_body_bytes)
         self._listener = HttpListener(self._route, capacity)
 
@@ -80,14 +96,30 @@ class HttpServer:
     def extra_port(self, address: str) -> AbstractAsyncContextManager[int]:
         return self._listener.extra_port(address)
 
+    async def open_origins(self, run: Run) -> None:
+        for origin in range(run.oauth.origins if run.oauth else 0):
+            sockets = await self._listener.open_extra_port(_LOOPBACK)
+            port = sockets.sockets[0].getsockname()[1]
+            self._own_ports[port] = _OwnPort(run, origin, sockets)
+            run.origins.append(f"http://{_LOOPBACK}:{port}")
+            run.cleanups.append(partial(self._close_own_port, port))
+
+    def _close_own_port(self, port: int) -> None:
+        self._own_ports.pop(port).sockets.close()
+
     async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
         """Find the run and the transport that the path names."""
         path, run_id = request.path.removesuffix("/"), DEFAULT_RUN
+        if self._own_ports and (owner := self._own_ports.get(_local_port(request))):
+            return await self._route_at_own_port(request, owner.run, owner.origin)
         if path not in self._endpoints and (match := _RUN_PATH.fullmatch(path)):
             run_id, path = match[1], match[2]
         try:
-            if path not in self._endpoints and (page := await self._pages(request)) is not None:
-                return page
+            if path not in self._endpoints:
+                if protected := await self._run_to_sign_in_to(request.path):
+                    return await self._serve(protected, request, STREAMABLE, oauth.serve)
+                if (page := await self._pages(request)) is not None:
+                    return page
             requested_run = await self._runs.get(run_id)
             run = requested_run or await self._runs.default()
         except ProtocolError as error:
@@ -100,7 +132,31 @@ class HttpServer:
             transport, serve = "", _no_run
         elif transport == HTTP_SSE and not run.legacy:
             transport, serve = "", _not_found
+        elif run.oauth and transport:
+            serve = _at_own_port if run.origins else partial(_with_token, serve)
         return await self._serve(run, request, transport, serve)
+
+    async def _run_to_sign_in_to(self, path: str) -> Run | None:
+        """The protected run that a path of a sign-in belongs to."""
+        if not _SIGN_IN_PATH.search(path):
+            return None
+        run = await self._runs.get(
+            match[1] if (match := _RUN_IN_PATH.search(path)) else DEFAULT_RUN
+        )
+        return run if run and run.oauth and not run.origins else None
+
+    async def _route_at_own_port(
+        self, request: web.BaseRequest, run: Run, origin: int
+    ) -> web.StreamResponse:
+        assert run.oauth
+        await self._runs.get(run.id)  # so that it does not expire
+        path = request.path.removesuffix("/")
+        endpoints = {own: _ENDPOINTS[own] for own in ("/sse", "/messages") if run.legacy}
+        endpoints[run.oauth.path.partition("?")[0].removesuffix("/")] = _ENDPOINTS["/mcp"]
+        if origin or path not in endpoints:
+            return await self._serve(run, request, STREAMABLE, partial(oauth.serve, origin=origin))
+        transport, serve = endpoints[path]
+        return await self._serve(run, request, transport, partial(_with_token, serve))
 
     async def _serve(
         self, run: Run, request: web.BaseRequest, transport: str, serve: Serve
@@ -160,6 +216,8 @@ class HttpServer:
     async def close(self) -> None:
         """End each stream gracefully, then drop the connections that have not closed in time."""
         self._listener.stop_accepting()
+        for own in self._own_ports.values():
+            own.sockets.close()
         for run in self._runs.local:
             run.end_local_streams("result")
         deadline = asyncio.get_running_loop().time() + _CLOSING_SECONDS
@@ -168,6 +226,19 @@ class HttpServer:
         for exchange in list(self._exchanges):
             exchange.wire.send(Drop())
         await self._listener.close()
+
+
+async def _with_token(serve: Serve, exchange: Exchange) -> None:
+    if await oauth.admit(exchange):
+        await serve(exchange)
+
+
+async def _at_own_port(exchange: Exchange) -> None:
+    raise refusal(f"this run is served at {exchange.run.own_url('mcp')}", 404)
+
+
+def _local_port(request: web.BaseRequest) -> int:
+    return int(request.get_extra_info("sockname", ("", 0))[1])
 
 
 async def _no_run(exchange: Exchange) -> None:

@@ -1,19 +1,30 @@
 """The short label of a record or a message in the sequence diagram."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.protocol.jsonrpc import member, members
+from mcp_sub_server.protocol.oauth import bearer_challenge, parameters_in
 from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules.checked import CheckedMessage
+from mcp_sub_server.rules.decode.messages import DecodedMessage
 from mcp_sub_server.trace.records import Record
 
 # Any other event only repeats the request before it, and is hidden at first.
 _SHOWN_EVENTS = (
     *("resource/update", "review/restart", "run/reset", "session/end"),
     *("refused", "hint", "error"),
+    *("oauth/expire-tokens", "oauth/revoke-tokens", "oauth/forget-clients", "oauth/change-issuer"),
 )
+_SIGN_IN_STEPS = {
+    "resource-metadata": "resource metadata",
+    "server-metadata": "issuer metadata",
+    "register": "register",
+    "authorize": "authorize",
+    "token": "token",
+    "refresh": "refresh",
+}
 _ENDINGS = {
     "end": "end of stream",
     "drop": "connection dropped",
@@ -59,6 +70,41 @@ def _of_message(checks: CheckedMessage) -> Label:
         title = f"{shorten(checks.method or '')} result".strip()
         return Label("result", title, _main_member(value["result"]))
     return Label("bytes", "not a JSON-RPC message", show(value))
+
+
+def of_sign_in(message: DecodedMessage) -> Label | None:
+    """For a request of a sign-in, its response, or a challenge. None for any other HTTP head."""
+    exchange, document = message.exchange, message.document
+    if exchange is None:
+        return None
+    step, status = _SIGN_IN_STEPS.get(exchange.sign_in_step), exchange.status
+    if step is None:
+        challenge = bearer_challenge(exchange.response_header("WWW-Authenticate") or "")
+        if message.sender == "client" or challenge is None:
+            return None
+        return Label("sign-in", f"{status} challenge", _named(challenge, "error", "scope"))
+    if message.sender == "client":
+        gist = _named(document or {}, "client_name", "client_id", "scope")
+        return Label("sign-in", step, gist or _word(exchange.target))
+    if location := exchange.response_header("Location"):
+        response = parameters_in(location.partition("?")[2])
+        gist = _named(response, "error", "error_description") or _word(location.partition("?")[0])
+        title = "code" if "code" in response else f"{status} redirect"
+        return Label("sign-in", title, gist, minor=document is not None)
+    if document is None:  # only the head so far
+        return Label("sign-in", f"{status} for {step}", minor=status < 300)
+    if status >= 400:
+        return Label(
+            "error",
+            _word(document.get("error", status)),
+            _word(document.get("error_description", "")),
+        )
+    gist = _named(document, "resource", "issuer", "client_id", "scope", "expires_in")
+    return Label("sign-in", f"{step} result", gist)
+
+
+def _named(values: Mapping[str, Any], *names: str) -> str:
+    return " ".join(f"{name}={_word(values[name])}" for name in names if name in values)
 
 
 def of_record(record: Record) -> Label:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from yarl import URL
 
-from mcp_sub_server.client import Client, ClientError, follow
+from mcp_sub_server.client import Client, ClientError, OAuth, follow, without_browser
 from mcp_sub_server.drivers.driver import Driver, Target
 from mcp_sub_server.drivers.function import FunctionDriver
 from mcp_sub_server.drivers.process import Exit
@@ -74,7 +74,8 @@ def endpoint_of(request: Request, run: Run) -> Endpoint:
     prefix = "" if run.id == DEFAULT_RUN else f"/r/{run.id}"
     path = f"{prefix}/{'mcp' if transports[revision] == STREAMABLE else 'sse'}"
     url = URL.build(scheme="http", host=address[0], port=address[1], path=path)
-    return Endpoint(str(url), transports[revision], revision)
+    own_url = run.own_url(path.rpartition("/")[2])
+    return Endpoint(own_url or str(url), transports[revision], revision)
 
 
 class Player:
@@ -110,7 +111,10 @@ class Player:
     async def _follow(self) -> None:
         """It keeps running, so that there is a stream to publish to and to end."""
         url, _, revision = self._endpoint
-        client = Client(url, revision=revision, headers=self._headers, timeout=PATIENCE_SECONDS)
+        oauth = OAuth(authorize=without_browser) if self.run.oauth else None
+        client = Client(
+            url, revision=revision, headers=self._headers, timeout=PATIENCE_SECONDS, oauth=oauth
+        )
         try:
             async with client, aclosing(follow(client, patience=PATIENCE_SECONDS)) as readings:
                 async for _ in readings:

@@ -38,9 +38,12 @@ def _row(record: Record, checks: list[CheckedMessage], links: Json) -> Json:
     shown_record = record.to_json()
     row: Json = {"from": sender, **links}
     messages = [checked for checked in checks if not checked.message.head_only]
-    label = labels.of_messages(messages) if messages else labels.of_record(record)
     if messages:
+        label = labels.of_messages(messages)
         row |= _of_messages(messages)
+    else:
+        step = labels.of_sign_in(checks[-1].message) if checks else None
+        label = step or labels.of_record(record)
     # An HTTP head is no message, so it is listed only if it breaks a rule.
     if shown := [
         checked
