@@ -20,10 +20,20 @@ MODERN_CODES = frozenset({HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSI
 
 
 class ProtocolError(Exception):
-    """A JSON-RPC error, with its HTTP status and the rule that calls for it."""
+    """A JSON-RPC error, with its HTTP status and the rule that calls for it.
+
+    `broken` is the rule that the refused message breaks, where the server's settings decide that.
+    """
 
     def __init__(
-        self, code: int, message: str, data: Any = None, *, status: int = 200, rule: str = ""
+        self,
+        code: int,
+        message: str,
+        data: Any = None,
+        *,
+        status: int = 200,
+        rule: str = "",
+        broken: str = "",
     ) -> None:
         super().__init__(message)
         self.code = code
@@ -31,6 +41,7 @@ class ProtocolError(Exception):
         self.data = data
         self.status = status
         self.rule = rule
+        self.broken = broken
 
     def to_json(self) -> dict[str, Any]:
         error: dict[str, Any] = {"code": self.code, "message": self.message}

@@ -15,7 +15,8 @@ Where a race or a lost record could explain what happened, the engine reports no
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from mcp_sub_server.protocol import errors, headers
+from mcp_sub_server.protocol import headers
+from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import BY_NAME, Revision
 from mcp_sub_server.protocol.rules import RULES
@@ -58,6 +59,8 @@ class Engine:
         # By wire: the record of the client's last message, and the client's name and session.
         self._last_input: dict[int, int] = {}
         self._names: dict[int, Json] = {}
+        # On stdio, a later request may have come by the time that one is refused.
+        self._last_request: dict[tuple[int, str], int] = {}
         self._gaps = 0
         self._time = 0.0
         self._client_has_exited = False
@@ -139,6 +142,8 @@ class Engine:
                 self._broken.add((message.conversation, problem.rule))
             if checked.sender == "client":
                 self._last_input[message.wire] = message.record
+                if message.transport == "stdio" and message.is_request and message.id is not None:
+                    self._last_request[message.wire, shorten(str(message.id))] = message.record
         return done
 
     def _check(self, message: DecodedMessage, *, read_ahead: bool) -> CheckedMessage:
@@ -202,13 +207,14 @@ class Engine:
             self._names[record.wire] = names
         if str(fields.get("event")).startswith("oauth/"):
             return self._take_sign_in_event(record)
-        if fields.get("event") != "refused" or fields.get("code") != errors.HEADER_MISMATCH:
+        rule = str(fields.get("rule"))
+        if fields.get("event") != "refused" or rule not in RULES:
             return []
-        # Only our server knows the headers of a tool that the client has not listed.
-        reason = str(fields.get("message"))
-        if not reason.startswith(f"header {headers.PARAM_PREFIX}"):
-            return []
-        return self._add_from_record(self._last_input.get(record.wire), "c.headers", reason)
+        # Only our server knows its schemas, its revisions, and a tool that was never listed.
+        number = self._last_request.get((record.wire, str(fields.get("id"))))
+        number = number or self._last_input.get(record.wire)
+        revision = BY_NAME.get(str(fields.get("revision")))
+        return self._add_from_record(number, rule, str(fields.get("message")), revision)
 
     def _take_sign_in_event(self, record: Record) -> list[CheckedMessage]:
         """Only our server can tell one token from another. After a fault, a case has to judge."""
@@ -245,16 +251,15 @@ class Engine:
             return []
         checked = group[0]
         is_known = any(problem.rule == rule for part in group for problem in part.problems)
-        if (
-            revision
-            and (checked.revision is None or checked.assumed)
-            and (self._gaps or not is_known)
-        ):
+        # The server's revision counts, unless the message names one that lacks this rule.
+        may_move = checked.assumed or checked.revision in (None, *RULES[rule].revisions)
+        if revision and may_move and (self._gaps or not is_known):
             checked.revision, checked.assumed = revision, False
             earlier, checked.problems = checked.problems, []
             checked.add(*earlier)  # those whose rule exists in that revision
-        if not is_known:
-            checked.add(Problem(rule, "$", "what the rule asks", f"this: {detail}", summary=detail))
+        if is_known:
+            return []
+        checked.add(Problem(rule, "$", "what the rule asks", f"this: {detail}", summary=detail))
         return [checked]
 
 

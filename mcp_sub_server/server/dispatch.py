@@ -24,7 +24,11 @@ from mcp_sub_server.protocol.methods import CANCELLED, INITIALIZED, METHODS
 from mcp_sub_server.protocol.revisions import BY_NAME, Revision
 from mcp_sub_server.protocol.schema import Violation, show
 from mcp_sub_server.rules.checks.http import Header, check_mirrored_headers
-from mcp_sub_server.rules.checks.message import check_request_meta
+from mcp_sub_server.rules.checks.message import (
+    check_request_meta,
+    forbidden_message,
+    schema_problem,
+)
 from mcp_sub_server.rules.checks.requests import reused_id
 from mcp_sub_server.rules.checks.session import check_initialize_first
 from mcp_sub_server.server import handshake, resources, subscriptions, tools
@@ -78,8 +82,8 @@ def check_envelope(sender: Sender, message: Any) -> Kind:
         assert violation is not None
         # Older schemas put `params._meta` in the envelope, but an error there is Invalid params.
         if kind is Kind.REQUEST and violation.path.startswith("$.params."):
-            raise _invalid(violation, errors.INVALID_PARAMS, 200)
-        raise _invalid(violation, errors.INVALID_REQUEST, 400)
+            raise _invalid(sender, kind, violation, errors.INVALID_PARAMS, 200)
+        raise _invalid(sender, kind, violation, errors.INVALID_REQUEST, 400)
     if "id" in message and not jsonrpc.is_id(message["id"]):
         expected = "a string, or an integer that fits 64 bits"
         raise errors.refusal(f"$.id: expected {expected}, got {show(message['id'])}")
@@ -91,7 +95,7 @@ def check_notification(sender: Sender, message: Json) -> None:
     method = METHODS[sender.revision].get(message["method"])
     schema = sender.run.schemas[sender.revision]
     if method and (violation := schema.check_body(message, method.definition)):
-        raise _invalid(violation, errors.INVALID_PARAMS, 400)
+        raise _invalid(sender, Kind.NOTIFICATION, violation, errors.INVALID_PARAMS, 400)
 
 
 async def answer(request: Request) -> Frame | None:
@@ -127,13 +131,16 @@ def _find_handler(request: Request) -> Handler:
             request.sender.record_event("hint", message=_NO_TOOLS_HINT.format(remedy))
         raise _not_found(request, f"this server declares no {handler.capability}")
     if violation := run.schemas[revision].checker(method.definition).check(request.message):
-        raise _invalid(violation, errors.INVALID_PARAMS, 200)
+        raise _invalid(request.sender, Kind.REQUEST, violation, errors.INVALID_PARAMS, 200)
     return handler
 
 
-def _invalid(violation: Violation, code: int, status: int) -> ProtocolError:
+def _invalid(
+    sender: Sender, kind: Kind | None, violation: Violation, code: int, status: int
+) -> ProtocolError:
     """`status` is for HTTP."""
-    return ProtocolError(code, str(violation), violation.to_json(), status=status)
+    broken = schema_problem(violation, kind, sender.revision).rule
+    return ProtocolError(code, str(violation), violation.to_json(), status=status, broken=broken)
 
 
 def _not_found(request: Request, why: str) -> ProtocolError:
@@ -167,11 +174,10 @@ async def admit_modern(sender: Sender, message: Any, header: Header | None = Non
     The specification gives no order for the checks. This is the order of the official servers.
     """
     if type(message) is list:
-        raise refusal(f"{sender.revision} has no batches")
+        raise _forbidden("a batch", f"{sender.revision} has no batches", header)
     if type(message) is dict and "method" not in message and message.keys() & {"result", "error"}:
-        raise refusal(
-            f"in {sender.revision} the server sends no requests, so it takes no responses"
-        )
+        why = f"in {sender.revision} the server sends no requests, so it takes no responses"
+        raise _forbidden("a response", why, header)
     kind = check_envelope(sender, message)
     if kind is Kind.REQUEST:
         _check_modern_request(sender, message, header)
@@ -188,12 +194,23 @@ async def admit_modern(sender: Sender, message: Any, header: Header | None = Non
     return kind
 
 
+def _forbidden(what: str, why: str, header: Header | None) -> ProtocolError:
+    broken = forbidden_message(what, streamable_http=header is not None).rule
+    return ProtocolError(errors.INVALID_REQUEST, why, status=400, broken=broken)
+
+
 def _check_modern_request(sender: Sender, message: Json, header: Header | None) -> None:
     if message["method"] == "initialize" and not era.has_modern_meta(message):
         # A legacy client. Name our versions, which it can show to its user (ver.name-versions).
         raise _unsupported(sender.run, str(message.get("params", {}).get("protocolVersion", "")))
     if problem := check_request_meta(message):
-        raise ProtocolError(errors.INVALID_PARAMS, problem.detail, status=400, rule="meta.required")
+        raise ProtocolError(
+            errors.INVALID_PARAMS,
+            problem.detail,
+            status=400,
+            rule="meta.required",
+            broken=problem.rule,
+        )
     if header and (problem := check_mirrored_headers(message, header)):
         raise header_mismatch(problem)
     version = message["params"]["_meta"][meta.PROTOCOL_VERSION]

@@ -261,7 +261,8 @@ class Round:
             if key in given and key not in self._results and (key in self._expected or not signed):
                 path = json_path(["params", "inputResponses", key])
                 if violation := _check_result(request, wanted, given[key], path):
-                    raise ProtocolError(INVALID_PARAMS, str(violation), violation.to_json())
+                    data = violation.to_json()
+                    raise ProtocolError(INVALID_PARAMS, str(violation), data, broken="rpc.schema")
                 self._results[key] = given[key]
         if still_open := {key: wanted for key, wanted in asked.items() if key not in self._results}:
             raise InputRequired(await self._require(still_open, signed=signed))

@@ -74,12 +74,22 @@ class Sender:
         elif not isinstance(error, ProtocolError):  # our own bug: the client still gets an answer
             self.run.recorder.event("error", self.wire_id, message=f"internal error: {error!r}")
             error = ProtocolError(INTERNAL_ERROR, "internal error", status=500)
-        self.record_event("refused", method=method, code=error.code, message=error.message)
+        details: Json = {"method": method, "code": error.code, "message": error.message}
+        if error.broken:  # the rule engine sees neither our schemas nor our revisions and tools
+            details |= {"rule": error.broken, "revision": self.revision.name}
+            details["id"] = None if request_id is None else shorten(str(request_id))
+        self.record_event("refused", **details)
         return self.run.frames.error(revision, request_id, error, method)
 
 
 def header_mismatch(problem: Problem) -> ProtocolError:
-    return ProtocolError(HEADER_MISMATCH, problem.detail, status=400, rule="http.header-mismatch")
+    return ProtocolError(
+        HEADER_MISMATCH,
+        problem.detail,
+        status=400,
+        rule="http.header-mismatch",
+        broken=problem.rule,
+    )
 
 
 def unavailable(error: StoreUnavailable) -> ProtocolError:

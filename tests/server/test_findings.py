@@ -4,12 +4,19 @@ import json
 
 import pytest
 
+from mcp_sub_server.app import ServerSettings
+from mcp_sub_server.rules.findings import findings
+from mcp_sub_server.testing import serving
+from mcp_sub_server.trace import records
+from tests.support.outside import official_schemas
 from tests.support.wire import (
     MCP,
     MODERN,
     NEWEST_LEGACY,
     REVISIONS,
     HttpSse,
+    Reply,
+    Stdio,
     broken_rules,
     connect,
 )
@@ -122,3 +129,49 @@ def test_a_bom_is_noted_on_the_old_transport_too(new_run, strict):
     reply = client.post(json.dumps(client.request("ping")).encode("utf-8-sig"))
     assert reply.status == (400 if strict else 202)
     assert broken_rules(run) == ["json.syntax"]
+
+
+# What only the server's own settings make wrong
+
+PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+CLIENT = {"name": "c", "version": "1", "title": 5}  # 2024-11-05 has no title, so any will do
+OLD_HELLO = {"protocolVersion": A, "capabilities": {}, "clientInfo": CLIENT}
+
+
+@pytest.mark.parametrize(
+    ("revision", "message", "rule"),
+    [
+        (MODERN, PING, "c.meta"),
+        (MODERN, [PING], "c.body"),
+        (MODERN, {"jsonrpc": "2.0", "id": 1, "result": {}}, "c.body"),
+        (NEWEST_LEGACY, PING | {"method": "initialize", "params": OLD_HELLO}, "rpc.schema"),
+    ],
+)
+def test_a_run_of_one_revision_judges_by_that_one(new_run, revision, message, rule):
+    run = new_run(revisions=[revision])
+    headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+    assert b'"error"' in Reply(run.url, "POST", json.dumps(message).encode(), headers).body
+    assert [(each["rule"], each["revision"]) for each in run.findings()] == [(rule, revision)]
+
+
+def test_what_only_the_official_schemas_refuse_is_a_finding():
+    with serving(ServerSettings(port=0, log_level="silent", schemas=official_schemas())) as control:
+        client = connect(control.default)
+        request = client.request("resources/list")
+        request["params"]["_meta"][f"{MCP}clientCapabilities"] = {"experimental": {"x": {"y": 0.5}}}
+        assert "error" in client.exchange(request)
+        assert broken_rules(control.default) == ["rpc.schema"]
+
+
+def test_bad_input_responses_with_no_first_try_are_found_at_their_own_request(tmp_path):
+    path = tmp_path / "trace.jsonl"
+    client = Stdio(MODERN, "--scenario", "conformance", "--trace", path)
+    call = {"name": "test_input_required_result_elicitation"}
+    client.tell(
+        client.request("tools/call", call | {"inputResponses": {"user_name": {"roots": []}}})
+    )
+    client.tell(client.request("tools/list"))
+    client.finish()
+    trace = records.load(path.read_text("utf-8"))["default"]
+    first = next(record.n for record in trace if record.kind == "in")
+    assert [(each.rule, each.records) for each in findings(trace)] == [("rpc.schema", (first,))]

@@ -94,6 +94,13 @@ def test_a_client_that_only_calls_tools_gets_no_level(live, run):
     expect(live.locator("#only-tools")).to_be_hidden()
 
 
+def test_a_refused_request_is_never_shown_as_no_broken_rule(live, run):
+    Session(run.url).ask("resources/read", uri="test://nowhere")
+    expect(live.locator("#findings")).to_have_text(
+        "The server refused 1 request. Each row says why."
+    )
+
+
 def test_findings_name_each_broken_rule_and_link_to_its_revision(live, run):
     findings = live.locator("#findings")
     expect(findings).to_have_text("No message has been checked.")

@@ -91,6 +91,7 @@ def _counts(records: Sequence[Record], checks: Sequence[CheckedMessage]) -> Json
     return {
         "messages": len(statuses),
         "not_checked": statuses.count("not checked"),
+        "refused": len(events(records, "refused")),
         "dropped": any(record.kind == "gap" for record in records),
     }
 

@@ -54,13 +54,14 @@ function verdictCard(verdict, revision) {
 
 /** It says what was looked at, since finding nothing in nothing is no good sign. */
 function findings({ findings, checked }) {
-  const { messages, not_checked, dropped } = checked;
+  const { messages, not_checked, refused, dropped } = checked;
   const none =
     messages > not_checked
       ? `No broken rule in ${counted(messages - not_checked, "message")}.`
       : "No message has been checked.";
   return [
-    findings.length ? findings.map(findingCard) : el("p.muted", none),
+    findings.length ? findings.map(findingCard) : !refused && el("p.muted", none),
+    refused > 0 && el("p", `The server refused ${counted(refused, "request")}. Each row says why.`),
     not_checked > 0 && el("p.muted", `${counted(not_checked, "message")} could not be checked.`),
     dropped && el("p.muted", "Some records were dropped, and what they showed is not here."),
   ];
