@@ -28,7 +28,7 @@ URL = "http://127.0.0.1:1/mcp"
         ("http://[bad", "is not an http"),
         (f"{URL} more", "nothing but options may follow"),
         (f"{URL} --case sse/crlf", "needs both"),
-        (f"{URL} --case nope --on ping", "there is no case 'nope'"),
+        (f"{URL} --case nope --on ping", 'there is no case "nope"'),
         (f"{URL} --case stdio/crlf --on ping", "applies only to stdio"),
         ("--case sse/crlf --on ping -- server", "applies only to streamable-http"),
         (f"{URL} --case subscription/update-foreign-id --on ping", "cannot be injected"),

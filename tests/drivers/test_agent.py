@@ -3,6 +3,7 @@ import pytest
 from mcp_sub_server.drivers import profiles
 from mcp_sub_server.drivers.agent import AgentDriver
 from mcp_sub_server.drivers.process import Exit
+from mcp_sub_server.workloads.catalogue import WORKLOADS
 from mcp_sub_server.workloads.tools import model
 from tests.drivers.fakes import agent_profile, call_tools
 from tests.support.scripted_tools import REFUSAL, TOOL, result, serving, status
@@ -61,7 +62,7 @@ async def test_a_tool_that_is_never_offered_is_an_error(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "transport", "workload", "cause"),
     [
-        ("", "streamable-http", "subscribe", "runs the tools workload"),
+        ("", "streamable-http", "subscribe", "cannot run the subscribe workload"),
         ("", "http+sse", "tools", "not http+sse"),
         ("", "stdio", "tools", "no [stdio] table"),
         ("install = 'get it'", "streamable-http", "tools", "not installed: get it"),
@@ -71,7 +72,7 @@ async def test_a_tool_that_is_never_offered_is_an_error(tmp_path, monkeypatch):
 def test_what_cannot_be_run_is_refused_first(text, transport, workload, cause, tmp_path):
     path = tmp_path / "a.toml"
     path.write_text("format = 1\ncommand = ['no-such-cli', '{url}', '{model_url}']\n" + text)
-    assert cause in AgentDriver.named(str(path)).problem(transport, workload)
+    assert cause in AgentDriver.named(str(path)).problem(transport, WORKLOADS[workload].task)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
-from mcp_sub_server.app import Server, ServerSettings
+from mcp_sub_server.app import open_runner
 from mcp_sub_server.drivers import profiles
 from mcp_sub_server.probe import matrix_report
 from mcp_sub_server.probe.matrix import Row, measure
@@ -19,8 +19,8 @@ def row_of(tmp_path):
     async def row_of(name, command, more="", timeout=60):
         path = tmp_path / f"{name}.toml"
         path.write_text(f"format = 1\ncommand = {json.dumps(command)}\n{more}")
-        async with Server(ServerSettings(port=0, log_level="silent")) as server:
-            row = await measure(server, profiles.load(path), timeout)
+        async with open_runner() as runner:
+            row = await measure(runner, profiles.load(path), timeout)
         return matrix_report.to_json([row], "", {})["results"][0]
 
     return row_of
