@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
 from mcp_sub_server.grading.case import Case
-from mcp_sub_server.grading.stored import case_from
+from mcp_sub_server.grading.stored import case_from, to_be_graded
 from mcp_sub_server.protocol import era, meta
 from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.protocol.jsonrpc import Json, members
@@ -65,7 +65,7 @@ class Evidence:
 
     def __init__(self, records: Sequence[Record]) -> None:
         resets = [at for at, record in enumerate(records) if _is_event(record, "run/reset")]
-        self.records = records[resets[-1] + 1 :] if resets else records
+        self.records = to_be_graded(records[resets[-1] + 1 :] if resets else records)
         self._by_kind: dict[str, list[Record]] = defaultdict(list)
         for record in self.records:
             self._by_kind[record.kind].append(record)

@@ -1,6 +1,8 @@
 """A case as the `trial` event and the `fault` records of a trace hold it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from mcp_sub_server.faults import points
 from mcp_sub_server.faults.triggers import Trigger, from_json, to_json
@@ -8,6 +10,7 @@ from mcp_sub_server.grading.case import Case, Expectation, Expected, Variant
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.protocol.transports import TRANSPORTS
+from mcp_sub_server.trace.records import Record
 
 _KINDS = (Case, Expected, Expectation, Variant)
 
@@ -34,6 +37,11 @@ def case_from(members: Json) -> Case:
     case: Case = from_json(members["definition"], *_KINDS)
     expected = from_json(members["expected"], *_KINDS)
     return replace(case, kind=members["class"], rule=members["rule"], expected=expected)
+
+
+def to_be_graded(records: Sequence[Record]) -> Sequence[Record]:
+    """The first release sent one more update after the deadline, which could only be too late."""
+    return list(takewhile(lambda record: record.fields.get("event") != "trial/nudge", records))
 
 
 def _from_flat_members(members: Json) -> Case:

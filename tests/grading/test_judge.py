@@ -257,12 +257,12 @@ def test_a_hang_after_a_notification_is_not_said_to_await_a_timeout(runs):
     wire = next(it.wire for it in records if it.kind == "fault")
     answered = until(records, lambda it: it.kind == "close" and it.wire == wire)
     verdict = verdict_of(followed_by(answered, deadline(5)))
-    assert verdict.reason == "nothing within 5 s of the answer to notifications/initialized"
+    assert verdict.reason == "nothing within 5 s of the response to notifications/initialized"
 
 
 async def test_a_mutation_is_judged_by_the_class_that_it_found_itself_to_have():
     case = Mutation("update", Mutate([{"remove": "jsonrpc"}])).as_case("mutation/one")
     async with open_runner(deadline=5, jobs=1) as runner:
         records = await runner.run(Trial("--habit strict", "").subject, case)
-    assert case.kind == "grey"  # in which giving up would only be tolerated
-    assert verdict_of(records).grade == "pass"
+    assert (case.kind, judge_of(records).case.kind) == ("grey", "illegal")
+    assert verdict_of(records).grade == "tolerated"
