@@ -164,7 +164,7 @@ class SignInRelay:
         return _json(status, document, headers)
 
     def _authorize(self, request: web.BaseRequest, authority: Authority) -> list[Step]:
-        query = request.rel_url.raw_query_string
+        query = _query_of(request)
         sent, changes = oauth.parameters_in(query), {"resource": authority.resource}
         if _sends_iss(authority) and (redirect_uri := sent.get("redirect_uri")):
             # The tap redirects there before any authorization server has vouched for the URI.
@@ -205,6 +205,10 @@ def _origin(request: web.BaseRequest) -> str:
     return Url.of(f"http://{request.host}").origin
 
 
+def _query_of(request: web.BaseRequest) -> str:
+    return request.rel_url.raw_query_string.encode(errors="replace").decode()
+
+
 def _issuer_path(authority: Authority) -> str:
     """A client keeps its credentials by issuer, so each real one gets a name of its own.
 
@@ -228,7 +232,7 @@ def _through_tap(redirect_uri: str, request: web.BaseRequest) -> str:
 
 def _redirect_to_client(request: web.BaseRequest, opened: _OpenSignIn) -> list[Step]:
     own = oauth.parameters_in(Url.of(opened.redirect_uri).query)
-    pairs = parse_qsl(request.rel_url.raw_query_string)
+    pairs = parse_qsl(_query_of(request))
     response = {name: value for name, value in pairs if name != "state" and name not in own}
     if opened.state is not None:
         response["state"] = opened.state

@@ -368,3 +368,25 @@ async def test_the_browser_comes_back_to_a_loopback_port(monkeypatch, capsys):
         visits.cancel()
         assert await server.count("register", "token") == [1, 2]
     assert capsys.readouterr().err.count(f"{server.issuer}/authorize?") == 2
+
+
+async def test_metadata_that_is_gone_for_a_while_signs_nobody_out():
+    triggers = once(RESOURCE_METADATA) + always(RESOURCE_METADATA, Respond(404))
+    triggers += challenge("Bearer")
+    settings = {"origins": 2, "issuer_at": 1}
+    async with protected(triggers, **settings) as server:
+        async with server.client() as client:
+            await server.cause("expire tokens")
+            await read(client)
+        assert await server.count("authorize", "refresh") == [1, 1]
+
+
+async def test_a_sign_in_that_fails_for_the_get_stream_fails_no_request():
+    """Only the GET needs a token here, and the user denies it."""
+    denied = always(AUTHORIZE, RedirectParameter("error", "access_denied"), First(Pause(0.05)))
+    methods = ["initialize", "notifications/initialized", "resources/read"]
+    async with protected(denied, open_methods=methods) as server:
+        async with server.client(revision=LEGACY) as client:
+            while await server.count("challenge") < [3]:
+                await read(client)
+        assert await server.count("authorize") == [2]

@@ -203,6 +203,19 @@ def test_each_error_of_a_request(flow):
     assert Reply(f"{flow.issuer}/token").headers["Allow"] == "POST"
 
 
+def test_bytes_that_are_no_text(flow):
+    url = urlsplit(flow.issuer)
+    for client_id in (b"\xff", grants.PUBLIC_CLIENT.encode()):
+        query = b"client_id=%b&state=\xff&redirect_uri=app:/&response_type=code" % client_id
+        with socket.create_connection((url.hostname, url.port)) as peer:
+            peer.sendall(
+                b"GET %b/authorize?%b HTTP/1.1\r\nHost: localhost\r\n\r\n"
+                % (url.path.encode(), query)
+            )
+            assert peer.recv(12)[9:] in (b"400", b"302")
+    assert events(flow.run.trace(), "error") == []
+
+
 def test_a_client_authenticates_as_it_registered(flow):
     secret = flow.register(token_endpoint_auth_method="client_secret_basic")["client_secret"]
 

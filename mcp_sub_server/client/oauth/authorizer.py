@@ -93,6 +93,8 @@ class _NoRedirect(SignInError):
 class _Renewal(NamedTuple):
     # Its outcome is a value even when it is an error, since nobody may be left to collect it.
     task: asyncio.Task[Exception | None]
+    # Of the request that started it.
+    verb: str
     is_step_up: bool
 
 
@@ -123,10 +125,12 @@ class Authorizer:
     async def headers(self, attempts: Attempts) -> Mapping[str, str]:
         tokens = self._tokens
         if tokens and tokens.refresh and tokens.refresh_at < time.monotonic() and not self._running:
-            self._start(self._refresh_ahead(attempts.fetch, tokens), is_step_up=False)
+            self._start(
+                self._refresh_ahead(attempts.fetch, tokens), attempts.verb, is_step_up=False
+            )
         # During a step-up the old token still serves other requests.
         if (renewal := self._running) and not renewal.is_step_up:
-            await self._outcome_of(renewal)
+            await self._join(renewal, attempts)
         attempts.tokens = tokens = self._tokens
         return {"Authorization": f"Bearer {tokens.access}"} if tokens else {}
 
@@ -137,10 +141,7 @@ class Authorizer:
     async def renew(self, attempts: Attempts, challenge: Challenge) -> None:
         """Returns once the request is worth sending again. Raises if it is not."""
         while renewal := self._running:
-            if renewal.is_step_up:
-                await asyncio.wait([renewal.task])  # its failure says nothing about this request
-            else:
-                await self._outcome_of(renewal)
+            await self._join(renewal, attempts)
         tokens = self._tokens
         if tokens and tokens is not attempts.tokens:
             return  # another request has renewed them since this one was sent
@@ -149,7 +150,7 @@ class Authorizer:
             work = self._refresh_or_sign_in(attempts, challenge, tokens)
         else:
             work = self._discover_and_sign_in(attempts, challenge)
-        await self._outcome_of(self._start(work, is_step_up=challenge.is_step_up))
+        await self._outcome_of(self._start(work, attempts.verb, is_step_up=challenge.is_step_up))
 
     # One renewal at a time
 
@@ -157,7 +158,7 @@ class Authorizer:
     def _running(self) -> _Renewal | None:
         return self._renewal if self._renewal and not self._renewal.task.done() else None
 
-    def _start(self, work: Coroutine[Any, Any, None], *, is_step_up: bool) -> _Renewal:
+    def _start(self, work: Coroutine[Any, Any, None], verb: str, *, is_step_up: bool) -> _Renewal:
         async def outcome() -> Exception | None:
             try:
                 await work
@@ -165,9 +166,16 @@ class Authorizer:
                 return error
             return None
 
-        self._renewal = _Renewal(asyncio.create_task(outcome()), is_step_up)
+        self._renewal = _Renewal(asyncio.create_task(outcome()), verb, is_step_up)
         self._renewal.task.add_done_callback(lambda _: work.close())
         return self._renewal
+
+    async def _join(self, renewal: _Renewal, attempts: Attempts) -> None:
+        """Wait for another request's renewal. Its failure is ours only if the cause is the same."""
+        if renewal.verb == attempts.verb and not renewal.is_step_up:
+            await self._outcome_of(renewal)
+        else:
+            await asyncio.wait([renewal.task])
 
     async def _outcome_of(self, renewal: _Renewal) -> None:
         await asyncio.wait([renewal.task])  # unlike `await`, this never cancels the task
@@ -217,6 +225,9 @@ class Authorizer:
     async def _discover(self, fetch: Fetch, challenge: Challenge) -> Authority:
         discovery = Discovery(self._server_url, fetch)
         authority = await discovery.find(challenge.metadata_url, self._issuer)
+        had_metadata = self._tokens and self._tokens.authority.has_resource_metadata
+        if had_metadata and not authority.has_resource_metadata:  # a 404 names no new issuer
+            raise SignInError("the protected resource metadata is gone")
         if authority.issuer != self._issuer:  # c.auth-credentials
             self._tokens, self._registration, self._requested_scopes = None, None, ()
             self._issuer = self._settings.issuer or authority.issuer

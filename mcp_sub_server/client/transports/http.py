@@ -120,7 +120,7 @@ class Endpoint:
             try:
                 await authorizer.renew(attempts, challenge)
             except SignInError as error:
-                failure = SignInError(f"{refusal}; cannot sign in: {error}")
+                failure = SignInError(f"cannot sign in: {error} (after {refusal})")
                 failure.status = refusal.status
                 raise failure from None
         return response

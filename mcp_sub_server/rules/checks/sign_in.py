@@ -71,6 +71,8 @@ class SignIns:
         self._challenges: Recent[str, dict[str, str]] = Recent(_MAX_REMEMBERED)
         self._metadata_requests: Recent[tuple[str | None, str], HttpExchange] = Recent(64)
         self._issuers: tuple[str, ...] = ()
+        # Those whose metadata was at their own well-known URI. A client may begin there.
+        self._resources: Recent[str, None] = Recent(_MAX_REMEMBERED)
         self._metadata: Recent[str, _Metadata] = Recent(16)
         # By client id: for each issuer, the redirect URIs; and the scopes last consented to.
         self._registered: Recent[str, dict[Any, tuple[str, ...]]] = Recent(_MAX_REMEMBERED)
@@ -233,7 +235,7 @@ class SignIns:
 
     def _check_resource(self, path: str, resource: str | None) -> Problem | None:
         refused = self._refused.values()
-        if _is_hidden(resource):
+        if _is_hidden(resource) or resource in self._resources:
             return None
         if not Url.of(resource).is_http:
             return _wrong("c.auth-resource", path, "the server's URI, with no fragment", resource)
@@ -289,7 +291,11 @@ class SignIns:
         if document is None or not 200 <= exchange.status < 300:
             return
         if step == "resource-metadata":
-            listed = document.get("authorization_servers")
+            resource, listed = str(document.get("resource")), document.get("authorization_servers")
+            if Url.of(resource).is_http and _is_at(
+                exchange, oauth.resource_metadata_urls(resource)[0]
+            ):
+                self._resources[resource] = None
             self._issuers = oauth.strings_in(listed)[:_MAX_REMEMBERED]
             if not self._issuers:
                 yield _wrong("auth.resource-metadata", "$.authorization_servers", "one", listed)

@@ -401,7 +401,7 @@ def _revision_of(message: Any, exchange: Exchange) -> str | None:
 
 
 def _parameters(form: str) -> dict[str, str]:
-    pairs = parse_qsl(form)
+    pairs = parse_qsl(form.encode(errors="replace").decode())  # a URL may have any bytes
     parameters = dict(pairs)
     # Only `resource` may be repeated (RFC 8707), and there is just one resource here.
     once_each = [pair for pair in pairs if pair != ("resource", parameters.get("resource"))]

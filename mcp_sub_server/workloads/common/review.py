@@ -197,7 +197,7 @@ class ReviewWorkload(Workload):
         await self.begin(injector.run)
         found = points_of(outgoing, self.method, self.list_method)
         # A client that accepts JSON alone can be sent nothing beside the one response.
-        if outgoing.step and outgoing.step.framing == "json":
+        if outgoing.step and outgoing.step.framing == "json" and not outgoing.is_sign_in:
             return found & {points.PROBE}
         if ANSWER in found:
             version = self.version_answered(outgoing)
