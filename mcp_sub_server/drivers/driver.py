@@ -46,6 +46,8 @@ class Task:
     script: Script | None = None
     # The scenario of the official conformance suite in which a client does the same.
     conformance_scenario: str = ""
+    # No program can do it by itself, since what to do differs from case to case.
+    needs_adapter: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +104,7 @@ class CommandDriver:
         return ["--", *self.command]
 
     def problem(self, transport: str, task: Task) -> str | None:
-        return None
+        return f"the {task.name} workload needs --adapter" if task.needs_adapter else None
 
     async def run(self, target: Target, on_line: OnLine, watch: Watch) -> Exit:
         return await supervise(Launch(with_url(self.command, target.address)), on_line, watch)

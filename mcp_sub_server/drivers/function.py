@@ -47,7 +47,7 @@ class FunctionDriver:
         return []
 
     def problem(self, transport: str, task: Task) -> str | None:
-        return None
+        return f"the {task.name} workload needs an adapter" if task.needs_adapter else None
 
     async def run(self, target: Target, on_line: OnLine, watch: Watch) -> Exit:
         call = _Call(self, target.address, on_line)

@@ -102,7 +102,8 @@ async def answer(request: Request) -> Frame | None:
     """Run the handler, and return its response. None for a listen that ends without one."""
     sender = request.sender
     try:
-        result = await _find_handler(request).handle(request)
+        handle = request.run.handlers.get(request.method) or _find_handler(request).handle
+        result = await handle(request)
     except InputRequired as unfinished:  # the client is to retry with the input that this asks for
         result = unfinished.result
     except (ProtocolError, StoreUnavailable) as error:
@@ -110,8 +111,8 @@ async def answer(request: Request) -> Frame | None:
     except Exception as error:  # our own bug: the client still gets an answer
         sender.record_event("error", message=f"internal error in {request.method}: {error!r}")
         return _internal_error(request)
-    if result is None:
-        return None
+    if result is None or isinstance(result, Frame):
+        return result
     if request.revision.modern:
         result = handshake.with_modern_members(request.method, result)
     frame = request.run.frames.result(request.revision, request.id, request.method, result)

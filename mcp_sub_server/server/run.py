@@ -16,6 +16,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.changes import Change
@@ -132,6 +133,9 @@ class Run:
         self.oauth = OAuthSettings.of(self.settings.oauth if own_oauth is None else own_oauth)
         # Those that the run has to itself. The MCP server is on the first.
         self.origins: list[str] = []
+        # By method: handlers of a workload's own, in place of those in `dispatch.py`. Each takes a
+        # `Request` whose params are unchecked, and may return the whole response as a `Frame`.
+        self.handlers: dict[str, Callable[[Any], Awaitable[Any]]] = {}
 
         # Its parts
         self.recorder = Recorder(store, environment.sinks, environment.store.next_wire)

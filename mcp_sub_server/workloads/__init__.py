@@ -20,6 +20,7 @@ NAMES = {
     ' {"text": ...} or {"error": ...} for each call. Exit 0 once a text contains'
     ' "status: reviewed".',
     "call": "Call one tool, print its result in any form, and exit.",
+    "session": "Only with --adapter: do what each case says, such as several calls at once.",
 }
 DEFAULT = next(iter(NAMES))
 

@@ -29,6 +29,15 @@ GROUPS = {
     "resource": "Texts, URIs, pages, sizes and cache hints",
     "tools": "Lists, schemas, results, mirrored headers and input requests",
     "stdio": "Lines on a pipe, stderr, and a server that exits",
+    "concurrent": "Several requests at once",
+    "cancel": "Cancellation and timeouts",
+    "progress": "Progress, and the call that it belongs to",
+    "input": "Sampling, roots and elicitation during a request",
+    "feature": "Prompts, completion, templates, logging, and the pages of each list",
+    "cache": "List changes, and what may be cached",
+    "task": "Tasks, with the client as their requestor",
+    "fidelity": "Whether a library returns what was sent",
+    "conduct": "Sessions, retries, closing and leaks",
 }
 
 _ALL = [case for workload in WORKLOADS.values() for case in workload.cases]
@@ -102,6 +111,7 @@ def workload_for(settings: RunSettings) -> Workload:
         raise refusal("a case brings its own scenario, and chooses between JSON and SSE itself")
     if settings.case == "control":
         workload = WORKLOADS[settings.workload or workloads.DEFAULT]
+        refuse_if_scripted(workload)
         return workload(workload.control, Setup(settings.tool_name))
     case = find(settings.case or "")
     if not any(revision.name in settings.revisions for revision in case.revisions):
@@ -109,7 +119,13 @@ def workload_for(settings: RunSettings) -> Workload:
     names = workloads_of(case)
     if (name := settings.workload or names[0]) not in names:
         raise refusal(f"the case {case.id} needs the workload {' or '.join(names)}, not {name}")
+    refuse_if_scripted(WORKLOADS[name])
     return WORKLOADS[name](case, Setup(settings.tool_name))
+
+
+def refuse_if_scripted(workload: type[Workload]) -> None:
+    if workload.task.needs_adapter:
+        raise refusal(f"the cases of the {workload.task.name} workload need `fuzz --adapter`")
 
 
 def judge_of(records: Sequence[Record]) -> Judge:

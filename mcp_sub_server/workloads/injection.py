@@ -20,7 +20,7 @@ from mcp_sub_server.protocol.transports import STREAMABLE
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.scenarios.review import URI
 from mcp_sub_server.wire.steps import Arrival
-from mcp_sub_server.workloads.catalogue import WORKLOADS, workloads_of
+from mcp_sub_server.workloads.catalogue import WORKLOADS, refuse_if_scripted, workloads_of
 from mcp_sub_server.workloads.common.review import EVERY_ANSWER
 
 _DEFAULT_METHOD = "tools/call"
@@ -35,6 +35,7 @@ class Injection(Plan):
         candidates = [WORKLOADS[name] for name in workloads_of(case)]
         fitting = [each for each in candidates if each.method == _DEFAULT_METHOD]
         self._workload = (fitting or candidates)[0]
+        refuse_if_scripted(self._workload)
         self.case, self.method = case, method or self._workload.method
         # The ids of those of its cases whose fault has yet to be sent.
         self.unreached = [part.id for part in case.each_part]

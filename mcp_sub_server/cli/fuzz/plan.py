@@ -77,6 +77,10 @@ def make_plan(options: Options) -> Plan:
     chosen = [workload]
     if (options.adapter or options.conformance_client) and not (options.workload or replay):
         chosen = _every_workload(options, cases)
+    if options.mutations:
+        chosen = [each for each in chosen if not each.task.needs_adapter]
+        if not chosen:
+            raise click.UsageError(f"--mutations does not apply to --workload {options.workload}")
     subjects = [
         Subject(name, driver, transport, each, revision, _tool_name(options, each))
         for name, driver in drivers_by_name(options).items()

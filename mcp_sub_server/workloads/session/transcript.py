@@ -1,0 +1,113 @@
+"""What has been said so far, to the adapter and on the wire. It is read from the trace alone.
+
+The script reads it as the trace grows, to know when it can go on. The judge reads it again from the
+finished trace, so both come to the same result.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+from mcp_sub_server.grading.adapter_lines import RecordedCommand, line_of
+from mcp_sub_server.grading.evidence import ClientMessage
+from mcp_sub_server.protocol import era, meta
+from mcp_sub_server.protocol.jsonrpc import Json, members
+from mcp_sub_server.protocol.methods import CANCELLED
+from mcp_sub_server.rules.decode.decoder import decode
+from mcp_sub_server.trace.records import Record
+
+# The events that this workload adds to a trace.
+STEP = "script/step/"  # followed by the step's number
+END = "script/end"
+RECEIVED = "script/received"
+ASKED = "script/asked"
+CONNECTIONS = "script/connections"
+
+
+def contains(value: Any, wanted: Any) -> bool:
+    return not first_difference(value, wanted)
+
+
+def first_difference(value: Any, wanted: Any, path: str = "$") -> tuple[str, Any, Any] | None:
+    """The path, what is wanted there, and what is there. An object may have more members."""
+    if isinstance(wanted, dict) and isinstance(value, dict):
+        pairs = [(value.get(name, ...), wanted[name], f"{path}.{name}") for name in wanted]
+    elif isinstance(wanted, list) and isinstance(value, list) and len(value) == len(wanted):
+        pairs = [(value[at], item, f"{path}[{at}]") for at, item in enumerate(wanted)]
+    else:
+        is_equal = value == wanted and isinstance(value, bool) == isinstance(wanted, bool)
+        return None if is_equal else (path, wanted, value)
+    return next(filter(None, (first_difference(*pair) for pair in pairs)), None)
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self.read_until = 0
+        # By label.
+        self.commands: dict[str, RecordedCommand] = {}
+        # The requests that the server took up, by the label of their command. "" if it has none.
+        self.requests: dict[str, list[ClientMessage]] = defaultdict(list)
+        self.messages: list[ClientMessage] = []
+        self.http_requests: list[Record] = []
+        self.events: dict[str, list[Record]] = defaultdict(list)
+        self.open_wires: dict[int, Record] = {}
+        self.closed_by_client: set[int] = set()
+        self.unsupported: RecordedCommand | None = None
+        self._commands_by_id: dict[int, RecordedCommand] = {}
+
+    def take(self, record: Record) -> None:
+        self.read_until = record.n
+        if record.kind in ("request", "in"):
+            self.open_wires.setdefault(record.wire, record)
+            self.http_requests += [record] * (record.kind == "request")
+            values = (message.value for message in decode([record]))
+            self.messages += [ClientMessage(record, v) for v in values if isinstance(v, dict)]
+        elif record.kind == "close":
+            self.open_wires.pop(record.wire, None)
+            if record.fields["by"] == "client":
+                self.closed_by_client.add(record.wire)
+        elif record.kind == "event":
+            self.events[record.fields["event"]].append(record)
+            self._take_event(record)
+
+    def _take_event(self, record: Record) -> None:
+        fields, event = record.fields, record.fields["event"]
+        if event == "adapter/command":
+            self._commands_by_id[fields["command"]] = sent = RecordedCommand(record)
+            self.commands[sent.label or sent.op] = sent
+        elif event == RECEIVED:
+            for request in reversed(self.messages):
+                is_it = request.record.wire == record.wire and "method" in request.message
+                if is_it and request.message.get("id") == fields["id"]:
+                    self.requests[fields["label"]].append(request)
+                    break
+        elif command := self._commands_by_id.get(fields.get("command", 0)):
+            if event == "adapter/event":
+                command.progress.append(record)
+            elif event == "adapter/reply":
+                command.replied = record
+                if command.outcome == "unsupported":
+                    self.unsupported = command
+
+    def sent(self, wanted: Json) -> list[ClientMessage]:
+        return [each for each in self.messages if contains(each.message, wanted)]
+
+    def reported(self, event: str) -> list[tuple[Record, Json]]:
+        """The adapter's events of one kind."""
+        lines = ((record, line_of(record)) for record in self.events["adapter/event"])
+        return [(record, line) for record, line in lines if line.get("event") == event]
+
+    @property
+    def is_modern(self) -> bool:
+        requests = (sent.message for sent in reversed(self.messages) if "id" in sent.message)
+        return era.has_modern_meta(next(requests, {}))
+
+    def capabilities(self, label: str) -> Json:
+        """Those that the client had declared for this request."""
+        request = self.requests[label][0].message
+        if era.has_modern_meta(request):
+            return members(meta.of(request), meta.CLIENT_CAPABILITIES)
+        return members(self.sent({"method": "initialize"})[-1].message, "params", "capabilities")
+
+    def cancellations(self, label: str) -> list[ClientMessage]:
+        request_id = self.requests[label][-1].message["id"]
+        return self.sent({"method": CANCELLED, "params": {"requestId": request_id}})

@@ -1,0 +1,99 @@
+"""Runs a case's steps against an adapter. No output is altered: the steps say what is sent."""
+
+from collections.abc import Hashable, Sequence
+
+from mcp_sub_server.drivers.driver import Task
+from mcp_sub_server.drivers.process import Line
+from mcp_sub_server.drivers.script import Adapter
+from mcp_sub_server.faults.injector import Injector
+from mcp_sub_server.faults.mutation import Definitions
+from mcp_sub_server.faults.points import Outgoing
+from mcp_sub_server.grading.case import Case
+from mcp_sub_server.grading.verdict import GAVE_UP
+from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.revisions import Revision
+from mcp_sub_server.protocol.transports import HTTP_SSE
+from mcp_sub_server.server.run import Run
+from mcp_sub_server.server.scenarios.base import Contents, Resource, State
+from mcp_sub_server.server.transports.exchange import Exchange
+from mcp_sub_server.trace.records import Record
+from mcp_sub_server.wire.connection import AcceptedConnection
+from mcp_sub_server.wire.steps import Arrival
+from mcp_sub_server.workloads.base import Workload
+from mcp_sub_server.workloads.session.cases import CASES, CONTROL
+from mcp_sub_server.workloads.session.judge import POINT, SessionJudge, steps_of
+from mcp_sub_server.workloads.session.server import NOTE, ScriptedServer
+from mcp_sub_server.workloads.session.steps import Parties, decide
+from mcp_sub_server.workloads.session.transcript import END, STEP, Transcript
+
+
+async def script(adapter: Adapter) -> int:
+    workload, recorder = adapter.run.scenario, adapter.run.recorder
+    assert isinstance(workload, Session)
+    begins = {"case": adapter.case.id, "moment": POINT, "transport": adapter.transport}
+    recorder.record("fault", 0, begins)
+    parties, seen = Parties(adapter, workload.server, await adapter.connect()), Transcript()
+    found: object = True
+    for number, step in enumerate(steps_of(adapter.case), 1):
+        recorder.event(f"{STEP}{number}", do=type(step).__name__)
+        found = False
+        while found is False:
+            await adapter.record_where(lambda _: True, seen.read_until)
+            for record in await adapter.run.store.records(seen.read_until):
+                seen.take(record)
+            found = decide(step, seen)
+        if found is not True:
+            break
+        await step.act(parties)
+    recorder.event(END)
+    # So that nothing is still going on when the adapter's process turns to another case.
+    for label in list(workload.server.held):
+        workload.server.respond(label, {"error": {"code": 1, "message": "the case is over"}})
+    return 0 if found is True else GAVE_UP
+
+
+class Session(Workload):
+    task = Task("session", script=script, needs_adapter=True)
+    judge = SessionJudge
+    cases = CASES
+    control = CONTROL
+    method, list_method = "tools/call", "tools/list"
+    offers = {"tools": True, "prompts": True, "logging": False, "completions": False}  # noqa: RUF012
+
+    @classmethod
+    def applies(cls, case: Case, revision: Revision, transport: str) -> bool:
+        exists = not (revision.modern and transport == HTTP_SSE)
+        listed = revision in case.revisions and transport in case.transports
+        return exists and listed and "steps" in case.serves
+
+    async def begin(self, run: Run) -> None:
+        self.server = ScriptedServer(run, has_tasks=self.case.group == "task")
+        self.record_trial(run)
+
+    def evidence_in(self, line: Line) -> Json:
+        return {}
+
+    @staticmethod
+    def progress_in(line: Record) -> tuple[Hashable, int] | None:
+        return None
+
+    def resources(self, state: State) -> Sequence[Resource]:
+        return [Resource(NOTE, "note")]
+
+    async def read(self, state: State, uri: str) -> Contents | None:
+        """Only so that the note can be subscribed to. The steps answer each read."""
+        return Contents("") if uri == NOTE else None
+
+    def wants(self, arrival: Arrival) -> bool:
+        """No trigger ever fires, but this is where each of the client's connections shows."""
+        if isinstance(arrival, Exchange) and isinstance(
+            arrival.request.protocol, AcceptedConnection
+        ):
+            self.server.connections.add(arrival.request.protocol)
+        return False
+
+    async def locate(self, outgoing: Outgoing, injector: Injector) -> set[str]:
+        return set()
+
+
+WORKLOAD = Session
