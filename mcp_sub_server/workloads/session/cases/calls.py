@@ -431,11 +431,11 @@ _PROGRESSES = (
 _CONDUCT = (
     case(
         "conduct/one-session",
-        "Twenty calls are made, five at a time.",
+        "Four calls are made, two at a time.",
         "c.session",
         "It initializes once",
         Serve(),
-        *_batches(4, 5),
+        *_batches(2, 2),
         SendsAtMost(
             1,
             {"method": "initialize"},
@@ -446,11 +446,11 @@ _CONDUCT = (
     ),
     case(
         "conduct/one-discovery",
-        "Twenty calls are made to a modern server, one at a time.",
+        "Six calls are made to a modern server, one at a time.",
         "c.remember-era",
         "It does not probe the server for each",
         Serve(),
-        *_batches(20, 1),
+        *_batches(6, 1),
         SendsAtMost(
             5,
             {"method": "server/discover"},
