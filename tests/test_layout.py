@@ -12,12 +12,14 @@ PACKAGE = Path(mcp_sub_server.__file__).parent
 # These use the same words for the protocol's tools and subscriptions, or a model API's calls.
 OTHER_MEANINGS = ("drivers/model/", "probe/script.py", "probe/matrix.py", "web/viewer/labels.py")
 OTHER_MEANINGS += ("drivers/script.py",)  # an adapter's operation
+# "session" is also a member of most trace records.
+UNMISTAKABLE = workloads.NAMES.keys() - {"session"}
 SCANNED = ("faults", "grading", "drivers", "runner", "probe", "tap", "web", "cli/", "app.py")
 
 
 def names_in(source):
     for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Constant) and node.value in workloads.NAMES:
+        if isinstance(node, ast.Constant) and node.value in UNMISTAKABLE:
             yield node.value
         if isinstance(node, ast.ImportFrom) and "workloads" in (node.module or ""):
             imported = {*node.module.split("."), *(alias.name for alias in node.names)}

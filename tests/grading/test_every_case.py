@@ -5,13 +5,12 @@ import asyncio
 import pytest
 
 from mcp_sub_server.rules.findings import findings
-from mcp_sub_server.workloads.catalogue import CASES
 from tests.followers.plain_follower.assumptions import ASSUMPTIONS
 from tests.followers.plain_follower.switches import DEFECTS
 from tests.grading import every_case
 from tests.grading.caught_by import CAUGHT_BY, INCONCLUSIVE_AT_WORST, TIMED
 from tests.grading.trials import LEGACY, Trial, judge, traces_of
-from tests.workloads.choice import chosen_cases
+from tests.workloads.choice import INJECTED, chosen_cases
 
 CORRECT = every_case.correct("subscribe") + every_case.correct("tools")
 FAULTY = every_case.with_a_defect()
@@ -42,7 +41,7 @@ def only_gave_up(trial, verdict):
 
 def test_each_case_has_a_defect_and_each_defect_a_case():
     caught = {it.partition("@")[0] for ids in CAUGHT_BY.values() for it in ids.split()}
-    assert caught == set(CASES)
+    assert caught == {case.id for case in INJECTED}
     assert {*DEFECTS, *ASSUMPTIONS} == {*CAUGHT_BY, *NOT_MISTAKES}
 
 
@@ -71,7 +70,7 @@ def test_a_correct_client_passes(traces):
 
 def test_a_plain_legacy_caller_gets_at_least_170_verdicts(traces):
     """It speaks 2025-11-25 over HTTP, opens no GET stream, and never resumes."""
-    if len(chosen_cases()) < len(CASES):
+    if len(chosen_cases()) < len(INJECTED):
         pytest.skip("FAULTS_CASES leaves cases out")
     runs = [traces[it] for it in CORRECT if it == Trial("", it.case, LEGACY, "tools")]
     without_get = [

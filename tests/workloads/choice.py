@@ -13,6 +13,9 @@ from mcp_sub_server.protocol.revisions import LEGACY, MODERN
 from mcp_sub_server.protocol.transports import TRANSPORTS
 from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS, workloads_of
 
+# The others are made of steps, and are tested with their own workload.
+INJECTED = [case for case in CASES.values() if case.triggers]
+
 
 def places(case, revisions=LEGACY + MODERN, workloads=("subscribe", "tools")):
     return [
@@ -27,7 +30,7 @@ def places(case, revisions=LEGACY + MODERN, workloads=("subscribe", "tools")):
 
 def chosen_cases():
     globs = os.environ.get("FAULTS_CASES", "*").split(",")
-    return [case for case in CASES.values() if any(fnmatchcase(case.id, glob) for glob in globs)]
+    return [case for case in INJECTED if any(fnmatchcase(case.id, glob) for glob in globs)]
 
 
 def trials(salt, workloads=("subscribe", "tools")):

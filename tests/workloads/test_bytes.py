@@ -13,7 +13,7 @@ from mcp_sub_server.grading.case import Case
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.workloads.base import Setup
-from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS, workloads_of
+from mcp_sub_server.workloads.catalogue import WORKLOADS, workloads_of
 from mcp_sub_server.workloads.subscribe.workload import Pace
 from tests.support.official import assert_official
 from tests.support.outside import official_schemas
@@ -152,7 +152,7 @@ def reaches_the_end(script):
 
 
 def test_each_case_has_a_claim_and_each_claim_a_case():
-    assert sorted(CLAIMS) == sorted(CASES)
+    assert sorted(CLAIMS) == sorted(case.id for case in choice.INJECTED)
 
 
 @pytest.mark.timeout(900)
@@ -174,6 +174,6 @@ async def test_no_claim_holds_of_unfaulted_traffic():
     for script in await converse(trials, lambda _, script: script):
         place = script.revision, script.transport, script.workload
         assert reaches_the_end(script) and not flaws(script), place
-        claimed = [it for it in CASES.values() if claimed_in(it) == script.workload]
+        claimed = [it for it in choice.INJECTED if claimed_in(it) == script.workload]
         applicable = [it.id for it in claimed if place in choice.places(it)]
         assert [it for it in applicable if holds_without_the_fault(it, script)] == [], place

@@ -6,7 +6,6 @@ from mcp_sub_server.drivers.driver import Task
 from mcp_sub_server.drivers.process import Line
 from mcp_sub_server.drivers.script import Adapter
 from mcp_sub_server.faults.injector import Injector
-from mcp_sub_server.faults.mutation import Definitions
 from mcp_sub_server.faults.points import Outgoing
 from mcp_sub_server.grading.case import Case
 from mcp_sub_server.grading.verdict import GAVE_UP

@@ -234,7 +234,9 @@ class warns_of_a_late_response(Connected):
 @caught_by("cancel/after-the-result cancel/timeout-after-the-result", "fail", "c.cancel")
 @around("abandon")
 def cancels_finished_requests(connection, abandon, pending, outcome):
-    connection.outbox.put({"jsonrpc": "2.0", "method": CANCELLED, "params": {"requestId": pending.id}})
+    connection.outbox.put(
+        {"jsonrpc": "2.0", "method": CANCELLED, "params": {"requestId": pending.id}}
+    )
 
 
 @caught_by("cancel/twelve-in-a-row", "fail", 'did not send tools/call "n10"')
@@ -249,7 +251,9 @@ async def a_cancelled_call_keeps_its_slot(library, command, request):
 @caught_by("cancel/timeout-of-a-read", "fragile", "neither returned nor failed")
 @around_request
 async def only_calls_time_out(library, command, request):
-    return await request(command if command["method"] == "tools/call" else without(command, "timeout"))
+    return await request(
+        command if command["method"] == "tools/call" else without(command, "timeout")
+    )
 
 
 # Progress
@@ -330,8 +334,6 @@ async def leaks_a_connection_now_and_then(library, command, request):
     return await request(command)
 
 
-
-
 # The server's requests
 
 
@@ -403,7 +405,9 @@ class retries_at_any_completion_notice(Connected):
             return await super().request(command)
         except ServerError:
             connection = self.client._connection
-            connection._take_notification = lambda _: connection.start("tools/call", command["params"])
+            connection._take_notification = lambda _: connection.start(
+                "tools/call", command["params"]
+            )
             raise
 
 
@@ -587,7 +591,9 @@ async def fetches_any_icon(library, command, request):
 _CHANGED = "cache/tools-changed cache/prompts-changed cache/resources-changed"
 
 
-@caught_by(f"{_CHANGED} cache/resource-updated cache/expired", "tolerated", "another result", MODERN)
+@caught_by(
+    f"{_CHANGED} cache/resource-updated cache/expired", "tolerated", "another result", MODERN
+)
 @caught_by("cache/other-uri", "fail", "c.cache-key", MODERN)
 @caught_by("cache/read-after-input", "fail", "c.cache-input", MODERN)
 @around_request
@@ -632,7 +638,11 @@ drops("$defs", "fidelity/tool-definition")
 @caught_by("fidelity/structured-content", "fail", "$.structuredContent.none")
 @in_results
 def drops_nulls(value):
-    return without(value, *(k for k in value if value[k] is None)) if isinstance(value, dict) else value
+    return (
+        without(value, *(k for k in value if value[k] is None))
+        if isinstance(value, dict)
+        else value
+    )
 
 
 @caught_by("fidelity/structured-names", "fail", "snake_case")
@@ -671,7 +681,11 @@ def numbers_are_doubles(value):
 @caught_by("fidelity/every-kind-of-block", "fail", "$.content")
 @in_results
 def skips_links(value):
-    return [each for each in value if each["type"] != "resource_link"] if isinstance(value, list) else value
+    return (
+        [each for each in value if each["type"] != "resource_link"]
+        if isinstance(value, list)
+        else value
+    )
 
 
 @caught_by("fidelity/reserved-meta", "fail", "c.reserved-meta")

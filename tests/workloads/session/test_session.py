@@ -18,7 +18,17 @@ from mcp_sub_server.trace import records as trace
 from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS, judge_of, workload_for
 from tests.support.adapters import InProcess, fuzz, verdicts
 from tests.workloads.session import defects
-from tests.workloads.session.defects import CATCHES, LEGACY, MODERN, around, around_request, each_value, in_messages, with_options, without
+from tests.workloads.session.defects import (
+    CATCHES,
+    LEGACY,
+    MODERN,
+    around,
+    around_request,
+    each_value,
+    in_messages,
+    with_options,
+    without,
+)
 
 SESSION = WORKLOADS["session"]
 HTTP = "streamable-http"
@@ -33,7 +43,9 @@ async def traces(trials, deadline=5):
     """Each trial is a library, a case, a revision and a transport."""
     async with open_runner(deadline, jobs=16) as runner:
         runs = (
-            runner.run(Subject("", InProcess(connected=library), transport, SESSION, revision), case)
+            runner.run(
+                Subject("", InProcess(connected=library), transport, SESSION, revision), case
+            )
             for library, case, revision, transport in trials
         )
         return await asyncio.gather(*runs)
@@ -42,7 +54,9 @@ async def traces(trials, deadline=5):
 async def not_passed(library, revision, transport, groups=""):
     cases = cases_at(revision, transport, groups)
     found = await traces([(library, case, revision, transport) for case in cases])
-    graded = {case.id: judge_of(records).verdict() for case, records in zip(cases, found, strict=True)}
+    graded = {
+        case.id: judge_of(records).verdict() for case, records in zip(cases, found, strict=True)
+    }
     assert graded
     return {name: each for name, each in graded.items() if each.grade != "pass"}
 
@@ -107,7 +121,11 @@ async def caches_as_it_may(library, command, request):
 
 @in_messages
 def samples_a_list_of_blocks(value):
-    return value | {"content": [value["content"]]} if isinstance(value, dict) and "model" in value else value
+    return (
+        value | {"content": [value["content"]]}
+        if isinstance(value, dict) and "model" in value
+        else value
+    )
 
 
 @around("start")
@@ -123,7 +141,11 @@ def numbers_its_requests_in_strings(connection, start, *given):
         (gives_no_codes, LEGACY, "fidelity/error-code concurrent/one-fails input/url-required"),
         (caches_as_it_may, MODERN, "cache/other-uri cache/no-polling"),
         (samples_a_list_of_blocks, LEGACY, "input/sampling input/three-kinds-at-once"),
-        (numbers_its_requests_in_strings, LEGACY, "progress cancel/server-is-told input/withdrawn-under-the-calls-id"),
+        (
+            numbers_its_requests_in_strings,
+            LEGACY,
+            "progress cancel/server-is-told input/withdrawn-under-the-calls-id",
+        ),
     ],
 )
 async def test_an_odd_library_passes(library, revision, groups):
@@ -141,7 +163,11 @@ async def has_only_plain_calls(library, command, request):
 @pytest.mark.parametrize(
     ("library", "groups", "reason"),
     [
-        (with_options("bare", on_sampling=None, roots=None), "input/sampling input/roots", "does not declare"),
+        (
+            with_options("bare", on_sampling=None, roots=None),
+            "input/sampling input/roots",
+            "does not declare",
+        ),
         (has_only_plain_calls, "feature/completion cancel/timeout", "does not support"),
         (has_only_plain_calls, "progress", "no progress token"),
         (has_only_plain_calls, "task/required task/created", "does not declare tasks"),
@@ -150,12 +176,16 @@ async def has_only_plain_calls(library, command, request):
 async def test_a_feature_that_is_not_claimed_is_no_fail(library, groups, reason):
     found = await not_passed(library, LEGACY, HTTP, groups)
     assert len(found) == len(cases_at(LEGACY, HTTP, groups))
-    assert {(each.grade, reason in each.reason) for each in found.values()} == {("inconclusive", True)}
+    assert {(each.grade, reason in each.reason) for each in found.values()} == {
+        ("inconclusive", True)
+    }
 
 
 async def test_a_trace_that_is_cut_short_is_no_pass():
     (records,) = await traces([(Connected, CASES["cancel/server-is-told"], LEGACY, HTTP)])
-    end = next(at for at, record in enumerate(records) if record.fields.get("event") == "script/end")
+    end = next(
+        at for at, record in enumerate(records) if record.fields.get("event") == "script/end"
+    )
     assert {judge_of(records[:at]).verdict().grade for at in range(1, end)} == {"inconclusive"}
 
 

@@ -49,7 +49,7 @@ def _structured(value: object) -> Json:
 _STRUCTURED = span(V2025_06_18)
 # The first integer that a double cannot hold.
 _LARGE = 2**53 + 1
-_VALUES = {
+_VALUES: Json = {
     "none": None,
     "no": False,
     "zero": 0,
