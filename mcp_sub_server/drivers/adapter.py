@@ -27,7 +27,7 @@ _LIMITS = Limits(total_bytes=512 * 2**20, total_lines=500_000)
 
 
 class Disturbed(Exception):
-    """A shared process failed. Another run may be the cause, so this one must be done alone."""
+    """A run in a shared process did not end. Others may be the cause, so it must be done alone."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,13 +107,9 @@ async def _ending(code: int | None, adapter: Adapter, process: AdapterProcess) -
     if code is not None and not process.problem:
         return Exit(code)
     if process.is_shared:
-        if process.problem or not process.running or not await process.answers_ping():
-            process.stop()
-            raise Disturbed
-        ending = Exit(0, "stopped")
-    else:
-        process.stop()
-        ending = await asyncio.shield(process.life)
+        raise Disturbed
+    process.stop()
+    ending = await asyncio.shield(process.life)
     if process.problem:
         adapter.run.recorder.event("adapter/problem", reason=process.problem)
     elif ending.ended and adapter.pending:

@@ -2,9 +2,10 @@
 
 Starting a process costs more than most cases do, so runs share one. A shared process is pinged all
 the time. If it crashes, stops answering or breaks the protocol, nothing shows which run was the
-cause: it is ended, and each of its runs is done again alone. A process in which a run left
-something unfinished takes no more runs, and ends with its last one. What a library keeps for each
-origin is not shared, since the runner gives each run a port of its own.
+cause: it is ended, and each of its runs is done again alone. So is a run whose time is up, since
+others may have slowed it. A process in which a run left something unfinished takes no more runs,
+and ends with its last one. What a library keeps for each origin is not shared, since the runner
+gives each run a port of its own.
 """
 
 import asyncio
@@ -100,7 +101,7 @@ class AdapterProcess:
         self._program.write(line + b"\n")
         return line
 
-    async def answers_ping(self) -> bool:
+    async def _answers_ping(self) -> bool:
         """Any reply will do. To an adapter, `ping` is just an operation that it lacks."""
         answered = asyncio.Event()
         self.send({"id": self.new_id(), "client": "", "op": "ping"}, lambda *_: answered.set())
@@ -120,7 +121,7 @@ class AdapterProcess:
             await asyncio.sleep(_PING_EVERY_SECONDS)
             if self.is_shared and self.runs:
                 self._ping_sent_at = time.monotonic()
-                if not await self.answers_ping() and self.is_shared:
+                if not await self._answers_ping() and self.is_shared:
                     return
                 self._seconds_pinging += time.monotonic() - self._ping_sent_at
                 self._ping_sent_at = None

@@ -36,6 +36,8 @@ async def on_progress(progress, total, message):
 
 
 async def accept_defaults(context, params):
+    if getattr(params, "mode", None) == "url":  # with this callback, the SDK declares both modes
+        return types.ElicitResult(action="accept")
     fields = params.requestedSchema["properties"]
     content = {name: field["default"] for name, field in fields.items() if "default" in field}
     return types.ElicitResult(action="accept", content=content)

@@ -12,6 +12,7 @@ import anyio
 try:
     from mcp import Client, StdioServerParameters, types
     from mcp.client.sse import sse_client
+    from mcp.shared.exceptions import SessionNotFoundError
 except ImportError:
     sys.exit(f"This program needs mcp 2.x, not {version('mcp')}.")
 
@@ -35,6 +36,8 @@ async def on_progress(progress, total, message):
 
 
 async def accept_defaults(context, params):
+    if params.mode == "url":  # with this callback, the SDK declares both modes
+        return types.ElicitResult(action="accept")
     fields = params.requested_schema["properties"]
     content = {name: field["default"] for name, field in fields.items() if "default" in field}
     return types.ElicitResult(action="accept", content=content)
@@ -50,6 +53,7 @@ async def list_tools(client, cursor=None, pages_left=8):
 
 
 async def call_until_reviewed(client):
+    """The exit code, or None if the session is gone."""
     for _ in range(6):
         if not tools:
             tools.update({tool.name: tool for tool in await list_tools(client)})
@@ -59,6 +63,8 @@ async def call_until_reviewed(client):
             result = await client.call_tool(TOOL, examples[0], progress_callback=on_progress)
         except Exception as error:
             show(error=repr(error))
+            if isinstance(error, SessionNotFoundError):
+                return None
             continue
         text = "\n".join(block.text for block in result.content if block.type == "text")
         show(text=text)
@@ -67,7 +73,7 @@ async def call_until_reviewed(client):
     return 3
 
 
-async def main(target):
+async def in_one_session(target):
     if "://" not in target:
         target = StdioServerParameters(command=target, env=dict(os.environ))
     elif target.endswith("/sse"):
@@ -75,6 +81,14 @@ async def main(target):
     handlers = {"message_handler": on_message, "elicitation_callback": accept_defaults}
     async with Client(target, **handlers) as client:
         return await call_until_reviewed(client)
+
+
+async def main(target):
+    for _ in range(2):  # the SDK leaves it to its user to start a new session
+        tools.clear()
+        if (code := await in_one_session(target)) is not None:
+            return code
+    return 3
 
 
 if __name__ == "__main__":

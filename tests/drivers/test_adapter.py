@@ -99,7 +99,30 @@ async def test_after_a_hang_no_run_is_given_to_that_process():
         hung, after = [await runner.run(subject, CASES[case]) for case in (REFUSED, "stdio/crlf")]
     judge = subject.workload.judge
     assert (judge.of(hung).verdict().outcome, judge.of(after).verdict().grade) == ("hung", "pass")
-    assert served == [False] * 3
+    assert served == [False] * 4  # the hang was seen again alone
+
+
+async def test_a_case_that_only_its_neighbour_holds_up_gets_its_own_verdict():
+    class OneAtATime(Adapter):
+        """A refused connect never ends, and later calls of any client wait behind it."""
+
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.lock = asyncio.Lock()
+
+        async def do(self, command):
+            if command["op"] == "request":
+                async with self.lock:
+                    pass
+            try:
+                return await super().do(command)
+            except ServerError:
+                await self.lock.acquire()
+                await asyncio.Event().wait()
+
+    cases = [REFUSED, "lifecycle/slow-greeting"]
+    suite = await fuzz(cases, "tools", InProcess(adapter=OneAtATime), deadline=1)
+    assert list(grades(suite).values()) == ["fragile", "pass"]
 
 
 FAILS_WHEN_REFUSED = """
