@@ -18,8 +18,8 @@ from mcp_sub_server.protocol.jsonrpc import member
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.schema import show
-from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.engine import check_trace
+from mcp_sub_server.rules.messages import CheckedMessage
 from mcp_sub_server.trace.records import Record
 
 StepGrade = Literal["breaks-must", "misses-change", "warning", "not-tested", "pass"]

@@ -7,7 +7,7 @@ from typing import Any
 from mcp_sub_server.protocol import era, meta
 from mcp_sub_server.protocol.jsonrpc import Json, is_id
 from mcp_sub_server.protocol.revisions import BY_NAME, LEGACY, MODERN, Revision
-from mcp_sub_server.rules.decode.decoder import decode
+from mcp_sub_server.rules.decoder import decode
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.trace.records import Record
 

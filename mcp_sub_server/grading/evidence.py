@@ -14,8 +14,8 @@ from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.protocol.jsonrpc import Json, members
 from mcp_sub_server.protocol.revisions import BY_NAME, NEWEST, Revision
 from mcp_sub_server.protocol.transports import HTTP_SSE, STDIO, STREAMABLE
-from mcp_sub_server.rules.decode.decoder import decode
-from mcp_sub_server.rules.findings import Finding, findings
+from mcp_sub_server.rules.decoder import decode
+from mcp_sub_server.rules.engine import Finding, findings
 from mcp_sub_server.trace.log import printable
 from mcp_sub_server.trace.records import Record
 

@@ -10,10 +10,9 @@ from mcp_sub_server.probe.reaction import (
     is_subscription,
     reactions,
 )
-from mcp_sub_server.probe.restarts import by_client_start
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.rules.clients import events
-from mcp_sub_server.rules.findings import Finding, findings
+from mcp_sub_server.rules.clients import by_client_start, events
+from mcp_sub_server.rules.engine import Finding, findings
 from mcp_sub_server.server.scenarios.review import URI
 from mcp_sub_server.trace.log import printable
 from mcp_sub_server.trace.records import Record

@@ -24,7 +24,7 @@ from mcp_sub_server.probe.trials import (
 )
 from mcp_sub_server.protocol.changes import ResourcesListChanged
 from mcp_sub_server.rules.clients import events
-from mcp_sub_server.rules.findings import Finding, cancels_too_late, findings
+from mcp_sub_server.rules.engine import Finding, cancels_too_late, findings
 from mcp_sub_server.runner.runner import Runner
 from mcp_sub_server.trace.records import Record
 

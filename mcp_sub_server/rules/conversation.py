@@ -15,11 +15,11 @@ from mcp_sub_server.protocol.jsonrpc import Json, RequestId, member
 from mcp_sub_server.protocol.methods import LISTEN
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.schema import show
-from mcp_sub_server.rules.checked import CheckedMessage
-from mcp_sub_server.rules.checks.exchanges import Exchanges
+from mcp_sub_server.protocol.transports import STDIO
+from mcp_sub_server.rules.checks.http import Exchanges
 from mcp_sub_server.rules.checks.inputs import InputRetries
 from mcp_sub_server.rules.checks.listen import Listens
-from mcp_sub_server.rules.checks.lists import Cursors, Tools
+from mcp_sub_server.rules.checks.lists import Cursors, ListedTools
 from mcp_sub_server.rules.checks.message import (
     BYTE_ORDER_MARK,
     check_batch,
@@ -28,13 +28,19 @@ from mcp_sub_server.rules.checks.message import (
     sender_of,
 )
 from mcp_sub_server.rules.checks.requests import Requests
-from mcp_sub_server.rules.checks.session import Session
-from mcp_sub_server.rules.decode.messages import DecodedMessage
-from mcp_sub_server.rules.model import OTHER_SIDE, SIDES, Problem, Side
+from mcp_sub_server.rules.checks.session import SessionRules
+from mcp_sub_server.rules.messages import (
+    OTHER_SIDE,
+    SIDES,
+    CheckedMessage,
+    DecodedMessage,
+    Problem,
+    Side,
+)
 from mcp_sub_server.rules.overview import Overview
 
 # These rules are broken by the absence of an earlier message: one of the sender's own, or one of
-# its peer's. If such a message could not be read, nothing follows.
+# its peer's. If such a message could not be read, they are not reported.
 _RESTS_ON_OWN_MESSAGES = ("c.init-first", "c.initialized", "c.cancel", "c.roots-changed")
 _RESTS_ON_PEERS_MESSAGES = (
     "rpc.reply",
@@ -63,12 +69,12 @@ class _Choice(NamedTuple):
 class RunState:
     """What the conversations of one trace share."""
 
-    # What the user has said: see `Engine`.
+    # The user's --revision and --answers: see `Engine`.
     revision: Revision | None
     answers: str | None
     exchanges: Exchanges = field(default_factory=Exchanges)
     input_retries: InputRetries = field(default_factory=InputRetries)
-    tools: Tools = field(default_factory=Tools)
+    tools: ListedTools = field(default_factory=ListedTools)
     cursors: Cursors = field(default_factory=Cursors)
     client_ids: set[RequestId] = field(default_factory=set)
     # The sides that sent a message, outside any session, which we could not read.
@@ -80,14 +86,14 @@ class Conversation:
         self.overview = overview = Overview()
         self._run = run
         self._requests = Requests(overview, run.client_ids)
-        self._session = Session(overview)
+        self._session = SessionRules(overview)
         self._listens = Listens(overview)
         self._tools, self._cursors, self._unread = run.tools, run.cursors, run.unread
 
     def check(self, message: DecodedMessage) -> CheckedMessage:
         """The message must have been added to the overview."""
         if self.overview.has_initialize and self._tools is self._run.tools:  # a session has its own
-            self._tools, self._cursors, self._unread = Tools(), Cursors(), set()
+            self._tools, self._cursors, self._unread = ListedTools(), Cursors(), set()
         checked = CheckedMessage(message, message.sender or self.overview.only_side)
         if message.has_no_value:
             self._check_bytes(checked)
@@ -101,7 +107,7 @@ class Conversation:
         return checked
 
     def missing(self) -> Iterator[tuple[CheckedMessage, Problem | str]]:
-        """The notes and the problems that consist in a message that has not come so far."""
+        """The notes and the problems that are about a message which has not come so far."""
         if self.overview.shows_responses:
             yield from self._requests.notes()
             if "server" not in self._unread:
@@ -155,7 +161,7 @@ class Conversation:
             return _Choice(_named(session.version), session.version)
         may_have_handshake = overview.has_handshake or (message.after_gap and not message.exchange)
         # A ping may come before initialize, which a live trace has yet to show.
-        may_have_handshake |= message.transport == "stdio" and member(asked, "method") == "ping"
+        may_have_handshake |= message.transport == STDIO and member(asked, "method") == "ping"
         if overview.has_modern_messages and not may_have_handshake:
             return _Choice(revisions.MODERN)
         in_header = message.exchange and message.exchange.header(headers.PROTOCOL_VERSION)
@@ -182,7 +188,7 @@ class Conversation:
         checked.sender = checked.sender or sender_of(message.value, candidates[0])
         checked.revision, checked.assumed = candidates[0], len(candidates) > 1
         check_message(checked, candidates[0], asked)
-        # Under an assumed revision, only what every other one would refuse is an error.
+        # If the revision is only assumed, a message is invalid only if it is so in every candidate.
         for other in candidates[1:] if checked.status == "invalid" else ():
             retried = CheckedMessage(message, checked.sender, checked.method, other)
             check_message(retried, other, asked)
@@ -235,7 +241,7 @@ class Conversation:
         return True
 
     def _place_in_batch(self, checked: CheckedMessage) -> None:
-        """A path in a batch begins with the index. What concerns all of it goes with the first."""
+        """Put the index in each path. The first member gets the problems of the whole batch."""
         message, index = checked.message, checked.message.index_in_batch
         if message.batch:
             checked.problems = [

@@ -5,28 +5,36 @@
 The server, the tap and the viewer each keep an `Engine` and feed it new records. `check` and the
 verdicts feed it a whole trace, through `check_trace`.
 
-Most problems are certain as soon as their message arrives, and `feed` returns them. A few consist
-in a message that has not come, such as notifications/initialized, and a later record can clear
+Most problems are certain as soon as their message arrives, and `feed` returns them. A few are
+about a message that has not come, such as notifications/initialized, and a later record can clear
 them. `messages` adds those, and the notes, as they stand when it is called.
+
+A `Finding` gathers the problems of one rule, for a report.
 
 Where a race or a lost record could explain what happened, the engine reports nothing.
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from mcp_sub_server.protocol import headers
 from mcp_sub_server.protocol.errors import shorten
-from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.jsonrpc import Json, RequestId, is_id, member
+from mcp_sub_server.protocol.methods import CANCELLED
 from mcp_sub_server.protocol.revisions import BY_NAME, Revision
 from mcp_sub_server.protocol.rules import RULES
-from mcp_sub_server.rules.checked import CheckedMessage
-from mcp_sub_server.rules.checks.exchanges import IN_FLIGHT_SECONDS
+from mcp_sub_server.protocol.transports import STDIO
+from mcp_sub_server.rules.checks.http import IN_FLIGHT_SECONDS
 from mcp_sub_server.rules.checks.sign_in import SignIns, problems_in_event
 from mcp_sub_server.rules.conversation import Conversation, RunState
-from mcp_sub_server.rules.decode.decoder import Decoder
-from mcp_sub_server.rules.decode.messages import DecodedMessage, HttpExchange
-from mcp_sub_server.rules.model import Problem
+from mcp_sub_server.rules.decoder import Decoder, decode
+from mcp_sub_server.rules.messages import (
+    CheckedMessage,
+    DecodedMessage,
+    HttpExchange,
+    Problem,
+    Side,
+)
 from mcp_sub_server.trace.records import Record
 
 
@@ -47,7 +55,7 @@ class Engine:
         """
         self._decoder = Decoder(heads=True)
         self._run = RunState(revision, answers)
-        # By the number of gaps so far, too: a lost record could have changed anything.
+        # The key includes the number of gaps so far, since a lost record could change anything.
         self._conversations: dict[tuple[int, Hashable], Conversation] = {}
         self._sign_ins: dict[int, SignIns] = {}
         self._by_record: dict[int, list[CheckedMessage]] = {}
@@ -71,7 +79,7 @@ class Engine:
         """Return the messages that this record completes, or shows to be at fault."""
         if record.kind == "finding":
             return self._take_finding(record)
-        self._take_circumstances(record)
+        self._note_context(record)
         if record.kind == "event":
             return self._take_event(record)
         closed = self._decoder.exchange(record.wire) if record.kind == "close" else None
@@ -185,11 +193,11 @@ class Engine:
 
     def _is_settled(self, message: DecodedMessage) -> bool:
         """Whether all that the client sent before this message has arrived."""
-        keeps_order = self._is_a_log or message.transport == "stdio"
+        keeps_order = self._is_a_log or message.transport == STDIO
         is_old = message.time <= self._time - IN_FLIGHT_SECONDS
         return keeps_order or is_old or self._client_has_exited
 
-    def _take_circumstances(self, record: Record) -> None:
+    def _note_context(self, record: Record) -> None:
         self._time = record.time
         self._is_a_log |= "captured" in record.fields
         if record.kind == "gap":
@@ -226,7 +234,7 @@ class Engine:
         return group[:1]
 
     def _take_finding(self, record: Record) -> list[CheckedMessage]:
-        """The messages show each finding again, unless a gap has taken its evidence.
+        """Checking the messages finds a stored finding again, unless a gap took its evidence.
 
         A stored finding with no `record` follows its message. The server that wrote it also judged
         by its own settings, which are not in the trace, so it counts even where there is no gap.
@@ -266,3 +274,64 @@ class Engine:
 def _without(rule: str, checked: CheckedMessage) -> CheckedMessage:
     kept = [problem for problem in checked.problems if problem.rule != rule]
     return checked if kept == checked.problems else replace(checked, problems=kept)
+
+
+# Findings
+
+MAX_CITED = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One rule, however often it was broken. `detail` and `revision` are of the first time."""
+
+    rule: str
+    level: str
+    detail: str
+    count: int
+    # The record numbers of the first few messages that broke it.
+    records: tuple[int, ...]
+    revision: Revision | None = None
+
+    def to_json(self) -> Json:
+        return {
+            "rule": self.rule,
+            "level": self.level,
+            "detail": self.detail,
+            "count": self.count,
+            "records": list(self.records),
+            "link": RULES[self.rule].link_in(self.revision) if self.rule in RULES else None,
+        }
+
+
+def findings(records: Sequence[Record], side: Side = "client") -> list[Finding]:
+    return findings_in(check_trace(records), side)
+
+
+def findings_in(messages: Sequence[CheckedMessage], side: Side | None = "client") -> list[Finding]:
+    """For a caller that has the result of `check_trace` already. None is an unknown sender."""
+    by_rule: dict[tuple[str, str], list[tuple[CheckedMessage, Problem]]] = {}
+    for checked in messages:
+        for problem in checked.problems if checked.sender == side else ():
+            key = problem.rule, checked.level(problem)
+            by_rule.setdefault(key, []).append((checked, problem))
+    found = []
+    for (rule, level), times in by_rule.items():
+        first, problem = times[0]
+        cited = tuple(dict.fromkeys(checked.message.record for checked, _ in times))[:MAX_CITED]
+        found.append(Finding(rule, level, problem.detail, len(times), cited, first.revision))
+    return found
+
+
+def cancels_too_late(records: Sequence[Record]) -> bool:
+    """Whether the client cancelled a request that was answered. A race allows it: no finding."""
+    answered: set[RequestId | None] = set()
+    for message in decode(records):
+        named = member(message.value, "params", "requestId")
+        if message.sender == "server":
+            answered.update([message.id] if message.is_response else [])
+        elif message.is_request:
+            answered.discard(message.id)
+        elif message.method == CANCELLED and is_id(named) and named in answered:
+            return True
+    return False

@@ -10,10 +10,9 @@ from dataclasses import dataclass, field
 from mcp_sub_server.protocol import era, headers, meta
 from mcp_sub_server.protocol.jsonrpc import RequestId, is_id
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, INITIALIZED
-from mcp_sub_server.rules.checked import CheckedMessage
+from mcp_sub_server.protocol.transports import STREAMABLE
 from mcp_sub_server.rules.checks.message import sender_of
-from mcp_sub_server.rules.decode.messages import DecodedMessage
-from mcp_sub_server.rules.model import Side
+from mcp_sub_server.rules.messages import CheckedMessage, DecodedMessage, Side
 
 
 @dataclass(slots=True)
@@ -50,11 +49,8 @@ class Overview:
         """Whether the capture would hold the request that this message refers to."""
         message, exchange = checked.message, checked.message.exchange
         is_in_a_session = exchange and exchange.header(headers.SESSION_ID)
-        if (
-            exchange
-            and exchange.verb == "POST"
-            and (message.sender == "server" or not is_in_a_session)
-        ):
+        is_on_a_post = exchange and exchange.verb == "POST"
+        if is_on_a_post and (message.sender == "server" or not is_in_a_session):
             return True
         return self.is_from_start or self.has_initialize or self.has_discover
 
@@ -66,7 +62,7 @@ def _shows_the_server(message: DecodedMessage) -> bool:
 
 def _has_modern_headers(message: DecodedMessage) -> bool:
     exchange = message.exchange
-    if exchange is None or message.sender != "client" or message.transport != "streamable-http":
+    if exchange is None or message.sender != "client" or message.transport != STREAMABLE:
         return False
     return era.of_http_request(message.value, exchange.header) is era.Era.MODERN
 

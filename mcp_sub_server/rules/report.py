@@ -9,11 +9,11 @@ from mcp_sub_server.protocol.jsonrpc import Json, RequestId, members
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.protocol.schema import BUILT_IN, show
-from mcp_sub_server.rules.captures.capture import Capture, Run
-from mcp_sub_server.rules.checked import CheckedMessage
-from mcp_sub_server.rules.decode import json_text
-from mcp_sub_server.rules.decode.messages import DecodedMessage
+from mcp_sub_server.protocol.transports import STDIO
+from mcp_sub_server.rules.bodies import parse_json
+from mcp_sub_server.rules.captures.capture import Capture, CapturedRun
 from mcp_sub_server.rules.engine import check_trace
+from mcp_sub_server.rules.messages import CheckedMessage, DecodedMessage
 from mcp_sub_server.trace.log import printable
 
 FORMAT = "mcp-sub-server-check"
@@ -60,7 +60,7 @@ def check_capture(
 
 
 def check_run(
-    run: Run, revision: Revision | None = None, answers: str | None = None
+    run: CapturedRun, revision: Revision | None = None, answers: str | None = None
 ) -> list[CheckedMessage]:
     """The rule engine's result, with notes on faults that the file suggests but cannot prove."""
     messages = check_trace(run.records, revision, answers)
@@ -68,7 +68,7 @@ def check_run(
     request_ids = {checked.message.id for checked in messages if checked.message.is_request}
     for previous, checked in zip([None, *messages], messages, strict=False):
         message = checked.message
-        is_piped = message.transport == "stdio" and message.sender == "server"
+        is_piped = message.transport == STDIO and message.sender == "server"
         if message.not_json and (is_piped or message.record in on_stdout):
             checked.notes.append(_STRAY_OUTPUT)
         elif message.unreadable and request_ids:
@@ -83,7 +83,7 @@ def check_run(
 def _likely_wrong_id(cut: DecodedMessage, request_ids: set[RequestId | None]) -> list[str]:
     """For a response that was shortened after its id."""
     match = _ID_OF_A_RESPONSE.match(cut.data)
-    if match and (response_id := json_text.parse(match[1]).value) not in request_ids:
+    if match and (response_id := parse_json(match[1]).value) not in request_ids:
         return [f"its id, {show(response_id)}, is that of no request in the capture"]
     return []
 
@@ -104,8 +104,7 @@ def _likely_schema_error(checked: CheckedMessage) -> list[str]:
     if not (method and checked.revision) or result.keys() & {"role", "action"}:
         return []
     if violation := BUILT_IN[checked.revision].check(checked.value, method):
-        what = f"{violation.path}: expected {violation.expected}, got {violation.got}"
-        return [f"if this answers {method} in {checked.revision}, it is invalid: {what}"]
+        return [f"if this answers {method} in {checked.revision}, it is invalid: {violation}"]
     return []
 
 

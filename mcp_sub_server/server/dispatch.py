@@ -23,7 +23,7 @@ from mcp_sub_server.protocol.jsonrpc import Json, Kind
 from mcp_sub_server.protocol.methods import CANCELLED, INITIALIZED, METHODS
 from mcp_sub_server.protocol.revisions import BY_NAME, Revision
 from mcp_sub_server.protocol.schema import Violation, show
-from mcp_sub_server.rules.checks.http import Header, check_mirrored_headers
+from mcp_sub_server.rules.checks.http import HeaderLookup, check_mirrored_headers
 from mcp_sub_server.rules.checks.message import (
     check_request_meta,
     forbidden_message,
@@ -168,7 +168,7 @@ def modern_sender(run: Run, wire_id: int, message: Any) -> Sender:
     return Sender(run, revision, wire_id)
 
 
-async def admit_modern(sender: Sender, message: Any, header: Header | None = None) -> Kind:
+async def admit_modern(sender: Sender, message: Any, header: HeaderLookup | None = None) -> Kind:
     """Check a message, and return whether it is a request or a notification.
 
     Raises ProtocolError to refuse it. `header` looks up an HTTP header, and is None on stdio.
@@ -195,12 +195,12 @@ async def admit_modern(sender: Sender, message: Any, header: Header | None = Non
     return kind
 
 
-def _forbidden(what: str, why: str, header: Header | None) -> ProtocolError:
+def _forbidden(what: str, why: str, header: HeaderLookup | None) -> ProtocolError:
     broken = forbidden_message(what, streamable_http=header is not None).rule
     return ProtocolError(errors.INVALID_REQUEST, why, status=400, broken=broken)
 
 
-def _check_modern_request(sender: Sender, message: Json, header: Header | None) -> None:
+def _check_modern_request(sender: Sender, message: Json, header: HeaderLookup | None) -> None:
     if message["method"] == "initialize" and not era.has_modern_meta(message):
         # A legacy client. Name our versions, which it can show to its user (ver.name-versions).
         raise _unsupported(sender.run, str(message.get("params", {}).get("protocolVersion", "")))

@@ -25,8 +25,8 @@ from mcp_sub_server.trace.recorder import Recorder, RecordStore
 from mcp_sub_server.trace.records import Record, Sink
 
 if TYPE_CHECKING:
-    from mcp_sub_server.rules.checked import CheckedMessage
     from mcp_sub_server.rules.engine import Engine
+    from mcp_sub_server.rules.messages import CheckedMessage
 
 T = TypeVar("T")
 

@@ -19,8 +19,8 @@ from mcp_sub_server.protocol.errors import (
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.protocol.revisions import NEWEST, Revision
 from mcp_sub_server.protocol.rules import RULES
-from mcp_sub_server.rules.checks.http import Header
-from mcp_sub_server.rules.model import Problem
+from mcp_sub_server.rules.checks.http import HeaderLookup
+from mcp_sub_server.rules.messages import Problem
 from mcp_sub_server.server.frames import Outlet
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.store.base import SHARED, Session, StoreUnavailable
@@ -111,7 +111,7 @@ class Request:
     )
 
     def __init__(
-        self, sender: Sender, message: Json, outlet: Outlet, header: Header | None = None
+        self, sender: Sender, message: Json, outlet: Outlet, header: HeaderLookup | None = None
     ) -> None:
         """`header` is for modern requests over HTTP, whose headers repeat part of the message."""
         self.sender = sender

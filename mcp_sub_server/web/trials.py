@@ -25,7 +25,7 @@ async def _cases(request: Request) -> list[Json]:
 
 
 async def _verdict(request: Request) -> Json:
-    from mcp_sub_server.rules.findings import findings
+    from mcp_sub_server.rules.engine import findings
     from mcp_sub_server.workloads.unwatched import verdict_on
 
     run = await request.run()

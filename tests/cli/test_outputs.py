@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 import click
 import pytest
 
-from mcp_sub_server.rules.captures import trace_files
+from mcp_sub_server.rules.captures import reader
 from mcp_sub_server.trace.records import header_line
 from tests.support.outside import ROOT
 from tests.support.server import COMMAND, environment
@@ -73,7 +73,7 @@ def shell(line, **more):
 
 
 def runs_in(path):
-    return trace_files.read(Path(path).read_text("utf-8")).runs
+    return reader.read_trace(Path(path).read_text("utf-8")).runs
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from mcp_sub_server.app import open_runner
-from mcp_sub_server.rules.findings import findings
+from mcp_sub_server.rules.engine import findings
 from mcp_sub_server.workloads.catalogue import CASES
 from mcp_sub_server.workloads.subscribe.judge import FollowerHabits
 from tests.followers.plain_follower.switches import HABITS

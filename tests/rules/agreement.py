@@ -2,7 +2,7 @@
 
 from mcp_sub_server.rules import report
 from mcp_sub_server.rules.captures import reader
-from mcp_sub_server.rules.findings import findings
+from mcp_sub_server.rules.engine import findings
 from mcp_sub_server.trace.records import dump
 from mcp_sub_server.web.viewer import reading
 

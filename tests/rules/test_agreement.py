@@ -7,7 +7,7 @@ import json
 
 import pytest
 
-from mcp_sub_server.rules.findings import findings
+from mcp_sub_server.rules.engine import findings
 from mcp_sub_server.trace.records import Record
 from tests.rules.agreement import disagreement
 from tests.support.wire import MCP, MODERN, REVIEW, broken_rules, connect, notification

@@ -3,8 +3,7 @@
 import pytest
 
 from mcp_sub_server.protocol.jsonrpc import notification, request, result
-from mcp_sub_server.rules.engine import Engine
-from mcp_sub_server.rules.findings import cancels_too_late, findings, findings_in
+from mcp_sub_server.rules.engine import Engine, cancels_too_late, findings, findings_in
 from tests.rules.frames import ask, failure, handshake
 from tests.rules.traces import IN_SESSION, Trace, broken, session
 

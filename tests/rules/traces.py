@@ -3,7 +3,7 @@
 import json
 
 from mcp_sub_server.protocol import sse
-from mcp_sub_server.rules.findings import findings
+from mcp_sub_server.rules.engine import findings
 from mcp_sub_server.trace.records import Record
 from tests.rules.frames import handshake
 

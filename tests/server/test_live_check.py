@@ -5,8 +5,7 @@ import asyncio
 import pytest
 
 from mcp_sub_server.protocol.jsonrpc import request
-from mcp_sub_server.rules.engine import Engine
-from mcp_sub_server.rules.findings import findings, findings_in
+from mcp_sub_server.rules.engine import Engine, findings, findings_in
 from mcp_sub_server.server import live_check
 from mcp_sub_server.server.live_check import MAX_FINDINGS_OF_A_RECORD, LiveCheck
 from mcp_sub_server.server.store import base

@@ -7,7 +7,7 @@ import sys
 from contextlib import closing
 
 from mcp_sub_server.protocol.jsonrpc import request
-from mcp_sub_server.rules.findings import findings
+from mcp_sub_server.rules.engine import findings
 from mcp_sub_server.trace import records
 from tests.rules.frames import json_lines
 from tests.support.server import environment

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mcp_sub_server.rules.findings import findings
+from mcp_sub_server.rules.engine import findings
 from mcp_sub_server.workloads.catalogue import CASES, judge_of
 from tests.grading.trials import judge
 from tests.rules.agreement import disagreement

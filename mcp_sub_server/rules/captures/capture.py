@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from mcp_sub_server.rules.model import Side
+from mcp_sub_server.rules.messages import Side
 from mcp_sub_server.trace.records import Record, RecordKind
 
 # For files other than traces, where two bytes can make a message that takes kilobytes to check.
 MAX_MESSAGES = 250_000
 
-Headers = list[tuple[str, str]]
+HeaderList = list[tuple[str, str]]
 Item = TypeVar("Item")
 
 
@@ -68,7 +68,7 @@ class LineCounter:
 
 
 @dataclass(slots=True)
-class Run:
+class CapturedRun:
     """The traffic of one server."""
 
     name: str
@@ -97,19 +97,21 @@ class Run:
         kind: RecordKind = "in" if found.sender == "client" else "out"
         self.add(found.line, kind, wire, found.data, captured=True, sender=found.sender, **fields)
 
-    def add_request(self, wire: int, verb: str, target: str, headers: Headers, body: Found) -> None:
+    def add_request(
+        self, wire: int, verb: str, target: str, headers: HeaderList, body: Found
+    ) -> None:
         target = to_bytes(target).decode("latin-1")
         fields = {"verb": verb, "target": target, "http": "1.1", "headers": _as_shown(headers)}
         if body.unreadable:
             fields["unreadable"] = body.unreadable
         self.add(body.line, "request", wire, body.data, captured=True, **fields)
 
-    def add_response_head(self, line: int, wire: int, status: int, headers: Headers) -> None:
+    def add_response_head(self, line: int, wire: int, status: int, headers: HeaderList) -> None:
         lines = [f"HTTP/1.1 {status} ", *map(": ".join, _as_shown(headers))]
         self.add(line, "out", wire, "\r\n".join([*lines, "", ""]).encode("latin-1"), step="head")
 
 
-def _as_shown(headers: Iterable[tuple[str, str]]) -> Headers:
+def _as_shown(headers: Iterable[tuple[str, str]]) -> HeaderList:
     """A capture shows a body decoded, so its length and coding no longer match the headers."""
     return [
         (to_bytes(name).decode("latin-1"), to_bytes(value).decode("latin-1"))
@@ -120,6 +122,6 @@ def _as_shown(headers: Iterable[tuple[str, str]]) -> Headers:
 
 @dataclass(frozen=True, slots=True)
 class Capture:
-    runs: list[Run]
+    runs: list[CapturedRun]
     # About the file and not its messages, such as a line that was left out.
     warnings: list[str] = field(default_factory=list)

@@ -22,19 +22,19 @@ from urllib.parse import urlsplit
 from mcp_sub_server.protocol import headers, meta, sse
 from mcp_sub_server.protocol.jsonrpc import is_id, member, members
 from mcp_sub_server.protocol.oauth import Url, bearer_challenge, strings_in
+from mcp_sub_server.rules.bodies import parse_json
 from mcp_sub_server.rules.captures import logs
 from mcp_sub_server.rules.captures.capture import (
+    CapturedRun,
     Found,
-    Headers,
+    HeaderList,
     LineCounter,
-    Run,
     UnreadableCapture,
     bounded,
     to_bytes,
 )
 from mcp_sub_server.rules.checks.message import sender_of
-from mcp_sub_server.rules.decode import json_text
-from mcp_sub_server.rules.decode.decoder import sign_in_step
+from mcp_sub_server.rules.decoder import sign_in_step
 
 _MARKS_OF_HAR = (r'"log"\s*:\s*\{', r'"entries"\s*:\s*\[', r'"request"\s*:|"creator"\s*:')
 _NO_BODY = "the HAR does not hold this body"
@@ -42,15 +42,15 @@ _NO_DATA = "the HAR leaves out this event's data: in Chrome, export the HAR with
 
 
 @dataclass(slots=True)
-class _Entry:
+class _HarEntry:
     verb: str
     origin: str
     target: str
     time: float
-    request_headers: Headers
+    request_headers: HeaderList
     request: Found
     status: int
-    response_headers: Headers
+    response_headers: HeaderList
     response_line: int
     response_time: float
     # The response's messages that have not been added to the run yet.
@@ -76,11 +76,11 @@ class _Entry:
         return self.verb == "GET" and not (is_stream or self.has_mcp_header)
 
 
-def read(text: str) -> list[Run]:
+def read(text: str) -> list[CapturedRun]:
     """A run for each origin that has an MCP endpoint."""
     if not all(re.search(mark, text) for mark in _MARKS_OF_HAR):
         return []
-    document = json_text.parse(to_bytes(text))
+    document = parse_json(to_bytes(text))
     if not isinstance(listed := member(document.value, "log", "entries"), list):
         why = document.not_json or document.beyond_limit or "log.entries is not a list"
         raise UnreadableCapture(f"it is not a whole HAR: {why}")
@@ -97,7 +97,7 @@ def read(text: str) -> list[Run]:
     named = set(_metadata_paths(entries))
     steps = [entry for entry in entries if entry.is_sign_in(named)]
     endpoints = {each.endpoint for each in entries if _is_mcp(each) and not each.is_sign_in(named)}
-    by_origin: dict[str, list[_Entry]] = {}
+    by_origin: dict[str, list[_HarEntry]] = {}
     for entry in entries:
         if entry.endpoint in endpoints and not entry.is_page_load:
             by_origin.setdefault(entry.origin, []).append(entry)
@@ -108,19 +108,19 @@ def read(text: str) -> list[Run]:
     ]
 
 
-def _metadata_paths(entries: list[_Entry]) -> Iterator[str]:
+def _metadata_paths(entries: list[_HarEntry]) -> Iterator[str]:
     for entry in entries:
         for name, value in entry.response_headers:
             if name.lower() == "www-authenticate":
                 yield Url.of(member(bearer_challenge(value), "resource_metadata")).path
 
 
-def _with_sign_in(origin: str, own: list[_Entry], steps: list[_Entry]) -> list[_Entry]:
+def _with_sign_in(origin: str, own: list[_HarEntry], steps: list[_HarEntry]) -> list[_HarEntry]:
     """A browser signs in to other things too, so only the server's own issuers count."""
     origins = {origin}
     for entry in steps:
         for found in entry.waiting if entry.origin == origin else ():
-            issuers = member(json_text.parse(found.data).value, "authorization_servers")
+            issuers = member(parse_json(found.data).value, "authorization_servers")
             origins.update(
                 Url.of(issuer).origin.partition("//")[2] for issuer in strings_in(issuers)
             )
@@ -137,7 +137,7 @@ def _lines_of(name: str, text: str) -> Iterator[int]:
     return (lines.at(match.start()) for match in re.finditer(rf'"{name}"\s*:\s*\{{', text))
 
 
-def _entry(value: Any, request_line: int, response_line: int) -> _Entry:
+def _entry(value: Any, request_line: int, response_line: int) -> _HarEntry:
     request, response = value["request"], members(value, "response")
     url, start = urlsplit(request["url"]), 0.0
     with suppress(ValueError):
@@ -151,7 +151,7 @@ def _entry(value: Any, request_line: int, response_line: int) -> _Entry:
     before_body = ("blocked", "dns", "connect", "send", "wait")
     sent = Found(request_line, str(member(request, "postData", "text") or ""))
     _excuse_cut(sent, len(sent.data) < (request.get("bodySize") or 0))
-    return _Entry(
+    return _HarEntry(
         str(request["method"]),
         url.netloc.rpartition("@")[2],
         url.path + (f"?{url.query}" if url.query else ""),
@@ -166,12 +166,12 @@ def _entry(value: Any, request_line: int, response_line: int) -> _Entry:
     )
 
 
-def _headers(message: Any) -> Headers:
+def _headers(message: Any) -> HeaderList:
     pairs = ((str(header["name"]), str(header["value"])) for header in message.get("headers", ()))
     return [pair for pair in pairs if not pair[0].startswith(":")]  # HTTP/2's pseudo-headers
 
 
-def _is_stream(response_headers: Headers) -> bool:
+def _is_stream(response_headers: HeaderList) -> bool:
     types = [value for name, value in response_headers if name.lower() == "content-type"]
     return sse.MEDIA_TYPE in map(headers.media_type, types)
 
@@ -211,25 +211,25 @@ def _messages(entry: Any, line: int, end_time: float) -> list[Found]:
 
 
 def _excuse_cut(found: Found, is_cut: bool) -> None:
-    if is_cut and found.text and json_text.parse(found.data).not_json:
+    if is_cut and found.text and parse_json(found.data).not_json:
         found.unreadable = logs.ENDS_INSIDE
 
 
-def _is_mcp(entry: _Entry) -> bool:
+def _is_mcp(entry: _HarEntry) -> bool:
     """A script or a document may mention JSON-RPC, and other protocols use it too."""
     if entry.has_mcp_header or any(found.event_type == "endpoint" for found in entry.waiting):
         return True
     if entry.verb == "POST" and entry.endpoint[1].rstrip("/").endswith("/mcp"):
         return True
     sent = [entry.request, *(() if entry.is_page_load else entry.waiting)]
-    values = (json_text.parse(found.data).value for found in sent)
+    values = (parse_json(found.data).value for found in sent)
     batches = (value if isinstance(value, list) else [value] for value in values)
     return any(
         member(frame, "jsonrpc") and sender_of(frame) for batch in batches for frame in batch
     )
 
 
-def _restore_endpoint_events(entries: list[_Entry]) -> None:
+def _restore_endpoint_events(entries: list[_HarEntry]) -> None:
     """HTTP+SSE gives its URL in a stream's first event. If that is lost, the next POST shows it."""
     stream = None
     for entry in entries:
@@ -246,14 +246,14 @@ def _restore_endpoint_events(entries: list[_Entry]) -> None:
             stream = None
 
 
-def _run(origin: str, entries: list[_Entry]) -> Run:
+def _run(origin: str, entries: list[_HarEntry]) -> CapturedRun:
     """A response follows its request. The messages of a GET's stream go where they belong."""
-    run = Run(origin, has_exact_times=True)
-    streams: list[_Entry] = []
+    run = CapturedRun(origin, has_exact_times=True)
+    streams: list[_HarEntry] = []
     opened_by = [_opens(entry.request) for entry in entries]
     last_opened = {key: wire for wire, keys in enumerate(opened_by, 1) for key in keys}
 
-    def comes_later(stream: _Entry, wire: int) -> bool:
+    def comes_later(stream: _HarEntry, wire: int) -> bool:
         """By the message's time, or else because it refers to a request that is still to come."""
         message = stream.waiting[0]
         if message.unreadable == _NO_BODY:  # it may have answered any request
@@ -275,7 +275,7 @@ def _run(origin: str, entries: list[_Entry]) -> Run:
             while stream.waiting and not (stream.verb == "GET" and comes_later(stream, wire)):
                 message = stream.waiting.popleft()
                 # Only a reply's time is shown as a duration, so no reply gets one that is a guess.
-                is_reply = member(json_text.parse(message.data).value, "method") is None
+                is_reply = member(parse_json(message.data).value, "method") is None
                 if is_reply and message.event_type == "message" and not message.unreadable:
                     run.time = message.time
                 run.add_message(message, stream.wire)
@@ -284,7 +284,7 @@ def _run(origin: str, entries: list[_Entry]) -> Run:
 
 def _opens(request: Found) -> list[Hashable]:
     """What later messages may refer to: the request's id, progress token and subscribed URI."""
-    value = json_text.parse(request.data).value
+    value = parse_json(request.data).value
     if not isinstance(method := member(value, "method"), str):
         return []
     named = [("id", value.get("id")), ("token", meta.of(value).get("progressToken"))]
@@ -294,7 +294,7 @@ def _opens(request: Found) -> list[Hashable]:
 
 
 def _refers_to(message: Found) -> Hashable:
-    value = json_text.parse(message.data).value
+    value = parse_json(message.data).value
     named = (
         ("id", None if member(value, "method") else member(value, "id")),
         ("token", member(value, "params", "progressToken")),

@@ -1,4 +1,10 @@
-"""Who sent each frame of a log, to which server, and when: from the words around it."""
+"""Who sent each frame of a log, to which server, and when: from the words around it.
+
+No logger's format is known in advance, so each way to read the labels is tried against the frames
+themselves. Words such as "sent" and "received" are believed if they agree with the methods that
+only one side can send. A label is taken to name a server if splitting the log by it keeps each
+response with its request.
+"""
 
 import re
 from collections import Counter
@@ -10,10 +16,10 @@ from typing import Any
 from mcp_sub_server.protocol import era, meta
 from mcp_sub_server.protocol.jsonrpc import is_id, member
 from mcp_sub_server.protocol.methods import INITIALIZED
+from mcp_sub_server.rules.bodies import parse_json
 from mcp_sub_server.rules.captures.capture import Found
 from mcp_sub_server.rules.checks.message import sender_of
-from mcp_sub_server.rules.decode import json_text
-from mcp_sub_server.rules.model import OTHER_SIDE, Side
+from mcp_sub_server.rules.messages import OTHER_SIDE, Side
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?")
 
@@ -50,7 +56,7 @@ _MAX_LABELS = 32
 
 def by_conversation(frames: list[Found]) -> dict[str, list[Found]]:
     """The frames of each conversation by its name, with their senders and times filled in."""
-    values = [json_text.parse(found.data).value for found in frames]
+    values = [parse_json(found.data).value for found in frames]
     for found in frames:
         found.time = _time_of(found)
     _tell_senders(frames, values)
@@ -185,9 +191,8 @@ def _follows_from(value: Any) -> Any:
     request_id = meta.of(value).get(meta.SUBSCRIPTION_ID) if method else member(value, "id")
     if is_id(request_id):
         return "id", request_id
-    return (
-        ("method", "resources/subscribe") if method == "notifications/resources/updated" else None
-    )
+    is_update = method == "notifications/resources/updated"
+    return ("method", "resources/subscribe") if is_update else None
 
 
 def _reused_ids(names: list[str], values: list[Any]) -> int:

@@ -16,8 +16,8 @@ from typing import Any
 
 import orjson
 
+from mcp_sub_server.rules.bodies import parse_json
 from mcp_sub_server.rules.captures.capture import Found, LineCounter, bounded, to_bytes
-from mcp_sub_server.rules.decode import json_text
 
 CUT = "it is not whole JSON: it may have been cut or edited"
 ENDS_INSIDE = "the capture ends inside this message"
@@ -83,9 +83,7 @@ def find_complaints(text: str) -> list[Found]:
     for match in sorted(matches, key=lambda match: match.start()):
         quoted = match["text"] or ""
         # A parser quotes only the start of the text, which by itself may be JSON.
-        shown = (
-            quoted if quoted.strip() and json_text.parse(to_bytes(quoted)).not_json else match[0]
-        )
+        shown = quoted if quoted.strip() and parse_json(to_bytes(quoted)).not_json else match[0]
         prefix = _start_of_line(text, match.start())
         found.append(Found(lines.at(match.start()), shown, "server", prefix=prefix, on_stdout=True))
     return found
@@ -143,7 +141,7 @@ def _take(text: str, opening: re.Match[str], wrappings: int) -> tuple[int, list[
     if is_closed and "jsonrpc" not in span:
         is_bare = '"id"' in span and not _start_of_line(text, start).strip()
         return end, [_whole(span)] if is_bare and _lacks_only_jsonrpc(span) else []
-    parsed = json_text.parse(to_bytes(span))
+    parsed = parse_json(to_bytes(span))
     if parsed.not_json:
         end = end_of_line(text, end)
         why = "it is not UTF-8" if parsed.not_json == "not UTF-8" else CUT
@@ -159,7 +157,7 @@ def _is_frame(value: Any) -> bool:
 
 
 def _lacks_only_jsonrpc(text: str) -> bool:
-    value = json_text.parse(to_bytes(text)).value
+    value = parse_json(to_bytes(text)).value
     return isinstance(value, dict) and {"id"} < value.keys() <= MEMBERS
 
 
@@ -201,11 +199,8 @@ def _in_envelope(value: Any, outer: dict[str, str], wrappings: int) -> Iterator[
 
 
 def _is_label(value: Any) -> bool:
-    return (
-        isinstance(value, str | int | float)
-        and len(str(value)) < _MAX_PREFIX
-        and "{" not in str(value)
-    )
+    is_scalar = isinstance(value, str | int | float)
+    return is_scalar and len(str(value)) < _MAX_PREFIX and "{" not in str(value)
 
 
 def _prefix(text: str, earliest: int, start: int) -> str:
@@ -249,7 +244,7 @@ def _continues(text: str, start: int, line_end: int, next_line: int) -> bool:
 def is_unfinished(text: str) -> bool:
     """Whether the text opens an object or an array, and does not close it."""
     is_open = text.startswith(("{", "[")) and not end_of(text, 0)[1]
-    return is_open and bool(json_text.parse(to_bytes(text)).not_json)
+    return is_open and bool(parse_json(to_bytes(text)).not_json)
 
 
 def is_shortened(text: str) -> bool:

@@ -11,6 +11,7 @@ from itertools import islice
 
 from mcp_sub_server.protocol import sse
 from mcp_sub_server.protocol.jsonrpc import member
+from mcp_sub_server.rules.bodies import parse_json
 from mcp_sub_server.rules.captures import logs
 from mcp_sub_server.rules.captures.capture import (
     MAX_MESSAGES,
@@ -21,7 +22,6 @@ from mcp_sub_server.rules.captures.capture import (
     to_bytes,
 )
 from mcp_sub_server.rules.checks.message import sender_of
-from mcp_sub_server.rules.decode import json_text
 
 _SSE_FIELD = re.compile(r"\s*(data|event|id|retry|):")
 _FRAME_OUTSIDE_DATA = re.compile(r"^(?!data:).*jsonrpc", re.MULTILINE)
@@ -64,7 +64,7 @@ def find_in_json(text: str) -> list[Found]:
             bare += not is_introduced
         else:
             in_a_log += bool(logs.MENTIONS_JSONRPC.search(found.text))
-            found.on_stdout = found.text[0] != "{" and bool(json_text.parse(found.data).not_json)
+            found.on_stdout = found.text[0] != "{" and bool(parse_json(found.data).not_json)
     return _excuse_cuts(list(bounded(values))) if bare > in_a_log else []
 
 
@@ -72,7 +72,7 @@ def is_paste(values: list[Found], text: str) -> bool:
     """Whether there is text between the frames, in a file that cannot be a server's stdout."""
     if not any(found.on_stdout for found in values):
         return False
-    frames = [json_text.parse(found.data).value for found in values]
+    frames = [parse_json(found.data).value for found in values]
     asked = {repr(member(frame, "id")) for frame in frames if member(frame, "method")}
     return bool(_MARK_OF_A_PASTE.search(text)) or any(
         sender_of(frame) == "client"
@@ -133,7 +133,7 @@ def _is_frame(text: str) -> bool:
     """Also for a frame that is not valid JSON, or is beyond our parser's limits."""
     if '"' not in text:
         return False
-    parsed = json_text.parse(to_bytes(text))
+    parsed = parse_json(to_bytes(text))
     if parsed.beyond_limit or (parsed.not_json and logs.MENTIONS_JSONRPC.search(text)):
         return bool(_OPENS_AS_A_FRAME.match(text))
     value = parsed.value[0] if isinstance(parsed.value, list) and parsed.value else parsed.value
@@ -146,7 +146,7 @@ def _is_frame(text: str) -> bool:
 def _excuse_cuts(values: list[Found]) -> list[Found]:
     """Do not blame a peer for a frame that was shortened, or that the file ends inside."""
     for found in values:
-        if _OPENS_AS_A_FRAME.match(found.text) and json_text.parse(found.data).not_json:
+        if _OPENS_AS_A_FRAME.match(found.text) and parse_json(found.data).not_json:
             found.unreadable = logs.CUT if logs.is_shortened(found.text) else ""
     if values and not values[-1].unreadable and logs.is_unfinished(values[-1].text):
         values[-1].unreadable = logs.ENDS_INSIDE

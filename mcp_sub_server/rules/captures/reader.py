@@ -8,18 +8,20 @@ a paste. The records that they build are decoded and checked like those of any t
 import re
 from itertools import islice
 
-from mcp_sub_server.rules.captures import curl, har, labels, logs, plain, trace_files, wire_log
+from mcp_sub_server.rules.bodies import parse_json
+from mcp_sub_server.rules.captures import har, http_text, labels, logs, plain
 from mcp_sub_server.rules.captures.capture import (
     Capture,
+    CapturedRun,
     Found,
     LineCounter,
-    Run,
     UnreadableCapture,
     bounded,
+    to_bytes,
 )
-from mcp_sub_server.rules.decode import json_text
 from mcp_sub_server.trace import records
 from mcp_sub_server.trace.log import printable
+from mcp_sub_server.trace.records import Record
 
 MAX_BYTES = 128 * 2**20
 # Time and memory grow with the number of lines and of JSON values, more than with the bytes.
@@ -55,10 +57,10 @@ def read(data: bytes) -> Capture:
     if records.FORMAT not in text[:1000] and sum(map(text.count, "{[,")) > MAX_VALUES:
         raise UnreadableCapture(f"it has more than the limit of {MAX_VALUES:,} brackets and commas")
     unfenced = _CODE_FENCE.sub("", text)
-    if trace_files.is_trace(unfenced):
-        capture = trace_files.read(unfenced)
+    if _is_trace(unfenced):
+        capture = read_trace(unfenced)
     else:
-        runs = har.read(unfenced) or wire_log.read(unfenced)
+        runs = har.read(unfenced) or http_text.read_wire_log(unfenced)
         capture = Capture(runs) if runs else _read_text(text)
         _check_message_count(capture)
     if not capture.runs:
@@ -77,7 +79,7 @@ def _read_text(pasted: str) -> Capture:
         for block in bounded(_EXPECTED.finditer(pasted))
     ]
     text = _CODE_FENCE.sub("", _EXPECTED.sub(lambda block: "\n" * block[0].count("\n"), pasted))
-    if runs := curl.read(text):
+    if runs := http_text.read_curl(text):
         return Capture(runs, warnings)
     if events := plain.find_in_event_stream(text):
         return Capture([_run("capture", events, first=True)], warnings)
@@ -100,8 +102,8 @@ def _read_text(pasted: str) -> Capture:
     return Capture([_run(printable(name), group) for name, group in groups.items()], warnings)
 
 
-def _run(name: str, messages: list[Found], **fields: bool) -> Run:
-    run = Run(name)
+def _run(name: str, messages: list[Found], **fields: bool) -> CapturedRun:
+    run = CapturedRun(name)
     for found in messages:
         run.add_message(found, **fields)
     return run
@@ -110,7 +112,7 @@ def _run(name: str, messages: list[Found], **fields: bool) -> Run:
 def _check_message_count(capture: Capture) -> None:
     """Each member of a batch counts as a message."""
     texts = (record.data for run in capture.runs for record in run.records)
-    values = (json_text.parse(text).value if text.startswith(b"[") else None for text in texts)
+    values = (parse_json(text).value if text.startswith(b"[") else None for text in texts)
     list(bounded(member for value in values for member in value or [value]))
 
 
@@ -127,3 +129,73 @@ def _why_no_frames(text: str) -> str:
             "or record the traffic with `mcp-sub-server tap`"
         )
     return why
+
+
+# Our own trace files
+
+
+def _is_trace(text: str) -> bool:
+    first = parse_json(to_bytes(text.lstrip().partition("\n")[0])).value
+    names = first.keys() if isinstance(first, dict) else set()
+    if names >= {"n", "kind", "wire"} or names == {"version", "records"}:
+        raise UnreadableCapture(
+            "it is part of a trace, which must be JSON Lines that begin with its header line "
+            "(from the control API: ?format=jsonl)"
+        )
+    return records.is_header(first)
+
+
+def read_trace(text: str) -> Capture:
+    """A line that is cut, as the last one is when the server is killed, costs only its record."""
+    parts: dict[str, list[CapturedRun]] = {}
+    damaged: list[int] = []
+    try:
+        for line, run_id, record in records.each_line(text):
+            if record is None:
+                damaged.append(line)
+                continue
+            _check_shape(line, record)
+            run = _part_for(record, run_id, parts.setdefault(run_id, []))
+            if damaged and record.n > 1 + (last := run.records[-1].n if run.records else 0):
+                lost = {"dropped": record.n - last - 1}
+                run.records.append(Record(record.n - 1, record.time, "gap", 0, lost))
+            run.records.append(record)
+            run.lines[record.n] = line
+    except records.TraceError as error:
+        raise UnreadableCapture(str(error)) from None
+    if not parts:
+        raise UnreadableCapture("it holds no records")
+    warnings = [f"line {line} is cut or damaged, and was left out" for line in damaged]
+    return Capture([run for each in parts.values() for run in each], warnings)
+
+
+def _part_for(record: Record, run_id: str, parts: list[CapturedRun]) -> CapturedRun:
+    """Numbers start again where two traces of the default run were joined."""
+    if not parts or (record.kind != "gap" and record.n <= parts[-1].records[-1].n):
+        name = f"{run_id} ({len(parts) + 1})" if parts else run_id
+        parts.append(CapturedRun(name, has_exact_times=True))
+    return parts[-1]
+
+
+def _check_shape(line: int, record: Record) -> None:
+    """Check a record's members here, so that the decoder can rely on them."""
+    fields = record.fields
+    if not (type(record.n) is type(record.wire) is int and type(record.time) in (int, float)):
+        fault = "n and wire must be integers, and time a number"
+    elif not all(isinstance(text, str) for text in (record.kind, fields.get("step", ""))):
+        fault = "kind and step must be strings"
+    elif fields.get("sender") not in ("client", "server", None):
+        fault = "sender must be client or server"
+    elif record.kind == "request" and not _is_request_head(fields.get("headers"), record):
+        fault = "a request needs a verb, a target, and headers as pairs"
+    else:
+        return
+    raise UnreadableCapture(f"line {line} is not a trace record: {fault}")
+
+
+def _is_request_head(headers: object, record: Record) -> bool:
+    start = [record.fields.get("verb"), record.fields.get("target")]
+    return isinstance(headers, list) and all(
+        isinstance(pair, list) and [type(text) for text in pair] == [str, str]
+        for pair in (start, *headers)
+    )

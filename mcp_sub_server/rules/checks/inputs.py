@@ -16,9 +16,7 @@ from mcp_sub_server.protocol import errors, meta, revisions
 from mcp_sub_server.protocol.jsonrpc import Json, member, members
 from mcp_sub_server.protocol.methods import METHODS
 from mcp_sub_server.protocol.schema import BUILT_IN, json_path, show
-from mcp_sub_server.rules.checked import CheckedMessage
-from mcp_sub_server.rules.decode.messages import HttpExchange
-from mcp_sub_server.rules.model import Problem
+from mcp_sub_server.rules.messages import CheckedMessage, HttpExchange, Problem
 
 CAPABILITY_FOR = {
     "sampling/createMessage": "sampling",
@@ -26,6 +24,7 @@ CAPABILITY_FOR = {
     "roots/list": "roots",
 }
 
+# How many input_required results are kept for one call and one requestState.
 _MAX_ALIKE = 64
 
 
@@ -83,20 +82,20 @@ def _check_tool_choice(mode: Any, result: Any, path: str) -> Iterator[Problem]:
         yield Problem("c.tool-choice", f"{path}.content", "a tool_use", "none")
 
 
-class _InputRequired(NamedTuple):
+class _AskingResult(NamedTuple):
     request_id: Any
     input_requests: Json
 
 
 class InputRetries:
-    """Nothing says which client a request is from, so any matching result may be its own."""
+    """A request does not say which client sent it, so a retry may follow any matching result."""
 
     def __init__(self) -> None:
         # By the call, then by the requestState, or None for none.
-        self._results: dict[bytes, dict[str | None, deque[_InputRequired]]] = {}
+        self._results: dict[bytes, dict[str | None, deque[_AskingResult]]] = {}
         self._unfinished: Counter[tuple[bytes, str | None]] = Counter()
         # Finished calls whose HTTP exchange was still open when last looked at.
-        self._maybe_unheard: list[tuple[tuple[bytes, str | None], HttpExchange]] = []
+        self._maybe_unreceived: list[tuple[tuple[bytes, str | None], HttpExchange]] = []
         self._states: set[str] = set()
         self._input_keys: set[str] = set()
 
@@ -109,16 +108,16 @@ class InputRetries:
             if self._unfinished[key]:
                 self._unfinished[key] -= 1
                 if exchange := checked.message.exchange:
-                    self._maybe_unheard.append((key, exchange))
+                    self._maybe_unreceived.append((key, exchange))
         elif checked.message.is_request and _is_a_retry(checked.value):
-            self._reopen_unheard_calls()
+            self._reopen_unreceived_calls()
             yield from self._check_retry(checked.value)
 
-    def _reopen_unheard_calls(self) -> None:
+    def _reopen_unreceived_calls(self) -> None:
         """A client that hung up may not have had the result, and may send its retry again."""
-        finished = self._maybe_unheard
+        finished = self._maybe_unreceived
         self._unfinished.update(key for key, exchange in finished if exchange.closed_by == "client")
-        self._maybe_unheard = [
+        self._maybe_unreceived = [
             (key, exchange) for key, exchange in finished if not exchange.closed_by
         ]
 
@@ -126,7 +125,7 @@ class InputRetries:
         state, asked = _state_in(result), members(result, "inputRequests")
         by_state = self._results.setdefault(_call_of(request), {})
         by_state.setdefault(state, deque(maxlen=_MAX_ALIKE)).append(
-            _InputRequired(request["id"], asked)
+            _AskingResult(request["id"], asked)
         )
         self._unfinished[_call_of(request), state] += 1
         self._states.update([] if state is None else [state])
@@ -153,7 +152,7 @@ class InputRetries:
             yield Problem("c.input-state", "$.params.requestState", expected, got)
 
 
-def _check_against(retry: Json, results: deque[_InputRequired]) -> Iterator[Problem]:
+def _check_against(retry: Json, results: deque[_AskingResult]) -> Iterator[Problem]:
     given = members(retry, "params", "inputResponses")
     if all(result.request_id == retry["id"] for result in results):
         yield Problem("c.input-id", "$.id", "an id other than the first try's", show(retry["id"]))

@@ -12,9 +12,8 @@ from mcp_sub_server.protocol import changes, meta
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId, is_id, member, members
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, LISTEN
 from mcp_sub_server.protocol.schema import json_path, show
-from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.checks.message import TAG_PATH
-from mcp_sub_server.rules.model import Problem
+from mcp_sub_server.rules.messages import CheckedMessage, Problem
 from mcp_sub_server.rules.overview import Overview
 
 _KIND_OF = {
@@ -49,7 +48,7 @@ class Uris:
 
 
 @dataclass(slots=True)
-class _Subscription:
+class _SeenListen:
     listen: CheckedMessage | None = None
     # Each filter is None until it has been seen.
     requested: Json | None = None
@@ -63,8 +62,8 @@ class _Subscription:
 class Listens:
     def __init__(self, overview: Overview) -> None:
         self._overview = overview
-        self._open: dict[RequestId, _Subscription] = {}
-        self._requested: list[_Subscription] = []
+        self._open: dict[RequestId, _SeenListen] = {}
+        self._requested: list[_SeenListen] = []
         self._excused = 0
         self._seen_any = False
         self._had_a_stray_change = False
@@ -81,12 +80,13 @@ class Listens:
             else:
                 wanted = members(message.value, "params", "notifications")
                 uris = Uris(wanted.get("resourceSubscriptions"))
-                self._open[message.id] = _Subscription(checked, wanted, uris=uris)
+                self._open[message.id] = _SeenListen(checked, wanted, uris=uris)
                 self._requested.append(self._open[message.id])
         elif message.method and not message.is_request:
             yield from self._notified(checked)
 
     def may_be_acknowledged(self) -> None:
+        """A message could not be read, and may have acknowledged any listen so far."""
         for subscription in self._requested[self._excused :]:
             subscription.excused_from_ack = True
         self._excused = len(self._requested)
@@ -129,7 +129,7 @@ class Listens:
                 return
             if not (opens or self._overview.is_from_start):
                 return  # it may have been opened before the capture began
-            self._open[tag], self._seen_any = _Subscription(), True
+            self._open[tag], self._seen_any = _SeenListen(), True
         subscription = self._open[tag]
         checked.subscription = subscription.listen.message if subscription.listen else None
         subscription.had_a_change |= method in _KIND_OF
@@ -140,7 +140,7 @@ class Listens:
         if method in _KIND_OF or method in ("notifications/progress", "notifications/message"):
             yield from self._check_filter(subscription, message)
 
-    def _acknowledge(self, subscription: _Subscription, honoured: Json) -> Iterator[Problem]:
+    def _acknowledge(self, subscription: _SeenListen, honoured: Json) -> Iterator[Problem]:
         """No MUST forbids granting too much. Sending what was not asked for is forbidden."""
         subscription.honoured = honoured
         uris = honoured.get("resourceSubscriptions")
@@ -159,13 +159,13 @@ class Listens:
                         yield Problem("listen.filter", where, expected, show(uri), doubtful=True)
 
     def _check_acknowledged(
-        self, subscription: _Subscription, path: str, got: str
+        self, subscription: _SeenListen, path: str, got: str
     ) -> Iterator[Problem]:
         if subscription.honoured is None and not subscription.excused_from_ack:
             subscription.excused_from_ack = True
             yield Problem("listen.ack-first", path, f"{ACKNOWLEDGED} first", got)
 
-    def _check_filter(self, subscription: _Subscription, message: Json) -> Iterator[Problem]:
+    def _check_filter(self, subscription: _SeenListen, message: Json) -> Iterator[Problem]:
         kind = _KIND_OF.get(message["method"], "")
         requested, honoured = subscription.requested, subscription.honoured
         known = honoured if requested is None else requested
@@ -182,9 +182,7 @@ def _left_out(requested: Json, honoured: Json) -> str:
     kinds = [
         kind for kind in changes.FILTER_KINDS if requested.get(kind) and not honoured.get(kind)
     ]
-    wanted, granted = (
-        requested.get("resourceSubscriptions"),
-        Uris(honoured.get("resourceSubscriptions")),
-    )
+    wanted = requested.get("resourceSubscriptions")
+    granted = Uris(honoured.get("resourceSubscriptions"))
     uris = [uri for uri in wanted if not granted.cover(uri)] if isinstance(wanted, list) else []
     return ", ".join(kinds) or (show(uris) if uris else "")

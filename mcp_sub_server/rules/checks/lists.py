@@ -10,8 +10,7 @@ from typing import Any
 from mcp_sub_server.protocol import changes, tool_output
 from mcp_sub_server.protocol.jsonrpc import Json, member
 from mcp_sub_server.protocol.schema import show
-from mcp_sub_server.rules.checked import CheckedMessage
-from mcp_sub_server.rules.model import Problem
+from mcp_sub_server.rules.messages import CheckedMessage, Problem
 from mcp_sub_server.trace.redaction import MASKED
 
 _LISTS = ("resources/list", "resources/templates/list", "tools/list", "prompts/list")
@@ -58,7 +57,7 @@ def check_tool_names(tools: list[Json]) -> Iterator[Problem]:
         names.add(tool["name"])
 
 
-class Tools:
+class ListedTools:
     def __init__(self) -> None:
         self._listed: dict[str, Json] = {}
 

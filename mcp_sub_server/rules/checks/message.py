@@ -15,11 +15,11 @@ from mcp_sub_server.protocol.jsonrpc import Json, Kind, checkable, classify, mem
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CLIENT, METHODS, SERVER, WITHOUT_SCHEMA
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.schema import BUILT_IN, Violation, json_path, show
-from mcp_sub_server.rules.checked import CheckedMessage
+from mcp_sub_server.protocol.transports import STDIO
+from mcp_sub_server.rules.bodies import parse_json
 from mcp_sub_server.rules.checks.inputs import CAPABILITY_FOR
 from mcp_sub_server.rules.checks.lists import check_tool_names
-from mcp_sub_server.rules.decode import json_text
-from mcp_sub_server.rules.model import Problem, Side
+from mcp_sub_server.rules.messages import CheckedMessage, Problem, Side
 
 TAG_PATH = json_path(["params", "_meta", meta.SUBSCRIPTION_ID])
 LISTEN_ONLY = (
@@ -68,7 +68,7 @@ _LIST_MEMBERS = {
 
 def check_syntax(data: bytes) -> Problem | None:
     """For a text that did not parse. None if it is JSON, and only beyond a limit of ours."""
-    if why := json_text.parse(data).not_json:
+    if why := parse_json(data).not_json:
         text = show(data[:100].decode(errors="backslashreplace"))
         return Problem("json.syntax", "$", "JSON in UTF-8", text, summary=why)
     return None
@@ -121,7 +121,7 @@ def check_batch(checked: CheckedMessage) -> Iterator[Problem]:
         if len({isinstance(part, dict) and "method" not in part for part in message.batch}) > 1:
             yield Problem("rpc.batch", "$", "responses alone, or none", "both")
     elif checked.sender == "client" and message.transport:
-        is_posted = revision.streamable_http and message.transport != "stdio"
+        is_posted = revision.streamable_http and message.transport != STDIO
         yield forbidden_message("a batch", streamable_http=is_posted)
     else:
         yield Problem("rpc.batch", "$", f"one message, since {revision} has no batches", "an array")
@@ -134,7 +134,7 @@ def check_message(checked: CheckedMessage, revision: Revision, request: Json | N
     kind, schema = classify(checked.value), BUILT_IN[revision]
     is_a_response = checked.message.is_response and checked.value.keys() & {"result", "error"}
     if is_a_response and checked.sender == "client" and revision.modern:
-        is_posted = checked.message.transport != "stdio"
+        is_posted = checked.message.transport != STDIO
         checked.add(forbidden_message("a response", streamable_http=is_posted))
         return
     message = checkable(checked.value, revision)
@@ -161,13 +161,10 @@ def check_message(checked: CheckedMessage, revision: Revision, request: Json | N
 
 
 def schema_problem(violation: Violation, kind: Kind | None, revision: Revision) -> Problem:
-    """A schema error, under the rule that says most about its place."""
+    """A schema error, under the most specific rule that covers its path."""
     rule = _RULE_AT.get(violation.path, "rpc.schema") if revision.modern else "rpc.schema"
-    if (
-        kind is Kind.REQUEST
-        and violation.path == "$.id"
-        and violation.definition == "JSONRPCRequest"
-    ):
+    is_in_envelope = violation.definition == "JSONRPCRequest"
+    if kind is Kind.REQUEST and violation.path == "$.id" and is_in_envelope:
         rule = "c.id"
     elif kind is Kind.REQUEST and violation.path == "$.params" and revision.modern:
         rule = "c.meta"

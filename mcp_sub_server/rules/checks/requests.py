@@ -14,9 +14,15 @@ from mcp_sub_server.protocol import errors, meta, revisions
 from mcp_sub_server.protocol.jsonrpc import RequestId, is_id, member, members
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CANCELLED, LISTEN, METHODS
 from mcp_sub_server.protocol.schema import BUILT_IN, show
-from mcp_sub_server.rules.checked import CheckedMessage
-from mcp_sub_server.rules.decode.messages import DecodedMessage
-from mcp_sub_server.rules.model import OTHER_SIDE, SIDES, Problem, Side
+from mcp_sub_server.protocol.transports import STDIO, STREAMABLE
+from mcp_sub_server.rules.messages import (
+    OTHER_SIDE,
+    SIDES,
+    CheckedMessage,
+    DecodedMessage,
+    Problem,
+    Side,
+)
 from mcp_sub_server.rules.overview import Overview
 
 _MAX_SHARING_AN_ID = 8
@@ -43,7 +49,7 @@ def cancels_no_request(request_id: RequestId) -> Problem:
 
 
 @dataclass(slots=True, eq=False)
-class _Request:
+class _SentRequest:
     checked: CheckedMessage
     answered: bool = False
     cancelled: bool = False
@@ -62,16 +68,16 @@ class _Request:
         return exchange.status if exchange and refused else 0
 
     def is_in_flight_at(self, record: int) -> bool:
-        """As far as its sender can tell."""
+        """Whether its sender could still be waiting for it, as of that record."""
         if self.answered or self.cancelled or self.had_some_answer:
             return not (self.answered or self.cancelled) and self.checked.method == LISTEN
         message = self.checked.message
-        if message.exchange and message.transport == "streamable-http":
+        if message.exchange and message.transport == STREAMABLE:
             return not message.exchange.was_closed_before(record)
         return not self.refusal_before(record)
 
     def fit(self, response: DecodedMessage) -> int:
-        """The higher, the likelier that the response is this request's."""
+        """A score that is higher the more likely the response is to answer this request."""
         if response.exchange and response.exchange is self.checked.message.exchange:
             return 3
         revision = self.checked.revision or revisions.NEWEST
@@ -88,16 +94,16 @@ class Requests:
         """`client_ids` gathers the ids of all conversations, since modern HTTP has no session."""
         self._overview = overview
         self._client_ids = client_ids
-        self._open: dict[RequestId, deque[_Request]] = {}
-        self._since_unreadable: list[_Request] = []
-        self._by_token: dict[tuple[Side | None, RequestId], _Request] = {}
-        self._of_client: dict[RequestId, _Request] = {}
-        # The sides whose requests the conversation would hold.
+        self._open: dict[RequestId, deque[_SentRequest]] = {}
+        self._since_unreadable: list[_SentRequest] = []
+        self._by_token: dict[tuple[Side | None, RequestId], _SentRequest] = {}
+        self._of_client: dict[RequestId, _SentRequest] = {}
+        # The sides whose requests the capture is known to include.
         self._senders: set[Side | None] = set()
         self._logs_were_asked_for = False
-        # Of both sides' requests.
+        # The ids of both sides' requests.
         self._ids: set[RequestId] = set()
-        # As text, since "1" in place of 1 is a mistake, and no id from before the capture.
+        # As text, so that "1" in place of 1 counts as a mistake, not as an id from before the log.
         self._ids_and_tokens: set[str] = set()
         # The client's last request or notification, if no response has followed it.
         self._unanswered: CheckedMessage | None = None
@@ -106,7 +112,7 @@ class Requests:
         self._cancellations_over_http: list[CheckedMessage] = []
 
     def answered_by(self, checked: CheckedMessage) -> CheckedMessage | None:
-        """Take out the request that this answers. Each side numbers its own, so ids collide."""
+        """Remove and return the open request that this response answers, if there is one."""
         response, sender = checked.message, checked.sender
         if not response.is_response or response.id not in self._open:
             return None
@@ -131,13 +137,14 @@ class Requests:
         return request.checked if request and request.is_modern else None
 
     def may_be_answered(self) -> None:
+        """A message could not be read, and may have answered any request so far."""
         for request in self._since_unreadable:
             request.had_some_answer = True
         self._since_unreadable.clear()
 
     def follow(self, checked: CheckedMessage, request: CheckedMessage | None) -> Iterator[Problem]:
         message = checked.message
-        if message.is_first and message.transport == "stdio":
+        if message.is_first and message.transport == STDIO:
             self._senders.update(SIDES)
         if checked.sender != "server" and not message.is_response:
             self._note_what_the_client_sent(checked)
@@ -166,7 +173,10 @@ class Requests:
         for checked in self._cancellations_over_http:
             request_id = checked.value["params"]["requestId"]
             if self._client_ids and request_id not in self._client_ids:
-                yield checked, self._or_older(cancels_no_request(request_id), request_id, checked)
+                yield (
+                    checked,
+                    self._doubt_if_older(cancels_no_request(request_id), request_id, checked),
+                )
 
     def notes(self) -> Iterator[tuple[CheckedMessage, str]]:
         for request in (request for waiting in self._open.values() for request in waiting):
@@ -183,7 +193,7 @@ class Requests:
     def _shows(self, side: Side) -> bool:
         return side in self._senders or None in self._senders
 
-    def _or_older(self, problem: Problem, unknown: Any, checked: CheckedMessage) -> Problem:
+    def _doubt_if_older(self, problem: Problem, unknown: Any, checked: CheckedMessage) -> Problem:
         """An unknown id or token may belong to a request from before the capture began."""
         is_certain = self._overview.shows_start(checked) or str(unknown) in self._ids_and_tokens
         return replace(problem, doubtful=not is_certain)
@@ -199,14 +209,14 @@ class Requests:
     def _may_not_log(self) -> bool:
         return self._shows("client") and not self._logs_were_asked_for
 
-    def _named_by(self, cancellation: DecodedMessage) -> _Request | None:
+    def _named_by(self, cancellation: DecodedMessage) -> _SentRequest | None:
         request_id = member(cancellation.value, "params", "requestId")
         return self._of_client.get(request_id) if is_id(request_id) else None
 
     def _check_unpaired_response(self, checked: CheckedMessage) -> Iterator[Problem]:
         response = checked.value
         if not response.keys() & {"result", "error"}:
-            return  # the schema has said that it is no message
+            return  # the schema check has reported this
         if response.get("id") is None and checked.sender != "client":
             yield from self._check_response_without_id(checked)
             return
@@ -215,7 +225,7 @@ class Requests:
         if self._shows(OTHER_SIDE[checked.sender or "server"]):
             got = show(response["id"]) if "id" in response else "nothing"
             problem = Problem("rpc.reply", "$.id", "the id of a request that has no reply yet", got)
-            yield self._or_older(problem, response.get("id"), checked)
+            yield self._doubt_if_older(problem, response.get("id"), checked)
 
     def _check_response_without_id(self, checked: CheckedMessage) -> Iterator[Problem]:
         """Such a response is right for a message with no readable id, and with an HTTP error."""
@@ -237,7 +247,7 @@ class Requests:
             yield Problem("rpc.reply", "$.id", expected, "none")
 
     def _open_request(self, checked: CheckedMessage, request_id: RequestId) -> Iterator[Problem]:
-        request, record = _Request(checked), checked.message.record
+        request, record = _SentRequest(checked), checked.message.record
         if checked.method == "initialize":
             self._of_client.clear()  # a new session
         if checked.sender == "client":
@@ -264,7 +274,7 @@ class Requests:
         self._senders.add(checked.sender)
         self._logs_were_asked_for |= meta.LOG_LEVEL in meta.of(checked.value)
 
-    def _is_in_flight(self, request: _Request, record: int) -> bool:
+    def _is_in_flight(self, request: _SentRequest, record: int) -> bool:
         return self._overview.shows_responses and request.is_in_flight_at(record)
 
     def _check_cancellation(self, checked: CheckedMessage) -> Iterator[Problem]:
@@ -285,7 +295,7 @@ class Requests:
                 problem = Problem(
                     "cancel.listen-only", path, "the id of a listen", show(request_id)
                 )
-                yield self._or_older(problem, request_id, checked)
+                yield self._doubt_if_older(problem, request_id, checked)
         elif request:
             request.cancelled = True
             if method == "initialize" and checked.sender == "client":
@@ -294,7 +304,7 @@ class Requests:
         elif checked.message.exchange:
             self._cancellations_over_http.append(checked)
         elif checked.sender == "client" and self._shows("client") and request_id not in self._ids:
-            yield self._or_older(cancels_no_request(request_id), request_id, checked)
+            yield self._doubt_if_older(cancels_no_request(request_id), request_id, checked)
 
     def _askers_of(self, request_id: RequestId) -> list[Side]:
         return [request.checked.sender or "server" for request in self._open.get(request_id, ())]
@@ -313,7 +323,7 @@ class Requests:
             if self._shows(askers[0]):
                 expected = "the token of a request in flight"
                 problem = Problem("progress.order", "$.params.progressToken", expected, show(token))
-                yield self._or_older(problem, token, checked)
+                yield self._doubt_if_older(problem, token, checked)
             return
         overtakes = checked.sender == "client" and checked.message.exchange  # each is a POST
         if request.progress is not None and progress <= request.progress and not overtakes:
@@ -322,7 +332,7 @@ class Requests:
         request.progress = progress
 
 
-def _may_report_progress(request: _Request, progress: CheckedMessage) -> bool:
+def _may_report_progress(request: _SentRequest, progress: CheckedMessage) -> bool:
     # A task keeps its token after the request that started it has been answered.
     is_task = "task" in members(request.checked.value, "params")
     may_be_overtaken = progress.sender == "client" and progress.message.exchange is not None

@@ -9,7 +9,6 @@ from mcp_sub_server.protocol.jsonrpc import Json, member, members
 from mcp_sub_server.protocol.methods import INITIALIZED, METHODS
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.schema import show
-from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.checks.inputs import (
     CAPABILITY_FOR,
     check_answer,
@@ -17,7 +16,7 @@ from mcp_sub_server.rules.checks.inputs import (
     root_uris,
 )
 from mcp_sub_server.rules.checks.listen import Uris
-from mcp_sub_server.rules.model import Problem, Side
+from mcp_sub_server.rules.messages import CheckedMessage, Problem, Side
 from mcp_sub_server.rules.overview import Overview
 
 # Method -> the side that must have declared a capability for it, and that capability.
@@ -46,7 +45,7 @@ _NEEDS: dict[str, tuple[Side, str]] = {
 
 
 def check_initialize_first(method: str, revision: Revision) -> Problem | None:
-    """Of a request before initialize. An unknown method may be a modern client's probe."""
+    """For a request before initialize. An unknown method may be a modern client's probe."""
     if method in ("initialize", "ping") or method not in METHODS[revision]:
         return None
     summary = f"{method} was sent before initialize"
@@ -80,7 +79,7 @@ def _meets_its_schema(checked: CheckedMessage) -> bool:
     )
 
 
-class Session:
+class SessionRules:
     """What the handshake settled, as far as the capture shows it."""
 
     def __init__(self, overview: Overview) -> None:
@@ -92,7 +91,7 @@ class Session:
         self.agreed: Revision | None = None
         self._declared: dict[Side, Json] = {}
         self._is_initialized = False
-        self._first_work: CheckedMessage | None = None
+        self._first_request: CheckedMessage | None = None
         self._subscribed = Uris()
         self._subscribes: dict[str, CheckedMessage] = {}
         self._confirmed: set[str] = set()
@@ -123,16 +122,14 @@ class Session:
 
     def missing(self) -> Iterator[tuple[CheckedMessage, Problem]]:
         # Over HTTP a request may overtake notifications/initialized, so only its absence counts.
-        if (work := self._first_work) and not self._is_initialized:
-            summary = f"{shorten(work.method or '')} was sent, and {INITIALIZED} never was"
-            expected, got = f"{INITIALIZED} first", show(work.method)
-            yield work, Problem("c.initialized", "$.method", expected, got, summary=summary)
+        if (first := self._first_request) and not self._is_initialized:
+            summary = f"{shorten(first.method or '')} was sent, and {INITIALIZED} never was"
+            expected, got = f"{INITIALIZED} first", show(first.method)
+            yield first, Problem("c.initialized", "$.method", expected, got, summary=summary)
         if self._other_roots and not self._announced_roots:
             expected = "the same roots, or notifications/roots/list_changed"
-            yield (
-                self._other_roots,
-                Problem("c.roots-changed", "$.result.roots", expected, "others"),
-            )
+            problem = Problem("c.roots-changed", "$.result.roots", expected, "others")
+            yield self._other_roots, problem
 
     def notes(self) -> Iterator[tuple[CheckedMessage, str]]:
         for uri in (self._confirmed - self._updated) & self._subscribes.keys():
@@ -180,7 +177,7 @@ class Session:
             if saw_the_start and not self.begun:
                 yield check_initialize_first(method, revision)
             elif self.begun and self.agreed and method != "ping":
-                self._first_work = self._first_work or checked
+                self._first_request = self._first_request or checked
         if method in _NEEDS and (declared := self._declared.get(_NEEDS[method][0])) is not None:
             yield check_capability(method, declared, revision, checked.sender)
 

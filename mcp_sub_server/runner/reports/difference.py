@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from mcp_sub_server.protocol.errors import shorten
-from mcp_sub_server.rules.decode.decoder import decode
+from mcp_sub_server.rules.decoder import decode
 from mcp_sub_server.trace.log import printable
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.trace.redaction import redact_text

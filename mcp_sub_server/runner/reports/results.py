@@ -13,7 +13,7 @@ from mcp_sub_server.grading.verdict import GRADES, Verdict
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.protocol.rules import RULES, Rule
-from mcp_sub_server.rules.findings import Finding
+from mcp_sub_server.rules.engine import Finding
 from mcp_sub_server.runner.reports.difference import Difference
 from mcp_sub_server.runner.reports.wire_log import LogEntry
 from mcp_sub_server.trace.redaction import redact_command, redact_value

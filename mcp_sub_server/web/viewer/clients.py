@@ -4,12 +4,11 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from mcp_sub_server.probe import levels
-from mcp_sub_server.probe.restarts import by_client_start, first_number
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.protocol.jsonrpc import Json, member
-from mcp_sub_server.rules.checked import CheckedMessage
-from mcp_sub_server.rules.clients import events
+from mcp_sub_server.rules.clients import by_client_start, events, first_number
+from mcp_sub_server.rules.messages import CheckedMessage
 from mcp_sub_server.trace.records import Record
 
 _TOOL_EVENTS = ("tools/call",)

@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 
 from mcp_sub_server.probe import levels
-from mcp_sub_server.probe.restarts import first_number
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.rules.checked import CheckedMessage
-from mcp_sub_server.rules.clients import events
-from mcp_sub_server.rules.engine import check_trace
-from mcp_sub_server.rules.findings import findings_in
-from mcp_sub_server.rules.model import SIDES
+from mcp_sub_server.rules.clients import events, first_number
+from mcp_sub_server.rules.engine import check_trace, findings_in
+from mcp_sub_server.rules.messages import SIDES, CheckedMessage
 from mcp_sub_server.server.scenarios.review import URI
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.trace.redaction import redact_value

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules import report
-from mcp_sub_server.rules.checked import CheckedMessage
+from mcp_sub_server.rules.messages import CheckedMessage
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.trace.redaction import redact_value
 from mcp_sub_server.web.viewer import labels

@@ -4,7 +4,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.rules import report
 from mcp_sub_server.rules.captures import reader
-from mcp_sub_server.rules.captures.capture import Run, UnreadableCapture
+from mcp_sub_server.rules.captures.capture import CapturedRun, UnreadableCapture
 from mcp_sub_server.web.viewer import reading
 from mcp_sub_server.web.viewer.page import MAX_FILE_BYTES
 
@@ -20,7 +20,7 @@ def read(data: bytes, revision: Revision | None = None) -> Json:
     return {"traces": traces, "warnings": capture.warnings}
 
 
-def _read_run(run: Run, revision: Revision | None) -> Json:
+def _read_run(run: CapturedRun, revision: Revision | None) -> Json:
     try:
         found = reading.describe(run.records, report.check_run(run, revision), 0)
     except (ValueError, LookupError, TypeError, AttributeError) as error:

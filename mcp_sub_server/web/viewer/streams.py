@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from mcp_sub_server.protocol import headers, sse
 from mcp_sub_server.protocol.jsonrpc import Json, is_id
 from mcp_sub_server.protocol.methods import LISTEN
-from mcp_sub_server.rules.checked import CheckedMessage
-from mcp_sub_server.rules.decode.messages import DecodedMessage, HttpExchange
+from mcp_sub_server.rules.messages import CheckedMessage, DecodedMessage, HttpExchange
 from mcp_sub_server.trace.records import Record
 
 

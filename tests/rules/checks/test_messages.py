@@ -5,7 +5,7 @@ import pytest
 
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import notification, request, result
-from mcp_sub_server.rules.findings import findings
+from mcp_sub_server.rules.engine import findings
 from tests.rules.frames import (
     CONTENTS,
     HINTS,

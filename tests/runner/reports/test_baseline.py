@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mcp_sub_server.rules.findings import Finding
+from mcp_sub_server.rules.engine import Finding
 from mcp_sub_server.runner.reports.baseline import apply_baseline
 from mcp_sub_server.runner.reports.comparison import read_results
 from mcp_sub_server.runner.reports.junit import to_junit

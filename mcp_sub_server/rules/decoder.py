@@ -15,10 +15,8 @@ from urllib.parse import parse_qsl, urljoin, urlsplit
 from mcp_sub_server.protocol import headers, oauth, sse
 from mcp_sub_server.protocol.jsonrpc import Json, member
 from mcp_sub_server.protocol.schema import show
-from mcp_sub_server.rules.decode import json_text
-from mcp_sub_server.rules.decode.bodies import HttpBody, Lines, Text
-from mcp_sub_server.rules.decode.messages import DecodedMessage, HttpExchange, Transport
-from mcp_sub_server.rules.model import Side
+from mcp_sub_server.rules.bodies import HttpBody, LineReader, Text, parse_json
+from mcp_sub_server.rules.messages import DecodedMessage, HttpExchange, Side, TransportName
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.trace.redaction import REDACTED
 
@@ -52,14 +50,14 @@ def decode(records: Iterable[Record], *, heads: bool = False) -> list[DecodedMes
 
 
 @dataclass(slots=True)
-class _Wire:
+class _OpenWire:
     """One HTTP exchange, or one pair of pipes."""
 
     conversation: Hashable
-    transport: Transport | None
+    transport: TransportName | None
     exchange: HttpExchange | None = None
     is_mcp: bool = True
-    readers: dict[Side, Lines | HttpBody] = field(default_factory=dict)
+    readers: dict[Side, LineReader | HttpBody] = field(default_factory=dict)
     # The record that last added to each reader.
     last: dict[Side, Record] = field(default_factory=dict)
 
@@ -73,7 +71,7 @@ class Decoder:
 
     def __init__(self, *, heads: bool = False) -> None:
         self._heads = heads
-        self._wires: Recent[int, _Wire] = Recent(100_000)
+        self._wires: Recent[int, _OpenWire] = Recent(100_000)
         self._sessions = Sessions()
         self._events_seen: Recent[tuple[Hashable, str, int], int] = Recent()
         # Conversations whose start was seen, and which have had no message yet.
@@ -114,7 +112,7 @@ class Decoder:
         sent = _by_name(head["headers"])
         exchange = HttpExchange(head["verb"], head["target"], sent, request_record=record.n)
         transport, session = self._sessions.place(exchange)
-        wire = self._wires[record.wire] = _Wire(session or record.n, transport, exchange)
+        wire = self._wires[record.wire] = _OpenWire(session or record.n, transport, exchange)
         if step := sign_in_step(exchange.verb, exchange.target, record.data, self._metadata_paths):
             exchange.sign_in_step, document = step
             wire.is_mcp = False
@@ -141,7 +139,7 @@ class Decoder:
         if status < 200:  # the final head is still to come
             return
         has_request = record.wire in self._wires
-        wire = self._wires[record.wire] = self._wires.get(record.wire) or _Wire(record.n, None)
+        wire = self._wires[record.wire] = self._wires.get(record.wire) or _OpenWire(record.n, None)
         exchange = wire.exchange = wire.exchange or HttpExchange()
         exchange.status, exchange.response_record = status, record.n
         exchange.response_time = record.time
@@ -162,7 +160,7 @@ class Decoder:
         """One whole message that was found in a capture, such as a log."""
         fields = record.fields
         if record.wire not in self._wires:
-            self._wires[record.wire] = _Wire(record.n, None)
+            self._wires[record.wire] = _OpenWire(record.n, None)
             if "first" in fields:
                 self._just_begun[record.n] = True
         text = Text(record.data, fields.get("unreadable", ""), fields.get("type", "message"))
@@ -177,18 +175,18 @@ class Decoder:
         if record.kind == "in" and not record.data:  # how our server records a line that it refuses
             yield replace(self._blank(wire, record, sender), unreadable="the line was too long")
         if sender not in wire.readers:
-            wire.readers[sender] = Lines()
+            wire.readers[sender] = LineReader()
         wire.last[sender] = record
         for text in wire.readers[sender].feed(record.data):
             yield from self._messages(wire, record, sender, text)
 
-    def _open(self, record: Record) -> _Wire:
+    def _open(self, record: Record) -> _OpenWire:
         """A wire with no request: a pair of pipes, or a response whose start was lost."""
         if not self._gaps:
             self._just_begun[record.n] = True
         if not self._gaps or record.kind == "in":
-            return _Wire(record.n, "stdio")
-        wire = _Wire(record.n, None)
+            return _OpenWire(record.n, "stdio")
+        wire = _OpenWire(record.n, None)
         if not record.data.startswith((b"{", b"[")):
             wire.readers["server"] = HttpBody({"content-type": sse.MEDIA_TYPE})
         return wire
@@ -204,21 +202,21 @@ class Decoder:
             del self._wires[record.wire]  # one pipe, though, may close before the other
         yield from self._rest(wire, ended=record.fields.get("how", "end") == "end")
 
-    def _rest(self, wire: _Wire, *, ended: bool) -> Iterator[DecodedMessage]:
+    def _rest(self, wire: _OpenWire, *, ended: bool) -> Iterator[DecodedMessage]:
         for sender, record in wire.last.items():
             reader = wire.readers[sender]
             is_whole = ended and not (isinstance(reader, HttpBody) and reader.is_short)
             for text in reader.finish():
-                if not is_whole and json_text.parse(text.data).not_json:
+                if not is_whole and parse_json(text.data).not_json:
                     text = Text(text.data, "it was cut off before its end")
                 yield from self._messages(wire, record, sender, text)
 
-    def _omitted(self, wire: _Wire, record: Record, sender: Side) -> DecodedMessage:
+    def _omitted(self, wire: _OpenWire, record: Record, sender: Side) -> DecodedMessage:
         why = "the trace kept only a part of it"
         return replace(self._blank(wire, record, sender), unreadable=why)
 
     def _messages(
-        self, wire: _Wire, record: Record, sender: Side | None, text: Text
+        self, wire: _OpenWire, record: Record, sender: Side | None, text: Text
     ) -> Iterator[DecodedMessage]:
         if text.event_type == "endpoint" and wire.exchange:
             wire.transport = "http+sse"
@@ -227,7 +225,7 @@ class Decoder:
             self._sessions.named_in_endpoint(url, wire.exchange, wire.conversation)
             return
         if wire.exchange and wire.exchange.sign_in_step:
-            if self._heads and isinstance(document := json_text.parse(text.data).value, dict):
+            if self._heads and isinstance(document := parse_json(text.data).value, dict):
                 yield replace(self._blank(wire, record, sender), head_only=True, document=document)
             return
         if not wire.is_mcp or self._is_replayed(wire, record, text):
@@ -239,11 +237,11 @@ class Decoder:
         elif text.unreadable:
             message.unreadable = text.unreadable
         else:
-            message.value, message.not_json, message.unreadable = json_text.parse(text.data)
+            message.value, message.not_json, message.unreadable = parse_json(text.data)
         if not _may_be_other_text(message) or member(message.value, "jsonrpc"):
             yield from _each_member(message)
 
-    def _is_replayed(self, wire: _Wire, record: Record, text: Text) -> bool:
+    def _is_replayed(self, wire: _OpenWire, record: Record, text: Text) -> bool:
         """A resumed stream repeats the events that may not have arrived."""
         if not text.event_id:
             return False
@@ -251,7 +249,7 @@ class Decoder:
         first_wire = self._events_seen[key] = self._events_seen.get(key, record.wire)
         return first_wire != record.wire
 
-    def _blank(self, wire: _Wire, record: Record, sender: Side | None) -> DecodedMessage:
+    def _blank(self, wire: _OpenWire, record: Record, sender: Side | None) -> DecodedMessage:
         is_first = self._just_begun.pop(wire.conversation, False)
         return DecodedMessage(
             record.n,
@@ -282,7 +280,7 @@ def sign_in_step(
         if {"response_type", "client_id"} <= (parameters := oauth.parameters_in(query)).keys():
             return "authorize", parameters
     elif verb == "POST" and b'"jsonrpc"' not in body:
-        if b'"redirect_uris"' in body and isinstance(sent := json_text.parse(body).value, dict):
+        if b'"redirect_uris"' in body and isinstance(sent := parse_json(body).value, dict):
             return "register", sent
         form = oauth.parameters_in(body.decode("latin-1")) if b"grant_type=" in body else {}
         if "grant_type" in form:
@@ -317,19 +315,19 @@ def _each_member(message: DecodedMessage) -> Iterator[DecodedMessage]:
         yield message
 
 
-class _Address(NamedTuple):
+class _RequestTarget(NamedTuple):
     path: str
     query: tuple[tuple[str, str], ...]
 
     @classmethod
-    def of(cls, url: str, base: str = "") -> "_Address":
+    def of(cls, url: str, base: str = "") -> "_RequestTarget":
         try:
             parts = urlsplit(urljoin(base, url))
         except ValueError:
             return cls(url, ())
         return cls(parts.path.rstrip("/"), tuple(sorted(parse_qsl(parts.query))))
 
-    def hidden_like(self, other: "_Address") -> "_Address":
+    def hidden_like(self, other: "_RequestTarget") -> "_RequestTarget":
         """Redacted wherever the other is."""
         hidden = {name for name, value in other.query if value == REDACTED}
         query = tuple((name, REDACTED if name in hidden else value) for name, value in self.query)
@@ -341,15 +339,15 @@ class Sessions:
 
     def __init__(self) -> None:
         self._by_id: Recent[str, Hashable] = Recent()
-        self._by_endpoint: Recent[_Address, Hashable] = Recent()
+        self._by_endpoint: Recent[_RequestTarget, Hashable] = Recent()
         self._endpoint_paths: Recent[str, None] = Recent()
         self._mcp_paths: Recent[str, None] = Recent()
 
-    def place(self, exchange: HttpExchange) -> tuple[Transport, Hashable]:
+    def place(self, exchange: HttpExchange) -> tuple[TransportName, Hashable]:
         """The transport of a request, and its session's conversation or None."""
         if session_id := exchange.header(headers.SESSION_ID):
             return "streamable-http", self._by_id.get(session_id, session_id)
-        address = _Address.of(exchange.target)
+        address = _RequestTarget.of(exchange.target)
         if exchange.verb == "POST":
             if (conversation := self._stream_of(address)) is not None:
                 return "http+sse", conversation
@@ -365,13 +363,13 @@ class Sessions:
 
     def named_in_endpoint(self, url: str, stream: HttpExchange, conversation: Hashable) -> None:
         """HTTP+SSE names a session by the URL that its endpoint event gives, whatever that is."""
-        address = _Address.of(url.strip(), stream.target)
+        address = _RequestTarget.of(url.strip(), stream.target)
         self._by_endpoint[address] = conversation
         self._endpoint_paths[address.path] = None
 
     def is_mcp(self, exchange: HttpExchange, body: bytes) -> bool:
         """False for other traffic to the same server, such as OAuth or a browser's."""
-        address = _Address.of(exchange.target)
+        address = _RequestTarget.of(exchange.target)
         if b"jsonrpc" in body or any(name.startswith("mcp-") for name in exchange.request_headers):
             self._mcp_paths[address.path] = None
         return (
@@ -381,7 +379,7 @@ class Sessions:
             or "text/event-stream" in (exchange.header("Accept") or "")
         )
 
-    def _stream_of(self, address: _Address) -> Hashable:
+    def _stream_of(self, address: _RequestTarget) -> Hashable:
         if address in self._by_endpoint or address.path not in self._endpoint_paths:
             return self._by_endpoint.get(address)
         for endpoint in reversed(self._by_endpoint):

@@ -4,7 +4,7 @@ import pytest
 
 from mcp_sub_server.protocol import sse
 from mcp_sub_server.protocol.jsonrpc import notification, request, result
-from mcp_sub_server.rules.decode.decoder import Decoder, decode
+from mcp_sub_server.rules.decoder import Decoder, decode
 from tests.rules.traces import JSON, POSTING, STREAM, Trace, event, text
 
 PING, PONG, NOTE = request(1, "ping"), result(1, {}), notification("a/é")

@@ -1,4 +1,9 @@
-"""The decoder's output: messages, and the HTTP exchanges that carried them."""
+"""What the rule engine works on, and what it gives back.
+
+The decoder turns a trace's records into `DecodedMessage`s, each with the `HttpExchange` that
+carried it, if any. The engine wraps each in a `CheckedMessage`, which adds what was inferred about
+it, such as its sender and its revision, and the `Problem`s that were found in it.
+"""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -6,9 +11,34 @@ from typing import Any, Literal
 
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId, is_id, member
 from mcp_sub_server.protocol.oauth import parameters_in
-from mcp_sub_server.rules.model import Side
+from mcp_sub_server.protocol.revisions import Revision
+from mcp_sub_server.protocol.rules import RULES, Level
 
-Transport = Literal["streamable-http", "http+sse", "stdio"]
+Side = Literal["client", "server"]
+SIDES: tuple[Side, Side] = ("client", "server")
+OTHER_SIDE: dict[Side, Side] = {"client": "server", "server": "client"}
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """One way in which one message breaks a rule."""
+
+    rule: str
+    # A JSON path such as `$.params.uri`, or `header NAME`, or `status`.
+    path: str
+    expected: str
+    got: str
+    # The sender may have a good reason that the message cannot show, so this is a warning at most.
+    doubtful: bool = False
+    # One sentence, where that says it better than the path, `expected` and `got`.
+    summary: str = ""
+
+    @property
+    def detail(self) -> str:
+        return self.summary or f"{self.path}: expected {self.expected}, got {self.got}"
+
+
+TransportName = Literal["streamable-http", "http+sse", "stdio"]
 
 
 @dataclass(slots=True, eq=False)
@@ -63,7 +93,7 @@ class DecodedMessage:
     # The scope of ids and subscriptions: a session, a pair of pipes, or else one exchange.
     conversation: Hashable
     # None where a capture does not say.
-    transport: Transport | None = None
+    transport: TransportName | None = None
     exchange: HttpExchange | None = None
     # Any JSON value. None also where it `has_no_value`.
     value: Any = None
@@ -88,7 +118,7 @@ class DecodedMessage:
 
     @property
     def after_gap(self) -> bool:
-        """If so, nothing follows from the absence of an earlier message."""
+        """After a gap, an earlier message that seems to be missing may only have been lost."""
         return self.gaps > 0
 
     @property
@@ -113,3 +143,52 @@ class DecodedMessage:
     @property
     def is_response(self) -> bool:
         return isinstance(self.value, dict) and "method" not in self.value
+
+
+Status = Literal["valid", "invalid", "not checked"]
+
+
+@dataclass(slots=True, eq=False)
+class CheckedMessage:
+    message: DecodedMessage
+    # Inferred from the method or the request, where the capture does not say.
+    sender: Side | None = None
+    # The message's own method, or the one that it answers.
+    method: str | None = None
+    revision: Revision | None = None
+    # The revision is a guess, since no message named one.
+    assumed: bool = False
+    # The schema definition that it was checked against, or else why there was none.
+    definition: str | None = None
+    not_checked: str = ""
+    # For a response: the request that it answers.
+    request: DecodedMessage | None = None
+    # For a notification: the subscriptions/listen or resources/subscribe that asked for it.
+    subscription: DecodedMessage | None = None
+    problems: list[Problem] = field(default_factory=list)
+    # What breaks no rule but may explain a failure, such as a request that got no answer.
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def value(self) -> Any:
+        return self.message.value
+
+    @property
+    def status(self) -> Status:
+        if any(self.severity(problem) == "error" for problem in self.problems):
+            return "invalid"
+        return "not checked" if self.not_checked else "valid"
+
+    def level(self, problem: Problem) -> Level:
+        rule = RULES[problem.rule]
+        level = rule.level_in(self.revision) if self.revision else rule.level
+        return "SHOULD" if problem.doubtful and level == "MUST" else level
+
+    def severity(self, problem: Problem) -> Literal["error", "warning"]:
+        return "error" if self.level(problem) == "MUST" else "warning"
+
+    def add(self, *problems: Problem | None) -> None:
+        """Add those of the problems whose rule exists in the message's revision."""
+        for problem in filter(None, problems):
+            if self.revision is None or self.revision in RULES[problem.rule].revisions:
+                self.problems.append(problem)

@@ -1,10 +1,20 @@
-"""Splits what one side wrote on a wire into the texts of its messages."""
+"""From the bytes that one side wrote to JSON values.
 
+`LineReader` splits stdin or stdout into lines. `HttpBody` inflates a response's body, and gives it
+whole or as SSE events. Both take chunks that are cut anywhere, and hold a bounded amount.
+
+`parse_json` then reads each text. It tells what is not JSON, which is the sender's fault, from what
+is only beyond our own limits, which is not.
+"""
+
+import codecs
+import json
 import zlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
-from mcp_sub_server.protocol import headers, sse
+from mcp_sub_server.protocol import headers, jsonrpc, sse
+from mcp_sub_server.protocol.errors import PARSE_ERROR, ProtocolError
 from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.protocol.transports import LineSplitter
 
@@ -23,7 +33,7 @@ class Text(NamedTuple):
     event_id: str | None = None
 
 
-class Lines:
+class LineReader:
     """stdin or stdout."""
 
     def __init__(self) -> None:
@@ -100,3 +110,43 @@ class HttpBody:
         if self._inflater.unconsumed_tail:
             raise ValueError(f"{what} that inflates more than {MAX_INFLATION} times")
         return data
+
+
+# More than the server takes, and less than orjson can write again.
+MAX_DEPTH = 200
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+# Knows the grammar alone: it converts no number, and so has no limit on one.
+GRAMMAR = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=_refuse_constant)
+
+
+class Parsed(NamedTuple):
+    value: Any = None
+    # Why the text is not JSON.
+    not_json: str = ""
+    # Which of our limits it is beyond. RFC 8259, 9, lets a parser have them, so no one is at fault.
+    beyond_limit: str = ""
+
+
+def parse_json(data: bytes) -> Parsed:
+    """A byte order mark is skipped here, and reported by the rule engine."""
+    data = data.removeprefix(codecs.BOM_UTF8)
+    try:
+        return Parsed(jsonrpc.parse(data, MAX_DEPTH))
+    except ProtocolError as error:
+        refusal = error
+    if refusal.code != PARSE_ERROR:
+        return Parsed(beyond_limit=refusal.message)
+    try:
+        GRAMMAR.decode(data.decode())
+    except RecursionError:
+        return Parsed(beyond_limit=f"JSON is nested too deeply: the limit is {MAX_DEPTH} levels")
+    except UnicodeDecodeError:
+        return Parsed(not_json="not UTF-8")
+    except ValueError:
+        return Parsed(not_json=refusal.message)
+    return Parsed(beyond_limit="our parser takes no number beyond a double, and no lone surrogate")

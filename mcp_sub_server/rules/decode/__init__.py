@@ -1,1 +1,0 @@
-"""From records or a captured file to messages."""
