@@ -9,7 +9,7 @@ from mcp_sub_server.cli import outputs
 from mcp_sub_server.cli.options import Seconds
 
 if TYPE_CHECKING:
-    from mcp_sub_server.probe.observation import Observation
+    from mcp_sub_server.probe.trials import Observation
 
 FORMAT = {"format": "mcp-sub-server-probe", "version": 1}
 COMMAND_TIMEOUT, BY_HAND_TIMEOUT = 30, 900

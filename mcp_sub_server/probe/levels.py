@@ -1,21 +1,161 @@
-"""How far a client follows the review's subscription: seven steps, each with its evidence."""
+"""How far a client follows the review's subscription: seven steps, each with its evidence.
 
+All of it is read from the trace. Most steps are one record. The sixth, reading the new version, is
+harder, since a client that polls reads it too. So a `Reaction` compares how soon the read followed
+the update with how long the client had gone without reading. If that leaves a doubt, `trials.py`
+sends the update at another time, which a timer would not follow.
+"""
+
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
-from mcp_sub_server.probe.reaction import (
-    Reaction,
-    before_scripted_read,
-    is_read,
-    is_subscription,
-    reactions,
-)
+from mcp_sub_server.protocol.changes import ResourceUpdated, matching_interests
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.rules.clients import by_client_start, events
 from mcp_sub_server.rules.engine import Finding, findings
 from mcp_sub_server.server.scenarios.review import URI
 from mcp_sub_server.trace.log import printable
 from mcp_sub_server.trace.records import Record
+
+# Whether a client read because of an update, or only happened to read then
+
+# A probe delays the update until the client has not read for at least this long.
+MIN_WAIT_SECONDS = 1.5
+# A read that comes later than this does not count as a reaction to the update.
+SOON_SECONDS = 1.5
+# A timer is unlikely to fire this soon after an update that comes at a random time.
+AT_ONCE_SECONDS = 0.03
+# The longest delay that counts as a reaction when there is no second trial.
+PROMPT_SECONDS = 0.5
+
+# A subscription to any of these gets the review's updates.
+_COVERING_URIS = {
+    change.uri
+    for change in matching_interests(ResourceUpdated(URI))
+    if type(change) is ResourceUpdated
+}
+
+
+def is_subscription(record: Record) -> bool:
+    """Whether it subscribes to the review. A listen for list changes alone does not."""
+    event = record.fields.get("event")
+    if event == "subscriptions/listen":
+        return not _COVERING_URIS.isdisjoint(record.fields.get("uris", ()))
+    return event == "resources/subscribe" and record.fields.get("uri") in _COVERING_URIS
+
+
+def is_read(record: Record) -> bool:
+    return record.fields.get("event") == "resources/read" and record.fields.get("uri") == URI
+
+
+def is_update(record: Record) -> bool:
+    """Whether it is the review's update notification, as written to a client."""
+    method, uri = record.fields.get("method"), record.fields.get("uri")
+    return record.kind == "out" and method == ResourceUpdated.method and uri == URI
+
+
+def before_scripted_read(records: Sequence[Record]) -> Sequence[Record]:
+    """The records before the stand-in model asked for a read. That read proves nothing."""
+    asked = events(records, "model/reread")
+    return [record for record in records if record.n < asked[0].n] if asked else records
+
+
+@dataclass(frozen=True, slots=True)
+class Reaction:
+    update: Record
+    # The first read after it, if that found the new version.
+    read: Record | None
+    # How long the subscriber had gone without reading when the update was sent.
+    quiet: float
+    # The longest time between two reads that nothing prompted. 0 if there were no such two.
+    poll_interval: float
+
+    @property
+    def delay(self) -> float:
+        return self.read.time - self.update.time if self.read else float("inf")
+
+    @property
+    def polling(self) -> bool:
+        return self.poll_interval > 0 and self.quiet <= 1.5 * self.poll_interval
+
+    @property
+    def convincing(self) -> bool:
+        """Whether the read came too soon after the update to be a coincidence."""
+        return not self.polling and self.delay <= min(self.quiet / 4, PROMPT_SECONDS)
+
+    @property
+    def needs_second_trial(self) -> bool:
+        """A slow reaction looks like a timer, until the update is sent at another time."""
+        possible = self.quiet >= MIN_WAIT_SECONDS and self.delay <= SOON_SECONDS
+        return possible and (self.polling or self.delay > AT_ONCE_SECONDS)
+
+    def repeated_by(self, second: "Reaction") -> bool:
+        """Whether the second trial outlasted a timer, and the client still read about as soon."""
+        waited_longer = second.quiet > 1.25 * (self.quiet + self.delay)
+        return waited_longer and second.delay <= min(self.delay + PROMPT_SECONDS, SOON_SECONDS)
+
+
+def reactions(records: Sequence[Record]) -> list[Reaction]:
+    """One for each update that was sent after a subscription."""
+    # The client's subscriptions and reads before the first update, and after each.
+    periods: list[list[Record]] = [[]]
+    updates: list[Record] = []
+    for record in before_scripted_read(records):
+        # Two streams that each carry the update are still one update.
+        if is_update(record) and periods[-1]:
+            updates.append(record)
+            periods.append([])
+        elif is_subscription(record) or (is_read(record) and (updates or periods[-1])):
+            periods[-1].append(record)
+    endings = _streams_ended_by_the_server(records)
+    return [
+        _reaction(update, before, [record for record in after if is_read(record)], endings)
+        for update, (before, after) in zip(updates, pairwise(periods), strict=True)
+    ]
+
+
+def _streams_ended_by_the_server(records: Sequence[Record]) -> list[int]:
+    """The numbers of the records that end a stream for updates, in order."""
+    streams = {event.wire for event in events(records, "subscriptions/listen", "stream/open")}
+    endings = []
+    for record in records:
+        fields = record.fields
+        closed = record.kind == "close" and record.wire in streams and fields.get("by") == "server"
+        ended = fields.get("event") == "subscriptions/end" and fields.get("how") != "client"
+        if closed or ended:
+            endings.append(record.n)
+    return endings
+
+
+def _reaction(
+    update: Record, before: list[Record], reads: list[Record], endings: list[int]
+) -> Reaction:
+    # A client that is run again starts afresh, at its new subscription.
+    start = next((record for record in before if is_subscription(record)), before[0])
+    earlier = [record for record in before if record.n >= start.n and is_read(record)]
+    last = earlier[-1] if earlier else start
+    intervals = _unprompted_intervals(earlier, endings)
+    if reads:
+        # Later reads have many causes. They suggest a timer only if they keep the same interval.
+        interval = reads[0].time - last.time
+        later = _unprompted_intervals(reads, endings)
+        intervals += [pause for pause in later if abs(pause - interval) <= interval / 10]
+    read = reads[0] if reads and reads[0].fields.get("version", 1) > 1 else None
+    return Reaction(update, read, update.time - last.time, max(intervals, default=0))
+
+
+def _unprompted_intervals(reads: list[Record], endings: list[int]) -> list[float]:
+    """A client that has lost its stream is right to read again, as it may have missed an update."""
+    return [
+        later.time - earlier.time
+        for earlier, later in pairwise(reads)
+        if bisect(endings, earlier.n) == bisect(endings, later.n)
+    ]
+
+
+# The seven steps
 
 # Level -> its key in JSON, and its name.
 STEPS = {
@@ -33,7 +173,7 @@ SERVED = (
     *("resources/list", "resources/templates/list", "resources/read", "resources/subscribe"),
 )
 
-# For one client, in the summary that `serve` prints as it stops, which has to be quick.
+# How many of one client's records are checked as `serve` stops, which has to be quick.
 MAX_SUMMARY_RECORDS = 4000
 
 # The evidence in words, and the records that show that the step was reached: none if it was not.
@@ -42,7 +182,7 @@ _Outcome = tuple[str, Sequence[Record]]
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class ChecklistStep:
     level: int
     evidence: str
     records: tuple[int, ...]
@@ -70,7 +210,7 @@ class Step:
 class Assessment:
     # Its name, version and revision. None if no client introduced itself.
     client: dict[str, str] | None
-    steps: tuple[Step, ...]
+    steps: tuple[ChecklistStep, ...]
     findings: tuple[Finding, ...]
     # False if the trace's bound removed records, and so perhaps evidence.
     complete: bool
@@ -103,7 +243,8 @@ class Assessment:
         lines.append(f"level {self.level} of 7: {meaning}")
         # With no "] " in it, a client's text can pass for neither a step nor a line of the log.
         return [
-            printable(it if it.startswith("  [") else it.replace("] ", "]\\x20")) for it in lines
+            printable(line if line.startswith("  [") else line.replace("] ", "]\\x20"))
+            for line in lines
         ]
 
     def to_json(self) -> Json:
@@ -130,11 +271,11 @@ def assess_each(records: Sequence[Record]) -> Iterator[Assessment]:
     return (assessment for assessment in each if assessment.level)
 
 
-def steps_of(records: Sequence[Record]) -> tuple[Step, ...]:
+def steps_of(records: Sequence[Record]) -> tuple[ChecklistStep, ...]:
     subscribed = _subscribed(records)
     seen = reactions(records)
     followed = _followed(records, seen)
-    notified: _Outcome = ("resources/updated", [it.update for it in seen[:1]])
+    notified: _Outcome = ("resources/updated", [reaction.update for reaction in seen[:1]])
     if not seen:
         why = "none came while it was subscribed and had a stream open"
         notified = (why if subscribed[1] else "needs step 4"), []
@@ -148,12 +289,12 @@ def steps_of(records: Sequence[Record]) -> tuple[Step, ...]:
         _showed(records, followed[1][-1]) if followed[1] else ("needs step 6", []),
     )
     return tuple(
-        Step(level, evidence, tuple(record.n for record in shown))
+        ChecklistStep(level, evidence, tuple(record.n for record in shown))
         for level, (evidence, shown) in enumerate(outcomes, 1)
     )
 
 
-def level_of(steps: Sequence[Step]) -> int:
+def level_of(steps: Sequence[ChecklistStep]) -> int:
     return max((step.level for step in steps if step.reached), default=0)
 
 
@@ -195,7 +336,7 @@ def _read(records: Sequence[Record]) -> _Outcome:
 def _subscribed(records: Sequence[Record]) -> _Outcome:
     otherwise = "it never asked for updates"
     if others := events(records, "subscriptions/listen", "resources/subscribe"):
-        named = any(it.fields.get("uri") or it.fields.get("uris") for it in others)
+        named = any(other.fields.get("uri") or other.fields.get("uris") for other in others)
         otherwise = "it subscribed to other URIs" if named else "it listened for list changes only"
     return _first([record for record in records if is_subscription(record)], otherwise)
 
@@ -203,7 +344,7 @@ def _subscribed(records: Sequence[Record]) -> _Outcome:
 def _followed(records: Sequence[Record], seen: list[Reaction]) -> _Outcome:
     if not seen:
         return "needs step 5", []
-    reaction = next((it for it in seen if it.convincing), seen[0])
+    reaction = next((reaction for reaction in seen if reaction.convincing), seen[0])
     followed, remark = reaction.convincing, ""
     if trials := events(records, "probe/second-trial"):
         reaction, followed = seen[0], trials[0].fields["followed"]

@@ -1,22 +1,33 @@
-"""Measures one agent CLI, for one row of the matrix."""
+"""Measures one agent CLI, for one row of the matrix.
+
+An agent acts only when its model tells it to, so a stand-in model follows `ProbeScript`: list, read
+and subscribe, with whichever tools the agent has for those. The stand-in then withholds its answer
+while the review is updated, so whatever the agent does meanwhile is its own reaction. Last, it asks
+for the resource again. One more run shows whether the agent keeps a server that has no tools.
+"""
 
 import asyncio
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from mcp_sub_server.drivers import process
 from mcp_sub_server.drivers.agent import AgentDriver
-from mcp_sub_server.drivers.profiles import Profile, scratch_folder
+from mcp_sub_server.drivers.model.apis import FINAL_TEXT, IDLE_CALL, OfferedTool, Reply, ToolCall
+from mcp_sub_server.drivers.model.stand_in import ModelRequest
+from mcp_sub_server.drivers.process import Exit
+from mcp_sub_server.drivers.profiles import PROMPT, SERVER, Profile, scratch_folder
 from mcp_sub_server.drivers.supervisor import supervise
-from mcp_sub_server.probe.levels import Assessment, assess
-from mcp_sub_server.probe.observation import TAIL_LINES, Observation, observe
-from mcp_sub_server.probe.script import HOLD_SECONDS, Script
+from mcp_sub_server.probe.levels import SOON_SECONDS, Assessment, assess
 from mcp_sub_server.probe.trials import (
+    LINGER_SECONDS,
+    TAIL_LINES,
+    Observation,
     ServerSteps,
+    observe,
     run_client,
     run_trials,
     until_cancelled,
@@ -26,7 +37,121 @@ from mcp_sub_server.protocol.changes import ResourcesListChanged
 from mcp_sub_server.rules.clients import events
 from mcp_sub_server.rules.engine import Finding, cancels_too_late, findings
 from mcp_sub_server.runner.runner import Runner
+from mcp_sub_server.server.scenarios.review import TOOL, URI
 from mcp_sub_server.trace.records import Record
+
+# How long the agent gets to react to the update, by reading or listing again.
+HOLD_SECONDS = SOON_SECONDS + 0.5
+
+_URI_PARAMETER = re.compile(r"(^|_|resource)uris?$", re.IGNORECASE)
+_SERVER_PARAMETER = re.compile(r"server|extension|mcp_?name", re.IGNORECASE)
+# What a tool is for -> a pattern that its name must match, and one that it must not.
+_TOOL_NAME_PATTERNS = {
+    "list": ("list(?!en).*resource|resources?.?list(?!en)", "template|subscri"),
+    "read": ("(read|get|fetch|access).*resource|resources?.?(read|get)", "dir|template"),
+    "subscribe": ("subscribe|watch|listen", "unsubscribe|unwatch|unlisten|stop"),
+    "tool": (TOOL.name, "^$"),
+}
+
+
+def call_for(purpose: str, tools: Sequence[OfferedTool]) -> ToolCall | None:
+    """A call of the agent's tool for this purpose, known by its name and its parameters' names."""
+    has, has_not = _TOOL_NAME_PATTERNS[purpose]
+    for tool in tools:
+        name = tool.name.lower()
+        if not re.search(has, name) or re.search(has_not, name):
+            continue
+        arguments: dict[str, object] = {}
+        for parameter in tool.parameters:
+            if _URI_PARAMETER.search(parameter):
+                arguments[parameter] = [URI] if parameter.endswith("s") else URI
+            elif _SERVER_PARAMETER.search(parameter):
+                arguments[parameter] = SERVER
+        # An agent has tools of its own that read or watch other things.
+        if purpose in ("list", "tool") or any(map(_URI_PARAMETER.search, tool.parameters)):
+            return ToolCall(tool, arguments)
+    return None
+
+
+class ProbeScript:
+    """`wait` is how long the client must go without reading. With None there is no update."""
+
+    prompt = PROMPT
+
+    def __init__(self, observation: Observation, wait: float | None) -> None:
+        self.reached = False
+        self._finished = asyncio.Event()
+        # The purposes that the agent had a tool for.
+        self.used: set[str] = set()
+        # Whether the new text came back from the second read. None if there was no such read.
+        self.reread_saw_update: bool | None = None
+        self.tool_saw_update = False
+        self._observation = observation
+        self._marker = observation.run.settings.marker.encode()
+        self._request = ModelRequest("", (), b"")
+        self._steps = self._replies(wait)
+        self._one_at_a_time = asyncio.Lock()
+
+    @property
+    def begun(self) -> bool:
+        return bool(self._request.tools)
+
+    @property
+    def finished(self) -> bool:
+        return self._finished.is_set()
+
+    async def wait_until_over(self) -> None:
+        """Returns when the agent has had its last answer, and time enough to exit."""
+        await self._finished.wait()
+        await asyncio.sleep(LINGER_SECONDS)
+
+    def ending(self, agent: Exit, has_crashed: bool) -> Exit:
+        return agent
+
+    async def answer(self, request: ModelRequest) -> Reply:
+        self.reached = True
+        self._observation.run.recorder.event(
+            "model/request", api=request.api, has_marker=self._marker in request.body
+        )
+        # A request with no tools is not part of the task: it asks for a title or the like.
+        if not request.tools:
+            return FINAL_TEXT
+        async with self._one_at_a_time:
+            self._request = request
+            return await anext(self._steps, FINAL_TEXT)
+
+    async def _replies(self, wait: float | None) -> AsyncGenerator[Reply, None]:
+        """Each `yield` answers one request, and resumes with the next in `self._request`."""
+        observation = self._observation
+        for purpose in ("list", "read", "subscribe"):
+            if call := self._call(purpose):
+                yield call
+        if wait is not None:
+            # The agent is kept waiting for its model, so whatever it does now is its own doing.
+            observation.run.recorder.event("model/hold")
+            await observation.wait_for_quiet(wait)
+            await observation.run.advance()
+            await asyncio.sleep(HOLD_SECONDS)
+            observation.run.recorder.event("model/release")
+            if observation.updates:
+                # One more request, in which a follower can offer the text without being asked.
+                yield self._call("list") or IDLE_CALL
+            observation.run.recorder.event("model/reread")
+            if call := self._call("read"):
+                yield call
+                self.reread_saw_update = self._marker in self._request.body
+            if call := self._call("tool"):
+                yield call
+                self.tool_saw_update = self._marker in self._request.body
+        self._finished.set()
+
+    def _call(self, purpose: str) -> ToolCall | None:
+        if call := call_for(purpose, self._request.tools):
+            self.used.add(purpose)
+        return call
+
+
+# One row
 
 MEASURED, NOT_INSTALLED, NOT_DRIVEN = "measured", "not installed", "could not be driven"
 INTERRUPTED = "interrupted"
@@ -74,14 +199,14 @@ class _Measurement:
         self._profile = profile
         self._timeout = timeout
         self.row = Row(profile, MEASURED)
-        self._scripts: dict[str, Script] = {}
+        self._scripts: dict[str, ProbeScript] = {}
 
     async def measure(self) -> Row:
         row, model = self.row, self._profile.model
         observation = await run_trials(self._trial)
         script, assessment = self._scripts["probe"], assess(observation.records)
         row.version = (assessment.client or {}).get("version") or await self._ask_version()
-        # One that offers its model no tools leaves the script nothing to do.
+        # An agent that offers its model no tools leaves the script nothing to do.
         toolless = script.reached and not script.begun and observation.exit == process.Exit(0)
         if model and not (script.finished or toolless):
             # Half a script would make the client look worse than it is.
@@ -107,13 +232,10 @@ class _Measurement:
             if finding.rule not in known:
                 detail = f"{finding.detail} (in the resource-only run)"
                 row.findings.append(replace(finding, detail=detail))
-        # Only a client that reads at all can show that it still does.
+        # This run says something only about a client that read the resource in the first one.
         if assessment.reached(3):
-            if (
-                observation.reads
-                or not self._profile.model
-                or self._scripts["resource-only"].finished
-            ):
+            has_finished = not self._profile.model or self._scripts["resource-only"].finished
+            if observation.reads or has_finished:
                 row.resource_only = bool(observation.reads)
             else:
                 row.notes.append(f"with a resource-only server, {observation.ending()}")
@@ -125,7 +247,7 @@ class _Measurement:
         """With no `wait`, the server has no tools and the review stays as it is."""
         runner, has_tool = self._runner, wait is not None
         async with observe(runner, tool=has_tool, send_list_changed=True) as observation:
-            script = Script(observation, wait)
+            script = ProbeScript(observation, wait)
             self.row.runs[purpose], self._scripts[purpose] = observation, script
             steps: ServerSteps | None = None
             if not self._profile.model:
@@ -136,7 +258,7 @@ class _Measurement:
         return observation
 
     async def _ask_version(self) -> str | None:
-        """For a CLI that told the server none. A user's command may not take the flag."""
+        """Run the CLI for its version, if its profile says how. For one that sent none over MCP."""
         if not self._profile.version_arguments:
             return None
         lines: deque[process.Line] = deque(maxlen=TAIL_LINES)
@@ -154,20 +276,23 @@ async def _first_read(observation: Observation) -> None:
 
 
 def _on_list_changed(records: Sequence[Record]) -> str | None:
-    told = [it for it in records if it.fields.get("method") == ResourcesListChanged.method]
-    if not (told := [it for it in told if it.kind == "out"]):
+    sent = (record for record in records if record.kind == "out")
+    method = ResourcesListChanged.method
+    told = next((record for record in sent if record.fields.get("method") == method), None)
+    if told is None:
         return "not listening" if events(records, "resource/update") else None
     # Later listings may be the script's.
     released = events(records, "model/release")
-    end = released[0].time if released else told[0].time + HOLD_SECONDS
-    listed = any(it.n > told[0].n and it.time <= end for it in events(records, "resources/list"))
-    if listed:
+    end = released[0].time if released else told.time + HOLD_SECONDS
+    if any(asked.n > told.n and asked.time <= end for asked in events(records, "resources/list")):
         return "lists again"
-    left_early = any(it.kind == "exit" and it.time < end for it in records)
+    left_early = any(record.kind == "exit" and record.time < end for record in records)
     return None if left_early else "no request"
 
 
-def _notes(assessment: Assessment, script: Script | None, records: Sequence[Record]) -> list[str]:
+def _notes(
+    assessment: Assessment, script: ProbeScript | None, records: Sequence[Record]
+) -> list[str]:
     if not assessment.level:
         return [assessment.steps[0].evidence]
     notes = []

@@ -65,7 +65,7 @@ def _tables(rows: Sequence[Row]) -> list[list[Sequence[str]]]:
 
 
 def _remarks(row: Row) -> list[str]:
-    findings = [f"finding {it.rule} ({it.level}): {it.detail}" for it in row.findings]
+    findings = [f"finding {found.rule} ({found.level}): {found.detail}" for found in row.findings]
     return [printable(text) for text in row.notes + findings]
 
 
@@ -115,10 +115,8 @@ def to_markdown(rows: Sequence[Row], *, partial: bool = False) -> str:
         paragraphs.append("\n".join(remarks))
     for name, row in zip(names, rows, strict=True):
         if row.output:
-            paragraphs += [
-                f"{name} printed:",
-                "\n".join(f"    {redact_text(line)}" for line in row.output),
-            ]
+            printed = "\n".join(f"    {redact_text(line)}" for line in row.output)
+            paragraphs += [f"{name} printed:", printed]
     return "\n\n".join(paragraphs)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from mcp_sub_server.drivers.model.apis import OfferedTool, ToolCall
 from mcp_sub_server.drivers.model.stand_in import stand_in
-from mcp_sub_server.probe.script import call_for
+from mcp_sub_server.probe.matrix import call_for
 from mcp_sub_server.protocol import sse
 
 URI = "test://review/status"
