@@ -11,7 +11,7 @@ from mcp_sub_server.cli import loop, outputs, target
 from mcp_sub_server.drivers.process import StartError
 from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.transports import STDIO
-from mcp_sub_server.tap.injection import Fault
+from mcp_sub_server.tap.injection import FaultOptions
 from mcp_sub_server.tap.runner import DEFAULT_PORT, SetupError, TapSettings, tap_command, tap_url
 
 
@@ -79,7 +79,7 @@ def command(
 
 def _fault(
     case_id: str | None, method: str | None, times: int | None, *, over_stdio: bool
-) -> Fault | None:
+) -> FaultOptions | None:
     if (case_id, method, times) == (None, None, None):
         return None
     if case_id is None or not method:
@@ -92,4 +92,4 @@ def _fault(
         raise click.UsageError(str(error)) from None
     if all((transport == STDIO) != over_stdio for transport in case.transports):
         raise click.UsageError(f"the case {case.id} applies only to {', '.join(case.transports)}")
-    return Fault(case, method, times or 1)
+    return FaultOptions(case, method, times or 1)

@@ -9,6 +9,8 @@ KEEP_ALIVE = b": keep-alive\n\n"
 
 # Only these end a line. `splitlines` would also split at U+2028, which JSON strings may hold.
 _LINE_END = re.compile(rb"\r\n|\r|\n")
+# The end of an event.
+BLANK_LINE = re.compile(rb"(?:\r\n|\r(?!\n)|\n){2}")
 
 
 def encode(data: bytes, *, event: str = "message", event_id: str | None = None) -> bytes:

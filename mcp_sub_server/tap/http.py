@@ -1,7 +1,14 @@
-"""The tap over HTTP: each request goes to the upstream, and its answer comes back as it arrives."""
+"""The tap over HTTP: each request goes to the upstream, and its answer comes back as it arrives.
+
+Bodies pass unchanged, with one exception besides an injected fault. HTTP+SSE names the URL to POST
+to in its `endpoint` event, and a client that used that URL would bypass the tap. So
+`EndpointRewriter` puts one of our own in its place.
+"""
 
 import asyncio
+import re
 import secrets
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,9 +20,8 @@ from mcp_sub_server.protocol import headers, sse
 from mcp_sub_server.protocol.errors import ProtocolError, refusal, shorten
 from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.protocol.transports import HTTP_SSE, STREAMABLE
-from mcp_sub_server.tap.endpoint_event import EndpointRewriter
-from mcp_sub_server.tap.injection import AnswerFinder, Arrival, Injection
 from mcp_sub_server.tap.sign_in import SignInRelay
+from mcp_sub_server.tap.injection import AnswerFinder, TapInjector, TappedRequest
 from mcp_sub_server.tap.upstream import Answer, Upstream, UpstreamClosed, UpstreamError
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.trace.redaction import redact_url
@@ -30,9 +36,44 @@ MAX_REQUEST_BYTES = 64 * 2**20
 _UPSTREAM_PATHS = ("/mcp", "/sse")
 _MESSAGES_PATH = "/messages"
 _TEXT = (("Content-Type", "text/plain; charset=utf-8"), ("X-Content-Type-Options", "nosniff"))
+# The endpoint event comes first. A stream without one in this many bytes is not HTTP+SSE.
+_SEARCH_BYTES = 2**16
 
 
-class _Stream(NamedTuple):
+class EndpointRewriter:
+    """Until the `endpoint` event has passed, this holds each event back until it is complete."""
+
+    def __init__(self, rewrite: Callable[[str], str]) -> None:
+        self._rewrite = rewrite
+        self._held = b""
+        self._bytes_left = _SEARCH_BYTES
+
+    def feed(self, chunk: bytes) -> bytes:
+        """The bytes that can be passed on now."""
+        ready, self._held = b"", self._held + chunk
+        while self._bytes_left > 0 and (end := sse.BLANK_LINE.search(self._held)):
+            ready += self._rewritten(self._held[: end.end()])
+            self._held = self._held[end.end() :]
+        self._bytes_left -= len(chunk)
+        return ready if self._bytes_left > 0 else ready + self.flush()
+
+    def flush(self) -> bytes:
+        held, self._held = self._held, b""
+        return held
+
+    def _rewritten(self, block: bytes) -> bytes:
+        events = sse.Parser().feed(block)
+        if not events or events[0].type != "endpoint":
+            return block
+        self._bytes_left = 0
+        theirs = events[0].data.strip()
+        url = self._rewrite(theirs.decode(errors="surrogateescape"))
+        ours = url.encode(errors="surrogateescape")
+        data_line = rb"(data: *)" + re.escape(theirs)
+        return re.sub(data_line, lambda match: match[1] + ours, block, count=1)
+
+
+class _SseSession(NamedTuple):
     # The URL that the stream announced for POSTs.
     endpoint: URL
     wire: Wire
@@ -44,7 +85,7 @@ class HttpTap:
         upstream: Upstream,
         recorder: Recorder,
         guards: Guards,
-        injection: Injection | None,
+        injection: TapInjector | None,
         sign_in: SignInRelay,
     ) -> None:
         self.viewer: Site | None = None
@@ -54,7 +95,7 @@ class HttpTap:
         self._injection = injection
         self._sign_in = sign_in
         # The open HTTP+SSE streams, by our name for the session.
-        self._streams: dict[str, _Stream] = {}
+        self._streams: dict[str, _SseSession] = {}
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.path.removesuffix("/")
@@ -93,7 +134,7 @@ class HttpTap:
             self._recorder.record("request", wire.id, head.fields, body)
         return body
 
-    def _stream_of(self, request: web.BaseRequest, path: str) -> _Stream | None:
+    def _stream_of(self, request: web.BaseRequest, path: str) -> _SseSession | None:
         """The HTTP+SSE stream that a request belongs to, or None for one to the upstream's URL."""
         if path in _UPSTREAM_PATHS:
             return None
@@ -111,7 +152,7 @@ class HttpTap:
         wire.send(Head(status, _TEXT, len(text)), Raw(text, "tap"), END)
 
     async def _forward(
-        self, request: web.BaseRequest, stream: _Stream | None, body: bytes, wire: Wire
+        self, request: web.BaseRequest, stream: _SseSession | None, body: bytes, wire: Wire
     ) -> None:
         query, sent = request.rel_url.raw_query_string, request.headers.copy()
         url = stream.endpoint if stream else self.upstream.with_query(query)
@@ -135,7 +176,7 @@ class HttpTap:
     def _with_fault(
         self,
         request: web.BaseRequest,
-        stream: _Stream | None,
+        stream: _SseSession | None,
         body: bytes,
         wire: Wire,
         may_be_http_sse: bool,
@@ -149,7 +190,7 @@ class HttpTap:
         if stream or not (asked or may_be_http_sse):
             return wire
         transport = HTTP_SSE if may_be_http_sse else STREAMABLE
-        arrival = Arrival(transport, request.method, request.path, head_of(request).header)
+        arrival = TappedRequest(transport, request.method, request.path, head_of(request).header)
         finder = AnswerFinder(self._injection, wire, arrival)
         finder.expect(asked)
         return finder
@@ -161,7 +202,7 @@ class HttpTap:
             self._hint(wire, f"the endpoint {_shown(reference)} is on another origin: not tapped")
             return reference
         session = secrets.token_urlsafe(16)
-        self._streams[session] = _Stream(url, wire)
+        self._streams[session] = _SseSession(url, wire)
         at_end.callback(self._streams.pop, session)
         self._recorder.event("tap/endpoint", wire.id, url=_shown(reference))
         return f"{_MESSAGES_PATH}?session={session}"

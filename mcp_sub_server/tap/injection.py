@@ -1,4 +1,9 @@
-"""`--case`: finds the answers to one method among a server's bytes, for the injector to change."""
+"""`tap --case`: puts a fault into the upstream's answers to one method.
+
+The injector changes steps, such as a head or a message (`wire/steps.py`), but a tap has only the
+upstream's raw bytes. So `AnswerFinder` splits those into frames. It hands the answer that it is
+looking for to the injector as a `Message`, and passes all other bytes on unchanged.
+"""
 
 import re
 from collections.abc import Callable
@@ -11,7 +16,6 @@ from mcp_sub_server.protocol import headers, jsonrpc, sse
 from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.protocol.transports import STDIO, STREAMABLE
-from mcp_sub_server.tap.endpoint_event import BLANK_LINE
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.wire.steps import END, Frame, Head, Message, Raw, Step, Wire
 
@@ -21,18 +25,18 @@ MAX_AWAITED = 1000
 
 Framing = Literal["json", "sse", "line"]
 _FRAMINGS: dict[str, Framing] = {headers.JSON_MEDIA_TYPE: "json", sse.MEDIA_TYPE: "sse"}
-_FRAME_ENDS = {"sse": BLANK_LINE, "line": re.compile(rb"\n")}
+_FRAME_ENDS = {"sse": sse.BLANK_LINE, "line": re.compile(rb"\n")}
 
 
 @dataclass(frozen=True, slots=True)
-class Fault:
+class FaultOptions:
     case: Case
     method: str
     times: int = 1
 
 
 @dataclass(slots=True)
-class Arrival:
+class TappedRequest:
     transport: str
     verb: str = ""
     path: str = ""
@@ -40,8 +44,8 @@ class Arrival:
     message: Any = None
 
 
-class Injection:
-    def __init__(self, fault: Fault, recorder: Recorder) -> None:
+class TapInjector:
+    def __init__(self, fault: FaultOptions, recorder: Recorder) -> None:
         # Late, since most taps inject nothing.
         from mcp_sub_server.faults.injector import Injector
         from mcp_sub_server.workloads import injection
@@ -54,20 +58,20 @@ class Injection:
         """The request that `data` is, if its answer is to get the fault."""
         message = _parsed(data)
         is_wanted = message.get("method") == self.method and jsonrpc.is_id(message.get("id"))
-        return message if is_wanted and self.injector.wants(Arrival(STDIO)) else None
+        return message if is_wanted and self.injector.wants(TappedRequest(STDIO)) else None
 
 
 class AnswerFinder:
-    """A wire for a server's raw output. Until the fault is spent it passes only whole frames."""
+    """A wire for a server's raw output. While it looks for an answer, it passes whole frames."""
 
-    def __init__(self, injection: Injection, wire: Wire, arrival: Arrival) -> None:
+    def __init__(self, injection: TapInjector, wire: Wire, arrival: TappedRequest) -> None:
         self.id = wire.id
         self._injection = injection
         self._arrival = arrival
         self._wire = wire
         self._tampered = injection.injector.wrap(wire, arrival)
         self._awaited: dict[RequestId, Json] = {}
-        # None once all can pass as it comes.
+        # None when no answer is looked for, and bytes pass as they come.
         self._framing: Framing | None = "line" if arrival.transport == STDIO else None
         self._unfinished = bytearray()
         # The head of a POST's response waits for the first message, so that a fault can replace it.
@@ -139,7 +143,7 @@ class AnswerFinder:
         if is_response and (request := self._awaited.pop(message["id"], None)):
             self._arrival.message = request
             about = {"step": "frame", "answers": self._injection.method}
-            # The cases take a frame to be one line, which JSON stays without its line ends.
+            # A fault expects a frame on one line, and JSON is the same without its line ends.
             frame = Frame(message, re.sub(rb"[\r\n]", b"", data), about)
             self._inject(Message(frame, self._framing or "json", event_id))
         elif self._head and not data:

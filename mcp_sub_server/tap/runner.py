@@ -15,8 +15,8 @@ from mcp_sub_server.server.live_check import LiveCheck
 from mcp_sub_server.server.store.memory import TraceBuffer
 from mcp_sub_server.tap import stdio
 from mcp_sub_server.tap.http import MAX_REQUEST_BYTES, HttpTap
-from mcp_sub_server.tap.injection import Fault, Injection
 from mcp_sub_server.tap.sign_in import SignInRelay
+from mcp_sub_server.tap.injection import FaultOptions, TapInjector
 from mcp_sub_server.tap.upstream import Upstream, os_cause
 from mcp_sub_server.trace.files import trace_file
 from mcp_sub_server.trace.log import Log, Spool, printable
@@ -44,7 +44,7 @@ class TapSettings:
     wire: bool = False
     allow_origins: tuple[str, ...] = ()
     allow_hosts: tuple[str, ...] = ()
-    fault: Fault | None = None
+    fault: FaultOptions | None = None
 
 
 async def tap_url(url: URL, settings: TapSettings, stop: asyncio.Event) -> None:
@@ -98,7 +98,7 @@ class _Parts(AsyncExitStack):
         self.recorder = Recorder(self._buffer, [self._to_sinks])
         self._check = LiveCheck(self._buffer, self.recorder, ["client", "server"])
         self.push_async_callback(self._check.stop)
-        self.injection = Injection(settings.fault, self.recorder) if settings.fault else None
+        self.injection = TapInjector(settings.fault, self.recorder) if settings.fault else None
         self.guards = Guards(
             exposed=False, origins=settings.allow_origins, hosts=settings.allow_hosts
         )

@@ -14,7 +14,7 @@ from typing import cast
 
 from mcp_sub_server.drivers.process import Child, spawn
 from mcp_sub_server.protocol.transports import STDIO, LineSplitter
-from mcp_sub_server.tap.injection import AnswerFinder, Arrival, Injection
+from mcp_sub_server.tap.injection import AnswerFinder, TapInjector, TappedRequest
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.wire.pipes import StdoutWire, read_stdin
 from mcp_sub_server.wire.steps import END, Raw, Wire
@@ -27,7 +27,7 @@ _LAST_OUTPUT_SECONDS = 0.3
 _POLL_SECONDS = 0.1
 
 
-class _Server(Child):
+class _ServerProcess(Child):
     """The server process. A pipe is paused while its reader is behind, so no buffer grows."""
 
     def __init__(self) -> None:
@@ -108,10 +108,10 @@ class _Server(Child):
 
 
 async def relay(
-    command: Sequence[str], recorder: Recorder, injection: Injection | None, stop: asyncio.Event
+    command: Sequence[str], recorder: Recorder, injection: TapInjector | None, stop: asyncio.Event
 ) -> int:
     """Run the server to its end, which `stop` asks for. Returns its exit code, as a shell would."""
-    server = _Server()
+    server = _ServerProcess()
     pipes = _Pipes(server, recorder, injection)
     async with spawn(server, command, os.environ, stdin=subprocess.PIPE):
         stopping = asyncio.create_task(server.forward_signals(stop))
@@ -129,7 +129,9 @@ async def relay(
 
 
 class _Pipes:
-    def __init__(self, server: _Server, recorder: Recorder, injection: Injection | None) -> None:
+    def __init__(
+        self, server: _ServerProcess, recorder: Recorder, injection: TapInjector | None
+    ) -> None:
         self.wire_id = recorder.next_wire()
         self._server = server
         self._recorder = recorder
@@ -138,7 +140,7 @@ class _Pipes:
         # Each pipe has its own writer, so that neither pipe waits for the other's reader.
         self._stdout = StdoutWire(recorder, self.wire_id, ends_on_stall=False)
         self._stderr = StdoutWire(recorder, self.wire_id, ends_on_stall=False)
-        self._finder = injection and AnswerFinder(injection, self._stdout, Arrival(STDIO))
+        self._finder = injection and AnswerFinder(injection, self._stdout, TappedRequest(STDIO))
 
     async def pass_input(self) -> None:
         try:

@@ -1,4 +1,8 @@
-"""The one HTTP server that a tap forwards to."""
+"""The one HTTP server that a tap forwards to.
+
+A client should get the same bytes as without the tap. So nothing is decompressed, redirected or
+sent twice, no cookie is kept, and only the headers that describe one connection are dropped.
+"""
 
 import asyncio
 import base64
@@ -72,9 +76,8 @@ class Upstream:
     def resolve(self, reference: str) -> URL | None:
         """The URL that the upstream points to, or None if that is on another origin."""
         with suppress(ValueError):
-            url = self.url.join(
-                URL(reference, encoded=reference.isascii() and " " not in reference)
-            )
+            is_encoded = reference.isascii() and " " not in reference
+            url = self.url.join(URL(reference, encoded=is_encoded))
             if (url.scheme, url.host, url.port) == (self.url.scheme, self.url.host, self.url.port):
                 return url.with_user(None)
         return None
@@ -91,9 +94,8 @@ class Upstream:
         """Leaving before the body's end closes the connection, which cancels the request."""
         sent = list(_end_to_end(headers.items()))
         if self._login and "Authorization" not in headers:
-            sent.append(
-                ("Authorization", f"Basic {base64.b64encode(self._login.encode()).decode()}")
-            )
+            credentials = base64.b64encode(self._login.encode()).decode()
+            sent.append(("Authorization", f"Basic {credentials}"))
 
         try:
             response = await send_exactly(self._http, verb, url, sent, body, half_closed)

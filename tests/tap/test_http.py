@@ -13,7 +13,7 @@ import urllib.request
 import psutil
 import pytest
 
-from mcp_sub_server.tap.endpoint_event import EndpointRewriter
+from mcp_sub_server.tap.http import EndpointRewriter
 from mcp_sub_server.trace import records
 from tests.support.outside import program
 from tests.support.server import environment
