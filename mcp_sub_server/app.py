@@ -22,7 +22,7 @@ from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.server.store.base import DEFAULT_RUN, SHARED, Limits, Store, StoreUnavailable
 from mcp_sub_server.server.store.memory import MemoryStore
 from mcp_sub_server.server.transports.http import HttpServer, HttpSettings, Serve
-from mcp_sub_server.server.transports.stdio import Stdio
+from mcp_sub_server.server.transports.stdio import StdioServer
 from mcp_sub_server.trace.files import trace_file
 from mcp_sub_server.trace.log import Log, Spool
 from mcp_sub_server.trace.records import Sink
@@ -105,7 +105,7 @@ class Server:
         return self.settings.token
 
     async def serve_stdio(self, run: Run, wire: Wire, chunks: AsyncIterator[bytes]) -> None:
-        await Stdio(run, wire, self._tamper, self.settings.max_body_bytes).serve(chunks)
+        await StdioServer(run, wire, self._tamper, self.settings.max_body_bytes).serve(chunks)
 
     async def __aenter__(self) -> Self:
         try:

@@ -9,8 +9,8 @@ from yarl import URL
 
 from mcp_sub_server.audit import reports, results, triggers
 from mcp_sub_server.audit.runner import AuditSettings, observe_eras
-from mcp_sub_server.cli import outputs, sign_in, target
-from mcp_sub_server.cli.options import Seconds
+from mcp_sub_server.cli import outputs, sign_in
+from mcp_sub_server.cli.options import Seconds, server_argument, url_or_command
 from mcp_sub_server.client.oauth.authorizer import authorizer_for
 from mcp_sub_server.client.tool_headers import TOKEN
 from mcp_sub_server.drivers.process import run_interruptibly
@@ -22,7 +22,7 @@ _SECONDS = Seconds(0, 3600, min_open=True)
 
 
 @click.command("audit", short_help="Test the resource subscriptions of any MCP server.")
-@target.argument
+@server_argument
 @click.option("--uri", required=True, metavar="URI", help="The resource to subscribe to.")
 @click.option("--tool", metavar="NAME", help="A tool that changes it. No other is called.")
 @click.option("--arguments", metavar="JSON", help="The tool's arguments, as an object.")
@@ -60,7 +60,7 @@ def command(words: tuple[str, ...], uri: str, as_json: bool, **options: Any) -> 
     Exits 0 if subscriptions work, 1 if the server breaks a MUST or a subscriber would miss the
     change, 2 if that could not be tested, and 130 when interrupted, after the results so far.
     """
-    server = target.url_or_command(words)
+    server = url_or_command(words)
     if not format_checks()["uri"](uri):
         raise click.UsageError(f"not a URI: {uri!r} (it needs a scheme, and percent-encoding)")
     trigger = _trigger(uri, options["tool"], options["arguments"], options["shell"])

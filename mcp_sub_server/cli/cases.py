@@ -32,7 +32,7 @@ def select(globs: Sequence[str]) -> list[Case]:
         if "+" not in pattern and not any(matches(case, pattern) for case in CASES.values()):
             raise click.UsageError(f"no case matches {pattern!r}: see `mcp-sub-server cases`")
     wanted = patterns or ["*"]
-    return [case for case in CASES.values() if any(matches(case, p) for p in wanted)] + joined
+    return [case for case in CASES.values() if any(matches(case, glob) for glob in wanted)] + joined
 
 
 @click.command("cases")
@@ -53,6 +53,6 @@ def command(globs: tuple[str, ...], workload: str | None, smoke: bool, as_json: 
         return
     names = [",".join(workloads_of(case)) for case in cases]
     id_width, workloads_width = max(len(case.id) for case in cases), max(map(len, names))
-    for case, its_workloads in zip(cases, names, strict=True):
-        columns = case.id.ljust(id_width), case.kind.ljust(7), its_workloads.ljust(workloads_width)
+    for case, in_workloads in zip(cases, names, strict=True):
+        columns = case.id.ljust(id_width), case.kind.ljust(7), in_workloads.ljust(workloads_width)
         click.echo("  ".join([*columns, case.description]))

@@ -1,16 +1,21 @@
-"""The `mcp-sub-server` command, which is `serve` unless another command is named."""
+"""The `mcp-sub-server` command, which is `serve` unless another command is named.
+
+Each command is a module of this package, which is imported only when the command is run. What they
+all share is set up here: credentials on the command line are noted for redaction, standard output
+is UTF-8, and an error is one line that names its cause.
+"""
 
 import gc
+import io
 import os
 import re
 import sys
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
 from mcp_sub_server import __version__
-from mcp_sub_server.cli import stdout
 from mcp_sub_server.trace import redaction
 from mcp_sub_server.trace.log import printable
 
@@ -87,7 +92,7 @@ def commands() -> None:
 
 
 def main() -> None:
-    stdout.prepare()
+    _prepare_stdout()
     try:
         sys.exit(commands.main(prog_name="mcp-sub-server", standalone_mode=False))
     except click.ClickException as error:
@@ -105,3 +110,35 @@ def _fail(cause: str, exit_code: int) -> NoReturn:
     """One line that names the cause, without click's usage text around it."""
     click.echo(f"error: {printable(cause)}", err=True)
     sys.exit(exit_code)
+
+
+# Standard output
+
+# click would exit with 1, which several commands use for a problem that they found.
+_AS_IF_BY_SIGPIPE = 141
+
+
+class OutputError(click.ClickException):
+    """Not an OSError, so that no command takes it for the failure of something else."""
+
+    exit_code = 2
+
+
+class _RedirectedStdout(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            # Or what is still buffered would fail again as Python exits, with a traceback.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
+            if isinstance(error, BrokenPipeError):  # as after `| head`
+                raise click.exceptions.Exit(_AS_IF_BY_SIGPIPE) from None
+            raise OutputError(f"cannot write the output: {error.strerror}") from None
+
+
+def _prepare_stdout() -> None:
+    """A file or a pipe gets UTF-8 on every system, and a failed write raises OutputError."""
+    stdout = sys.__stdout__
+    if stdout is not None and stdout is sys.stdout and not stdout.isatty():
+        buffer = io.BufferedWriter(_RedirectedStdout(stdout.fileno(), "w", closefd=False))
+        sys.stdout = io.TextIOWrapper(buffer, "utf-8", "backslashreplace", line_buffering=True)

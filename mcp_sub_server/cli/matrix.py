@@ -1,19 +1,26 @@
 """`mcp-sub-server matrix`: the probe, for each agent CLI that is installed."""
 
+import shlex
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+import orjson
+from rich.console import Console
+from rich.text import Text
 
+from mcp_sub_server.app import open_runner
 from mcp_sub_server.cli import outputs
 from mcp_sub_server.cli.probe import INTERRUPTED, TIMEOUT
-
-if TYPE_CHECKING:
-    from mcp_sub_server.drivers.profiles import Profile
-    from mcp_sub_server.probe.matrix import Row
-    from mcp_sub_server.trace.files import Outputs
+from mcp_sub_server.drivers import profiles
+from mcp_sub_server.drivers.process import run_interruptibly
+from mcp_sub_server.drivers.profiles import Profile
+from mcp_sub_server.probe import matrix, matrix_report
+from mcp_sub_server.probe.matrix import Row
+from mcp_sub_server.trace.files import Outputs
+from mcp_sub_server.trace.log import printable
+from mcp_sub_server.trace.records import dump
 
 DEFAULT_URL = "http://127.0.0.1:8089/mcp"
 
@@ -46,8 +53,6 @@ def command(
     CLIENT is codex, gemini, opencode, copilot, claude, goose or crush (default: all), or the
     .toml file of a profile of your own. Each runs with a temporary HOME and a dummy key.
     """
-    from mcp_sub_server.drivers import profiles
-
     if markdown and as_json:
         raise click.UsageError("choose --markdown or --json; --out writes both")
     if url != DEFAULT_URL and show is None:
@@ -61,7 +66,7 @@ def command(
     except profiles.ProfileError as error:
         raise click.UsageError(str(error)) from None
     ids = [profile.id.lower() for profile in chosen]
-    if twice := next((it for it in ids if ids.count(it) > 1), None):
+    if twice := next((name for name in ids if ids.count(name) > 1), None):
         raise click.UsageError(f"two clients are called {twice}: rename a profile's file")
     uses = [word for name in names for word in outputs.used_by_profile(name)]
     files = outputs.check({}, folders={"--out": out}, uses=uses)
@@ -78,25 +83,15 @@ def command(
 
 
 def _measure(
-    chosen: "list[Profile]",
+    chosen: list[Profile],
     timeout: float,
     out: Path | None,
-    files: "Outputs",
+    files: Outputs,
     *,
     markdown: bool,
     as_json: bool,
-) -> "tuple[list[Row], bool]":
+) -> tuple[list[Row], bool]:
     """Prints the rows. Returns them, and whether the run was interrupted."""
-    import orjson
-    from rich.console import Console
-    from rich.text import Text
-
-    from mcp_sub_server.app import open_runner
-    from mcp_sub_server.drivers.process import run_interruptibly
-    from mcp_sub_server.probe import matrix, matrix_report
-    from mcp_sub_server.trace.log import printable
-    from mcp_sub_server.trace.records import dump
-
     rows: list[Row] = []
     traces: dict[str, Path] = {}
     date = datetime.now(UTC).date().isoformat()
@@ -104,15 +99,15 @@ def _measure(
     def is_partial() -> bool:
         return len(rows) < len(chosen) or rows[-1].status == matrix.INTERRUPTED
 
-    def save(row: "Row", out: Path) -> None:
-        """After each row, so that the folder is true however we end."""
+    def save(row: Row, out: Path) -> None:
+        """Called after each row, so that the folder is up to date if the run is interrupted."""
         for purpose in matrix.PURPOSES:
             path = out / f"{row.profile.id}.{purpose}.jsonl"
             if observation := row.runs.get(purpose):
                 trace = dump(observation.run.id, observation.records)
                 if files.write("--out", path, trace, private=True):
                     traces[observation.run.id] = path
-            elif row.runs:  # an earlier run's would pass for one of this run's
+            elif row.runs:  # a trace from an earlier run would be mistaken for this one's
                 with suppress(OSError):
                     path.unlink()
         page = matrix_report.to_markdown(rows, partial=is_partial())
@@ -144,9 +139,7 @@ def _measure(
     return rows, partial
 
 
-def _show(profile: "Profile", url: str) -> None:
-    import shlex
-
+def _show(profile: Profile, url: str) -> None:
     click.echo(f"# {profile.name}. Start the server first: mcp-sub-server serve --tool")
     for path, text in profile.by_hand(url):
         where = "" if path.startswith("~/") else ", in the folder where you run it"

@@ -1,15 +1,18 @@
 """`mcp-sub-server probe`: does this client follow a subscription?"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+import orjson
 
+from mcp_sub_server.app import open_runner
 from mcp_sub_server.cli import outputs
 from mcp_sub_server.cli.options import Seconds
-
-if TYPE_CHECKING:
-    from mcp_sub_server.probe.trials import Observation
+from mcp_sub_server.drivers import process
+from mcp_sub_server.probe.levels import assess
+from mcp_sub_server.probe.trials import LINGER_SECONDS, Observation, probe_by_hand, probe_command
+from mcp_sub_server.trace.records import dump
+from mcp_sub_server.trace.redaction import redact_text, redact_value
 
 FORMAT = {"format": "mcp-sub-server-probe", "version": 1}
 COMMAND_TIMEOUT, BY_HAND_TIMEOUT = 30, 900
@@ -58,12 +61,7 @@ def command(
         raise click.UsageError("level 7 needs a command, since its output is the evidence")
     files = outputs.check({"--trace": trace}, uses=client)
 
-    from mcp_sub_server.app import open_runner
-    from mcp_sub_server.drivers import process
-    from mcp_sub_server.probe.trials import LINGER_SECONDS, probe_by_hand, probe_command
-    from mcp_sub_server.trace.records import dump
-
-    async def run() -> "Observation":
+    async def run() -> Observation:
         async with open_runner() as runner:
             if not client:
                 seconds = timeout or BY_HAND_TIMEOUT
@@ -91,29 +89,19 @@ def command(
     return 0 if passed else 1
 
 
-def _print_result(
-    observation: "Observation", require: int, *, by_hand: bool, as_json: bool
-) -> bool:
+def _print_result(observation: Observation, require: int, *, by_hand: bool, as_json: bool) -> bool:
     """Returns whether the client passed."""
-    import orjson
-
-    from mcp_sub_server.probe.levels import assess
-    from mcp_sub_server.trace.redaction import redact_text, redact_value
-
     result = assess(observation.records)
     passed = result.level >= require and not observation.interrupted
     if as_json:
-        ending = observation.exit and {
-            **observation.exit._asdict(),
-            "timed_out": observation.timed_out,
-        }
+        ending = observation.exit
         extra = {
             "required": require,
             "passed": passed,
-            "exit": ending,
+            "exit": ending and {**ending._asdict(), "timed_out": observation.timed_out},
             "output": list(observation.tail),
+            "partial": observation.interrupted,
         }
-        extra["partial"] = observation.interrupted
         click.echo(orjson.dumps(redact_value({**FORMAT, **result.to_json(), **extra})))
     else:
         *lines, level = result.lines()

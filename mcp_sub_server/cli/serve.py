@@ -1,7 +1,14 @@
-"""`serve`: run the server until it is told to stop."""
+"""`serve`: run the server until it is told to stop.
+
+As it stops, it prints a summary for each client: the verdict of its case, or else the probe's
+checklist of how far it followed the review.
+"""
 
 import asyncio
 import os
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 from urllib.parse import quote
 
@@ -9,11 +16,11 @@ import click
 
 from mcp_sub_server.app import Server, ServerSettings
 from mcp_sub_server.cli import loop
-from mcp_sub_server.cli.serve_hints import ignored_options
-from mcp_sub_server.cli.serve_options import serve_options, to_settings
-from mcp_sub_server.cli.serve_summary import print_summary
+from mcp_sub_server.cli.serve_options import ignored_options, serve_options, to_settings
 from mcp_sub_server.protocol.errors import ProtocolError
+from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.store.base import StoreUnavailable
+from mcp_sub_server.trace.log import printable
 from mcp_sub_server.wire.pipes import StdoutWire, read_stdin
 
 _HINT_LEVELS = ("debug", "info", "warn")
@@ -49,7 +56,7 @@ async def _serve(settings: ServerSettings, hints: list[str]) -> None:
                 server.log.print("\n".join(hints))
             await (_serve_stdio(server, stop) if settings.stdio else stop.wait())
             if settings.log_level != "silent":
-                await print_summary(server)
+                await _print_summary(server)
     except OSError as error:
         cause = (
             os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
@@ -87,3 +94,50 @@ async def _serve_stdio(server: Server, stop: asyncio.Event) -> None:
     flushing = asyncio.create_task(wire.flush())
     await asyncio.wait([flushing, stopping], return_when=asyncio.FIRST_COMPLETED)
     await asyncio.wait([flushing], timeout=0.3)
+
+
+# The summary
+
+MAX_SUMMARY_CLIENTS = 50
+# Stopping must stay quick, however much was served.
+MAX_SUMMARY_SECONDS = 0.4
+
+
+async def _print_summary(server: Server) -> None:
+    blocks: list[str] = []
+    whole = False
+    with suppress(TimeoutError, StoreUnavailable):
+        async with asyncio.timeout(MAX_SUMMARY_SECONDS):
+            whole = await _gather(server, blocks)
+    if blocks and not whole:
+        blocks.append("Older clients are left out of this summary.")
+    for block in reversed(blocks):
+        server.log.print(f"\n{block}")
+
+
+async def _gather(server: Server, blocks: list[str]) -> bool:
+    from mcp_sub_server.probe.levels import assess_each  # late, to spare start-up
+
+    for run in reversed(server.runs.local):
+        if run.settings.case is not None:
+            found = await _verdicts(run)
+        elif run.settings.scenario == "review":
+            found = ("\n".join(each.lines()) for each in assess_each(await run.store.records(0)))
+        else:
+            continue
+        for block in found:
+            if len(blocks) == MAX_SUMMARY_CLIENTS:
+                return False
+            blocks.append(block)
+            await asyncio.sleep(0)  # lets the time limit interrupt
+    return True
+
+
+async def _verdicts(run: Run) -> Iterator[str]:
+    """One line for each client, the newest first."""
+    from mcp_sub_server.workloads.unwatched import earlier_clients, verdict_on  # rarely needed
+
+    records = await run.store.records(0)
+    verdicts = map(verdict_on, chain([records], earlier_clients(records)))
+    case = run.settings.case
+    return (printable(f"[verdict] case={case} {each.grade}: {each.reason}") for each in verdicts)

@@ -7,7 +7,8 @@ from pathlib import Path
 import click
 from yarl import URL
 
-from mcp_sub_server.cli import loop, outputs, target
+from mcp_sub_server.cli import loop, outputs
+from mcp_sub_server.cli.options import server_argument, url_or_command
 from mcp_sub_server.drivers.process import StartError
 from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.transports import STDIO
@@ -16,7 +17,7 @@ from mcp_sub_server.tap.runner import DEFAULT_PORT, SetupError, TapSettings, tap
 
 
 @click.command("tap", short_help="Record the traffic between any client and any server.")
-@target.argument
+@server_argument
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -53,7 +54,7 @@ def command(
 
     Credentials are redacted in all that it shows or saves.
     """
-    server = target.url_or_command(words)
+    server = url_or_command(words)
     fault = _fault(case, on, times, over_stdio=not isinstance(server, URL))
     if not isinstance(server, URL):
         outputs.refuse_trace_on_stdout(trace)

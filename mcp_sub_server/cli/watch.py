@@ -8,23 +8,24 @@ import shutil
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from mcp_sub_server.cli import outputs, sign_in
 from mcp_sub_server.cli.options import Seconds, split_command
+from mcp_sub_server.client import Client, ClientError, Reading, follow
+from mcp_sub_server.drivers.process import run_interruptibly
 from mcp_sub_server.protocol import revisions
+from mcp_sub_server.protocol.schema import format_checks
+from mcp_sub_server.server.store.memory import TraceBuffer
 from mcp_sub_server.trace.log import printable
-
-if TYPE_CHECKING:
-    from mcp_sub_server.client import Client, Reading
+from mcp_sub_server.trace.recorder import Recorder
 
 # A server's text must not reach the terminal as control codes, nor reorder what it shows.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
-class _Failure(click.ClickException):
+class _CannotFollow(click.ClickException):
     exit_code = 3
 
 
@@ -38,11 +39,7 @@ class _Warnings(logging.Handler):
 @click.argument("uris", metavar="[URI]...", nargs=-1)
 @click.option("--json", "as_json", is_flag=True, help='Print one {"uri","text"} a line.')
 @click.option("--until", metavar="TEXT", help="Exit once a resource contains TEXT.")
-@click.option(
-    "--timeout",
-    type=Seconds(0, min_open=True),
-    help="Stop after this long.",
-)
+@click.option("--timeout", type=Seconds(0, min_open=True), help="Stop after this long.")
 @click.option(
     "--revision", type=click.Choice(list(revisions.BY_NAME)), help="Speak only this revision."
 )
@@ -77,12 +74,6 @@ def command(
     Exits 0 once --until is met (or, without it, at --timeout), 1 if --timeout comes first, 2 for
     wrong usage and 3 if the server cannot be followed.
     """
-    from mcp_sub_server.client import Client, ClientError, follow
-    from mcp_sub_server.drivers.process import run_interruptibly
-    from mcp_sub_server.protocol.schema import format_checks
-    from mcp_sub_server.server.store.memory import TraceBuffer
-    from mcp_sub_server.trace.recorder import Recorder
-
     for uri in uris:
         if not format_checks()["uri"](uri):
             quote = "" if "://" in url else ". A server's command goes in one quoted argument"
@@ -106,7 +97,7 @@ def command(
         try:
             run_interruptibly(_watch(client, readings, as_json, until, timeout))
         except ClientError as error:
-            raise _Failure(str(error)) from None
+            raise _CannotFollow(str(error)) from None
 
 
 def _server(named: str) -> str | list[str]:
@@ -123,8 +114,8 @@ def _server(named: str) -> str | list[str]:
 
 
 async def _watch(
-    client: "Client",
-    readings: "AsyncGenerator[Reading, None]",
+    client: Client,
+    readings: AsyncGenerator[Reading, None],
     as_json: bool,
     until: str | None,
     timeout: float | None,
@@ -148,16 +139,16 @@ async def _watch(
                 raise
             if not is_connected:
                 late = f"the server did not answer, or nobody signed in, within {timeout:g} s"
-                raise _Failure(late) from None
+                raise _CannotFollow(late) from None
             if until is not None:
                 raise click.ClickException(
                     f"{until!r} did not appear within {timeout:g} s"
                 ) from None
             if not has_read:
-                raise _Failure(f"no resource could be read within {timeout:g} s") from None
+                raise _CannotFollow(f"no resource could be read within {timeout:g} s") from None
 
 
-def _print(reading: "Reading", as_json: bool) -> None:
+def _print(reading: Reading, as_json: bool) -> None:
     if reading.text is None:
         click.echo(f"--- {printable(reading.uri)} is binary", err=as_json)
     elif as_json:

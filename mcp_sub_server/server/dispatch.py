@@ -41,7 +41,7 @@ from mcp_sub_server.server.tasks import address
 from mcp_sub_server.wire.steps import Frame
 
 
-class Handler(NamedTuple):
+class MethodHandler(NamedTuple):
     # Returns the result, or None where the request is to have no response.
     handle: Callable[[Request], Awaitable[Json | None]]
     # The server capability without which the method is not found.
@@ -50,21 +50,21 @@ class Handler(NamedTuple):
 
 # protocol/methods.py says which revisions have each method, and its schema definitions.
 HANDLERS = {
-    "initialize": Handler(handshake.initialize),
-    "server/discover": Handler(handshake.discover),
-    "ping": Handler(handshake.ping),
-    "resources/list": Handler(resources.list_resources),
-    "resources/templates/list": Handler(resources.list_templates),
-    "resources/read": Handler(resources.read),
-    "resources/subscribe": Handler(subscriptions.subscribe),
-    "resources/unsubscribe": Handler(subscriptions.unsubscribe),
-    "subscriptions/listen": Handler(subscriptions.listen),
-    "tools/list": Handler(tools.list_tools, "tools"),
-    "tools/call": Handler(tools.call_tool, "tools"),
-    "prompts/list": Handler(tools.list_prompts, "prompts"),
-    "prompts/get": Handler(tools.get_prompt, "prompts"),
-    "completion/complete": Handler(tools.complete, "completions"),
-    "logging/setLevel": Handler(tools.set_log_level, "logging"),
+    "initialize": MethodHandler(handshake.initialize),
+    "server/discover": MethodHandler(handshake.discover),
+    "ping": MethodHandler(handshake.ping),
+    "resources/list": MethodHandler(resources.list_resources),
+    "resources/templates/list": MethodHandler(resources.list_templates),
+    "resources/read": MethodHandler(resources.read),
+    "resources/subscribe": MethodHandler(subscriptions.subscribe),
+    "resources/unsubscribe": MethodHandler(subscriptions.unsubscribe),
+    "subscriptions/listen": MethodHandler(subscriptions.listen),
+    "tools/list": MethodHandler(tools.list_tools, "tools"),
+    "tools/call": MethodHandler(tools.call_tool, "tools"),
+    "prompts/list": MethodHandler(tools.list_prompts, "prompts"),
+    "prompts/get": MethodHandler(tools.get_prompt, "prompts"),
+    "completion/complete": MethodHandler(tools.complete, "completions"),
+    "logging/setLevel": MethodHandler(tools.set_log_level, "logging"),
 }
 
 MAX_BATCH = 100
@@ -119,7 +119,7 @@ async def answer(request: Request) -> Frame | None:
     return frame or _internal_error(request)  # no frame: our own result failed its schema
 
 
-def _find_handler(request: Request) -> Handler:
+def _find_handler(request: Request) -> MethodHandler:
     """Raises ProtocolError for a method that is not served, or params that fail its schema."""
     run, revision = request.run, request.revision
     method, handler = METHODS[revision].get(request.method), HANDLERS.get(request.method)
@@ -249,7 +249,7 @@ def _identify_client(sender: Sender, message: Json) -> None:
 
 
 # Sends the response to a request. A cancelled request has None for one.
-Respond = Callable[[Frame | None], Awaitable[None]]
+SendResponse = Callable[[Frame | None], Awaitable[None]]
 
 
 def legacy_sender(
@@ -265,7 +265,7 @@ def legacy_sender(
 
 
 async def receive_legacy(
-    sender: Sender, message: Any, outlet: Outlet, respond: Respond
+    sender: Sender, message: Any, outlet: Outlet, respond: SendResponse
 ) -> asyncio.Task[None] | None:
     """Act on a message or a batch, or raise ProtocolError to refuse it.
 
@@ -299,7 +299,7 @@ async def _check_legacy_request(sender: Sender, message: Json) -> None:
         raise refusal("send initialize first", rule=problem.rule)
 
 
-async def _serve_legacy(request: Request, respond: Respond) -> None:
+async def _serve_legacy(request: Request, respond: SendResponse) -> None:
     run, session = request.run, request.sender.session
     # A client may not cancel initialize, so that is kept under no session.
     session_id = session.id if session and request.method != "initialize" else None
@@ -332,7 +332,7 @@ async def _receive_notification(sender: Sender, message: Json) -> None:
 
 
 async def _receive_batch(
-    sender: Sender, batch: list[Any], outlet: Outlet, respond: Respond
+    sender: Sender, batch: list[Any], outlet: Outlet, respond: SendResponse
 ) -> asyncio.Task[None] | None:
     """Serve the requests concurrently, and respond with one array in the batch's order."""
     _check_batch(sender, batch)
@@ -341,7 +341,7 @@ async def _receive_batch(
     tasks: list[asyncio.Task[None]] = []
     notification_error: ProtocolError | None = None
 
-    def keep_at(index: int) -> Respond:
+    def keep_at(index: int) -> SendResponse:
         async def keep(response: Frame | None) -> None:
             responses[index] = response
 

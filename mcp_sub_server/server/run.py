@@ -73,7 +73,7 @@ class Quota:
             self.give_back()
 
 
-class RateLimit:
+class PerSecondLimit:
     """Refuses an action that happens too often in one second (tool.safety)."""
 
     def __init__(self, what: str, per_second: int) -> None:
@@ -150,8 +150,8 @@ class Run:
         self.signals = Signals()
         # The modern clients that the trace has a `client` event for.
         self.client_names: set[str] = set()
-        self.tool_calls = RateLimit("tool calls in a second", MAX_TOOL_CALLS_PER_SECOND)
-        self.completions = RateLimit("completions in a second", MAX_COMPLETIONS_PER_SECOND)
+        self.tool_calls = PerSecondLimit("tool calls in a second", MAX_TOOL_CALLS_PER_SECOND)
+        self.completions = PerSecondLimit("completions in a second", MAX_COMPLETIONS_PER_SECOND)
 
     def own_url(self, endpoint: str) -> str | None:
         """The URL of "mcp" or "sse", if the run has an origin of its own."""

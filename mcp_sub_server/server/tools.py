@@ -30,7 +30,7 @@ from mcp_sub_server.server import input_requests
 from mcp_sub_server.server.input_requests import Round
 from mcp_sub_server.server.request import Request, header_mismatch
 from mcp_sub_server.server.resources import describe, describe_contents, look_up, page
-from mcp_sub_server.server.run import RateLimit
+from mcp_sub_server.server.run import PerSecondLimit
 from mcp_sub_server.server.scenarios.base import (
     LOG_LEVELS,
     Block,
@@ -277,7 +277,7 @@ class _RequestContext:
         self._request = request
         self._round = this_round
         self._progress = -math.inf
-        self._rate = RateLimit("notifications in a second", MAX_NOTIFICATIONS_PER_SECOND)
+        self._rate = PerSecondLimit("notifications in a second", MAX_NOTIFICATIONS_PER_SECOND)
 
     async def state(self) -> State:
         return await self._request.run.state.state(self._request.scope)

@@ -20,8 +20,8 @@ from mcp_sub_server.protocol import headers, sse
 from mcp_sub_server.protocol.errors import ProtocolError, refusal, shorten
 from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.protocol.transports import HTTP_SSE, STREAMABLE
-from mcp_sub_server.tap.sign_in import SignInRelay
 from mcp_sub_server.tap.injection import AnswerFinder, TapInjector, TappedRequest
+from mcp_sub_server.tap.sign_in import SignInRelay
 from mcp_sub_server.tap.upstream import Answer, Upstream, UpstreamClosed, UpstreamError
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.trace.redaction import redact_url

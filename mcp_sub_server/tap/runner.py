@@ -15,8 +15,8 @@ from mcp_sub_server.server.live_check import LiveCheck
 from mcp_sub_server.server.store.memory import TraceBuffer
 from mcp_sub_server.tap import stdio
 from mcp_sub_server.tap.http import MAX_REQUEST_BYTES, HttpTap
-from mcp_sub_server.tap.sign_in import SignInRelay
 from mcp_sub_server.tap.injection import FaultOptions, TapInjector
+from mcp_sub_server.tap.sign_in import SignInRelay
 from mcp_sub_server.tap.upstream import Upstream, os_cause
 from mcp_sub_server.trace.files import trace_file
 from mcp_sub_server.trace.log import Log, Spool, printable

@@ -34,7 +34,7 @@ from mcp_sub_server.protocol.errors import ProtocolError, refusal
 from mcp_sub_server.protocol.headers import JSON_MEDIA_TYPE
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.oauth import Url
-from mcp_sub_server.rules.decode.decoder import Recent
+from mcp_sub_server.rules.decoder import Recent
 from mcp_sub_server.wire.steps import END, Head, Headers, Raw, Step
 
 _FRESH_SECONDS = 10

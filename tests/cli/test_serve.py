@@ -12,8 +12,7 @@ import pytest
 
 from mcp_sub_server.app import ServerSettings
 from mcp_sub_server.cli import serve
-from mcp_sub_server.cli.serve_hints import ignored_options
-from mcp_sub_server.cli.serve_options import to_settings
+from mcp_sub_server.cli.serve_options import ignored_options, to_settings
 from tests.support.outside import official_schemas
 from tests.support.server import COMMAND, environment, server_process
 from tests.support.wire import (

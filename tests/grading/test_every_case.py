@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from mcp_sub_server.rules.findings import findings
+from mcp_sub_server.rules.engine import findings
 from tests.followers.plain_follower.assumptions import ASSUMPTIONS
 from tests.followers.plain_follower.switches import DEFECTS
 from tests.grading import every_case

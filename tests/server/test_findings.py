@@ -5,7 +5,7 @@ import json
 import pytest
 
 from mcp_sub_server.app import ServerSettings
-from mcp_sub_server.rules.findings import findings
+from mcp_sub_server.rules.engine import findings
 from mcp_sub_server.testing import serving
 from mcp_sub_server.trace import records
 from tests.support.outside import official_schemas

@@ -7,7 +7,7 @@ from mcp_sub_server.client import Client, OAuth, without_browser
 from mcp_sub_server.faults.injector import EFFECTS, Plan
 from mcp_sub_server.faults.points import points_of
 from mcp_sub_server.faults.triggers import from_json, to_json
-from mcp_sub_server.rules.findings import findings
+from mcp_sub_server.rules.engine import findings
 from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.trace import records
 

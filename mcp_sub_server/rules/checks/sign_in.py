@@ -17,11 +17,9 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.oauth import Url
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.schema import show
-from mcp_sub_server.rules.checked import CheckedMessage
 from mcp_sub_server.rules.checks.http import header_problem
-from mcp_sub_server.rules.decode.decoder import Recent
-from mcp_sub_server.rules.decode.messages import DecodedMessage, HttpExchange
-from mcp_sub_server.rules.model import Problem
+from mcp_sub_server.rules.decoder import Recent
+from mcp_sub_server.rules.messages import CheckedMessage, DecodedMessage, HttpExchange, Problem
 
 _HIDDEN = re.compile(r"/X+(?![^/?])|X{6}|\[redacted\]")
 # For this long, a refused request may be the cause of a sign-in.

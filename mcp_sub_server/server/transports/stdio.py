@@ -30,7 +30,7 @@ from mcp_sub_server.wire.steps import END, Drop, Frame, Message, Wire
 _FINISH_SECONDS = 1.0
 
 
-class Stdio:
+class StdioServer:
     """Reads one client's lines, and writes all that is sent to that client."""
 
     may_stream = True

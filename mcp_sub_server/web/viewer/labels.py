@@ -7,8 +7,7 @@ from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.protocol.jsonrpc import member, members
 from mcp_sub_server.protocol.oauth import bearer_challenge, parameters_in
 from mcp_sub_server.protocol.schema import show
-from mcp_sub_server.rules.checked import CheckedMessage
-from mcp_sub_server.rules.decode.messages import DecodedMessage
+from mcp_sub_server.rules.messages import CheckedMessage, DecodedMessage
 from mcp_sub_server.trace.records import Record
 
 # Any other event only repeats the request before it, and is hidden at first.

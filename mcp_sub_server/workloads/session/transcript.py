@@ -12,7 +12,7 @@ from mcp_sub_server.grading.evidence import ClientMessage
 from mcp_sub_server.protocol import era, meta
 from mcp_sub_server.protocol.jsonrpc import Json, members
 from mcp_sub_server.protocol.methods import CANCELLED
-from mcp_sub_server.rules.decode.decoder import decode
+from mcp_sub_server.rules.decoder import decode
 from mcp_sub_server.trace.records import Record
 
 # The events that this workload adds to a trace.

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 import pytest
 
 from mcp_sub_server.rules.captures import har
-from mcp_sub_server.rules.findings import findings
+from mcp_sub_server.rules.engine import findings
 from mcp_sub_server.trace import records
 from mcp_sub_server.web.viewer.reading import read
 from tests.rules.frames import handshake
