@@ -26,7 +26,7 @@ def answers_of(server: Server) -> dict[str, dict[str, Answer]]:
 @click.option("--newest", is_flag=True, help="Compare each SDK's newest release with its last pin.")
 @click.option("--write", is_flag=True, help="Rewrite answers.json and docs/results/servers.md.")
 def main(names: tuple[str, ...], newest: bool, write: bool) -> None:
-    """Build the servers, ask them the questions, and report drift from survey/answers.json.
+    """Build the servers, ask them the questions, and report drift from answers.json.
 
     NAMES are SDKs or versions, such as go-sdk or "go-sdk 1.2.0"; the default is all. Exits 1 on
     drift, and 2 if a server could not be built or started.

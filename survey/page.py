@@ -1,10 +1,10 @@
 """Writes the tables of docs/results/servers.md from answers.json."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from survey.coverage import CASES, find
 from survey.record import Question, Record
 from survey.servers import SERVERS
 
@@ -30,25 +30,17 @@ SHOWN = (
     "stdio/initialize-after-probe",
     "stdio/unknown-method",
 )
-# A rule that the page cites, the questions it covers, and the behaviours that break it.
+# Some questions, some behaviours, and the rule on the page that those break.
 BREACHES = (
-    ("version", "http/probe", ".*-legacy-only"),
-    ("header", "http/(probe|unknown-version-header)", "200-.*-(32601|result)|404.*|422.*|500.*"),
-    ("negotiation", "http/initialize-modern-version", ".*-2026-07-28"),
-    ("session", "http/deleted-session", "(?!404).*"),
-    ("session", "http/restart-session", "40[01].*"),
-    ("id", "(?!http/get|http/delete$).*", ".*-(null|other)-id"),
-    ("response", ".*/(unknown-method|prompts-list)", "(?!.*(error|result)).*"),
-    ("code", ".*/unknown-method", ".*error-(?!32601).*"),
+    ("http/probe", ".*-legacy-only", "version"),
+    ("http/(probe|unknown-version-header)", "200-.*-(32601|result)|404.*|422.*|500.*", "header"),
+    ("http/initialize-modern-version", ".*-2026-07-28", "negotiation"),
+    ("http/deleted-session", "(?!404).*", "session"),
+    ("http/restart-session", "40[01].*", "session"),
+    ("(?!http/get|http/delete$).*", ".*-(null|other)-id", "id"),
+    (".*/(unknown-method|prompts-list)", "(?!.*(error|result)).*", "response"),
+    (".*/unknown-method", ".*error-(?!32601).*", "code"),
 )
-
-
-def breaches(question: str, behaviour: str) -> list[str]:
-    return [
-        rule
-        for rule, questions, behaviours in BREACHES
-        if re.fullmatch(questions, question) and re.fullmatch(behaviours, behaviour)
-    ]
 
 
 def listed(servers: dict[str, list[str]], question: Question) -> str:
@@ -76,13 +68,15 @@ def tables(record: Record) -> Iterator[str]:
         servers = [server for server in SERVERS if server.sdk == sdk]
         packages = ", ".join(dict.fromkeys(f"`{server.package}`" for server in servers))
         yield f"| {sdk} | {packages} | {', '.join(server.version for server in servers)} |\n"
-    yield "\n| Question | Behaviour | Servers | Breaks |\n|---|---|---|---|\n"
+    yield "\n| Question | Behaviour | Servers | Breaks | Case |\n|---|---|---|---|---|\n"
     for name in SHOWN:
         question = record[name]
         heading = f"**{name}**: {question['asks']}"
         for behaviour, entry in question["behaviours"].items():
-            having, rules = listed(entry["servers"], question), ", ".join(breaches(name, behaviour))
-            yield f"| {heading} | `{behaviour}` | {having} | {rules} |\n"
+            having = listed(entry["servers"], question)
+            rules = ", ".join(find(BREACHES, name, behaviour))
+            case = "".join(f"`{case_id}`" for case_id in find(CASES, name, behaviour))
+            yield f"| {heading} | `{behaviour}` | {having} | {rules} | {case} |\n"
             heading = ""
 
 

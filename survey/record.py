@@ -19,8 +19,11 @@ from survey.behaviours import name_of
 from survey.questions import QUESTIONS
 from survey.wire import Answer
 
-FILE = Path(__file__).with_name("answers.json")
+# It is in the package, whose cases replay these answers.
+FILE = Path(__file__).resolve().parents[1] / "mcp_sub_server/workloads/common/cases/answers.json"
 FORMAT = 1
+# This version gives its streams no time to end as it stops, so either can happen.
+RACES = {"fastmcp 2.14.7": {"200-sse-cut", "200-sse-ended"}}
 
 
 class Behaviour(TypedDict):
@@ -73,5 +76,5 @@ def drift(record: Record, server: str, setup: str, answers: dict[str, Answer]) -
     seen = {question: name_of(answer) for question, answer in answers.items()}
     for question in recorded | seen:
         before, now = recorded.get(question, "not asked"), seen.get(question, "not asked")
-        if before != now:
+        if before != now and not {before, now} <= RACES.get(server, set()):
             yield f"{question}: was {before}, is {now}"

@@ -46,7 +46,7 @@ class Server:
 
     def run(self, *command: str) -> None:
         subprocess.run(
-            ["nice", "-n", "19", *command],
+            command,
             cwd=self.folder,
             env=os.environ | {"CARGO_TARGET_DIR": str(CACHE / "cargo-target")},
             stdout=subprocess.PIPE,

@@ -3,10 +3,12 @@
 import os
 import re
 import sys
+from collections import defaultdict
 
 import pytest
 
-from survey import page, record
+from mcp_sub_server.workloads.catalogue import CASES
+from survey import coverage, page, record
 from survey.behaviours import name_of
 from survey.questions import QUESTIONS, ask
 from survey.servers import PROGRAMS, SERVERS
@@ -37,11 +39,42 @@ def test_each_behaviour_is_named_for_its_answer_and_holds_no_session_id():
         assert not re.search(r"[0-9a-f]{12}|[A-Z2-7]{26}", str(behaviour["answer"]))
 
 
+def test_each_behaviour_has_one_case_or_one_reason_for_none():
+    for question, entry in RECORD.items():
+        for name in entry["behaviours"]:
+            found = coverage.find(coverage.CASES + coverage.WITHOUT_A_CASE, question, name)
+            assert len(found) == 1, (question, name, found)
+
+
+def test_a_case_names_just_the_servers_that_have_its_behaviours():
+    having = defaultdict(set)
+    for question, entry in RECORD.items():
+        for name, behaviour in entry["behaviours"].items():
+            for case_id in coverage.find(coverage.CASES, question, name):
+                having[case_id] |= behaviour["servers"].keys()
+    assert having == {
+        case.id: {server.removesuffix(" (stateless)") for server in case.servers}
+        for case in CASES.values()
+        if case.servers
+    }
+
+
+def test_each_case_about_real_servers_is_a_smoke_case():
+    assert all(case.smoke for case in CASES.values() if case.servers or case.group == "servers")
+
+
 def test_another_behaviour_or_a_missing_answer_is_drift():
     answers = {"stdio/probe": {"body": "", "end": "exit"}}
     lines = list(record.drift(RECORD, "python-sdk 1.30.0", "stdio", answers))
     assert "stdio/probe: was error-32602, is exit" in lines
     assert "stdio/prompts-list: was result-empty, is not asked" in lines
+
+
+@pytest.mark.parametrize(("name", "drifts"), [("fastmcp 2.14.7", False), ("go-sdk 1.2.0", True)])
+def test_a_known_race_is_no_drift_in_that_server_alone(name, drifts):
+    ended = RECORD["http/restart-stream"]["behaviours"]["200-sse-ended"]["answer"]
+    lines = record.drift(RECORD, name, "http", {"http/restart-stream": ended})
+    assert ("http/restart-stream: was 200-sse-cut, is 200-sse-ended" in lines) == drifts
 
 
 @needs_posix

@@ -32,6 +32,7 @@ from mcp_sub_server.protocol import meta, sse
 from mcp_sub_server.protocol.changes import ToolsListChanged
 from mcp_sub_server.protocol.errors import limit_reached
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.revisions import LEGACY, Revision
 from mcp_sub_server.protocol.transports import STDIO
 from mcp_sub_server.server.oauth import endpoints as oauth
 from mcp_sub_server.server.oauth.grants import Grants
@@ -52,6 +53,11 @@ async def _end_session_streams(run: Run) -> None:
             stream.end("result")
 
 
+async def _agree_on(revision: Revision, run: Run) -> None:
+    for session in await run.store.sessions():
+        await run.store.update_session(session.id, revision=revision.name)
+
+
 EFFECTS: Mapping[str, Callable[[Run], Awaitable[object]]] = {
     "advance": Run.advance,
     "expire sessions": Run.expire_sessions,
@@ -63,6 +69,7 @@ EFFECTS: Mapping[str, Callable[[Run], Awaitable[object]]] = {
         name.replace("-", " "): partial(oauth.change, what=name, edit=edit)
         for name, edit in oauth.CHANGES.items()
     },
+    **{f"agree on {revision}": partial(_agree_on, revision) for revision in LEGACY},
 }
 # For a fault that withholds a token response: the code or the refresh token is then not used up.
 UNDO = "undo token request"
@@ -264,6 +271,8 @@ class Injector:
             "endpoint_name": endpoint_path.rpartition("/")[2],
             "endpoint_query": endpoint_query,
             # The request
+            "verb": arrival.verb,
+            "method": request.get("method"),
             "host": arrival.header("Host"),
             "path": arrival.path.rstrip("/"),
             "parent_path": arrival.path.rstrip("/").rpartition("/")[0],

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from mcp_sub_server.protocol import meta
+from mcp_sub_server.protocol import headers, meta
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED
@@ -28,6 +28,9 @@ SUBSCRIBED = "subscribed"  # the result of resources/subscribe, or a listen's ac
 UPDATE = "update"  # notifications/resources/updated
 ANSWER = "read"  # the response to the request under test, such as a read or a call
 DELETE = "delete"  # the response to the DELETE that ends a session
+NO_SESSION = "no_session"  # the 404 for a session that the server does not have
+STREAM_URL = "stream_url"  # on HTTP+SSE, the 405 for a POST to the stream's URL
+OTHER_FEATURE = "other_feature"  # a response on prompts or resources, if not under test
 
 # In a protected run, the response to each step of a sign-in. Each is named like its event.
 CHALLENGE = "oauth/challenge"  # the 401 or the 403 for an MCP request
@@ -109,7 +112,16 @@ def points_of(outgoing: Outgoing, method: str, list_method: str) -> set[str]:
         found.add(ACCEPTED)
     elif status == 200 and verb == "DELETE":
         found.add(DELETE)
+    elif status == 404 and _names_a_session(outgoing.arrival):
+        found.add(NO_SESSION)
+    elif status == 405 and outgoing.arrival.transport == HTTP_SSE and verb == "POST":
+        found.add(STREAM_URL)
     return found
+
+
+def _names_a_session(arrival: Arrival) -> bool:
+    is_to_endpoint = arrival.transport == HTTP_SSE and arrival.verb == "POST"
+    return is_to_endpoint or bool(arrival.header(headers.SESSION_ID))
 
 
 def _points_of_message(outgoing: Outgoing, method: str, list_method: str) -> set[str]:
@@ -119,11 +131,13 @@ def _points_of_message(outgoing: Outgoing, method: str, list_method: str) -> set
     is_listen_for_resources = message.get("method") == ACKNOWLEDGED and bool(
         message["params"]["notifications"].get("resourceSubscriptions")
     )
+    feature = str(answers).partition("/")[0]
     reached = {
         PROBE: answers == "server/discover" and "error" in message,
         ANSWER: answers == method,
         # An error counts too: a case may have given out a cursor that the server itself refuses.
         LIST: answers == list_method,
+        OTHER_FEATURE: feature in ("prompts", "resources") and not method.startswith(feature),
         SUBSCRIBED: is_listen_for_resources,
         UPDATE: message.get("method") == ResourceUpdated.method,
     }

@@ -120,7 +120,9 @@ class Case:
     needs: str = ""
     # A public report of a client that this broke, as a path on github.com.
     report: str = ""
-    # `fuzz --smoke` runs it: it has broken a real client, has a cause of its own, and is quick.
+    # The real servers that send this. A client that cannot work with them is at best fragile.
+    servers: tuple[str, ...] = ()
+    # `fuzz --smoke` runs it: real servers send it, or it has broken a real client and is quick.
     smoke: bool = False
     # The cases that were joined with "+" to make this one.
     parts: tuple["Case", ...] = ()

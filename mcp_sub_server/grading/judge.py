@@ -52,6 +52,8 @@ class Judge(Evidence):
         points.FIRST_BYTES: "the first bytes of the stream",
         points.PONG: "the response to its ping",
         points.LIST: "the list",
+        points.NO_SESSION: "the refusal of its session",
+        points.STREAM_URL: "the refusal of its POST to an HTTP+SSE server's URL",
         points.DELETE: "the response to its DELETE",
     }
 
@@ -117,6 +119,8 @@ class Judge(Evidence):
     def grade_if_gave_up(cls, case: Case) -> Grade:
         """A pass means that the job was done, or that stopping was right."""
         by_default: Grade = "fail" if case.must_get_through else "tolerated"
+        if case.servers and not case.must_get_through:
+            by_default = "fragile"
         return case.expected.gave_up or ("pass" if cls.may_stop(case) else by_default)
 
     @classmethod
@@ -159,6 +163,9 @@ class Judge(Evidence):
         found = worst(*self.mistakes(), self.storm() or self._held_to_its_promise(result))
         if found.grade == "pass" and (unreached := self._unreached_parts()):
             return inconclusive(f"the fault of {unreached[0]} was never reached", self.faults[0])
+        if self.case.servers and found.grade in ("fragile", "fail"):
+            real = "Right or wrong, real servers do this, so a client has to work with it"
+            return found._replace(reason=f"{found.reason}. {real}: {', '.join(self.case.servers)}")
         return found
 
     def _held_to_its_promise(self, found: Verdict) -> Verdict:

@@ -25,6 +25,7 @@ GROUPS = {
     "http": "Statuses, labels, codings, and how a body is delimited",
     "jsonrpc": "How JSON is spelled, envelopes and ids",
     "lifecycle": "The handshake, finding the era, and sessions",
+    "servers": "What real servers answer as a client starts, and after they restart",
     "subscription": "Acknowledgments, subscription ids, filters, floods, and each way of ending",
     "resource": "Texts, URIs, pages, sizes and cache hints",
     "tools": "Lists, schemas, results, mirrored headers and input requests",
@@ -102,6 +103,7 @@ def described(case: Case) -> Json:
         "accepts": WORKLOADS[names[0]].judge.accepts(case),
         "link": RULES[case.rule].link,
         "report": f"https://github.com/{case.report}" if case.report else None,
+        "servers": list(case.servers),
     }
 
 

@@ -37,7 +37,7 @@ CAUGHT_BY = {
     "joins-endpoint-to-origin": "sse/endpoint-absolute sse/endpoint-relative",
     "unescapes-endpoint": "sse/endpoint-with-more-query",
     "waits-for-endpoint": "sse/endpoint-missing",
-    "needs-202": "sse/post-gets-200",
+    "needs-202": "sse/post-gets-200 servers/sse-post-gets-empty-200",
     "ignores-post-status": "sse/post-gets-500",
     "takes-post-body": "sse/answer-in-post-body",
     "ignores-stream-end": "http/stream-ends-unanswered http/json-labelled-events",
@@ -128,10 +128,10 @@ CAUGHT_BY = {
     "takes-any-version": "lifecycle/unknown-version-offered@stdio",
     "needs-result-type": "lifecycle/result-type-absent",
     "ignores-result-type": "lifecycle/result-type-unknown",
-    "falls-back-on-one-code": "lifecycle/probe-gets-invalid-params lifecycle/probe-gets-error-with-200 lifecycle/probe-gets-plain-400",
+    "falls-back-on-one-code": "lifecycle/probe-gets-invalid-params lifecycle/probe-gets-error-with-200 lifecycle/probe-gets-plain-400 servers/probe-gets-code-0",
     "waits-for-probe": "lifecycle/probe-unanswered",
     "keeps-using-dead-session": "lifecycle/session-gone-at-request@tools",
-    "404-needs-json": "lifecycle/session-gone-in-plain-text",
+    "404-needs-json": "lifecycle/session-gone-in-plain-text servers/restart-gives-404",
     "keeps-dead-session": "subscription/session-expires",
     "no-subscribe-after-expiry": "subscription/session-expires",
     "retries-greeting-at-once": "lifecycle/greeting-refused@stdio",
@@ -262,7 +262,7 @@ CAUGHT_BY = {
     "raises-on-is-error": "tools/is-error",
     "any-is-error-is-one": "tools/is-error-false",
     "parses-json-texts": "tools/text-is-json",
-    "drops-refused-tool": "tools/unknown-tool",
+    "drops-refused-tool": "servers/unknown-method-gets-32602 servers/unknown-method-gets-32602-on-stdio tools/unknown-tool",
     "closes-on-32000": "tools/error-32000",
     # Structured content
     "structured-needs-schema": "tools/structured-beside-text",
@@ -314,6 +314,35 @@ CAUGHT_BY = {
     "never-sends-initialized": "sse/crlf",
     "ignores-declared-modes": "tools/elicitation-mode-undeclared",
     "accepts-unknown-requests": "tools/roots-undeclared",
+    # Real servers
+    "falls-back-only-on-400": """servers/probe-gets-32601-as-json servers/probe-gets-32601-as-event servers/probe-gets-404
+        servers/probe-gets-415 servers/probe-gets-422 servers/probe-gets-500""",
+    "probe-error-needs-its-id": "servers/probe-gets-400-with-other-id servers/probe-gets-400-with-null-id servers/probe-gets-400-unlabelled",
+    "takes-json-for-an-error": "servers/probe-gets-400-with-stack-trace",
+    "discovery-means-modern": "servers/probe-gets-only-legacy-versions",
+    "probe-needs-a-response": "servers/probe-gets-empty-stream",
+    "never-restarts-after-probe": "lifecycle/probe-ends-server@tools",
+    "knows-two-versions": "servers/offers-2025-03-26 servers/offers-2024-11-05",
+    "get-error-is-fatal": "servers/get-gets-405-with-error",
+    "expiry-is-only-404": """servers/restart-gives-400-with-error servers/restart-gives-400 servers/restart-gives-400@tools
+        servers/restart-gives-401@tools""",
+    "404-needs-its-id": """servers/restart-gives-404-with-32001 servers/restart-gives-404-with-null-id@tools
+        servers/restart-gives-404-with-other-id@tools servers/restart-gives-404-unlabelled servers/restart-gives-404-with-stack-trace""",
+    "sse-needs-json-refusal": "servers/only-sse-gives-405",
+    "tries-sse-only-on-405": "servers/only-sse-gives-400 servers/only-sse-gives-404@tools",
+    "keeps-dead-endpoint": """servers/sse-restart-gives-404-unlabelled@tools servers/sse-restart-gives-404
+        servers/sse-restart-gives-400@tools servers/sse-restart-gives-400-with-error@tools""",
+    "delete-needs-200": "servers/delete-gets-202 servers/delete-gets-204 servers/delete-gets-405-with-error",
+    "probe-needs-a-body": "lifecycle/probe-gets-empty-200",
+    "leaves-on-unknown-id": "jsonrpc/id-never-issued",
+    "parses-post-body": "servers/sse-post-gets-202-with-text",
+    "stream-loss-ends-session": "servers/restart-keeps-session",
+    "http-error-ends-session": "servers/unknown-method-gets-400 servers/unknown-method-gets-415 servers/unknown-method-gets-500",
+    "falsy-error-code": "servers/unknown-method-gets-code-0",
+    "lists-undeclared-resources": "servers/only-tools servers/only-tools@modern servers/only-tools-and-open-refusal servers/only-tools-and-500",
+    "subscribes-regardless": "servers/resources-without-subscribe",
+    "needs-every-list": """servers/prompt-list-fails servers/resource-list-fails servers/template-list-not-found
+        servers/prompt-list-null servers/resource-without-name""",
     # stdio
     "keeps-cr": "stdio/crlf",
     "read-is-a-line": "stdio/byte-by-byte stdio/line-and-a-half",
@@ -335,7 +364,10 @@ HABIT_NEEDED = {
         jsonrpc/progress-after-response""",
     "reopens-in-background": "http/get-405-on-reopening",
     "opens-stream": """http/get-head-withheld http/get-405 http/get-405-on-reopening http/get-400
-        http/get-plain-text tools/list-changes""",
+        http/get-plain-text tools/list-changes servers/get-gets-405-with-error servers/restart-keeps-session""",
+    "posts-first": "servers/only-sse-gives-400 servers/only-sse-gives-404 servers/only-sse-gives-405",
+    "lists-everything": """servers/prompt-list-fails servers/resource-list-fails servers/template-list-not-found
+        servers/prompt-list-null servers/resource-without-name""",
     "two-listens": "subscription/other-listen-ends subscription/other-listen-cancelled",
     "declares-url": "tools/elicitation-by-url tools/input-url",
 }

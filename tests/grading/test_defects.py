@@ -20,6 +20,7 @@ GARBLED = "fail garbled: printed a text that differs"
 HUNG_IDLE = "fragile hung: nothing within 5 s of the update"
 ACTED = "tolerated acted: acted on the illegal message"
 ENDED = "though that HTTP response had ended; its own timeout may yet end the wait"
+REAL = "Right or wrong, real servers do this, so a client has to work with it"
 
 # The defect, the case, where it runs, and the start of what is said.
 # fmt: off
@@ -54,6 +55,7 @@ OF_A_FOLLOWER = [
     ("caches-despite-update", "resource/fresh-for-an-hour", MODERN, r"tolerated hung: .*\(c.cache-stale\)"),
     ("prints-in-latin-1", "http/json-is-utf-8", MODERN, "inconclusive unknown: printed the text, but not as a line of JSON in UTF-8"),
     ("caps-at-1-mib", "resource/text-of-2-mib", MODERN, "tolerated gave up: gave up .*over the limit of 1 MiB"),
+    ("leaves-on-unknown-id", "jsonrpc/id-never-issued", MODERN, "tolerated gave up"),
 ]
 OF_A_CALLER = [
     ("keeps-bom", "sse/bom-opens-response", LEGACY, "fail lost a message: lost the response to its call: the text was never shown"),
@@ -67,6 +69,11 @@ OF_A_CALLER = [
     ("refuses-input-required", "tools/input-form", MODERN, "fail .*declared elicitation"),
     ("output-type-is-a-string", "tools/structured-is-false", MODERN, "fail gave up: gave up after the list, which was legal"),
     ("never-sends-initialized", "sse/crlf", LEGACY, "fail broke a rule: broke c.initialized"),
+    ("probe-needs-a-body", "lifecycle/probe-gets-empty-200", LEGACY, "tolerated gave up"),
+    ("never-restarts-after-probe", "lifecycle/probe-ends-server", LEGACY_STDIO, f"fragile gave up: .*{REAL}: rust-sdk 0.8.5, rust-sdk 1.8.0$"),
+    ("falls-back-only-on-400", "servers/probe-gets-500", LEGACY, rf"fragile gave up: .*{REAL}: java-sdk 0.17.2 \(stateless\)$"),
+    ("expiry-is-only-404", "servers/restart-gives-401", LEGACY, f"fragile session lost: .*{REAL}: rust-sdk 0.8.5$"),
+    ("needs-every-list --habit lists-everything", "servers/prompt-list-fails", MODERN, "fragile gave up"),
 ]
 OF_ONE_CALL = [
     ("keeps-bom", "sse/bom-opens-response", LEGACY, "fail gave up: gave up after the response to its call, which was legal"),

@@ -3,6 +3,10 @@
 from tests.workloads.script import Script, Stuck
 
 TOOL = "get_review_status"
+OTHER_REQUESTS = {
+    **{f"{name}/list": {} for name in ("prompts", "resources", "resources/templates")},
+    "resources/subscribe": {"uri": "test://review/status"},
+}
 
 
 def text_of(part):
@@ -24,6 +28,7 @@ class Calls(Script):
         elif self.stream and self.stream.ending and self.stream.status == 200:
             await self._until(lambda: self._has_event("stream/open"))
             self.comeback = await self._get()
+        await self._look_around()
         await self._list_tools()
         more = {}
         while len(self.calls) < 6:
@@ -36,6 +41,13 @@ class Calls(Script):
             if self._shared and self._shared.ending:
                 break
         return None
+
+    async def _look_around(self):
+        """`others` has the responses, by method."""
+        self.others = {}
+        for method, params in OTHER_REQUESTS.items() if self._meets_a_real_server else ():
+            if not (self.modern and params):
+                self.others[method] = await self._ask(None, method, params)
 
     async def _list_tools(self):
         params = {}

@@ -37,7 +37,7 @@ class Script:
 
     probe = hello = initialized = stream = pong = listing = subscribed = first_read = None
     update = read = retry = resumed = last_update = final = comeback = reread = None
-    other_listen = deleted = None
+    other_listen = deleted = first_post = stale_post = None
     was_left_waiting = False
 
     def __init__(self, run, revision, transport, case):
@@ -45,6 +45,7 @@ class Script:
         self.capabilities = {"elicitation": modes}
         # For a request that may never be answered.
         self._patience = 2 if case.expected.ends or case.expected.times_out_on else PATIENCE
+        self._meets_a_real_server = case.group == "servers"
         self.revision, self.transport = revision, transport
         self.modern = revision == "2026-07-28"
         self.pages, self.parts = [], []
@@ -176,6 +177,8 @@ class Script:
 
     async def _come_back(self):
         if self._shared and self._shared.ending:
+            if self._meets_a_real_server:
+                await self._post_alone("stale_post", "ping")
             return
         if self.modern:
             await self._listen("comeback")
@@ -223,6 +226,12 @@ class Script:
         if part and wire:  # on HTTP+SSE, what the POST itself gets
             part.post = self._whole(wire)
         return part or self._step(name, wire, request)
+
+    async def _post_alone(self, name, method):
+        """On HTTP+SSE, a request whose POST is expected to be refused."""
+        request = {"id": next(self._ids), "method": method}
+        part = self._step(name, await self._post(request, self.revision), request)
+        await self._until(lambda: part.ending)
 
     async def _tell(self, message, name=None):
         if wire := await self._post(message, self.revision):
@@ -304,6 +313,8 @@ class Script:
         self._url = urlsplit(target)
         self._path = self._url.path
         if self.transport == "http+sse":
+            if self._meets_a_real_server:
+                await self._post_alone("first_post", "initialize")
             self.stream = await self._get()
             self._shared = self.stream.wire
             await self._until(lambda: self.stream.ending or b"\n\n" in self.stream.body)

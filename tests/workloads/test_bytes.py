@@ -43,8 +43,11 @@ async def converse(trials, examine):
 
     async def one(case, revision, transport, workload):
         async with jobs:
-            served = WORKLOADS[workload](case, Setup(quiet_seconds=FOR_EVER))
-            served.pace = Pace(1, FOR_EVER, FOR_EVER)
+
+            class Waiting(WORKLOADS[workload]):
+                pace = Pace(1, FOR_EVER, FOR_EVER)
+
+            served = Waiting(case, Setup(quiet_seconds=FOR_EVER))
             run = await server.runs.create(RunSettings(revisions=(revision,), case=case.id), served)
             with ExitStack() as stack:
                 if transport == "stdio":

@@ -12,7 +12,8 @@ from tests.support.outside import ROOT
 from tests.workloads.choice import places
 
 # A modern client probes a legacy server, and HTTP+SSE carries later revisions than its own.
-ACROSS_REVISIONS = ("c.probe", "c.fallback", "c.read-400", "c.version-retry", "sse.endpoint")
+ACROSS_REVISIONS = ("c.probe", "c.fallback", "c.read-400", "c.version-retry")
+ACROSS_REVISIONS += ("c.sse-fallback", "sse.endpoint")
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from mcp_sub_server.client.connection import connector
 from mcp_sub_server.rules.engine import findings
 from mcp_sub_server.workloads.catalogue import CASES, judge_of
 from tests.grading.trials import judge
@@ -30,8 +31,13 @@ def is_out_of_reach(case_id, workload):
 
 
 @pytest.mark.timeout(900)
-async def test_it_reaches_each_case_and_is_neither_failed_nor_fragile():
-    found = await traces(choice.trials("client"), JOBS)
+async def test_it_reaches_each_case_and_is_neither_failed_nor_fragile(monkeypatch):
+    trials = choice.trials("client")
+    by_post = [trial for trial in trials if trial[0].needs.startswith("POST to the URL first")]
+    found = await traces([trial for trial in trials if trial not in by_post], JOBS)
+    # It finds out the transport by a POST only if the URL does not end in /sse, as ours does.
+    monkeypatch.setattr(connector, "_suggests_sse", lambda url: False)
+    found |= await traces(by_post, JOBS)
     complaints = []
     for trial, records in found.items():
         verdict = judge(records)
@@ -49,6 +55,8 @@ async def test_it_reaches_each_case_and_is_neither_failed_nor_fragile():
         its_judge = judge_of(records)
         if has_finished and its_judge.grade_if_gave_up(its_judge.case) == "pass":
             complaints.append(f"to give up would pass: {line}")
+        if verdict.grade != "pass" and (CASES[trial[0]].servers or "servers/" in trial[0]):
+            complaints.append(line)
         if verdict.grade == "tolerated" and trial[0] not in TOLERATED:
             complaints.append(line)
         complaints += [f"{' '.join(trial)}: {finding}" for finding in findings(records)]

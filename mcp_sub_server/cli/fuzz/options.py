@@ -70,7 +70,7 @@ _OPTIONS = (
         help="The tool that the call workload serves. By default, get_review_status.",
     ),
     click.option(
-        "--smoke", is_flag=True, help="Only about 30 cases, which have broken real clients."
+        "--smoke", is_flag=True, help="Only what real servers send, or has broken real clients."
     ),
     click.option(
         "--cases",

@@ -26,6 +26,10 @@ from mcp_sub_server.protocol.revisions import Revision
 _WRONG_TRANSPORT = (400, 404, 405)
 
 
+def _suggests_sse(url: URL) -> bool:
+    return url.path.rstrip("/").endswith("/sse")
+
+
 class Connector:
     """Makes connections, and remembers the server's era and transport for the next one."""
 
@@ -38,7 +42,7 @@ class Connector:
         self._legacy = [revision for revision in options.revisions if not revision.modern]
         self._rate_limit = RateLimit()
         self._server = Endpoint(server, options) if isinstance(server, URL) else server
-        self._prefers_sse = isinstance(server, URL) and server.path.rstrip("/").endswith("/sse")
+        self._prefers_sse = isinstance(server, URL) and _suggests_sse(server)
 
     async def close(self) -> None:
         if isinstance(self._server, Endpoint):

@@ -15,6 +15,7 @@ from mcp_sub_server.client.errors import (
 )
 from mcp_sub_server.client.transports.base import MAX_MESSAGE_BYTES, Receiver, Transport
 from mcp_sub_server.client.transports.http import Endpoint
+from mcp_sub_server.client.transports.response import refuses_session
 from mcp_sub_server.protocol import headers as names
 from mcp_sub_server.protocol import sse
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -39,11 +40,12 @@ class HttpSse(Transport):
             headers[names.PROTOCOL_VERSION] = revision.name
         url = await asyncio.shield(self._post_url)  # a ping may have overtaken it
         async with self._endpoint.request("POST", headers, orjson.dumps(message), url) as response:
-            if response.status == 404:
-                self._receiver.expire()
-                raise SessionExpired
             if not response.succeeded:
-                raise await response.failure()
+                failure = await response.failure()
+                if response.status == 404 or refuses_session(failure):
+                    self._receiver.expire()
+                    raise SessionExpired
+                raise failure
 
     async def close(self) -> None:
         self._reader.cancel()

@@ -92,6 +92,11 @@ class Response:
             yield chunk
 
 
+def refuses_session(failure: ClientError) -> bool:
+    """A forgotten session should get 404, but older servers on several SDKs send 400 or 401."""
+    return failure.status in (400, 401) and "session" in str(failure).lower()
+
+
 def error_in(body: bytes) -> ServerError | None:
     """The JSON-RPC error in a body, whatever its id: a refusal may come before the id is read."""
     with suppress(ProtocolError):

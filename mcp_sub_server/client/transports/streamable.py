@@ -20,7 +20,7 @@ from mcp_sub_server.client.errors import (
 from mcp_sub_server.client.pacing import STEADY_SECONDS, Backoff
 from mcp_sub_server.client.transports.base import MAX_MESSAGE_BYTES, Receiver, Transport
 from mcp_sub_server.client.transports.http import Endpoint
-from mcp_sub_server.client.transports.response import BROKEN, Response, error_in
+from mcp_sub_server.client.transports.response import BROKEN, Response, error_in, refuses_session
 from mcp_sub_server.protocol import headers as names
 from mcp_sub_server.protocol import sse
 from mcp_sub_server.protocol.jsonrpc import Json, Kind, RequestId, classify
@@ -58,11 +58,12 @@ class StreamableHttp(Transport):
         position = _StreamPosition()
         headers = {**self._post_headers(message), **headers}
         async with self._endpoint.request("POST", headers, orjson.dumps(message)) as response:
-            if response.status == 404 and self._session_id:
-                self._expire()
-                raise SessionExpired
             if not response.succeeded:
-                raise await response.failure()
+                failure = await response.failure()
+                if self._session_id and (response.status == 404 or refuses_session(failure)):
+                    self._expire()
+                    raise SessionExpired
+                raise failure
             if classify(message) is not Kind.REQUEST:
                 return  # it should be an empty 202, but any success will do
             if message["method"] == "initialize":
@@ -192,6 +193,9 @@ class StreamableHttp(Transport):
                     self._handshake_over.set()
                     await self._read_stream(response, position)
             except ClientError as error:
+                if self._session_id and not is_first and refuses_session(error):
+                    self._expire()
+                    return
                 self._handshake_over.set()
                 self._receiver.interrupt(f"the notification stream failed: {error}")
                 retry_after = error.retry_after

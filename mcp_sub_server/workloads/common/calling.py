@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from mcp_sub_server.faults import points
 from mcp_sub_server.faults.injector import Injector
 from mcp_sub_server.faults.mutation import Definitions
-from mcp_sub_server.faults.points import Outgoing
+from mcp_sub_server.faults.points import OTHER_FEATURE, Outgoing
 from mcp_sub_server.grading.case import Case
 from mcp_sub_server.protocol.jsonrpc import Json, member, notification
 from mcp_sub_server.protocol.revisions import Revision
@@ -88,6 +88,11 @@ class CallingWorkload(ReviewWorkload):
 
 
 class CallingJudge(ReviewJudge):
+    points = {  # noqa: RUF012
+        **ReviewJudge.points,
+        OTHER_FEATURE: "the response to its request for prompts or resources",
+    }
+
     @property
     def has_several_parts(self) -> bool:
         """The result is more than one text block, so a host may choose what it shows."""

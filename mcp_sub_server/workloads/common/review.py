@@ -56,6 +56,8 @@ MAX_CALLS = 6
 # The other parts of a tool's result that can hold a token of their own.
 PARTS = ("second text", "structured content", "embedded resource", "resource link")
 
+# The points at which the server may send an HTTP error, which is JSON whatever the client accepts.
+_REFUSALS = {points.PROBE, points.NO_SESSION, points.STREAM_URL, points.OTHER_FEATURE}
 # Enough of a text to hold its status and its token, or of an error to say what it is.
 _START_LENGTH, _MESSAGE_LENGTH = 120, 300
 _VERSION = re.compile(r"status: (?!decoy)\w+(?:\n|\\n)version: (\d)")
@@ -198,7 +200,7 @@ class ReviewWorkload(Workload):
         found = points_of(outgoing, self.method, self.list_method)
         # A client that accepts JSON alone can be sent nothing beside the one response.
         if outgoing.step and outgoing.step.framing == "json" and not outgoing.is_sign_in:
-            return found & {points.PROBE}
+            return found & _REFUSALS & self.judge.points.keys()
         if ANSWER in found:
             version = self.version_answered(outgoing)
             found = found - {ANSWER} | set(EVERY_ANSWER[version - 1 : version] if version else ())

@@ -23,8 +23,21 @@ async def notifications(client: Client) -> AsyncIterator[Callable[[], list[Chang
         yield arrived
 
 
+async def list_other_features(client: Client) -> None:
+    """As an agent does when it starts. A list that fails must not cost the tools."""
+    for capability, list_all in (
+        ("prompts", client.list_prompts),
+        ("resources", client.list_resources),
+        ("resources", client.list_resource_templates),
+    ):
+        if capability in client.capabilities:
+            with suppress(ClientError):
+                await list_all()
+
+
 async def call_until_reviewed(client: Client, show: Show, name: str = TOOL) -> int:
     """Returns the exit code."""
+    await list_other_features(client)
     async with notifications(client) as arrived:
         for calls in range(6):
             if ToolsListChanged() in arrived() or calls == 0:

@@ -11,6 +11,11 @@ from .switches import assume, on
 
 TOOL = "get_review_status"
 _MAX_CALLS, _MAX_PAGES, _MAX_ROUNDS = 6, 8, 8
+_OTHER_LISTS = {
+    "prompts/list": "prompts",
+    "resources/list": "resources",
+    "resources/templates/list": "resourceTemplates",
+}
 
 
 class Caller:
@@ -26,8 +31,7 @@ class Caller:
         """Returns the exit code."""
         self._connect()
         for _ in range(_MAX_CALLS):
-            while self._session.take(0):
-                pass
+            self._catch_up()
             if self._list_has_changed:
                 self._list()
             try:
@@ -40,6 +44,8 @@ class Caller:
                 ):
                     raise
                 self._output.line(error=str(error))
+                if on("http-error-ends-session") and getattr(error, "status", None):
+                    return 3
                 code = getattr(error, "code", None)
                 if (code, True) in (
                     (-32000, on("closes-on-32000")),
@@ -59,6 +65,15 @@ class Caller:
         self._output.line(text=self._text_of(result))
         return int(result.get("isError", False))
 
+    def _catch_up(self):
+        try:
+            while self._session.take(0):
+                pass
+        except Lost:
+            if on("gives-up") or on("crashes-on-ending"):
+                raise
+            self._connect()
+
     def _connect(self):
         if self._session is None or self._session.link.fragile:
             self._session = Session(connect(self._target), self._notice, self._fill_in)
@@ -70,6 +85,27 @@ class Caller:
             )
         elif on("opens-stream"):
             session.stream = session.link.open_stream()
+        self._look_around()
+
+    def _look_around(self):
+        """As a host does, which shows its user a server's prompts and resources too."""
+        offers = self._session.offers
+        if on("subscribes-regardless") and "resources" in offers:
+            self._session.request("resources/subscribe", {"uri": "test://review/status"})
+        if on("lists-undeclared-resources"):
+            self._session.request("resources/list")
+        for method, name in _OTHER_LISTS.items() if on("lists-everything") else ():
+            try:
+                if method.partition("/")[0] in offers:
+                    self._list_other(method, name)
+            except Failure:
+                if on("needs-every-list"):
+                    raise
+
+    def _list_other(self, method, name):
+        entries = self._session.request(method).get(name)
+        checks.need(type(entries) is list, name)
+        checks.need(all("name" in entry for entry in entries), name)
 
     def _notice(self, method, params):
         if method == "notifications/tools/list_changed":

@@ -18,14 +18,22 @@ STREAM = object()
 JSON, EVENTS = "application/json", "text/event-stream"
 _MAX_REDIRECTS = _MAX_RESUMPTIONS = 3
 _CONNECT_SECONDS = 3
+_INITIALIZE = b"""{"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": {
+"protocolVersion": "2025-11-25", "capabilities": {},
+"clientInfo": {"name": "plain", "version": "1"}}}"""
 
 
 class Refusal(Failure):
     """An HTTP error or a JSON-RPC one. `code` is that of the latter."""
 
-    def __init__(self, text, error):
+    def __init__(self, text, error, status=None):
+        self.status = status
         self.code = error.get("code") if isinstance(error, dict) else None
         super().__init__(text if self.code is None else f"{text}: {self.code}")
+
+
+class Fatal(Failure):
+    """After this a client with a defect tries nothing else."""
 
 
 class Link:
@@ -53,6 +61,10 @@ class Link:
 
     def end_session(self):
         pass
+
+    def restarted(self):
+        """A link to a new process of the same server, if the server is one that we start."""
+        return
 
     def _in_background(self, source, texts):
         def work():
@@ -136,7 +148,8 @@ class Streamable(Link):
         if self._session:
             status = Exchange("DELETE", self._url, self._headers(JSON)).read_head().status
             assert status < 400 or not on("crashes-on-refused-delete")
-            if status >= 400 and on("fails-on-refused-delete"):
+            is_refused = status >= 400 and on("fails-on-refused-delete")
+            if is_refused or (status != 200 and on("delete-needs-200")):
                 raise Failure(f"HTTP {status}")
 
     def open_stream(self):
@@ -176,7 +189,10 @@ class Streamable(Link):
             if exchange.read_head().status not in followed:
                 break
             url = _resolve(url, exchange.headers.get("location", ""))
-        is_gone = exchange.status == 404 and "Mcp-Session-Id" in headers
+        refusal = b"".join(exchange.body()) if exchange.status >= 300 else b""
+        is_gone = "Mcp-Session-Id" in headers and _refuses_session(exchange.status, refusal)
+        if on("404-needs-its-id") and _member_of(refusal, "id") != source:
+            is_gone = False
         if is_gone and (exchange.media_type == JSON or not on("404-needs-json")):
             if on("keeps-using-dead-session"):
                 raise Failure("the session has ended")
@@ -185,7 +201,14 @@ class Streamable(Link):
         if exchange.status > 400 and on("swallows-http-errors"):
             raise RuntimeError(f"HTTP {exchange.status}")
         if exchange.status >= 300:
-            raise Refusal(f"HTTP {exchange.status}", _error_in(b"".join(exchange.body())))
+            error = _member_of(refusal, "error")
+            if on("takes-json-for-an-error") and exchange.media_type == JSON and not error:
+                raise Fatal("the body is not a JSON-RPC message")
+            if on("probe-error-needs-its-id") and error and _member_of(refusal, "id") != source:
+                raise Fatal("a response has an unknown id")
+            if on("get-error-is-fatal") and error and verb == "GET":
+                os._exit(3)
+            raise Refusal(f"HTTP {exchange.status}", error, exchange.status)
         self._session = exchange.headers.get("mcp-session-id", self._session)
         return exchange
 
@@ -196,6 +219,8 @@ class Streamable(Link):
             text = b"".join(exchange.body()).decode(encoding, "replace")
             yield text.split("\n")[0] if on("json-first-line") else text
             raise Failure("the body is not the response")
+        if on("probe-needs-a-body") and not exchange.media_type and b"server/discover" in body:
+            raise Fatal("the response is empty")
         if exchange.media_type != EVENTS and not on("events-only"):
             raise Failure(f"the answer is {exchange.media_type or 'not labelled'}")
         pieces = exchange.body()
@@ -227,9 +252,14 @@ class Streamable(Link):
             yield from _messages(self._reader.events(exchange.body()))
 
 
-def _error_in(body):
+def _refuses_session(status, body):
+    says_so = status in (400, 401) and b"session" in body.lower()
+    return status == 404 or (says_so and not on("expiry-is-only-404"))
+
+
+def _member_of(body, name):
     try:
-        return json.loads(body)["error"]
+        return json.loads(body)[name]
     except (ValueError, LookupError, TypeError):
         return None
 
@@ -275,6 +305,8 @@ class HttpSse(Link):
         finally:
             if not on("waits-for-endpoint"):
                 self._named.set()
+            if on("keeps-dead-endpoint"):
+                threading.Event().wait()
 
     def send(self, message):
         if (
@@ -285,7 +317,15 @@ class HttpSse(Link):
         exchange = Exchange("POST", self._endpoint, {}, json.dumps(message).encode()).read_head()
         if on("takes-post-body") and exchange.media_type == JSON:
             self.inbox.put((STREAM, b"".join(exchange.body()).decode()))
+        if on("parses-post-body") and (body := b"".join(exchange.body())):
+            json.loads(body)
+        is_gone = exchange.status >= 400 and _refuses_session(
+            exchange.status, b"".join(exchange.body())
+        )
         exchange.close()
+        if is_gone and not on("keeps-dead-endpoint"):
+            self.version = None
+            raise Lost("the session has ended")
         is_refused = exchange.status != 202 if on("needs-202") else exchange.status >= 300
         if is_refused and not on("ignores-post-status"):
             raise Refusal(f"HTTP {exchange.status}", None)
@@ -299,6 +339,7 @@ class Stdio(Link):
         import subprocess  # slow to load, and HTTP does without
 
         super().__init__()
+        self._path = path
         pipe, stderr = subprocess.PIPE, subprocess.DEVNULL
         if on("never-reads-stderr") or on("merges-stderr") or on("rejects-bad-stderr"):
             stderr = subprocess.STDOUT if on("merges-stderr") else pipe
@@ -322,8 +363,21 @@ class Stdio(Link):
     def close(self):
         self._server.stdin.close()
 
+    def restarted(self):
+        return Stdio(self._path)
+
+
+def _has_only_sse(url):
+    exchange = Exchange("POST", url, {"Accept": f"{JSON}, {EVENTS}"}, _INITIALIZE).read_head()
+    exchange.close()
+    if on("sse-needs-json-refusal") and exchange.media_type != JSON:
+        return False
+    statuses = (405,) if on("tries-sse-only-on-405") else (400, 404, 405)
+    return exchange.status in statuses
+
 
 def connect(target):
     if "://" not in target:
         return Stdio(target)
-    return HttpSse(target) if target.endswith("/sse") else Streamable(target)
+    is_sse = _has_only_sse(target) if on("posts-first") else target.endswith("/sse")
+    return HttpSse(target) if is_sse else Streamable(target)

@@ -8,7 +8,7 @@ import time
 
 from . import Failure, Lost
 from .checks import need
-from .links import STREAM, HttpSse, Refusal, parse
+from .links import STREAM, Fatal, HttpSse, Refusal, parse
 from .switches import assume, on
 
 MODERN = "2026-07-28"
@@ -60,6 +60,7 @@ class Session:
     def __init__(self, link, on_notification, on_elicitation=None):
         self.link = link
         self.modern = False
+        self.offers = {}
         # The source of the long-lived stream or the listen, and why it has ended, if it has.
         self.stream = self.ended = None
         self._on_notification = on_notification
@@ -87,13 +88,15 @@ class Session:
                 type(greeting.get("protocolVersion")) is str and "serverInfo" in greeting,
                 "greeting",
             )
-            if greeting["protocolVersion"] not in LEGACY and not on("takes-any-version"):
+            known = LEGACY[:2] if on("knows-two-versions") else LEGACY
+            if greeting["protocolVersion"] not in known and not on("takes-any-version"):
                 raise Failure("the server offers an unknown version")
         capabilities = greeting.get("capabilities")
         need(
             type(capabilities) is dict and type(capabilities.get(capability)) is dict,
             "capabilities",
         )
+        self.offers = capabilities
         assume("greeting", greeting)
         if on("closed-capabilities") and (unknown := capabilities.keys() - _KNOWN_CAPABILITIES):
             raise Failure(f"unknown capabilities {sorted(unknown)}")
@@ -113,16 +116,26 @@ class Session:
             is_modern = code in _MODERN_ERRORS and not on("falls-back-on-any-error")
             if on("crashes-on-error") and code != -32600 and isinstance(error, Refusal):
                 raise
-            if is_modern or (isinstance(error, Lost) and self.link.fragile):
+            if is_modern or isinstance(error, Fatal):
+                raise
+            if isinstance(error, Lost) and self.link.fragile:
+                if on("never-restarts-after-probe") or on("crashes-on-ending"):
+                    raise
+                self.link = self.link.restarted()
+            elif isinstance(error, Lost) and on("probe-needs-a-response"):
+                raise Fatal("the server does not answer") from None
+            if on("falls-back-only-on-400") and getattr(error, "status", None) != 400:
                 raise
             if on("falls-back-on-one-code") and code not in (-32600, -32601):
                 raise
             return None
         versions = greeting.get("supportedVersions")
         need(type(versions) is list, "supportedVersions")
-        if MODERN not in versions:
+        if MODERN in versions:
+            return greeting
+        if on("discovery-means-modern") or not any(version in LEGACY for version in versions):
             raise Failure("there is no common version")
-        return greeting
+        return None
 
     def send(self, **members):
         try:
@@ -160,6 +173,8 @@ class Session:
             self._awaited = None
         if isinstance(self._outcome, Failure):
             raise self._outcome
+        if on("falsy-error-code") and not self._outcome.get("error", {}).get("code"):
+            return self._outcome["result"]
         if "error" in self._outcome:
             raise Refusal(f"{method} was refused", self._outcome["error"])
         result = self._outcome.get("result", {})
@@ -194,6 +209,8 @@ class Session:
         elif source == self._awaited and self._outcome is None:
             self._outcome = item
         elif source == self.stream and not (self.modern and on("ignores-listen-result")):
+            if on("stream-loss-ends-session") and not self.modern:
+                raise SystemExit(3)
             self.ended = self.ended or item
         return True
 
@@ -281,6 +298,8 @@ class Session:
             raise Failure("a listen has ended")
         elif on("crashes-on-unknown-id"):
             raise KeyError(message["id"])
+        elif on("leaves-on-unknown-id"):
+            raise Failure("a response has an unknown id")
 
     def _notification(self, method, params, source):
         self._notifications += 1

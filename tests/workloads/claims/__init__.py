@@ -8,6 +8,7 @@ from tests.workloads.claims import (
     jsonrpc,
     lifecycle,
     resource,
+    servers,
     sse,
     stdio,
     subscription,
@@ -16,6 +17,6 @@ from tests.workloads.claims import (
 
 CLAIMS = {
     f"{module.__name__.rpartition('.')[2]}/{slug}": claim
-    for module in (sse, http, jsonrpc, lifecycle, subscription, resource, tools, stdio)
+    for module in (sse, http, jsonrpc, lifecycle, servers, subscription, resource, tools, stdio)
     for slug, claim in module.CLAIMS.items()
 }

@@ -4,6 +4,7 @@ from mcp_sub_server.workloads.common.cases import (
     http,
     jsonrpc,
     lifecycle,
+    servers,
     sse,
     stdio,
     tool_inputs,
@@ -12,6 +13,12 @@ from mcp_sub_server.workloads.common.cases import (
 )
 
 # For any workload. A case applies wherever the workload has one of its points.
-CASES = (*sse.CASES, *http.CASES, *jsonrpc.CASES, *lifecycle.CASES, *stdio.CASES)
+CASES = (*sse.CASES, *http.CASES, *jsonrpc.CASES, *lifecycle.CASES, *servers.CASES, *stdio.CASES)
 # For a workload that calls a tool.
-ON_TOOLS = (*tool_lists.CASES, *tool_results.CASES, *tool_inputs.CASES, *lifecycle.AT_THE_END)
+ON_TOOLS = (
+    *tool_lists.CASES,
+    *tool_results.CASES,
+    *tool_inputs.CASES,
+    *lifecycle.AT_THE_END,
+    *servers.ON_TOOLS,
+)

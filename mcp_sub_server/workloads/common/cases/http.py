@@ -1,5 +1,6 @@
 """How HTTP labels, delimits and encodes a response, and statuses other than the expected one."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from mcp_sub_server.faults.kinds import (
@@ -49,6 +50,7 @@ from mcp_sub_server.workloads.common.cases.parts import (
     text,
 )
 from mcp_sub_server.workloads.common.cases.sse import REISSUED
+from mcp_sub_server.workloads.common.cases.survey import servers_with
 from mcp_sub_server.workloads.common.review import FIRST_ANSWER
 
 _REPLIES = (HELLO, LIST, FIRST_ANSWER, ANSWER)
@@ -60,7 +62,7 @@ _CASE_MATTERS = Variant(*MODERN, kind=GREY)
 _GZIP = {"offers_gzip": True}
 _CORRUPT_GZIP = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x02\xff" + b"\xff" * 40
 _PAGE = b"<!doctype html><title>Gateway</title><h1>Please try again later</h1>"
-_NOT_ALLOWED = Respond(405, headers={"Allow": "POST, DELETE"})
+_NOT_ALLOWED = [Respond(405, headers={"Allow": "POST, DELETE"})]
 _TOKEN_EXPIRED = {"WWW-Authenticate": 'Bearer error="invalid_token"'}
 _FORBIDDEN = {"jsonrpc": "2.0", "error": {"code": errors.INVALID_REQUEST, "message": "forbidden"}}
 _HANG_UP = Instead(Raw(sse.retry(150), "retry"))
@@ -78,10 +80,12 @@ def _redirect(status: int) -> Fault:
     return Respond(status, headers={"Location": "${path}/"})
 
 
-def _without_get(response: Fault, seconds: float, get_within: float = 0.5) -> tuple[Trigger, ...]:
+def without_get(
+    response: Sequence[Fault], seconds: float, get_within: float = 0.5
+) -> tuple[Trigger, ...]:
     """The client's next request is answered only once its GET has been, so it has seen that."""
     held = First(Until("fault", get_within), Pause(seconds))
-    return always(OPEN, response) + once((SUBSCRIBED, ANSWER), held, setup=True)
+    return always(OPEN, *response) + once((SUBSCRIBED, ANSWER), held, setup=True)
 
 
 # fmt: off
@@ -135,7 +139,7 @@ CASES = (
     Case("http/get-head-withheld", GREY, "The GET gets no head until there is something to send.",
          "http.get", once(OPEN, First(Until("resource/update", 600)), when={"serves_first": True}),
          variants=(Variant("call", triggers=()),), needs="open the GET stream as it starts",
-         report=f"{GO_SDK}/issues/633"),
+         servers=servers_with("http/get", "silence"), report=f"{GO_SDK}/issues/633", smoke=True),
     Case("http/unknown-coding", GREY,
          "A response has a content coding that the client did not offer.", "http.semantics",
          once(ANSWER, JsonBody(), Encode("reversed")), REFUSED, report="openai/codex/issues/37228"),
@@ -239,21 +243,22 @@ CASES = (
          once(INITIALIZED, Respond(200, JSON, b'{"jsonrpc":"2.0","id":null,"result":{}}')),
          revisions=SESSIONS),
     Case("http/get-405", LEGAL, "The GET gets 405, and POST goes on working.", "http.get",
-         _without_get(_NOT_ALLOWED, 0.2), serves={"no_updates": True},
-         needs="open the GET stream as it starts"),
+         without_get(_NOT_ALLOWED, 0.2), serves={"no_updates": True},
+         servers=servers_with("http/get", "405-[a-z]+"), needs="open the GET stream as it starts",
+         smoke=True),
     Case("http/get-405-on-reopening", LEGAL,
          "The GET stream closes at once, the next GET gets 405, and POST goes on working.",
          "c.stream-loss",
-         once(OPEN, Body(END), setup=True) + _without_get(_NOT_ALLOWED, 0.2, get_within=1.6), ENDS,
+         once(OPEN, Body(END), setup=True) + without_get(_NOT_ALLOWED, 0.2, get_within=1.6), ENDS,
          serves={"no_updates": True},
          needs="open the GET stream again while a request is under way",
          report=f"{GO_SDK}/issues/1175", smoke=True, revisions=SESSIONS),
     Case("http/get-400", ILLEGAL, "The GET gets 400 where it should get 405.", "http.get",
-         _without_get(Respond(400, "text/plain", b"Bad Request"), 0.2), ENDS,
+         without_get([Respond(400, "text/plain", b"Bad Request")], 0.2), ENDS,
          serves={"no_updates": True}, needs="open the GET stream as it starts",
          report=f"{GO_SDK}/issues/610"),
     Case("http/get-plain-text", ILLEGAL, "Each GET gets 200, with a short text.", "http.get",
-         _without_get(Respond(200, "text/plain", b"MCP server is running"), 0.8), ENDS,
+         without_get([Respond(200, "text/plain", b"MCP server is running")], 0.8), ENDS,
          serves={"no_updates": True}, needs="open the GET stream as it starts",
          report="malloydata/malloyyo/pull/134"),
 

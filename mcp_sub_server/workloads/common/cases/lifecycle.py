@@ -36,7 +36,9 @@ from mcp_sub_server.workloads.common.cases.parts import (
     SOLE_ANSWER,
     TS_SDK,
     error,
+    offers_version,
 )
+from mcp_sub_server.workloads.common.cases.survey import servers_with
 from mcp_sub_server.workloads.common.review import EVERY_ANSWER
 
 _NEW = {"since": 2030}
@@ -152,7 +154,7 @@ CASES = (
          "A legacy server refuses server/discover with -32602.", "c.fallback",
          always(PROBE, Instead(_INVALID_PARAMS)), revisions=LEGACY, transports=(STDIO,),
          needs="try server/discover on a legacy server", report=f"{RUST_SDK}/issues/1040",
-         smoke=True),
+         servers=servers_with("stdio/probe", "error-32602"), smoke=True),
     Case("lifecycle/probe-gets-error-with-200", GREY,
          "A legacy server refuses server/discover with -32602 under 200, where only 400 has a"
          " rule.",
@@ -160,8 +162,9 @@ CASES = (
          transports=(STREAMABLE,), needs="try server/discover on a legacy server"),
     Case("lifecycle/probe-gets-plain-400", LEGAL,
          "A legacy server refuses server/discover with a 400 in plain text.", "c.read-400",
-         always(PROBE, Respond(400, "text/plain", b"Bad Request")), Expected(gave_up="tolerated"),
+         always(PROBE, Respond(400, "text/plain", b"Bad Request")), ENDS,
          revisions=LEGACY, transports=(STREAMABLE,),
+         servers=servers_with("http/probe", "400-text"), smoke=True,
          needs="try server/discover on a legacy server"),
     Case("lifecycle/probe-gets-empty-200", ILLEGAL,
          "A legacy server answers server/discover with an empty 200.", "http.reply-type",
@@ -173,7 +176,8 @@ CASES = (
     Case("lifecycle/probe-ends-server", GREY,
          "A legacy server exits when its first message is not initialize.", "c.probe",
          always(PROBE, Only(Drop())), ENDS, revisions=LEGACY, transports=(STDIO,),
-         needs="try server/discover on a legacy server", report=f"{GO_SDK}/issues/1177"),
+         needs="try server/discover on a legacy server", report=f"{GO_SDK}/issues/1177",
+         servers=servers_with("stdio/probe", "exit"), smoke=True),
     Case("lifecycle/probe-gets-legacy-versions", GREY,
          "server/discover gets -32022, which lists only a version that needs initialize.",
          "c.version-retry", always(PROBE, _supports_only("${revision}", MODERN[-1].name)), ENDS,
@@ -202,12 +206,13 @@ CASES = (
          revisions=span(V2025_11_25),
          needs="send server/discover, which the modern era leaves to it"),
     Case("lifecycle/older-version-offered", LEGAL,
-         "The server answers with 2025-06-18, which the client must then use, or leave.",
-         "init.version", always(HELLO, Set("result protocolVersion", V2025_06_18.name)),
-         Expected(ends=True, fails="for good",
+         "The server answers with 2025-06-18, which the client must then use.",
+         "init.version", offers_version(V2025_06_18),
+         Expected(ends=True,
                   actions=tuple(map(_keeps_to_the_version, ("tools/call", "resources/read"))),
                   rules=("c.version-agreed",)),
-         revisions=(V2025_11_25,)),
+         revisions=(V2025_11_25,),
+         servers=servers_with(".*/initialize-after-probe", ".*-2025-06-18"), smoke=True),
     Case("lifecycle/newer-version-listed-first", LEGAL,
          "supportedVersions begins with one from the future.", "ver.discover",
          always(HELLO, Set("result supportedVersions", ["2099-01-01", "${revision}"])),
@@ -228,7 +233,8 @@ CASES = (
 AT_THE_END = (
     Case("lifecycle/delete-gets-405", LEGAL, "The DELETE that ends the session gets 405.",
          "c.delete", always(DELETE, Respond(405, headers={"Allow": "GET, POST"})),
-         transports=(STREAMABLE,), needs="end its session with DELETE"),
+         transports=(STREAMABLE,), needs="end its session with DELETE",
+         servers=servers_with("http/delete", "405-[a-z]+"), smoke=True),
     Case("lifecycle/delete-gets-404", LEGAL,
          "The DELETE gets 404, since the session had ended already.", "session.gone-404",
          always(DELETE, Respond(404)), ENDS, transports=(STREAMABLE,),

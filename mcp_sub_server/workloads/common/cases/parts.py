@@ -7,21 +7,23 @@ from mcp_sub_server.faults.kinds import (
     Append,
     Before,
     Edited,
+    First,
     Instead,
     Merge,
     Prepend,
     Refuse,
+    Set,
     Split,
     Tag,
 )
-from mcp_sub_server.faults.points import ANSWER, LIST, UPDATE
-from mcp_sub_server.faults.rewrite import Fault
+from mcp_sub_server.faults.points import ANSWER, HELLO, LIST, UPDATE
+from mcp_sub_server.faults.rewrite import Effect, Fault
 from mcp_sub_server.faults.triggers import Trigger, always
 from mcp_sub_server.grading.case import Expectation, Expected
 from mcp_sub_server.protocol import errors, headers, meta, sse
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import Json, notification, result
-from mcp_sub_server.protocol.revisions import V2025_03_26, V2025_11_25, span
+from mcp_sub_server.protocol.revisions import V2025_03_26, V2025_11_25, Revision, span
 from mcp_sub_server.protocol.schema import show
 
 # One message on the long-lived stream, and one on a request's stream.
@@ -84,6 +86,12 @@ def error(code: int, message: str, **more: Any) -> Json:
 
 
 NOT_FOUND = Refuse(error(errors.METHOD_NOT_FOUND, "method not found"), 404)
+
+
+def offers_version(revision: Revision) -> tuple[Trigger, ...]:
+    """The server answers initialize with this older revision, and then keeps to it."""
+    agree = First(Effect(f"agree on {revision}"))
+    return always(HELLO, agree, Set("result protocolVersion", revision.name))
 
 
 def tagged(method: str, params: Json | None = None) -> Edited:
