@@ -54,7 +54,7 @@ class _Follower:
         for pause in (0, *_PAUSES):
             await asyncio.sleep(pause)
             self._end = None
-            await client.subscribe(uris)
+            await client.subscribe(uris, lists=["resources"])
             self._due |= dict.fromkeys(uris)
             if await self._read_until_the_end(client):
                 return 0
@@ -68,7 +68,7 @@ class _Follower:
                 await self._has_news.wait()
                 continue
             del self._due[uri := next(iter(self._due))]
-            result = await client.request("resources/read", {"uri": uri})
+            result = await client.request("resources/read", {"uri": uri}, progress=True)
             for item in objects_in(result.get("contents")):
                 if isinstance(text := item.get("text"), str):
                     self._adapter.report(uri=item.get("uri"), text=text)
