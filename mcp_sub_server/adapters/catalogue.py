@@ -1,5 +1,6 @@
 """The table of ready-made adapters: which library each drives, and how it is built and run."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,6 +46,16 @@ _PYTHON = Toolchain(
 )
 _NODE = Toolchain("npm install", ("node", "{folder}/adapter.mjs"), shared="node")
 _GO = Toolchain("go build -buildvcs=false", ("{folder}/adapter",), shared="go")
+_RUST = Toolchain("cargo build --locked --target-dir target", ("{folder}/target/debug/adapter",))
+_JAVA = Toolchain(
+    "mvn -q compile dependency:copy-dependencies",
+    (
+        "java",
+        "-cp",
+        f"{{folder}}/target/classes{os.pathsep}{{folder}}/target/dependency/*",
+        "Adapter",
+    ),
+)
 
 ADAPTERS = {
     adapter.name: adapter
@@ -56,5 +67,7 @@ ADAPTERS = {
         Adapter("ai-sdk", "@ai-sdk/mcp", "2.0.108", _NODE),
         Adapter("go-sdk", "github.com/modelcontextprotocol/go-sdk", "1.9.1", _GO),
         Adapter("mcp-go", "github.com/mark3labs/mcp-go", "1.10.0", _GO),
+        Adapter("rust-sdk", "rmcp", "3.17.1", _RUST),
+        Adapter("java-sdk", "io.modelcontextprotocol.sdk:mcp", "2.2.0", _JAVA),
     )
 }

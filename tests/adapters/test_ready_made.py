@@ -6,6 +6,7 @@ scripts/build-adapters left them. Rust and Java are tested only where that scrip
 
 import asyncio
 import json
+import shlex
 import subprocess
 import sys
 from collections import defaultdict
@@ -17,7 +18,8 @@ from click.testing import CliRunner
 from mcp_sub_server.adapters.catalogue import ADAPTERS
 from mcp_sub_server.cli.adapters import command
 from tests.support.outside import PEERS, ROOT, missing, node_tool, python_sdk_1
-from tests.support.server import environment
+from tests.support.server import COMMAND, environment
+from tests.support.wire import REVIEW
 
 BUILT = ROOT / ".cache" / "adapters"
 OPTIONAL = [name for name in ("rust-sdk", "java-sdk") if (BUILT / name / "run").exists()]
@@ -30,19 +32,14 @@ LACKS = defaultdict(
         "python-sdk-1": {MODERN},
         "typescript-sdk-1": {MODERN},
         "ai-sdk": {"progress", "sampling", "roots", "subscribe"},
-        "rust-sdk": {"http+sse"},
-        "java-sdk": {MODERN},
+        "java-sdk": {"oauth"},
     },
 )
+# These libraries are set up for one era at a time.
+ARGUMENTS = {("java-sdk", MODERN): ["--modern"], ("mcp-go", LEGACY): ["--continuous-listening"]}
 
 
-@pytest.fixture(params=NAMES)
-def name(request):
-    return request.param
-
-
-@pytest.fixture
-def program(name, tmp_path):
+def program(name, folder):
     shared = ADAPTERS[name].toolchain.shared
     if shared not in ("python", "node"):
         sources = [(path, BUILT / name / path.name) for path in ADAPTERS[name].files()]
@@ -51,12 +48,12 @@ def program(name, tmp_path):
         ):
             missing(f"needs a build of its present source: run scripts/build-adapters {name}")
         return [str(BUILT / name / "run")]
-    assert CliRunner().invoke(command, [name, str(tmp_path)]).exit_code == 0
+    assert CliRunner().invoke(command, [name, str(folder)]).exit_code == 0
     if shared == "node":
-        (tmp_path / "node_modules").symlink_to(PEERS / "node_modules")
-        return [node_tool(), str(tmp_path / "adapter.mjs")]
+        (folder / "node_modules").symlink_to(PEERS / "node_modules")
+        return [node_tool(), str(folder / "adapter.mjs")]
     python = python_sdk_1() if name == "python-sdk-1" else sys.executable
-    return [python, str(tmp_path / "adapter.py")]
+    return [python, str(folder / "adapter.py")]
 
 
 class Conversation:
@@ -130,7 +127,8 @@ async def check_requests(adapter):
     result = await adapter.result("request", method="completion/complete", params=params)
     assert result["completion"]["values"]
     assert (await adapter.result("request", **call("test_error_handling")))["isError"] is True
-    assert (await adapter.ask("request", **call("no_such_tool")))["code"] == -32602
+    refusal = await adapter.ask("request", method="prompts/get", params={"name": "no_such_prompt"})
+    assert refusal["code"] == -32602
     assert (await adapter.ask("request", method="no/such", params={}))["unsupported"] is True
 
 
@@ -155,18 +153,52 @@ async def check_calls_at_once(adapter, lacks):
     assert "error" in await adapter.line(id=waiting, event=None)
 
 
-@pytest.mark.parametrize("revision", [LEGACY, MODERN])
-async def test_each_operation_reaches_the_library(name, program, revision, new_run):
-    if revision in LACKS[name]:
-        pytest.skip(f"{name} does not speak {revision}")
+async def check_subscription(adapter, run):
+    await adapter.result("connect", transport="streamable-http", url=run.url)
+    await adapter.result("subscribe", uris=[REVIEW])
+    updated = await adapter.line(method="notifications/resources/updated")
+    assert updated["params"]["uri"] == REVIEW
+    await adapter.result("close")
+
+
+@pytest.mark.parametrize(
+    ("name", "revision"),
+    [(name, era) for name in NAMES for era in (LEGACY, MODERN) if era not in LACKS[name]],
+)
+async def test_each_operation_reaches_the_library(name, revision, new_run, tmp_path):
     run = new_run("conformance", revisions=[revision], page_size=2)
-    async with started(program) as adapter:
+    lacks = LACKS[name]
+    if (name, revision) == ("java-sdk", MODERN):
+        lacks = lacks | {"sampling", "roots"}
+    async with started(program(name, tmp_path) + ARGUMENTS.get((name, revision), [])) as adapter:
         hello = await adapter.line(adapter=1)
         assert hello["library"] == ADAPTERS[name].library
         assert hello["version"].removeprefix("v") == ADAPTERS[name].version
         await adapter.result("connect", transport="streamable-http", url=run.url)
         await check_requests(adapter)
-        await check_answers(adapter, LACKS[name])
-        await check_calls_at_once(adapter, LACKS[name])
+        await check_answers(adapter, lacks)
+        await check_calls_at_once(adapter, lacks)
         await adapter.result("close")
+        if "subscribe" not in lacks:
+            review = new_run("review", revisions=[revision], update_delay_seconds=0.2)
+            await check_subscription(adapter, review)
+        if "oauth" not in lacks:
+            protected = new_run("review", revisions=[revision], oauth=True)
+            await adapter.result("connect", transport="streamable-http", url=protected.url)
+            listed = await adapter.result("request", method="resources/list", params={})
+            assert listed["resources"]
+            await adapter.result("close")
         assert (await adapter.ask("connect", transport="pigeon"))["unsupported"] is True
+
+
+def test_each_adapter_passes_a_case_on_the_other_transports(tmp_path):
+    """In one run of `fuzz`. The test above has Streamable HTTP."""
+    names = [name for name in NAMES if name != "rust-sdk"]  # it has no HTTP+SSE
+    fuzz = ["fuzz", "--adapter", "--json", "--workload=tools", "--revision=2024-11-05"]
+    fuzz += ["--cases=sse/crlf", "--cases=stdio/crlf", "--transport=sse", "--transport=stdio"]
+    fuzz += [f"--client={name}={shlex.join(program(name, tmp_path / name))}" for name in names]
+    ran = subprocess.run([*COMMAND, *fuzz], env=environment(), stdout=subprocess.PIPE, timeout=110)
+    results = json.loads(ran.stdout)["results"]
+    assert {(each["client"], each["transport"], each["verdict"]) for each in results} == {
+        (name, transport, "pass") for name in names for transport in ("http+sse", "stdio")
+    }

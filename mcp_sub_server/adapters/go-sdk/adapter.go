@@ -168,7 +168,10 @@ func (c *connection) request(ctx context.Context, method string, params object) 
 	return nil, errUnsupported
 }
 
-func (c *connection) subscribe(ctx context.Context, uris []string) error {
+func (c *connection) subscribe(ctx context.Context, uris, lists []string) error {
+	if len(lists) > 0 && c.session.InitializeResult().ProtocolVersion >= "2026-07-28" {
+		return errUnsupported // The SDK listens for list changes only from the moment it connects.
+	}
 	for _, uri := range uris {
 		if err := c.session.Subscribe(ctx, &mcp.SubscribeParams{URI: uri}); err != nil {
 			return err

@@ -221,10 +221,16 @@ func dispatch(ctx context.Context, c *client.Client, method string, params objec
 	return nil, errUnsupported
 }
 
-func (c *connection) subscribe(ctx context.Context, uris []string) error {
+func (c *connection) subscribe(ctx context.Context, uris, lists []string) error {
 	if opened := c.client.Load(); mcp.IsModernProtocol(opened.ProtocolVersion()) {
+		filter := mcp.SubscriptionFilter{
+			ResourceSubscriptions: uris,
+			ToolsListChanged:      slices.Contains(lists, "tools"),
+			PromptsListChanged:    slices.Contains(lists, "prompts"),
+			ResourcesListChanged:  slices.Contains(lists, "resources"),
+		}
 		go func() { // Listen returns only when the subscription has ended.
-			if err := opened.Listen(ctx, mcp.SubscriptionFilter{ResourceSubscriptions: uris}); err != nil {
+			if err := opened.Listen(ctx, filter); err != nil {
 				c.warn(err)
 			}
 			send(object{"client": c.cmd.Client, "event": "ended"})

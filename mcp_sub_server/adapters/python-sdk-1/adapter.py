@@ -175,7 +175,7 @@ class SdkConnection(Connection):
                 return await tasks.cancel_task(params["taskId"])
         raise Unsupported
 
-    async def subscribe(self, uris: list[str]) -> None:
+    async def subscribe(self, uris: list[str], lists: list[str]) -> None:
         for uri in uris:
             await self.session.subscribe_resource(AnyUrl(uri))
 

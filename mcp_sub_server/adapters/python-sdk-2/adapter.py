@@ -140,15 +140,18 @@ class SdkConnection(Connection):
                 return await client.send_ping(meta=meta)
         raise Unsupported
 
-    async def subscribe(self, uris: list[str]) -> None:
+    async def subscribe(self, uris: list[str], lists: list[str]) -> None:
         try:
-            await self.tasks.start(self.listen, uris)
+            await self.tasks.start(self.listen, uris, lists)
         except ListenNotSupportedError:
             for uri in uris:
                 await self.client.subscribe_resource(uri)
 
-    async def listen(self, uris: list[str], *, task_status: TaskStatus[None]) -> None:
-        async with self.client.listen(resource_subscriptions=uris) as events:
+    async def listen(
+        self, uris: list[str], lists: list[str], *, task_status: TaskStatus[None]
+    ) -> None:
+        wanted = {f"{name}_list_changed": True for name in lists}
+        async with self.client.listen(resource_subscriptions=uris, **wanted) as events:
             task_status.started()
             with suppress(SubscriptionLost):
                 async for _ in events:

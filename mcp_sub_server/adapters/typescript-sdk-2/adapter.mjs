@@ -34,9 +34,10 @@ await serve({
         client.onclose = undefined;
         return client.close();
       },
-      async subscribe(uris) {
+      async subscribe(uris, lists) {
         if (client.getProtocolEra() === "modern") {
-          const { closed } = await client.listen({ resourceSubscriptions: uris });
+          const wanted = Object.fromEntries(lists.map((name) => [`${name}ListChanged`, true]));
+          const { closed } = await client.listen({ resourceSubscriptions: uris, ...wanted });
           closed.then((how) => how === "local" || emit("ended", {}));
         } else {
           for (const uri of uris) await client.subscribeResource({ uri });

@@ -31,7 +31,7 @@ type command struct {
 	Client, Op, Transport, URL, Command, Method string
 	Params                                      json.RawMessage
 	Issuer                                      string
-	URIs                                        []string
+	URIs, Lists                                 []string
 	Timeout                                     float64
 	Progress                                    bool
 	ClientID                                    string `json:"client_id"`
@@ -159,7 +159,7 @@ func perform(ctx context.Context, cmd command) (any, error) {
 		}
 		return client.request(ctx, cmd.Method, params)
 	case "subscribe":
-		return nil, client.subscribe(ctx, cmd.URIs)
+		return nil, client.subscribe(ctx, cmd.URIs, cmd.Lists)
 	case "close":
 		connections.Delete(cmd.Client)
 		return nil, client.close()

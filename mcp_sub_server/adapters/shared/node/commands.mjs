@@ -8,7 +8,7 @@ import { readFileSync } from "node:fs";
  * @typedef {{signal: AbortSignal, timeout?: number, onprogress?: (params: Json) => void}} Options
  * @typedef {object} Connection One client of the library.
  * @property {Record<string, (params: any, options: Options) => Promise<unknown>>} methods
- * @property {(uris: string[]) => Promise<unknown>} [subscribe]
+ * @property {(uris: string[], lists: string[]) => Promise<unknown>} [subscribe]
  * @property {() => Promise<void>} close
  * @typedef {object} Library
  * @property {string} name The npm package.
@@ -81,7 +81,8 @@ export async function serve(library) {
       connections.delete(client);
       return connection.close();
     }
-    if (op === "subscribe" && connection.subscribe) return void (await connection.subscribe(command.uris));
+    if (op === "subscribe" && connection.subscribe)
+      return void (await connection.subscribe(command.uris, command.lists ?? []));
     if (op !== "request" || !Object.hasOwn(connection.methods, command.method)) throw new Unsupported();
     /** @type {Options} */
     const options = { signal };

@@ -67,7 +67,8 @@ class Connection(ABC):
     async def request(self, command: Json) -> BaseModel | Json: ...
 
     @abstractmethod
-    async def subscribe(self, uris: list[str]) -> None: ...
+    async def subscribe(self, uris: list[str], lists: list[str]) -> None:
+        """`lists` names those whose changes are wanted, such as "tools"."""
 
     @abstractmethod
     def details(self, error: Exception) -> Json:
@@ -112,7 +113,7 @@ class Connection(ABC):
             case "request":
                 return await self.request(command)
             case "subscribe":
-                await self.subscribe(command["uris"])
+                await self.subscribe(command["uris"], command.get("lists", []))
             case "cancel":
                 if scope := self.running.get(command["target"]):
                     scope.cancel()
