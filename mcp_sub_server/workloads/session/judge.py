@@ -35,7 +35,19 @@ class SessionJudge(Judge):
     def of_the_case(self) -> Verdict:
         if not self.faults:
             return inconclusive("the case never began", self.first("deadline"), self.first("exit"))
-        return worst(*filter(None, [self.storm()]), self._by_steps())
+        return worst(*filter(None, [self.storm()]), self._by_class(self._by_steps()))
+
+    def _by_class(self, found: Verdict) -> Verdict:
+        """After traffic that is not legal, only a broken rule or a wrong result is a fail."""
+        if self.case.must_get_through or found.grade != "fail" or found.rule:
+            return found
+        milder: dict[str, Grade] = {
+            "gave up": "tolerated",
+            "lost a message": "tolerated",
+            "hung": "fragile",
+            "crashed": "fragile",
+        }
+        return found._replace(grade=milder.get(found.outcome, "fail"))
 
     def _by_steps(self) -> Verdict:
         steps, seen = steps_of(self.case), Transcript()
@@ -70,6 +82,4 @@ class SessionJudge(Judge):
         if ending is None or ending.fields.get("ended") or self.events(END):
             return inconclusive("the run was cut short", ending)
         reason = f"crashed with exit code {ending.fields['code']}{self.quoted_stderr()}"
-        return verdict(
-            "fail" if self.case.must_get_through else "fragile", "crashed", reason, ending
-        )
+        return verdict("fail", "crashed", reason, ending)

@@ -33,6 +33,17 @@ from mcp_sub_server.workloads.session.transcript import (
 # True: go on. False: wait. A verdict ends the case.
 Check = bool | Verdict
 
+# A result can be used without these, and no text obliges a library to pass them on.
+_OPTIONAL_MEMBERS = (
+    "._meta",
+    ".annotations",
+    ".title",
+    ".description",
+    ".statusMessage",
+    ".total",
+    ".hasMore",
+)
+
 
 @dataclass
 class Parties:
@@ -183,7 +194,7 @@ class Connect(Step):
 
 @dataclass(frozen=True)
 class Idle(Step):
-    """Nothing happens. Only for what a client's own timer would do."""
+    """Nothing happens. Only for what a client would do with no event to show for it."""
 
     seconds: float
 
@@ -361,6 +372,8 @@ class Ask(Arrives):
             modes = members(declared, name).keys() & {"form", "url"} or {"form"}
             if name == "elicitation" and (mode := params.get("mode", "form")) not in modes:
                 return inconclusive(f"does not declare elicitation.{mode}")
+            if "task" in params and name in members(declared, "tasks", "requests"):
+                return inconclusive(f"declares tasks for {name}, so it may answer with one")
             if "tools" in params and "tools" in members(declared, name):
                 return inconclusive("declares sampling.tools, so it has no cause to refuse")
         return True
@@ -432,6 +445,9 @@ class Returns(Ends):
         if "task" in got and "task" not in wanted:
             return inconclusive("returned the task, which it leaves to its user to follow", *shown)
         reason = f"returned another result for {name} than was sent: {_in_words(difference)}"
+        path, _, found = difference
+        if found is ... and path.endswith(_OPTIONAL_MEMBERS):
+            return self.miss("tolerated", "lost a message", reason, *shown)
         return self.miss("fail", "lost a message", reason, *shown)
 
     def overdue(self, seen: Transcript) -> Verdict:
@@ -466,15 +482,17 @@ class ReportsProgress(Step):
     updates: list[Json]
 
     def check(self, seen: Transcript) -> Check:
-        missing = list(self.updates)
+        missing = {update["progress"]: update for update in self.updates}
+        name = _name(seen, self.label)
         for record in seen.commands[self.label].progress:
-            got = line_of(record).get("params")
-            if (match := next((each for each in missing if contains(got, each)), None)) is None:
-                reason = (
-                    f"gave {_name(seen, self.label)} progress that was not its own: {show(got)}"
-                )
+            got = members(line_of(record), "params")
+            amount = next((each for each in missing if contains(got.get("progress"), each)), None)
+            if amount is None:
+                reason = f"reported progress for {name} that was not sent for it: {show(got)}"
                 return verdict("fail", "garbled", reason, record)
-            missing.remove(match)
+            if difference := first_difference(got, missing.pop(amount)):
+                reason = f"reported only part of the progress of {name}: {_in_words(difference)}"
+                return verdict("tolerated", "lost a message", reason, record)
         return not missing
 
     def overdue(self, seen: Transcript) -> Verdict:
@@ -549,7 +567,7 @@ class GivesInput(Step):
         record, answer = answers[0]
         if (error := member(answer, "error")) and self.result is not None:
             reason = f"declared the capability, and then refused {what}: {show(error)}"
-            return verdict("fail", "gave up", reason, asked, record)
+            return self.miss("fail", "gave up", reason, asked, record)
         if self.result is None:
             reason = f"answered {what}, which calls for an error"
             return bool(error) or self.miss("fail", "broke a rule", reason, asked, record)

@@ -154,7 +154,7 @@ async def sends_one_at_a_time(library, command, request):
 
 
 @caught_by("concurrent/one-fails", "fail", "another request went wrong")
-@caught_by("cancel/late-error", "fail", "another request went wrong", transport="stdio")
+@caught_by("cancel/late-error", "tolerated", "another request went wrong", transport="stdio")
 @around("_take_response")
 def an_error_fails_every_request(connection, take, message):
     take(message)
@@ -162,7 +162,7 @@ def an_error_fails_every_request(connection, take, message):
         fail_all(connection)
 
 
-@caught_by("concurrent/one-connection-breaks", "fail", "another request went wrong", MODERN)
+@caught_by("concurrent/one-connection-breaks", "tolerated", "another request went wrong", MODERN)
 @caught_by("cancel/timeout-beside-another", "fail", "another request went wrong")
 @around("settle")
 def a_transport_error_fails_every_request(connection, settle, pending, outcome):
@@ -259,7 +259,7 @@ async def only_calls_time_out(library, command, request):
 # Progress
 
 
-@caught_by("progress/two-calls", "fail", "not its own")
+@caught_by("progress/two-calls", "fail", "not sent for it")
 @around("_take_notification")
 def tells_every_call_of_progress(connection, take, message):
     for pending in connection._pending.values():
@@ -308,11 +308,17 @@ async def connects_for_each_call(library, command, request):
 @caught_by("conduct/close-ends-streams", "tolerated", "left its GET open")
 @caught_by("conduct/close-ends-session", "tolerated", "sent no DELETE")
 @caught_by("conduct/close-ends-child", "tolerated", "left the server running", transport="stdio")
-@caught_by("conduct/close-during-a-call", "fragile", "neither returned nor failed")
 class close_does_nothing(Connected):
     async def connect(self):
         await super().connect()
         LEFT_OPEN.append(self.stack.pop_all())
+
+
+@caught_by("conduct/close-during-a-call", "fragile", 'tools/call "a" neither returned nor failed')
+class close_forgets_pending_calls(Connected):
+    async def connect(self):
+        await super().connect()
+        self.stack.callback(self.client._connection._pending.clear)
 
 
 # For the test to close.
@@ -493,6 +499,12 @@ async def swallows_errors(library, command, request):
         return await request(command)
 
 
+@caught_by("task/asked-of-a-client-without", "fail", "c.task-undeclared")
+@around("_take_request")
+def refuses_to_be_asked_for_a_task(connection, take, message):
+    take(message | {"method": "unknown"} if "task" in message["params"] else message)
+
+
 @caught_by("task/asks-for-input", "fail", "c.task-related")
 @in_messages
 def forgets_the_related_task(value):
@@ -620,19 +632,19 @@ async def polls_by_ttl(library, command, request):
 # Fidelity
 
 
-def drops(name, cases):
+def drops(name, cases, grade):
     def unknown_member(value):
         return without(value, name)
 
     unknown_member.__name__ = f"drops_{name}"
-    caught_by(cases, "fail", f".{name}: expected")(in_results(unknown_member))
+    caught_by(cases, grade, f".{name}: expected")(in_results(unknown_member))
 
 
-drops("isError", "fidelity/is-error")
-drops("_meta", "fidelity/result-meta fidelity/block-meta")
-drops("annotations", "fidelity/annotations")
-drops("hasMore", "feature/completion")
-drops("$defs", "fidelity/tool-definition")
+drops("isError", "fidelity/is-error", "fail")
+drops("_meta", "fidelity/result-meta fidelity/block-meta", "tolerated")
+drops("annotations", "fidelity/annotations", "tolerated")
+drops("hasMore", "feature/completion", "tolerated")
+drops("$defs", "fidelity/tool-definition", "fail")
 
 
 @caught_by("fidelity/structured-content", "fail", "$.structuredContent.none")

@@ -518,12 +518,14 @@ _CONDUCT = (
     ),
     case(
         "conduct/close-during-a-call",
-        "The client is closed while a call is unanswered.",
+        "The client is closed during a call, which is answered a little later.",
         "c.shutdown",
-        "Closing ends, and so does the call",
+        "It waits for the call or fails it, and then is closed",
         Call("a"),
         Arrives("a"),
         Tell("close"),
+        Idle(0.3),
+        Answer("a"),
         Ends("close a"),
     ),
     case(

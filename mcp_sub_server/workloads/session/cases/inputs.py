@@ -1,6 +1,6 @@
 """What the server asks of a client during a request: sampling, roots and elicitation. And tasks."""
 
-from mcp_sub_server.grading.case import ILLEGAL
+from mcp_sub_server.grading.case import GREY, ILLEGAL
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.methods import CANCELLED
@@ -437,6 +437,17 @@ _TASKS = (
         GivesInput("a", "form", _accepted(name="Ada") | _RELATED, rule="c.task-related"),
         Answer("a", usual_result("a") | _RELATED),
         Returns("a"),
+    ),
+    case(
+        "task/asked-of-a-client-without",
+        "A sampling request asks for a task, though the client declared none.",
+        "c.task-undeclared",
+        "It ignores that, and gives the sampled message",
+        Call("a"),
+        Ask("a", {"word": _with(_SAMPLE, task={"ttl": 60000})}),
+        GivesInput("a", "word", _SAMPLED, rule="c.task-undeclared"),
+        *_FINISHES,
+        kind=GREY,
     ),
     case(
         "task/list-in-pages",

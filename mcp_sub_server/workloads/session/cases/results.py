@@ -77,14 +77,14 @@ _DEFINITION = {
     "tools": [
         {
             "name": TOOL,
-            "title": "Work",
-            "annotations": {"destructiveHint": False},
             "inputSchema": {
                 "type": "object",
                 "properties": {"id": {"$ref": "#/$defs/id"}},
                 "$defs": {"id": {"type": ["string", "null"]}},
                 "additionalProperties": False,
             },
+            "title": "Work",
+            "annotations": {"destructiveHint": False},
         }
     ]
 }
