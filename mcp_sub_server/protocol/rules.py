@@ -294,7 +294,7 @@ _TABLE = (
     Rule("c.no-roots", "client", "SHOULD", LEGACY, "A client without roots answers roots/list with -32601.", "client/roots#error-handling"),
     Rule("c.roots-guard", "client", "MUST", ALL, "Roots are checked, monitored, and exposed only with permission.", "client/roots#security-considerations", unobservable=_IN_THE_HOST),
     Rule("c.task-support", "client", "MUST", (V2025_11_25,), "A tool is called as a task if it requires that, and never if it or the server does not allow it.", "basic/utilities/tasks#tool-level-negotiation"),
-    Rule("c.task-undeclared", "client", "MUST", (V2025_11_25,), "A client that did not declare tasks for a request processes it as usual, even if it asks for a task.", "basic/utilities/tasks#task-support-and-handling"),
+    Rule("c.task-undeclared", "client", "MUST", (V2025_11_25,), "A client that did not declare tasks for a request processes it as usual, even if it asks for a task. The section says that it binds only those who run tasks.", "basic/utilities/tasks#task-support-and-handling"),
     Rule("c.task-poll", "client", "MUST", (V2025_11_25,), "A requestor does not rely on status notifications: it asks for a task's status and result.", "basic/utilities/tasks#task-notifications"),
     Rule("c.task-cancel", "client", "MUST", (V2025_11_25,), "A task-augmented request is cancelled by tasks/cancel, not by notifications/cancelled.", "basic/utilities/cancellation#behavior-requirements"),
     Rule("c.task-related", "client", "MUST", (V2025_11_25,), "Each message that belongs to a task names it in _meta.", "basic/utilities/tasks#associating-task-related-messages"),

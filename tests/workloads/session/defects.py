@@ -499,7 +499,7 @@ async def swallows_errors(library, command, request):
         return await request(command)
 
 
-@caught_by("task/asked-of-a-client-without", "fail", "c.task-undeclared")
+@caught_by("task/asked-of-a-client-without", "tolerated", "c.task-undeclared")
 @around("_take_request")
 def refuses_to_be_asked_for_a_task(connection, take, message):
     take(message | {"method": "unknown"} if "task" in message["params"] else message)

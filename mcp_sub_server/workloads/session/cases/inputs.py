@@ -445,7 +445,7 @@ _TASKS = (
         "It ignores that, and gives the sampled message",
         Call("a"),
         Ask("a", {"word": _with(_SAMPLE, task={"ttl": 60000})}),
-        GivesInput("a", "word", _SAMPLED, rule="c.task-undeclared"),
+        GivesInput("a", "word", _SAMPLED, otherwise="tolerated", rule="c.task-undeclared"),
         *_FINISHES,
         kind=GREY,
     ),
