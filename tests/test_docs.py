@@ -80,7 +80,7 @@ def test_the_readme_s_check_command_prints_what_it_shows():
 
 
 def test_the_readme_counts_the_cases():
-    assert f"**{len(CASES)} fuzzing cases.**" in README.read_text("utf-8")
+    assert f"**Over {len(CASES) // 100 * 100} fuzzing cases.**" in README.read_text("utf-8")
 
 
 @pytest.mark.mcp_run(update_on="read", update_delay_seconds=0)

@@ -240,7 +240,7 @@ _TABLE = (
     Rule("c.reissue", "client", "MUST", MODERN, "A request whose stream broke is sent again with a new id. Only the changelog says so.", "changelog#major-changes"),
     Rule("c.listens", "client", "MAY", MODERN, "A client may hold several subscriptions at once.", f"{_LISTEN}#multiple-concurrent-subscriptions"),
     Rule("c.ack-check", "client", "SHOULD", MODERN, "The acknowledged filter is compared with the one that was asked for.", f"{_LISTEN}#acknowledgment"),
-    Rule("c.correlate", "client", "MUST", MODERN, "On stdio, notifications are matched to subscriptions by their id.", f"{_LISTEN}#receiving-notifications"),
+    Rule("c.correlate", "client", "MUST", MODERN, "On stdio, notifications are matched to subscriptions by their id.", f"{_LISTEN}#receiving-notifications", unobservable="A client that goes by the URI alone reads the same resources, and nothing tells it to drop an update with another id."),
     Rule("c.relisten", "client", "MUST", MODERN, "After a stdio restart the client listens again.", f"{_LISTEN}#graceful-closure"),
     Rule("c.cancel", "client", "MUST", ALL, "A cancellation names one of the client's own requests.", _CANCEL),
     Rule("c.cancel-stdio", "client", "MUST", MODERN, "On stdio, a request is cancelled by notifications/cancelled.", f"{_TRANSPORTS}/stdio#cancellation"),

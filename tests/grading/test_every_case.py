@@ -22,6 +22,7 @@ GIVES_UP = (
     *("sse/post-gets-500", "http/corrupt-gzip", "http/bad-chunk-size", "http/not-http"),
     *("http/error-502-page", "http/error-503-for-a-while", "http/result-with-500"),
     *("lifecycle/probe-ends-server", "lifecycle/probe-gets-legacy-versions"),
+    *("lifecycle/input-required-for-nothing", "lifecycle/versions-a-string"),
     *("subscription/ack-grants-nothing", "subscription/refused", "subscription/listen-not-found"),
 )
 

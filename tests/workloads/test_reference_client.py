@@ -18,10 +18,11 @@ OUT_OF_REACH = (
     *("jsonrpc/ping-refused", "tools/elicitation-by-url", "tools/input-url"),
     *("subscription/other-listen-ends", "subscription/other-listen-cancelled"),
 )
-# It reports a list that never ends, and uses these two illegal messages.
+# It reports a list that never ends, and uses or refuses these illegal messages.
 TOLERATED = (
     *("resource/cursor-repeats", "tools/cursor-repeats"),
     *("tools/schema-with-required-flag", "lifecycle/input-required-for-nothing"),
+    "tools/schema-with-boolean-property",
 )
 
 

@@ -145,7 +145,7 @@ CASES = (
          "A call is answered only once the client has given it up and called again.",
          "c.late-response",
          once(ANSWER, Instead()) + once(FINAL_ANSWER, spoiled(Set("id", "${faulted_request id}"))),
-         Expected(ends=True, fails="for good", acted="tolerated",
+         Expected(ends=True, fails="for now", acted="tolerated",
                   actions=(Expectation("cancel the call", "inconclusive",
                                        message={"method": CANCELLED}),),
                   times_out_on=(HTTP_SSE, STDIO)),

@@ -44,7 +44,8 @@ class CallerJudge(CallingJudge):
         """After one call that fails, a caller can make another."""
         faulty = [trigger for trigger in case.triggers if not trigger.setup]
         is_one_call = all(
-            ANSWER in each.points and each.times and not each.seconds for each in faulty
+            {ANSWER, FINAL_ANSWER} & {*each.points} and each.times and not each.seconds
+            for each in faulty
         )
         return bool(case.expected.fails) and not is_one_call
 

@@ -42,6 +42,8 @@ from mcp_sub_server.workloads.common.cases.survey import servers_with
 from mcp_sub_server.workloads.common.review import EVERY_ANSWER
 
 _NEW = {"since": 2030}
+# A modern client can do without the result of server/discover.
+_NEEDS_NO_DISCOVERY = Variant(*MODERN, fails="")
 _CAPABILITY = "result capabilities ${capability}"
 _INVALID_PARAMS = error(errors.INVALID_PARAMS, "Invalid request parameters")
 _LOG = notification("notifications/message", {"level": "info", "data": "starting"})
@@ -131,11 +133,12 @@ CASES = (
     Case("lifecycle/capabilities-null", ILLEGAL,
          "The result of initialize or server/discover has capabilities: null.", "rpc.schema",
          once(HELLO, Set("result capabilities", None)),
-         Expected(fails="for good", sole_answer=True),
+         Expected(fails="for good", sole_answer=True), variants=(_NEEDS_NO_DISCOVERY,),
          needs="send server/discover, which the modern era leaves to it"),
     Case("lifecycle/capability-a-flag", ILLEGAL,
          "The capability that the client needs is true, not an object.", "rpc.schema",
          once(HELLO, Set(_CAPABILITY, True)), Expected(fails="for good", sole_answer=True),
+         variants=(_NEEDS_NO_DISCOVERY,),
          needs="send server/discover, which the modern era leaves to it"),
     Case("lifecycle/server-info-missing", ILLEGAL, "The result of initialize has no serverInfo.",
          "rpc.schema", once(HELLO, Remove("result serverInfo")),
