@@ -64,6 +64,8 @@ class Expected:
     gave_up: Grade | None = None
     acted: Grade | None = None
     waited: Grade | None = None
+    # The grade of a host that withholds the tool from its model, because of the tool's schema.
+    withheld: Grade = "tolerated"
     actions: tuple[Expectation, ...] = ()
     # The rules that the case is about. To break one after the fault decides the verdict.
     rules: tuple[str, ...] = ()

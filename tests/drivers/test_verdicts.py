@@ -63,6 +63,8 @@ async def verdict(driver, case, workload="tools", deadline=5, revision=None):
         ("--defect lf-only", "sse/crlf", "fail", "lost a message"),
         ("", "tools/is-error", "pass", "coped"),
         ("--defect structured-only", "tools/structured-beside-text", "pass", "showed part"),
+        ("--defect needs-types", "tools/schema-with-one-of", "tolerated", "gave up"),
+        ("--defect needs-types", "tools/schema-of-optional-argument", "fragile", "gave up"),
         ("--defect dies-on-error", "http/error-502-page", "fragile", "crashed"),
         ("--defect hangs-on-error", "http/error-502-page", "fragile", "hung"),
     ],

@@ -71,7 +71,7 @@ CAUGHT_BY = {
     "redirects-for-ever": "http/redirect-loop",
     "parses-empty-202": "http/empty-202-labelled-json",
     "202-has-a-length": "http/empty-202-in-chunks",
-    "asserts-202": "http/notification-gets-200 http/notification-gets-204 http/notification-gets-reply",
+    "asserts-202": "http/notification-gets-200 http/notification-gets-204 http/notification-gets-reply http/notification-gets-error",
     "dies-without-get": "http/get-405 http/get-405-on-reopening",
     "crashes-without-get": "http/get-400 http/get-plain-text subscription/reopening-refused",
     # JSON
@@ -134,6 +134,7 @@ CAUGHT_BY = {
     "404-needs-json": "lifecycle/session-gone-in-plain-text servers/restart-gives-404",
     "keeps-dead-session": "subscription/session-expires",
     "no-subscribe-after-expiry": "subscription/session-expires",
+    "waits-for-greeting": "lifecycle/unavailable-at-start lifecycle/reset-at-start",
     "retries-greeting-at-once": "lifecycle/greeting-refused@stdio",
     "reconnects-at-once": "subscription/repeated-results@stdio",
     "version-is-numbered": "lifecycle/server-info-in-full",
@@ -230,6 +231,7 @@ CAUGHT_BY = {
     "additional-is-a-flag": "tools/schema-of-a-map",
     "no-refs": "tools/schema-with-defs",
     "inlines-refs": "tools/schema-is-recursive",
+    "no-any-of-null": "tools/schema-of-optional-argument",
     "no-one-of": "tools/schema-with-one-of",
     "no-root-combinators": "tools/schema-with-any-of-at-root",
     "type-is-a-string": "tools/schema-with-type-array",
@@ -352,7 +354,7 @@ CAUGHT_BY = {
     "rejects-bad-stderr": "stdio/stderr-not-utf-8",
     "crashes-on-stray-line": """stdio/banner stdio/blank-lines stdio/bom stdio/text-glued-to-message stdio/message-over-lines
         stdio/two-on-a-line stdio/length-header stdio/very-long-line""",
-    "ignores-exit": "stdio/exits-while-idle stdio/exits-before-answering",
+    "ignores-exit": "stdio/exits-while-idle stdio/exits-before-answering lifecycle/exit-at-start",
 }
 # fmt: on
 

@@ -12,6 +12,7 @@ import threading
 from fake_agent import Mcp, ask_model, events
 
 DEFECTS = ("lf-only", "dies-on-error", "exits-on-error", "hangs-on-error", "structured-only")
+DEFECTS += ("needs-types",)
 
 
 class OverHttp(Mcp):
@@ -87,6 +88,9 @@ def main(target, model, api, defect):
     try:
         mcp.connect()
         for tool in mcp.ask("tools/list")["tools"]:
+            properties = tool["inputSchema"].get("properties", {}).values()
+            if defect == "needs-types" and not all("type" in each for each in properties):
+                continue
             tools[f"review__{tool['name']}"] = tool["inputSchema"]
     except Exception as error:
         print(f"going on without the server: {error!r}")

@@ -160,7 +160,7 @@ class AgentJudge(CallerJudge):
         errors = [line for line in self.lines("error") if NOT_OFFERED in line.fields["message"]]
         if has_odd_schema and errors and self.grade_if_gave_up(self.case) != "pass":
             reason = "withheld the tool from its model, because of the tool's schema"
-            return verdict("tolerated", "gave up", reason, listed, errors[0])
+            return verdict(self.case.expected.withheld, "gave up", reason, listed, errors[0])
         return None
 
     def by_results(self, final: Record) -> Verdict:

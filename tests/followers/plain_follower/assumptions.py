@@ -91,6 +91,7 @@ ASSUMPTIONS = {
     "no-closed-objects": ("schema", lambda it: type(it) is bool or it.get("additionalProperties") is not False),
     "additional-is-a-flag": ("schema", lambda it: type(it) is bool or type(it.get("additionalProperties", True)) is bool),
     "no-refs": ("schema", lambda it: type(it) is bool or "$ref" not in it),
+    "no-any-of-null": ("schema", lambda it: type(it) is bool or {"type": "null"} not in it.get("anyOf", ())),
     "no-one-of": ("schema", lambda it: type(it) is bool or "oneOf" not in it),
     "type-is-a-string": ("schema", lambda it: type(it) is bool or type(it.get("type", "")) is str),
     "schemas-are-objects": ("schema", lambda it: type(it) is dict),

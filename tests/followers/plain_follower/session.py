@@ -36,6 +36,7 @@ _PATIENT = (
     "swallows-transport-errors",
     "ignores-post-status",
     "waits-for-probe",
+    "waits-for-greeting",
     "resumes-for-ever",
     "redirects-for-ever",
     "reads-to-end",
@@ -207,7 +208,9 @@ class Session:
             self.link.version = None
             raise item
         elif source == self._awaited and self._outcome is None:
-            self._outcome = item
+            is_refused_probe = getattr(item, "status", None) == 400
+            if self.offers or is_refused_probe or not on("waits-for-greeting"):
+                self._outcome = item
         elif source == self.stream and not (self.modern and on("ignores-listen-result")):
             if on("stream-loss-ends-session") and not self.modern:
                 raise SystemExit(3)

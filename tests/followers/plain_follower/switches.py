@@ -110,6 +110,7 @@ DEFECTS = {
     "falls-back-on-one-code": "tries initialize only after -32601 or -32600",
     "keeps-dead-session": "sends the old session id with a new initialize",
     "ignores-result-type": "takes any resultType for complete",
+    "waits-for-greeting": "waits on for the handshake's response, though its request has failed",
     "retries-greeting-at-once": "repeats a refused greeting without a pause",
     # Real servers
     "falls-back-only-on-400": "tries initialize only after the probe got 400",

@@ -104,6 +104,7 @@ CLAIMS = {
     "empty-202-in-chunks": on("initialized", lambda p: gets(p, 202, "") and p.header("Transfer-Encoding") == "chunked"),
     "notification-gets-200": lambda t: gets(t.initialized, 200, JSON, rb"null"),
     "notification-gets-204": lambda t: gets(t.initialized, 204, ""),
+    "notification-gets-error": lambda t: t.initialized.status == 200 and [(m["id"], m["error"]["code"]) for m in t.initialized.messages] == [(None, -32601)],
     "notification-gets-reply": lambda t: t.initialized.messages == [{"jsonrpc": "2.0", "id": None, "result": {}}],
     "get-405": without_get(lambda p: p.status == 405 and "POST" in p.header("Allow")),
     "get-405-on-reopening": lambda t: gets(t.stream, 200, EVENTS) and t.comeback.status == 405 and t.reread.result,

@@ -183,6 +183,7 @@ CLAIMS = {
     "schema-of-a-map": first_property(lambda it: type(it["additionalProperties"]) is dict),
     "schema-with-defs": schema(lambda it: properties(it)[0]["$ref"] == f"#/$defs/{min(it['$defs'])}" and "$ref" not in json.dumps(it["$defs"])),
     "schema-is-recursive": schema(lambda it: f'"#/$defs/{min(it["$defs"])}"' in json.dumps(it["$defs"])),
+    "schema-of-optional-argument": first_property(lambda it: "type" not in it and it["anyOf"][1] == {"type": "null"} and it["default"] is None),
     "schema-with-one-of": first_property(lambda it: list(it) == ["oneOf"]),
     "schema-with-any-of-at-root": schema(lambda it: it["anyOf"] and it["type"] == "object"),
     "schema-with-type-array": first_property(lambda it: it["type"] == ["string", "null"]),

@@ -186,6 +186,12 @@ CASES = (
     Case("tools/schema-with-one-of", LEGAL,
          "A property is one of a string and an integer, and has no type of its own.", "rpc.schema",
          _taking(review={"oneOf": [STRING, INTEGER]})),
+    Case("tools/schema-of-optional-argument", LEGAL,
+         "A property is anyOf a string and null, with the default null, as Pydantic writes an"
+         " optional argument.",
+         "rpc.schema",
+         _taking(review={"anyOf": [STRING, {"type": "null"}], "default": None, "title": "Review"}),
+         Expected(withheld="fragile"), report="openai/codex/issues/2058", smoke=True),
     Case("tools/schema-with-any-of-at-root", LEGAL, "anyOf stands at the root, beside the type.",
          "rpc.schema", _taking({"anyOf": [{"required": ["id"]}, {"maxProperties": 0}]}, id=STRING)),
     Case("tools/schema-with-type-array", LEGAL, "A property's type is an array, with null in it.",
