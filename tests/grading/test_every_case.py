@@ -23,6 +23,7 @@ GIVES_UP = (
     *("http/error-502-page", "http/error-503-for-a-while", "http/result-with-500"),
     *("lifecycle/probe-ends-server", "lifecycle/probe-gets-legacy-versions"),
     *("lifecycle/input-required-for-nothing", "lifecycle/versions-a-string"),
+    "tools/schema-with-required-flag",
     *("subscription/ack-grants-nothing", "subscription/refused", "subscription/listen-not-found"),
 )
 
