@@ -155,7 +155,7 @@ async def check_calls_at_once(adapter, lacks):
 
 async def check_subscription(adapter, run):
     await adapter.result("connect", transport="streamable-http", url=run.url)
-    await adapter.result("subscribe", uris=[REVIEW])
+    await adapter.result("subscribe", uris=[REVIEW], lists=["resources"])
     updated = await adapter.line(method="notifications/resources/updated")
     assert updated["params"]["uri"] == REVIEW
     await adapter.result("close")

@@ -1,6 +1,8 @@
 // An adapter for the official Go SDK.
 package main
 
+//lint:file-ignore SA1019 A legacy server leaves no choice.
+
 import (
 	"context"
 	"errors"
@@ -169,8 +171,9 @@ func (c *connection) request(ctx context.Context, method string, params object) 
 }
 
 func (c *connection) subscribe(ctx context.Context, uris, lists []string) error {
-	if len(lists) > 0 && c.session.InitializeResult().ProtocolVersion >= "2026-07-28" {
-		return errUnsupported // The SDK listens for list changes only from the moment it connects.
+	// The SDK listens for list changes only if it is told to before it connects.
+	if len(uris) == 0 && len(lists) > 0 && c.session.InitializeResult().ProtocolVersion >= "2026-07-28" {
+		return errUnsupported
 	}
 	for _, uri := range uris {
 		if err := c.session.Subscribe(ctx, &mcp.SubscribeParams{URI: uri}); err != nil {

@@ -4,6 +4,8 @@
 // option that also rules out the modern ones. The argument --continuous-listening sets it.
 package main
 
+//lint:file-ignore SA1019 A legacy server leaves no choice.
+
 import (
 	"context"
 	"errors"
