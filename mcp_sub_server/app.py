@@ -21,7 +21,7 @@ from mcp_sub_server.server.scenarios.review import Review
 from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.server.store.base import DEFAULT_RUN, SHARED, Limits, Store, StoreUnavailable
 from mcp_sub_server.server.store.memory import MemoryStore
-from mcp_sub_server.server.transports.http import HttpServer, HttpSettings, Serve
+from mcp_sub_server.server.transports.http import HttpServer, HttpSettings, ServeExchange
 from mcp_sub_server.server.transports.stdio import StdioServer
 from mcp_sub_server.trace.files import trace_file
 from mcp_sub_server.trace.log import Log, Spool
@@ -238,7 +238,7 @@ class Server:
         self.runs.environment.open_origins = self._http.open_origins
         await self._http.open_origins(await self.runs.default())
 
-    def _on_request(self) -> Serve | None:
+    def _on_request(self) -> ServeExchange | None:
         """With --case, each new client meets the fault. A replica cannot tell who has left."""
         if self.settings.run.case is None or self.settings.redis:
             return None

@@ -178,7 +178,7 @@ MAX_SUMMARY_RECORDS = 4000
 
 # The evidence in words, and the records that show that the step was reached: none if it was not.
 # A missed step names no method, since people grep the log of `serve` for those.
-_Outcome = tuple[str, Sequence[Record]]
+_StepEvidence = tuple[str, Sequence[Record]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -275,7 +275,7 @@ def steps_of(records: Sequence[Record]) -> tuple[ChecklistStep, ...]:
     subscribed = _subscribed(records)
     seen = reactions(records)
     followed = _followed(records, seen)
-    notified: _Outcome = ("resources/updated", [reaction.update for reaction in seen[:1]])
+    notified: _StepEvidence = ("resources/updated", [reaction.update for reaction in seen[:1]])
     if not seen:
         why = "none came while it was subscribed and had a stream open"
         notified = (why if subscribed[1] else "needs step 4"), []
@@ -311,11 +311,11 @@ def marker_of(records: Sequence[Record]) -> str:
     return starts[0].fields.get("marker", "") if starts else ""
 
 
-def _first(records: Sequence[Record], otherwise: str) -> _Outcome:
+def _first(records: Sequence[Record], otherwise: str) -> _StepEvidence:
     return (records[0].fields["event"], records[:1]) if records else (otherwise, [])
 
 
-def _connected(records: Sequence[Record]) -> _Outcome:
+def _connected(records: Sequence[Record]) -> _StepEvidence:
     otherwise = "no request arrived"
     if refused := events(records, "refused"):
         message = refused[-1].fields.get("message", "").replace("] ", "]\\x20")
@@ -325,7 +325,7 @@ def _connected(records: Sequence[Record]) -> _Outcome:
     return _first(events(records, *SERVED), otherwise)
 
 
-def _read(records: Sequence[Record]) -> _Outcome:
+def _read(records: Sequence[Record]) -> _StepEvidence:
     reads = [record for record in records if is_read(record)]
     otherwise = "its first read found version 2" if reads else f"it never read {URI}"
     if not reads and events(records, "tools/read"):
@@ -333,7 +333,7 @@ def _read(records: Sequence[Record]) -> _Outcome:
     return _first([record for record in reads if record.fields.get("version") == 1], otherwise)
 
 
-def _subscribed(records: Sequence[Record]) -> _Outcome:
+def _subscribed(records: Sequence[Record]) -> _StepEvidence:
     otherwise = "it never asked for updates"
     if others := events(records, "subscriptions/listen", "resources/subscribe"):
         named = any(other.fields.get("uri") or other.fields.get("uris") for other in others)
@@ -341,7 +341,7 @@ def _subscribed(records: Sequence[Record]) -> _Outcome:
     return _first([record for record in records if is_subscription(record)], otherwise)
 
 
-def _followed(records: Sequence[Record], seen: list[Reaction]) -> _Outcome:
+def _followed(records: Sequence[Record], seen: list[Reaction]) -> _StepEvidence:
     if not seen:
         return "needs step 5", []
     reaction = next((reaction for reaction in seen if reaction.convincing), seen[0])
@@ -361,7 +361,7 @@ def _followed(records: Sequence[Record], seen: list[Reaction]) -> _Outcome:
     return evidence + remark, [reaction.update, reaction.read] if followed else []
 
 
-def _showed(records: Sequence[Record], read: Record) -> _Outcome:
+def _showed(records: Sequence[Record], read: Record) -> _StepEvidence:
     if not (marker := marker_of(records)):
         return "not measured: that takes `probe -- COMMAND`", []
     for record in before_scripted_read(records):

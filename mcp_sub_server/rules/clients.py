@@ -1,8 +1,8 @@
 """Telling apart the clients in one trace, and the times that each was started.
 
 A legacy client gets a new session each time that it starts. A modern one has only its name, so a
-restart has to be inferred: see `_Start.is_over`. Otherwise a client that has stopped working would
-keep the credit for what it did before.
+restart has to be inferred: see `_ClientStart.is_over`. Otherwise a client that has stopped working
+would keep the credit for what it did before.
 """
 
 from collections.abc import Sequence
@@ -76,19 +76,19 @@ def _split(group: list[Record], resets: list[int]) -> list[list[Record]]:
         return [group]
     discovering = {record.wire for record in events(group, "server/discover")}
     gaps = [record for record in group if record.kind == "gap"]
-    starts = [_Start()]
-    start_of_wire: dict[int, _Start] = {}
+    starts = [_ClientStart()]
+    start_of_wire: dict[int, _ClientStart] = {}
     for record in group:
         if record.kind == "gap":
             continue
         if record.kind == "request" and starts[-1].is_over(record, discovering, resets):
-            starts.append(_Start())
+            starts.append(_ClientStart())
         # A response belongs with its request, even if the client has started again since.
         start_of_wire.setdefault(record.wire, starts[-1]).add(record)
     return [sorted(gaps + start.records, key=lambda record: record.n) for start in starts]
 
 
-class _Start:
+class _ClientStart:
     """What a client did from one start to the next."""
 
     def __init__(self) -> None:

@@ -42,9 +42,9 @@ class Recent(OrderedDict[Key, Value]):
             del self[next(iter(self))]
 
 
-def decode(records: Iterable[Record], *, heads: bool = False) -> list[DecodedMessage]:
+def decode(records: Iterable[Record]) -> list[DecodedMessage]:
     """The messages of a whole run, in the order in which they became complete."""
-    decoder = Decoder(heads=heads)
+    decoder = Decoder()
     messages = [message for record in records for message in decoder.feed(record)]
     return sorted(messages + decoder.finish(), key=lambda message: message.record)
 

@@ -22,7 +22,7 @@ from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.protocol.transports import HTTP_SSE, STREAMABLE
 from mcp_sub_server.tap.injection import AnswerFinder, TapInjector, TappedRequest
 from mcp_sub_server.tap.sign_in import SignInRelay
-from mcp_sub_server.tap.upstream import Answer, Upstream, UpstreamClosed, UpstreamError
+from mcp_sub_server.tap.upstream import Upstream, UpstreamClosed, UpstreamError, UpstreamResponse
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.trace.redaction import redact_url
 from mcp_sub_server.web.site import Site
@@ -207,7 +207,9 @@ class HttpTap:
         self._recorder.event("tap/endpoint", wire.id, url=_shown(reference))
         return f"{_MESSAGES_PATH}?session={session}"
 
-    async def _relay(self, answer: Answer, wire: Wire, rewriter: EndpointRewriter | None) -> None:
+    async def _relay(
+        self, answer: UpstreamResponse, wire: Wire, rewriter: EndpointRewriter | None
+    ) -> None:
         steps: list[Step] = [replace(answer.head, body="chunked") if rewriter else answer.head]
         if not answer.is_whole:  # the body may be long in coming
             wire.send(steps.pop())

@@ -90,7 +90,7 @@ class Upstream:
         headers: Mapping[str, str],
         body: bytes,
         half_closed: asyncio.Future[None],
-    ) -> AsyncIterator["Answer"]:
+    ) -> AsyncIterator["UpstreamResponse"]:
         """Leaving before the body's end closes the connection, which cancels the request."""
         sent = list(_end_to_end(headers.items()))
         if self._login and "Authorization" not in headers:
@@ -106,10 +106,10 @@ class Upstream:
             raise failure(f"no answer from {self.shown}: {_cause(error)}") from None
         async with response:
             end_body_with_socket(response)
-            yield Answer(response)
+            yield UpstreamResponse(response)
 
 
-class Answer:
+class UpstreamResponse:
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self.headers = response.headers
         self._content = response.content

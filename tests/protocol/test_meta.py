@@ -17,5 +17,7 @@ def test_the_object_is_that_of_params():
 
 def test_each_key_is_spelled_as_in_the_official_schema():
     keys = [value for name, value in vars(meta).items() if name.isupper()]
+    keys.remove(meta.RELATED_TASK)  # which 2025-11-25 names in a description only
+    assert meta.RELATED_TASK in json.dumps(official("2025-11-25").document)
     text = json.dumps(official("2026-07-28").document)
     assert len(keys) == 6 and all(f'"{key}":' in text for key in keys)

@@ -37,12 +37,12 @@ from mcp_sub_server.wire.listener import (
 )
 from mcp_sub_server.wire.steps import END, KEEP_ALIVE, Drop, Head
 
-Serve = Callable[[Exchange], Awaitable[None]]
+ServeExchange = Callable[[Exchange], Awaitable[None]]
 # Serves the control API and the viewer. Returns None for a path that is not theirs.
 Pages = Callable[[web.BaseRequest], Awaitable[web.StreamResponse | None]]
 
 # A path -> the name of its transport, and the function that serves it.
-_ENDPOINTS: dict[str, tuple[str, Serve]] = {
+_ENDPOINTS: dict[str, tuple[str, ServeExchange]] = {
     "/mcp": (STREAMABLE, streamable.serve),
     "/sse": (HTTP_SSE, http_sse.serve_stream),
     "/messages": (HTTP_SSE, http_sse.serve_post),
@@ -64,7 +64,7 @@ class HttpSettings:
     max_body_bytes: int
     max_streams: int
     # Called once a request has been read, before it is recorded and served.
-    on_request: Serve | None = None
+    on_request: ServeExchange | None = None
 
 
 class _OwnPort(NamedTuple):
@@ -159,7 +159,7 @@ class HttpServer:
         return await self._serve(run, request, transport, partial(_with_token, serve))
 
     async def _serve(
-        self, run: Run, request: web.BaseRequest, transport: str, serve: Serve
+        self, run: Run, request: web.BaseRequest, transport: str, serve: ServeExchange
     ) -> web.StreamResponse:
         """Make the exchange, let the transport serve it, and wait until the response has left."""
         head = head_of(request)
@@ -190,7 +190,8 @@ class HttpServer:
         try:
             settings.guards.check(head)
             if not head.is_preflight:  # a browser sends a CORS preflight without the token
-                check_token(request, settings.token)
+                if settings.token is not None:
+                    check_token(request, settings.token)
                 exchange.body = await read_body(request, settings.max_body_bytes)
                 if settings.on_request:
                     await settings.on_request(exchange)
@@ -228,7 +229,7 @@ class HttpServer:
         await self._listener.close()
 
 
-async def _with_token(serve: Serve, exchange: Exchange) -> None:
+async def _with_token(serve: ServeExchange, exchange: Exchange) -> None:
     if await oauth.admit(exchange):
         await serve(exchange)
 
