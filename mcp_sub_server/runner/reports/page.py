@@ -39,32 +39,43 @@ def to_page(report: Report, path: Path | None = None) -> str:
         for result in suite.results:
             table[result.case.partition("/")[0]][result.case][column] = result
     anchors = {id(result): f"log-{number}" for number, result in enumerate(report.results)}
-    environment = jinja2.Environment(
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: redact_text(value) if type(value) is str else value,
-    )
-    environment.filters.update(
-        anchor=lambda result: anchors[id(result)], marked=_mark_invisible, printable=printable
-    )
-    template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
-    return environment.from_string(template).render(
-        script=Markup(_SCRIPT),
-        script_hash=base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode(),
+    return render(
+        "page.html",
         cd=shell_line(["cd", report.folder]),
+        anchor=lambda result: anchors[id(result)],
         own_command=own_command,
         link_to=lambda file: _link(Path(file), path.parent if path else Path()),
         worse=otherwise_worse(*report.suites),
         report=report,
         problems=problem_groups(*report.suites),
         table=table,
+        outcomes_of=outcomes_of,
+    )
+
+
+def render(template: str, **values: object) -> str:
+    """Every value is escaped and redacted as it enters the page."""
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_template),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: redact_text(value) if type(value) is str else value,
+    )
+    environment.filters.update(marked=_mark_invisible, printable=printable)
+    return environment.get_template(template).render(
+        script=Markup(_SCRIPT),
+        script_hash=base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode(),
         counted=counted,
         tally=tally,
-        outcomes_of=outcomes_of,
         entries_to_fold=_entries_to_fold,
+        **values,
     )
+
+
+def _template(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text("utf-8")
 
 
 def _link(file: Path, folder: Path) -> str:
