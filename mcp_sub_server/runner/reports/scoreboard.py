@@ -129,7 +129,9 @@ class Table:
 
 def _groups_of_cases(name: str, revision: str | None, transport: str) -> list[str]:
     """The group of each case that applies, whether or not it was run."""
-    workload, place = WORKLOADS[name], (BY_NAME.get(revision or ""), transport)
+    if revision is None:
+        return []
+    workload, place = WORKLOADS[name], (BY_NAME[revision], transport)
     return [case.group for case in workload.cases if place in workload.places(case)]
 
 
