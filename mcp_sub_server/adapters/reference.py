@@ -44,6 +44,12 @@ class Connected:
 
     def __init__(self, command: Json, write: Write) -> None:
         self.emit = partial(write, client=command["client"])
+        self.oauth = OAuth(
+            client_id=command.get("client_id") or command.get("client_metadata_url"),
+            client_secret=command.get("client_secret"),
+            issuer=command.get("issuer"),
+            authorize=without_browser,
+        )
         self.client = self.new_client(command.get("url") or [command["command"]])
         self.stack = AsyncExitStack()
 
@@ -54,7 +60,7 @@ class Connected:
             "on_sampling": sample,
             "roots": ["file:///project"],
             "on_notification": self.on_notification,
-            "oauth": OAuth(authorize=without_browser),
+            "oauth": self.oauth,
         }
         return Client(server, **usual | options)
 

@@ -1,21 +1,24 @@
 """Runs an agent CLI against the stand-in model. What reaches the model is the client's output."""
 
+import asyncio
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import orjson
 
-from mcp_sub_server.drivers import profiles
+from mcp_sub_server.drivers import browser, profiles
 from mcp_sub_server.drivers.driver import Target, Task
 from mcp_sub_server.drivers.model.stand_in import stand_in
 from mcp_sub_server.drivers.process import Exit, Line, Process
-from mcp_sub_server.drivers.supervisor import OnLine, Watch, first_of, supervise
+from mcp_sub_server.drivers.supervisor import Launch, OnLine, Watch, first_of, supervise
+from mcp_sub_server.grading.verdict import GAVE_UP
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.transports import HTTP_SSE, STDIO
 
 # A line of a stack trace from Python, JavaScript or Java, which exit with 1 when they crash.
 _STACK_TRACE = re.compile(rb"Traceback \(most recent call last\)|\s+at \S.*:\d+")
+_AUTHORIZATION_URL = re.compile(rb"http://127\.0\.0\.1:\d+[\w/]*/authorize\?[!#-;=?-~]+")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -23,6 +26,8 @@ class AgentDriver:
     # An id or a path, as the user gave it.
     choice: str
     profile: profiles.Profile
+    # One at a time, since an agent may listen for the redirect on a fixed port.
+    _signing_in: asyncio.Lock = field(default_factory=asyncio.Lock, repr=False)
 
     name: ClassVar[str] = "agent"
     extra_start_seconds: ClassVar[float] = 30
@@ -57,11 +62,16 @@ class AgentDriver:
         assert target.task.model
         script = target.task.model(self.profile, report)
         has_stack_trace = False
+        printed_urls: set[bytes] = set()
 
         def on_output(line: Line) -> None:
             nonlocal has_stack_trace
             has_stack_trace |= line.stream == "stderr" and bool(_STACK_TRACE.match(line.data))
             on_line(line)
+            if target.task.signs_in and self.profile.browser == "prints":
+                for url in {*_AUTHORIZATION_URL.findall(line.data)} - printed_urls:
+                    printed_urls.add(url)
+                    asyncio.get_running_loop().run_in_executor(None, browser.visit, url.decode())
 
         async def watch_agent(agent: Process) -> None:
             await first_of(watch(agent), script.wait_until_over())
@@ -71,6 +81,20 @@ class AgentDriver:
         async with stand_in(script.answer) as model_url:
             with profiles.scratch_folder() as folder:
                 launch = profile.prepare(folder, target.address, model_url, script.prompt)
+                if target.task.signs_in:
+                    visits = profile.browser == "opens"
+                    env = browser.as_the_browser(folder, launch.env or {}, visits=visits)
+                    launch = replace(launch, env=env)
+                    signed_in = await self._sign_in(launch, target.address, on_output, watch)
+                    if signed_in != Exit(0):
+                        return signed_in
                 return script.ending(
                     await supervise(launch, on_output, watch_agent), has_stack_trace
                 )
+
+    async def _sign_in(self, launch: Launch, address: str, on_line: OnLine, watch: Watch) -> Exit:
+        if not self.profile.sign_in:
+            return Exit(0)
+        async with self._signing_in:
+            ending = await supervise(self.profile.sign_in_like(launch, address), on_line, watch)
+        return Exit(GAVE_UP) if ending.code > 0 and not ending.ended else ending

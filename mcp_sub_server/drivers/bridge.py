@@ -11,13 +11,14 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, cast
 
-from mcp_sub_server.drivers import shim
+from mcp_sub_server.drivers import browser, shim
 from mcp_sub_server.drivers.driver import Target, Task
 from mcp_sub_server.drivers.process import Exit, Limits, Line, Process, spawn, with_url
+from mcp_sub_server.drivers.profiles import scratch_folder
 from mcp_sub_server.drivers.shim_listener import listen_for_shims
 from mcp_sub_server.drivers.supervisor import Launch, OnLine, Watch, first_of, supervise
 from mcp_sub_server.grading.verdict import GAVE_UP
@@ -76,6 +77,17 @@ class BridgeDriver:
         return None
 
     async def run(self, target: Target, on_line: OnLine, watch: Watch) -> Exit:
+        if not target.task.signs_in:
+            return await self._run(target, on_line, watch, os.environ)
+        with scratch_folder() as folder:
+            # Tokens that it stores must reach neither another case nor the user's own files.
+            stores = dict.fromkeys(("XDG_CONFIG_HOME", "MCP_REMOTE_CONFIG_DIR"), str(folder))
+            env = browser.as_the_browser(folder, os.environ) | stores
+            return await self._run(target, on_line, watch, env)
+
+    async def _run(
+        self, target: Target, on_line: OnLine, watch: Watch, env: Mapping[str, str]
+    ) -> Exit:
         bridge = _Bridge(on_line)
 
         async def watch_bridge(_: Process) -> None:
@@ -86,7 +98,7 @@ class BridgeDriver:
 
         command = with_url(self.command, target.address)
         async with (
-            spawn(bridge, command, os.environ, stdin=subprocess.PIPE),
+            spawn(bridge, command, env, stdin=subprocess.PIPE),
             listen_for_shims() as shims,
         ):
             with shims.program("bridge", bridge.serve) as program:

@@ -46,6 +46,8 @@ class Task:
     script: Script | None = None
     # The scenario of the official conformance suite in which a client does the same.
     conformance_scenario: str = ""
+    # The server is protected, so a program of another's making needs a stand-in for the browser.
+    signs_in: bool = False
     # No program can do it by itself, since what to do differs from case to case.
     needs_adapter: bool = False
 

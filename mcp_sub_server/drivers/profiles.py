@@ -8,7 +8,7 @@ import tempfile
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 
 from mcp_sub_server.drivers.supervisor import Launch
@@ -58,6 +58,8 @@ _SCHEMA = {
         "files": _TEXTS,
         "connect": _TEXTS,
         "error_pattern": _TEXT,
+        "sign_in": _COMMAND,
+        "browser": {"enum": ["opens", "prints"]},
         "stdio": _STDIO,
     },
 }
@@ -84,6 +86,10 @@ class Profile:
     folder: Path
     # Matches what the agent tells its model when a call has failed.
     error_pattern: re.Pattern[str] | None = None
+    # For a protected server: what to run first, if the agent does not sign in as it connects.
+    sign_in: list[str] = field(default_factory=list)
+    # Whether it "opens" the authorization URL, or only "prints" it.
+    browser: str = "opens"
     # The same agent, connected to a stdio server.
     stdio: "Profile | None" = None
 
@@ -126,6 +132,12 @@ class Profile:
             path.write_text(self._fill(text, values), "utf-8")
         program, *arguments = self.command_for(values)
         return Launch([self.program() or program, *arguments], env, work)
+
+    def sign_in_like(self, launch: Launch, address: str) -> Launch:
+        """The command that signs in, in the HOME and the folder of what `prepare` returned."""
+        values = {"url": address, "home": Path((launch.env or {})["HOME"]).as_posix()}
+        program, *arguments = (self._fill(word, values) for word in self.sign_in)
+        return replace(launch, command=[shutil.which(program) or program, *arguments])
 
     def _fill(self, text: str, values: Mapping[str, str]) -> str:
         known = {
@@ -175,6 +187,8 @@ def load(path: Path) -> Profile:
             files=table.get("files", {}),
             folder=path.resolve().parent,
             error_pattern=_pattern(table.get("error_pattern")),
+            sign_in=table.get("sign_in", []),
+            browser=table.get("browser", "opens"),
         )
         _check(profile, "{url}")
         if "stdio" in table:

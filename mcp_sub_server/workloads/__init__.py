@@ -21,6 +21,7 @@ NAMES = {
     ' "status: reviewed".',
     "call": "Call one tool, print its result in any form, and exit.",
     "session": "Only with --adapter: do what each case says, such as several calls at once.",
+    "auth": "Sign in with OAuth when the server asks for it, and then do as in tools.",
 }
 DEFAULT = next(iter(NAMES))
 

@@ -39,6 +39,13 @@ GROUPS = {
     "task": "Tasks, with the client as their requestor",
     "fidelity": "Whether a library returns what was sent",
     "conduct": "Sessions, retries, closing and leaks",
+    "challenge": "The spellings of a 401's WWW-Authenticate",
+    "discovery": "Where OAuth's metadata is, and what it holds",
+    "trust": "What a client must refuse in a sign-in, and where credentials must not go",
+    "registration": "Getting a client id, and authenticating with it",
+    "token": "Authorization responses and token responses",
+    "expiry": "A token's life: expiry, refresh, rotation and revocation",
+    "scope": "The choice of scopes, and step-up",
 }
 
 _ALL = [case for workload in WORKLOADS.values() for case in workload.cases]

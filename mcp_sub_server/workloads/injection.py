@@ -49,6 +49,8 @@ class Injection(Plan):
             raise refusal(f"the case {case.id} cannot be injected: {obstacle}")
 
     def _obstacle_in(self, run: Run) -> str:
+        if self._workload.task.signs_in:
+            return "it is about a whole sign-in, so it needs a run of its own"
         if "uri" in self.case.serves:
             return "its fault lies in the URI of a resource, so it needs a run of its own"
         at_updates = [each for each in self._triggers if each.points != (ANSWER,)]

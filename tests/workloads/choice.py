@@ -13,8 +13,8 @@ from mcp_sub_server.protocol.revisions import LEGACY, MODERN
 from mcp_sub_server.protocol.transports import TRANSPORTS
 from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS, workloads_of
 
-# The others are made of steps, and are tested with their own workload.
-INJECTED = [case for case in CASES.values() if case.triggers]
+# The others are made of steps, or are about a sign-in, and are tested with their own workload.
+INJECTED = [case for case in CASES.values() if case.triggers and workloads_of(case) != ["auth"]]
 
 
 def places(case, revisions=LEGACY + MODERN, workloads=("subscribe", "tools")):

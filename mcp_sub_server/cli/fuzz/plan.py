@@ -78,7 +78,7 @@ def make_plan(options: Options) -> Plan:
     if (options.adapter or options.conformance_client) and not (options.workload or replay):
         chosen = _every_workload(options, cases)
     if options.mutations:
-        chosen = [each for each in chosen if not each.task.needs_adapter]
+        chosen = [each for each in chosen if not (each.task.needs_adapter or each.task.signs_in)]
         if not chosen:
             raise click.UsageError(f"--mutations does not apply to --workload {options.workload}")
     subjects = [

@@ -64,6 +64,8 @@ class SignIns:
         self._discovery_revision = revisions.ASSUMED
         # The conversations in which a token was sent, since the last 401.
         self._with_token: Recent[Hashable, None] = Recent()
+        # A client that was refused tokens may drop those that it has, and begin again with none.
+        self._tokens_were_refused = False
         self._refused: Recent[tuple[str | None, str], HttpExchange] = Recent(_MAX_REMEMBERED)
         # The distinct challenges since the last authorization request, by their header.
         self._challenges: Recent[str, dict[str, str]] = Recent(_MAX_REMEMBERED)
@@ -101,6 +103,8 @@ class SignIns:
             self._with_token[message.conversation] = None
         # With no challenge in the trace, the header may be for a proxy and not for OAuth.
         elif self._refused and message.conversation in self._with_token:
+            if self._tokens_were_refused:
+                return
             summary = "Authorization is missing, though earlier requests of the session had it"
             yield header_problem("c.auth-header", "Authorization", "the token", None, summary)
 
@@ -284,6 +288,8 @@ class SignIns:
 
     def _check_response(self, exchange: HttpExchange, document: Json | None) -> Iterator[Problem]:
         step = exchange.sign_in_step
+        if step in ("token", "refresh"):
+            self._tokens_were_refused = exchange.status >= 400
         if step == "authorize" and document is None:
             yield from self._take_redirect(exchange)
         if document is None or not 200 <= exchange.status < 300:

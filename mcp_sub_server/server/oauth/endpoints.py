@@ -358,7 +358,8 @@ class _Handler:
             places["header authorization"] = ":".join(basic)
         for place, text in places.items():
             for value in dict.fromkeys(CREDENTIAL.findall(text)):
-                if found := self._grants.find(value):
+                whole = value + self._settings.credential_suffix  # which may have been encoded
+                if found := self._grants.find(whole) or self._grants.find(value):
                     if found["kind"] == "access":
                         belongs = self._at == 0 and step not in ("register", "authorize")
                     else:

@@ -271,7 +271,8 @@ class Grants:
             states = ((value, self.find(value)) for value in self._credentials)
             dead = (value for value, found in states if found and found["state"] != "live")
             del self._credentials[next(dead, next(iter(self._credentials)))]
-        value, label = f"tk_{secrets.token_hex(16)}", f"{kind}-{self._next(kind)}"
+        value = f"tk_{secrets.token_hex(16)}{self._settings.credential_suffix}"
+        label = f"{kind}-{self._next(kind)}"
         entry = {**members, "kind": kind, "label": label, "origin": self._origin, "state": "live"}
         self._credentials[value] = entry | (
             {"expires_at": time.time() + seconds} if seconds else {}

@@ -21,6 +21,8 @@ class OAuthSettings:
     refresh_tokens: str = "rotate"
     # A refresh token that is used twice ends all tokens of its grant (OAuth 2.1, section 4.3.1).
     revoke_on_reuse: bool = True
+    # The end of each code, token and secret.
+    credential_suffix: str = ""
 
     # What every request needs, and what a method, or a "METHOD NAME", needs besides.
     scopes: tuple[str, ...] = ("mcp",)
@@ -82,6 +84,7 @@ def _checker() -> Checker:
         "token_seconds": {"type": "integer", "minimum": 1, "maximum": 10**8},
         "refresh_tokens": {"enum": ["rotate", "keep", "none"]},
         "revoke_on_reuse": flag,
+        "credential_suffix": text(r"[A-Za-z0-9._~+/-]*=*"),  # RFC 6750, section 2.1
         "scopes": scopes,
         "step_up": {"type": "object", "additionalProperties": scopes, "maxProperties": 100},
         "withheld_scopes": scopes,

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Any
 
 from mcp_sub_server.drivers.script import Adapter, Client, LibraryError, OnEvent
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -11,11 +12,13 @@ async def with_second_session(
     adapter: Adapter,
     work: Callable[[Client, bool], Awaitable[int]],
     on_event: OnEvent = lambda _: None,
+    **more: Any,
 ) -> int:
     """Connects, does `work` and closes, and reports each warning on the way.
 
     Some libraries leave it to their user to connect again when a session has ended. For those,
     `work` is done a second time. Its second argument says whether that may still happen.
+    `more` goes into each `connect` command.
     """
 
     def take(event: Json) -> None:
@@ -25,14 +28,14 @@ async def with_second_session(
 
     client = None
     try:
-        code = await work(client := await adapter.connect(take), True)
+        code = await work(client := await adapter.connect(take, **more), True)
     except LibraryError as error:
         if not error.session_gone:
             raise
         if client:
             with suppress(LibraryError):
                 await client.close()
-        code = await work(client := await adapter.connect(take), False)
+        code = await work(client := await adapter.connect(take, **more), False)
     await client.close()
     return code
 

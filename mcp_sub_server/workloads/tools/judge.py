@@ -10,6 +10,7 @@ from mcp_sub_server.grading.judge import ContractSteps, Judge
 from mcp_sub_server.grading.verdict import Verdict, inconclusive, verdict
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.workloads.common.calling import CallingJudge
+from mcp_sub_server.workloads.common.model import NOT_OFFERED
 from mcp_sub_server.workloads.common.review import (
     EVERY_ANSWER,
     FINAL,
@@ -17,7 +18,6 @@ from mcp_sub_server.workloads.common.review import (
     FIRST,
     FIRST_ANSWER,
 )
-from mcp_sub_server.workloads.tools.model import NOT_OFFERED
 
 
 class CallerJudge(CallingJudge):

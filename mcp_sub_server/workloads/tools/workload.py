@@ -10,13 +10,13 @@ from mcp_sub_server.faults.points import Outgoing
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.workloads.common import cases as common_cases
 from mcp_sub_server.workloads.common.calling import CallingWorkload
+from mcp_sub_server.workloads.common.model import CallUntilReviewed
 from mcp_sub_server.workloads.common.program import Show
 from mcp_sub_server.workloads.common.review import json_object
 from mcp_sub_server.workloads.tools import cases as own_cases
 from mcp_sub_server.workloads.tools import script
 from mcp_sub_server.workloads.tools.client import call_until_reviewed
 from mcp_sub_server.workloads.tools.judge import CallerJudge
-from mcp_sub_server.workloads.tools.model import CallUntilReviewed
 
 
 class Tools(CallingWorkload):

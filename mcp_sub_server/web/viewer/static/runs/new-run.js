@@ -9,6 +9,7 @@ const WORKLOADS = {
   subscribe: "follows a resource",
   tools: "lists the tools, and calls one repeatedly",
   call: "makes one tool call",
+  auth: "signs in, and calls a tool repeatedly",
 };
 
 const wordsOf = (text) =>

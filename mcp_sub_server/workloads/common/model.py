@@ -1,4 +1,4 @@
-"""The stand-in's part in the `tools` workload: call the tool until the review is done."""
+"""The stand-in model as a caller: it calls the tool until the review is done."""
 
 import asyncio
 import re

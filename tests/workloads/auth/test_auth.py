@@ -1,0 +1,214 @@
+"""Correct clients pass the cases of the `auth` workload, and each case catches a seeded defect."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from mcp_sub_server.adapters.reference import Connected
+from mcp_sub_server.app import open_runner
+from mcp_sub_server.grading.evidence import Habits
+from mcp_sub_server.runner.runner import Subject
+from mcp_sub_server.trace import records as trace
+from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS, judge_of
+from tests.support.adapters import InProcess, fuzz, verdicts
+from tests.workloads.auth.plain import seeded
+
+AUTH = WORKLOADS["auth"]
+pytestmark = pytest.mark.timeout(600)
+
+# Each defect of plain.py, with the cases that are meant for it. A case with no mark gives it a
+# fail, one with ~ tolerated, and one with ! fragile.
+CAUGHT_BY = {
+    "ignores-the-challenge": "challenge/names-metadata discovery/named-before-well-known",
+    "minds-case": "challenge/lower-case challenge/upper-case-names token/lower-case-type",
+    "splits-at-commas": "challenge/no-spaces challenge/comma-in-value challenge/bare-values"
+    " challenge/spaces-around-equals ~challenge/bare-url",
+    "takes-the-first-match": "challenge/escaped-quotes challenge/similar-name",
+    "takes-the-last-match": "challenge/other-scheme-last token/unknown-parameter",
+    "needs-bearer-first": "challenge/basic-first challenge/token68-first challenge/second-header",
+    "reads-one-header": "challenge/first-header",
+    "needs-json-errors": "challenge/page challenge/no-body discovery/missing-as-page"
+    " ~discovery/missing-as-403 ~discovery/missing-as-200",
+    "needs-named-metadata": "~challenge/no-header discovery/well-known-root ~expiry/bare-challenge",
+    "looks-only-at-the-root": "discovery/well-known-path discovery/path-before-root",
+    "trims-its-url": "discovery/server-at-root discovery/server-with-slash"
+    " ~discovery/server-with-query",
+    "compares-urls-as-text": "~discovery/resource-without-slash",
+    "takes-the-last-issuer": "~discovery/two-issuers",
+    "needs-resource-metadata": "~discovery/no-resource-metadata discovery/no-metadata",
+    "appends-the-well-known-path": "discovery/issuer-with-slash discovery/issuer-with-path"
+    " discovery/issuer-with-path-and-slash discovery/openid discovery/openid-inserted"
+    " discovery/openid-appended",
+    "assumes-the-endpoints": "discovery/endpoints-elsewhere",
+    "always-adds-a-question-mark": "discovery/endpoint-with-query",
+    "rejects-unknown-members": "discovery/unknown-members registration/unknown-members"
+    " token/unknown-members",
+    "rejects-null": "~discovery/null-members ~registration/empty-members ~token/null-members",
+    "needs-optional-members": "discovery/few-members token/few-members expiry/no-refresh-token"
+    " expiry/unannounced",
+    "takes-the-first-pkce-method": "discovery/unknown-values trust/plain-pkce",
+    "trusts-any-resource": "trust/resource-elsewhere trust/resource-next-door",
+    "compares-by-prefix": "trust/resource-is-prefix",
+    "trusts-any-issuer": "trust/issuer-elsewhere",
+    "normalizes": "trust/issuer-with-slash trust/iss-with-slash trust/iss-in-upper-case",
+    "assumes-pkce": "trust/no-pkce trust/no-pkce-openid",
+    "ignores-state": "~trust/wrong-state ~trust/no-state",
+    "ignores-iss": "trust/wrong-iss trust/no-iss trust/wrong-iss-unpromised",
+    "needs-iss": "token/no-iss",
+    "reads-the-error-first": "trust/error-with-wrong-iss",
+    "follows-redirects-with-credentials": "trust/call-redirected ~trust/refresh-redirected",
+    "sends-its-token-everywhere": "trust/issuer-apart",
+    "keeps-credentials-for-any-issuer": "trust/issuer-changes",
+    "refreshes-at-the-old-issuer": "trust/issuer-changes",
+    "discovers-only-once": "~trust/issuer-changes",
+    "always-basic": "registration/public ~registration/secret-post registration/known-public"
+    " registration/known-secret-post registration/metadata-document",
+    "always-post": "~registration/secret-basic ~registration/default-method"
+    " registration/known-secret-basic",
+    "does-not-encode": "~registration/secret-with-plus token/plus-and-slash",
+    "needs-201": "~registration/status-200",
+    "keeps-its-registration": "~registration/forgotten",
+    "loses-errors": "!registration/refused !registration/not-offered !token/denied"
+    " !token/code-refused",
+    "compares-the-whole-media-type": "token/charset",
+    "keeps-expiry-in-32-bits": "token/long-life",
+    "subtracts-a-minute": "token/short-life ~token/life-as-string",
+    "trusts-any-200": "~token/unknown-type ~token/error-with-200",
+    "signs-in-only-once": "expiry/between-calls ~expiry/before-first-use"
+    " ~scope/step-up-then-revoked",
+    "never-refreshes": "~expiry/between-calls ~expiry/during-handshake ~scope/step-up-then-expiry",
+    "refreshes-at-the-server": "expiry/issuer-with-path",
+    "keeps-the-first-refresh-token": "expiry/rotation",
+    "loses-its-refresh-token": "~expiry/no-new-refresh-token",
+    "has-no-lock": "~expiry/calls-at-once ~expiry/calls-at-once-lenient ~expiry/revoked-at-once"
+    " ~scope/step-up-at-once",
+    "takes-a-late-401-for-the-new-token": "~expiry/late-challenge",
+    "cancels-its-refresh": "~expiry/call-cancelled",
+    "renews-only-for-calls": "expiry/stream-stays expiry/stream-ends ~expiry/stream-ends-revoked",
+    "drops-tokens-on-any-error": "~expiry/refresh-gets-503 ~expiry/refresh-gets-page"
+    " ~expiry/refresh-gets-429 ~expiry/refresh-dropped ~expiry/metadata-unavailable"
+    " ~expiry/stream-ends-refresh-fails ~scope/step-up-denied",
+    "keeps-a-dead-refresh-token": "expiry/revoked ~expiry/refresh-response-lost",
+    "knows-only-invalid-grant": "~expiry/revoked-as-invalid-request ~expiry/revoked-as-403",
+    "never-gives-up": "!expiry/never-accepted",
+    "limits-only-each-request": "~expiry/never-accepted !scope/never-granted",
+    "signs-in-to-close": "~expiry/before-closing",
+    "asks-for-all-scopes": "scope/challenge-differs ~scope/challenge-is-narrower",
+    "ignores-scopes-supported": "~scope/from-metadata",
+    "refreshes-for-more-scope": "~scope/step-up",
+    "forgets-earlier-scopes": "~scope/step-up-keeps-scopes",
+    "signs-in-on-any-403": "~scope/plain-403",
+}
+GRADES = {"~": "tolerated", "!": "fragile"}
+# Odd, but correct.
+HABITS = {
+    "refreshes-before-each-call": "expiry/rotation expiry/calls-at-once"
+    " expiry/no-new-refresh-token",
+    "registers-each-time": "scope/step-up expiry/revoked trust/issuer-changes",
+}
+
+
+def newest(case):
+    return case.revisions[-1].name
+
+
+async def traces_of(trials, deadline=5):
+    """Each trial is a class in place of `Connected`, a case and a revision."""
+    async with open_runner(deadline, jobs=12) as runner:
+        drivers = {connected: InProcess(connected=connected) for connected, _, _ in trials}
+
+        async def one(connected, case, revision):
+            subject = Subject("", drivers[connected], "streamable-http", AUTH, revision)
+            return await runner.run(replace(subject, habits=Habits(revision=revision)), case)
+
+        return await asyncio.gather(*(one(*trial) for trial in trials))
+
+
+def complaint(records, grade):
+    judge = judge_of(records)
+    found = judge.verdict()
+    if found.grade == grade and not (grade == "pass" and judge.findings):
+        return ""
+    return f"{judge.case.id} in {judge.revision}: {found.grade}: {found.reason} {judge.findings}\n"
+
+
+async def test_our_own_client_passes_each_case():
+    """The eras take turns, but a subscription differs so much between them that it gets both."""
+    trials = [
+        (Connected, case, revision.name)
+        for at, case in enumerate(AUTH.cases)
+        for revision in (case.revisions[-2:] if case.needs else [case.revisions[-2:][-(at % 2)]])
+    ]
+    assert not "".join(complaint(records, "pass") for records in await traces_of(trials))
+
+
+async def test_other_correct_clients_are_not_accused():
+    trials = [(seeded("", newest(case)), case, newest(case)) for case in AUTH.cases]
+    for habit, ids in HABITS.items():
+        cases = map(CASES.get, ids.split())
+        trials += [(seeded(habit, newest(case)), case, newest(case)) for case in cases]
+    assert not "".join(complaint(records, "pass") for records in await traces_of(trials))
+
+
+async def test_each_defect_gets_its_grade_and_each_case_catches_one():
+    marked = [(defect, word) for defect, words in CAUGHT_BY.items() for word in words.split()]
+    cases = [CASES[word.lstrip("~!")] for _, word in marked]
+    assert {case.id for case in cases} == {case.id for case in AUTH.cases}
+    trials = [
+        (seeded(defect, newest(case)), case, newest(case))
+        for (defect, _), case in zip(marked, cases, strict=True)
+    ]
+    found = zip(marked, await traces_of(trials), strict=True)
+    complaints = {
+        (defect, word): said
+        for (defect, word), records in found
+        if (said := complaint(records, GRADES.get(word[0], "fail")))
+    }
+    assert not "".join(f"{key}: {said}" for key, said in complaints.items())
+
+
+async def test_a_saved_trace_gives_the_same_verdict_and_holds_no_credential():
+    ids = {
+        "sends-its-token-everywhere": "trust/issuer-apart",
+        "has-no-lock": "expiry/calls-at-once",
+    }
+    trials = [(seeded(name, "2026-07-28"), CASES[id_], "2026-07-28") for name, id_ in ids.items()]
+    leak, race = await traces_of(trials)
+    assert "sent access-1 to the second origin" in judge_of(leak).verdict().reason
+    assert "it used one refresh token twice" in judge_of(race).verdict().reason
+    for records in (leak, race):
+        saved = trace.dump("run", records).decode()
+        assert "tk_" not in saved
+        assert judge_of(trace.load(saved)["run"]).verdict() == judge_of(records).verdict()
+
+
+async def test_a_client_that_was_refused_a_refresh_may_begin_again_with_no_token():
+    case, revision = CASES["expiry/revoked"], "2025-11-25"
+    [records] = await traces_of([(seeded("begins-again", revision), case, revision)])
+    refused = judge_of(records).events("oauth/challenge")
+    assert [each.fields.get("presented") for each in refused] == [None, "access-1", None]
+    assert not complaint(records, "pass")
+
+
+async def test_a_library_without_oauth_is_inconclusive_and_its_control_run_is_no_failure():
+    class WithoutOAuth(Connected):
+        def new_client(self, server):
+            return super().new_client(server, oauth=None)
+
+    suite = await fuzz(["expiry/rotation"], "auth", InProcess(connected=WithoutOAuth))
+    found = verdicts(suite)["expiry/rotation"]
+    assert (found.grade, bool(suite.control_failure)) == ("inconclusive", False)
+    assert "has no OAuth" in found.reason
+
+
+async def test_an_adapter_that_takes_no_client_id_is_not_blamed():
+    class Basic(Connected):
+        def __init__(self, command, write):
+            super().__init__({name: command[name] for name in ("client", "url")}, write)
+
+    ids = ["registration/known-secret-basic", "registration/metadata-document"]
+    found = verdicts(await fuzz(ids, "auth", InProcess(connected=Basic))).values()
+    assert [(each.grade, "adapter's connect" in each.reason) for each in found] == [
+        ("inconclusive", True)
+    ] * 2
