@@ -17,7 +17,7 @@ from mcp_sub_server.grading.judge import ContractSteps, Judge
 from mcp_sub_server.grading.verdict import Grade, Verdict, inconclusive, verdict
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.schema import show
-from mcp_sub_server.rules.findings import Finding, findings
+from mcp_sub_server.rules.engine import Finding, findings
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.workloads.auth.terms import RESOURCE_READ, Terms
 from mcp_sub_server.workloads.common.review import MAX_CALLS

@@ -27,7 +27,7 @@ from mcp_sub_server.workloads.auth.cases.parts import (
     each_success,
     page,
 )
-from mcp_sub_server.workloads.auth.judge import FEW
+from mcp_sub_server.workloads.common.review import MAX_CALLS
 
 _WRITE = "review:write"
 _CALLS_NEED_MORE = {"step_up": {"tools/call": [_WRITE]}}
@@ -132,7 +132,7 @@ CASES = (
         _STEP_UP,
         STOPS,
         oauth=_CALLS_NEED_MORE | {"withheld_scopes": [_WRITE]},
-        sign_ins=1 + FEW,
+        sign_ins=MAX_CALLS,  # fewer step-ups than there are calls
     ),
     case(
         "scope/step-up-denied",
