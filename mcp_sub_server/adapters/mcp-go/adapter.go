@@ -190,7 +190,9 @@ func dispatch(ctx context.Context, c *client.Client, method string, params objec
 	case "tools/list":
 		return call(ctx, c.ListTools, params) // The library follows the cursors of each list.
 	case "tools/call":
-		return call(ctx, c.CallTool, params)
+		if params["task"] == nil { // No function of the client returns a new task.
+			return call(ctx, c.CallTool, params)
+		}
 	case "resources/list":
 		return call(ctx, c.ListResources, params)
 	case "resources/templates/list":
