@@ -13,12 +13,14 @@ Several kinds take *parts* to send. A part is one of these:
 """
 
 import gzip
+import random
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import cycle, islice, pairwise
 from typing import Any, Literal
 from urllib.parse import parse_qsl, urlencode
 
@@ -35,6 +37,7 @@ from mcp_sub_server.faults.rewrite import (
     StagedMessage,
     StopListening,
     Until,
+    look_up,
     member_at,
     with_member,
 )
@@ -106,6 +109,41 @@ def _resolve(part: Any, rewrite: Rewrite) -> Iterator[Part]:
             yield Ask(rewrite.fill(request))
         case _:
             yield part
+
+
+@dataclass(frozen=True)
+class IfFits(Fault):
+    """A fault that is left out, while the others of its trigger apply, where it does not fit."""
+
+    fault: Fault
+    # As in a trigger.
+    when: Json = field(default_factory=dict)
+
+    @property
+    def stage(self) -> int:
+        return self.fault.stage
+
+    def decides(self) -> Sequence[str]:
+        return self.fault.decides()
+
+    def apply(self, rewrite: Rewrite) -> None:
+        with suppress(DoesNotFit):
+            values = rewrite.outgoing.values
+            if all(look_up(values, name) == wanted for name, wanted in self.when.items()):
+                self.fault.apply(rewrite)
+
+
+@dataclass(frozen=True)
+class Reorder(Fault):
+    """The calls in flight are answered in this order. The first call is number 1.
+
+    It changes no bytes. The workload, which holds the calls, releases them in this order.
+    """
+
+    order: tuple[int, ...]
+
+    def apply(self, rewrite: Rewrite) -> None:
+        pass
 
 
 # Another response altogether
@@ -284,6 +322,25 @@ class ReverseMembers(Fault):
         return list(map(self._reversed, value)) if isinstance(value, list) else value
 
 
+@dataclass(frozen=True)
+class ShuffleMembers(Fault):
+    seed: int
+
+    def decides(self) -> Sequence[str]:
+        return ("message order",)
+
+    def apply(self, rewrite: Rewrite) -> None:
+        chance = random.Random(self.seed)
+
+        def shuffled(value: Any) -> Any:
+            if isinstance(value, dict):
+                names = sorted(value, key=lambda _: chance.random())
+                return {name: shuffled(value[name]) for name in names}
+            return list(map(shuffled, value)) if isinstance(value, list) else value
+
+        rewrite.message.value = shuffled(rewrite.message.value)
+
+
 # What stands around the message
 
 
@@ -360,6 +417,47 @@ class BreakLine(Fault):
 
 
 @dataclass(frozen=True)
+class Pad(Fault):
+    """White space stands before and after each of these punctuation marks."""
+
+    marks: bytes
+    before: bytes = b""
+    after: bytes = b""
+
+    def decides(self) -> Sequence[str]:
+        return ("message white space",)
+
+    def apply(self, rewrite: Rewrite) -> None:
+        def padded(token: re.Match[bytes]) -> bytes:
+            return self.before + token[1] + self.after if token[1] else token[0]
+
+        tokens = b"%b|([%b])" % (_STRING, re.escape(self.marks))
+        rewrite.message.text = re.sub(tokens, padded, rewrite.message.text)
+
+
+def _escaped(text: str, *, capitals: bool = False) -> str:
+    units = text.encode("utf-16-be").hex()
+    return re.sub("(....)", r"\\u\1", units.upper() if capitals else units)
+
+
+@dataclass(frozen=True)
+class Escape(Fault):
+    """Each match becomes \\u escapes. It must be text that JSON has only within its strings."""
+
+    pattern: str
+    capitals: bool = False
+
+    def decides(self) -> Sequence[str]:
+        return ("message characters",)
+
+    def apply(self, rewrite: Rewrite) -> None:
+        def escaped(match: re.Match[str]) -> str:
+            return _escaped(match[0], capitals=self.capitals)
+
+        rewrite.message.text = re.sub(self.pattern, escaped, rewrite.message.text.decode()).encode()
+
+
+@dataclass(frozen=True)
 class EscapeAll(Fault):
     """Each character of each name and string is a \\u escape."""
 
@@ -368,8 +466,7 @@ class EscapeAll(Fault):
 
     def apply(self, rewrite: Rewrite) -> None:
         def escaped(string: re.Match[bytes]) -> bytes:
-            units = orjson.loads(string[0]).encode("utf-16-be").hex()
-            return b'"%b"' % re.sub("(....)", r"\\u\1", units).encode()
+            return b'"%b"' % _escaped(orjson.loads(string[0])).encode()
 
         rewrite.message.text = re.sub(_STRING, escaped, rewrite.message.text)
 
@@ -443,12 +540,15 @@ class LineEnds(Fault):
     """The message's lines end in these, in turn."""
 
     ends: tuple[bytes, ...]
+    # For the last line, in place of the one whose turn it is.
+    last: bytes = b""
 
     def decides(self) -> Sequence[str]:
         return ("body line ends",)
 
     def apply(self, rewrite: Rewrite) -> None:
-        rewrite.message.line_ends = self.ends
+        ends = list(islice(cycle(self.ends), len(rewrite.message.lines)))
+        rewrite.message.line_ends = [*ends[:-1], self.last or ends[-1]]
 
 
 @dataclass(frozen=True)
@@ -576,6 +676,22 @@ class Header(Fault):
 
 
 @dataclass(frozen=True)
+class MediaType(Fault):
+    """Another spelling of whichever media type the response has."""
+
+    parameters: str = ""
+    capitals: bool = False
+
+    def decides(self) -> Sequence[str]:
+        return ("head Content-Type",)
+
+    def apply(self, rewrite: Rewrite) -> None:
+        name, *rest = dict(rewrite.head.headers).get("Content-Type", "").partition(";")
+        spelled = [name.title() if self.capitals else name, *rest, self.parameters]
+        rewrite.set_header("Content-Type", "".join(spelled))
+
+
+@dataclass(frozen=True)
 class RedirectParameter(Fault):
     """Sets one parameter in the query of Location. An empty value removes it."""
 
@@ -650,15 +766,19 @@ class Split(Fault):
 
     pattern: bytes
     seconds: float = Pause.seconds
+    # Only so many matches count.
+    at_most: int | None = None
 
     def decides(self) -> Sequence[str]:
         return ("writes",)
 
     def apply(self, rewrite: Rewrite) -> None:
         data = rewrite.message.data
-        cuts = [match.start() for match in re.finditer(self.pattern, data, re.DOTALL)]
-        if not cuts:
+        matches = list(islice(re.finditer(self.pattern, data, re.DOTALL), self.at_most))
+        if not matches:
             raise DoesNotFit("the message has no place to split it")
+        rewrite.message.cuts |= {match.start() for match in matches}
+        cuts = sorted(rewrite.message.cuts)
         rewrite.message.writes = [Raw(data[: cuts[0]])]
         for start, end in pairwise((*cuts, len(data))):
             rewrite.message.writes += [Pause(self.seconds), Raw(data[start:end])]

@@ -50,6 +50,10 @@ class Fault:
     def __init_subclass__(cls) -> None:
         Fault.KINDS.append(cls)
 
+    @property
+    def stage(self) -> int:
+        return Fault.KINDS.index(type(self))
+
     def decides(self) -> Sequence[str]:
         """Paths such as "head Content-Type". See `triggers.contradiction`."""
         return ()
@@ -103,6 +107,8 @@ class StagedMessage:
     def __init__(self, value: Any, is_event: bool, original: Message | None = None) -> None:
         self.value = value
         self.line_ends: Sequence[bytes] = (b"\n",)
+        # The offsets in `data` at which a new write begins.
+        self.cuts: set[int] = set()
         self._is_event = is_event
         self._original = original
 
@@ -156,7 +162,7 @@ class Rewrite:
 
     def apply(self, faults: Iterable[Fault]) -> "Rewrite":
         """Raises `DoesNotFit`."""
-        for fault in sorted(faults, key=lambda fault: Fault.KINDS.index(type(fault))):
+        for fault in sorted(faults, key=lambda fault: fault.stage):
             fault.apply(self)
         return self
 

@@ -7,6 +7,7 @@ other members are their arguments.
 import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass
+from functools import cache
 from itertools import product
 from typing import Any
 
@@ -104,6 +105,14 @@ def to_json(value: Any) -> Any:
     return list(map(to_json, value)) if isinstance(value, list | tuple) else value
 
 
+@cache
+def _constructor(name: str, more: tuple[type, ...]) -> tuple[Any, inspect.Signature, set[str]]:
+    """The class, its signature, and the members that are tuples. A trial has dozens of faults."""
+    kind: Any = {kind.__name__: kind for kind in (*Fault.KINDS, *_PARTS, *more)}[name]
+    tuples = {member.name for member in fields(kind) if str(member.type).startswith("tuple")}
+    return kind, inspect.signature(kind), tuples
+
+
 def from_json(value: Any, *more_kinds: type) -> Any:
     """The reverse of `to_json`. Raises ValueError."""
     if isinstance(value, list):
@@ -117,13 +126,12 @@ def from_json(value: Any, *more_kinds: type) -> Any:
     members = {name: from_json(member, *more_kinds) for name, member in value.items()}
     if (name := members.pop("$kind", None)) is None:
         return members
-    kinds: dict[str, Any] = {kind.__name__: kind for kind in (*Fault.KINDS, *_PARTS, *more_kinds)}
     try:
-        types = {member.name: str(member.type) for member in fields(kinds[name])}
-        for member, given in members.items():
-            if types[member].startswith("tuple"):
-                members[member] = tuple(given)
-        call = inspect.BoundArguments(inspect.signature(kinds[name]), members)
-        return kinds[name](*call.args, **call.kwargs)
+        kind, signature, tuples = _constructor(name, more_kinds)
+        if unknown := members.keys() - signature.parameters.keys():
+            raise KeyError(min(unknown))
+        members |= {member: tuple(members[member]) for member in tuples & members.keys()}
+        call = inspect.BoundArguments(signature, members)
+        return kind(*call.args, **call.kwargs)
     except (KeyError, TypeError) as error:
         raise ValueError(f"{name} is no known kind, or has a wrong argument: {error}") from None

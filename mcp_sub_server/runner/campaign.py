@@ -90,37 +90,39 @@ class Campaign:
         """The suite that `run` is filling, or filled last. Subjects take turns."""
         return self.report.suites[-1]
 
+    def begin(self, subject: Subject, planned: int, cases: Iterable[Case]) -> bool:
+        """Opens the subject's suite. False if it cannot be tested: each case is inconclusive."""
+        self.report.suites.append(_new_suite(subject))
+        self.suite.planned = planned
+        self._save_trace(self.suite, subject.workload.control.id, subject.control_trace)
+        if not (reason := subject.habits.problem):
+            return True
+        if not subject.habits.unsupported:
+            self.suite.control_failure = reason
+            self.suite.control_log = wire_log(subject.control_trace, ())
+            reason = f"the control run failed: {reason}"
+        verdict = Verdict("inconclusive", reason)
+        self.suite.results = [self._result(subject, case, verdict) for case in cases]
+        return False
+
     async def run(self, subject: Subject, cases: Sequence[Case]) -> list[Result]:
         """Runs the cases, then reruns each fail or fragile. An interruption keeps what is done."""
-        self.report.suites.append(_new_suite(subject))
-        self.suite.planned = len(cases)
-        self._save_trace(self.suite, subject.workload.control.id, subject.control_trace)
-        if subject.habits.unsupported:
-            verdict = Verdict("inconclusive", subject.habits.problem)
-            self.suite.results = [self._result(subject, case, verdict) for case in cases]
+        if not self.begin(subject, len(cases), cases):
             return self.suite.results
-        if subject.habits.problem:
-            self.suite.control_failure = subject.habits.problem
-            self.suite.control_log = wire_log(subject.control_trace, ())
-            reason = f"the control run failed: {self.suite.control_failure}"
-            verdict = Verdict("inconclusive", reason)
-            self.suite.results = [self._result(subject, case, verdict) for case in cases]
-            return self.suite.results
-
         results: dict[str, Result] = {}
         to_rerun: list[tuple[Case, Result]] = []
 
         async def run_once(case: Case) -> None:
             result = results[case.id] = self.keep(await self.attempt(subject, case))
             if result.is_problem and not result.needs_no_rerun:
-                results[case.id] = _unconfirmed(result, "the run stopped before its rerun")
+                results[case.id] = unconfirmed(result, "the run stopped before its rerun")
                 to_rerun.append((case, result))
 
         async def rerun(case: Case, first: Result) -> None:
             second = await self.attempt(subject, case, "fresh")
             if not second.result.is_problem:
                 grade = second.result.verdict.grade
-                results[case.id] = _unconfirmed(first, f"not on a rerun, which gave {grade}")
+                results[case.id] = unconfirmed(first, f"not on a rerun, which gave {grade}")
             elif second.result.verdict.grade == "fragile":
                 # If the first was a fail, only the milder verdict has been earned twice.
                 results[case.id] = self.keep(second)
@@ -133,10 +135,10 @@ class Campaign:
         finally:
             self.suite.results = [results[case.id] for case in cases if case.id in results]
         if cases:
-            self._add_rule_broken_in_control(subject, cases[0])
+            self.add_rule_broken_in_control(subject, "--cases", cases[0].id)
         return self.suite.results
 
-    def _add_rule_broken_in_control(self, subject: Subject, any_case: Case) -> None:
+    def add_rule_broken_in_control(self, subject: Subject, *selection: str) -> None:
         """A broken MUST is a problem even if no case shows it again."""
         records = subject.control_trace
         judge = subject.workload.judge.of(records)
@@ -144,7 +146,7 @@ class Campaign:
         result = self._result(subject, subject.workload.control, judge.verdict())
         if result.broken_rule and result.broken_rule not in shown:
             result.findings, result.needs_no_fault = judge.findings, True
-            result.command = self.command(subject, "--cases", any_case.id)
+            result.command = self.command(subject, *selection)
             self.suite.results.append(self.keep(Attempt(result, records)))
 
     async def stage(self, name: str, steps: Sequence[Coroutine[Any, Any, None]]) -> None:
@@ -254,7 +256,7 @@ def _library_named_in(records: Sequence[trace.Record]) -> Json:
     return {}
 
 
-def _unconfirmed(result: Result, why: str) -> Result:
+def unconfirmed(result: Result, why: str) -> Result:
     """A problem that was seen only once does not count, but a MUST that was broken once does."""
     seen = result.verdict
     if result.broken_must:

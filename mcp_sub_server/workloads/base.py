@@ -27,6 +27,7 @@ from mcp_sub_server.server.scenarios.base import Draft, Scenario, State
 from mcp_sub_server.server.scenarios.review import TOOL
 from mcp_sub_server.server.store.base import SHARED
 from mcp_sub_server.trace.records import Record
+from mcp_sub_server.wire.steps import Message, Raw, Step
 from mcp_sub_server.workloads.common.program import Show
 
 
@@ -41,6 +42,15 @@ class Setup:
     quiet_seconds: float = 0
 
 
+def plainest(steps: list[Step]) -> list[Step]:
+    """Without event ids, priming, retry and keep-alives, so that a case tests one thing."""
+    return [
+        replace(step, event_id=None) if isinstance(step, Message) else step
+        for step in steps
+        if not isinstance(step, Raw) or step.purpose == "endpoint"
+    ]
+
+
 class Workload(Scenario, Plan):
     # Its name, and what a driver needs to make a client do it.
     task: ClassVar[Task]
@@ -52,6 +62,8 @@ class Workload(Scenario, Plan):
     # The request under test, and the list under test. See `faults/points.py`.
     method: ClassVar[str]
     list_method: ClassVar[str]
+    # The points of the responses to calls that a legal trial has in flight together.
+    in_flight: ClassVar[tuple[str, ...]] = ()
     # Whether the user chooses the name of the tool.
     takes_tool_name: ClassVar[bool] = False
     # For the `Client` that `play` is given.
@@ -71,8 +83,13 @@ class Workload(Scenario, Plan):
 
     @classmethod
     def definitions(cls, revision: Revision) -> Definitions:
-        """The messages that can be mutated."""
-        raise NotImplementedError
+        """The messages that can be mutated, or spelled otherwise."""
+        return {}
+
+    @classmethod
+    def serves_for(cls, triggers: Sequence[Trigger]) -> Json:
+        """`Case.serves` for a legal trial, which may send log messages."""
+        return {"offers": {"logging": False}}
 
     async def begin(self, run: Run) -> None:
         """Record the `trial` event, unless that has been done."""

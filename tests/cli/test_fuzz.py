@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
+from mcp_sub_server.runner.replay import from_replay
 from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS
 from tests.support.outside import ROOT
 from tests.support.server import COMMAND
@@ -88,7 +89,7 @@ def test_a_crash_is_shrunk_merged_saved_and_replayed(tmp_path):
     [saved] = tmp_path.glob("fuzz-findings/*")
     assert saved == tmp_path / first["replay"] == tmp_path / second["replay"]
     assert len(first["mutation"]["edits"]) == 3
-    assert json.loads(saved.read_bytes())["edits"] == first["mutation"]["edits"][2:]
+    assert from_replay(saved.read_bytes()).edits == first["mutation"]["edits"][2:]
     # The one trace of each mutation is the run that is reported, which is the shrunk one.
     kept = {tmp_path / it["trace"] for it in (first, second, third)}
     assert {it for it in tmp_path.glob("traces/*") if "control" not in it.name} == kept

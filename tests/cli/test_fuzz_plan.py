@@ -30,6 +30,8 @@ def plan(*arguments):
             "needs --revision",
         ),
         (["--cases", "sse", "--mutations", "1", "--", "true"], "exclude each other"),
+        (["--explore", "1", "--mutations", "1", "--", "true"], "exclude each other"),
+        (["--explore", "1", "--agent", "any"], "does not apply to --agent"),
         (["--seed", "2", "--", "true"], "needs --mutations"),
         (["--cases", "sse/crlf", "--exclude", "sse", "--", "true"], "leaves no case"),
         (["--exclude", "sse/nothing", "--", "true"], "no case matches 'sse/nothing'"),

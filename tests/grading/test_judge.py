@@ -3,8 +3,8 @@
 import pytest
 
 from mcp_sub_server.app import open_runner
-from mcp_sub_server.faults.mutation import Mutate
-from mcp_sub_server.runner.replay import Mutation
+from mcp_sub_server.faults.generator import mutation
+from mcp_sub_server.runner.replay import Replay
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.workloads.catalogue import judge_of
 from tests.grading.trials import LEGACY, MODERN, Trial, judge, verdict_of
@@ -261,7 +261,7 @@ def test_a_hang_after_a_notification_is_not_said_to_await_a_timeout(runs):
 
 
 async def test_a_mutation_is_judged_by_the_class_that_it_found_itself_to_have():
-    case = Mutation("update", Mutate([{"remove": "jsonrpc"}])).as_case("mutation/one")
+    case = Replay(mutation("update", [{"remove": "jsonrpc"}]), False, *MODERN).as_case("one")
     async with open_runner(deadline=5, jobs=1) as runner:
         records = await runner.run(Trial("--habit strict", "").subject, case)
     assert (case.kind, judge_of(records).case.kind) == ("grey", "illegal")

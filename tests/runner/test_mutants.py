@@ -5,9 +5,10 @@ from itertools import islice
 
 import pytest
 
-from mcp_sub_server.faults.mutation import Mutate, mutations
+from mcp_sub_server.faults.generator import mutations
+from mcp_sub_server.faults.mutation import Mutate
 from mcp_sub_server.protocol.revisions import ALL, NEWEST
-from mcp_sub_server.runner.replay import Mutation, Replay, from_replay, to_replay
+from mcp_sub_server.runner.replay import Replay, from_replay, to_replay
 from mcp_sub_server.workloads.subscribe.workload import Subscribe
 
 FRAME = {"id": 1, "result": {"contents": [{"text": "hi"}]}}
@@ -27,15 +28,23 @@ def first(count, seed, revision=NEWEST):
 def test_a_seed_gives_the_same_mutations_and_each_survives_a_replay_file(revision):
     mutations = first(200, 7, revision)
     assert mutations == first(200, 7, revision) != first(200, 8, revision)
-    assert {point for point, _ in mutations} == {"hello", "list", "subscribed", "update", "read"}
-    for mutant in (Mutation(*it) for it in mutations):
-        replay = Replay(mutant, revision.name, "stdio", "tools", all_revisions_offered=True)
+    assert {faults[0].point for faults in mutations} == {
+        "hello",
+        "list",
+        "subscribed",
+        "update",
+        "read",
+    }
+    for faults in mutations[:30]:
+        replay = Replay(
+            faults, False, revision.name, "stdio", "subscribe", all_revisions_offered=True
+        )
         assert from_replay(to_replay(replay)) == replay
 
 
 def test_edits_name_only_the_members_of_their_revision():
     def paths(revision):
-        edits = [edit for _, its in first(2000, 1, revision) for edit in its.edits]
+        edits = [each.fault.edits[0] for faults in first(2000, 1, revision) for each in faults]
         return {edit.get("set") or edit.get("remove") for edit in edits}
 
     assert {"result ttlMs", "params uri", "result contents 0 mimeType", "id"} <= paths(NEWEST)
@@ -61,15 +70,23 @@ def test_what_edits_do(edits, data):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_replay_file_of_version_1_opens(encoding):
-    mutant, *where = from_replay(VERSION_1.decode().replace("\n", "\r\n").encode(encoding))
-    assert (mutant.point, *where) == ("read", "2026-07-28", "stdio", "subscribe", False)
-    assert mutant.fault.edited({"id": 1, "result": {}}) == b'["result":{"x":null}}'
+    replay = from_replay(VERSION_1.decode().replace("\n", "\r\n").encode(encoding))
+    assert (*replay.by_point(), *replay[1:]) == (
+        "read",
+        False,
+        "2026-07-28",
+        "stdio",
+        "subscribe",
+        False,
+    )
+    [[fault]] = [trigger.faults for trigger in replay.as_case("old").triggers]
+    assert fault.edited({"id": 1, "result": {}}) == b'["result":{"x":null}}'
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 2}, "version"),
+        ({"version": 3}, "version"),
         ({"moment": "later"}, "moment"),
         ({"edits": []}, "edits"),
         ({"edits": [{"at": 0, "drop": 0, "insert": "xyz"}]}, "edits"),

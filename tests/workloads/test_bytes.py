@@ -62,6 +62,7 @@ async def converse(trials, examine):
             await server.runs.delete(run)
             await run.tasks.stop()
         assert not [it for it in records if it.fields.get("event") == "error"], case.id
+        script.records = records
         script.reached_fault = any(it.kind == "fault" for it in records)
         waits = [it.fields for it in records if it.fields.get("event") == "fault/wait"]
         script.announced_waits = [it["seconds"] for it in waits]

@@ -1,4 +1,4 @@
-"""`fuzz`: put a client through the catalogue, or through mutations, and grade what it does."""
+"""`fuzz`: put a client through the catalogue, or generated trials, and grade what it does."""
 
 from mcp_sub_server.cli.fuzz.run import command
 

@@ -47,7 +47,7 @@ def check_outputs(options: Options) -> Outputs:
     uses += [word for agent in options.agents for word in outputs.used_by_profile(agent)]
     return outputs.check(
         {option: path for option, path, _ in _reports(options)},
-        folders={"--traces": options.traces, "--out": options.out if options.mutations else None},
+        folders={"--traces": options.traces, "--out": options.out if options.trials else None},
         uses=uses,
     )
 

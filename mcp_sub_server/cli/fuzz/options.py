@@ -43,10 +43,16 @@ class Options:
     traces: Path | None
     as_json: bool
     verbose: bool
+    explore: int | None
     mutations: int | None
     seed: int
     out: Path
     replay: Path | None
+
+    @property
+    def trials(self) -> int:
+        """How many are generated, in place of the catalogue."""
+        return self.explore or self.mutations or 0
 
 
 _OPTIONS = (
@@ -144,18 +150,23 @@ _OPTIONS = (
         "--verbose", "-v", is_flag=True, help="List every result in the summary, passes too."
     ),
     click.option(
+        "--explore",
+        type=click.IntRange(1, 100_000),
+        help="Run this many legal conversations in random spellings instead of the catalogue.",
+    ),
+    click.option(
         "--mutations",
         type=click.IntRange(1, 100_000),
         help="Run this many mutations instead of the catalogue.",
     ),
-    click.option("--seed", type=click.IntRange(0), default=1, help="The seed of the mutations."),
+    click.option("--seed", type=click.IntRange(0), default=1, help="The seed of either."),
     click.option(
         "--out",
         type=FOLDER,
         default="fuzz-findings",
-        help="Where a mutation that broke the client is saved.",
+        help="Where a trial that broke the client is saved.",
     ),
-    click.option("--replay", type=INPUT, help="Run a saved mutation."),
+    click.option("--replay", type=INPUT, help="Run a saved trial."),
 )
 
 

@@ -13,7 +13,7 @@ from mcp_sub_server.cli.fuzz.files import read_input
 from mcp_sub_server.cli.fuzz.options import SHORT_TRANSPORT_NAMES, Options
 from mcp_sub_server.drivers import conformance_client
 from mcp_sub_server.grading.case import Case
-from mcp_sub_server.protocol.revisions import BY_NAME, LEGACY, MODERN
+from mcp_sub_server.protocol.revisions import BY_NAME, LEGACY, MODERN, NEWEST
 from mcp_sub_server.protocol.transports import STREAMABLE
 from mcp_sub_server.runner.replay import Replay, from_replay
 from mcp_sub_server.runner.runner import Subject
@@ -46,7 +46,7 @@ class Plan:
         subject = eras[0]
         if self.replay and subject.spoken_revision not in (None, self.replay.revision):
             found_in = self.replay.revision
-            yield f"the mutation was found in {found_in}, not in {subject.spoken_revision}"
+            yield f"the replay was found in {found_in}, not in {subject.spoken_revision}"
         runnable = {case.id for each in eras for case in self.cases_for(each)}
         for pattern in self.patterns:
             named = [case for case in self.cases if matches(case, pattern)]
@@ -73,14 +73,16 @@ def make_plan(options: Options) -> Plan:
             raise click.UsageError(f"{options.replay} is for --workload {replay.workload}")
         revisions = revisions or [None if replay.all_revisions_offered else replay.revision]
         transports, workload = transports or [replay.transport], WORKLOADS[replay.workload]
-    cases = [replay.mutation.as_case("mutation/replay")] if replay else _chosen_cases(options)
+    cases = [replay.as_case("replay")] if replay else _chosen_cases(options)
     chosen = [workload]
     if (options.adapter or options.conformance_client) and not (options.workload or replay):
         chosen = _every_workload(options, cases)
-    if options.mutations:
-        chosen = [each for each in chosen if not (each.task.needs_adapter or each.task.signs_in)]
+    if options.trials:
+        chosen = [each for each in chosen if each.definitions(NEWEST) and not each.task.signs_in]
+        chosen = [each for each in chosen if options.explore or not each.task.needs_adapter]
         if not chosen:
-            raise click.UsageError(f"--mutations does not apply to --workload {options.workload}")
+            flag = "--explore" if options.explore else "--mutations"
+            raise click.UsageError(f"{flag} does not apply to --workload {options.workload}")
     subjects = [
         Subject(name, driver, transport, each, revision, _tool_name(options, each))
         for name, driver in drivers_by_name(options).items()
@@ -126,12 +128,15 @@ def _tool_name(options: Options, workload: type[Workload]) -> str:
 def _refuse_wrong_usage(options: Options) -> None:
     if options.adapter and options.conformance_client:
         raise click.UsageError("--adapter and --conformance-client exclude each other")
-    if sum(map(bool, (options.globs, options.mutations, options.replay))) > 1:
-        raise click.UsageError("--cases, --mutations and --replay exclude each other")
+    if sum(map(bool, (options.globs, options.explore, options.mutations, options.replay))) > 1:
+        raise click.UsageError("--cases, --explore, --mutations and --replay exclude each other")
+    if options.explore and options.agents:
+        reason = "an agent may rightly act on members such as a tool's annotations"
+        raise click.UsageError(f"--explore does not apply to --agent: {reason}")
     source = click.get_current_context().get_parameter_source
     for name in ("seed", "out"):
-        if source(name) is ParameterSource.COMMANDLINE and not options.mutations:
-            raise click.UsageError(f"--{name} needs --mutations")
+        if source(name) is ParameterSource.COMMANDLINE and not options.trials:
+            raise click.UsageError(f"--{name} needs --mutations or --explore")
     if options.tool_name is not None and not (
         options.tool_name and options.tool_name.isprintable()
     ):
@@ -143,7 +148,7 @@ def _ignored_options(options: Options, workload: type[Workload]) -> Iterator[str
         yield "--strict is ignored without --baseline"
     if options.tool_name and not workload.takes_tool_name:
         yield f"--tool-name is ignored in the {workload.task.name} workload"
-    if options.mutations or options.replay:
+    if options.trials or options.replay:
         for flag, given in (("--exclude", options.excluded), ("--smoke", options.smoke)):
             if given:
                 yield f"{flag} is ignored, since no case of the catalogue is run"
@@ -155,7 +160,7 @@ def _ignored_options(options: Options, workload: type[Workload]) -> Iterator[str
 
 def _chosen_cases(options: Options) -> list[Case]:
     cases = select(options.globs)
-    if options.mutations:
+    if options.trials:
         return cases
     if options.smoke and not (cases := [case for case in cases if case.smoke]):
         raise click.UsageError("--cases names none of the cases of --smoke")
@@ -168,7 +173,7 @@ def _chosen_cases(options: Options) -> list[Case]:
 def _missing_option(subject: Subject, case: Case) -> str:
     """The option with which the case would apply to this subject. Empty if it does apply."""
     workload, transport, names = subject.workload, subject.transport, workloads_of(case)
-    if names and workload.task.name not in names:  # a mutation is not in the catalogue
+    if names and workload.task.name not in names:  # a replay is not in the catalogue
         return f"--workload {' or '.join(names)}"
     places = list(workload.places(case))
     fitting = [revision.name for revision, each in places if each == transport]

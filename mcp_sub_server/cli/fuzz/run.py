@@ -15,11 +15,11 @@ from mcp_sub_server.cli.fuzz.summary import print_summary, progress_bar
 from mcp_sub_server.cli.outputs import raise_failures
 from mcp_sub_server.drivers.process import StartError, run_interruptibly
 from mcp_sub_server.runner.campaign import Campaign
-from mcp_sub_server.runner.mutation import Mutations, run_mutations
 from mcp_sub_server.runner.reports.baseline import apply_baseline
 from mcp_sub_server.runner.reports.comparison import read_results
 from mcp_sub_server.runner.reports.results import Report, to_json
 from mcp_sub_server.runner.runner import Subject
+from mcp_sub_server.runner.search import Exploration, MutationSearch
 from mcp_sub_server.trace.files import Outputs
 from mcp_sub_server.trace.log import printable
 
@@ -62,9 +62,7 @@ def command(**given: Any) -> None:
         raise
 
     if baseline:
-        apply_baseline(
-            baseline, report, [] if options.mutations else [case.id for case in plan.cases]
-        )
+        apply_baseline(baseline, report, [] if options.trials else [case.id for case in plan.cases])
     # The files first: they must not be lost if stdout has been closed.
     files.write_reports(options, report, outputs)
     if report.results or not error:
@@ -103,9 +101,9 @@ async def _control_runs(plan: Plan, campaign: Campaign, subject: Subject) -> lis
 
 
 async def _test(options: Options, plan: Plan, campaign: Campaign, subject: Subject) -> None:
-    if options.mutations:
-        wanted = Mutations(options.mutations, options.seed, options.out)
-        await run_mutations(campaign, subject, wanted)
+    if options.trials:
+        search = Exploration if options.explore else MutationSearch
+        await search(campaign, subject, options.seed, options.out).run(options.trials)
         return
     try:
         await campaign.run(subject, plan.cases_for(subject))

@@ -55,7 +55,8 @@ def _is_about(entry: Json, suite: Suite) -> bool:
 
 def _unknown_member(entry: Json) -> str:
     case = entry["case"]
-    if case != "control" and not case.startswith("mutation/") and {*case.split("+")} - {*CASES}:
+    is_generated = case.startswith(("mutation/", "explore/"))
+    if case != "control" and not is_generated and {*case.split("+")} - {*CASES}:
         return "case"
     return next((key for key, names in _NAMES.items() if entry.get(key) not in (None, *names)), "")
 

@@ -62,6 +62,8 @@ def problem_groups(*suites: Suite) -> list[ProblemGroup]:
 
 
 def _cause(result: Result) -> object:
+    if "cause" in result.extra:  # shrinking has told it from others that look the same
+        return tuple(result.extra["cause"])
     verdict = result.verdict
     reason = _WORD_WITH_DIGIT.sub("", verdict.reason)
     return result.broken_rule or (verdict.outcome, verdict.point, result.requirement.id, reason)
@@ -74,7 +76,7 @@ def _group_order(group: ProblemGroup) -> tuple[bool, int, int, int]:
 
 
 def _example_order(result: Result) -> tuple[bool, int]:
-    # A mutation that duplicates another has no replay file of its own.
+    # A trial that duplicates another has no replay file of its own.
     return "duplicate_of" in result.extra, result.bytes_sent
 
 

@@ -19,7 +19,7 @@ import re
 import secrets
 from collections.abc import Hashable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import orjson
@@ -41,7 +41,7 @@ from mcp_sub_server.server.scenarios.review import URI, status_text
 from mcp_sub_server.server.store.base import SHARED
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.wire.steps import Message, Raw, Step
-from mcp_sub_server.workloads.base import Setup, Workload
+from mcp_sub_server.workloads.base import Setup, Workload, plainest
 
 FIRST, FAULTED, FINAL = 1, 2, 3
 # The version that the trace gives to a read of the decoy.
@@ -186,14 +186,9 @@ class ReviewWorkload(Workload):
     # As the injector's plan
 
     def prepare(self, steps: list[Step]) -> list[Step]:
-        """Remove event ids, priming, retry and keep-alives, so that a case tests one thing."""
         if self.case.serves.get("resumable"):
             return [s for s in steps if not (isinstance(s, Raw) and s.purpose == "keep-alive")]
-        return [
-            replace(step, event_id=None) if isinstance(step, Message) else step
-            for step in steps
-            if not isinstance(step, Raw) or step.purpose == "endpoint"
-        ]
+        return plainest(steps)
 
     async def locate(self, outgoing: Outgoing, injector: Injector) -> set[str]:
         await self.begin(injector.run)

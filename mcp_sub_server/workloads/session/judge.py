@@ -8,6 +8,8 @@ from mcp_sub_server.workloads.session.steps import Step, decide
 from mcp_sub_server.workloads.session.transcript import END, STEP, Transcript
 
 POINT = "script"
+# In a generated trial, each call has the label of the point at which it is answered.
+CALLS = ("first_call", "second_call", "third_call")
 
 
 def steps_of(case: Case) -> list[Step]:
@@ -15,7 +17,10 @@ def steps_of(case: Case) -> list[Step]:
 
 
 class SessionJudge(Judge):
-    points = {POINT: "the case's steps"}  # noqa: RUF012
+    points = {  # noqa: RUF012
+        POINT: "the case's steps",
+        **{call: f"the response to its {call.replace('_', ' ')}" for call in CALLS},
+    }
 
     @classmethod
     def goal(cls, case: Case) -> str:

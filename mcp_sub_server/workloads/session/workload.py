@@ -1,4 +1,7 @@
-"""Runs a case's steps against an adapter. No output is altered: the steps say what is sent."""
+"""Runs a case's steps against an adapter. The steps say what is sent.
+
+Only a generated trial has faults. Its steps are three calls at once, whose responses they rewrite.
+"""
 
 from collections.abc import Hashable, Sequence
 
@@ -6,24 +9,39 @@ from mcp_sub_server.drivers.driver import Task
 from mcp_sub_server.drivers.process import Line
 from mcp_sub_server.drivers.script import Adapter
 from mcp_sub_server.faults.injector import Injector
+from mcp_sub_server.faults.kinds import Append, Reorder
+from mcp_sub_server.faults.mutation import Definitions
 from mcp_sub_server.faults.points import Outgoing
+from mcp_sub_server.faults.triggers import Trigger
 from mcp_sub_server.grading.case import Case
 from mcp_sub_server.grading.verdict import GAVE_UP
-from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.jsonrpc import Json, member
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.transports import HTTP_SSE
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.scenarios.base import Contents, Resource, State
 from mcp_sub_server.server.transports.exchange import Exchange
 from mcp_sub_server.trace.records import Record
+from mcp_sub_server.wire import steps as wire
 from mcp_sub_server.wire.connection import AcceptedConnection
-from mcp_sub_server.wire.steps import Arrival
-from mcp_sub_server.workloads.base import Workload
+from mcp_sub_server.workloads.base import Workload, plainest
 from mcp_sub_server.workloads.session.cases import CASES, CONTROL
-from mcp_sub_server.workloads.session.judge import POINT, SessionJudge, steps_of
-from mcp_sub_server.workloads.session.server import NOTE, ScriptedServer
-from mcp_sub_server.workloads.session.steps import Parties, decide
+from mcp_sub_server.workloads.session.judge import CALLS, POINT, SessionJudge, steps_of
+from mcp_sub_server.workloads.session.server import NOTE, ScriptedServer, usual_result
+from mcp_sub_server.workloads.session.steps import (
+    Answer,
+    Arrives,
+    Call,
+    Idle,
+    Parties,
+    Returns,
+    Step,
+    decide,
+)
 from mcp_sub_server.workloads.session.transcript import END, STEP, Transcript
+
+# Over HTTP each response has its own connection, so only time keeps them in order.
+_SECONDS_BETWEEN_ANSWERS = 0.01
 
 
 async def script(adapter: Adapter) -> int:
@@ -57,6 +75,7 @@ class Session(Workload):
     cases = CASES
     control = CONTROL
     method, list_method = "tools/call", "tools/list"
+    in_flight = CALLS
     offers = {"tools": True, "prompts": True, "logging": False, "completions": False}  # noqa: RUF012
 
     @classmethod
@@ -64,6 +83,32 @@ class Session(Workload):
         exists = not (revision.modern and transport == HTTP_SSE)
         listed = revision in case.revisions and transport in case.transports
         return exists and listed and "steps" in case.serves
+
+    @classmethod
+    def definitions(cls, revision: Revision) -> Definitions:
+        objects = {"result": "CallToolResult", "result content 0": "TextContent"}
+        return dict.fromkeys(CALLS, objects)
+
+    @classmethod
+    def serves_for(cls, triggers: Sequence[Trigger]) -> Json:
+        answers: list[Step] = [Answer(" ".join(CALLS))]
+        results = {call: usual_result(call) for call in CALLS}
+        for trigger in triggers:
+            for fault in trigger.faults:
+                if isinstance(fault, Append):
+                    results[trigger.points[0]]["content"][0]["text"] += fault.text
+                elif isinstance(fault, Reorder):
+                    answers = []
+                    for number in fault.order:
+                        answers += [Answer(CALLS[number - 1]), Idle(_SECONDS_BETWEEN_ANSWERS)]
+        steps = [
+            Call(" ".join(CALLS), progress=True),
+            Arrives(" ".join(CALLS)),
+            *answers,
+            *(Returns(call, result) for call, result in results.items()),
+        ]
+        goal = "Each of three calls in flight returns its own result, unchanged"
+        return {"goal": goal, "steps": [step.to_json() for step in steps]}
 
     async def begin(self, run: Run) -> None:
         self.server = ScriptedServer(run, has_tasks=self.case.group == "task")
@@ -83,16 +128,26 @@ class Session(Workload):
         """Only so that the note can be subscribed to. The steps answer each read."""
         return Contents("") if uri == NOTE else None
 
-    def wants(self, arrival: Arrival) -> bool:
-        """No trigger ever fires, but this is where each of the client's connections shows."""
+    def wants(self, arrival: wire.Arrival) -> bool:
+        """This is also where each of the client's connections shows."""
         if isinstance(arrival, Exchange) and isinstance(
             arrival.request.protocol, AcceptedConnection
         ):
             self.server.connections.add(arrival.request.protocol)
-        return False
+        return bool(self.case.triggers)
+
+    def prepare(self, steps: list[wire.Step]) -> list[wire.Step]:
+        return plainest(steps)
 
     async def locate(self, outgoing: Outgoing, injector: Injector) -> set[str]:
-        return set()
+        # A client that accepts JSON alone can be sent nothing beside the one response.
+        if "result" not in outgoing.message or (outgoing.step and outgoing.step.framing == "json"):
+            return set()
+        label = member(outgoing.request, "params", "arguments", "call")
+        return {call for call in CALLS if call == label}
+
+    async def values(self, outgoing: Outgoing, injector: Injector) -> Json:
+        return {"text_path": "result content 0 text"}
 
 
 WORKLOAD = Session
