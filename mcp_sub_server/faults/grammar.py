@@ -114,7 +114,7 @@ _VALUES_BY_TYPE: dict[str, Sequence[Any]] = {
     "boolean": (False, True),
     "number": (1, 0, 0.5),
 }
-_FREE_VALUES = {
+_FREE_VALUES: Json = {
     "a number": 1,
     "null": None,
     "empty arrays and objects": [[], {}, [[{"a": {}}]]],

@@ -11,6 +11,7 @@ from mcp_sub_server.client.errors import InvalidMessage
 from mcp_sub_server.client.transports.response import Response
 
 BOM = b"\xef\xbb\xbf"
+TIGHT_LATER_LINE = re.compile(rb",[\r\n]+(data[\r\n]+)?data:\S")
 
 # Each defect, with a pattern for the description of each fault that it needs.
 NEEDS = {
@@ -63,7 +64,7 @@ def seed(monkeypatch, *defects):
     def in_events(body, is_sized):
         if len(body) > 2**16:  # the searches below start again at each read
             return ""
-        if "cuts-later-data-lines-at-6" in defects and re.search(rb"data:.*,[\r\n]+data:\S", body):
+        if "cuts-later-data-lines-at-6" in defects and TIGHT_LATER_LINE.search(body):
             return "the data is not JSON"
         if "skips-comments-up-to-lf" in defects and re.search(rb"(^|[\r\n]):[^\n]*\rdata:", body):
             return "the event has no data"

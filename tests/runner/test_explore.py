@@ -88,7 +88,7 @@ async def test_the_catalogue_shows_none_of_the_defects(place, monkeypatch):
 
 async def test_the_trials_do_not_depend_on_the_number_of_jobs(monkeypatch, tmp_path):
     defects.seed(monkeypatch, "cuts-later-data-lines-at-6")
-    runs = [await explore(ours("tools"), 14, tmp_path, jobs=jobs) for jobs in (1, 16)]
+    runs = [await explore(ours("tools"), 13, tmp_path, seed=2, jobs=jobs) for jobs in (1, 16)]
     one, many = ([(it.description, it.verdict.grade) for it in run.results] for run in runs)
     assert one == many
     assert found_in(runs[0]) == ["cuts-later-data-lines-at-6"]

@@ -141,7 +141,9 @@ class Script:
         await self._finish(part, lambda: self._is_acknowledged(part) or self._has_ended(part))
 
     def _is_acknowledged(self, part):
-        return any(b'"another"' not in it for it in part.frames if ACKNOWLEDGED.encode() in it)
+        return any("'another'" not in repr(it) for it in part.calls(ACKNOWLEDGED)) or any(
+            b'"another"' not in it for it in part.frames if ACKNOWLEDGED.encode() in it
+        )
 
     async def _read(self, name, path=None):
         params = {"uri": self.uri, "_meta": {"progressToken": name}}

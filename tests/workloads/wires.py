@@ -101,7 +101,7 @@ class HttpWire(Wire, asyncio.Protocol):
             self.status, self.head_at = event.status_code, time.monotonic()
             self.headers = [(k.decode(), v.decode()) for k, v in event.headers.raw_items()]
             label = dict(event.headers).get(b"content-type", b"").decode()
-            self.media_type = label.partition(";")[0].lower()
+            self.media_type = label.partition(";")[0].strip().lower()
         elif isinstance(event, h11.Data):
             self.starts += [len(self.body)] * event.chunk_start
             self.body += event.data
