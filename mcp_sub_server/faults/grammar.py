@@ -165,7 +165,7 @@ def _members(at: Position) -> Iterator[Feature]:
     yield Feature("free members", "rpc.schema", free, weight=0.15, can_repeat=True)
     if at.has_text:
         texts = {f"{k} in the text": kinds.Append("${text_path}", v) for k, v in _TEXTS.items()}
-        yield Feature("text", "json.syntax", texts, weight=0.5, can_repeat=True)
+        yield Feature("text", "json.syntax", texts, weight=0.8, can_repeat=True)
 
 
 def _optional_members(path: str, schema: Json, definitions: Json) -> Iterator[Feature]:
@@ -398,4 +398,4 @@ def _writes(at: Position, pause: float) -> Iterator[Feature]:
         f"a read that ends {where}": IfFits(kinds.Split(pattern, pause, _MAX_CUTS))
         for where, pattern in places.items()
     }
-    yield Feature("splits", rule, splits, weight=0.4, can_repeat=True)
+    yield Feature("splits", rule, splits, weight=0.6, can_repeat=True)
