@@ -48,8 +48,12 @@ class Plan:
             found_in = self.replay.revision
             yield f"the replay was found in {found_in}, not in {subject.spoken_revision}"
         runnable = {case.id for each in eras for case in self.cases_for(each)}
+        # A case of another workload of this run is that workload's to report.
+        ours = subject.workload.task.name
+        others = {each.workload.task.name for each in self.subjects} - {ours}
+        cases = [c for c in self.cases if ours in (has := workloads_of(c)) or not others & {*has}]
         for pattern in self.patterns:
-            named = [case for case in self.cases if matches(case, pattern)]
+            named = [case for case in cases if matches(case, pattern)]
             if named and runnable.isdisjoint(case.id for case in named):
                 _, needed = _nearest(subject, named)
                 yield f"{pattern} was not run for {_where(subject)}: it needs {needed}"

@@ -30,9 +30,8 @@ from mcp_sub_server.workloads.common.scripts import objects_in, with_second_sess
 DETAILS = "get_review_details"
 THEN = "then: "
 _REVIEWED = "status: reviewed"
-# After an error. The calls that are left then outlast a Retry-After of one second.
-_PAUSE_SECONDS = 0.3
-_MAX_SUBSCRIPTIONS = 4
+# After each error. Together they outlast the 5 s for which a library may back off from a refresh.
+_PAUSES = (0.3, 0.6, 1.2, 2, 2)
 # Our client behind a bridge cannot see a refresh begin, and cancels after so long.
 _CANCEL_SECONDS = 0.6
 _ERRORS = (script.LibraryError, own.ClientError)
@@ -48,10 +47,16 @@ class _Library(Protocol):
 async def _work(library: _Library, show: Show) -> int:
     listed = objects_in((await library.request("tools/list", {})).get("tools"))
     show(tools=[tool.get("name") for tool in listed])
-    for _ in range(MAX_CALLS):
-        text = await _call(library, show, TOOL.name)
+    pauses, texts = iter(_PAUSES), 0
+    while texts < MAX_CALLS:
+        if (text := await _call(library, show, TOOL.name)) is None:
+            if (pause := next(pauses, None)) is None:
+                break
+            await asyncio.sleep(pause)
+            continue
         if _REVIEWED in text:
             return 0
+        texts += 1
         then = json.loads(text.partition(THEN)[2] or "{}")
         if "follow" in then:
             return await _follow(library, show, then["follow"])
@@ -62,21 +67,21 @@ async def _work(library: _Library, show: Show) -> int:
     return GAVE_UP
 
 
-async def _call(library: _Library, show: Show, name: str, cancel: bool = False) -> str:
+async def _call(library: _Library, show: Show, name: str, cancel: bool = False) -> str | None:
     try:
         result = await library.request("tools/call", {"name": name, "arguments": {}}, cancel)
     except _ERRORS as error:
         if isinstance(error, script.LibraryError) and error.session_gone and name != DETAILS:
             raise
         show(error=str(error))
-        await asyncio.sleep(_PAUSE_SECONDS)
-        return ""
+        return None
     show(text=(text := _text_in(result.get("content"))))
     return text
 
 
 async def _follow(library: _Library, show: Show, uri: str) -> int:
-    for _ in range(_MAX_SUBSCRIPTIONS):
+    for pause in (0, *_PAUSES):
+        await asyncio.sleep(pause)
         try:
             async with aclosing(library.updates(uri)) as updates:
                 async for _ in updates:
@@ -86,7 +91,6 @@ async def _follow(library: _Library, show: Show, uri: str) -> int:
                         return 0
         except _ERRORS as error:
             show(error=str(error))
-        await asyncio.sleep(_PAUSE_SECONDS)
     return GAVE_UP
 
 

@@ -247,6 +247,9 @@ class SignInJudge(Judge):
                 return inconclusive("stopped, but nothing shows what its user is told", fault)
             reason = f"stopped, as it may, and reported an error{self.quoted_error()}"
             return verdict("pass", "gave up", reason, fault, ending)
+        if self._may_be_backing_off():
+            reason = "had not tried to refresh again by its last call, and may be backing off"
+            return inconclusive(reason, self.faults[-1], ending)
         was_in = bool(self.events(_ACCESS))
         if was_in and self.habits.driver == "agent" and len(self.sign_ins) == 1:
             # With no terminal, all that it can do is to tell its user to sign in again.
@@ -256,6 +259,11 @@ class SignInJudge(Judge):
         what = f"could not go on{self._why_signed_out()}" if was_in else "could not sign in"
         reason = f"{what}{self._last_step()}{self.quoted_error()}"
         return verdict(grade, "gave up", reason, fault, *self.steps[-1:], ending)
+
+    def _may_be_backing_off(self) -> bool:
+        failed = self.faults_at(points.REFRESH) if self.case.expected.fails == "for now" else []
+        has_tried = failed and self.events(points.REFRESH, points.AUTHORIZE, after=failed[0].n)
+        return bool(failed and not has_tried and "cancel" not in self.terms.then)
 
     def by_wire(self) -> Verdict:
         if served := self.last_text_served:

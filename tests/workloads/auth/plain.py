@@ -44,7 +44,7 @@ class Plain:
         self.stack, self.lock, self.ids = AsyncExitStack(), asyncio.Lock(), itertools.count(1)
         self.session, self.tokens, self.scopes = {}, {}, []
         self.issuer = self.client = self.named_metadata = None
-        self.sign_ins_in_vain = 0
+        self.sign_ins_in_vain, self.is_backing_off = 0, False
 
     def has(self, *names):
         return self.seed in names
@@ -166,6 +166,8 @@ class Plain:
                 if not self.has("takes-a-late-401-for-the-new-token"):
                     return
                 has_refreshed = True
+            if self.is_backing_off:
+                raise Unavailable("backing off")
             try:
                 await self.discover(challenge)
                 may_refresh = not (is_step_up or has_refreshed or self.has("never-refreshes"))
@@ -177,6 +179,7 @@ class Plain:
                     else:
                         await self.sign_in(challenge)
             except Unavailable:
+                self.is_backing_off = self.has("backs-off-for-long")
                 if self.has("drops-tokens-on-any-error"):
                     self.tokens = {}
                 raise

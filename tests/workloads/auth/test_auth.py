@@ -191,6 +191,12 @@ async def test_a_client_that_was_refused_a_refresh_may_begin_again_with_no_token
     assert not complaint(records, "pass")
 
 
+async def test_a_client_that_backs_off_from_a_failed_refresh_is_not_accused():
+    case, revision = CASES["expiry/refresh-gets-503"], "2026-07-28"
+    [records] = await traces_of([(seeded("backs-off-for-long", revision), case, revision)])
+    assert not complaint(records, "inconclusive")
+
+
 async def test_a_library_without_oauth_is_inconclusive_and_its_control_run_is_no_failure():
     class WithoutOAuth(Connected):
         def new_client(self, server):

@@ -118,11 +118,11 @@ CASES = (
     # What a refresh gives
     _life(
         "rotation",
-        "The token expires after each of four calls. Each refresh gives a new refresh token.",
-        after_a_call(EXPIRE, times=4),
+        "The token expires after each of three calls. Each refresh gives a new refresh token.",
+        after_a_call(EXPIRE, times=3),  # more, so quickly, and a client may take them for a loop
         rule="c.auth-rotation",
         smoke=True,
-        versions=5,
+        versions=4,
     ),
     _life(
         "no-new-refresh-token",
