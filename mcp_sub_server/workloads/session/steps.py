@@ -461,6 +461,8 @@ class Fails(Ends):
     """With this JSON-RPC code, if the library gives one."""
 
     error_code: int | None = None
+    # The case is about the code, and so shows nothing without one.
+    needs_code: bool = False
 
     def check_reply(self, seen: Transcript, label: str) -> Check:
         command, name = seen.commands[label], _name(seen, label)
@@ -468,6 +470,8 @@ class Fails(Ends):
             reason = f"returned a result for {name}, which had no valid one"
             return self.miss("fail", "acted", reason, command.replied)
         code = command.reply.get("code")
+        if code is None and self.needs_code:
+            return inconclusive(f"reported the error of {name} without a code", command.replied)
         if None not in (code, self.error_code) and code != self.error_code:
             reason = f"reported the code {show(code)} for {name}, which got {self.error_code}"
             return self.miss("fail", "lost a message", reason, command.replied)

@@ -138,7 +138,7 @@ def numbers_its_requests_in_strings(connection, start, *given):
     ("library", "revision", "groups"),
     [
         (lists_first_and_adds_members, MODERN, "fidelity progress concurrent/reverse-order"),
-        (gives_no_codes, LEGACY, "fidelity/error-code concurrent/one-fails input/url-required"),
+        (gives_no_codes, LEGACY, "concurrent/one-fails input/url-required"),
         (caches_as_it_may, MODERN, "cache/other-uri cache/no-polling"),
         (samples_a_list_of_blocks, LEGACY, "input/sampling input/three-kinds-at-once"),
         (
@@ -169,6 +169,7 @@ async def has_only_plain_calls(library, command, request):
             "does not declare",
         ),
         (has_only_plain_calls, "feature/completion cancel/timeout", "does not support"),
+        (gives_no_codes, "fidelity/error-code", "without a code"),
         (has_only_plain_calls, "progress", "no progress token"),
         (has_only_plain_calls, "task/required task/created", "does not declare tasks"),
     ],

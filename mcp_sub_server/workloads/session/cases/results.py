@@ -197,10 +197,10 @@ CASES = (
         "fidelity/error-code",
         "A call gets an error with a code of the application's own.",
         "rpc.reply",
-        "It reports that code, if it reports codes",
+        "It reports that code",
         Call("a"),
         AnswerError("a", {"code": 4711, "message": "over quota", "data": [1]}),
-        Fails("a", 4711),
+        Fails("a", 4711, needs_code=True),
     ),
     case(
         "fidelity/text-and-blob",
