@@ -6,6 +6,8 @@ from mcp_sub_server.trace.records import Record
 
 # The exit code by which a client says that its library reported an error.
 GAVE_UP = 3
+# In a reason, this stands between what the client did and the servers that send the same.
+REAL_SERVERS = ". Right or wrong, real servers do this, so a client has to work with it: "
 
 Grade = Literal["pass", "tolerated", "fragile", "fail", "inconclusive"]
 GRADES: tuple[Grade, ...] = get_args(Grade)

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mcp_sub_server.grading.verdict import OUTCOMES
+from mcp_sub_server.grading.verdict import OUTCOMES, REAL_SERVERS
 from mcp_sub_server.runner.reports.results import PROBLEMS, Report, Result, Suite, counted
 
 # Ids, ports and tokens differ from one run to the next.
@@ -65,8 +65,11 @@ def _cause(result: Result) -> object:
     if "cause" in result.extra:  # shrinking has told it from others that look the same
         return tuple(result.extra["cause"])
     verdict = result.verdict
-    reason = _WORD_WITH_DIGIT.sub("", verdict.reason)
-    return result.broken_rule or (verdict.outcome, verdict.point, result.requirement.id, reason)
+    reason = _WORD_WITH_DIGIT.sub("", verdict.reason.partition(REAL_SERVERS)[0])
+    # A client that broke a rule may have lost its session by that in one case, and not in another.
+    is_by_a_rule = verdict.outcome in ("gave up", "session lost") and verdict.rule
+    what_it_did = verdict.outcome, verdict.point, result.requirement.id, reason
+    return result.broken_rule or is_by_a_rule or what_it_did
 
 
 def _group_order(group: ProblemGroup) -> tuple[bool, int, int, int]:

@@ -9,6 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from mcp_sub_server.cli.fuzz.summary import print_summary, progress_bar
+from mcp_sub_server.grading.verdict import REAL_SERVERS
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.runner.reports.difference import difference
 from mcp_sub_server.runner.reports.grouping import problem_groups
@@ -80,6 +81,15 @@ def test_a_broken_rule_is_one_problem_wherever_it_shows():
     ]
     titles = [(group.title, len(group.results)) for group in problem_groups(suite(*broke))]
     assert titles == [("broke c.accept", 2), ("broke c.ping", 1)]
+
+
+def test_neither_the_servers_that_are_named_nor_what_came_of_a_broken_rule_split_a_problem():
+    hung = [result("fragile", f"a/{name}", reason=f"why{REAL_SERVERS}{name}") for name in "xy"]
+    broke = [
+        with_rule(result("fail", f"b/{outcome}", outcome=outcome), "c.reinit-404")
+        for outcome in ("broke a rule", "session lost")
+    ]
+    assert [len(group.results) for group in problem_groups(suite(*hung, *broke))] == [2, 2]
 
 
 @pytest.mark.parametrize("line", ['{"text": "caf\\u00c3\\u00a9 au lait"}', "cafÃ© au lait"])
