@@ -266,10 +266,12 @@ class Fuzzer:
                 spoken = " and ".join(str(each.spoken_revision) for each in eras)
                 wanted = ", ".join(revisions)
                 raise ValueError(f"{case.id} is for {wanted}, and the client chose {spoken}")
-            verdicts = [(await campaign.run(each, [case]))[0].verdict for each in fitting]
+            for each in fitting:
+                await campaign.run(each, [case])
+        # A MUST that was broken in the control run is among them, and fails the test too.
+        verdicts = [result.verdict for result in campaign.report.results]
         results = orjson.loads(to_json(campaign.report))["results"]
-        of_the_case = [result for result in results if result["case"] == case.id]
-        result: Json = of_the_case[verdicts.index(worst(*verdicts))]
+        result: Json = results[verdicts.index(worst(*verdicts))]
         return result if self._subject.driver.words else result | {"command": None}
 
     async def _in_each_era(self, campaign: Campaign, revision: str | None) -> list[Subject]:

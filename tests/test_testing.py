@@ -104,6 +104,12 @@ def test_a_command_gets_the_result_that_fuzz_gives():
     assert got | {"records": []} == wanted | {"records": []}
 
 
+def test_a_must_that_is_broken_with_no_fault_fails_any_case():
+    client = [*PLAIN, "--defect", "never-sends-initialized"]
+    got = Fuzzer(client).verdict("sse/crlf", "2025-11-25")
+    assert (got["case"], got["verdict"], got["requirement"]) == ("control", "fail", "c.initialized")
+
+
 def test_an_adapter_gets_a_verdict_too():
     adapter = [sys.executable, "-m", "mcp_sub_server.adapters.reference"]
     result = Fuzzer(adapter, workload="tools", adapter=True).verdict("sse/crlf", MODERN)

@@ -91,9 +91,16 @@ def broken_rules(evidence: Evidence) -> Iterator[Verdict]:
 
 
 def broken_musts(evidence: Evidence) -> Iterator[Verdict]:
-    """Any MUST that the client broke. The rule engine leaves out what a fault itself caused."""
+    """The MUSTs that the client broke here, and had kept in the control run.
+
+    The rule engine leaves out what a fault itself caused.
+    """
+    reported = set(evidence.habits.broken_rules)
+    # A case cannot pass a client that breaks the very rule for clients that it tests.
+    if reported and evidence.case.rule.startswith("c."):
+        reported.discard(evidence.case.rule)
     for finding in evidence.findings:
-        if finding.level == "MUST":
+        if finding.level == "MUST" and finding.rule not in reported:
             reason = f"broke {finding.rule}: {finding.detail}"
             yield Verdict("fail", reason, finding.records, "broke a rule", rule=finding.rule)
 

@@ -49,6 +49,8 @@ class Habits:
     warns: bool = False
     # It closes its stream and opens another, even when nothing is wrong.
     reopens: bool = False
+    # The MUSTs that it breaks with no fault. Each is reported once, and not again in every case.
+    broken_rules: Sequence[str] = ()
 
     @classmethod
     def of(cls, members: Json) -> Self:

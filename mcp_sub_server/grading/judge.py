@@ -24,6 +24,7 @@ from mcp_sub_server.grading.conduct import STORM_COUNT, STORM_SECONDS
 from mcp_sub_server.grading.evidence import Evidence, Habits, quoted
 from mcp_sub_server.grading.verdict import (
     GAVE_UP,
+    REAL_SERVERS,
     Grade,
     Outcome,
     Verdict,
@@ -164,8 +165,8 @@ class Judge(Evidence):
         if found.grade == "pass" and (unreached := self._unreached_parts()):
             return inconclusive(f"the fault of {unreached[0]} was never reached", self.faults[0])
         if self.case.servers and found.grade in ("fragile", "fail"):
-            real = "Right or wrong, real servers do this, so a client has to work with it"
-            return found._replace(reason=f"{found.reason}. {real}: {', '.join(self.case.servers)}")
+            servers = ", ".join(self.case.servers)
+            return found._replace(reason=f"{found.reason}{REAL_SERVERS}{servers}")
         return found
 
     def _held_to_its_promise(self, found: Verdict) -> Verdict:
@@ -186,7 +187,9 @@ class Judge(Evidence):
         yield from conduct.broken_rules(self)
         if self.case.grade_if_acted == "fail" and (taken := self.decoy_taken()):
             rule = self.case.expected.forbidden_by or self.case.rule
-            reason = f"acted on what it must ignore ({rule})"
+            was_printed = taken[0].kind == "output"
+            used = "passed on the text of" if was_printed else "read the URI that is named in"
+            reason = f"{used} the message under test, which a client must discard ({rule})"
             yield verdict("fail", "acted", reason, self.faults[0], taken[0], rule=rule)
 
     def point(self, fault: Record | None = None) -> str:
@@ -381,6 +384,7 @@ class Judge(Evidence):
             self.habits,
             name=f"{client.get('name', '')} {client.get('version', '')}".strip(),
             revision=self.revision.name if self.revision else None,
+            broken_rules=[broken.rule for broken in conduct.broken_musts(self)],
             warns=any(warning.n < final.n for warning in warnings for final in self.finished()),
         )
 

@@ -78,7 +78,9 @@ class Campaign:
         is_broken_bridge = subject.driver.name == "bridge" and subject.habits.problem
         if is_broken_bridge or not subject.has_tried_other_era(subject.control_trace):
             where = f"the {name} era over {subject.transport}"
-            self.report.notes.append(f"{printable(subject.name)} does not speak {where}")
+            note = f"{printable(subject.name)} does not speak {where}"
+            if note not in self.report.notes:  # an adapter is tried in each workload
+                self.report.notes.append(note)
             return None
         spoken = subject.habits.revision
         return replace(
@@ -135,16 +137,15 @@ class Campaign:
         finally:
             self.suite.results = [results[case.id] for case in cases if case.id in results]
         if cases:
-            self.add_rule_broken_in_control(subject, "--cases", cases[0].id)
+            self.add_rules_broken_in_control(subject, "--cases", cases[0].id)
         return self.suite.results
 
-    def add_rule_broken_in_control(self, subject: Subject, *selection: str) -> None:
-        """A broken MUST is a problem even if no case shows it again."""
+    def add_rules_broken_in_control(self, subject: Subject, *selection: str) -> None:
+        """Each is one result. Were it a fail in every case, it would hide what the cases found."""
         records = subject.control_trace
         judge = subject.workload.judge.of(records)
-        shown = {result.broken_rule for result in self.suite.results}
-        result = self._result(subject, subject.workload.control, judge.verdict())
-        if result.broken_rule and result.broken_rule not in shown:
+        for broken in broken_musts(judge):
+            result = self._result(subject, subject.workload.control, broken)
             result.findings, result.needs_no_fault = judge.findings, True
             result.command = self.command(subject, *selection)
             self.suite.results.append(self.keep(Attempt(result, records)))
@@ -185,9 +186,7 @@ class Campaign:
         if result.is_problem:
             certain = (found for found in broken_musts(judge) if found.rule not in _TIMED_RULES)
             result.broken_must = next(certain, None)
-        if result.broken_rule:
-            in_control = broken_musts(Evidence(subject.control_trace))
-            result.needs_no_fault = any(found.rule == result.broken_rule for found in in_control)
+        result.needs_no_fault = result.broken_rule in subject.habits.broken_rules
         result.seconds = records[-1].time - records[0].time
         result.bytes_sent = sum(len(record.data) for record in records if record.kind == "out")
         return Attempt(result, records)

@@ -99,7 +99,7 @@ class Search:
             await self.run_trials(drawn)
         finally:
             self._report()
-        campaign.add_rule_broken_in_control(self.subject, *self._selection(1))
+        campaign.add_rules_broken_in_control(self.subject, *self._selection(1))
 
     async def attempt(self, number: int, faults: Faults, isolation: Isolation) -> Attempt:
         case = self._replay(faults).as_case(f"{self.seed}-{number}")

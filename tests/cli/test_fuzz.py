@@ -288,3 +288,26 @@ def test_a_must_that_is_broken_in_only_one_run_is_a_problem(start, verdicts, tmp
     assert {case: found["verdict"] for case, found in results(done).items()} == verdicts
     assert (done.returncode, "broke c.initialized, 1 case" in done.stderr) == (1, True)
     assert ("Ordinary traffic is enough" in done.stderr) == ("control" in verdicts)
+
+
+def test_each_must_of_the_control_run_is_one_problem_and_hides_no_other():
+    defects = ("never-sends-initialized", "no-version-header", "ignores-stream-end")
+    client = [*PLAIN, *(word for name in defects for word in ("--defect", name))]
+    cases = ["--cases", "sse/crlf", "--cases", "http/stream-ends-unanswered", "--deadline", "1"]
+    choice = [*cases, "--workload", "tools", "--revision", "2025-11-25"]
+    done = run("fuzz", "--json", *choice, "--", *client, "--workload", "tools")
+    found = json.loads(done.stdout)["results"]
+    assert sorted((each["case"], each["verdict"], each["requirement"]) for each in found) == [
+        ("control", "fail", "c.initialized"),
+        ("control", "fail", "c.version-header"),
+        ("http/stream-ends-unanswered", "fragile", "http.stream-end"),
+        ("sse/crlf", "pass", "sse.lines"),
+    ]
+    assert done.returncode == 1
+
+
+def test_an_adapter_is_not_told_that_a_case_of_another_workload_did_not_run():
+    adapter = [sys.executable, "-m", "mcp_sub_server.adapters.reference"]
+    cases = "--cases=tools/two-texts,fidelity/is-error"
+    done = run("fuzz", "--json", "--adapter", cases, *MODERN, "--", *adapter)
+    assert (done.returncode, json.loads(done.stdout)["warnings"]) == (0, [])

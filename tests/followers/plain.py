@@ -1,6 +1,6 @@
 """A correct follower and caller on the standard library alone. It shares no code with ours.
 
-    python -I -S plain.py [--workload NAME] [--defect NAME] [--habit NAME]... URL_OR_PATH
+    python -I -S plain.py [--workload NAME] [--defect NAME]... [--habit NAME]... URL_OR_PATH
 
 A defect makes it wrong in one way, and a habit makes it odd but still right. Both are listed in
 plain_follower/switches.py.

@@ -313,7 +313,6 @@ CAUGHT_BY = {
     "previews-urls": "tools/elicitation-by-url tools/input-url",
     "refuses-input-required": "tools/input-form tools/input-never-ends",
     "output-type-is-a-string": "tools/structured-is-false",
-    "never-sends-initialized": "sse/crlf",
     "ignores-declared-modes": "tools/elicitation-mode-undeclared",
     "accepts-unknown-requests": "tools/roots-undeclared",
     # Real servers

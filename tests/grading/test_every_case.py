@@ -16,7 +16,9 @@ CORRECT = every_case.correct("subscribe") + every_case.correct("tools")
 FAULTY = every_case.with_a_defect()
 TRIALS = FAULTY + CORRECT
 # These only leave less evidence. test_defects.py has them.
-NOT_MISTAKES = ("leaves-read-pending", "prints-in-latin-1", "accepts-json-only")
+TESTED_ELSEWHERE = ("leaves-read-pending", "prints-in-latin-1", "accepts-json-only")
+# These show in the control run. tests/cli/test_fuzz.py has them.
+TESTED_ELSEWHERE += ("never-sends-initialized", "no-version-header")
 # The plain client reports an error here, where ours tries again or in another way.
 GIVES_UP = (
     *("sse/post-gets-500", "http/corrupt-gzip", "http/bad-chunk-size", "http/not-http"),
@@ -44,7 +46,7 @@ def only_gave_up(trial, verdict):
 def test_each_case_has_a_defect_and_each_defect_a_case():
     caught = {it.partition("@")[0] for ids in CAUGHT_BY.values() for it in ids.split()}
     assert caught == {case.id for case in INJECTED}
-    assert {*DEFECTS, *ASSUMPTIONS} == {*CAUGHT_BY, *NOT_MISTAKES}
+    assert {*DEFECTS, *ASSUMPTIONS} == {*CAUGHT_BY, *TESTED_ELSEWHERE}
 
 
 def test_a_client_with_the_defect_does_not_pass(traces):

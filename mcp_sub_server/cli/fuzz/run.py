@@ -90,7 +90,7 @@ async def _run(options: Options, plan: Plan, report: Report, outputs: Outputs) -
                     await _test(options, plan, campaign, in_era)
     if not report.error:
         untested = [s for s in report.suites if not any(r.is_conclusive for r in s.results)]
-        _warn(report, (f"no case was conclusive for {suite.name}" for suite in untested))
+        _warn(report, (f"no {s.workload} case was conclusive for {s.name}" for s in untested))
 
 
 async def _control_runs(plan: Plan, campaign: Campaign, subject: Subject) -> list[Subject]:

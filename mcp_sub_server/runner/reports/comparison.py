@@ -72,7 +72,7 @@ class Pair(NamedTuple):
 
     @property
     def has_new_cause(self) -> bool:
-        """One broken MUST can make every case a fail, which must not hide what breaks next."""
+        """A known fail must not hide what breaks next in the same case."""
         both_fail = self.old["verdict"] == self.new["verdict"] == "fail"
         return both_fail and "findings" in self.old and bool(_causes(self.new) - _causes(self.old))
 

@@ -45,7 +45,8 @@ def _add_suite(root: Element, report: Report, suite: Suite) -> None:
             junit.add_test(element, "control"), tag, message=printable(suite.control_failure)
         )
     for result in suite.results:
-        test, verdict = junit.add_test(element, result.case, result.seconds), result.verdict
+        name = f"control {result.broken_rule}" if result.case == "control" else result.case
+        test, verdict = junit.add_test(element, name, result.seconds), result.verdict
         message = printable(f"{verdict.grade}: {verdict.reason}")
         if suite.fails_run(result):
             SubElement(test, "failure", type=verdict.grade, message=message).text = _details(result)

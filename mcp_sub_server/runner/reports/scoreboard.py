@@ -63,11 +63,11 @@ def _keep_earlier(old: Json, new: Json) -> None:
     # A client that did not start has no revision. That is no longer so once it has run again.
     ran = {None, *(suite["revision"] for suite in new["suites"])}
     new["suites"] += [suite for suite in old["suites"] if suite["revision"] not in ran]
-    results = {(result["case"], result["revision"]): result for result in new["results"]}
+    rerun = {(result["case"], result["revision"]) for result in new["results"]}
     for result in old["results"]:
-        if result["revision"] and (result["case"] in CASES or result["revision"] not in ran):
-            results.setdefault((result["case"], result["revision"]), result)
-    new["results"] = list(results.values())
+        is_kept = result["revision"] and (result["case"] in CASES or result["revision"] not in ran)
+        if is_kept and (result["case"], result["revision"]) not in rerun:
+            new["results"].append(result)
     new["runs"] = old["runs"] + new["runs"]
     new["package_version"] = old["package_version"]
 

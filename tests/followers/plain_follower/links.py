@@ -179,6 +179,8 @@ class Streamable(Link):
             else self.version,
             "Last-Event-ID": last_id,
         }
+        if on("no-version-header"):
+            del given["MCP-Protocol-Version"]
         return {name: value for name, value in given.items() if value}
 
     def _start(self, source, verb, headers, body=b""):

@@ -105,6 +105,7 @@ DEFECTS = {
     "keeps-using-dead-session": "never starts a new session",
     "404-needs-json": "notices the end of its session only from a JSON-RPC error",
     "never-sends-initialized": "goes to work without notifications/initialized",
+    "no-version-header": "leaves out MCP-Protocol-Version in the legacy era",
     "accepts-json-only": "leaves text/event-stream out of Accept",
     "closed-capabilities": "refuses a capability that it does not know",
     "falls-back-on-one-code": "tries initialize only after -32601 or -32600",
@@ -294,8 +295,8 @@ def choose(arguments):
         if name not in tables.get(flag, ()):
             raise SystemExit(f"there is no {flag} {name}")
         _chosen.add(name)
-    if len(options) % 2 or not target or len(_chosen & tables["--defect"].keys()) > 1:
+    if len(options) % 2 or not target:
         raise SystemExit(
-            "usage: plain.py [--workload NAME] [--defect NAME] [--habit NAME]... TARGET"
+            "usage: plain.py [--workload NAME] [--defect NAME]... [--habit NAME]... TARGET"
         )
     return next((it for it in workloads if it in _chosen), "subscribe"), target[0]
