@@ -152,6 +152,9 @@ class Judge(Evidence):
         if not self.trial:
             return self._unusable_trace() or inconclusive("the fault was never reached")
         found = self._unusable_trace() or worst(self.of_the_case(), *conduct.broken_musts(self))
+        if found.grade in ("pass", "tolerated") and (error := self._error_after_overdue()):
+            reason = "reported an error only after its deadline, which a busy machine had put off"
+            found = inconclusive(f"{reason}: run it again", self.faults[0], error)
         point = self.point() if self.faults else ""
         return found._replace(point=found.point or point, expected=self.expected(self.case))
 
@@ -168,6 +171,13 @@ class Judge(Evidence):
             servers = ", ".join(self.case.servers)
             return found._replace(reason=f"{found.reason}{REAL_SERVERS}{servers}")
         return found
+
+    def _error_after_overdue(self) -> Record | None:
+        """Its own timeout may have ended a wait that an idle machine would show as a hang."""
+        overdue = self.events("trial/overdue", after=self.faults[0].n) if self.faults else []
+        failed = (end for end in self.of_kind("exit") if end.fields["code"] == GAVE_UP)
+        errors = (*self.lines("error"), *failed)
+        return next((error for error in errors if overdue and error.n > overdue[0].n), None)
 
     def _held_to_its_promise(self, found: Verdict) -> Verdict:
         capability = self.case.expected.promised_by

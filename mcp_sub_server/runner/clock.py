@@ -17,13 +17,15 @@ _START_SECONDS = 30.0
 _MAX_EXCUSED_SECONDS = 30
 # However busy the client or the machine, the run ends after so many deadlines more.
 _MAX_BUSY_DEADLINES = 5
+# A client's own timeouts run on while our clock stands. None is so short as to end within this.
+_HARMLESS_EXTRA_SECONDS = 5
 
 # A client must not earn time by repeating itself. A fault that fires again counts a few times,
 # and beyond that for as long as one that stops by itself can last.
 _MAX_COUNTED_REPEATS = 2
 _MAX_COUNTED_FAULTS, _BRIEF_FAULT_SECONDS = 4, 2.0
 _MAX_STEPS = 4096
-_NO_PROGRESS = ("ping", "trial/stalled", "resources/miss", "fault/unanswered")
+_NO_PROGRESS = ("ping", "trial/stalled", "trial/overdue", "resources/miss", "fault/unanswered")
 
 _TOLD_TO_WAIT = re.compile(rb"^(?:retry: ?(\d{1,9})|Retry-After: (\d{1,9}))\r?$", re.MULTILINE)
 
@@ -53,6 +55,8 @@ class Clock:
         self._started = False
         self._due = self.seconds - extra_start
         self._last_tick: float | None = None
+        # Since the last progress.
+        self._uncounted = 0.0
         self._steps: Counter[tuple[object, ...]] = Counter()
         self._faults: dict[str, tuple[float, int]] = {}
         # The wire on which the latest fault is still being written.
@@ -70,7 +74,14 @@ class Clock:
         counted = min(passed, 1.5 * TICK_SECONDS)
         self.elapsed += counted
         self._last_tick = now
+        self._uncounted += passed - counted
         return passed - counted
+
+    @property
+    def is_overdue(self) -> bool:
+        """On an idle machine, its time would have been up a good while ago."""
+        due = self._due + self._quiet + self._extra_start
+        return self.elapsed + self._uncounted - due > _HARMLESS_EXTRA_SECONDS
 
     def is_up(self) -> bool:
         if self._busy_before is None:
@@ -88,11 +99,11 @@ class Clock:
         if not self._started:
             if record.kind in ("request", "in"):
                 self._started, self._due = True, self.elapsed + self._deadline
-                self._busy_before = None
+                self._busy_before, self._uncounted = None, 0
         elif (excused := self._progress(record)) is not None:
             excused = excused if excused <= _MAX_EXCUSED_SECONDS else 0
             self._due = max(self._due, self.elapsed + excused + self._deadline)
-            self._busy_before = None
+            self._busy_before, self._uncounted = None, 0
 
     def _progress(self, record: Record) -> float | None:
         """None if it is no progress, or else the seconds before more can be expected."""

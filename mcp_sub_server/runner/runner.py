@@ -187,6 +187,7 @@ class Runner:
         fallback_clock = Clock(_FALLBACK_SECONDS, 0, busy, workload.progress_in)
         seen = requests = 0
         next_storm_check = STORM_COUNT
+        was_overdue = False
         while True:
             await asyncio.sleep(TICK_SECONDS)
             if not client.running:
@@ -198,6 +199,9 @@ class Runner:
                 requests += record.kind in ("request", "in")
                 clock.notice(record)
                 fallback_clock.notice(record)
+            if clock.is_overdue and not was_overdue:
+                run.recorder.event("trial/overdue")
+            was_overdue = clock.is_overdue
             fallback_clock.tick(time.monotonic())
             if may_lack_era and requests and fallback_clock.is_up():
                 if not subject.has_tried_other_era(await run.store.records()):

@@ -100,3 +100,17 @@ def test_time_in_which_the_server_stood_still_does_not_count():
 def test_time_spent_computing_or_without_a_core_does_not_count_but_has_a_limit():
     assert time_up([(0, REQUEST)], busy=lambda now: min(now, 7)) == 12
     assert time_up([(0, REQUEST)], busy=lambda now: now) == 30
+
+
+@pytest.mark.parametrize(
+    ("pause", "stall", "expected"), [(0, 9, False), (0, 11, True), (3, 11, False)]
+)
+def test_time_for_which_the_server_stood_still_makes_a_client_overdue(pause, stall, expected):
+    clock = Clock(5, 0, lambda: 0, ReviewWorkload.progress_in)
+    clock.tick(0)
+    for kind, fields, data in (REQUEST, FAULT, event("fault/wait", seconds=pause)):
+        clock.notice(Record(1, 0, kind, 1, fields, data))
+    clock.tick(stall)
+    assert (clock.is_up(), clock.is_overdue) == (False, expected)
+    clock.notice(Record(2, stall, "event", 1, {"event": "resources/list"}))
+    assert not clock.is_overdue

@@ -153,6 +153,15 @@ def test_requests_that_piled_up_while_the_server_stood_still_are_no_storm(runs):
     assert of_the_case(after_fault(runs[ENDS], *[AGAIN] * 15, stall, exits(3))).outcome == "gave up"
 
 
+def test_a_client_s_own_timeout_earns_nothing_where_a_busy_machine_put_off_the_deadline(runs):
+    overdue = "event", {"event": "trial/overdue"}
+    assert judge(after_fault(runs[GREY], exits(3))).grade == "tolerated"
+    assert judge(after_fault(runs[GREY], overdue, exits(3))).grade == "inconclusive"
+    assert judge(after_fault(runs[LEGAL], overdue, exits(3))).grade == "fail"
+    slow = followed_by(runs[GREY][:-1], overdue, exits(0))
+    assert judge(slow).grade == "pass"
+
+
 def test_a_dead_session_is_held_against_a_client_only_after_its_404(runs):
     assert judge(runs["expired"]).grade == "fail"
     untold = [it for it in runs["expired"] if not it.data.startswith(b"HTTP/1.1 404")]
