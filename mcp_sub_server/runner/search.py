@@ -116,27 +116,35 @@ class Search:
         self._trials[number] = replace(trial, result=stopped)
         return trial
 
-    async def examine(self, trial: GeneratedTrial) -> GeneratedTrial:
+    async def examine(self, trial: GeneratedTrial) -> None:
         """Reruns a trial that failed, and shrinks it if it fails again."""
         again = Failure(trial.faults, await self.attempt(trial.number, trial.faults, "fresh"))
         if not _is_failure(again.attempt.result):
             why = f"not on a rerun, which gave {again.attempt.result.verdict.grade}"
             self._trials[trial.number] = replace(trial, result=unconfirmed(trial.result, why))
-            return self._trials[trial.number]
+            return
         if (trial.result.verdict.grade, again.attempt.result.verdict.grade) == ("fragile", "fail"):
             self._trials[trial.number] = trial  # only the milder verdict has been earned twice
-            return trial
+            return
         self._keep(trial, again)
-        shrunk = await self.simplest(trial.number, await self._fewest(trial.number, again))
+        shrunk = await self._shrink(trial.number, again)
         if shrunk.faults != again.faults:
             confirmation = await self.attempt(trial.number, shrunk.faults, "fresh")
             if self.symptom(confirmation.result) == self.symptom(shrunk.attempt.result):
                 self._keep(trial, Failure(shrunk.faults, confirmation))
-        return self._trials[trial.number]
 
     def _keep(self, trial: GeneratedTrial, failure: Failure) -> None:
         result = self.campaign.keep(failure.attempt)
         self._trials[trial.number] = replace(trial, faults=failure.faults, result=result)
+
+    async def _shrink(self, number: int, failure: Failure) -> Failure:
+        """A simpler value may make another fault needless, so the two steps take turns."""
+        fewest = await self._fewest(number, failure)
+        while (simplest := await self.simplest(number, fewest)).faults != fewest.faults:
+            fewest = await self._fewest(number, simplest)
+            if fewest.faults == simplest.faults:
+                break
+        return fewest
 
     async def _fewest(self, number: int, failure: Failure) -> Failure:
         """Takes away halves, then quarters and so on, until no single fault can go."""
@@ -233,8 +241,8 @@ class Exploration(Search):
     def __init__(self, campaign: Campaign, subject: Subject, seed: int, folder: Path) -> None:
         super().__init__(campaign, subject, seed, folder)
         self._causes: list[Sequence[Need]] = []
-        # Those of the trial that was shrunk last, with the faults that it was shrunk to.
-        self._needs: tuple[Faults, Sequence[Need]] = (), ()
+        # For each trial, point and description: the alternatives that have failed in its place.
+        self._same_cause: dict[tuple[int, str, str], frozenset[str]] = {}
         # For each point and description: all the alternatives of its feature, with usual pauses.
         self._alternatives: dict[tuple[str, str], dict[str, PlacedFault]] = {}
         for point, of_message in self._grammar(Pause.seconds).items():
@@ -288,10 +296,7 @@ class Exploration(Search):
             trial = await self._try_without_causes(failed.number, failed.drawn)
         if trial:
             unhurried = (self._feature_of(each)[each.description] for each in trial.faults)
-            examined = await self.examine(replace(trial, faults=tuple(unhurried)))
-            shrunk, needs = self._needs
-            if _is_failure(examined.result) and examined.faults == shrunk:
-                self._causes.append(needs)
+            await self.examine(replace(trial, faults=tuple(unhurried)))
 
     def _feature_of(self, fault: PlacedFault) -> dict[str, PlacedFault]:
         return self._alternatives[fault.point, fault.description]
@@ -314,25 +319,20 @@ class Exploration(Search):
         return faults
 
     async def simplest(self, number: int, failure: Failure) -> Failure:
-        """Tries every alternative to each fault, which also shows what else has this cause."""
+        """Tries every alternative to each fault, and notes all that fail as one cause."""
         needs = []
-        for at in range(len(failure.faults)):
-            faults, outcome = failure.faults, failure.attempt.result.verdict.outcome
-            others = faults[:at] + faults[at + 1 :]
-            candidates = [
-                each for each in self._feature_of(faults[at]).values() if each not in others
-            ]
+        for at, fault in enumerate(failure.faults):
+            others = failure.faults[:at] + failure.faults[at + 1 :]
+            candidates = [each for each in self._feature_of(fault).values() if each not in others]
             tried = await together(self._with(number, failure, at, each) for each in candidates)
-            alike = [
-                each
-                for each in tried
-                if _is_failure(each.attempt.result)
-                if each.attempt.result.verdict.outcome == outcome
-            ] or [failure]
-            failure = alike[0]
-            names = frozenset(each.faults[at].description for each in alike)
-            needs.append(Need(faults[at].point, names))
-        self._needs = failure.faults, needs
+            failed = [each for each in tried if _is_failure(each.attempt.result)]
+            failure = failed[0]
+            # One that failed only along with faults that have gone since has this cause too.
+            earlier = self._same_cause.get((number, fault.point, fault.description), frozenset())
+            names = earlier | {each.faults[at].description for each in failed}
+            self._same_cause[number, fault.point, failure.faults[at].description] = names
+            needs.append(Need(fault.point, names))
+        self._causes.append(needs)
         return failure
 
     async def _with(self, number: int, failure: Failure, at: int, fault: PlacedFault) -> Failure:

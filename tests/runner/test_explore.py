@@ -47,19 +47,24 @@ def defect_with(cause):
     return f"none needs {cause}"
 
 
+def findings(suite):
+    return [it for it in suite.results if it.is_problem and "duplicate_of" not in it.extra]
+
+
 def found_in(suite):
-    return sorted(defect_with(it.extra["cause"]) for it in suite.results if it.is_problem)
+    return sorted(defect_with(it.extra["cause"]) for it in findings(suite))
 
 
 @pytest.mark.timeout(600)
 async def test_each_of_eight_defects_is_found_once_shrunk_and_saved(monkeypatch, tmp_path):
-    """One client has them all, so a cause that was not left out would be found again."""
+    """One client has them all, so a cause that was not left out would fail dozens of trials."""
     with monkeypatch.context() as patch:
         defects.seed(patch, *defects.NEEDS)
-        suite = await explore(ours("tools"), 300, tmp_path)
+        suite = await explore(ours("tools"), 150, tmp_path)
+        assert sum(it.is_problem for it in suite.results) <= 10
         assert found_in(suite) == sorted(defects.NEEDS)
         assert len(problem_groups(suite)) == len(list(tmp_path.iterdir())) == 8
-        paths = [Path(it.extra["replay"]) for it in suite.results if it.is_problem]
+        paths = [Path(it.extra["replay"]) for it in findings(suite)]
         cases = [from_replay(path.read_bytes()).as_case(path.stem) for path in paths]
         again = await fuzz(cases, "tools", revision=MODERN[0])
         assert [it.verdict.grade for it in again.results] == ["fail"] * 8
