@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from mcp_sub_server.client.connection.connection import Connection, PendingRequest
-from mcp_sub_server.client.connection.connector import Connector
+from mcp_sub_server.client.connection import Connection, PendingRequest
+from mcp_sub_server.client.connector import Connector
 from mcp_sub_server.client.errors import (
     ClientError,
     HttpError,
@@ -27,7 +27,7 @@ from mcp_sub_server.client.errors import (
     ServerError,
     SubscriptionLost,
 )
-from mcp_sub_server.client.subscriptions.subscription import Interests
+from mcp_sub_server.client.subscription import Interests
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import Json, is_id, member

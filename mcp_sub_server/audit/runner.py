@@ -28,10 +28,10 @@ from mcp_sub_server.audit.observation import (
 )
 from mcp_sub_server.audit.results import INTERRUPTED
 from mcp_sub_server.audit.triggers import ChangeTrigger, TriggerError
-from mcp_sub_server.client.connection.connector import Connector
+from mcp_sub_server.client.connector import Connector
 from mcp_sub_server.client.errors import ClientError, InvalidMessage, NotSupportedError, ServerError
 from mcp_sub_server.client.oauth.authorizer import Authorizer
-from mcp_sub_server.client.options import Options
+from mcp_sub_server.client.options import ClientOptions
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.trace.recorder import Recorder
@@ -168,7 +168,7 @@ class _Audit:
         self._settings = settings
         self._recorder = recorder
         timeout = max(REQUEST_SECONDS, settings.timeout)
-        self._options = Options(
+        self._options = ClientOptions(
             revisions, settings.headers, timeout, recorder=recorder, authorizer=settings.authorizer
         )
         self._pause = min(settings.settle, _PAUSE_SECONDS)

@@ -8,10 +8,10 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 
-from mcp_sub_server.client.connection.connection import Connection
+from mcp_sub_server.client.connection import Connection
 from mcp_sub_server.client.errors import ServerError, quote
 from mcp_sub_server.client.options import RequestOptions
-from mcp_sub_server.client.tools import Tools
+from mcp_sub_server.client.tools import ToolDefinitions
 from mcp_sub_server.drivers import process
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.wire.pipes import read_stdin
@@ -31,7 +31,7 @@ def tool(name: str, arguments: Json) -> ChangeTrigger:
     async def call(connection: Connection) -> None:
         try:
             params = {"name": name, "arguments": arguments}
-            result = await Tools().call(connection, params, RequestOptions())
+            result = await ToolDefinitions().call(connection, params, RequestOptions())
         except ServerError as error:
             raise TriggerError(f"the call of {quote(name)} failed: {error}") from None
         if result.get("isError"):

@@ -12,10 +12,10 @@ from mcp_sub_server.audit.runner import AuditSettings, observe_eras
 from mcp_sub_server.cli import outputs, sign_in
 from mcp_sub_server.cli.options import Seconds, server_argument, url_or_command
 from mcp_sub_server.client.oauth.authorizer import authorizer_for
-from mcp_sub_server.client.tool_headers import TOKEN
 from mcp_sub_server.drivers.process import run_interruptibly
 from mcp_sub_server.protocol import jsonrpc, revisions
 from mcp_sub_server.protocol.errors import ProtocolError
+from mcp_sub_server.protocol.headers import TOKEN
 from mcp_sub_server.protocol.schema import format_checks
 
 _SECONDS = Seconds(0, 3600, min_open=True)

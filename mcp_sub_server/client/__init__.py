@@ -14,10 +14,10 @@ from mcp_sub_server.client.errors import (
     SignInError,
     SubscriptionLost,
 )
+from mcp_sub_server.client.following import Reading, follow
 from mcp_sub_server.client.oauth.browser import without_browser
 from mcp_sub_server.client.oauth.grants import OAuth
-from mcp_sub_server.client.subscriptions.following import Reading, follow
-from mcp_sub_server.client.subscriptions.subscription import Filter, Subscription
+from mcp_sub_server.client.subscription import Filter, Subscription
 from mcp_sub_server.protocol.changes import (
     Change,
     PromptsListChanged,

@@ -8,10 +8,9 @@ from typing import Self, TypeVar
 
 from yarl import URL
 
-from mcp_sub_server.client import multi_round_trip, paging, tool_headers
-from mcp_sub_server.client.connection import handshake
-from mcp_sub_server.client.connection.connection import Connection
-from mcp_sub_server.client.connection.connector import Connector
+from mcp_sub_server.client import requests
+from mcp_sub_server.client.connection import Connection
+from mcp_sub_server.client.connector import Connector, supported_versions
 from mcp_sub_server.client.errors import (
     ConnectionLost,
     ListenNotSupportedError,
@@ -23,17 +22,17 @@ from mcp_sub_server.client.errors import (
 from mcp_sub_server.client.oauth.authorizer import authorizer_for
 from mcp_sub_server.client.oauth.grants import OAuth
 from mcp_sub_server.client.options import (
+    ClientOptions,
     Handler,
     NotificationHandler,
-    Options,
     ProgressHandler,
     RequestOptions,
 )
-from mcp_sub_server.client.subscriptions.listen import Listen
-from mcp_sub_server.client.subscriptions.subscription import Backlog, Filter, Subscription
-from mcp_sub_server.client.tools import Tools
+from mcp_sub_server.client.subscription import Backlog, Filter, Subscription
+from mcp_sub_server.client.tools import ToolDefinitions
 from mcp_sub_server.protocol import jsonrpc, revisions
 from mcp_sub_server.protocol.errors import UNSUPPORTED_VERSION
+from mcp_sub_server.protocol.headers import TOKEN
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.trace.recorder import Recorder
 
@@ -41,7 +40,7 @@ _NOT_OPEN = "the client is not open: use it in `async with`"
 _T = TypeVar("_T")
 _MAY_NEED_INPUT = ("resources/read", "prompts/get")
 _SENT_AS_GIVEN = ("completion/complete", "ping", "tasks/get", "tasks/result", "tasks/cancel")
-REQUEST_METHODS = (*paging.MEMBERS, "tools/call", *_MAY_NEED_INPUT, *_SENT_AS_GIVEN)
+REQUEST_METHODS = (*requests.LIST_MEMBERS, "tools/call", *_MAY_NEED_INPUT, *_SENT_AS_GIVEN)
 _LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 
@@ -73,7 +72,9 @@ class Client:
         if revision is not None and revision not in revisions.BY_NAME:
             raise ValueError(f"unknown revision {revision!r}: use {', '.join(revisions.BY_NAME)}")
         ours = revisions.ALL if revision is None else (revisions.BY_NAME[revision],)
-        self._options = Options(ours, _checked(headers or {}), timeout, on_elicitation, recorder)
+        self._options = ClientOptions(
+            ours, _checked(headers or {}), timeout, on_elicitation, recorder
+        )
         self._options.on_url_elicitation = on_url_elicitation
         self._options.on_sampling = on_sampling
         self._options.roots = None if roots is None else _file_uris(roots)
@@ -83,7 +84,7 @@ class Client:
         self._latest: Connection | None = None
         self._connecting = asyncio.Lock()
         self._changes = Backlog()
-        self._tools = Tools()
+        self._tools = ToolDefinitions()
 
     async def __aenter__(self) -> Self:
         connector = Connector(self._server, self._options)
@@ -142,14 +143,14 @@ class Client:
         async def work(connection: Connection) -> Json:
             if method == "tools/list":
                 return {"tools": await self._tools.list(connection, given, timeout)}
-            if member := paging.MEMBERS.get(method):
-                return {member: await paging.list_all(connection, method, given, timeout)}
+            if member := requests.LIST_MEMBERS.get(method):
+                return {member: await requests.list_all(connection, method, given, timeout)}
             if method == "tools/call":
                 return await self._tools.call(connection, given, options)
             if method in _MAY_NEED_INPUT:
-                return await multi_round_trip.complete(connection, method, given, options)
+                return await requests.complete_with_input(connection, method, given, options)
             connection.require_capability(method)
-            return await connection.request(method, params or None, None, timeout, on_progress)
+            return await connection.request(method, params or None, options)
 
         return await self._with_connection(work)
 
@@ -216,7 +217,7 @@ class Client:
         if not connection.revision.modern:
             raise ListenNotSupportedError(f"{self.revision} has no listen: use subscribe")
         lists = (tools_list_changed, prompts_list_changed, resources_list_changed)
-        listen = Listen(connection, Filter(*lists, tuple(resource_subscriptions)))
+        listen = requests.Listen(connection, Filter(*lists, tuple(resource_subscriptions)))
         try:
             yield await listen.acknowledged()
         finally:
@@ -285,7 +286,7 @@ class Client:
             connection.revision.modern and self._connector
         ):
             return False
-        theirs = handshake.supported_versions(error) or []
+        theirs = supported_versions(error) or []
         common = [revision for revision in self._options.revisions if revision.name in theirs]
         if common and connection.revision not in common:
             self._connector.expected = common
@@ -293,7 +294,7 @@ class Client:
         return bool(common)
 
     async def _list(self, method: str) -> list[Json]:
-        items: list[Json] = (await self.request(method))[paging.MEMBERS[method]]
+        items: list[Json] = (await self.request(method))[requests.LIST_MEMBERS[method]]
         return items
 
 
@@ -306,7 +307,7 @@ def _url(text: str) -> URL:
 
 def _checked(headers: Mapping[str, str]) -> dict[str, str]:
     for name, value in headers.items():
-        if not tool_headers.TOKEN.fullmatch(name) or not value.isprintable():
+        if not TOKEN.fullmatch(name) or not value.isprintable():
             raise ValueError(f"the header {quote(name)} has characters that HTTP does not allow")
     return dict(headers)
 

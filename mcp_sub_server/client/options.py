@@ -23,10 +23,13 @@ class RequestOptions:
     # In place of the client's.
     timeout: float | None = None
     on_progress: ProgressHandler | None = None
+    # For a tool call: the arguments that are mirrored, and whether the tool may run twice.
+    headers: Mapping[str, str] = field(default_factory=dict)
+    is_idempotent: bool = False
 
 
 @dataclass(slots=True)
-class Options:
+class ClientOptions:
     # Oldest first.
     revisions: Sequence[Revision] = ALL
     headers: Mapping[str, str] = field(default_factory=dict)

@@ -1,10 +1,15 @@
 """Listing and calling tools. A call uses the tool's definition, for its headers and its result."""
 
 import logging
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
-from mcp_sub_server.client import multi_round_trip, paging, tasks, tool_headers
-from mcp_sub_server.client.connection.connection import Connection
+import orjson
+
+from mcp_sub_server.client import requests
+from mcp_sub_server.client.connection import Connection
 from mcp_sub_server.client.errors import (
     ClientError,
     ConnectionLost,
@@ -18,12 +23,14 @@ from mcp_sub_server.client.errors import (
 from mcp_sub_server.client.options import RequestOptions
 from mcp_sub_server.protocol import tool_output
 from mcp_sub_server.protocol.errors import HEADER_MISMATCH
+from mcp_sub_server.protocol.headers import TOKEN, encode_value, mirrored_arguments
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.schema import show
 
 _log = logging.getLogger("mcp_sub_server.client")
 
 
-class Tools:
+class ToolDefinitions:
     """The definitions from the latest `tools/list`."""
 
     def __init__(self) -> None:
@@ -38,8 +45,8 @@ class Tools:
     ) -> list[Json]:
         listed_at = (connection, connection.tool_list_changes)
         usable, rejected = [], {}
-        for tool in await paging.list_all(connection, "tools/list", params or {}, timeout):
-            if _mirrors(connection) and (problem := tool_headers.problem_in(tool["inputSchema"])):
+        for tool in await requests.list_all(connection, "tools/list", params or {}, timeout):
+            if _mirrors(connection) and (problem := header_problem_in(tool["inputSchema"])):
                 _log.warning("left out the tool %s: %s", quote(tool["name"]), problem)
                 rejected[tool["name"]] = problem
             else:
@@ -50,7 +57,7 @@ class Tools:
 
     async def call(self, connection: Connection, params: Json, options: RequestOptions) -> Json:
         name = params.get("name", "")
-        needs_definition = _mirrors(connection) or tasks.are_offered(connection)
+        needs_definition = _mirrors(connection) or requests.offers_tasks(connection)
         is_stale = self._listed_at not in (None, (connection, connection.tool_list_changes))
         if is_stale or (needs_definition and name not in self._by_name):
             await self.list(connection, timeout=options.timeout)
@@ -74,7 +81,7 @@ class Tools:
     async def _send(self, connection: Connection, params: Json, options: RequestOptions) -> Json:
         name, arguments, headers = params.get("name", ""), params.get("arguments", {}), {}
         if name in self._by_name and _mirrors(connection):
-            headers = tool_headers.for_call(self._by_name[name]["inputSchema"], arguments)
+            headers = _headers_for(self._by_name[name]["inputSchema"], arguments)
         elif name in self._rejected:
             raise InvalidMessage(f"the tool {quote(name)} is invalid: {self._rejected[name]}")
         task_support = self._task_support(name, connection)
@@ -85,19 +92,18 @@ class Tools:
         is_idempotent = bool(hints.get("readOnlyHint") or hints.get("idempotentHint"))
         try:
             if "task" in params:
-                return await tasks.create(connection, params, options)
+                return await connection.request("tools/call", {"task": {}, **params}, options)
             if task_support == "required":
-                return await tasks.call(connection, params, options)
-            return await multi_round_trip.complete(
-                connection, "tools/call", params, options, headers, is_idempotent
-            )
+                return await requests.call_as_task(connection, params, options)
+            options = replace(options, headers=headers, is_idempotent=is_idempotent)
+            return await requests.complete_with_input(connection, "tools/call", params, options)
         except ClientError as error:
             if _outcome_is_unknown(error):
                 error.args = (f"{error}; the tool {quote(name)} may have run",)
             raise
 
     def _task_support(self, name: str, connection: Connection) -> str:
-        tool = self._by_name.get(name, {}) if tasks.are_offered(connection) else {}
+        tool = self._by_name.get(name, {}) if requests.offers_tasks(connection) else {}
         return str(tool.get("execution", {}).get("taskSupport", "forbidden"))
 
     def _problem_in(self, result: Json, name: str, connection: Connection) -> str | None:
@@ -126,3 +132,58 @@ def _outcome_is_unknown(error: ClientError) -> bool:
 def _mirrors(connection: Connection) -> bool:
     """Whether arguments marked `x-mcp-header` are sent as headers too."""
     return connection.revision.modern and connection.transport.stream_per_request
+
+
+# `x-mcp-header`: tool arguments that a modern HTTP request repeats as headers (c.headers)
+
+_ANNOTATION = "x-mcp-header"
+_PRIMITIVES = ("string", "integer", "boolean")
+# Keywords whose values are data, and keywords whose values are schemas by name.
+_DATA = ("const", "default", "enum", "examples")
+_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+
+
+def header_problem_in(input_schema: Json) -> str | None:
+    """Why a tool with this schema must be left out of the list, if it must (tool.header)."""
+    seen = set()
+    for schema, is_reachable in _annotated(input_schema, is_property=False, by_properties=True):
+        name, kind = schema[_ANNOTATION], schema.get("type")
+        kinds = [each for each in kind if each != "null"] if isinstance(kind, list) else [kind]
+        if not isinstance(name, str) or not TOKEN.fullmatch(name):
+            return f"{_ANNOTATION} {show(name)} is not a header name"
+        if name.lower() in seen:
+            return f"{_ANNOTATION} {show(name)} is used twice"
+        if not is_reachable or any(each not in _PRIMITIVES for each in kinds):
+            return f"{_ANNOTATION} {show(name)} is not on a string, integer or boolean property"
+        seen.add(name.lower())
+    return None
+
+
+def _annotated(node: Any, *, is_property: bool, by_properties: bool) -> Iterator[tuple[Json, bool]]:
+    if isinstance(node, list):
+        for item in node:
+            yield from _annotated(item, is_property=False, by_properties=False)
+    elif isinstance(node, dict):
+        if _ANNOTATION in node:
+            yield node, is_property
+        for keyword, value in node.items():
+            if keyword in _BY_NAME and isinstance(value, dict):
+                direct = by_properties and keyword == "properties"
+                for child in value.values():
+                    yield from _annotated(child, is_property=direct, by_properties=direct)
+            elif keyword not in _DATA:
+                yield from _annotated(value, is_property=False, by_properties=False)
+
+
+def _headers_for(input_schema: Json, arguments: Json) -> dict[str, str]:
+    return {
+        name: encode_value(_as_text(value))
+        for name, value in mirrored_arguments(input_schema, arguments).items()
+        if value is not None
+    }
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():  # JSON Schema counts 7.0 as an integer
+        value = int(value)
+    return value if isinstance(value, str) else orjson.dumps(value).decode()

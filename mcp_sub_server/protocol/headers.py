@@ -15,6 +15,9 @@ NAME = "Mcp-Name"
 PARAM_PREFIX = "Mcp-Param-"
 LAST_EVENT_ID = "Last-Event-ID"
 
+# What HTTP allows as a header's name.
+TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+
 JSON_MEDIA_TYPE = "application/json"
 _ANSWER_TYPES = frozenset({JSON_MEDIA_TYPE, "application/*", sse.MEDIA_TYPE, "text/*", "*/*"})
 

@@ -94,3 +94,9 @@ METHODS = {
     revision: {method.name: method for method in _TABLE if revision in method.revisions}
     for revision in ALL
 }
+
+# The requests by which a server asks for input. In the modern era they are inside a result.
+INPUT_RESULTS = {
+    each.name: each.result for each in _TABLE if each.result and each.senders == SERVER
+}
+CAPABILITY_FOR = {name: name.partition("/")[0] for name in INPUT_RESULTS}

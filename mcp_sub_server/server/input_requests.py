@@ -19,7 +19,7 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 
@@ -31,7 +31,7 @@ from mcp_sub_server.protocol.errors import (
     shorten,
 )
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.protocol.methods import CANCELLED
+from mcp_sub_server.protocol.methods import CANCELLED, CAPABILITY_FOR, INPUT_RESULTS
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.schema import Checker, Violation, json_path
 from mcp_sub_server.server.request import Request
@@ -46,22 +46,11 @@ from mcp_sub_server.server.scenarios.base import (
 from mcp_sub_server.server.store.base import StoreUnavailable
 from mcp_sub_server.server.tasks import address
 
-
-class _InputKind(NamedTuple):
-    capability: str
-    method: str
-    result: str
-
-
-_KINDS = {
-    Sample: _InputKind("sampling", "sampling/createMessage", "CreateMessageResult"),
-    Form: _InputKind("elicitation", "elicitation/create", "ElicitResult"),
-    Roots: _InputKind("roots", "roots/list", "ListRootsResult"),
-}
+_METHODS = {Sample: "sampling/createMessage", Form: "elicitation/create", Roots: "roots/list"}
 
 
 def _method_of(wanted: InputRequest) -> str:
-    return _KINDS[type(wanted)].method
+    return _METHODS[type(wanted)]
 
 
 def missing_capabilities(request: Request, asked: Iterable[InputRequest]) -> Json:
@@ -72,7 +61,7 @@ def missing_capabilities(request: Request, asked: Iterable[InputRequest]) -> Jso
         declared = meta.of(request.message)[meta.CLIENT_CAPABILITIES]
     missing: Json = {}
     for wanted in asked:
-        name = _KINDS[type(wanted)].capability
+        name = CAPABILITY_FOR[_method_of(wanted)]
         if name not in declared or (name == "elicitation" and not request.revision.elicitation):
             missing[name] = {}
         elif name == "elicitation" and "url" in declared[name] and "form" not in declared[name]:
@@ -114,7 +103,7 @@ def _older_field(field: Json) -> Json:
 def _check_result(
     request: Request, wanted: InputRequest, result: Any, path: str
 ) -> Violation | None:
-    checker = request.run.schemas[request.revision].checker(_KINDS[type(wanted)].result)
+    checker = request.run.schemas[request.revision].checker(INPUT_RESULTS[_method_of(wanted)])
     return checker.check(result, path)
 
 

@@ -9,8 +9,8 @@ from pathlib import Path, PurePath
 
 from yarl import URL
 
-from mcp_sub_server.client.options import Options
-from mcp_sub_server.client.transports.http import Endpoint
+from mcp_sub_server.client.options import ClientOptions
+from mcp_sub_server.client.transports.http import HttpEndpoint
 from mcp_sub_server.server.live_check import LiveCheck
 from mcp_sub_server.server.store.memory import TraceBuffer
 from mcp_sub_server.tap import stdio
@@ -133,7 +133,7 @@ class _Parts(AsyncExitStack):
     def http_tap(self, url: URL) -> HttpTap:
         upstream = Upstream(url)
         self.push_async_callback(upstream.close)
-        endpoint = Endpoint(upstream.url, Options())
+        endpoint = HttpEndpoint(upstream.url, ClientOptions())
         self.push_async_callback(endpoint.close)
         sign_in = SignInRelay(str(upstream.url), endpoint.fetch)
         return HttpTap(upstream, self.recorder, self.guards, self.injection, sign_in)

@@ -10,12 +10,12 @@ import errno
 import os
 import sys
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import aiohttp
 from yarl import URL
 
-from mcp_sub_server.client.transports.response import BROKEN
+from mcp_sub_server.client.transports.http import BROKEN, resolve
 from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.trace.redaction import redact_url
 from mcp_sub_server.wire.connection import (
@@ -75,12 +75,8 @@ class Upstream:
 
     def resolve(self, reference: str) -> URL | None:
         """The URL that the upstream points to, or None if that is on another origin."""
-        with suppress(ValueError):
-            is_encoded = reference.isascii() and " " not in reference
-            url = self.url.join(URL(reference, encoded=is_encoded))
-            if (url.scheme, url.host, url.port) == (self.url.scheme, self.url.host, self.url.port):
-                return url.with_user(None)
-        return None
+        url = resolve(reference, self.url)
+        return None if url is None else url.with_user(None)
 
     @asynccontextmanager
     async def request(

@@ -7,8 +7,8 @@ import pytest
 from aiohttp import web
 
 from mcp_sub_server.client import Client, HttpError, ServerError, SubscriptionLost, follow
+from mcp_sub_server.client.following import LegacySubscriber, ModernSubscriber
 from mcp_sub_server.client.pacing import RateLimit
-from mcp_sub_server.client.subscriptions import subscribers
 from tests.client.mock import (
     LEGACY,
     MODERN,
@@ -218,7 +218,7 @@ async def test_a_list_change_reads_only_what_is_new(either):
 
 
 async def test_listens_stay_few_and_each_resource_stays_in_one(mock, monkeypatch):
-    monkeypatch.setattr(subscribers, "_MAX_SMALL_LISTENS", 2)
+    monkeypatch.setattr("mcp_sub_server.client.following._MAX_SMALL_LISTENS", 2)
     monkeypatch.setattr(RateLimit, "INTERVAL", 0)
     async with following(mock) as next_text:
         await next_text()
@@ -241,7 +241,7 @@ async def test_a_server_that_allows_one_listen_gets_one(mock):
 
 
 async def test_many_resources_are_subscribed_to_and_read_in_batches(either, monkeypatch, caplog):
-    for subscriber in (subscribers.LegacySubscriber, subscribers.ModernSubscriber):
+    for subscriber in (LegacySubscriber, ModernSubscriber):
         monkeypatch.setattr(subscriber, "BATCH_SIZE", 2)
     either.texts = {f"test://doc/{number}": str(number) for number in range(5)}
     either.once(READ, *[either.usual] * 3, hold)

@@ -14,7 +14,7 @@ from mcp_sub_server.client import (
     RequestTimeout,
     ServerError,
 )
-from mcp_sub_server.client.transports import response, streamable
+from mcp_sub_server.client.transports import http, streamable
 from tests.client.mock import (
     MODERN,
     STREAM_HEAD,
@@ -154,7 +154,7 @@ async def test_unknown_result_type_is_invalid(mock):
 async def test_size_limit_is_named(mock, monkeypatch, answer):
     mock.once(READ, answer)
     async with Client(mock.url) as client:
-        for module in (response, streamable):
+        for module in (http, streamable):
             monkeypatch.setattr(module, "MAX_MESSAGE_BYTES", 50)
         with pytest.raises(InvalidMessage, match="limit of 50 bytes"):
             await client.read_resource(URI)

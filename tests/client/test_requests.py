@@ -3,7 +3,7 @@
 import pytest
 from aiohttp import web
 
-from mcp_sub_server.client import Client, InvalidMessage, NotSupportedError, ServerError, paging
+from mcp_sub_server.client import Client, InvalidMessage, NotSupportedError, ServerError
 from tests.client.mock import URI, contents, status
 
 LIST = "resources/list"
@@ -39,7 +39,7 @@ async def test_an_invalid_cursor_starts_the_list_again_once(either):
 
 @pytest.mark.parametrize(("cursor", "requests"), [(lambda x: "", 4), (lambda x: str(x.id), 20)])
 async def test_paging_is_bounded(mock, monkeypatch, cursor, requests):
-    monkeypatch.setattr(paging, "MAX_PAGES", 20)
+    monkeypatch.setattr("mcp_sub_server.client.requests.MAX_PAGES", 20)
     mock.always(LIST, lambda x: page("a", nextCursor=cursor(x))(x))
     async with Client(mock.url) as client:
         with pytest.raises(InvalidMessage, match=r"loops|limit of 20"):

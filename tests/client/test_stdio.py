@@ -13,8 +13,8 @@ from mcp_sub_server.client import (
     InvalidMessage,
     ResourceUpdated,
     SubscriptionLost,
+    connector,
 )
-from mcp_sub_server.client.connection import handshake
 
 
 def server(quirk="none"):
@@ -35,7 +35,7 @@ async def test_noise_on_both_pipes():
 @pytest.mark.parametrize("quirk", ["exits-on-probe", "ignores-probe"])
 async def test_legacy_servers_that_dislike_the_probe(quirk, monkeypatch):
     if quirk == "ignores-probe":
-        monkeypatch.setattr(handshake, "_PROBE_SECONDS", 0.1)
+        monkeypatch.setattr(connector, "_PROBE_SECONDS", 0.1)
     async with Client(server(quirk)) as client:
         assert client.revision == "2024-11-05"
         heard = [method for method, _ in (await report(client))["heard"]]

@@ -9,7 +9,7 @@ import wave
 import jsonschema
 import pytest
 
-from mcp_sub_server.client.tool_headers import problem_in
+from mcp_sub_server.client.tools import header_problem_in
 from mcp_sub_server.server.scenarios.base import Tool
 from mcp_sub_server.server.scenarios.conformance import always
 from tests.conformance.peer import MODERN, NEWEST_LEGACY, failure_of, text_of
@@ -146,7 +146,7 @@ async def test_each_listed_tool_is_well_formed(connect, revision, scenario, adds
     for tool in tools:
         assert re.fullmatch(r"[A-Za-z0-9_.-]{1,128}", tool["name"])
         jsonschema.Draft202012Validator.check_schema(tool["inputSchema"])
-        assert problem_in(tool["inputSchema"]) is None
+        assert header_problem_in(tool["inputSchema"]) is None
     marks = json.dumps(tools).count("x-mcp-header")
     assert marks == (3 if (revision, scenario) == (MODERN, "conformance") else 0)
 

@@ -8,7 +8,7 @@ import re
 from contextlib import suppress
 
 from mcp_sub_server.client.errors import InvalidMessage
-from mcp_sub_server.client.transports.response import Response
+from mcp_sub_server.client.transports.http import Response
 
 BOM = b"\xef\xbb\xbf"
 TIGHT_LATER_LINE = re.compile(rb",[\r\n]+(data[\r\n]+)?data:\S")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mcp_sub_server.client.connection import connector
+from mcp_sub_server.client import connector
 from mcp_sub_server.rules.engine import findings
 from mcp_sub_server.workloads.catalogue import CASES, judge_of
 from tests.grading.trials import judge

@@ -14,8 +14,7 @@ from mcp_sub_server.client.errors import (
     quote,
 )
 from mcp_sub_server.client.transports.base import MAX_MESSAGE_BYTES, Receiver, Transport
-from mcp_sub_server.client.transports.http import Endpoint
-from mcp_sub_server.client.transports.response import refuses_session
+from mcp_sub_server.client.transports.http import HttpEndpoint, refuses_session, resolve
 from mcp_sub_server.protocol import headers as names
 from mcp_sub_server.protocol import sse
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -24,7 +23,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 class HttpSse(Transport):
     name = "http+sse"
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: HttpEndpoint) -> None:
         self._endpoint = endpoint
         self._post_url: asyncio.Future[URL] = asyncio.get_running_loop().create_future()
 
@@ -69,7 +68,7 @@ class HttpSse(Transport):
             self._receiver.receive(event.data)
         elif event.type == "endpoint" and not self._post_url.done():
             reference = event.data.decode(errors="replace").strip()
-            url = self._endpoint.resolve(reference, self._stream_url)
+            url = resolve(reference, self._stream_url)
             if url is None:
                 raise InvalidMessage(f"the endpoint is no URL of this origin: {quote(reference)}")
             self._post_url.set_result(url)

@@ -9,8 +9,12 @@ from typing import cast
 import orjson
 
 from mcp_sub_server.client.errors import ConnectionLost, InvalidMessage, quote
-from mcp_sub_server.client.transports.base import MAX_MESSAGE_BYTES, Receiver, Transport
-from mcp_sub_server.client.transports.recording import WireRecording
+from mcp_sub_server.client.transports.base import (
+    MAX_MESSAGE_BYTES,
+    Receiver,
+    Transport,
+    WireRecording,
+)
 from mcp_sub_server.process_group import ProcessGroup
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.transports import LineSplitter

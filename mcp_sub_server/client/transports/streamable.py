@@ -19,8 +19,13 @@ from mcp_sub_server.client.errors import (
 )
 from mcp_sub_server.client.pacing import STEADY_SECONDS, Backoff
 from mcp_sub_server.client.transports.base import MAX_MESSAGE_BYTES, Receiver, Transport
-from mcp_sub_server.client.transports.http import Endpoint
-from mcp_sub_server.client.transports.response import BROKEN, Response, error_in, refuses_session
+from mcp_sub_server.client.transports.http import (
+    BROKEN,
+    HttpEndpoint,
+    Response,
+    error_in,
+    refuses_session,
+)
 from mcp_sub_server.protocol import headers as names
 from mcp_sub_server.protocol import sse
 from mcp_sub_server.protocol.jsonrpc import Json, Kind, RequestId, classify
@@ -43,7 +48,7 @@ class StreamableHttp(Transport):
     name = "streamable-http"
     stream_per_request = True
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: HttpEndpoint) -> None:
         self._endpoint = endpoint
         self._session_id: str | None = None
         self._expired = False

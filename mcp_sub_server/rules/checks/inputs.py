@@ -14,15 +14,9 @@ import orjson
 
 from mcp_sub_server.protocol import errors, meta, revisions
 from mcp_sub_server.protocol.jsonrpc import Json, member, members
-from mcp_sub_server.protocol.methods import METHODS
+from mcp_sub_server.protocol.methods import CAPABILITY_FOR, INPUT_RESULTS
 from mcp_sub_server.protocol.schema import BUILT_IN, json_path, show
 from mcp_sub_server.rules.messages import CheckedMessage, HttpExchange, Problem
-
-CAPABILITY_FOR = {
-    "sampling/createMessage": "sampling",
-    "elicitation/create": "elicitation",
-    "roots/list": "roots",
-}
 
 # How many input_required results are kept for one call and one requestState.
 _MAX_ALIKE = 64
@@ -164,11 +158,10 @@ def _check_against(retry: Json, results: deque[_AskingResult]) -> Iterator[Probl
         path, method = json_path(["params", "inputResponses", key]), member(request, "method")
         if not isinstance(method, str) or method not in CAPABILITY_FOR:
             continue
-        # The methods themselves are in the legacy table, though their results are in both schemas.
-        definition = METHODS[revisions.LEGACY[-1]][method].result or ""
+        checker = BUILT_IN[revisions.NEWEST].checker(INPUT_RESULTS[method])
         if key not in given:
             yield Problem("c.input-responses", path, f"the result of {method}", "nothing")
-        elif violation := BUILT_IN[revisions.NEWEST].checker(definition).check(given[key], path):
+        elif violation := checker.check(given[key], path):
             yield Problem("rpc.schema", violation.path, violation.expected, violation.got)
         else:
             yield from check_answer(request, given[key], declared, path)

@@ -10,14 +10,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from mcp_sub_server.protocol import changes, errors, meta, revisions
+from mcp_sub_server.protocol import changes, errors, meta, methods, revisions
 from mcp_sub_server.protocol.jsonrpc import Json, Kind, checkable, classify, member, members
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CLIENT, METHODS, SERVER, WITHOUT_SCHEMA
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.schema import BUILT_IN, Violation, json_path, show
 from mcp_sub_server.protocol.transports import STDIO
 from mcp_sub_server.rules.bodies import parse_json
-from mcp_sub_server.rules.checks.inputs import CAPABILITY_FOR
 from mcp_sub_server.rules.checks.lists import check_tool_names
 from mcp_sub_server.rules.messages import CheckedMessage, Problem, Side
 
@@ -287,7 +286,7 @@ def _in_a_valid_result(checked: CheckedMessage, request: Json) -> Iterator[Probl
     elif definition == "InputRequiredResult" and meta.CLIENT_CAPABILITIES in meta.of(request):
         declared = members(meta.of(request), meta.CLIENT_CAPABILITIES)
         for key, wanted in result.get("inputRequests", {}).items():
-            if CAPABILITY_FOR[wanted["method"]] not in declared:
+            if methods.CAPABILITY_FOR[wanted["method"]] not in declared:
                 path = json_path(["result", "inputRequests", key, "method"])
                 expected = "a kind that the client declared"
                 yield Problem("input.declared", path, expected, show(wanted["method"]))

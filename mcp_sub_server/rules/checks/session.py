@@ -6,15 +6,10 @@ from typing import Any
 from mcp_sub_server.protocol import changes, revisions
 from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.protocol.jsonrpc import Json, member, members
-from mcp_sub_server.protocol.methods import INITIALIZED, METHODS
+from mcp_sub_server.protocol.methods import CAPABILITY_FOR, INITIALIZED, METHODS
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.schema import show
-from mcp_sub_server.rules.checks.inputs import (
-    CAPABILITY_FOR,
-    check_answer,
-    check_refusal,
-    root_uris,
-)
+from mcp_sub_server.rules.checks.inputs import check_answer, check_refusal, root_uris
 from mcp_sub_server.rules.checks.listen import Uris
 from mcp_sub_server.rules.messages import CheckedMessage, Problem, Side
 from mcp_sub_server.rules.overview import Overview
@@ -37,9 +32,7 @@ _NEEDS: dict[str, tuple[Side, str]] = {
     "notifications/resources/list_changed": ("server", "resources.listChanged"),
     "notifications/tools/list_changed": ("server", "tools.listChanged"),
     "notifications/prompts/list_changed": ("server", "prompts.listChanged"),
-    "sampling/createMessage": ("client", "sampling"),
-    "elicitation/create": ("client", "elicitation"),
-    "roots/list": ("client", "roots"),
+    **{method: ("client", capability) for method, capability in CAPABILITY_FOR.items()},
     "notifications/roots/list_changed": ("client", "roots.listChanged"),
 }
 

@@ -12,8 +12,9 @@ from urllib.parse import unquote
 import aiohttp
 
 from mcp_sub_server.adapters.reference import Connected
-from mcp_sub_server.client import ClientError, ServerError, paging
+from mcp_sub_server.client import ClientError, ServerError
 from mcp_sub_server.client.errors import ConnectionLost
+from mcp_sub_server.client.requests import LIST_MEMBERS
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.methods import CANCELLED
 
@@ -536,7 +537,7 @@ def decodes_a_cursor(value):
 @around_request
 async def appends_to_the_last_list(library, command, request):
     (tools := state(library, "tools", [])).extend((await request(command))["tools"])
-    return {paging.MEMBERS[command["method"]]: tools}
+    return {LIST_MEMBERS[command["method"]]: tools}
 
 
 @caught_by("feature/prompt-with-media", "fail", "$.messages[1].role")

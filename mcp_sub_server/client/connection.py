@@ -1,4 +1,9 @@
-"""One connection over one transport: matches responses to requests, and routes the rest."""
+"""One connection over one transport: matches responses to requests, and routes the rest.
+
+Each request is sent by a task of its own, and is a `PendingRequest` until its response, an error or
+its timeout settles it. The transport calls `receive` with each frame. A frame that is invalid, or
+that answers nothing, is skipped, and is named in the error of any request that then times out.
+"""
 
 import asyncio
 import copy
@@ -13,8 +18,7 @@ from typing import Any
 import orjson
 
 from mcp_sub_server import __version__
-from mcp_sub_server.client.connection import validation
-from mcp_sub_server.client.connection.outbox import Outbox
+from mcp_sub_server.client import input_requests, validation
 from mcp_sub_server.client.errors import (
     CannotNotify,
     ClientError,
@@ -28,14 +32,15 @@ from mcp_sub_server.client.errors import (
     SubscriptionLost,
     quote,
 )
-from mcp_sub_server.client.options import Options, ProgressHandler
+from mcp_sub_server.client.options import ClientOptions, ProgressHandler, RequestOptions
 from mcp_sub_server.client.pacing import Backoff
-from mcp_sub_server.client.subscriptions.subscription import Backlog, Interests
+from mcp_sub_server.client.subscription import Backlog, Interests
 from mcp_sub_server.client.transports.base import Transport
 from mcp_sub_server.protocol import changes, jsonrpc, meta, revisions
 from mcp_sub_server.protocol.errors import URL_ELICITATION_REQUIRED, ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json, Kind, RequestId, member
 from mcp_sub_server.protocol.methods import CANCELLED, METHODS
+from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.schema import show
 
 CLIENT_INFO = {"name": "mcp-sub-server", "version": __version__}
@@ -47,6 +52,9 @@ _LINGER_SECONDS = 1.0
 _NEVER_CANCELLED = ("initialize", "server/discover")
 # Of the tasks and of the URL elicitations that have not ended, so many are remembered.
 _MAX_UNFINISHED = 1024
+# Of the messages in an outbox.
+MAX_WAITING = 4096
+_USUAL = RequestOptions()
 
 
 @dataclass(slots=True)
@@ -68,7 +76,9 @@ class PendingRequest:
 
 
 class Connection:
-    def __init__(self, transport: Transport, options: Options, legacy_changes: Backlog) -> None:
+    def __init__(
+        self, transport: Transport, options: ClientOptions, legacy_changes: Backlog
+    ) -> None:
         self.transport = transport
         self.options = options
         self.outbox = Outbox(transport, options)
@@ -125,36 +135,26 @@ class Connection:
             raise NotSupportedError(f"the server offers no {method}")
 
     async def request(
-        self,
-        method: str,
-        params: Json | None = None,
-        headers: Mapping[str, str] | None = None,
-        timeout: float | None = None,
-        on_progress: ProgressHandler | None = None,
-        is_idempotent_tool: bool = False,
+        self, method: str, params: Json | None = None, options: RequestOptions = _USUAL
     ) -> Json:
         try:
-            return await self._result_of(self.start(method, params, headers, on_progress), timeout)
+            return await self._result_of(self.start(method, params, options), options.timeout)
         except StreamBroken:
             # Of the methods that a client sends, only tools/call can do harm by running twice.
-            is_safe_to_repeat = method != "tools/call" or is_idempotent_tool
+            is_safe_to_repeat = method != "tools/call" or options.is_idempotent
             if not (self.revision.modern and is_safe_to_repeat):
                 raise
         # The modern era has no resumption: a lost request is sent again with a new id (c.reissue).
         await Backoff().wait()
-        return await self._result_of(self.start(method, params, headers, on_progress), timeout)
+        return await self._result_of(self.start(method, params, options), options.timeout)
 
     def start(
-        self,
-        method: str,
-        params: Json | None,
-        headers: Mapping[str, str] | None = None,
-        on_progress: ProgressHandler | None = None,
+        self, method: str, params: Json | None, options: RequestOptions = _USUAL
     ) -> PendingRequest:
         if self.failure:
             raise copy.copy(self.failure)
         outcome = asyncio.get_running_loop().create_future()
-        pending = PendingRequest(next(self._ids), method, outcome, on_progress=on_progress)
+        pending = PendingRequest(next(self._ids), method, outcome, on_progress=options.on_progress)
         pending.asks_for_task = "task" in (params or {})
         if request_meta := self._meta_for(pending):
             params = {**(params or {}), "_meta": meta.of({"params": params}) | request_meta}
@@ -163,7 +163,7 @@ class Connection:
             raise ValueError(f"not a valid {method} request: {problem}")
         orjson.dumps(message)  # raises TypeError to the caller, not later in the sending task
         self._pending[pending.id] = pending
-        pending.sending = asyncio.create_task(self._send(pending, message, headers or {}))
+        pending.sending = asyncio.create_task(self._send(pending, message, options.headers))
         self._tasks.add(pending.sending)
         pending.sending.add_done_callback(self._tasks.discard)
         return pending
@@ -371,3 +371,66 @@ def _call_soon(handler: Callable[..., None] | None, *arguments: object) -> None:
     """Through the loop, so that a handler that raises cannot stop the reading."""
     if handler:
         asyncio.get_running_loop().call_soon(handler, *arguments)
+
+
+class Outbox:
+    """Sends the messages that get no response: notifications, and responses to the server.
+
+    `put` and `answer` do not wait, and raise InvalidMessage if too much is waiting already.
+    """
+
+    def __init__(self, transport: Transport, options: ClientOptions) -> None:
+        self._transport = transport
+        self._options = options
+        self._queue: asyncio.Queue[Json] = asyncio.Queue()
+        self._answering: dict[asyncio.Task[None], RequestId] = {}
+        self._sending = asyncio.create_task(self._send_queue())
+
+    async def send(self, message: Json) -> None:
+        """Send a message now, and wait until the server has accepted it."""
+        timeout = self._options.timeout
+        try:
+            async with self._options.deadline(timeout):
+                await self._transport.send(message, {})
+        except TimeoutError:
+            what = message.get("method", "a response")
+            raise RequestTimeout(f"{what} was not accepted within {timeout:g} s") from None
+
+    def put(self, message: Json) -> None:
+        self._check_room()
+        self._queue.put_nowait(message)
+
+    def answer(self, request: Json, revision: Revision) -> None:
+        async def work() -> None:
+            response = await input_requests.response_to(request, revision, self._options)
+            self._queue.put_nowait(response)
+
+        self._check_room()
+        task = asyncio.create_task(work())
+        self._answering[task] = request["id"]
+        task.add_done_callback(self._answering.pop)
+
+    def cancel_answer(self, request_id: object) -> None:
+        for task, answered_id in self._answering.items():
+            if answered_id == request_id:
+                task.cancel()
+
+    async def drained(self) -> None:
+        await self._queue.join()
+
+    @property
+    def tasks(self) -> list[asyncio.Task[None]]:
+        return [self._sending, *self._answering]
+
+    def _check_room(self) -> None:
+        if self._queue.qsize() + len(self._answering) >= MAX_WAITING:
+            raise InvalidMessage(f"more than {MAX_WAITING} messages wait to be sent")
+
+    async def _send_queue(self) -> None:
+        while True:
+            message = await self._queue.get()
+            try:
+                await self.send(message)
+            except ClientError as error:
+                _log.info("could not send %s: %s", show(message), error)
+            self._queue.task_done()

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mcp_sub_server.protocol import revisions
-from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.jsonrpc import Json, member
 from mcp_sub_server.protocol.methods import METHODS
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.schema import BUILT_IN, show
@@ -51,6 +51,5 @@ def problem_in_response(
 
 def revision_offered(initialize_response: Json) -> Revision | None:
     """The legacy revision that an unchecked answer to initialize names."""
-    result = initialize_response.get("result")
-    name = result.get("protocolVersion") if type(result) is dict else None
+    name = member(initialize_response, "result", "protocolVersion")
     return next((revision for revision in revisions.LEGACY if revision.name == name), None)

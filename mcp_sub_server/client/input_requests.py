@@ -2,26 +2,21 @@
 
 import logging
 
-from mcp_sub_server.client.connection import validation
+from mcp_sub_server.client import validation
 from mcp_sub_server.client.errors import NotSupportedError, SamplingRejected
-from mcp_sub_server.client.options import Handler, Options
+from mcp_sub_server.client.options import ClientOptions, Handler
 from mcp_sub_server.protocol import errors, jsonrpc, meta
 from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.methods import CAPABILITY_FOR, INPUT_RESULTS
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.schema import BUILT_IN
 
 _log = logging.getLogger("mcp_sub_server.client")
-# Each method, with the definition of its result.
-_RESULTS = {
-    "elicitation/create": "ElicitResult",
-    "sampling/createMessage": "CreateMessageResult",
-    "roots/list": "ListRootsResult",
-}
 _USER_REJECTED = -1
 
 
-async def response_to(request: Json, revision: Revision, options: Options) -> Json:
+async def response_to(request: Json, revision: Revision, options: ClientOptions) -> Json:
     """Legacy era: every request is owed a response, even one that we do not know (rpc.reply)."""
     try:
         result = await _result_of(request, revision, options)
@@ -32,11 +27,11 @@ async def response_to(request: Json, revision: Revision, options: Options) -> Js
     return jsonrpc.result(request["id"], result)
 
 
-async def _result_of(request: Json, revision: Revision, options: Options) -> Json:
+async def _result_of(request: Json, revision: Revision, options: ClientOptions) -> Json:
     method = request["method"]
     if violation := BUILT_IN[revision].check_envelope(request):
         raise ProtocolError(errors.INVALID_REQUEST, str(violation))
-    is_declared = method in _RESULTS and method.partition("/")[0] in options.capabilities(revision)
+    is_declared = CAPABILITY_FOR.get(method) in options.capabilities(revision)
     if method != "ping" and not is_declared:
         raise ProtocolError(errors.METHOD_NOT_FOUND, "method not found")
     if problem := validation.problem_in(request, revision):
@@ -54,7 +49,7 @@ async def _result_of(request: Json, revision: Revision, options: Options) -> Jso
         raise ProtocolError(errors.INTERNAL_ERROR, f"the handler of {method} failed") from None
 
 
-async def retry_params(input_required: Json, revision: Revision, options: Options) -> Json:
+async def retry_params(input_required: Json, revision: Revision, options: ClientOptions) -> Json:
     """Modern era: what to add to a request's params when it is sent again."""
     requests: dict[str, Json] = input_required.get("inputRequests", {})
     handlers: dict[str, Handler] = {}
@@ -84,7 +79,7 @@ def _need(request: Json) -> str:
     return str(capability)
 
 
-def _handler_of(request: Json, revision: Revision, options: Options) -> Handler | None:
+def _handler_of(request: Json, revision: Revision, options: ClientOptions) -> Handler | None:
     async def list_roots(_: Json) -> Json:
         return {"roots": [{"uri": uri} for uri in options.roots or ()]}
 
@@ -98,6 +93,6 @@ def _handler_of(request: Json, revision: Revision, options: Options) -> Handler 
 
 async def _answer(handler: Handler, request: Json, revision: Revision) -> Json:
     result, method = await handler(request.get("params", {})), request["method"]
-    if violation := BUILT_IN[revision].checker(_RESULTS[method]).check(result):
+    if violation := BUILT_IN[revision].checker(INPUT_RESULTS[method]).check(result):
         raise ValueError(f"the handler of {method} returned an invalid result: {violation}")
     return result

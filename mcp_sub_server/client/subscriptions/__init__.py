@@ -1,1 +1,0 @@
-"""Receiving changes, and keeping up with resources."""
