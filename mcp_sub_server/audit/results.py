@@ -10,7 +10,7 @@ itself could explain what was seen, the step is `not-tested`.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, get_args
 
 from mcp_sub_server.audit.observation import ContentRead, EraObservation, ObservedChange
 from mcp_sub_server.protocol.changes import ResourceUpdated
@@ -23,13 +23,7 @@ from mcp_sub_server.rules.messages import CheckedMessage
 from mcp_sub_server.trace.records import Record
 
 StepGrade = Literal["breaks-must", "misses-change", "warning", "not-tested", "pass"]
-WORST_FIRST: tuple[StepGrade, ...] = (
-    "breaks-must",
-    "misses-change",
-    "warning",
-    "not-tested",
-    "pass",
-)
+WORST_FIRST: tuple[StepGrade, ...] = get_args(StepGrade)
 _UNSTEADY = "the content differs from read to read, so reads cannot be compared"
 FAILING: tuple[StepGrade, ...] = ("breaks-must", "misses-change")
 # Unless both of these were tested, the audit has not shown that a subscription works.

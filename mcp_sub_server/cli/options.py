@@ -32,6 +32,17 @@ def setting(*names: str, **attributes: Any) -> Callable[[F], F]:
     return click.option(*names, show_envvar=True, show_default=True, **attributes)
 
 
+def all_of(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """One decorator for several options, which --help lists in this order."""
+
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
 def split_command(line: str) -> list[str]:
     """Words as a POSIX shell reads them, except that a Windows path keeps its backslashes."""
     return shlex.split(line.replace("\\", "\\\\") if sys.platform == "win32" else line)

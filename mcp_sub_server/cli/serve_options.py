@@ -17,7 +17,7 @@ from click.core import ParameterSource
 from mcp_sub_server import workloads
 from mcp_sub_server.app import ServerSettings
 from mcp_sub_server.cli import outputs
-from mcp_sub_server.cli.options import F, Seconds, setting
+from mcp_sub_server.cli.options import Seconds, all_of, setting
 from mcp_sub_server.protocol import jsonrpc, revisions
 from mcp_sub_server.protocol.changes import FILTER_KINDS
 from mcp_sub_server.protocol.errors import ProtocolError
@@ -97,7 +97,7 @@ def _oauth_settings(ctx: click.Context, param: click.Parameter, values: tuple[st
 
 
 # fmt: off
-_OPTIONS = (
+serve_options = all_of(
     setting("--host", callback=_host, default=_SERVER.host, help="The address to listen on."),
     setting("--port", type=click.IntRange(0, 65535), default=_SERVER.port, help="0 picks a free one."),
     setting("--path", callback=_path, help="A path to serve beside /mcp."),
@@ -140,12 +140,6 @@ _OPTIONS = (
     setting("--run-idle-seconds", type=_INTERVAL, default=_LIMITS.run_idle_seconds, help="Until an unused run ends."),
 )
 # fmt: on
-
-
-def serve_options(command: F) -> F:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 def to_settings(options: dict[str, Any]) -> ServerSettings:

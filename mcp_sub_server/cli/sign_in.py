@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcp_sub_server.cli.options import F
+from mcp_sub_server.cli.options import all_of
 
 if TYPE_CHECKING:
     from mcp_sub_server.client import OAuth
 
-_OPTIONS = (
+options = all_of(
     click.option(
         "--client-id",
         metavar="ID",
@@ -24,12 +24,6 @@ _OPTIONS = (
         "--redirect-uri", metavar="URL", help="The id's redirect URI. Default: any loopback port."
     ),
 )
-
-
-def options(command: F) -> F:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 def settings(given: Mapping[str, Any]) -> "OAuth":

@@ -14,10 +14,10 @@ import json
 import re
 import time
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, Literal, Protocol
 
-from mcp_sub_server.drivers.process import Exit, Line
+from mcp_sub_server.drivers.process import Exit, Line, wait_until_set
 from mcp_sub_server.drivers.script import Adapter
 from mcp_sub_server.drivers.supervisor import OnLine, Watched, first_of
 from mcp_sub_server.protocol.jsonrpc import Json, members
@@ -105,10 +105,7 @@ class AdapterProcess:
         """Any reply will do. To an adapter, `ping` is just an operation that it lacks."""
         answered = asyncio.Event()
         self.send({"id": self.new_id(), "client": "", "op": "ping"}, lambda *_: answered.set())
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_BLOCKED_SECONDS):
-                await answered.wait()
-        return answered.is_set()
+        return await wait_until_set(answered, _BLOCKED_SECONDS)
 
     async def _watch(self, program: Program) -> None:
         self._program = program

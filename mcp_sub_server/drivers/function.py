@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from mcp_sub_server.drivers.driver import Target, Task
-from mcp_sub_server.drivers.process import GRACE_SECONDS, Exit, Limits, Process
+from mcp_sub_server.drivers.process import GRACE_SECONDS, Exit, Limits, Process, wait_until_set
 from mcp_sub_server.drivers.supervisor import OnLine, Watch, first_of
 from mcp_sub_server.grading.verdict import GAVE_UP
 
@@ -80,8 +80,7 @@ class _Call(Process):
         if self.running:
             self._ended = self._ended or "stopped"
             self.kill()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._exited.wait(), GRACE_SECONDS)
+            await wait_until_set(self._exited, GRACE_SECONDS)
         self._open_outputs.clear()
         return Exit(self._code, self._ended)
 

@@ -87,7 +87,7 @@ class Child(asyncio.SubprocessProtocol):
         await self._exited.wait()
         # Children that it left behind would keep the pipes open.
         self._group.kill()
-        await _within_grace(self._drained)
+        await wait_until_set(self._drained, GRACE_SECONDS)
         for fd in sorted(self._open_outputs):
             self.pipe_connection_lost(fd, None)
         code = self._transport.get_returncode()
@@ -99,7 +99,7 @@ class Child(asyncio.SubprocessProtocol):
         if self.running:
             self._ended = self._ended or "stopped"
             self._group.terminate()
-            await _within_grace(self._exited)
+            await wait_until_set(self._exited, GRACE_SECONDS)
             self._group.kill()
         return await self.wait()
 
@@ -173,10 +173,12 @@ def _seconds_busy(pid: int) -> float:
     return total
 
 
-async def _within_grace(event: asyncio.Event) -> None:
+async def wait_until_set(event: asyncio.Event, seconds: float) -> bool:
+    """Returns whether it was set in time."""
     with suppress(TimeoutError):
-        async with asyncio.timeout(GRACE_SECONDS):
+        async with asyncio.timeout(seconds):
             await event.wait()
+    return event.is_set()
 
 
 @asynccontextmanager

@@ -15,7 +15,7 @@ caller would print, and returns the exit code:
 A command is sent at once, and awaiting it gives its result. A `LibraryError` that the script does
 not catch ends the run as giving up does, and `Unsupported` makes the case inconclusive. No wait
 here has a time limit, since the runner's clock ends the script. Commands, replies and events go
-into the trace, where a judge reads them with `grading/adapter_lines.py`.
+into the trace, where a judge can compare them with the wire, by value and by order.
 """
 
 import asyncio
@@ -80,8 +80,6 @@ class Command:
     def __init__(self, sent: Json) -> None:
         self.sent = sent
         self.id: int = sent["id"]
-        # The params of each progress event.
-        self.progress: list[Json] = []
         # As the adapter wrote it. None until then.
         self.reply: Json | None = None
         self.replied = asyncio.Event()
@@ -188,10 +186,6 @@ class Adapter:
         """As if a caller had printed this line of JSON. It goes to the workload's `evidence_in`."""
         self.on_line(Line("stdout", json.dumps(line).encode()))
 
-    async def records(self) -> list[Record]:
-        """The run's trace so far."""
-        return await self.run.store.records()
-
     async def record_where(self, matches: Callable[[Record], object], after: int = 0) -> Record:
         """The first record beyond that number which matches, once there is one."""
         while records := await self.run.recorder.next_records(after):
@@ -219,9 +213,6 @@ class Adapter:
         target = event.get("id")
         is_progress = event["event"] == "progress" and type(target) is int
         self._record("event", line, **({"command": target} if is_progress else {}))
-        command = self.pending.get(event["id"]) if is_progress else None
-        if command and len(command.progress) < _KEPT_EVENTS:
-            command.progress.append(members(event, "params"))
         self.clients[event["client"]].take(event)
 
     def _record(self, sort: str, line: bytes, **about: object) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from mcp_sub_server.protocol import era, meta
 from mcp_sub_server.protocol.jsonrpc import Json, is_id
 from mcp_sub_server.protocol.revisions import BY_NAME, LEGACY, MODERN, Revision
-from mcp_sub_server.rules.decoder import decode
+from mcp_sub_server.rules.decoder import Recent, decode
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.trace.records import Record
 
@@ -25,13 +25,13 @@ class History:
         self._session_revision: Revision | None = None
         self._session_capabilities: Json = {}
         # By the `repr` of an id, since 1 is not "1".
-        self._requests: dict[str, Json] = {}
-        self._responses: dict[str, None] = {}
-        self._http_versions: dict[int, str] = {}
-        self._sign_ins: dict[int, Mapping[str, Any]] = {}
+        self._requests: Recent[str, Json] = Recent(_MAX_REMEMBERED)
+        self._responses: Recent[str, None] = Recent(_MAX_REMEMBERED)
+        self._http_versions: Recent[int, str] = Recent(_MAX_REMEMBERED)
+        self._sign_ins: Recent[int, Mapping[str, Any]] = Recent(_MAX_REMEMBERED)
         self._challenged_revision: Revision | None = None
         # Those that are open, with their URIs.
-        self._listens: dict[Any, list[str]] = {}
+        self._listens: Recent[Any, list[str]] = Recent(_MAX_REMEMBERED)
 
     async def catch_up(self) -> None:
         for record in await self._run.store.records(self._read_until) if self._run else ():
@@ -74,7 +74,7 @@ class History:
 
     def _take(self, record: Record) -> None:
         if record.kind == "request":
-            _remember(self._http_versions, record.wire, record.fields["http"])
+            self._http_versions[record.wire] = record.fields["http"]
         if record.kind in ("request", "in"):
             for message in decode([record]):
                 self._take_message(message.value)
@@ -87,9 +87,9 @@ class History:
         if not isinstance(message, dict) or not is_id(message.get("id")):
             return
         if "method" not in message:
-            _remember(self._responses, repr(message["id"]), None)
+            self._responses[repr(message["id"])] = None
             return
-        _remember(self._requests, repr(message["id"]), message)
+        self._requests[repr(message["id"])] = message
         if message["method"] == "initialize" and isinstance(message.get("params"), dict):
             self._session_capabilities = message["params"].get("capabilities", {})
 
@@ -98,11 +98,11 @@ class History:
         if event == "client" and not (revision := BY_NAME[record.fields["revision"]]).modern:
             self._session_revision = revision
         elif event == "subscriptions/listen":
-            _remember(self._listens, record.fields["id"], record.fields["uris"])
+            self._listens[record.fields["id"]] = record.fields["uris"]
         elif event == "subscriptions/end":
             self._listens.pop(record.fields["id"], None)
         elif event.startswith("oauth/") and record.wire:
-            _remember(self._sign_ins, record.wire, record.fields)
+            self._sign_ins[record.wire] = record.fields
             named = BY_NAME.get(record.fields.get("revision") or "")
             if self._run and named in self._run.revisions:
                 self._challenged_revision = named
@@ -111,10 +111,3 @@ class History:
             self._session_revision = None
             self.events.clear()
             self._responses.clear()
-
-
-def _remember(table: dict[Any, Any], key: object, value: object) -> None:
-    table.pop(key, None)
-    table[key] = value
-    if len(table) > _MAX_REMEMBERED:
-        del table[next(iter(table))]

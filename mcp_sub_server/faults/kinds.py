@@ -16,7 +16,7 @@ import gzip
 import random
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
@@ -41,7 +41,7 @@ from mcp_sub_server.faults.rewrite import (
     member_at,
     with_member,
 )
-from mcp_sub_server.protocol import era, headers, meta
+from mcp_sub_server.protocol import era, headers
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.wire.steps import END, Drop, End, Head, Raw
 
@@ -158,8 +158,7 @@ class Respond(Fault):
     body: Any = b""
     headers: dict[str, str] = field(default_factory=dict)
 
-    def decides(self) -> Sequence[str]:
-        return _EVERYTHING
+    DECIDES = _EVERYTHING
 
     def apply(self, rewrite: Rewrite) -> None:
         is_bytes = isinstance(self.body, bytes)
@@ -177,8 +176,7 @@ class Refuse(Fault):
     error: Json
     status: int
 
-    def decides(self) -> Sequence[str]:
-        return _EVERYTHING
+    DECIDES = _EVERYTHING
 
     def apply(self, rewrite: Rewrite) -> None:
         if rewrite.outgoing.head and era.has_modern_meta(rewrite.outgoing.request):
@@ -298,47 +296,33 @@ class Prepend(AtMember):
         return [*rewrite.fill(self.items), *member_at(rewrite.message.value, path)]
 
 
-@dataclass(frozen=True)
-class Tag(Fault):
-    """Gives a notification the subscription id of the listen that it is sent on, if any."""
-
-    def apply(self, rewrite: Rewrite) -> None:
-        if (listen_id := rewrite.outgoing.listen_id) is not None:
-            path = f"params _meta {meta.SUBSCRIPTION_ID}"
-            rewrite.message.value = with_member(rewrite.message.value, path, listen_id)
+def _reordered(value: Any, order: Callable[[Json], Iterable[str]]) -> Any:
+    if isinstance(value, dict):
+        return {name: _reordered(value[name], order) for name in order(value)}
+    return [_reordered(item, order) for item in value] if isinstance(value, list) else value
 
 
 @dataclass(frozen=True)
 class ReverseMembers(Fault):
-    def decides(self) -> Sequence[str]:
-        return ("message order",)
+    DECIDES = ("message order",)
 
     def apply(self, rewrite: Rewrite) -> None:
-        rewrite.message.value = self._reversed(rewrite.message.value)
-
-    def _reversed(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: self._reversed(value[name]) for name in reversed(value)}
-        return list(map(self._reversed, value)) if isinstance(value, list) else value
+        rewrite.message.value = _reordered(rewrite.message.value, reversed)
 
 
 @dataclass(frozen=True)
 class ShuffleMembers(Fault):
     seed: int
 
-    def decides(self) -> Sequence[str]:
-        return ("message order",)
+    DECIDES = ("message order",)
 
     def apply(self, rewrite: Rewrite) -> None:
         chance = random.Random(self.seed)
 
-        def shuffled(value: Any) -> Any:
-            if isinstance(value, dict):
-                names = sorted(value, key=lambda _: chance.random())
-                return {name: shuffled(value[name]) for name in names}
-            return list(map(shuffled, value)) if isinstance(value, list) else value
+        def shuffled(names: Json) -> list[str]:
+            return sorted(names, key=lambda _: chance.random())
 
-        rewrite.message.value = shuffled(rewrite.message.value)
+        rewrite.message.value = _reordered(rewrite.message.value, shuffled)
 
 
 # What stands around the message
@@ -375,8 +359,7 @@ class After(WithParts):
 class HoldOpen(Fault):
     """The response does not end."""
 
-    def decides(self) -> Sequence[str]:
-        return ("body end",)
+    DECIDES = ("body end",)
 
     def apply(self, rewrite: Rewrite) -> None:
         rewrite.parts = [part for part in rewrite.parts if part != END]
@@ -393,8 +376,7 @@ class Indent(Fault):
     before: bytes = b""
     after: bytes = b""
 
-    def decides(self) -> Sequence[str]:
-        return ("message white space",)
+    DECIDES = ("message white space",)
 
     def apply(self, rewrite: Rewrite) -> None:
         text = orjson.dumps(rewrite.message.value, option=orjson.OPT_INDENT_2)
@@ -407,8 +389,7 @@ class BreakLine(Fault):
 
     count: int = 1
 
-    def decides(self) -> Sequence[str]:
-        return ("message white space",)
+    DECIDES = ("message white space",)
 
     def apply(self, rewrite: Rewrite) -> None:
         text = rewrite.message.text
@@ -424,8 +405,7 @@ class Pad(Fault):
     before: bytes = b""
     after: bytes = b""
 
-    def decides(self) -> Sequence[str]:
-        return ("message white space",)
+    DECIDES = ("message white space",)
 
     def apply(self, rewrite: Rewrite) -> None:
         def padded(token: re.Match[bytes]) -> bytes:
@@ -447,8 +427,7 @@ class Escape(Fault):
     pattern: str
     capitals: bool = False
 
-    def decides(self) -> Sequence[str]:
-        return ("message characters",)
+    DECIDES = ("message characters",)
 
     def apply(self, rewrite: Rewrite) -> None:
         def escaped(match: re.Match[str]) -> str:
@@ -461,8 +440,7 @@ class Escape(Fault):
 class EscapeAll(Fault):
     """Each character of each name and string is a \\u escape."""
 
-    def decides(self) -> Sequence[str]:
-        return ("message characters",)
+    DECIDES = ("message characters",)
 
     def apply(self, rewrite: Rewrite) -> None:
         def escaped(string: re.Match[bytes]) -> bytes:
@@ -478,8 +456,7 @@ class Substitute(Fault):
     pattern: bytes
     replacement: bytes
 
-    def decides(self) -> Sequence[str]:
-        return ("message characters",)
+    DECIDES = ("message characters",)
 
     def apply(self, rewrite: Rewrite) -> None:
         rewrite.message.text = re.sub(self.pattern, self.replacement, rewrite.message.text)
@@ -495,8 +472,7 @@ class EventName(Fault):
     before_data: tuple[bytes, ...] = ()
     after_data: tuple[bytes, ...] = ()
 
-    def decides(self) -> Sequence[str]:
-        return ("body event name",)
+    DECIDES = ("body event name",)
 
     def apply(self, rewrite: Rewrite) -> None:
         if b"event: message" in (lines := rewrite.message.lines):
@@ -513,8 +489,7 @@ class EventLines(Fault):
     before_data: tuple[bytes, ...] = ()
     last: tuple[bytes, ...] = ()
 
-    def decides(self) -> Sequence[str]:
-        return ("body event lines +",)
+    DECIDES = ("body event lines +",)
 
     def apply(self, rewrite: Rewrite) -> None:
         lines = rewrite.message.lines
@@ -527,8 +502,7 @@ class EventLines(Fault):
 class NoSpace(Fault):
     """No space follows the colon of a field."""
 
-    def decides(self) -> Sequence[str]:
-        return ("body event space",)
+    DECIDES = ("body event space",)
 
     def apply(self, rewrite: Rewrite) -> None:
         lines = rewrite.message.lines
@@ -543,8 +517,7 @@ class LineEnds(Fault):
     # For the last line, in place of the one whose turn it is.
     last: bytes = b""
 
-    def decides(self) -> Sequence[str]:
-        return ("body line ends",)
+    DECIDES = ("body line ends",)
 
     def apply(self, rewrite: Rewrite) -> None:
         ends = list(islice(cycle(self.ends), len(rewrite.message.lines)))
@@ -555,8 +528,7 @@ class LineEnds(Fault):
 class JsonBody(Fault):
     """The message is the whole body, as JSON."""
 
-    def decides(self) -> Sequence[str]:
-        return ("body",)
+    DECIDES = ("body",)
 
     def apply(self, rewrite: Rewrite) -> None:
         message = rewrite.message
@@ -573,8 +545,7 @@ class Truncate(Fault):
 
     length: int
 
-    def decides(self) -> Sequence[str]:
-        return ("body event", "body line ends", "body more")
+    DECIDES = ("body event", "body line ends", "body more")
 
     def apply(self, rewrite: Rewrite) -> None:
         rewrite.message.data = rewrite.message.data[: self.length]
@@ -584,8 +555,7 @@ class Truncate(Fault):
 class ByteOrderMark(Fault):
     """A byte order mark opens the body."""
 
-    def decides(self) -> Sequence[str]:
-        return ("body start",)
+    DECIDES = ("body start",)
 
     def apply(self, rewrite: Rewrite) -> None:
         for at, part in enumerate(rewrite.parts):
@@ -606,8 +576,7 @@ class Encode(Fault):
 
     coding: Literal["gzip", "reversed"]
 
-    def decides(self) -> Sequence[str]:
-        return ("head Content-Encoding", "body timing", "body end", "writes")
+    DECIDES = ("head Content-Encoding", "body timing", "body end", "writes")
 
     def apply(self, rewrite: Rewrite) -> None:
         body = rewrite.join_body()
@@ -622,8 +591,7 @@ class Delimit(Fault):
 
     by: Literal["chunked", "close"]
 
-    def decides(self) -> Sequence[str]:
-        return ("head length",)
+    DECIDES = ("head length",)
 
     def apply(self, rewrite: Rewrite) -> None:
         rewrite.change_head(body=self.by)
@@ -635,8 +603,7 @@ class ContentLength(Fault):
 
     missing: int = 0
 
-    def decides(self) -> Sequence[str]:
-        return ("head length", "body timing", "body end")
+    DECIDES = ("head length", "body timing", "body end")
 
     def apply(self, rewrite: Rewrite) -> None:
         length = len(rewrite.join_body().data) + self.missing
@@ -650,8 +617,7 @@ class OneChunk(Fault):
 
     template: bytes
 
-    def decides(self) -> Sequence[str]:
-        return ("head length", "body timing", "body end")
+    DECIDES = ("head length", "body timing", "body end")
 
     def apply(self, rewrite: Rewrite) -> None:
         body = rewrite.join_body()
@@ -682,8 +648,7 @@ class MediaType(Fault):
     parameters: str = ""
     capitals: bool = False
 
-    def decides(self) -> Sequence[str]:
-        return ("head Content-Type",)
+    DECIDES = ("head Content-Type",)
 
     def apply(self, rewrite: Rewrite) -> None:
         name, *rest = dict(rewrite.head.headers).get("Content-Type", "").partition(";")
@@ -726,8 +691,7 @@ class RepeatHeader(Fault):
 
 @dataclass(frozen=True)
 class LowerCaseHeaders(Fault):
-    def decides(self) -> Sequence[str]:
-        return ("head names",)
+    DECIDES = ("head names",)
 
     def apply(self, rewrite: Rewrite) -> None:
         pairs = rewrite.head.headers
@@ -753,8 +717,7 @@ class Interim(Fault):
 class OneWrite(Fault):
     """The message and those around it go out together, in one chunk."""
 
-    def decides(self) -> Sequence[str]:
-        return ("writes", "body timing")
+    DECIDES = ("writes", "body timing")
 
     def apply(self, rewrite: Rewrite) -> None:
         rewrite.join_body()
@@ -769,8 +732,7 @@ class Split(Fault):
     # Only so many matches count.
     at_most: int | None = None
 
-    def decides(self) -> Sequence[str]:
-        return ("writes",)
+    DECIDES = ("writes",)
 
     def apply(self, rewrite: Rewrite) -> None:
         data = rewrite.message.data
@@ -786,8 +748,7 @@ class Split(Fault):
 
 @dataclass(frozen=True)
 class ByteByByte(Fault):
-    def decides(self) -> Sequence[str]:
-        return ("writes",)
+    DECIDES = ("writes",)
 
     def apply(self, rewrite: Rewrite) -> None:
         rewrite.message.writes = []

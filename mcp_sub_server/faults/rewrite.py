@@ -46,6 +46,8 @@ class Fault:
 
     # Faults are applied in the order in which their kinds are defined.
     KINDS: ClassVar[list[type["Fault"]]] = []
+    # Paths such as "head Content-Type". See `triggers.contradiction`.
+    DECIDES: ClassVar[Sequence[str]] = ()
 
     def __init_subclass__(cls) -> None:
         Fault.KINDS.append(cls)
@@ -55,8 +57,8 @@ class Fault:
         return Fault.KINDS.index(type(self))
 
     def decides(self) -> Sequence[str]:
-        """Paths such as "head Content-Type". See `triggers.contradiction`."""
-        return ()
+        """A kind overrides this where its arguments matter."""
+        return self.DECIDES
 
     def apply(self, rewrite: "Rewrite") -> None:
         raise NotImplementedError

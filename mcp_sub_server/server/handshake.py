@@ -14,7 +14,7 @@ import orjson
 from mcp_sub_server import __version__
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.errors import refusal, shorten
-from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.protocol.jsonrpc import Json, member
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.server.request import Request, Sender
 from mcp_sub_server.server.run import Run
@@ -25,8 +25,7 @@ _MAX_CAPABILITY_BYTES = 1024
 
 def negotiate(run: Run, message: Any) -> Revision:
     """The revision that an initialize asks for if we have it, else our newest (init.version)."""
-    params = message.get("params")
-    wanted = params.get("protocolVersion") if isinstance(params, dict) else None
+    wanted = member(message, "params", "protocolVersion")
     return next((revision for revision in run.legacy if revision.name == wanted), run.legacy[-1])
 
 

@@ -15,10 +15,10 @@ from mcp_sub_server.client import ServerError
 from mcp_sub_server.drivers.adapter import AdapterDriver
 from mcp_sub_server.drivers.process import StartError
 from mcp_sub_server.drivers.script import LibraryError
-from mcp_sub_server.grading.adapter_lines import commands_in
 from mcp_sub_server.runner.runner import Subject
 from mcp_sub_server.trace import records as trace
 from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS
+from mcp_sub_server.workloads.session.transcript import Transcript
 from tests.support.adapters import InProcess, fuzz, verdicts
 from tests.support.server import COMMAND
 
@@ -222,7 +222,10 @@ async def test_a_script_runs_commands_at_once_and_cancels_and_a_saved_trace_show
     async with open_runner() as runner:
         subject = Subject("", InProcess(connected=HoldsPrompts), "streamable-http", Scripted)
         records = await runner.run(subject, Scripted.control)
-    commands = commands_in(trace.load(trace.dump("run", records).decode())["run"])
+    transcript = Transcript()
+    for record in trace.load(trace.dump("run", records).decode())["run"]:
+        transcript.take(record)
+    commands = list(transcript.commands_by_id.values())
     assert [each.op for each in commands] == ["connect", "request", "request", "cancel", "close"]
     held, beside = commands[1:3]
     assert (held.label, held.outcome, beside.outcome) == ("held", "error", "result")

@@ -132,8 +132,8 @@ def _check_version_header_of_initialize(exchange: Exchange) -> None:
 
     A client that is newer than we are must get a counter-offer (init.version), and not a 400.
     """
-    named, params = exchange.header(headers.PROTOCOL_VERSION), exchange.message.get("params")
-    asked_for = params.get("protocolVersion") if type(params) is dict else None
+    named = exchange.header(headers.PROTOCOL_VERSION)
+    asked_for = jsonrpc.member(exchange.message, "params", "protocolVersion")
     if named not in (None, asked_for, *BY_NAME) and exchange.run.revisions[-1].version_header:
         raise _unsupported_version(named)
 

@@ -220,10 +220,8 @@ class ReviewWorkload(Workload):
 
     @classmethod
     def placeholders(cls, outgoing: Outgoing, secret: str, uri: str = URI) -> Json:
-        texts, notification = (
-            Texts(uri, secret),
-            cls.decoy_notification(outgoing, Texts(uri, secret)),
-        )
+        texts = Texts(uri, secret)
+        notification = cls.decoy_notification(outgoing, texts)
         decoy = notification if "method" in outgoing.message else deepcopy(outgoing.message)
         for name in ("contents", "content"):
             items = member(decoy, "result", name)

@@ -12,13 +12,11 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, ClassVar
 
 from mcp_sub_server.drivers.script import Adapter, Client, Command
-from mcp_sub_server.grading.adapter_lines import line_of
 from mcp_sub_server.grading.verdict import Grade, Outcome, Verdict, inconclusive, verdict
 from mcp_sub_server.protocol import changes, jsonrpc, meta
 from mcp_sub_server.protocol.jsonrpc import Json, member, members
-from mcp_sub_server.protocol.methods import LISTEN
+from mcp_sub_server.protocol.methods import CAPABILITY_FOR, LISTEN
 from mcp_sub_server.protocol.schema import show
-from mcp_sub_server.rules.checks.inputs import CAPABILITY_FOR
 from mcp_sub_server.server.store.base import SHARED
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.workloads.session.server import NOTE, TOOL, ScriptedServer, usual_result
@@ -28,6 +26,7 @@ from mcp_sub_server.workloads.session.transcript import (
     Transcript,
     contains,
     first_difference,
+    line_of,
 )
 
 # True: go on. False: wait. A verdict ends the case.

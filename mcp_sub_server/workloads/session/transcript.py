@@ -2,12 +2,15 @@
 
 The script reads it as the trace grows, to know when it can go on. The judge reads it again from the
 finished trace, so both come to the same result.
+
+Each of the adapter's lines is an event: `adapter/command`, `adapter/reply` or `adapter/event`.
 """
 
+import json
 from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
-from mcp_sub_server.grading.adapter_lines import RecordedCommand, line_of
 from mcp_sub_server.grading.evidence import ClientMessage
 from mcp_sub_server.protocol import era, meta
 from mcp_sub_server.protocol.jsonrpc import Json, members
@@ -39,6 +42,43 @@ def first_difference(value: Any, wanted: Any, path: str = "$") -> tuple[str, Any
     return next(filter(None, (first_difference(*pair) for pair in pairs)), None)
 
 
+@dataclass(slots=True)
+class RecordedCommand:
+    sent: Record
+    replied: Record | None = None
+    progress: list[Record] = field(default_factory=list)
+
+    @property
+    def op(self) -> str:
+        return str(self.sent.fields["op"])
+
+    @property
+    def label(self) -> str | None:
+        """The name that the script gave it."""
+        return self.sent.fields.get("label")
+
+    @property
+    def outcome(self) -> str | None:
+        """One of "result", "error" and "unsupported". None if no reply came."""
+        return self.replied.fields["outcome"] if self.replied else None
+
+    @property
+    def command(self) -> Json:
+        return line_of(self.sent)
+
+    @property
+    def reply(self) -> Json:
+        return line_of(self.replied) if self.replied else {}
+
+
+def line_of(record: Record) -> Json:
+    """Empty if the record has `omitted`: the line was too long for the trace to hold it whole."""
+    try:
+        return members(json.loads(record.data))  # unlike orjson, it keeps large integers
+    except (ValueError, RecursionError):
+        return {}
+
+
 class Transcript:
     def __init__(self) -> None:
         self.read_until = 0
@@ -52,7 +92,7 @@ class Transcript:
         self.open_wires: dict[int, Record] = {}
         self.closed_by_client: set[int] = set()
         self.unsupported: RecordedCommand | None = None
-        self._commands_by_id: dict[int, RecordedCommand] = {}
+        self.commands_by_id: dict[int, RecordedCommand] = {}
 
     def take(self, record: Record) -> None:
         self.read_until = record.n
@@ -72,15 +112,15 @@ class Transcript:
     def _take_event(self, record: Record) -> None:
         fields, event = record.fields, record.fields["event"]
         if event == "adapter/command":
-            self._commands_by_id[fields["command"]] = sent = RecordedCommand(record)
+            self.commands_by_id[fields["command"]] = sent = RecordedCommand(record)
             self.commands[sent.label or sent.op] = sent
         elif event == RECEIVED:
             for request in reversed(self.messages):
-                is_it = request.record.wire == record.wire and "method" in request.message
-                if is_it and request.message.get("id") == fields["id"]:
+                is_on_its_wire = request.record.wire == record.wire and "method" in request.message
+                if is_on_its_wire and request.message.get("id") == fields["id"]:
                     self.requests[fields["label"]].append(request)
                     break
-        elif command := self._commands_by_id.get(fields.get("command", 0)):
+        elif command := self.commands_by_id.get(fields.get("command", 0)):
             if event == "adapter/event":
                 command.progress.append(record)
             elif event == "adapter/reply":

@@ -8,13 +8,13 @@ from mcp_sub_server.faults.kinds import (
     Before,
     Edited,
     First,
+    IfFits,
     Instead,
     Merge,
     Prepend,
     Refuse,
     Set,
     Split,
-    Tag,
 )
 from mcp_sub_server.faults.points import ANSWER, HELLO, LIST, UPDATE
 from mcp_sub_server.faults.rewrite import Effect, Fault
@@ -96,7 +96,7 @@ def offers_version(revision: Revision) -> tuple[Trigger, ...]:
 
 def tagged(method: str, params: Json | None = None) -> Edited:
     """A notification, with the subscription id if it is sent on a listen's stream."""
-    return Edited(notification(method, params), Tag())
+    return Edited(notification(method, params), IfFits(Set(TAG, f"${{message {TAG}}}")))
 
 
 def update(uri: str) -> Edited:
