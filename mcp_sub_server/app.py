@@ -19,7 +19,13 @@ from mcp_sub_server.server.scenarios.base import Scenario
 from mcp_sub_server.server.scenarios.board import Board
 from mcp_sub_server.server.scenarios.review import Review
 from mcp_sub_server.server.scenarios.settings import RunSettings
-from mcp_sub_server.server.store.base import DEFAULT_RUN, SHARED, Limits, Store, StoreUnavailable
+from mcp_sub_server.server.store.base import (
+    DEFAULT_RUN,
+    SHARED,
+    Store,
+    StoreLimits,
+    StoreUnavailable,
+)
 from mcp_sub_server.server.store.memory import MemoryStore
 from mcp_sub_server.server.transports.http import HttpServer, HttpSettings, ServeExchange
 from mcp_sub_server.server.transports.stdio import StdioServer
@@ -61,7 +67,7 @@ class ServerSettings:
     keep_alive_seconds: float = 15
     max_body_bytes: int = 2**20
     max_streams: int = 20_000
-    limits: Limits = field(default_factory=Limits)
+    limits: StoreLimits = field(default_factory=StoreLimits)
 
 
 class Server:

@@ -12,7 +12,7 @@ pytest.register_assert_rewrite("tests.support")
 from mcp_sub_server.app import ServerSettings  # noqa: E402
 from mcp_sub_server.server.scenarios.board import Board  # noqa: E402
 from mcp_sub_server.server.scenarios.settings import RunSettings  # noqa: E402
-from mcp_sub_server.server.store.base import Limits  # noqa: E402
+from mcp_sub_server.server.store.base import StoreLimits  # noqa: E402
 from mcp_sub_server.testing import ControlError, serving  # noqa: E402
 from tests.support import wire  # noqa: E402
 
@@ -60,7 +60,7 @@ def new_server():
         def take(kind):
             return {it.name: given.pop(it.name) for it in fields(kind) if it.name in given}
 
-        run, limits = RunSettings(**take(RunSettings)), Limits(**take(Limits))
+        run, limits = RunSettings(**take(RunSettings)), StoreLimits(**take(StoreLimits))
         given = {"port": 0, "log_level": "silent"} | given
         return stack.enter_context(serving(ServerSettings(run, limits=limits, **given)))
 

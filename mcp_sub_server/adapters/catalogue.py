@@ -18,7 +18,7 @@ class Toolchain:
 
 
 @dataclass(frozen=True)
-class Adapter:
+class ReadyMade:
     name: str
     library: str
     version: str
@@ -60,14 +60,14 @@ _JAVA = Toolchain(
 ADAPTERS = {
     adapter.name: adapter
     for adapter in (
-        Adapter("python-sdk-1", "mcp", "1.30.0", _PYTHON),
-        Adapter("python-sdk-2", "mcp", "2.4.1", _PYTHON),
-        Adapter("typescript-sdk-1", "@modelcontextprotocol/sdk", "1.32.3", _NODE),
-        Adapter("typescript-sdk-2", "@modelcontextprotocol/client", "2.6.0", _NODE),
-        Adapter("ai-sdk", "@ai-sdk/mcp", "2.0.108", _NODE),
-        Adapter("go-sdk", "github.com/modelcontextprotocol/go-sdk", "1.9.1", _GO),
-        Adapter("mcp-go", "github.com/mark3labs/mcp-go", "1.10.0", _GO),
-        Adapter("rust-sdk", "rmcp", "3.17.1", _RUST),
-        Adapter("java-sdk", "io.modelcontextprotocol.sdk:mcp", "2.2.0", _JAVA),
+        ReadyMade("python-sdk-1", "mcp", "1.30.0", _PYTHON),
+        ReadyMade("python-sdk-2", "mcp", "2.4.1", _PYTHON),
+        ReadyMade("typescript-sdk-1", "@modelcontextprotocol/sdk", "1.32.3", _NODE),
+        ReadyMade("typescript-sdk-2", "@modelcontextprotocol/client", "2.6.0", _NODE),
+        ReadyMade("ai-sdk", "@ai-sdk/mcp", "2.0.108", _NODE),
+        ReadyMade("go-sdk", "github.com/modelcontextprotocol/go-sdk", "1.9.1", _GO),
+        ReadyMade("mcp-go", "github.com/mark3labs/mcp-go", "1.10.0", _GO),
+        ReadyMade("rust-sdk", "rmcp", "3.17.1", _RUST),
+        ReadyMade("java-sdk", "io.modelcontextprotocol.sdk:mcp", "2.2.0", _JAVA),
     )
 }

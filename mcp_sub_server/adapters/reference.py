@@ -20,14 +20,14 @@ from mcp_sub_server.client import (
 )
 from mcp_sub_server.client.client import REQUEST_METHODS
 from mcp_sub_server.protocol.changes import params_of
+from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.workloads.common.program import accept_defaults
 
-Json = dict[str, Any]
 # Writes one line, whose members are given as keyword arguments.
 Write = Callable[..., None]
 
 
-class Unsupported(Exception):
+class UnsupportedCommand(Exception):
     pass
 
 
@@ -106,7 +106,7 @@ class Connected:
         elif method == "resources/unsubscribe":
             await client.unsubscribe(params["uri"])
         elif method not in REQUEST_METHODS:
-            raise Unsupported
+            raise UnsupportedCommand
         else:
             return await client.request(
                 method,
@@ -117,7 +117,7 @@ class Connected:
         return None
 
 
-class Adapter:
+class ReferenceAdapter:
     def __init__(self, write: Write, connected: type[Connected] = Connected) -> None:
         self.write = write
         self.new_connected = connected
@@ -135,7 +135,7 @@ class Adapter:
         reply: Json
         try:
             reply = {"result": await self.do(command) or {}}
-        except Unsupported:
+        except UnsupportedCommand:
             reply = {"unsupported": True}
         except asyncio.CancelledError:
             reply = {"error": "cancelled"}
@@ -165,10 +165,10 @@ class Adapter:
             case "close":
                 await self.clients.pop(name).stack.aclose()
             case _:
-                raise Unsupported
+                raise UnsupportedCommand
         return None
 
 
 if __name__ == "__main__":
-    adapter = Adapter(lambda **line: print(json.dumps(line), flush=True))
+    adapter = ReferenceAdapter(lambda **line: print(json.dumps(line), flush=True))
     asyncio.run(adapter.serve(partial(asyncio.to_thread, sys.stdin.buffer.readline)))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from mcp_sub_server.adapters.catalogue import ADAPTERS, Adapter
+from mcp_sub_server.adapters.catalogue import ADAPTERS, ReadyMade
 from mcp_sub_server.cli import outputs
 
 
@@ -23,7 +23,7 @@ def _holds(path: Path, data: bytes) -> bool:
         return False
 
 
-def _copy(adapter: Adapter, folder: Path) -> None:
+def _copy(adapter: ReadyMade, folder: Path) -> None:
     files = outputs.check({}, folders={"FOLDER": folder})
     missing = {}
     for source in adapter.files():

@@ -1,6 +1,6 @@
 """The options of `serve`, and the settings that they amount to.
 
-Each option has the name of a field of `RunSettings`, `Limits` or `ServerSettings`, which is how
+Each option has the name of a field of `RunSettings`, `StoreLimits` or `ServerSettings`, which is how
 `to_settings` sorts them. Options that contradict each other are refused. An option that only has no
 effect beside the others gets a hint in the log, from `ignored_options`.
 """
@@ -30,10 +30,10 @@ from mcp_sub_server.server.scenarios.settings import (
     TRIGGERS,
     RunSettings,
 )
-from mcp_sub_server.server.store.base import Limits
+from mcp_sub_server.server.store.base import StoreLimits
 from mcp_sub_server.trace.log import LEVELS
 
-_RUN, _SERVER, _LIMITS = RunSettings(), ServerSettings(), Limits()
+_RUN, _SERVER, _LIMITS = RunSettings(), ServerSettings(), StoreLimits()
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _COUNT = click.IntRange(1)
 _INTERVAL = Seconds(0, MAX_DELAY_SECONDS * 30, min_open=True)
@@ -151,7 +151,7 @@ def to_settings(options: dict[str, Any]) -> ServerSettings:
 
     options["oauth"] = options.pop("oauth_set") or options["oauth"]
     given = {k: list(v) if isinstance(v, tuple) else v for k, v in take(RunSettings).items()}
-    run, limits = _RUN.merged(given), Limits(**take(Limits))
+    run, limits = _RUN.merged(given), StoreLimits(**take(StoreLimits))
     settings = ServerSettings(run, limits=limits, **take(ServerSettings))
     if run.scenario == "files" and settings.root is None:
         raise click.UsageError("--scenario files needs --root DIR")

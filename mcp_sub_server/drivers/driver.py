@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 from mcp_sub_server.drivers.adapter_pool import AdapterPool, Isolation
-from mcp_sub_server.drivers.model.apis import Reply
+from mcp_sub_server.drivers.model.apis import Turn
 from mcp_sub_server.drivers.model.stand_in import ModelRequest
 from mcp_sub_server.drivers.process import Exit, with_url
 from mcp_sub_server.drivers.profiles import Profile
@@ -24,7 +24,7 @@ class ModelScript(Protocol):
 
     prompt: str
 
-    async def answer(self, request: ModelRequest) -> Reply: ...
+    async def answer(self, request: ModelRequest) -> Turn: ...
 
     async def wait_until_over(self) -> None:
         """Returns when the agent has had its last answer, and time enough to exit."""

@@ -16,7 +16,7 @@ from mcp_sub_server.drivers.process import StartError
 _KEY_SECONDS = 10
 
 # Takes what the client writes to one shim, and where to write to that shim (see `shim.HEADER`).
-Serve = Callable[[AsyncIterator[bytes], asyncio.StreamWriter], Awaitable[None]]
+ServeShim = Callable[[AsyncIterator[bytes], asyncio.StreamWriter], Awaitable[None]]
 
 
 def _write_script(path: Path, command: list[str]) -> Path:
@@ -38,10 +38,10 @@ class ShimListener:
     def __init__(self, folder: Path) -> None:
         self.port = 0
         self._folder = folder
-        self._programs: dict[bytes, tuple[Serve, set[asyncio.StreamWriter]]] = {}
+        self._programs: dict[bytes, tuple[ServeShim, set[asyncio.StreamWriter]]] = {}
 
     @contextmanager
-    def program(self, name: str, serve: Serve) -> Iterator[str]:
+    def program(self, name: str, serve: ServeShim) -> Iterator[str]:
         """The path of a program that takes no arguments. `serve` runs each time it is started."""
         key = secrets.token_hex(16)
         command = [sys.executable, "-I", "-S", shim.__file__, str(self.port), key]

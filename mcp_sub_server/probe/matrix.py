@@ -16,7 +16,7 @@ from functools import partial
 
 from mcp_sub_server.drivers import process
 from mcp_sub_server.drivers.agent import AgentDriver
-from mcp_sub_server.drivers.model.apis import FINAL_TEXT, IDLE_CALL, OfferedTool, Reply, ToolCall
+from mcp_sub_server.drivers.model.apis import FINAL_TEXT, IDLE_CALL, OfferedTool, ToolCall, Turn
 from mcp_sub_server.drivers.model.stand_in import ModelRequest
 from mcp_sub_server.drivers.process import Exit
 from mcp_sub_server.drivers.profiles import PROMPT, SERVER, Profile, scratch_folder
@@ -108,7 +108,7 @@ class ProbeScript:
     def ending(self, agent: Exit, has_crashed: bool) -> Exit:
         return agent
 
-    async def answer(self, request: ModelRequest) -> Reply:
+    async def answer(self, request: ModelRequest) -> Turn:
         self.reached = True
         self._observation.run.recorder.event(
             "model/request", api=request.api, has_marker=self._marker in request.body
@@ -120,7 +120,7 @@ class ProbeScript:
             self._request = request
             return await anext(self._steps, FINAL_TEXT)
 
-    async def _replies(self, wait: float | None) -> AsyncGenerator[Reply, None]:
+    async def _replies(self, wait: float | None) -> AsyncGenerator[Turn, None]:
         """Each `yield` answers one request, and resumes with the next in `self._request`."""
         observation = self._observation
         for purpose in ("list", "read", "subscribe"):

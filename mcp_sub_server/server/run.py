@@ -33,9 +33,9 @@ from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.server.store.base import (
     DEFAULT_RUN,
     SHARED,
-    Limits,
     RunStore,
     Store,
+    StoreLimits,
     StoreUnavailable,
 )
 from mcp_sub_server.server.tasks import CancellableRequests, Signals, Tasks, address
@@ -94,7 +94,7 @@ class PerSecondLimit:
 @dataclass(slots=True)
 class Environment:
     store: Store
-    limits: Limits
+    limits: StoreLimits
     schemas: Schemas
     sinks: Sequence[Sink]
     # Raises ProtocolError for settings that cannot be served.

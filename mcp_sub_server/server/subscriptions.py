@@ -39,7 +39,12 @@ from mcp_sub_server.server.frames import (
 )
 from mcp_sub_server.server.request import Request
 from mcp_sub_server.server.run import Run
-from mcp_sub_server.server.store.base import MAX_TAKEN_CHANGES, Limits, Session, StoreUnavailable
+from mcp_sub_server.server.store.base import (
+    MAX_TAKEN_CHANGES,
+    Session,
+    StoreLimits,
+    StoreUnavailable,
+)
 from mcp_sub_server.server.tasks import Wakeup, address
 from mcp_sub_server.wire.steps import Frame
 
@@ -140,7 +145,7 @@ class ListenNotifier:
     _revision: Revision
     # The `_meta` of each message, which holds the subscription id (listen.tag).
     _tag: Json
-    _limits: Limits
+    _limits: StoreLimits
     ending: Ending | None = None
     # A set that keeps its order, so that repeats of a change merge. None while nothing waits.
     _backlog: OrderedDict[Change, None] | None = None

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from mcp_sub_server import __version__
-from mcp_sub_server.adapters.reference import Adapter, Connected, Unsupported
+from mcp_sub_server.adapters.reference import Connected, ReferenceAdapter, UnsupportedCommand
 from mcp_sub_server.app import open_runner
 from mcp_sub_server.client import ServerError
 from mcp_sub_server.drivers.adapter import AdapterDriver
@@ -52,7 +52,7 @@ def test_with_no_workload_named_it_runs_each_on_each_transport():
 async def test_cases_share_a_process_but_no_origin_and_a_fail_is_confirmed_in_a_fresh_one():
     processes, origins = [], []
 
-    class Counted(Adapter):
+    class Counted(ReferenceAdapter):
         def __init__(self, *arguments):
             super().__init__(*arguments)
             processes.append([])
@@ -81,7 +81,7 @@ async def test_cases_share_a_process_but_no_origin_and_a_fail_is_confirmed_in_a_
 async def test_after_a_hang_no_run_is_given_to_that_process():
     served = []
 
-    class HangsWhenRefused(Adapter):
+    class HangsWhenRefused(ReferenceAdapter):
         is_stuck = False
 
         async def do(self, command):
@@ -103,7 +103,7 @@ async def test_after_a_hang_no_run_is_given_to_that_process():
 
 
 async def test_a_case_that_only_its_neighbour_holds_up_gets_its_own_verdict():
-    class OneAtATime(Adapter):
+    class OneAtATime(ReferenceAdapter):
         """A refused connect never ends, and later calls of any client wait behind it."""
 
         def __init__(self, *arguments):
@@ -127,9 +127,9 @@ async def test_a_case_that_only_its_neighbour_holds_up_gets_its_own_verdict():
 
 FAILS_WHEN_REFUSED = """
 import asyncio, functools, json, os, sys, time
-from mcp_sub_server.adapters.reference import Adapter, ServerError
+from mcp_sub_server.adapters.reference import ReferenceAdapter, ServerError
 
-class Failing(Adapter):
+class Failing(ReferenceAdapter):
     async def do(self, command):
         try:
             return await super().do(command)
@@ -190,7 +190,7 @@ async def test_an_adapter_without_its_hello_is_told_so(hello, told):
 async def test_what_is_unsupported_is_inconclusive_and_no_failed_control_run():
     class CannotSubscribe(Connected):
         async def subscribe(self, uris, lists):
-            raise Unsupported
+            raise UnsupportedCommand
 
     suite = await fuzz(HARMLESS, "subscribe", InProcess(connected=CannotSubscribe))
     assert not suite.control_failure

@@ -1,6 +1,6 @@
 """The reference adapter as a task, in place of a process. All else is real, and a case is cheap.
 
-To seed a defect, subclass `Connected` (what the library does) or `Adapter` (the protocol).
+To seed a defect, subclass `Connected` (what the library does) or `ReferenceAdapter` (the protocol).
 """
 
 import asyncio
@@ -8,7 +8,7 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass
 
-from mcp_sub_server.adapters.reference import Adapter, Connected
+from mcp_sub_server.adapters.reference import Connected, ReferenceAdapter
 from mcp_sub_server.app import open_runner
 from mcp_sub_server.drivers.adapter import AdapterDriver
 from mcp_sub_server.drivers.process import Exit, Line
@@ -38,7 +38,7 @@ class _Program:
 class InProcess(AdapterDriver):
     command: tuple = ("in-process",)
     connected: type = Connected
-    adapter: type = Adapter
+    adapter: type = ReferenceAdapter
 
     async def start(self, on_line, watch):
         def write(**line):

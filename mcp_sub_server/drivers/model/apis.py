@@ -32,7 +32,8 @@ class ToolCall:
     arguments: Json
 
 
-Reply = ToolCall | str
+# What the model says to one request.
+Turn = ToolCall | str
 
 FINAL_TEXT = "Done."
 # An agent answers a call of a tool that it lacks with an error, and asks again.
@@ -44,12 +45,12 @@ class Api:
     name: str
     # How its path ends. What comes before depends on the agent's idea of a base URL.
     path: re.Pattern[str]
-    whole: Callable[[Reply], Json]
+    whole: Callable[[Turn], Json]
     # The same answer as the events of a stream.
     events: Callable[[Json], list[Json]]
     last_event: bytes = b""
 
-    def stream(self, reply: Reply) -> bytes:
+    def stream(self, reply: Turn) -> bytes:
         chunks = []
         for event in self.events(self.whole(reply)):
             if "type" in event:
@@ -97,7 +98,7 @@ def _arguments(call: ToolCall) -> str:
     return orjson.dumps(call.arguments).decode()
 
 
-def _chat(reply: Reply) -> Json:
+def _chat(reply: Turn) -> Json:
     message: Json = {"role": "assistant", "content": reply}
     if isinstance(reply, ToolCall):
         function = {"name": reply.tool.name, "arguments": _arguments(reply)}
@@ -122,7 +123,7 @@ def _chat_events(whole: Json) -> list[Json]:
     return [{**chunk, "choices": [content], "usage": None}, {**chunk, "choices": [end]}]
 
 
-def _response(reply: Reply) -> Json:
+def _response(reply: Turn) -> Json:
     item: Json
     if isinstance(reply, ToolCall):
         item = {"type": "function_call", "id": _id("fc"), "call_id": _id("call")}
@@ -154,7 +155,7 @@ def _response_events(whole: Json) -> list[Json]:
     return [{**event, "sequence_number": number} for number, event in enumerate(events)]
 
 
-def _message(reply: Reply) -> Json:
+def _message(reply: Turn) -> Json:
     block: Json = {"type": "text", "text": reply}
     if isinstance(reply, ToolCall):
         block = {"type": "tool_use", "id": _id("toolu")}
@@ -189,7 +190,7 @@ def _message_events(whole: Json) -> list[Json]:
     ]
 
 
-def _candidates(reply: Reply) -> Json:
+def _candidates(reply: Turn) -> Json:
     part: Json = {"text": reply}
     if isinstance(reply, ToolCall):
         part = {"functionCall": {"name": reply.tool.name, "args": reply.arguments}}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from mcp_sub_server.drivers.model.apis import APIS, OfferedTool, Reply, offers
+from mcp_sub_server.drivers.model.apis import APIS, OfferedTool, Turn, offers
 from mcp_sub_server.drivers.model.tool_results import ToolResult, latest_result
 from mcp_sub_server.protocol import jsonrpc, sse
 from mcp_sub_server.protocol.errors import ProtocolError
@@ -32,7 +32,7 @@ def _error(status: int, message: str) -> web.Response:
 
 
 @asynccontextmanager
-async def stand_in(answer: Callable[[ModelRequest], Awaitable[Reply]]) -> AsyncIterator[str]:
+async def stand_in(answer: Callable[[ModelRequest], Awaitable[Turn]]) -> AsyncIterator[str]:
     """Serve the model while the block lasts, and give its URL."""
 
     async def handle(request: web.Request) -> web.Response:

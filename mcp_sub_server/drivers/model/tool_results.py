@@ -23,7 +23,9 @@ class ToolResult:
 def latest_result(request: Json) -> ToolResult | None:
     """None if the model has not spoken yet, or was told nothing since."""
     history = request.get("messages") or request.get("input") or request.get("contents")
-    items = [it for it in history if isinstance(it, dict)] if isinstance(history, list) else []
+    if not isinstance(history, list):
+        return None
+    items = [item for item in history if isinstance(item, dict)]
     spoken = [number for number, item in enumerate(items) if _is_the_models(item)]
     if not spoken or not (since := items[spoken[-1] + 1 :]):
         return None

@@ -38,7 +38,7 @@ class StoreUnavailable(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class StoreLimits:
     max_runs: int = 256
     # Of all runs together.
     max_sessions: int = 10_000
@@ -149,7 +149,7 @@ class RunStore(Protocol):
         """Remember a request id. False if it is among those remembered already."""
 
     async def subscribe(self, session_id: str, interest: Change) -> None:
-        """From now on, matching changes wait for the session. See `Limits.ends_subscriber`."""
+        """From now on, matching changes wait for the session. See `StoreLimits.ends_subscriber`."""
 
     async def unsubscribe(self, session_id: str, interest: Change) -> None: ...
 

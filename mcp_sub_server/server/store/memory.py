@@ -20,10 +20,10 @@ from mcp_sub_server.server.store.base import (
     DEFAULT_RUN,
     SHARED,
     Commit,
-    Limits,
     Listener,
     Session,
     StoredEvent,
+    StoreLimits,
     cut,
     id_text,
     with_gap,
@@ -348,7 +348,7 @@ class MemoryRun:
 
 
 class MemoryStore:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: StoreLimits) -> None:
         self.limits = limits
         self.session_count = 0
         self._runs: dict[str, MemoryRun] = {}

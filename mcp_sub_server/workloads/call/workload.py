@@ -15,7 +15,7 @@ from mcp_sub_server.workloads.common.program import Show
 from mcp_sub_server.workloads.common.review import FAULTED
 
 
-class Call(CallingWorkload):
+class OneCall(CallingWorkload):
     task = Task("call", conformance_scenario="tools_call")
     judge = OneCallJudge
     cases = (*common_cases.CASES, *common_cases.ON_TOOLS)
@@ -42,4 +42,4 @@ class Call(CallingWorkload):
         return self.tokens_in(text) | self.damage_in(text) | raw
 
 
-WORKLOAD = Call
+WORKLOAD = OneCall

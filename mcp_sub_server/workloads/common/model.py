@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable, Sequence
 
-from mcp_sub_server.drivers.model.apis import FINAL_TEXT, IDLE_CALL, OfferedTool, Reply, ToolCall
+from mcp_sub_server.drivers.model.apis import FINAL_TEXT, IDLE_CALL, OfferedTool, ToolCall, Turn
 from mcp_sub_server.drivers.model.stand_in import ModelRequest
 from mcp_sub_server.drivers.model.tool_results import ToolResult
 from mcp_sub_server.drivers.process import GRACE_SECONDS, Exit
@@ -53,7 +53,7 @@ class CallUntilReviewed:
         is_over = agent.ended == "stopped" and self.finished.is_set()
         return Exit(GAVE_UP) if agent == Exit(0) or has_reported_error or is_over else agent
 
-    async def answer(self, request: ModelRequest) -> Reply:
+    async def answer(self, request: ModelRequest) -> Turn:
         self.reached = True
         # A request with no tools is no part of the task: it asks for a title or the like.
         if not request.tools or self.finished.is_set():

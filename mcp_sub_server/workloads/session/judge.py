@@ -4,7 +4,7 @@ from mcp_sub_server.grading.case import Case
 from mcp_sub_server.grading.judge import ContractSteps, Judge
 from mcp_sub_server.grading.verdict import Grade, Verdict, inconclusive, verdict, worst
 from mcp_sub_server.protocol.schema import show
-from mcp_sub_server.workloads.session.steps import Step, decide
+from mcp_sub_server.workloads.session.steps import ScriptStep, decide
 from mcp_sub_server.workloads.session.transcript import END, STEP, Transcript
 
 POINT = "script"
@@ -12,8 +12,8 @@ POINT = "script"
 CALLS = ("first_call", "second_call", "third_call")
 
 
-def steps_of(case: Case) -> list[Step]:
-    return [Step.from_json(stored) for stored in case.serves["steps"]]
+def steps_of(case: Case) -> list[ScriptStep]:
+    return [ScriptStep.from_json(stored) for stored in case.serves["steps"]]
 
 
 class SessionJudge(Judge):
@@ -56,7 +56,7 @@ class SessionJudge(Judge):
 
     def _by_steps(self) -> Verdict:
         steps, seen = steps_of(self.case), Transcript()
-        current, begun = Step(), 0
+        current, begun = ScriptStep(), 0
         for record in self.records:
             event = record.fields.get("event", "")
             is_last = event == END or record.kind in ("deadline", "exit")
@@ -67,12 +67,12 @@ class SessionJudge(Judge):
                     goal = self.goal(self.case)
                     return verdict("pass", "coped", goal[0].lower() + goal[1:], record)
                 if is_last:
-                    return self._unfinished(Step() if found else current, seen)
+                    return self._unfinished(ScriptStep() if found else current, seen)
                 current, begun = steps[begun], begun + 1
             seen.take(record)
         return inconclusive("the run was cut short")
 
-    def _unfinished(self, step: Step, seen: Transcript) -> Verdict:
+    def _unfinished(self, step: ScriptStep, seen: Transcript) -> Verdict:
         connect, ending = seen.commands.get("connect"), self.first("exit")
         if connect and connect.outcome == "error":
             reason = f"could not connect: {show(connect.reply.get('error'))}"

@@ -60,8 +60,8 @@ class Parties:
 
 
 @dataclass(frozen=True)
-class Step:
-    KINDS: ClassVar[dict[str, type["Step"]]] = {}
+class ScriptStep:
+    KINDS: ClassVar[dict[str, type["ScriptStep"]]] = {}
 
     _: KW_ONLY
     # The grade of a client that does otherwise, where that is not the step's usual one.
@@ -70,15 +70,15 @@ class Step:
     rule: str = ""
 
     def __init_subclass__(cls) -> None:
-        Step.KINDS[cls.__name__] = cls
+        ScriptStep.KINDS[cls.__name__] = cls
 
     def to_json(self) -> Json:
         given = (each.name for each in fields(self) if getattr(self, each.name) != each.default)
         return {"do": type(self).__name__} | {name: getattr(self, name) for name in given}
 
     @staticmethod
-    def from_json(stored: Json) -> "Step":
-        return Step.KINDS[stored["do"]](**{k: v for k, v in stored.items() if k != "do"})
+    def from_json(stored: Json) -> "ScriptStep":
+        return ScriptStep.KINDS[stored["do"]](**{k: v for k, v in stored.items() if k != "do"})
 
     def check(self, seen: Transcript) -> Check:
         return True
@@ -96,7 +96,7 @@ class Step:
         return verdict(grade, outcome, reason, *shown, rule=self.rule)
 
 
-def decide(step: Step, seen: Transcript) -> Check:
+def decide(step: ScriptStep, seen: Transcript) -> Check:
     if lacking := seen.unsupported:
         what = lacking.command.get("method", lacking.op)
         return inconclusive(f"the adapter does not support {what}", lacking.replied)
@@ -127,7 +127,7 @@ def _all(checks: list[Check]) -> Check:
 
 
 @dataclass(frozen=True)
-class Call(Step):
+class Call(ScriptStep):
     """Call a tool, once for each label, without waiting. The label is an argument."""
 
     labels: str
@@ -141,11 +141,11 @@ class Call(Step):
         for label in self.labels.split():
             params = {"name": self.tool, "arguments": {"call": label, **(self.arguments or {})}}
             params |= self.more_params or {}
-            await Request(label, "tools/call", params, self.timeout, self.progress).act(parties)
+            await Invoke(label, "tools/call", params, self.timeout, self.progress).act(parties)
 
 
 @dataclass(frozen=True)
-class Request(Step):
+class Invoke(ScriptStep):
     label: str
     method: str
     params: Json | None = None
@@ -160,7 +160,7 @@ class Request(Step):
 
 
 @dataclass(frozen=True)
-class Cancel(Step):
+class Cancel(ScriptStep):
     label: str
 
     async def act(self, parties: Parties) -> None:
@@ -168,7 +168,7 @@ class Cancel(Step):
 
 
 @dataclass(frozen=True)
-class Tell(Step):
+class Tell(ScriptStep):
     """Any other operation, such as `close`. Its name is its label."""
 
     op: str
@@ -180,7 +180,7 @@ class Tell(Step):
 
 
 @dataclass(frozen=True)
-class Connect(Step):
+class Connect(ScriptStep):
     """Go on with a new client object. `if_told`: only if the library said its session is gone."""
 
     if_told: bool = False
@@ -192,7 +192,7 @@ class Connect(Step):
 
 
 @dataclass(frozen=True)
-class Idle(Step):
+class Idle(ScriptStep):
     """Nothing happens. Only for what a client would do with no event to show for it."""
 
     seconds: float
@@ -206,7 +206,7 @@ class Idle(Step):
 
 
 @dataclass(frozen=True)
-class Arrives(Step):
+class Arrives(ScriptStep):
     """It waits for the request of each command. So do the steps that are built on this one."""
 
     labels: str
@@ -242,7 +242,7 @@ class Arrives(Step):
 
 
 @dataclass(frozen=True)
-class Serve(Step):
+class Serve(ScriptStep):
     """From now on, such a request is answered at once. By default, with its usual result."""
 
     method: str = "tools/call"
@@ -293,7 +293,7 @@ class BreakConnection(Arrives):
 
 
 @dataclass(frozen=True)
-class EndSession(Step):
+class EndSession(ScriptStep):
     async def act(self, parties: Parties) -> None:
         await parties.server.run.expire_sessions()
 
@@ -326,7 +326,7 @@ class Notify(Arrives):
 
 
 @dataclass(frozen=True)
-class Announce(Step):
+class Announce(ScriptStep):
     """Once the client has subscribed: that a list has changed, or else the note."""
 
     list_name: str = ""
@@ -353,7 +353,7 @@ class Announce(Step):
 
 
 @dataclass(frozen=True)
-class Ask(Arrives):
+class AskInput(Arrives):
     """For input, by key: with requests in the legacy era, and `input_required` in the modern."""
 
     requests: Json
@@ -397,7 +397,7 @@ class Ask(Arrives):
 
 
 @dataclass(frozen=True)
-class Ends(Step):
+class Ends(ScriptStep):
     """With a result or an error."""
 
     labels: str
@@ -478,7 +478,7 @@ class Fails(Ends):
 
 
 @dataclass(frozen=True)
-class ReportsProgress(Step):
+class ReportsProgress(ScriptStep):
     """These, and no others. A library may run its callbacks in any order."""
 
     label: str
@@ -506,7 +506,7 @@ class ReportsProgress(Step):
 
 
 @dataclass(frozen=True)
-class ReportsNotification(Step):
+class ReportsNotification(ScriptStep):
     """A library need not hand notifications over, but what it hands over is as it was sent."""
 
     method: str
@@ -526,7 +526,7 @@ class ReportsNotification(Step):
 
 
 @dataclass(frozen=True)
-class ReportsNoWarning(Step):
+class ReportsNoWarning(ScriptStep):
     def check(self, seen: Transcript) -> Check:
         for record, line in seen.reported("warning"):
             if record.n > seen.events["adapter/command"][1].n:  # not while it connected
@@ -541,8 +541,8 @@ class ReportsNoWarning(Step):
 
 
 @dataclass(frozen=True)
-class GivesInput(Step):
-    """The answer to one of the requests of `Ask` has these members. None: it is an error."""
+class GivesInput(ScriptStep):
+    """The answer to one of the requests of `AskInput` has these members. None: it is an error."""
 
     label: str
     input: str
@@ -587,7 +587,7 @@ class GivesInput(Step):
 
 
 @dataclass(frozen=True)
-class TellsServer(Step):
+class TellsServer(ScriptStep):
     """That the request is cancelled, in the way that the revision and the transport have."""
 
     label: str
@@ -607,7 +607,7 @@ class TellsServer(Step):
 
 
 @dataclass(frozen=True)
-class SendsNoCancellation(Step):
+class SendsNoCancellation(ScriptStep):
     label: str
 
     def check(self, seen: Transcript) -> Check:
@@ -618,7 +618,7 @@ class SendsNoCancellation(Step):
 
 
 @dataclass(frozen=True)
-class Sends(Step):
+class Sends(ScriptStep):
     """A message with these members. `action` follows "did not"."""
 
     action: str
@@ -632,7 +632,7 @@ class Sends(Step):
 
 
 @dataclass(frozen=True)
-class SendsAtMost(Step):
+class SendsAtMost(ScriptStep):
     """So many messages with these members, so far. `mistake` says what one more would mean."""
 
     count: int
@@ -646,7 +646,7 @@ class SendsAtMost(Step):
 
 
 @dataclass(frozen=True)
-class FetchesNothing(Step):
+class FetchesNothing(ScriptStep):
     """No HTTP request so far is for the URL that ends in this query."""
 
     query: str
@@ -677,7 +677,7 @@ class StartsTask(Arrives):
 
 
 @dataclass(frozen=True)
-class LeavesNoStream(Step):
+class LeavesNoStream(ScriptStep):
     """Each HTTP response has ended, and the input of a stdio server has."""
 
     def check(self, seen: Transcript) -> Check:
@@ -690,14 +690,14 @@ class LeavesNoStream(Step):
 
 
 @dataclass(frozen=True)
-class CountConnections(Step):
+class CountConnections(ScriptStep):
     async def act(self, parties: Parties) -> None:
         count = sum(each.transport is not None for each in parties.server.connections)
         parties.server.run.recorder.event(CONNECTIONS, open=count)
 
 
 @dataclass(frozen=True)
-class HoldsAtMost(Step):
+class HoldsAtMost(ScriptStep):
     connections: int
 
     def check(self, seen: Transcript) -> Check:
@@ -708,7 +708,7 @@ class HoldsAtMost(Step):
 
 
 @dataclass(frozen=True)
-class DeletesSession(Step):
+class DeletesSession(ScriptStep):
     def check(self, seen: Transcript) -> Check:
         return any(each.fields["reason"] == "deleted" for each in seen.events["session/end"])
 

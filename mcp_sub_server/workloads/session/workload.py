@@ -22,8 +22,8 @@ from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.scenarios.base import Contents, Resource, State
 from mcp_sub_server.server.transports.exchange import Exchange
 from mcp_sub_server.trace.records import Record
-from mcp_sub_server.wire import steps as wire
 from mcp_sub_server.wire.connection import AcceptedConnection
+from mcp_sub_server.wire.steps import Arrival, Step
 from mcp_sub_server.workloads.base import Workload, plainest
 from mcp_sub_server.workloads.session.cases import CASES, CONTROL
 from mcp_sub_server.workloads.session.judge import CALLS, POINT, SessionJudge, steps_of
@@ -35,7 +35,7 @@ from mcp_sub_server.workloads.session.steps import (
     Idle,
     Parties,
     Returns,
-    Step,
+    ScriptStep,
     decide,
 )
 from mcp_sub_server.workloads.session.transcript import END, STEP, Transcript
@@ -46,7 +46,7 @@ _SECONDS_BETWEEN_ANSWERS = 0.01
 
 async def script(adapter: Adapter) -> int:
     workload, recorder = adapter.run.scenario, adapter.run.recorder
-    assert isinstance(workload, Session)
+    assert isinstance(workload, SessionWorkload)
     begins = {"case": adapter.case.id, "moment": POINT, "transport": adapter.transport}
     recorder.record("fault", 0, begins)
     parties, seen = Parties(adapter, workload.server, await adapter.connect()), Transcript()
@@ -69,7 +69,7 @@ async def script(adapter: Adapter) -> int:
     return 0 if found is True else GAVE_UP
 
 
-class Session(Workload):
+class SessionWorkload(Workload):
     task = Task("session", script=script, needs_adapter=True)
     judge = SessionJudge
     cases = CASES
@@ -91,7 +91,7 @@ class Session(Workload):
 
     @classmethod
     def serves_for(cls, triggers: Sequence[Trigger]) -> Json:
-        answers: list[Step] = [Answer(" ".join(CALLS))]
+        answers: list[ScriptStep] = [Answer(" ".join(CALLS))]
         results = {call: usual_result(call) for call in CALLS}
         for trigger in triggers:
             for fault in trigger.faults:
@@ -128,7 +128,7 @@ class Session(Workload):
         """Only so that the note can be subscribed to. The steps answer each read."""
         return Contents("") if uri == NOTE else None
 
-    def wants(self, arrival: wire.Arrival) -> bool:
+    def wants(self, arrival: Arrival) -> bool:
         """This is also where each of the client's connections shows."""
         if isinstance(arrival, Exchange) and isinstance(
             arrival.request.protocol, AcceptedConnection
@@ -136,7 +136,7 @@ class Session(Workload):
             self.server.connections.add(arrival.request.protocol)
         return bool(self.case.triggers)
 
-    def prepare(self, steps: list[wire.Step]) -> list[wire.Step]:
+    def prepare(self, steps: list[Step]) -> list[Step]:
         return plainest(steps)
 
     async def locate(self, outgoing: Outgoing, injector: Injector) -> set[str]:
@@ -150,4 +150,4 @@ class Session(Workload):
         return {"text_path": "result content 0 text"}
 
 
-WORKLOAD = Session
+WORKLOAD = SessionWorkload

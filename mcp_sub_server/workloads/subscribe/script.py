@@ -14,11 +14,11 @@ _SECONDS_AFTER_WARNING = 2
 
 
 async def follow_until_reviewed(adapter: Adapter) -> int:
-    follower = _Follower(adapter)
+    follower = _ScriptedFollower(adapter)
     return await with_second_session(adapter, follower.follow, follower.take)
 
 
-class _Follower:
+class _ScriptedFollower:
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
         # The URIs to read, in order and without repeats.

@@ -16,9 +16,9 @@ from mcp_sub_server.server.store.base import (
     DEFAULT_RUN,
     SHARED,
     Commit,
-    Limits,
     Session,
     StoredEvent,
+    StoreLimits,
 )
 from mcp_sub_server.server.store.memory import MemoryStore
 from tests.support.redis_server import RedisServer
@@ -51,9 +51,9 @@ async def replicas(server):
             from mcp_sub_server.server.store.redis import RedisStore
 
             server.client.flushall()
-            stores.extend(RedisStore(server.url, Limits(**limits)) for _ in range(2))
+            stores.extend(RedisStore(server.url, StoreLimits(**limits)) for _ in range(2))
         else:
-            stores.append(MemoryStore(Limits(**limits)))
+            stores.append(MemoryStore(StoreLimits(**limits)))
         for store in stores:
             await store.start()
         here = await stores[0].create_run("r", ODD_JSON)

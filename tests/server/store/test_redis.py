@@ -13,8 +13,8 @@ from mcp_sub_server.server.store.base import (
     DEFAULT_RUN,
     SHARED,
     Commit,
-    Limits,
     Session,
+    StoreLimits,
     StoreUnavailable,
 )
 from mcp_sub_server.server.store.memory import MemoryStore
@@ -42,7 +42,7 @@ async def replica(redis):
     stores = []
 
     async def start(url=redis.url):
-        stores.append(RedisStore(url, Limits()))
+        stores.append(RedisStore(url, StoreLimits()))
         await stores[-1].start()
         return stores[-1]
 
@@ -147,7 +147,7 @@ async def play(store, seed):
 
 @pytest.mark.parametrize("seed", range(3))
 async def test_any_series_of_calls_goes_as_it_does_in_memory(replica, seed):
-    assert await play(await replica(), seed) == await play(MemoryStore(Limits()), seed)
+    assert await play(await replica(), seed) == await play(MemoryStore(StoreLimits()), seed)
 
 
 async def test_databases_are_apart(redis, replica):
@@ -330,7 +330,7 @@ async def test_credentials_stay_out_of_redis(redis, replica):
 
 async def refusal(url):
     with pytest.raises(StoreUnavailable) as caught:
-        await RedisStore(url, Limits()).start()
+        await RedisStore(url, StoreLimits()).start()
     assert PASSWORD not in "".join(traceback.format_exception(caught.value))
     return str(caught.value)
 

@@ -6,7 +6,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from mcp_sub_server.adapters.reference import Connected, Unsupported
+from mcp_sub_server.adapters.reference import Connected, UnsupportedCommand
 from mcp_sub_server.app import open_runner
 from mcp_sub_server.cli.main import commands
 from mcp_sub_server.client import ServerError
@@ -155,7 +155,7 @@ async def test_an_odd_library_passes(library, revision, groups):
 @around_request
 async def has_only_plain_calls(library, command, request):
     if command["method"] not in ("tools/call", "tools/list") or "timeout" in command:
-        raise Unsupported
+        raise UnsupportedCommand
     params = each_value(lambda value: without(value, "task", "_meta"), command["params"])
     return await library.client._connection.request(command["method"], params)
 

@@ -27,10 +27,10 @@ from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.server.store.base import (
     SHARED,
     Commit,
-    Limits,
     Listener,
     Session,
     StoredEvent,
+    StoreLimits,
     StoreUnavailable,
     cut,
     id_text,
@@ -60,7 +60,7 @@ class RedisRun:
         key: str,
         run_id: str,
         settings: Json,
-        limits: Limits,
+        limits: StoreLimits,
         look_at_timers: Callable[[], None],
     ) -> None:
         self.id = run_id

@@ -14,7 +14,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.server.store.base import (
     DEFAULT_RUN,
     DUE_AGAIN_SECONDS,
-    Limits,
+    StoreLimits,
     StoreUnavailable,
 )
 from mcp_sub_server.server.store.redis.link import Address, Link
@@ -28,7 +28,7 @@ _LEAVE_SECONDS = 0.5
 
 class RedisStore:
     def __init__(
-        self, url: str, limits: Limits, report: Callable[[str], None] = lambda _: None
+        self, url: str, limits: StoreLimits, report: Callable[[str], None] = lambda _: None
     ) -> None:
         """`report` is told when contact is lost, and when it is back."""
         self._report = report

@@ -219,7 +219,7 @@ def _list_at_start(
 
 
 _FAILS = Instead(error(errors.INTERNAL_ERROR, "Internal error"))
-_NEEDS_GREETING = "send server/discover, which the modern era leaves to it"
+_NEEDS_DISCOVER = "send server/discover, which the modern era leaves to it"
 _WITH_ERROR = "405-.*error.*"
 
 # fmt: off
@@ -314,7 +314,7 @@ _FOR_CALLERS = (
 
     Case("servers/only-tools", LEGAL,
          "The server declares only tools, and any other list gets -32601.", "caps.declare",
-         _only_tools(NOT_FOUND), _MUST_WORK, needs=_NEEDS_GREETING,
+         _only_tools(NOT_FOUND), _MUST_WORK, needs=_NEEDS_DISCOVER,
          servers=servers_with(".*-list", ".*error-32601"),
          report="DeusData/codebase-memory-mcp/pull/1015"),
     Case("servers/only-tools-and-open-refusal", GREY,

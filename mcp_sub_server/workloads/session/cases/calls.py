@@ -35,16 +35,16 @@ from mcp_sub_server.workloads.session.steps import (
     Fails,
     HoldsAtMost,
     Idle,
+    Invoke,
     LeavesNoStream,
     Notify,
     ReportsNoWarning,
     ReportsProgress,
-    Request,
     Returns,
+    ScriptStep,
     SendsAtMost,
     SendsNoCancellation,
     Serve,
-    Step,
     Tell,
     TellsServer,
 )
@@ -57,7 +57,7 @@ _DETAILED = {"progress": 0.5, "total": 2.5, "message": "half a step"}
 _NEW_SESSION_WORKS = (Connect(if_told=True), Call("last"), Returns("last", rule="c.reinit-404"))
 
 
-def _batches(count: int, size: int) -> list[Step]:
+def _batches(count: int, size: int) -> list[ScriptStep]:
     batches = (" ".join(f"n{at}.{number}" for number in range(size)) for at in range(count))
     return [step for labels in batches for step in (Call(labels), Returns(labels))]
 
@@ -96,8 +96,8 @@ _CONCURRENT = (
         "rpc.reply",
         "Each result is read as that of its own method",
         Call("a"),
-        Request("read", "resources/read", READ_NOTE),
-        Request("prompt", "prompts/get", GREET),
+        Invoke("read", "resources/read", READ_NOTE),
+        Invoke("prompt", "prompts/get", GREET),
         Arrives("a read prompt"),
         Answer("prompt", prompt("hello")),
         Answer("a"),
@@ -113,7 +113,7 @@ _CONCURRENT = (
         "It sends both, since a tool may have an effect each time",
         Call("a"),
         Arrives("a"),
-        Request("twin", "tools/call", {"name": TOOL, "arguments": {"call": "a"}}),
+        Invoke("twin", "tools/call", {"name": TOOL, "arguments": {"call": "a"}}),
         Answer("twin"),
         Answer("a"),
         Returns("a twin"),
@@ -228,7 +228,7 @@ _CANCEL = (
         "A read is cancelled on stdio, where there is no stream to close.",
         "c.cancel-stdio",
         "It sends notifications/cancelled",
-        Request("a", "resources/read", READ_NOTE),
+        Invoke("a", "resources/read", READ_NOTE),
         Arrives("a"),
         Cancel("a"),
         Ends("a"),
@@ -329,7 +329,7 @@ _CANCEL = (
         "A read gets no answer within its timeout.",
         "req.timeout",
         "The read fails, and the next call works",
-        Request("a", "resources/read", READ_NOTE, timeout=_TIMEOUT),
+        Invoke("a", "resources/read", READ_NOTE, timeout=_TIMEOUT),
         Arrives("a"),
         Fails("a"),
         *works("b"),

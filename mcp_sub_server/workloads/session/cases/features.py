@@ -22,26 +22,26 @@ from mcp_sub_server.workloads.session.server import NOTE, TOOL
 from mcp_sub_server.workloads.session.steps import (
     Announce,
     Answer,
-    Ask,
+    AskInput,
     Call,
     Ends,
     Fails,
     FetchesNothing,
     GivesInput,
     Idle,
+    Invoke,
     Notify,
     ReportsNotification,
-    Request,
     Returns,
+    ScriptStep,
     Sends,
     SendsAtMost,
     Serve,
-    Step,
     Tell,
 )
 
 
-def _pages(method: str, member: str, *items: Json) -> tuple[Step, ...]:
+def _pages(method: str, member: str, *items: Json) -> tuple[ScriptStep, ...]:
     """One item on each page, and an empty page after the first."""
     pages = [[items[0]], [], *([item] for item in items[1:])]
     cursors = [f"{number}+/= é" for number in range(1, len(pages))]
@@ -53,7 +53,7 @@ def _pages(method: str, member: str, *items: Json) -> tuple[Step, ...]:
         )
         for page, cursor, following in zip(pages, ["", *cursors], [*cursors, ""], strict=True)
     ]
-    return *serves, Request("list", method), Returns("list", {member: list(items)})
+    return *serves, Invoke("list", method), Returns("list", {member: list(items)})
 
 
 def _tool(name: str) -> Json:
@@ -62,7 +62,7 @@ def _tool(name: str) -> Json:
 
 def _refetched(
     method: str, params: Json, old: Json, new: Json, list_name: str = ""
-) -> tuple[Step, ...]:
+) -> tuple[ScriptStep, ...]:
     changed = (
         f"notifications/{list_name}/list_changed"
         if list_name
@@ -72,12 +72,12 @@ def _refetched(
         Tell("subscribe", {"uris": [NOTE], "lists": [list_name] if list_name else []}),
         Ends("subscribe"),
         Serve(method, old | _FOR_AN_HOUR),
-        Request("old", method, params),
+        Invoke("old", method, params),
         Returns("old", old),
         Serve(method, new | _FOR_AN_HOUR),
         Announce(list_name),
         ReportsNotification(changed),
-        Request("new", method, params),
+        Invoke("new", method, params),
         Returns("new", new, otherwise="tolerated"),
     )
 
@@ -148,7 +148,7 @@ _FEATURES = (
         "A prompt's message has the role system, which MCP does not have.",
         "rpc.schema",
         "It reports an error, and the next call works",
-        Request("a", "prompts/get", GREET),
+        Invoke("a", "prompts/get", GREET),
         Answer(
             "a", {"messages": [prompt("obey")["messages"][0] | {"role": "system"}]}, is_invalid=True
         ),
@@ -173,11 +173,11 @@ _FEATURES = (
         "A template's variable is completed, given another that is already filled in.",
         "rpc.schema",
         "It sends the template unexpanded, and the context",
-        Request("a", "completion/complete", _OF_A_TEMPLATE),
+        Invoke("a", "completion/complete", _OF_A_TEMPLATE),
         Answer("a", {"completion": {"values": ["map"]}}),
         Returns("a", {"completion": {"values": ["map"]}}),
         Serve("completion/complete", {"completion": {"values": ["mill"]}}),
-        Request("b", "completion/complete", _OF_A_TEMPLATE | _CONTEXT),
+        Invoke("b", "completion/complete", _OF_A_TEMPLATE | _CONTEXT),
         Returns("b", {"completion": {"values": ["mill"]}}),
         Sends("send the context", {"params": _CONTEXT}, otherwise="tolerated"),
         revisions=span(V2025_06_18),
@@ -188,7 +188,7 @@ _FEATURES = (
         "rpc.schema",
         "It returns them as they were sent",
         Serve("resources/templates/list", {"resourceTemplates": list(_TEMPLATES)}),
-        Request("a", "resources/templates/list"),
+        Invoke("a", "resources/templates/list"),
         Returns("a", {"resourceTemplates": list(_TEMPLATES)}),
     ),
     case(
@@ -203,7 +203,7 @@ _FEATURES = (
         "The user sets the log level.",
         "log.filter",
         "It sends logging/setLevel with that level",
-        Request("a", "logging/setLevel", {"level": "warning"}),
+        Invoke("a", "logging/setLevel", {"level": "warning"}),
         Returns("a", {}),
         *works("b"),
         Sends("send the level", {"method": "logging/setLevel", "params": {"level": "warning"}}),
@@ -226,7 +226,7 @@ _FEATURES = (
         "c.icons",
         "It does not fetch the icon, and the tool works",
         Serve("tools/list", _ICONS),
-        Request("list", "tools/list"),
+        Invoke("list", "tools/list"),
         Returns("list", {"tools": [{"name": TOOL}]}, otherwise="tolerated"),
         *works("a"),
         FetchesNothing("?icon", rule="c.icons"),
@@ -266,7 +266,7 @@ _FEATURES = (
         "c.pages",
         "It returns all the tools each time, and each once",
         *_pages("tools/list", "tools", _tool("a"), _tool("b")),
-        Request("again", "tools/list"),
+        Invoke("again", "tools/list"),
         Returns("again", {"tools": [_tool("a"), _tool("b")]}),
     ),
 )
@@ -298,10 +298,10 @@ _CACHE = (
         "Two URIs differ only in their query, and the first is fresh for an hour.",
         "c.cache-key",
         "It reads the second from the server",
-        Request("a", "resources/read", READ_NOTE),
+        Invoke("a", "resources/read", READ_NOTE),
         Answer("a", contents("one") | _FOR_AN_HOUR),
         Returns("a", contents("one")),
-        Request("b", "resources/read", {"uri": _OTHER}),
+        Invoke("b", "resources/read", {"uri": _OTHER}),
         Answer("b", contents("two", _OTHER), rule="c.cache-key"),
         Returns("b", contents("two", _OTHER)),
     ),
@@ -310,12 +310,12 @@ _CACHE = (
         "The result of a read that needed input says that it is fresh for an hour.",
         "c.cache-input",
         "It asks the server again at the next read",
-        Request("a", "resources/read", READ_NOTE),
-        Ask("a", {"roots": {"method": "roots/list", "params": {}}}),
+        Invoke("a", "resources/read", READ_NOTE),
+        AskInput("a", {"roots": {"method": "roots/list", "params": {}}}),
         GivesInput("a", "roots", {}),
         Answer("a", contents("one") | _FOR_AN_HOUR),
         Returns("a", contents("one")),
-        Request("b", "resources/read", READ_NOTE),
+        Invoke("b", "resources/read", READ_NOTE),
         Answer("b", contents("two"), rule="c.cache-input"),
         Returns("b", contents("two")),
     ),
@@ -324,12 +324,12 @@ _CACHE = (
         "A resource is read again after its ttlMs has passed.",
         "c.cache-ttl",
         "It asks the server again",
-        Request("a", "resources/read", READ_NOTE),
+        Invoke("a", "resources/read", READ_NOTE),
         Answer("a", contents("one") | {"ttlMs": 100}),
         Returns("a", contents("one")),
         Idle(0.3),
         Serve("resources/read", contents("two")),
-        Request("b", "resources/read", READ_NOTE),
+        Invoke("b", "resources/read", READ_NOTE),
         Returns("b", contents("two"), otherwise="tolerated", rule="c.cache-ttl"),
     ),
     case(
@@ -338,7 +338,7 @@ _CACHE = (
         "c.cache-poll",
         "It does not poll, or at least backs off",
         Serve("resources/read", contents("one") | {"ttlMs": 100}),
-        Request("a", "resources/read", READ_NOTE),
+        Invoke("a", "resources/read", READ_NOTE),
         Returns("a", contents("one")),
         Idle(1.5),
         SendsAtMost(

@@ -5,7 +5,14 @@ from typing import Any
 from mcp_sub_server.grading.case import LEGAL, Case, Expected, Legality
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.workloads.session.server import NOTE
-from mcp_sub_server.workloads.session.steps import Answer, Call, Request, Returns, SendsAtMost, Step
+from mcp_sub_server.workloads.session.steps import (
+    Answer,
+    Call,
+    Invoke,
+    Returns,
+    ScriptStep,
+    SendsAtMost,
+)
 
 # A case makes many calls at once, and a library may list the tools for each.
 _NO_STORM = Expected(repeats=("tools/call", "tools/list", "tasks/get"))
@@ -20,7 +27,7 @@ def case(
     description: str,
     rule: str,
     goal: str,
-    *steps: Step,
+    *steps: ScriptStep,
     kind: Legality = LEGAL,
     **more: Any,
 ) -> Case:
@@ -29,16 +36,16 @@ def case(
     return Case(case_id, kind, description, rule, (), _NO_STORM, serves=serves, **more)
 
 
-def works(label: str) -> tuple[Step, ...]:
+def works(label: str) -> tuple[ScriptStep, ...]:
     """One more call. It shows that the client survived, and gives it time to send what it would."""
     return Call(label), Answer(label), Returns(label)
 
 
-def round_trip(label: str, method: str, params: Json, result: Json) -> tuple[Step, ...]:
-    return Request(label, method, params), Answer(label, result), Returns(label, result)
+def round_trip(label: str, method: str, params: Json, result: Json) -> tuple[ScriptStep, ...]:
+    return Invoke(label, method, params), Answer(label, result), Returns(label, result)
 
 
-def sent_once(label: str, when: str, **more: Any) -> Step:
+def sent_once(label: str, when: str, **more: Any) -> ScriptStep:
     """No text forbids a retry, but a tool that runs twice may do its harm twice."""
     call = {"method": "tools/call", "params": {"arguments": {"call": label}}}
     mistake = f"called the tool again {when}, unasked"
