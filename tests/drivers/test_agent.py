@@ -4,7 +4,7 @@ from mcp_sub_server.drivers import profiles
 from mcp_sub_server.drivers.agent import AgentDriver
 from mcp_sub_server.drivers.process import Exit
 from mcp_sub_server.workloads.catalogue import WORKLOADS
-from mcp_sub_server.workloads.tools import model
+from mcp_sub_server.workloads.common import model
 from tests.drivers.fakes import agent_profile, call_tools
 from tests.support.scripted_tools import REFUSAL, TOOL, result, serving, status
 
