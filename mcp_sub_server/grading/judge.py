@@ -394,7 +394,7 @@ class Judge(Evidence):
             self.habits,
             name=f"{client.get('name', '')} {client.get('version', '')}".strip(),
             revision=self.revision.name if self.revision else None,
-            broken_rules=[broken.rule for broken in conduct.broken_musts(self)],
+            broken_rules=tuple(broken.rule for broken in conduct.broken_musts(self)),
             warns=any(warning.n < final.n for warning in warnings for final in self.finished()),
         )
 
