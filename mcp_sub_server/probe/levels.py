@@ -8,12 +8,12 @@ sends the update at another time, which a timer would not follow.
 
 from bisect import bisect
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from mcp_sub_server.protocol.changes import ResourceUpdated, matching_interests
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.rules.clients import by_client_start, events
+from mcp_sub_server.rules.clients import by_client, events
 from mcp_sub_server.rules.engine import Finding, findings
 from mcp_sub_server.server.scenarios.review import URI
 from mcp_sub_server.trace.log import printable
@@ -216,6 +216,8 @@ class Assessment:
     complete: bool
     # False if `findings` covers only the first MAX_SUMMARY_RECORDS.
     fully_checked: bool = True
+    # The number of a request that may be another client's. The steps then prove nothing.
+    ambiguous_at: int = 0
 
     @property
     def level(self) -> int:
@@ -229,6 +231,9 @@ class Assessment:
         if self.client:
             name = f"{self.client['name']} {self.client['version']}".strip() or "unnamed"
             who = f"{name}, revision {self.client['revision']}"
+        if self.ambiguous_at:
+            why = f"#{self.ambiguous_at} may be from another client of this name"
+            return [printable(f"client: {who}".replace("] ", "]\\x20")), f"no level: {why}"]
         lines = [f"client: {who}", *(f"  {step.line()}" for step in self.steps)]
         for finding in self.findings:
             times = f" ({finding.count} times)" if finding.count > 1 else ""
@@ -266,9 +271,10 @@ def assess(records: Sequence[Record], *, in_summary: bool = False) -> Assessment
 
 
 def assess_each(records: Sequence[Record]) -> Iterator[Assessment]:
-    """Judge each start of each client of a review run that was served at all, newest first."""
-    each = (assess(start, in_summary=True) for start in reversed(by_client_start(records)))
-    return (assessment for assessment in each if assessment.level)
+    """Judge each client of a review run that was served at all, newest first."""
+    for client, own in by_client(records):
+        if (assessment := assess(own, in_summary=True)).level:
+            yield replace(assessment, ambiguous_at=client.ambiguous_at)
 
 
 def steps_of(records: Sequence[Record]) -> tuple[ChecklistStep, ...]:

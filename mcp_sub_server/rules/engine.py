@@ -7,7 +7,8 @@ verdicts feed it a whole trace, through `check_trace`.
 
 Most problems are certain as soon as their message arrives, and `feed` returns them. A few are
 about a message that has not come, such as notifications/initialized, and a later record can clear
-them. `messages` adds those, and the notes, as they stand when it is called.
+them. `messages` adds those, and the notes, as they stand when it is called. The viewer calls
+`take_changes`, which gives the same for only those records that have changed since its last call.
 
 A `Finding` gathers the problems of one rule, for a report.
 
@@ -37,6 +38,11 @@ from mcp_sub_server.rules.messages import (
 )
 from mcp_sub_server.trace.records import Record
 
+# A conversation's key has the number of gaps so far, since a lost record could change anything.
+_Key = tuple[int, Hashable]
+# For each message, the problems and the notes that are about a message which has not come.
+_Lacking = dict[CheckedMessage, list[Problem | str]]
+
 
 def check_trace(
     records: Sequence[Record], revision: Revision | None = None, answers: str | None = None
@@ -55,8 +61,7 @@ class Engine:
         """
         self._decoder = Decoder(heads=True)
         self._run = RunState(revision, answers)
-        # The key includes the number of gaps so far, since a lost record could change anything.
-        self._conversations: dict[tuple[int, Hashable], Conversation] = {}
+        self._conversations: dict[_Key, Conversation] = {}
         self._sign_ins: dict[int, SignIns] = {}
         self._by_record: dict[int, list[CheckedMessage]] = {}
         # Each conversation with each rule that its messages were seen to break.
@@ -74,6 +79,11 @@ class Engine:
         self._client_has_exited = False
         self._has_fault = False
         self._client_reopens_streams = False
+        # For `take_changes`: the records and conversations to look at again, and what each
+        # conversation lacked last time. The key None is for the rules that span conversations.
+        self._changed_records: set[int] = set()
+        self._changed_conversations: set[_Key | None] = set()
+        self._lacked: dict[_Key | None, _Lacking] = {}
 
     def feed(self, record: Record) -> list[CheckedMessage]:
         """Return the messages that this record completes, or shows to be at fault."""
@@ -100,21 +110,39 @@ class Engine:
 
     def messages(self) -> list[CheckedMessage]:
         """All messages so far, in order, with the problems and notes of what has not come."""
-        copies: dict[CheckedMessage, CheckedMessage] = {}
-        for checked, missing in self._missing():
-            if checked not in copies:
-                problems, notes = [*checked.problems], [*checked.notes]
-                copies[checked] = replace(checked, problems=problems, notes=notes)
-            if isinstance(missing, str):
-                copies[checked].notes.append(missing)
-            else:
-                copies[checked].add(missing)
+        lacking = {key: self._lacking_in(key) for key in (*self._conversations, None)}
         in_order = (self._by_record[number] for number in sorted(self._by_record))
-        messages = [copies.get(checked, checked) for group in in_order for checked in group]
+        return [self._as_it_stands(checked, lacking) for group in in_order for checked in group]
+
+    def take_changes(self) -> dict[int, list[CheckedMessage]]:
+        """As `messages`, by record, for the records that are new or changed since the last call."""
+        numbers, self._changed_records = self._changed_records, set()
+        keys, self._changed_conversations = self._changed_conversations, set()
+        for key in keys | {None}:
+            before, now = self._lacked.pop(key, {}), self._lacking_in(key)
+            differing = (each for each in before | now if before.get(each) != now.get(each))
+            numbers.update(checked.message.record for checked in differing)
+            if now:
+                self._lacked[key] = now
+            if key and self._awaits_a_message_in_flight(key):
+                self._changed_conversations.add(key)
+        return {
+            number: [self._as_it_stands(each, self._lacked) for each in self._by_record[number]]
+            for number in numbers
+        }
+
+    def _as_it_stands(
+        self, checked: CheckedMessage, lacking: dict[_Key | None, _Lacking]
+    ) -> CheckedMessage:
+        keys = (checked.message.gaps, checked.message.conversation), None
+        if lacks := [each for key in keys for each in lacking.get(key, {}).get(checked, ())]:
+            notes = [each for each in lacks if isinstance(each, str)]
+            checked = replace(checked, problems=[*checked.problems], notes=checked.notes + notes)
+            checked.add(*(each for each in lacks if isinstance(each, Problem)))
         if self._has_fault and self._client_reopens_streams:
             # Such a client may have reconnected before it received `retry`.
-            return [_without("c.retry", checked) for checked in messages]
-        return messages
+            return _without("c.retry", checked)
+        return checked
 
     def as_records(self, messages: Iterable[CheckedMessage]) -> Iterator[Record]:
         """A `finding` record for each problem, with the number and the time of its message."""
@@ -146,6 +174,7 @@ class Engine:
         for message in waiting:
             done.append(checked := self._check(message, read_ahead=read_ahead))
             self._by_record.setdefault(message.record, []).append(checked)
+            self._changed_records.add(message.record)
             for problem in checked.problems:
                 self._broken.add((message.conversation, problem.rule))
             if checked.sender == "client":
@@ -171,6 +200,7 @@ class Engine:
         key = message.gaps, message.conversation
         if key not in self._conversations:
             self._conversations[key] = Conversation(self._run)
+        self._changed_conversations.add(key)
         return self._conversations[key]
 
     def _forget_if_over(self, exchange: HttpExchange) -> None:
@@ -182,14 +212,26 @@ class Engine:
             if conversation and not any(conversation.missing()):
                 del self._conversations[key]
 
-    def _missing(self) -> Iterator[tuple[CheckedMessage, Problem | str]]:
-        for (gaps, _), conversation in self._conversations.items():
-            # Otherwise what is missing may be among the lost records.
-            for checked, missing in conversation.missing() if gaps == self._gaps else ():
-                if isinstance(missing, str) or self._is_settled(checked.message):
-                    yield checked, missing
-        if not self._gaps:
+    def _lacking_in(self, key: _Key | None) -> _Lacking:
+        lacking: _Lacking = {}
+        for checked, missing in self._missing_in(key):
+            if key is None or isinstance(missing, str) or self._is_settled(checked.message):
+                lacking.setdefault(checked, []).append(missing)
+        return lacking
+
+    def _missing_in(self, key: _Key | None) -> Iterator[tuple[CheckedMessage, Problem | str]]:
+        """After a gap, what is missing may be among the lost records."""
+        if key is None and not self._gaps:
             yield from self._run.exchanges.missing()
+        elif key and key[0] == self._gaps and key in self._conversations:
+            yield from self._conversations[key].missing()
+
+    def _awaits_a_message_in_flight(self, key: _Key) -> bool:
+        """Whether time alone can settle a problem, with no more messages in this conversation."""
+        return any(
+            isinstance(missing, Problem) and not self._is_settled(checked.message)
+            for checked, missing in self._missing_in(key)
+        )
 
     def _is_settled(self, message: DecodedMessage) -> bool:
         """Whether all that the client sent before this message has arrived."""
@@ -202,6 +244,7 @@ class Engine:
         self._is_a_log |= "captured" in record.fields
         if record.kind == "gap":
             self._gaps += 1
+            self._changed_conversations.update(self._lacked)
         elif record.kind == "fault":
             self._has_fault = True
         elif record.kind == "exit" and not record.fields.get("ended"):
@@ -231,6 +274,7 @@ class Engine:
         if not (group and problems):
             return []
         group[0].add(*problems)
+        self._changed_records.add(group[0].message.record)
         return group[:1]
 
     def _take_finding(self, record: Record) -> list[CheckedMessage]:
@@ -258,6 +302,7 @@ class Engine:
         if not group or self._has_fault or (rule == "json.syntax" and group[0].message.unreadable):
             return []
         checked = group[0]
+        self._changed_records.add(checked.message.record)
         is_known = any(problem.rule == rule for part in group for problem in part.problems)
         # The server's revision counts, unless the message names one that lacks this rule.
         may_move = checked.assumed or checked.revision in (None, *RULES[rule].revisions)

@@ -115,13 +115,23 @@ class LiveCheck:
     async def read(self) -> CheckedTrace:
         """The whole trace as it is now, and its messages."""
         async with self._lock:
-            records = await self._fetch(whole=True)
+            records = await self._fetch(also_after=0)
             await self._feed_all()
             messages = await _WORKER.run(self._engine.messages)
         # The engine may remember more than the trace has kept.
         dropped_until = records[0].n if records and records[0].kind == "gap" else 0
         kept = [checked for checked in messages if checked.message.record > dropped_until]
         return CheckedTrace(records, kept)
+
+    async def read_changes(
+        self, after: int
+    ) -> "tuple[list[Record], dict[int, list[CheckedMessage]]]":
+        """The records beyond `after`, and `Engine.take_changes`, which suits one reader only."""
+        async with self._lock:
+            records = await self._fetch(also_after=after)
+            await self._feed_all()
+            changes = await _WORKER.run(self._engine.take_changes)
+        return [record for record in records if record.n > after], changes
 
     async def findings(self) -> list[Record]:
         """Each time that the client broke a rule, as a `finding` record."""
@@ -152,10 +162,11 @@ class LiveCheck:
         finally:
             self._following = None
 
-    async def _fetch(self, *, whole: bool = False) -> list[Record]:
+    async def _fetch(self, *, also_after: int | None = None) -> list[Record]:
         """Queue the new records. An engine only grows, so it is replaced at a bound or a gap."""
         starts_over = min(self._records_left, self._bytes_left) < 0
-        records = await self._store.records(0 if whole or starts_over else self._fetched_until)
+        after = self._fetched_until if also_after is None else min(also_after, self._fetched_until)
+        records = await self._store.records(0 if starts_over else after)
         has_missed_some = (
             records and records[0].kind == "gap" and records[0].n > self._fetched_until
         )

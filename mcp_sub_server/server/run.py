@@ -13,6 +13,7 @@ same path, through the memory store.
 import asyncio
 import secrets
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -222,8 +223,9 @@ class Run:
 Tamper = Callable[[Run, Wire, Arrival], Wire]
 
 
-def no_such_run(run_id: str) -> ProtocolError:
-    return refusal(f"there is no run {show(run_id)}: it may have expired", 404)
+def no_such_run(run_id: str, *, was_deleted: bool = False) -> ProtocolError:
+    why = "it was deleted" if was_deleted else "it may have expired"
+    return refusal(f"there is no run {show(run_id)}: {why}", 404)
 
 
 class Runs:
@@ -237,6 +239,8 @@ class Runs:
         self._open: dict[RunStore, Run] = {}
         # The record numbers of closed runs, so that a run which is opened again goes on from there.
         self._numbers: dict[str, Iterator[int]] = {}
+        # The ids of the last runs that were deleted through this replica.
+        self.deleted: deque[str] = deque(maxlen=1000)
 
     @property
     def local(self) -> list[Run]:
@@ -282,6 +286,7 @@ class Runs:
 
     async def delete(self, run: Run) -> None:
         await run.live_check.stop()
+        self.deleted.append(run.id)
         await self._store.delete_run(run.id)
 
     def _adopt(self, store: RunStore, scenario: Scenario | None = None) -> Run:

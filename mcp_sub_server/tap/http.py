@@ -28,7 +28,7 @@ from mcp_sub_server.trace.redaction import redact_url
 from mcp_sub_server.web.site import Site
 from mcp_sub_server.wire.connection import HalfClosingConnection, Written
 from mcp_sub_server.wire.http_wire import HttpWire
-from mcp_sub_server.wire.listener import Guards, head_of, read_body
+from mcp_sub_server.wire.listener import Guards, head_of, read_body, recorded_fields
 from mcp_sub_server.wire.steps import END, Drop, Head, Raw, Step, Wire
 
 MAX_REQUEST_BYTES = 64 * 2**20
@@ -131,7 +131,7 @@ class HttpTap:
             self._guards.check(head)
             body = await read_body(request, MAX_REQUEST_BYTES)
         finally:
-            self._recorder.record("request", wire.id, head.fields, body)
+            self._recorder.record("request", wire.id, recorded_fields(request, head), body)
         return body
 
     def _stream_of(self, request: web.BaseRequest, path: str) -> _SseSession | None:

@@ -1,6 +1,7 @@
 """Puts a tap together: the relay, its trace, its log and its viewer."""
 
 import asyncio
+import itertools
 import secrets
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, ExitStack, suppress
@@ -23,6 +24,7 @@ from mcp_sub_server.trace.log import Log, Spool, printable
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.trace.records import Record, Sink
 from mcp_sub_server.web.site import Site
+from mcp_sub_server.web.viewer.feed import Feed
 from mcp_sub_server.web.viewer.single_trace import viewer_site
 from mcp_sub_server.wire.connection import Capacity, HalfClosingConnection
 from mcp_sub_server.wire.listener import Guards, HttpListener, RequestHandler
@@ -48,7 +50,7 @@ class TapSettings:
 
 
 async def tap_url(url: URL, settings: TapSettings, stop: asyncio.Event) -> None:
-    async with _Parts(settings, log_fd=1) as parts:
+    async with _Parts(settings, url.host_port_subcomponent or "", log_fd=1) as parts:
         tap = parts.http_tap(url)
         port = DEFAULT_PORT if settings.port is None else settings.port
         origin = await parts.listen(tap.handle, port)
@@ -62,26 +64,28 @@ async def tap_url(url: URL, settings: TapSettings, stop: asyncio.Event) -> None:
 
 async def tap_command(command: Sequence[str], settings: TapSettings, stop: asyncio.Event) -> int:
     """Returns the server's exit code. A host is waiting, so the server runs whatever else fails."""
-    async with _Parts(settings, log_fd=2) as parts:
+    program = printable(PurePath(command[0]).name)  # the arguments may hold credentials
+    async with _Parts(settings, program, log_fd=2) as parts:
         try:
             parts.open_trace()
         except SetupError as error:
             parts.log.print(f"[error] the tap goes on without a trace file: {error}")
         if settings.port is not None:
-            # The command's arguments may hold credentials.
-            viewer = parts.viewer(printable(PurePath(command[0]).name))
+            viewer = parts.viewer(program)
             try:
                 origin = await parts.listen(viewer.serve_alone, settings.port)
                 parts.log.print(f"viewer at {origin}/")
             except SetupError as error:
                 parts.log.print(f"[error] the tap goes on without a viewer: {error}")
-        return await stdio.relay(command, parts.recorder, parts.injection, stop)
+        code = await stdio.relay(command, parts.recorder, parts.injection, stop)
+        await parts.let_the_page_catch_up()
+        return code
 
 
 class _Parts(AsyncExitStack):
     """The parts that the HTTP tap and the stdio tap share. Leaving the block closes them."""
 
-    def __init__(self, settings: TapSettings, log_fd: int) -> None:
+    def __init__(self, settings: TapSettings, upstream: str, log_fd: int) -> None:
         super().__init__()
         # Each start is a run of its own in the trace file.
         trace_id = f"tap-{secrets.token_hex(4)}"
@@ -95,13 +99,26 @@ class _Parts(AsyncExitStack):
         self._logs_findings = log_fd != 2 or settings.wire
         self._sinks: list[Sink] = [self._to_log]
         self._buffer = TraceBuffer(trace_id)
-        self.recorder = Recorder(self._buffer, [self._to_sinks])
+        self._upstream = upstream
+        self._wires = itertools.count(1)
+        self.recorder = Recorder(self._buffer, [self._to_sinks], self._next_wire)
+        self._feed = Feed()
         self._check = LiveCheck(self._buffer, self.recorder, ["client", "server"])
         self.push_async_callback(self._check.stop)
         self.injection = TapInjector(settings.fault, self.recorder) if settings.fault else None
         self.guards = Guards(
             exposed=False, origins=settings.allow_origins, hosts=settings.allow_hosts
         )
+
+    def _next_wire(self) -> int:
+        """A tap that no client uses adds nothing to its trace file."""
+        if (wire := next(self._wires)) == 1:
+            self.recorder.event("tap/start", upstream=self._upstream)
+        return wire
+
+    async def let_the_page_catch_up(self) -> None:
+        for last in (await self._buffer.records(0))[-1:]:
+            await self._feed.wait_until_shown(last.n)
 
     def _to_log(self, trace_id: str, record: Record) -> None:
         if self._logs_findings or record.kind != "finding":
@@ -140,7 +157,7 @@ class _Parts(AsyncExitStack):
 
     def viewer(self, upstream: str, url: str | None = None) -> Site:
         title = f"tap of {upstream}"
-        return viewer_site(self._check, self._buffer, self.guards, title=title, url=url)
+        return viewer_site(self._feed, self._check, self._buffer, self.guards, title=title, url=url)
 
     async def listen(self, handle: RequestHandler, port: int) -> str:
         """Returns the origin."""

@@ -47,7 +47,7 @@ class Request:
     async def run(self) -> Run:
         run = await self.runs.get(self.path["run"])
         if run is None:
-            raise no_such_run(self.path["run"])
+            raise no_such_run(self.path["run"], was_deleted=self.path["run"] in self.runs.deleted)
         return run
 
     @property

@@ -157,6 +157,12 @@ def head_of(request: web.BaseRequest) -> RequestHead:
     return head
 
 
+def recorded_fields(request: web.BaseRequest, head: RequestHead) -> Json:
+    """The client's port names the connection, which tells two processes of one name apart."""
+    peer = request.protocol.peername
+    return {**head.fields, "port": peer[1]} if type(peer) is tuple else head.fields
+
+
 # Who may talk to us
 
 _EXPOSED_HEADERS = "Mcp-Session-Id, MCP-Protocol-Version, WWW-Authenticate"
@@ -229,7 +235,9 @@ def check_token(request: web.BaseRequest, token: str | None) -> None:
         return
     scheme, _, given = (head_of(request).header("Authorization") or "").partition(" ")
     if scheme.lower() != "bearer":
+        # In a query, a "+" that nobody escaped is read as a space.
         given = request.query.get("token", "")
+        given = given if " " in token else given.replace(" ", "+")
     if not secrets.compare_digest(given.strip().encode(errors="replace"), token.encode()):
         problem = "this token is wrong" if given else "a token is needed"
         raise refusal(f"{problem}: send Authorization: Bearer TOKEN", 401)

@@ -1,7 +1,9 @@
+import orjson
 import pytest
 
 from mcp_sub_server.probe.levels import assess, assess_each
 from mcp_sub_server.trace.records import Record
+from tests.viewer.support import modern_request
 
 URI = "test://review/status"
 
@@ -81,23 +83,6 @@ def test_a_step_cites_its_records():
     assert (step.evidence, step.records) == ("10 ms later, after 3.0 s with no read", (4, 5))
 
 
-def test_clients_are_told_apart_by_session_name_and_wire():
-    def signed(wire, what, **who):
-        return wire, what[0], what[1] | who
-
-    timeline = [
-        signed(1, HELLO, client="a", session="1"),
-        signed(2, HELLO, client="a", session="2"),
-        signed(3, SUBSCRIBE, client="a", session="1"),
-        signed(4, event("subscriptions/listen", uris=[URI]), client="a"),
-        signed(5, OLD, client="b"),
-        signed(6, event("refused"), client="c"),
-        signed(4, UPDATE),
-    ]
-    records = [Record(n, n, kind, wire, it) for n, (wire, kind, it) in enumerate(timeline, 1)]
-    assert [it.level for it in assess_each(records)] == [3, 5, 1, 4]
-
-
 def test_a_clients_name_forges_no_line():
     name = "\x1b[2J\n[resources/subscribe] uri=x"
     lines = assess(trace({0: event("client", name=name, version="1", revision="r")})).lines()
@@ -105,13 +90,14 @@ def test_a_clients_name_forges_no_line():
 
 
 def exchanges(*timeline):
-    """Each entry is a time, a wire, and what happens on it. Its first entry opens a wire."""
-    entries, opened = [], {0}
-    for time, wire, (kind, fields, _) in timeline:
-        if wire not in opened:
-            opened.add(wire)
-            entries.append((time, "request", wire, {"verb": "POST", "target": "/", "headers": []}))
-        entries.append((time, kind, wire, fields | ({"client": "a"} if wire else {})))
+    """Each entry is a time, a wire, and what happens on it. A wire's first has its request's id."""
+    entries = []
+    for time, wire, (kind, fields, _), *request_id in timeline:
+        if request_id:
+            body = orjson.dumps(modern_request("a", fields["event"], {}, *request_id))
+            head = {"verb": "POST", "target": "/mcp", "headers": []}
+            entries.append((time, "request", wire, head, body))
+        entries.append((time, kind, wire, fields))
     return [Record(n, *entry) for n, entry in enumerate(entries, 1)]
 
 
@@ -119,25 +105,33 @@ LISTEN = event("subscriptions/listen", uris=[URI])
 DISCOVER = event("server/discover")
 CLIENT_CLOSES = "close", {"by": "client", "how": "disconnect"}, b""
 SERVER_CLOSES = "close", {"by": "server", "how": "end"}, b""
-WORKED = [(0, 1, LISTEN), (3, 1, UPDATE), (3.01, 2, NEW)]
+WORKED = [(0, 1, LISTEN, 1), (3, 1, UPDATE), (3.01, 2, NEW, 2)]
 
 
 @pytest.mark.parametrize(
     ("timeline", "levels"),
     [
-        ([*WORKED, (3.1, 1, CLIENT_CLOSES), (3.2, 3, LISTEN), (6, 3, UPDATE)], [5, 6]),
-        ([*WORKED, (4, 1, SERVER_CLOSES), (4.1, 3, DISCOVER)], [1, 6]),
-        ([*WORKED, (4, 1, SERVER_CLOSES), (4, 0, event("run/reset")), (4.1, 3, LISTEN)], [4, 6]),
-        ([(0, 1, LISTEN), (1, 1, CLIENT_CLOSES), (5, 2, OLD)], [3, 4]),
+        ([*WORKED, (3.1, 1, CLIENT_CLOSES), (3.2, 3, LISTEN, 1), (6, 3, UPDATE)], [5, 6]),
+        ([*WORKED, (4, 1, SERVER_CLOSES), (4.1, 3, DISCOVER, 1)], [1, 6]),
+        ([*WORKED, (4, 1, SERVER_CLOSES), (4, 0, event("run/reset")), (4.1, 3, LISTEN, 3)], [4, 6]),
+        ([(0, 1, LISTEN, "x"), (1, 1, CLIENT_CLOSES), (5, 2, OLD, "y")], [3, 4]),
+        # A second process, beside the first.
+        ([*WORKED, (9, 3, DISCOVER, 1)], [1, 6]),
         # The same client goes on.
-        ([(0, 1, DISCOVER), (0, 0, event("review/restart")), (0.1, 2, LISTEN)], [4]),
-        ([*WORKED, (4, 1, SERVER_CLOSES), (9, 3, LISTEN)], [6]),
-        ([*WORKED, (9, 3, DISCOVER)], [6]),
-        ([(0, 1, LISTEN), (3, 1, UPDATE), (3, 1, CLIENT_CLOSES), (3.01, 2, NEW)], [6]),
+        ([(0, 1, DISCOVER, 1), (0, 0, event("review/restart")), (0.1, 2, LISTEN, 2)], [4]),
+        ([*WORKED, (4, 1, SERVER_CLOSES), (9, 3, LISTEN, 3)], [6]),
+        ([*WORKED, (9, 3, DISCOVER, 3)], [6]),
+        ([(0, 1, LISTEN, "x"), (3, 1, UPDATE), (3, 1, CLIENT_CLOSES), (3.01, 2, NEW, "y")], [6]),
     ],
 )
 def test_a_modern_client_that_starts_again_is_judged_again(timeline, levels):
     assert [it.level for it in assess_each(exchanges(*timeline))] == levels
+
+
+def test_a_summary_gives_no_level_where_a_read_may_be_of_either_of_two_clients():
+    records = exchanges((0, 1, LISTEN, 1), (0, 2, LISTEN, 1), (3, 1, UPDATE), (3.01, 3, NEW, 2))
+    doubt = "no level: #6 may be from another client of this name"
+    assert [each.lines()[1:] for each in assess_each(records)] == [[doubt], [doubt]]
 
 
 def test_a_summary_says_when_its_findings_cover_only_a_part():

@@ -157,6 +157,17 @@ def viewing(page, path):
             process.terminate()
 
 
+@contextmanager
+def watching(url, *arguments):
+    """A real client, in a process of its own."""
+    command = [*COMMAND, "watch", url, *arguments]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment()) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
 def downloaded(page):
     with page.expect_download() as download:
         press(page, "Download")

@@ -21,9 +21,11 @@ def start(live, mcp_server, run):
 
     def start(case, workload="subscribe"):
         press(live, "New run…")
-        choose(live.locator("#workload"), f"{workload}:")
         type_into(live.get_by_label("Fault case", exact=True), case)
         expect(live.locator("#case-about b")).to_have_text(case)
+        if live.locator("#workload").input_value() != workload:
+            choose(live.locator("#workload"), workload)
+            live.locator("#case-filter").click()
         live.keyboard.press("Enter")
         expect(live.locator("#case .fault")).to_contain_text(case)
         expect(live.locator("#run-dialog")).to_be_hidden()
@@ -131,17 +133,13 @@ def test_the_catalogue_is_searched_and_chosen_from_by_keyboard(live):
 
 
 @pytest.mark.parametrize(("workload", "calls"), [("tools", 3), ("call", 1)])
-def test_each_workload_lists_its_own_cases_and_is_played(live, start, workload, calls):
+def test_each_workload_is_played(live, start, workload, calls):
     start("sse/crlf", workload)
     expect(live.locator("#publish")).to_be_hidden()
     live.locator("#first-play").click()
     expect(live.locator("#case .good .outcome")).to_have_text("coped")
     expect(row(live, "tools/call")).to_have_count(calls)
     expect(live.locator("#checklist")).to_be_hidden()
-
-    press(live, "New run…")
-    live.keyboard.type(FOREIGN_ID)
-    expect(live.locator("#run-start")).to_be_disabled()
 
 
 def test_what_is_beyond_our_limits_is_not_called_invalid(live, start):

@@ -137,3 +137,24 @@ def test_a_har_is_shown_without_its_credentials(live):
     expect(detail).to_contain_text("Set-Cookie: [redacted]")
     expect(detail).to_contain_text("No curl command: the request went to another server.")
     assert "s3cret" not in live.locator("body").text_content()
+
+
+def test_a_pasted_log_opens_unfiltered_and_a_reload_says_that_it_is_closed(live):
+    type_into(live.get_by_label("Filter"), "nothing-has-this")
+    log = "\n".join(orjson.dumps(initialize("long " * 2000, n)).decode() for n in (1, 2))
+    live.evaluate("log => navigator.clipboard.writeText(log)", log)
+    live.locator("h1").click()
+    live.keyboard.press("ControlOrMeta+v")
+    expect(live.locator("#run option:checked")).to_have_text("pasted text")
+    expect(row(live, "initialize")).to_have_count(2)
+
+    detail = live.locator("#detail")
+    live.locator(".row").first.click()
+    detail.hover()
+    live.mouse.wheel(0, 500)
+    expect(detail.locator("h2")).not_to_be_in_viewport()
+    live.locator(".row").last.click()
+    expect(detail.locator("h2")).to_be_in_viewport()
+
+    live.reload()
+    expect(live.locator("#news")).to_contain_text("The reload closed pasted text")

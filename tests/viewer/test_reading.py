@@ -27,8 +27,8 @@ TWO_LISTENS = piped(
 )
 
 
-def rows(its_records, after=0):
-    return reading.read(its_records, after)["rows"]
+def rows(its_records):
+    return reading.read(its_records)["rows"]
 
 
 def test_each_listen_on_a_pipe_has_its_own_lane():
@@ -65,16 +65,11 @@ def test_relayed_chunks_are_joined_and_only_the_first_after_a_fault_is_injected(
         first._replace(n=n, kind="out", fields={"step": "raw"}, data=chunk)
         for n, chunk in enumerate(chunks, 3)
     ]
-    assert [(it["title"], it.get("injected")) for it in rows([*start, *relayed], 2)] == [
+    assert [(it["title"], it.get("injected")) for it in rows([*start, *relayed])[2:]] == [
         ("bytes", True),
         ("2 messages", None),
         ("notifications/resources/updated", None),
     ]
-
-
-@pytest.mark.parametrize("after", range(len(TWO_LISTENS) + 1))
-def test_later_rows_are_the_same_without_the_earlier(after):
-    assert rows(TWO_LISTENS, after) == rows(TWO_LISTENS)[after:]
 
 
 def test_a_long_batch_keeps_its_invalid_member():

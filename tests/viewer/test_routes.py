@@ -24,6 +24,7 @@ GUARDED = [
     ("GET", "/viewer/api/runs/default/state"),
     ("POST", "/viewer/api/runs/default/player"),
     ("DELETE", "/viewer/api/runs/default/player"),
+    ("POST", "/viewer/api/runs/default/tool"),
 ]
 
 
@@ -83,7 +84,7 @@ def test_the_feed_starts_again_only_when_the_page_has_missed_something(
         post(run.url, initialize("many"))
     last = run.trace()[-1]["n"]
     assert feed(last - 1) == feed(last - 10) == (False, False)
-    assert feed(last - 11) == feed(0) == (True, True)
+    assert feed(last - 11) == feed(0) == feed(last + 1) == (True, True)
     with pytest.raises(ControlError, match="after must be the number of a record"):
         feed("-1")
 
@@ -97,7 +98,7 @@ def test_abandoned_feeds_start_no_analysis_while_one_is_running(mcp_server, run,
         may_finish.wait(30)
         return {}
 
-    monkeypatch.setattr(reading, "describe", slow_read)
+    monkeypatch.setattr(reading.Reading, "since", slow_read)
     path = f"/viewer/api/runs/{run.id}/feed"
     for _ in range(10):
         with closing(HTTPConnection(mcp_server.origin.removeprefix("http://"))) as connection:

@@ -10,6 +10,7 @@ from mcp_sub_server.server.live_check import LiveCheck
 from mcp_sub_server.server.store.memory import TraceBuffer
 from mcp_sub_server.trace import records
 from mcp_sub_server.trace.recorder import Recorder
+from mcp_sub_server.web.viewer.feed import Feed
 from mcp_sub_server.web.viewer.single_trace import viewer_site
 from mcp_sub_server.wire.connection import Capacity
 from mcp_sub_server.wire.listener import Guards, HttpListener
@@ -22,9 +23,8 @@ def record(page):
     loop, store = asyncio.new_event_loop(), TraceBuffer("tap")
     recorder = Recorder(store, [])
     guards = Guards(exposed=False, origins=(), hosts=())
-    site = viewer_site(
-        LiveCheck(store, recorder, sides=()), store, guards, title="tap of their server"
-    )
+    check = LiveCheck(store, recorder, sides=())
+    site = viewer_site(Feed(), check, store, guards, title="tap of their server")
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
 

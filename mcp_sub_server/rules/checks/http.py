@@ -279,7 +279,7 @@ class Exchanges:
     def _check_dead_sessions(self) -> Iterator[tuple[CheckedMessage, Problem]]:
         """A session that is still in use well after its 404, with no new one."""
         refused_at: dict[str, float] = {}
-        for checked in self._requests_in_sessions:
+        for checked in self._requests_in_sessions if self._not_found else ():
             exchange = checked.message.exchange
             # A client that hung up may not have seen the status.
             if exchange is None or exchange.status != 404 or exchange.closed_by == "client":

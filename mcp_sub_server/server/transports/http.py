@@ -33,6 +33,7 @@ from mcp_sub_server.wire.listener import (
     check_token,
     head_of,
     read_body,
+    recorded_fields,
     refusal_response,
 )
 from mcp_sub_server.wire.steps import END, KEEP_ALIVE, Drop, Head
@@ -201,7 +202,8 @@ class HttpServer:
             raise
         finally:
             run = exchange.run
-            run.recorder.record("request", exchange.wire_id, head.fields, exchange.body)
+            fields = recorded_fields(request, head)
+            run.recorder.record("request", exchange.wire_id, fields, exchange.body)
             if run.environment.sinks:
                 run.live_check.check_soon(exchange.wire_id)
 

@@ -1,13 +1,15 @@
 """Sends the page what it shows, of a live trace or of a file that it uploads.
 
-The analysis is imported on first use, so that a server which nobody watches starts no slower.
+The analysis is imported on first use, so that a server which nobody watches starts no slower. It
+runs on a thread, one job at a time, so that clients are served meanwhile.
 """
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import orjson
 from aiohttp import web
@@ -19,40 +21,65 @@ from mcp_sub_server.web.site import Request
 from mcp_sub_server.web.viewer.page import MAX_FILE_BYTES
 from mcp_sub_server.wire.listener import read_body
 
+if TYPE_CHECKING:
+    from mcp_sub_server.web.viewer.reading import Reading
+
 _WAIT_SECONDS = 2
-# Rows that are sent again, since a later record can change what an earlier one means.
-_OVERLAP = 100
+# A page that has asked within this time is still open, and gets this long to take the last records.
+_LAST_RECORDS_SECONDS = 3
 # A type that no web form can send.
 _UPLOAD_MEDIA_TYPE = "application/jsonl"
 
 
 class Feed:
     def __init__(self) -> None:
-        self._analysing = asyncio.Lock()
+        self._readings: WeakKeyDictionary[LiveCheck, Reading] = WeakKeyDictionary()
+        self._refreshing = asyncio.Lock()
+        self._reading_a_file = asyncio.Lock()
+        # The last record that a page said it has, and when it said so.
+        self._shown_until, self._asked_at = 0, 0.0
+        self._was_asked = asyncio.Event()
 
-    async def of_check(self, request: Request, check: LiveCheck) -> web.Response:
-        """The rows beyond `after`, once there are any. With no `after`, all of them at once."""
-        from mcp_sub_server.web.viewer import reading
-
-        after = request.after
-        if after is not None:
+    async def of_check(
+        self, request: Request, check: LiveCheck, source: Json | None = None
+    ) -> web.Response:
+        """What has changed since the record `after`, once anything has. With no `after`, all."""
+        if (after := request.after) is not None:
+            self._shown_until, self._asked_at = after, time.monotonic()
+            self._was_asked.set()
             with suppress(TimeoutError):
                 await asyncio.wait_for(check.recorder.next_records(after), _WAIT_SECONDS)
-        records, messages = await check.read()
-        last = records[-1].n if records else 0
-        if last == after:
+        return await _in_turn(self._refreshing, lambda: self.refresh(check, after, source))
+
+    async def refresh(
+        self, check: LiveCheck, after: int | None, source: Json | None = None
+    ) -> web.Response:
+        from mcp_sub_server.web.viewer.reading import Reading
+
+        if (reading := self._readings.get(check)) is None:
+            reading = self._readings[check] = Reading()
+        records, checks = await check.read_changes(reading.last)
+        if not records and not checks and reading.last == after:
             return web.Response(status=204)
-        # A trace that has started over, or has dropped what the page has yet to see, is sent whole.
-        whole = after is None or last < after or (records[0].kind == "gap" and records[0].n > after)
-        # The first may be a gap, which must not replace a record that the page has.
-        since = 0 if whole or not after else max(after - _OVERLAP, records[0].n)
 
         def read() -> Json:
             began = time.perf_counter()
-            found = reading.describe(records, messages, since)
-            return {**found, "whole": whole, "seconds": time.perf_counter() - began}
+            reading.add(records, checks)
+            reading.forget_oldest()
+            found = reading.since(after)
+            return {**found, "source": source, "seconds": time.perf_counter() - began}
 
-        return await self._on_a_thread(read)
+        return await _on_a_thread(read)
+
+    async def wait_until_shown(self, last: int) -> None:
+        """For a process that is about to exit: let an open page take the record `last` first."""
+        if time.monotonic() - self._asked_at > _LAST_RECORDS_SECONDS:
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_RECORDS_SECONDS):
+                while self._shown_until < last:
+                    self._was_asked.clear()
+                    await self._was_asked.wait()
 
     async def of_upload(self, request: Request) -> web.Response:
         from mcp_sub_server.rules.captures.capture import UnreadableCapture
@@ -62,15 +89,23 @@ class Feed:
             raise refusal(f"Content-Type must be {_UPLOAD_MEDIA_TYPE}", 415)
         data = await read_body(request.http, MAX_FILE_BYTES)
         try:
-            return await self._on_a_thread(lambda: saved.read(data))
+            return await _in_turn(
+                self._reading_a_file, lambda: _on_a_thread(lambda: saved.read(data))
+            )
         except UnreadableCapture as error:
             raise refusal(str(error)) from None
 
-    async def _on_a_thread(self, analyse: Callable[[], Any]) -> web.Response:
-        """One at a time, so that clients are served while a long trace is analysed."""
-        await self._analysing.acquire()
-        work = asyncio.get_running_loop().run_in_executor(None, lambda: orjson.dumps(analyse()))
-        # A thread cannot be cancelled. So if the page hangs up, the lock is held until it ends,
-        # and requests that are abandoned meanwhile start no thread of their own.
-        work.add_done_callback(lambda _: self._analysing.release())
-        return web.Response(body=await asyncio.shield(work), content_type="application/json")
+
+async def _in_turn(
+    lock: asyncio.Lock, job: Callable[[], Coroutine[Any, Any, web.Response]]
+) -> web.Response:
+    """A thread cannot be cancelled. So a job that has begun keeps the lock if its page hangs up."""
+    await lock.acquire()
+    work = asyncio.create_task(job())
+    work.add_done_callback(lambda _: lock.release())
+    return await asyncio.shield(work)
+
+
+async def _on_a_thread(analyse: Callable[[], Json]) -> web.Response:
+    body = await asyncio.to_thread(lambda: orjson.dumps(analyse()))
+    return web.Response(body=body, content_type="application/json")

@@ -9,6 +9,7 @@ from mcp_sub_server.protocol.oauth import bearer_challenge, parameters_in
 from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules.messages import CheckedMessage, DecodedMessage
 from mcp_sub_server.trace.records import Record
+from mcp_sub_server.web.viewer.totals import exit_in_words, taps_answer
 
 # Any other event only repeats the request before it, and is hidden at first.
 _SHOWN_EVENTS = (
@@ -123,6 +124,13 @@ def of_record(record: Record) -> Label:
         case "close":
             how = _word(fields["how"])
             return Label("close", _ENDINGS.get(how, how), minor=how == "end")
+        case "event" if answer := taps_answer(record):
+            status, reason = answer
+            # The cause comes last, after a URL that may be long.
+            return Label("error", f"the tap answered {status}", _word(reason.rpartition(": ")[2]))
+        case "event" if fields["event"] == "tap/exit":
+            code = fields.get("code")
+            return Label("error" if code else "event", f"the server {exit_in_words(code)}")
         case "event":
             name = _word(fields["event"])
             gist = _pairs(record, "event", "client", "session")

@@ -78,13 +78,33 @@ def endpoint_of(request: Request, run: Run) -> Endpoint:
     return Endpoint(own_url or str(url), transports[revision], revision)
 
 
+def _authorization(token: str | None) -> dict[str, str]:
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def _client_of(run: Run, endpoint: Endpoint, headers: dict[str, str]) -> Client:
+    oauth = OAuth(authorize=without_browser) if run.oauth else None
+    url, _, revision = endpoint
+    return Client(url, revision=revision, headers=headers, timeout=PATIENCE_SECONDS, oauth=oauth)
+
+
+async def call_tool(run: Run, endpoint: Endpoint, token: str | None, call: Json) -> Json:
+    """Over the wire, so that the call shows in the trace. It is a client of its own there."""
+    headers = _authorization(token) | {"User-Agent": "mcp-sub-server viewer"}
+    try:
+        async with _client_of(run, endpoint, headers) as client:
+            return await client.call_tool(call["name"], call.get("arguments"))
+    except ClientError as error:
+        raise refusal(str(error), 409) from None
+
+
 class Player:
     def __init__(
         self, run: Run, endpoint: Endpoint, token: str | None, open_runner: OpenRunner
     ) -> None:
         self.run = run
         self._endpoint = endpoint
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._headers = _authorization(token)
         self._open_runner = open_runner
         self._error: str | None = None
         self._task = run.tasks.spawn(self._play())
@@ -110,11 +130,7 @@ class Player:
 
     async def _follow(self) -> None:
         """It keeps running, so that there is a stream to publish to and to end."""
-        url, _, revision = self._endpoint
-        oauth = OAuth(authorize=without_browser) if self.run.oauth else None
-        client = Client(
-            url, revision=revision, headers=self._headers, timeout=PATIENCE_SECONDS, oauth=oauth
-        )
+        client = _client_of(self.run, self._endpoint, self._headers)
         try:
             async with client, aclosing(follow(client, patience=PATIENCE_SECONDS)) as readings:
                 async for _ in readings:

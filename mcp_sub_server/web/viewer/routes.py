@@ -39,6 +39,7 @@ class Viewer:
     @property
     def routes(self) -> tuple[Route, ...]:
         revision = {"revision": {"enum": list(revisions.BY_NAME)}}
+        call = {"name": {"type": "string"}, "arguments": {"type": "object"}}
         return (
             *page.ROUTES,
             Route("GET", "/viewer/api/start", self._start),
@@ -47,6 +48,7 @@ class Viewer:
             Route("GET", f"{_RUN}/state", self._state),
             Route("POST", f"{_RUN}/player", self._play, revision),
             Route("DELETE", f"{_RUN}/player", self._stop),
+            Route("POST", f"{_RUN}/tool", self._call_tool, call, ["name"]),
         )
 
     async def _start(self, request: Request) -> Json:
@@ -54,7 +56,11 @@ class Viewer:
         return {
             **page.references(),
             "scenarios": [name for name in SCENARIOS if name != "files" or has_root],
-            "workloads": list(workloads.NAMES),
+            "workloads": {
+                name: {"task": task, "needs_adapter": workloads.named(name).task.needs_adapter}
+                for name, task in workloads.NAMES.items()
+            },
+            "clients_need_token": self._mcp_token is not None,
             "saved": self._saved,
         }
 
@@ -68,7 +74,13 @@ class Viewer:
         run = await request.run()
         player = self._players.get(run.id)
         resources = await run.state.resources(SHARED)
+        # With a case, a call from the page would take the fault from the client under test.
+        tools = () if run.settings.case else run.scenario.tools(await run.state.state(SHARED))
         return {
+            "scenario_tools": [
+                {"name": tool.name, "description": tool.description, "schema": tool.input_schema}
+                for tool in tools
+            ],
             "uris": [resource.uri for resource in resources[:MAX_LISTED_URIS]],
             "revisions": list(playable(run)),
             "player": player and player.to_json(),
@@ -93,6 +105,14 @@ class Viewer:
                 await run.reset()
             self._players[run.id] = Player(run, endpoint, self._mcp_token, self._open_runner)
         return await self._state(request)
+
+    async def _call_tool(self, request: Request) -> Json:
+        from mcp_sub_server.web.viewer.player import call_tool, endpoint_of
+
+        run = await request.run()
+        if run.settings.case:
+            raise refusal("this run has a case, whose fault is for the client under test", 409)
+        return await call_tool(run, endpoint_of(request, run), self._mcp_token, request.body)
 
     async def _stop(self, request: Request) -> Json:
         if player := self._players.get((await request.run()).id):

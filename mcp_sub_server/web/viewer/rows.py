@@ -5,42 +5,29 @@ from collections.abc import Sequence
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules import report
+from mcp_sub_server.rules.clients import Client
 from mcp_sub_server.rules.messages import CheckedMessage
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.trace.redaction import redact_value
 from mcp_sub_server.web.viewer import labels
-from mcp_sub_server.web.viewer.streams import RecordLinks
 
 _SENDERS = {"request": "client", "in": "client", "out": "server"}
 # For one record, which may be a batch of thousands.
 MAX_CHECKS = 50
 
 
-def rows(
-    records: Sequence[Record], checks: Sequence[CheckedMessage], after: int, *, of_our_server: bool
-) -> list[Json]:
-    """A row for each record beyond `after`. The earlier ones are needed to make sense of them."""
-    checked_at: dict[int, list[CheckedMessage]] = {}
-    for checked in checks:
-        checked_at.setdefault(checked.message.record, []).append(checked)
-    links = RecordLinks(raw_is_injected=of_our_server)
-    found = []
-    for record in records:
-        its_messages = checked_at.get(record.n, [])
-        its_ties = links.of(record, its_messages)
-        if record.n > after:
-            found.append(_row(record, its_messages, its_ties))
-    return found
-
-
-def _row(record: Record, checks: list[CheckedMessage], links: Json) -> Json:
+def row(
+    record: Record, checks: Sequence[CheckedMessage], links: Json, client: Client | None
+) -> Json:
     sender = record.fields.get("by") if record.kind == "close" else _SENDERS.get(record.kind)
+    if "by_tap" in links and sender == "server":
+        sender = "tap"
     shown_record = record.to_json()
-    row: Json = {"from": sender, **links}
+    described: Json = {"from": sender, "client": client and client.first, **links}
     messages = [checked for checked in checks if not checked.message.head_only]
     if messages:
         label = labels.of_messages(messages)
-        row |= _of_messages(messages)
+        described |= _of_messages(messages)
     else:
         step = labels.of_sign_in(checks[-1].message) if checks else None
         label = step or labels.of_record(record)
@@ -51,11 +38,13 @@ def _row(record: Record, checks: list[CheckedMessage], links: Json) -> Json:
         if checked.problems or checked.notes or not checked.message.head_only
     ]:
         shown.sort(key=lambda checked: not checked.problems)
-        row["checks"] = [report.message_as_json(checked) for checked in shown[:MAX_CHECKS]]
+        described["checks"] = [report.message_as_json(checked) for checked in shown[:MAX_CHECKS]]
     # A response's head may be all there is to see of a fault or of a broken rule.
     if shown or (links.get("injected") and links.get("status") != 200):
         label = label._replace(minor=False)
-    return {"record": shown_record, **redact_value(row | label._asdict())}
+    if sender == "tap":  # the event before these bytes has said it all
+        label = label._replace(minor=True)
+    return {"record": shown_record, **redact_value(described | label._asdict())}
 
 
 def _of_messages(checks: list[CheckedMessage]) -> Json:
@@ -65,7 +54,7 @@ def _of_messages(checks: list[CheckedMessage]) -> Json:
         for message in messages
         if not message.has_no_value and not message.index_in_batch
     ]
-    row: Json = {
+    described: Json = {
         "from": checks[0].sender,
         # The sender's own text, since its spelling of numbers and any repeated member matter.
         "json": [text.decode("utf-8-sig", "replace") for text in texts[:MAX_CHECKS]],
@@ -73,5 +62,5 @@ def _of_messages(checks: list[CheckedMessage]) -> Json:
     }
     first = messages[0]
     if len(messages) == 1 and isinstance(first.value, dict) and "id" in first.value:
-        row["id"] = show(first.value["id"])
-    return row
+        described["id"] = show(first.value["id"])
+    return described

@@ -5,6 +5,8 @@ from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.rules import report
 from mcp_sub_server.rules.captures import reader
 from mcp_sub_server.rules.captures.capture import CapturedRun, UnreadableCapture
+from mcp_sub_server.rules.clients import events
+from mcp_sub_server.trace.redaction import redact_value
 from mcp_sub_server.web.viewer import reading
 from mcp_sub_server.web.viewer.page import MAX_FILE_BYTES
 
@@ -22,7 +24,7 @@ def read(data: bytes, revision: Revision | None = None) -> Json:
 
 def _read_run(run: CapturedRun, revision: Revision | None) -> Json:
     try:
-        found = reading.describe(run.records, report.check_run(run, revision), 0)
+        found = reading.read(run.records, report.check_run(run, revision))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         # The reader checks the members that the rules need, but not those of events.
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
@@ -31,4 +33,7 @@ def _read_run(run: CapturedRun, revision: Revision | None) -> Json:
     if not (run.has_exact_times and all(record.time for record in run.records)):
         for row in found["rows"]:
             row["line"] = run.lines[row["record"]["n"]]
-    return {"id": run.name, **found}
+    starts = events(run.records[:1], "tap/start")
+    upstream = redact_value(starts[0].fields.get("upstream")) if starts else None
+    began = run.records[0].time if run.has_exact_times else None
+    return {"id": run.name, "upstream": upstream, "began": began, **found}

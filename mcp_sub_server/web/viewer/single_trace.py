@@ -15,16 +15,22 @@ _TRACE = r"/viewer/api/runs/[\w-]{1,64}"
 
 
 def viewer_site(
-    check: LiveCheck, store: RecordStore, guards: Guards, *, title: str, url: str | None = None
+    feed: Feed,
+    check: LiveCheck,
+    store: RecordStore,
+    guards: Guards,
+    *,
+    title: str,
+    url: str | None = None,
 ) -> Site:
     """`url` is where a client should connect, if there is such a place. Both are shown as given."""
-    feed = Feed()
+    source = {"id": store.id, "label": title, "url": url}
 
     async def start(request: Request) -> Json:
-        return {**page.references(), "trace": {"id": store.id, "label": title, "url": url}}
+        return {**page.references(), "trace": source}
 
     async def follow(request: Request) -> web.Response:
-        return await feed.of_check(request, check)
+        return await feed.of_check(request, check, source)
 
     async def download(request: Request) -> web.Response:
         await check.catch_up()

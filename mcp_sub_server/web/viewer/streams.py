@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from mcp_sub_server.protocol import headers, sse
 from mcp_sub_server.protocol.jsonrpc import Json, is_id
 from mcp_sub_server.protocol.methods import LISTEN
+from mcp_sub_server.rules.decoder import Recent
 from mcp_sub_server.rules.messages import CheckedMessage, DecodedMessage, HttpExchange
 from mcp_sub_server.trace.records import Record
 
@@ -24,16 +25,18 @@ class _Wire:
     with_fault: int | None = None
     # The request's first message, or its head.
     opening: DecodedMessage | None = None
+    # The answer is the tap's own, and not the server's.
+    by_tap: bool = False
 
 
 class RecordLinks:
-    def __init__(self, *, raw_is_injected: bool) -> None:
-        """Our server writes `raw` bytes only for a case, but the tap relays everything as such."""
-        self._raw_is_injected = raw_is_injected
-        self._wires: dict[int, _Wire] = {}
-        self._stdio_listens: dict[tuple[int, Hashable], int] = {}
+    def __init__(self) -> None:
+        # Our server writes `raw` bytes only for a case, but the tap relays everything as such.
+        self.raw_is_injected = False
+        self._wires: Recent[int, _Wire] = Recent(100_000)
+        self._stdio_listens: Recent[tuple[int, Hashable], int] = Recent()
 
-    def of(self, record: Record, checks: Sequence[CheckedMessage]) -> Json:
+    def of(self, record: Record, checks: Sequence[CheckedMessage], *, by_tap: bool) -> Json:
         """Takes every record in order, with the messages that it completes."""
         if record.fields.get("event") == "session/end":
             return {"ended_session": record.fields.get("session")}
@@ -43,11 +46,12 @@ class RecordLinks:
             return {"session": _session(opening)} if opening and _session(opening) else {}
         if not record.wire:
             return {}
-        wire = self._wires.setdefault(record.wire, _Wire())
+        wire = self._wires[record.wire] = self._wires.get(record.wire) or _Wire()
+        wire.by_tap |= by_tap
         subscription = next(
             (checked.subscription.record for checked in checks if checked.subscription), None
         )
-        links: Json = {"request": wire.request, "subscription": subscription}
+        links: Json = {"request": wire.request, "subscription": subscription, "by_tap": wire.by_tap}
         if record.kind == "fault":
             wire.fault, wire.with_fault = record.n, record.n + 1
         elif record.kind == "event" and record.n == wire.with_fault:  # the case notes what it does
@@ -56,6 +60,8 @@ class RecordLinks:
             links |= _of_the_response(wire, record, checks) | self._of_the_fault(wire, record)
         if wire.request is None:
             links |= self._on_stdio(record, checks)
+        elif record.kind == "close":
+            wire.opening = None  # which holds the request's body
         return {name: value for name, value in links.items() if value}
 
     def _of_the_fault(self, wire: _Wire, record: Record) -> Json:
@@ -63,7 +69,7 @@ class RecordLinks:
         if wire.fault is None or record.fields.get("by") == "client":
             return {"fault": wire.fault}
         step = record.fields.get("step")
-        injected = record.n == wire.with_fault or (step == "raw" and self._raw_is_injected)
+        injected = record.n == wire.with_fault or (step == "raw" and self.raw_is_injected)
         if record.n == wire.with_fault and step == "head":
             wire.with_fault = record.n + 1
         return {"fault": wire.fault, "injected": injected}

@@ -1,6 +1,9 @@
 // Requests to our own server, with the token that the page was opened with.
 
-const token = new URLSearchParams(location.search).get("token");
+// People paste a token into the address as it is, so a "+" there is no space.
+const token = new URLSearchParams(location.search.replaceAll("+", "%2B")).get("token");
+// The feed answers within 2 s, even when nothing has happened.
+const LATE_MS = 6000;
 
 export async function request(verb, path, { body, type, signal } = {}) {
   const headers = {};
@@ -39,20 +42,23 @@ export async function follow(runId, { signal, position, take, report }) {
   while (!signal.aborted) {
     if (document.hidden) after = null; // the server may restart meanwhile, unnoticed
     await whenVisible();
+    const late = setTimeout(() => signal.aborted || report("not answering"), LATE_MS);
     try {
       const query = after === null ? "" : `?after=${after}`;
       const response = await request("GET", `/viewer/api/runs/${runId}/feed${query}`, { signal });
       const reading = response.status === 204 ? null : await response.json();
+      clearTimeout(late);
       if (signal.aborted) return;
       report("live");
       if (!reading) continue;
       take(reading);
       after = position();
-      // The longer a trace takes to analyse, the less often we ask: the server has clients to serve.
-      await pause(Math.max(50, reading.seconds * 3000));
+      // The longer the new records take to analyse, the less often we ask: there are clients to serve.
+      await pause(Math.min(Math.max(50, reading.seconds * 3000), 800));
     } catch (error) {
+      clearTimeout(late);
       if (signal.aborted) return;
-      if (error.status === 404) return report("ended");
+      if (error.status === 404) return report("ended", error.message);
       report(statusAfter(error), error.status && error.message);
       after = null; // it may come back as a new process, with a new trace
       await pause(1000);

@@ -6,10 +6,10 @@ import { copyAsCurl, showDetail } from "./panels/detail.js";
 import { showSummary } from "./panels/summary.js";
 import { cases, rules } from "./references.js";
 import { driveRun, refreshControls } from "./runs/controls.js";
-import { offerFiles } from "./runs/files.js";
+import { offerFiles, tellOfClosedFile } from "./runs/files.js";
 import { RunMenu } from "./runs/menu.js";
 import { offerNewRuns } from "./runs/new-run.js";
-import { showStatus, showWarnings } from "./runs/status.js";
+import { showNews, showServer, showStatus, showWarnings } from "./runs/status.js";
 import { Sequence } from "./sequence/sequence.js";
 import { Trace } from "./trace.js";
 
@@ -27,34 +27,57 @@ const menu = new RunMenu(watch);
 function watch(run) {
   watching.abort();
   watching = new AbortController();
-  byId("endpoint").textContent = byId("empty-url").textContent = run.url ?? "";
+  showUrl(run);
   byId("empty").hidden = true;
   byId("time-heading").textContent = run.saved?.rows[0]?.line ? "line" : "seconds";
   sequence.show((trace = new Trace()), { following: !run.saved });
   showDetail(trace, null, run);
-  showSummary(null, run, sequence);
+  showServer(null);
+  showNews(null);
+  showSummary(trace, run, sequence);
   showWarnings(run.warnings ?? []);
   driveRun(run.hasControls ? run : null);
   if (run.saved) {
     showStatus("saved", run);
-    take({ ...run.saved, whole: true });
+    take(run.saved);
     return;
   }
   showStatus("connecting", run);
   const position = () =>
-    trace.rows.length > MAX_ROWS || trace.size > MAX_CHARACTERS ? null : trace.upToDateUntil;
-  const report = (status, answer) => showStatus(status, run, answer);
+    trace.rows.length > MAX_ROWS || trace.size > MAX_CHARACTERS ? null : trace.summary.last;
+  const report = (status, answer) => {
+    showStatus(status, run, answer);
+    showSummary(trace, run, sequence); // time alone can show that a server is silent
+  };
   follow(run.id, { signal: watching.signal, position, take, report });
   refreshControls().catch(() => {}); // the feed reports an outage
 }
 
+function showUrl({ url }) {
+  byId("endpoint").textContent = byId("empty-url").textContent = url ?? "";
+}
+
+/** The server sends all that it has after an outage, and may be a new process by then. */
+function startAgain(reading) {
+  if (!trace.isContinuedBy(reading)) {
+    showNews("The server was started again. This is its new trace, and the earlier one is gone.");
+    sequence.clientId = null;
+  }
+  if (reading.source) {
+    menu.setOnlyTrace(reading.source);
+    showUrl(reading.source);
+  }
+  trace = new Trace();
+}
+
 function take(reading) {
-  if (reading.whole) trace = new Trace();
-  trace.take(reading);
+  if (reading.whole) startAgain(reading);
+  const changedFrom = trace.take(reading);
   for (const finding of reading.findings)
     finding.injected = trace.row(finding.records[0])?.injected;
-  showSummary(reading, menu.current, sequence);
-  sequence.update(trace);
+  showServer(reading.server);
+  showSummary(trace, menu.current, sequence);
+  sequence.update(trace, changedFrom);
   byId("empty").hidden = trace.rows.length > 0;
   // The reference client has ended, so Stop is of no more use.
   if (reading.rows.at(-1)?.record.kind === "exit") refreshControls().catch(() => {});
@@ -86,12 +109,18 @@ async function start() {
   for (const [id, rule] of Object.entries(site.rules)) rules.set(id, rule);
   for (const found of site.cases) cases.set(found.id, found);
   if (!site.trace) offerNewRuns(site, menu);
-  offerFiles(menu, site.max_file_bytes);
+  offerFiles(menu, site.max_file_bytes, () => trace);
   await reporting(() => menu.start(site))();
+  tellOfClosedFile();
   return true;
 }
 
 byId("endpoint").onclick = reporting(() => copy(menu.current.url));
+byId("client").onchange = ({ target }) => {
+  sequence.clientId = Number(target.value) || null;
+  showSummary(trace, menu.current, sequence);
+  sequence.filterChanged();
+};
 addEventListener("keydown", reporting(onKey));
 addEventListener("select-record", ({ detail }) => {
   sequence.select(detail);

@@ -1,7 +1,7 @@
-// Pointers to a rule, a fault case or another record, as both side panels show them.
+// Pointers to a rule, a fault case, a client or another record, as both side panels show them.
 
 import { button, el } from "./dom.js";
-import { visible } from "./text.js";
+import { plain, visible } from "./text.js";
 
 /** From the server, by id. A trace supplies only ids, so it cannot choose where a link leads. */
 export const rules = new Map();
@@ -37,3 +37,19 @@ export function recordLink(n) {
 }
 
 export const recordLinks = (numbers) => numbers.map((n) => [" ", recordLink(n)]);
+
+export const nameOf = ({ name, revision, id }) =>
+  plain([name || "unnamed", revision, `#${id}`].filter(Boolean).join(" · "));
+
+/** Why the page concludes nothing, or less than it might. */
+export function doubtAbout({ ambiguous_at, is_incomplete }) {
+  if (ambiguous_at)
+    return el(
+      "p.card.plain.doubt",
+      "The wire does not show whether this client or another like it sent ",
+      recordLink(ambiguous_at),
+      ", so the page draws no conclusion. Run one at a time, or give each a name of its own.",
+    );
+  const incomplete = "Some of its messages may not be here, so a missing step may have happened.";
+  return is_incomplete && el("p.evidence.doubt", incomplete);
+}

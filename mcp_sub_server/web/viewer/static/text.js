@@ -50,5 +50,11 @@ export function duration(seconds) {
   return `${seconds.toFixed(seconds < 100 ? 2 : 0)} s`;
 }
 
+/** The time of day, from seconds since the epoch. */
+export const clock = (time) =>
+  new Date(time * 1000).toLocaleTimeString("en-GB", { timeStyle: "medium" });
+
+export const dateAndTime = (time) => new Date(time * 1000).toLocaleString("sv"); // as in ISO 8601
+
 export const counted = (number, noun) =>
   `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;

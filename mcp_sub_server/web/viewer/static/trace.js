@@ -1,11 +1,17 @@
 // One run's rows, as the server described them, with the links that point forwards in time.
 
+import { Clients } from "./clients.js";
+
 // As in sequence.css.
 const MAX_LANES = 5;
 const LANE_COLOURS = 3;
 
 export class Trace {
   rows = [];
+  clients = new Clients();
+  /** What the server last said of the whole trace. Null until it has answered. */
+  summary = null;
+  isReview = false;
   /** The record that opened a long-lived stream -> its lane. */
   lanes = new Map();
   /** A request's record -> the row that answered it, and -> the head of its HTTP response. */
@@ -21,42 +27,43 @@ export class Trace {
   terms = null;
   /** The ids of the legacy sessions that are over. */
   endedSessions = new Set();
-  /** The record after which the page needs rows: its last, unless an earlier one is out of date. */
-  upToDateUntil = 0;
-  #flagged = {};
   #indexes = new Map();
   #columns = [];
-  #laneByWire = new Map();
 
   row(n) {
     return this.rows[this.#indexes.get(n)];
   }
 
-  /** Takes what the server has made of the trace: its newest rows, and what holds for all. */
-  take({ rows, cited, revision, terms, flagged, checked }) {
+  /** The rows from the record `n` on. */
+  rowsFrom(n) {
+    return this.rows.slice(this.rows.findLastIndex((row) => row.n < n) + 1);
+  }
+
+  /**
+   * Takes the rows and the clients that have changed, and what holds for the whole trace.
+   * Returns the number of the first record that a filter may now treat differently.
+   */
+  take({ rows, clients, ...summary }) {
     this.#add(rows);
-    Object.assign(this, { cited, revision, terms });
-    // A later record can show that an earlier one broke a rule, or that it did not. But where the
-    // server has dropped records, a flag may vanish only because its evidence has.
-    const changed = Object.keys(checked.dropped ? flagged : { ...this.#flagged, ...flagged })
-      .filter((n) => String(flagged[n]) !== String(this.#flagged[n]))
-      .map(Number)
-      .filter((n) => n < rows[0]?.n);
-    this.#flagged = flagged;
-    this.upToDateUntil = changed.length ? changed[0] - 1 : (this.rows.at(-1)?.n ?? 0);
+    const isRenamed = this.clients.take(clients);
+    const [before, now] = [new Set(this.cited), new Set(summary.cited)];
+    const recited = [...before, ...now].filter((n) => before.has(n) !== now.has(n));
+    const { cited, revision, terms } = summary;
+    Object.assign(this, { summary, cited, revision, terms });
+    if (isRenamed) return 0;
+    // A request's row shows the status of its response.
+    const changed = rows.map((row) => (row.status && row.request) || row.n);
+    return [...recited, ...changed].reduce((a, b) => Math.min(a, b), Infinity);
   }
 
   /** A row that is already here is replaced. */
   #add(rows) {
     for (const row of rows) {
-      const { n, time, kind, wire, text, base64 } = Object.assign(row, { n: row.record.n }).record;
+      const { n, time, text, base64 } = Object.assign(row, { n: row.record.n }).record;
       row.time = time;
-      // The server forgets a stream's start once its trace is full. We need not.
-      if (this.row(n)?.request && !row.request) continue;
-      if (["out", "close"].includes(kind)) row.lane ??= this.#laneByWire.get(wire);
       if (row.lane && row.ends) row.minor = false;
-      if (row.request && row.lane) this.#laneByWire.set(wire, row.lane);
       if (!this.#indexes.has(n)) {
+        if (n < this.rows.at(-1)?.n) continue; // it is from before this page's first row
         this.#indexes.set(n, this.rows.length);
         this.size += (text ?? base64 ?? "").length;
       }
@@ -104,6 +111,27 @@ export class Trace {
   /** The numbers of the records that belong with a row. */
   relatives(row) {
     return [...(row.answers ?? []), row.subscription, row.lane, this.replies.get(row.n)?.n];
+  }
+
+  /** The row that shows that a request was refused, if it was. */
+  refusal(row) {
+    const [reply, head] = [this.replies.get(row.n), this.heads.get(row.n)];
+    if (reply?.type === "error") return reply;
+    return head?.status >= 400 ? head : null;
+  }
+
+  /** Whether a whole reading is of this trace. A restarted server uses the same numbers again. */
+  isContinuedBy({ rows, last }) {
+    const shared = rows.find((row) => row.record.kind !== "gap" && this.row(row.record.n));
+    if (shared) return shared.record.time === this.row(shared.record.n).time;
+    return last >= (this.summary?.last ?? 0);
+  }
+
+  /** A trace file of the records that the page holds. */
+  asFile(run) {
+    const header = { format: "mcp-sub-server-trace", version: 1 };
+    const lines = [header, ...this.rows.map(({ record }) => ({ run, ...record }))];
+    return new Blob(lines.map((line) => `${JSON.stringify(line)}\n`));
   }
 
   /** It breaks no rule, but may explain a failure: a request that got no answer, say. */

@@ -1,60 +1,67 @@
-// The menu that narrows the list to one client, and that client's subscription checklist.
+// The menu that narrows the list to one client, and that client's checklist in a review.
 
 import { byId, el, redraw, setOptions } from "../dom.js";
-import { recordLinks } from "../references.js";
-import { plain, withCode } from "../text.js";
+import { doubtAbout, nameOf, recordLinks } from "../references.js";
+import { withCode } from "../text.js";
+import { showSubscriptions } from "./subscriptions.js";
 
-let chosen = null;
-
-const keyOf = (client) => `${client.first} ${client.id}`;
-const nameOf = ({ name, revision, first }) =>
-  plain([name || "unnamed", revision, `#${first}`].filter(Boolean).join(" · "));
-
-/** `reading.clients` has the newest first. */
-export function showClients(reading, run, sequence) {
-  const clients = reading?.clients ?? [];
-  // A client's first record changes once a full trace drops it.
-  const covers = (it) => it.id === chosen.id && (it.until ?? Infinity) > chosen.first;
-  chosen = (chosen && clients.findLast(covers)) ?? null;
-
+/** Returns whether a subscription that it shows has a step missing. */
+export function showClients(trace, run, sequence) {
+  const { summary } = trace;
+  const clients = trace.clients.newestFirst;
+  const chosen = trace.clients.get(sequence.clientId);
   const menu = byId("client");
   byId("clients").hidden = !clients.length;
-  setOptions(menu, [["", "All clients"], ...clients.map((it) => [keyOf(it), nameOf(it)])]);
-  const value = chosen ? keyOf(chosen) : "";
-  if (menu.value !== value) menu.value = value;
-  menu.onchange = () => {
-    chosen = clients[menu.selectedIndex - 1] ?? null;
-    showClients(reading, run, sequence);
-    sequence.filterChanged();
-  };
-  sequence.client = chosen;
+  setOptions(menu, [["", "All clients"], ...clients.map((each) => [`${each.id}`, nameOf(each)])]);
+  if (menu.value !== `${chosen?.id ?? ""}`) menu.value = chosen?.id ?? "";
 
   // A live run says what it serves. For a file, the server has gone by its records.
   const { settings } = run;
-  const applies = settings ? settings.scenario === "review" && !settings.case : reading?.is_review;
-  showChecklist(applies && (chosen ?? reading)?.checklist);
+  trace.isReview = settings ? settings.scenario === "review" && !settings.case : summary?.is_review;
+  const hasVerdict = settings?.case || summary?.verdict;
+  const shown = chosen ? [chosen] : clients;
+  const inReview = trace.isReview && summary && (chosen ?? newestInReview(clients, summary));
+  const lacksAStep = showSubscriptions(trace.isReview || hasVerdict ? [] : shown, clients.length);
+  byId("checklist").hidden = !(trace.isReview && summary);
+  if (byId("checklist").hidden) return lacksAStep;
+  showChecklist(inReview, inReview?.checklist ?? summary.blank_checklist);
+  // It has subscribed, and has yet to read the new version.
+  return Boolean(inReview && !inReview.ambiguous_at && [4, 5].includes(inReview.checklist.level));
 }
 
-function showChecklist(checklist) {
-  byId("checklist").hidden = !checklist;
-  if (!checklist) return;
-  const { client, level, steps, unmeasured, only_tools } = checklist;
-  byId("level").textContent = only_tools ? "" : `level ${level} of ${steps.length}`;
+function newestInReview(clients, { reset_at }) {
+  const sinceReset = clients.filter((client) => client.checklist.since > reset_at);
+  return sinceReset.find((client) => client.checklist.level) ?? sinceReset[0];
+}
+
+function showChecklist(client, checklist) {
+  const { level, steps, unmeasured } = checklist;
+  const onlyTools = checklist.only_tools && !client.ambiguous_at;
+  const hasSteps = !onlyTools && !client?.ambiguous_at;
+  const atLeast = client?.is_incomplete && level < steps.length ? "at least " : "";
+  byId("level").textContent = hasSteps ? `${atLeast}level ${level} of ${steps.length}` : "";
   byId("checklist-of").textContent = client ? `For ${nameOf(client)}` : "";
-  redraw(byId("steps"), checklist, () => !only_tools && steps.map((step) => stepItem(step, level)));
-  byId("only-tools").hidden = !only_tools;
-  byId("unmeasured").hidden = only_tools || !unmeasured;
+  const doubt = [client?.ambiguous_at, client?.is_incomplete];
+  redraw(byId("checklist-doubt"), doubt, () => client && doubtAbout(client));
+  const isExplained = (step) =>
+    step.reached || (!client?.is_incomplete && (level > 0 || step.level === 1));
+  redraw(
+    byId("steps"),
+    [checklist, doubt],
+    () => hasSteps && steps.map((step) => stepItem(step, isExplained(step))),
+  );
+  byId("only-tools").hidden = !onlyTools;
+  byId("unmeasured").hidden = !hasSteps || !unmeasured;
 }
 
-function stepItem(step, level) {
-  const explained = level > 0 || step.level === 1;
+function stepItem(step, isExplained) {
   return el(
     step.reached ? "li.reached" : "li",
     el("span.tick", step.reached ? "✓" : step.level),
     el(
       "div",
       el("div.name", step.name),
-      explained && el("div.evidence", withCode(step.evidence), recordLinks(step.records)),
+      isExplained && el("div.evidence", withCode(step.evidence), recordLinks(step.records)),
     ),
   );
 }

@@ -13,7 +13,10 @@ const KEYS = [
   ["Enter", "go to its request or response"],
   ["/", "filter"],
   ["c", "copy as curl"],
+  ["Ctrl V", "open a log from the clipboard"],
 ];
+
+const DIRECTIONS = { client: "Client → server", server: "Server → client", tap: "Tap → client" };
 
 const UNCHECKED = {
   status: "not checked",
@@ -21,8 +24,13 @@ const UNCHECKED = {
   problems: [],
 };
 
+// The record that the panel shows. Another one is shown from its top.
+let shownRecord = null;
+
 /** `run` is the chosen entry of the run menu. */
 export function showDetail(trace, row, run) {
+  if (row?.n !== shownRecord) byId("detail").scrollTop = 0;
+  shownRecord = row?.n;
   if (!row) {
     redraw(byId("detail"), null, hint);
     return;
@@ -39,6 +47,8 @@ function hint() {
 
 function sections(trace, row) {
   const { record } = row;
+  const refusal = trace.refusal(row);
+  const cards = row.checks?.map((check) => checkCard(check, refusal));
   const faultyPaths = (row.checks ?? []).flatMap((check) =>
     check.problems.map((problem) => problem.path),
   );
@@ -65,7 +75,7 @@ function sections(trace, row) {
           ruleNote(record.rule, record.revision),
         ),
       ),
-    row.checks && el("section", el("h3", "Schema and rules"), row.checks.map(checkCard)),
+    cards && el("section", el("h3", "Schema and rules"), cards),
     !row.checks && record.step === "frame" && el("section", checkCard(UNCHECKED)),
     row.json?.length > 0 &&
       el(
@@ -94,7 +104,7 @@ async function copyCommand(resend) {
 }
 
 function heading(trace, row, resend) {
-  const direction = { client: "Client → server", server: "Server → client" }[row.from];
+  const direction = DIRECTIONS[row.from];
   const clock = () =>
     new Date(row.time * 1000).toLocaleTimeString("en-GB", {
       hour: "2-digit",
@@ -139,23 +149,36 @@ function heading(trace, row, resend) {
   );
 }
 
-function checkCard(check) {
-  const look =
-    { valid: check.problems.length ? "warn" : check.notes ? "plain" : "good", invalid: "bad" }[
-      check.status
-    ] ?? "plain";
+function lookOf({ status, problems, notes }, refusal) {
+  if (status === "invalid") return "bad";
+  if (problems.length || refusal) return "warn";
+  return status === "valid" && !notes ? "good" : "plain";
+}
+
+/** `refusal` is the row that refused the message, if any did. */
+function checkCard(check, refusal) {
+  const look = lookOf(check, refusal);
+  const fate = refusal?.by_tap ? "not delivered" : "refused";
   const revision =
     check.revision && `${check.revision}${check.revision_assumed ? ", assumed" : ""}`;
   return el(
     `div.card.${look}`,
     el(
       "p",
-      el("b.verdict", check.status),
+      el("b.verdict", refusal && check.status === "valid" ? fate : check.status),
       " ",
       check.definition && el("code", check.definition),
       " ",
       el("span.muted", revision),
     ),
+    refusal &&
+      el(
+        "p",
+        refusal.by_tap ? "The tap answered " : "The server answered ",
+        visible([refusal.title, refusal.gist].filter(Boolean).join(": ")),
+        " ",
+        recordLink(refusal.n),
+      ),
     check.not_checked_because && el("p", visible(check.not_checked_because)),
     check.notes?.map((note) => el("p", "Note: ", withCode(note))),
     check.problems.map((problem) =>

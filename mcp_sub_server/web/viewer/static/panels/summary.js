@@ -2,13 +2,14 @@
 
 import { byId, el, redraw } from "../dom.js";
 import { caseNote, recordLinks, ruleNote } from "../references.js";
+import { serverTrouble } from "../runs/status.js";
 import { counted, visible, withCode } from "../text.js";
 import { showClients } from "./clients.js";
 
 const VERDICT_LOOKS = { pass: "good", tolerated: "warn", fragile: "bad", fail: "bad" };
 
-/** `reading` is null until the server has answered. */
-export function showSummary(reading, run, sequence) {
+export function showSummary(trace, run, sequence) {
+  const reading = trace.summary; // null until the server has answered
   const caseId = reading?.case ?? run.settings?.case;
   const workload = reading?.terms?.workload ?? run.settings?.workload;
   byId("case").hidden = !caseId;
@@ -24,12 +25,16 @@ export function showSummary(reading, run, sequence) {
       reading?.verdict && verdictCard(reading.verdict, reading.revision),
     ],
   );
-  showClients(reading, run, sequence);
+  const lacksAStep = showClients(trace, run, sequence);
+  const trouble = serverTrouble();
+  const caveat =
+    (trouble && !trouble.isFine && "the server has stopped answering") ||
+    (lacksAStep && "a subscription has a step missing");
   byId("finding-count").textContent = reading?.findings.length || "";
   redraw(
     byId("findings"),
-    [reading?.findings, reading?.checked],
-    () => reading && findings(reading),
+    [reading?.findings, reading?.checked, caveat],
+    () => reading && findings(reading, caveat),
   );
 }
 
@@ -53,14 +58,13 @@ function verdictCard(verdict, revision) {
 }
 
 /** It says what was looked at, since finding nothing in nothing is no good sign. */
-function findings({ findings, checked }) {
+function findings({ findings, checked }, caveat) {
   const { messages, not_checked, refused, dropped } = checked;
-  const none =
-    messages > not_checked
-      ? `No broken rule in ${counted(messages - not_checked, "message")}.`
-      : "No message has been checked.";
+  let none = el("p.muted", `No broken rule in ${counted(messages - not_checked, "message")}.`);
+  if (messages === not_checked) none = el("p.muted", "No message has been checked.");
+  else if (caveat) none = el("p", `The messages keep the rules, but ${caveat}.`);
   return [
-    findings.length ? findings.map(findingCard) : !refused && el("p.muted", none),
+    findings.length ? findings.map(findingCard) : !refused && none,
     refused > 0 && el("p", `The server refused ${counted(refused, "request")}. Each row says why.`),
     not_checked > 0 && el("p.muted", `${counted(not_checked, "message")} could not be checked.`),
     dropped && el("p.muted", "Some records were dropped, and what they showed is not here."),

@@ -3,6 +3,7 @@
 import { call } from "../api.js";
 import { byId, oneAtATime, reporting, setOptions, toast } from "../dom.js";
 import { plain } from "../text.js";
+import { offerTools } from "./tools.js";
 
 let run = null;
 
@@ -16,6 +17,7 @@ export function driveRun(next) {
   // A caller has no subscription to publish to.
   byId("publishing").hidden = Boolean(run?.settings.case) && run.settings.workload !== "subscribe";
   setOptions(byId("revision"), []);
+  offerTools(run?.id, []);
 }
 
 export async function refreshControls() {
@@ -24,7 +26,8 @@ export async function refreshControls() {
   if (asked && asked === run) showState(state);
 }
 
-function showState({ uris, revisions, player }) {
+function showState({ uris, revisions, player, scenario_tools }) {
+  offerTools(run?.id, scenario_tools);
   setOptions(
     byId("revision"),
     revisions.map((name) => [name, name]),
@@ -62,13 +65,13 @@ byId("publish").onclick = reporting(async () => {
 });
 
 for (const button of document.querySelectorAll("[data-ending]")) {
-  button.onclick = reporting(async () => {
+  button.onclick = oneAtATime(async () => {
     await control("end-streams", { how: button.dataset.ending });
     toast("Ended any open stream");
   });
 }
 
-byId("expire").onclick = reporting(async () => {
+byId("expire").onclick = oneAtATime(async () => {
   const { expired } = await control("expire-sessions");
   toast(
     expired ? `Sessions expired: ${expired}` : "There is no session: only the legacy era has them",

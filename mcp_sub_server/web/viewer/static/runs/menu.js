@@ -1,9 +1,10 @@
 // The run menu: the server's live runs, and the traces of a file that was opened.
 
 import { call } from "../api.js";
-import { byId, oneAtATime, reporting, setOptions, toast } from "../dom.js";
+import { byId, oneAtATime, reporting, setOptions } from "../dom.js";
 import { cases } from "../references.js";
-import { plain } from "../text.js";
+import { dateAndTime, plain } from "../text.js";
+import { showNews } from "./status.js";
 
 export class RunMenu {
   /** The chosen entry. It has `saved` if it is from a file, and `hasControls` if it is a run. */
@@ -12,17 +13,19 @@ export class RunMenu {
   #saved = [];
   // False where there is one live trace and no run, as in the tap.
   #hasRuns = true;
+  #needsToken = false;
   #onChoose;
 
   constructor(onChoose) {
     this.#onChoose = onChoose;
   }
 
-  async start({ trace, saved }) {
+  async start({ trace, saved, clients_need_token }) {
+    this.#needsToken = clients_need_token;
     if (trace) {
       this.#hasRuns = false;
-      const download = `/viewer/api/runs/${trace.id}/trace`;
-      this.#live = [{ ...trace, key: trace.id, label: plain(trace.label), download }];
+      this.#live = [{ key: "only" }];
+      this.setOnlyTrace(trace);
       this.#choose(this.#live[0]);
       return;
     }
@@ -37,23 +40,34 @@ export class RunMenu {
     if (wanted() || !saved) await this.chooseLive(wanted() || "default");
   }
 
+  /** A tap that is started again on the same port may stand before another server. */
+  setOnlyTrace({ id, label, url }) {
+    const download = `/viewer/api/runs/${id}/trace`;
+    Object.assign(this.#live[0], { id, url, label: plain(label), download });
+    this.#list();
+    byId("run").title = plain(label);
+  }
+
   async refresh() {
     if (!this.#hasRuns) return;
-    this.#live = (await call("GET", "/api/runs")).runs.map(entryOf);
+    const { runs } = await call("GET", "/api/runs");
+    this.#live = runs.map((run) => ({ ...entryOf(run), needsToken: this.#needsToken }));
     this.#list();
   }
 
   async chooseLive(id) {
     await this.refresh();
     const found = this.#live.find((run) => run.id === id);
-    if (!found) toast(`There is no run ${plain(id)}: it may have expired.`, true);
     this.#choose(found ?? this.#live.find((run) => run.id === "default"));
+    if (!found) showNews(`There is no run ${plain(id)}: ${await whyGone(id)}.`);
   }
 
   openSaved({ name, traces, warnings }) {
-    this.#saved = traces.map((saved, index) => ({
+    // A tap adds a run to its file at each start, and the last is the one that people look for.
+    const newestFirst = traces.toSorted((a, b) => b.began - a.began);
+    this.#saved = newestFirst.map((saved, index) => ({
       key: `saved ${index}`,
-      label: plain(traces.length > 1 ? `${saved.id} · ${name}` : name),
+      label: plain(traces.length > 1 ? `${runName(saved)} · ${name}` : name),
       saved,
       warnings,
       hasDefaultRun: this.#hasRuns,
@@ -67,6 +81,7 @@ export class RunMenu {
     await call("DELETE", `/viewer/api/runs/${id}/player`); // or it would go on trying to reconnect
     await call("DELETE", `/api/runs/${id}`);
     await this.chooseLive("default");
+    showNews(`The run ${label} was deleted.`);
     byId("run").focus();
   }
 
@@ -90,6 +105,15 @@ export class RunMenu {
     );
     byId("run").onchange = () => this.#choose(runs[byId("run").selectedIndex]);
   }
+}
+
+async function whyGone(id) {
+  const error = await call("GET", `/api/runs/${encodeURIComponent(id)}`).catch((error) => error);
+  return error.message?.endsWith("deleted") ? "it was deleted" : "it may have expired";
+}
+
+function runName({ id, upstream, began }) {
+  return [began && dateAndTime(began), upstream ?? id].filter(Boolean).join(" · ");
 }
 
 function entryOf({ id, url, settings }) {

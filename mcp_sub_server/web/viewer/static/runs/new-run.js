@@ -3,14 +3,10 @@
 import { call } from "../api.js";
 import { byId, el, fill, oneAtATime, setOptions } from "../dom.js";
 import { caseNote, cases } from "../references.js";
-import { counted } from "../text.js";
+import { counted, withCode } from "../text.js";
 
-const WORKLOADS = {
-  subscribe: "follows a resource",
-  tools: "lists the tools, and calls one repeatedly",
-  call: "makes one tool call",
-  auth: "signs in, and calls a tool repeatedly",
-};
+// By name: what the client does, and whether it needs an adapter.
+let workloads = {};
 
 const wordsOf = (text) =>
   text
@@ -28,33 +24,51 @@ function matches(found, term, classes) {
 
 function listCases() {
   const terms = byId("case-filter").value.toLowerCase().split(/\s+/).filter(Boolean);
-  const workload = byId("workload").value;
   const all = [...cases.values()];
-  const classes = new Set(all.map((it) => it.class));
-  const found = all
-    // A run that is made here is reached over HTTP.
-    .filter((it) => it.transports.some((name) => name !== "stdio"))
-    .filter((it) => it.workloads.includes(workload))
-    .filter((it) => terms.every((term) => matches(it, term, classes)));
+  const classes = new Set(all.map((each) => each.class));
+  const found = all.filter((each) => terms.every((term) => matches(each, term, classes)));
+  const startable = found.filter((each) => !whyNotHere(each));
+  const others = found.filter(whyNotHere);
   const list = byId("cases");
-  // Only a case serves what a caller needs.
-  const none = terms.length || workload !== "subscribe" ? [] : [["", "no fault"]];
-  setOptions(list, [...none, ...found.map((it) => [it.id, `${it.id} · ${it.class}`])]);
+  setOptions(list, [
+    ...(terms.length ? [] : [["", "no fault"]]),
+    ...startable.map((each) => [each.id, `${each.id} · ${each.class}`]),
+    ...others.map((each) => [each.id, `${each.id} · only with fuzz`]),
+  ]);
   // One id may begin another, and a description may name a third.
-  if (found.some((it) => it.id === terms[0])) list.value = terms[0];
-  if (list.selectedIndex < 0) list.selectedIndex = 0;
+  list.selectedIndex = 0;
+  if (found.some((each) => each.id === terms[0])) list.value = terms[0];
   byId("case-count").textContent = counted(found.length, "case");
   describeCase();
 }
 
+const workloadsHere = (found) => found.workloads.filter((name) => !workloads[name].needs_adapter);
+
+function whyNotHere(found) {
+  if (!workloadsHere(found).length) return "This case needs `fuzz --adapter`.";
+  const isOnlyForStdio = found.transports.every((name) => name === "stdio");
+  return isOnlyForStdio ? "This case is for stdio: use `fuzz`, or `serve --stdio --case`." : "";
+}
+
+/** A run has either a scenario, or a case and a workload. The form shows only what will count. */
 function describeCase() {
   const chosen = cases.get(byId("cases").value);
   const noMatch = byId("cases").selectedIndex < 0;
-  byId("run-start").disabled = noMatch;
-  byId("scenario").disabled = Boolean(chosen);
+  const obstacle = noMatch ? "No case matches." : chosen && whyNotHere(chosen);
+  setOptions(
+    byId("workload"),
+    (chosen ? workloadsHere(chosen) : []).map((name) => [name, name]),
+  );
+  byId("run-start").disabled = Boolean(obstacle);
+  byId("scenario-choice").hidden = Boolean(chosen || obstacle);
+  byId("workload-choice").hidden = Boolean(!chosen || obstacle);
+  const [scenario, workload] = [byId("scenario").value, byId("workload").value];
+  const plan = chosen
+    ? `Starts \`${chosen.id}\` with the workload ${workload}. The client's task: ${workloads[workload]?.task}`
+    : `Starts the scenario ${scenario}, with no fault.`;
+  fill(byId("run-plan"), withCode(obstacle || plan));
   fill(
     byId("case-about"),
-    noMatch && el("p.muted", "No case of this workload over HTTP matches."),
     chosen && [
       caseNote(chosen.id),
       el("p.muted", `${chosen.revisions.join(", ")} · ${chosen.transports.join(", ")}`),
@@ -78,7 +92,8 @@ function startOnEnter(event) {
   byId("run-start").click();
 }
 
-export function offerNewRuns({ scenarios, workloads }, menu) {
+export function offerNewRuns(site, menu) {
+  workloads = site.workloads;
   const dialog = byId("run-dialog");
   async function start(settings) {
     const run = await call("POST", "/api/runs", { settings });
@@ -87,23 +102,21 @@ export function offerNewRuns({ scenarios, workloads }, menu) {
 
   setOptions(
     byId("scenario"),
-    scenarios.map((name) => [name, name]),
-  );
-  setOptions(
-    byId("workload"),
-    workloads.map((name) => [name, `${name}: the client ${WORKLOADS[name]}`]),
+    site.scenarios.map((name) => [name, name]),
   );
   byId("new-run").hidden = false;
   byId("new-run").onclick = () => {
     fill(byId("run-error"));
+    byId("case-filter").value = "";
     listCases();
     dialog.showModal();
-    byId("case-filter").select();
+    byId("cases").scrollTop = 0;
+    byId("case-filter").focus();
   };
-  byId("case-filter").oninput = byId("workload").onchange = listCases;
+  byId("case-filter").oninput = listCases;
   byId("case-filter").addEventListener("keydown", moveInList);
   for (const id of ["case-filter", "cases"]) byId(id).addEventListener("keydown", startOnEnter);
-  byId("cases").onchange = describeCase;
+  for (const id of ["cases", "scenario", "workload"]) byId(id).onchange = describeCase;
   byId("run-cancel").onclick = () => dialog.close();
   byId("run-start").onclick = oneAtATime(async () => {
     const [chosen, workload, scenario] = ["cases", "workload", "scenario"].map(

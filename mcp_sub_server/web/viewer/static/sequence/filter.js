@@ -1,18 +1,23 @@
 // Which rows the list shows.
 
+import { chipsOf } from "./row.js";
+
 /** In `text`, every word must occur, and none that begins with "-". */
 export function rowFilter(trace, { text, problems, everything, client }) {
   const words = text
     .toLowerCase()
     .split(/\s+/)
     .filter((word) => word && word !== "-");
-  const hasWord = (row, word) =>
-    word[0] === "-" ? !searchable(row).includes(word.slice(1)) : searchable(row).includes(word);
+  const hasWords = (row) => {
+    const texts = [searchable(row), changingText(trace, row)];
+    const has = (word) => texts.some((text) => text.includes(word));
+    return words.every((word) => (word[0] === "-" ? !has(word.slice(1)) : has(word)));
+  };
   const cited = new Set(trace.cited);
   return (row) =>
     (cited.has(row.n) || (problems ? isProblem(trace, row) : everything || !row.minor)) &&
-    (!client || isOfClient(row, client)) &&
-    words.every((word) => hasWord(row, word));
+    (!client || isOfClient(trace, row, client)) &&
+    (!words.length || hasWords(row));
 }
 
 function isProblem(trace, row) {
@@ -28,18 +33,27 @@ function isProblem(trace, row) {
   );
 }
 
-/** A modern client keeps its id when it is started again, so the request's number decides. */
-function isOfClient(row, { id, since, until }) {
-  // What belongs to no wire concerns every client: an update, say, or a gap.
-  if (!row.client) return !row.record.wire;
-  const n = row.request ?? row.n;
-  return row.client.id === id && since <= n && n < (until ?? Infinity);
+function isOfClient(trace, row, client) {
+  if (row.client) return trace.clients.get(row.client) === client;
+  // Each legacy session has a review of its own, so the shared one does not concern it.
+  const isOfSharedReview = ["resource/update", "review/restart"].includes(row.record.event);
+  if (isOfSharedReview && trace.isReview && client.is_legacy) return false;
+  // Whatever else belongs to no wire and no session concerns every client: a gap, say.
+  return !row.record.wire && !row.record.session;
+}
+
+/** What a later record can change: the row's chips, its status and its client's name. */
+function changingText(trace, row) {
+  const chips = chipsOf(trace, row, true).map(([, text]) => text);
+  const status = trace.heads.get(row.n)?.status;
+  const name = trace.clients.get(row.client)?.name;
+  return [...chips, status && `HTTP ${status}`, name].join("\n").toLowerCase();
 }
 
 function searchable(row) {
   const { text, headers, target, session } = row.record;
   const lines = headers?.map((it) => it.join(": "));
-  row.searchable ??= [row.title, row.gist, row.client?.name, target, session, lines, text]
+  row.searchable ??= [row.title, row.gist, target, session, lines, text]
     .flat()
     .join("\n")
     .toLowerCase();

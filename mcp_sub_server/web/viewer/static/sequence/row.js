@@ -3,7 +3,7 @@
 import { el } from "../dom.js";
 import { duration, visible } from "../text.js";
 
-export function drawRow(trace, row, lanes) {
+export function drawRow(trace, row, lanes, namesClient) {
   const direction = { client: "from-client", server: "from-server" }[row.from] ?? "note";
   const took = trace.took(row);
   const status = trace.heads.get(row.n)?.status;
@@ -11,7 +11,7 @@ export function drawRow(trace, row, lanes) {
     `div.row.columns.${direction}.is-${row.type}`,
     el("span.number", row.n),
     el("span.time", row.line ?? (row.time - trace.rows[0].time).toFixed(3)),
-    el("span.arrow", el("span.label", label(trace, row, status))),
+    el("span.arrow", el("span.label", label(trace, row, namesClient))),
     el("span.streams", laneMarks(trace, row, lanes)),
     el("span.took", took === null ? status && ["HTTP ", visible(status)] : duration(took)),
   );
@@ -23,26 +23,32 @@ export function drawRow(trace, row, lanes) {
   return element;
 }
 
-function label(trace, row, status) {
-  const severity = trace.severity(row);
+function label(trace, row, namesClient) {
   return [
     ["client", "server"].includes(row.from) && el("span.for-readers", `${row.from}: `),
     el("span.title", visible(row.title)),
-    row.id && el("span.chip.id", "id ", visible(row.id)),
-    row.subscription && el("span.chip.tie", `for #${row.subscription}`),
-    row.injected && el("span.chip.fault", "injected"),
-    status >= 400 && el("span.chip.bad", visible(status)),
-    severity &&
-      el(
-        severity === "error" ? "span.chip.bad" : "span.chip.warn",
-        severity === "error" ? "invalid" : "warning",
-      ),
-    row.checks?.some((it) => it.status === "not checked") &&
-      row.title !== "not checked" &&
-      el("span.chip", "not checked"),
-    trace.hasNote(row) && el("span.chip", "note"),
+    chipsOf(trace, row, namesClient).map(([look, text]) => el(`span.chip.${look}`, visible(text))),
     row.gist && el("span.gist", visible(row.gist)),
   ];
+}
+
+/** Each is a class and a text. The filter searches them too. */
+export function chipsOf(trace, row, namesClient) {
+  const { clients } = trace;
+  const client = namesClient && clients.newestFirst.length > 1 && clients.get(row.client);
+  const severity = trace.severity(row);
+  const head = trace.heads.get(row.n);
+  const isUnchecked = row.checks?.some((check) => check.status === "not checked");
+  return [
+    client && ["client", clients.shortName(client)],
+    row.id && ["id", `id ${row.id}`],
+    row.subscription && ["tie", `for #${row.subscription}`],
+    row.injected && ["fault", "injected"],
+    head?.status >= 400 && ["bad", `${head.status}${head.by_tap ? " from the tap" : ""}`],
+    severity && (severity === "error" ? ["bad", "invalid"] : ["warn", "warning"]),
+    isUnchecked && row.title !== "not checked" && ["plain", "not checked"],
+    trace.hasNote(row) && ["plain", "note"],
+  ].filter(Boolean);
 }
 
 /** For each column, the lane that passes through it here. A row's own lane comes first. */

@@ -10,8 +10,8 @@ const ROW_HEIGHT = 30; // as in sequence.css
 const SPARE_ROWS = 6;
 
 export class Sequence {
-  /** The entry of the client menu that the list is narrowed to, or null. */
-  client = null;
+  /** The id of the client that the list is narrowed to, or null. */
+  clientId = null;
   #trace = new Trace();
   #shown = [];
   #elements = new Map();
@@ -44,7 +44,7 @@ export class Sequence {
       scroller.focus();
     };
     scroller.onkeydown = (event) => this.#onKey(event);
-    new ResizeObserver(() => this.#refresh()).observe(scroller);
+    new ResizeObserver(() => this.#refresh(Infinity)).observe(scroller);
     for (const id of ["filter", "problems", "everything"])
       byId(id).oninput = () => this.filterChanged();
     byId("filter").onkeydown = (event) => {
@@ -72,20 +72,24 @@ export class Sequence {
   /** Another trace. A live one is shown from its end, and a saved one from its start. */
   show(trace, { following }) {
     this.#following = following;
+    this.clientId = null;
+    byId("filter").value = "";
+    byId("problems").checked = false;
     this.#scrollTo(0);
     this.update(trace);
   }
 
-  /** The same trace with more rows, or a fresh copy of it. */
-  update(trace) {
+  /** The same trace, changed from the record `from` on, or a fresh copy of it. */
+  update(trace, from = 0) {
     // A server that was restarted has given the same numbers to other records.
     const [before, now] = [this.selected, trace.row(this.#selected)];
     if (!now || now.time !== before.time) {
       this.#selected = null;
       this.#revealed.clear();
     }
+    const isFresh = trace !== this.#trace;
     this.#trace = trace;
-    this.#refresh();
+    this.#refresh(isFresh ? 0 : from);
   }
 
   filterChanged() {
@@ -150,14 +154,17 @@ export class Sequence {
     this.#placedAt = this.#scroller.scrollTop;
   }
 
-  #refresh() {
+  /** The rows before the record `from` stay as they were filtered. */
+  #refresh(from = 0) {
     const passes = rowFilter(this.#trace, {
       text: byId("filter").value,
       problems: byId("problems").checked,
       everything: byId("everything").checked,
-      client: this.client,
+      client: this.#trace.clients.get(this.clientId),
     });
-    this.#shown = this.#trace.rows.filter((row) => this.#revealed.has(row.n) || passes(row));
+    this.#shown.length = this.#shown.findLastIndex((row) => row.n < from) + 1;
+    for (const row of this.#trace.rowsFrom(from))
+      if (this.#revealed.has(row.n) || passes(row)) this.#shown.push(row);
     const total = this.#trace.rows.length;
     byId("shown").textContent =
       `${this.#shown.length.toLocaleString("en")} of ${counted(total, "record")}`;
@@ -203,7 +210,7 @@ export class Sequence {
     const lanes = this.#trace.lanesBetween(rows[0]?.n, rows.at(-1)?.n);
     rows.forEach((row, index) => {
       if (this.#elements.has(row)) return;
-      const element = drawRow(this.#trace, row, lanes);
+      const element = drawRow(this.#trace, row, lanes, !this.clientId);
       element.ariaPosInSet = places[index] + 1;
       element.ariaSetSize = this.#shown.length;
       element.style.top = `${places[index] * ROW_HEIGHT}px`;
