@@ -10,6 +10,8 @@ be placed by what else the wire shows:
 
 A handshake begins a new client, unless one of that name has just lost its session or been refused.
 Where a request fits two clients equally well, both are marked, and nothing is concluded of either.
+The mark is lifted if the same request comes once for each of them at the same moment, as when two
+copies of one program answer one update: whichever sent which, each sent one.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -27,6 +29,8 @@ from mcp_sub_server.trace.records import Record
 GONE_AFTER_SECONDS = 1.0
 # A client that was refused, or that lost its session, has this long to try a new handshake.
 RETURN_SECONDS = 10.0
+# Two requests this close together lead to the same conclusions, whichever client sent which.
+SAME_MOMENT_SECONDS = 0.1
 
 _HANDSHAKES = ("initialize", "server/discover")
 # The reasons of a `session/end` event that are not the client's own doing.
@@ -102,10 +106,28 @@ class Client:
         return len(self.recent_ids) < 2 or _id_of(request) != self.first_id
 
 
+@dataclass(slots=True)
+class _Tie:
+    """A request that fits several clients equally well."""
+
+    request: DecodedMessage
+    # Each of them, with its `ambiguous_at` from before.
+    clients: dict[Client, int]
+    # Those that have not been given such a request yet.
+    without_one: list[Client]
+
+    def is_repeated_by(self, request: DecodedMessage) -> bool:
+        is_soon = request.time - self.request.time <= SAME_MOMENT_SECONDS
+        return is_soon and bool(self.without_one) and request.value == self.request.value
+
+
 class Clients:
     def __init__(self) -> None:
         # Those whose description the last record changed, besides its owner.
         self.also_changed: list[Client] = []
+        # A wire -> the clients that it may equally belong to. `owner_of` gives one of them.
+        self.possible_owners: Recent[int, list[Client]] = Recent()
+        self._ties: Recent[tuple[RequestId | None, Client], _Tie] = Recent(_MAX_IDS)
         self._by_wire: Recent[int, Client] = Recent(100_000)
         self._by_port: Recent[int, Client] = Recent()
         self._by_session: Recent[Hashable, Client] = Recent()
@@ -130,6 +152,8 @@ class Clients:
             self._by_session[session] = client
         if record.kind == "request" and isinstance(port := record.fields.get("port"), int):
             self._by_port[port] = client
+            if record.wire in self.possible_owners:  # a guess must not decide the next request
+                del self._by_port[port]
         for message in messages:
             if message.sender == "server":
                 self._note_answer(client, message)
@@ -235,9 +259,21 @@ class Clients:
         if connected and connected in alike and not connected.has_used_id_of(request):
             return connected
         fitting = _best_fitting(request, alike)
-        if len(fitting) > 1:
+        tie = self._ties.get((request.id, fitting[0])) if fitting else None
+        if not (tie and tie.is_repeated_by(request)):
+            if len(fitting) < 2:
+                return fitting[0] if fitting else None
+            tie = _Tie(request, {client: client.ambiguous_at for client in fitting}, [*fitting])
             self._mark_ambiguous(fitting, request)
-        return fitting[0] if fitting else None
+            for client in fitting:
+                self._ties[request.id, client] = tie
+        self.possible_owners[request.wire] = list(tie.clients)
+        sender = tie.without_one.pop(0)
+        for client, before in () if tie.without_one else tie.clients.items():
+            if client.ambiguous_at == tie.request.record:
+                client.ambiguous_at = before
+                self.also_changed.append(client)
+        return sender
 
     def _nameless_sender(self, request: DecodedMessage, alike: list[Client]) -> Client | None:
         """A request with neither session nor `_meta`: a mistake, or one to a stateless server."""
@@ -310,7 +346,7 @@ def _best_fitting(request: DecodedMessage, clients: list[Client]) -> list[Client
     running = [client for client in current if not client.has_hung_up]
     counting = [client for client in possible if client.counts_on_to(request)]
     return (
-        [client for client in counting if not client.is_replaced]
+        [client for client in counting if client in running]
         or [client for client in counting if not client.has_hung_up]
         or [client for client in running if not client.has_used_id_of(request)]
         or running

@@ -134,6 +134,14 @@ def test_a_summary_gives_no_level_where_a_read_may_be_of_either_of_two_clients()
     assert [each.lines()[1:] for each in assess_each(records)] == [[doubt], [doubt]]
 
 
+@pytest.mark.parametrize(("second_read", "are_judged"), [(3.02, True), (4, False)])
+def test_two_clients_that_each_read_at_the_same_moment_are_both_judged(second_read, are_judged):
+    updates = [(0, 1, LISTEN, 1), (0, 2, LISTEN, 1), (3, 1, UPDATE), (3, 2, UPDATE)]
+    records = exchanges(*updates, (3.01, 3, NEW, 2), (second_read, 4, NEW, 2))
+    judged = [each.level for each in assess_each(records) if not each.ambiguous_at]
+    assert judged == ([6, 6] if are_judged else [])
+
+
 def test_a_summary_says_when_its_findings_cover_only_a_part():
     records = trace({n / 1000: OLD for n in range(4000)})
     note = "note: findings cover only its first 4,000 records"

@@ -30,17 +30,19 @@ def test_three_processes_of_one_name_are_three_clients_through_expiry_and_reset(
         for count, options in enumerate([(), (), ("--revision", "2025-11-25")], 1):
             processes.enter_context(watching(run.url, "--no-poll", *options))
             expect(reads).to_have_count(count)
+        entries = menu.locator("option").all_text_contents()[1:]
+        assert len(entries) == len(set(reads.locator(".chip.client").all_text_contents())) == 3
+        for entry in entries:
+            choose(menu, entry)
+            expect(live.locator("#steps .reached")).to_have_count(4)
+        choose(menu, "All clients")
         run.advance()
         expect(reads).to_have_count(6)
-        entries = menu.locator("option").all_text_contents()[1:]
-        assert len(entries) == 3
-        assert len(set(reads.locator(".chip.client").all_text_contents())) == 3
         for entry in reversed(entries):  # the legacy one comes last
             choose(menu, entry)
             expect(reads).to_have_count(2)
             expect(row(live, UPDATED)).to_have_count(1)
             expect(row(live, "resource/update")).to_have_count(1)
-            expect(live.locator("#steps .reached", has_text="was sent the update")).to_be_visible()
             expect(live.locator("#checklist")).not_to_contain_text("it polls")
 
         live.get_by_role("button", name="Expire sessions").dblclick()

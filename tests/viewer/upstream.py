@@ -30,6 +30,7 @@ class Resources:
             "resources/read": {"contents": [{"uri": params.get("uri"), "text": text}]},
         }[request["method"]]
         result |= {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+        result["_meta"] = {"io.modelcontextprotocol/serverInfo": {"name": "faulty", "version": "1"}}
         return {"jsonrpc": "2.0", "id": request["id"], "result": result}
 
     def change(self, listen):

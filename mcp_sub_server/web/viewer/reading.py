@@ -31,7 +31,7 @@ from mcp_sub_server.web.viewer.verdict import case_and_verdict, finding_of
 MAX_CLIENTS = 2000
 
 # The tap and the readers of logs record bytes, but not what a server made of them.
-_OUR_SERVERS_EVENTS = (*levels.SERVED, "client", "probe/start", "trial/watched")
+_OUR_SERVERS_EVENTS = (*levels.SERVED, "client", "refused", "probe/start", "trial/watched")
 
 
 def read(records: Sequence[Record], checks: Sequence[CheckedMessage] | None = None) -> Json:
@@ -98,6 +98,8 @@ class Reading:
         self._note_context(record)
         client = self._clients.owner_of(record, [checked.message for checked in checks])
         links = self._links.of(record, checks, by_tap=taps_answer(record) is not None)
+        if possible := self._clients.possible_owners.get(record.wire):
+            links["possible_clients"] = sorted(each.first for each in possible)
         entry = self._entries[record.n] = _Entry(record, checks, Share.of(checks), links, client)
         self._size += _size(record)
         self._totals.add(record.n, entry.share)
@@ -115,7 +117,7 @@ class Reading:
             summary.subscriptions.take_record(record)
             if self._of_probe:
                 summary.checklist = self._of_probe
-            elif self._of_our_server:
+            else:
                 summary.checklist.add(record, request)
 
     def _note_context(self, record: Record) -> None:

@@ -26,9 +26,10 @@ export class Clients {
     return client?.same_as ? this.#byId.get(client.same_as) : client;
   }
 
-  /** Its name, with the number of its first record where that is needed and certain. */
-  shortName({ id, name, ambiguous_at }) {
-    const isNumbered = this.#namesakes.get(name) > 1 && !ambiguous_at;
-    return `${name || "unnamed"}${isNumbered ? ` #${id}` : ""}`;
+  /** The name of a row's client, with the number of its first record where that is needed. */
+  nameFor(row) {
+    const { id, name } = this.get(row.client);
+    const ids = row.possible_clients ?? (this.#namesakes.get(name) > 1 ? [id] : []);
+    return `${name || "unnamed"} ${ids.map((each) => `#${each}`).join(" or ")}`.trim();
   }
 }

@@ -75,7 +75,7 @@ function take(reading) {
   const changedFrom = trace.take(reading);
   for (const finding of reading.findings)
     finding.injected = trace.row(finding.records[0])?.injected;
-  showServer(reading.server);
+  showServer(menu.current.hasControls ? null : reading.server);
   showSummary(trace, menu.current, sequence);
   sequence.update(trace, changedFrom);
   byId("empty").hidden = trace.rows.length > 0;

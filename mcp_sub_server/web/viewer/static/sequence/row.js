@@ -35,12 +35,12 @@ function label(trace, row, namesClient) {
 /** Each is a class and a text. The filter searches them too. */
 export function chipsOf(trace, row, namesClient) {
   const { clients } = trace;
-  const client = namesClient && clients.newestFirst.length > 1 && clients.get(row.client);
+  const isNamed = row.possible_clients || (namesClient && clients.newestFirst.length > 1);
   const severity = trace.severity(row);
   const head = trace.heads.get(row.n);
   const isUnchecked = row.checks?.some((check) => check.status === "not checked");
   return [
-    client && ["client", clients.shortName(client)],
+    isNamed && clients.get(row.client) && ["client", clients.nameFor(row)],
     row.id && ["id", `id ${row.id}`],
     row.subscription && ["tie", `for #${row.subscription}`],
     row.injected && ["fault", "injected"],
