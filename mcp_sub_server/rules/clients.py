@@ -48,7 +48,7 @@ def events(records: Sequence[Record], *names: str) -> list[Record]:
 
 
 @dataclass(slots=True, eq=False)
-class Client:
+class TracedClient:
     # The number of its first record.
     first: int
     user_agent: str | None = None
@@ -58,7 +58,7 @@ class Client:
     is_legacy: bool = False
     has_session: bool = False
     # An HTTP+SSE stream opens before its client gives a name, which may show it to be a known one.
-    same_as: "Client | None" = None
+    same_as: "TracedClient | None" = None
     # The number of a request that may be its own or another client's. 0 if there is none.
     ambiguous_at: int = 0
     # The wire of each open listen or GET stream -> the request that opened it.
@@ -112,9 +112,9 @@ class _Tie:
 
     request: DecodedMessage
     # Each of them, with its `ambiguous_at` from before.
-    clients: dict[Client, int]
+    clients: dict[TracedClient, int]
     # Those that have not been given such a request yet.
-    without_one: list[Client]
+    without_one: list[TracedClient]
 
     def is_repeated_by(self, request: DecodedMessage) -> bool:
         is_soon = request.time - self.request.time <= SAME_MOMENT_SECONDS
@@ -124,20 +124,20 @@ class _Tie:
 class Clients:
     def __init__(self) -> None:
         # Those whose description the last record changed, besides its owner.
-        self.also_changed: list[Client] = []
+        self.also_changed: list[TracedClient] = []
         # A wire -> the clients that it may equally belong to. `owner_of` gives one of them.
-        self.possible_owners: Recent[int, list[Client]] = Recent()
-        self._ties: Recent[tuple[RequestId | None, Client], _Tie] = Recent(_MAX_IDS)
-        self._by_wire: Recent[int, Client] = Recent(100_000)
-        self._by_port: Recent[int, Client] = Recent()
-        self._by_session: Recent[Hashable, Client] = Recent()
-        self._recent: Recent[Client, None] = Recent(_MAX_CANDIDATES)
-        self._challenged: Client | None = None
+        self.possible_owners: Recent[int, list[TracedClient]] = Recent()
+        self._ties: Recent[tuple[RequestId | None, TracedClient], _Tie] = Recent(_MAX_IDS)
+        self._by_wire: Recent[int, TracedClient] = Recent(100_000)
+        self._by_port: Recent[int, TracedClient] = Recent()
+        self._by_session: Recent[Hashable, TracedClient] = Recent()
+        self._recent: Recent[TracedClient, None] = Recent(_MAX_CANDIDATES)
+        self._challenged: TracedClient | None = None
         self._has_gap = False
         # A run with a case has one client from a reset to the next, whatever that client does.
         self._has_case = False
 
-    def owner_of(self, record: Record, messages: Sequence[DecodedMessage]) -> Client | None:
+    def owner_of(self, record: Record, messages: Sequence[DecodedMessage]) -> TracedClient | None:
         """Takes every record in order, with the messages and HTTP heads that it completes."""
         self.also_changed = []
         if not record.wire:
@@ -159,14 +159,15 @@ class Clients:
                 self._note_answer(client, message)
             else:
                 self._note_sent(client, message)
-        if record.kind == "close" and client.streams.pop(record.wire, None):
+        if record.kind == "close" and record.wire in client.streams:
+            del client.streams[record.wire]
             client.stream_end = record
             by_client = record.fields.get("by") == "client"
             client.has_hung_up = by_client and not client.streams
             client.may_return |= client.is_legacy and not by_client
         return client
 
-    def _take_from_no_wire(self, record: Record) -> Client | None:
+    def _take_from_no_wire(self, record: Record) -> TracedClient | None:
         event = record.fields.get("event")
         self._has_gap |= record.kind == "gap"
         self._has_case |= event == "trial"
@@ -177,13 +178,15 @@ class Clients:
             client.may_return, client.last_time = True, record.time
         return client
 
-    def _first_on_wire(self, record: Record, messages: Sequence[DecodedMessage]) -> Client | None:
+    def _first_on_wire(
+        self, record: Record, messages: Sequence[DecodedMessage]
+    ) -> TracedClient | None:
         if record.kind != "request":
             # After a gap, the server's bytes may be the rest of any response.
             is_a_pipe = record.kind == "in" or (record.kind == "out" and not self._has_gap)
-            return Client(record.n) if is_a_pipe else None
+            return TracedClient(record.n) if is_a_pipe else None
         if self._has_case:
-            return next(reversed(self._recent), None) or Client(record.n)
+            return next(reversed(self._recent), None) or TracedClient(record.n)
         port = record.fields.get("port")
         connected = self._by_port.get(port) if isinstance(port, int) else None
         connected = connected and (connected.same_as or connected)
@@ -194,8 +197,8 @@ class Clients:
         return self._place(messages[0], exchange.header("User-Agent"), connected)
 
     def _place(
-        self, request: DecodedMessage, user_agent: str | None, connected: Client | None
-    ) -> Client:
+        self, request: DecodedMessage, user_agent: str | None, connected: TracedClient | None
+    ) -> TracedClient:
         """`connected` is the client that last used the request's connection."""
         sessions = _sessions_of(request)
         known = next(filter(None, map(self._by_session.get, sessions)), None)
@@ -226,11 +229,11 @@ class Clients:
             return found
         for client in alike if info else ():
             client.is_replaced |= client.seems_gone(request.time)
-        return known or Client(request.record, user_agent)
+        return known or TracedClient(request.record, user_agent)
 
     def _returning(
-        self, handshake: DecodedMessage, alike: list[Client], connected: Client | None
-    ) -> Client | None:
+        self, handshake: DecodedMessage, alike: list[TracedClient], connected: TracedClient | None
+    ) -> TracedClient | None:
         """The client that tries a handshake again, if this is not a new client's."""
         waiting = [
             client
@@ -254,8 +257,8 @@ class Clients:
         return None
 
     def _named_sender(
-        self, request: DecodedMessage, alike: list[Client], connected: Client | None
-    ) -> Client | None:
+        self, request: DecodedMessage, alike: list[TracedClient], connected: TracedClient | None
+    ) -> TracedClient | None:
         if connected and connected in alike and not connected.has_used_id_of(request):
             return connected
         fitting = _best_fitting(request, alike)
@@ -275,7 +278,9 @@ class Clients:
                 self.also_changed.append(client)
         return sender
 
-    def _nameless_sender(self, request: DecodedMessage, alike: list[Client]) -> Client | None:
+    def _nameless_sender(
+        self, request: DecodedMessage, alike: list[TracedClient]
+    ) -> TracedClient | None:
         """A request with neither session nor `_meta`: a mistake, or one to a stateless server."""
         stateless = [client for client in alike if client.is_legacy and not client.has_session]
         if request.exchange and request.exchange.verb == "GET" and not stateless:
@@ -288,12 +293,12 @@ class Clients:
         self._mark_ambiguous([client for client in fitting if client in stateless], request)
         return next((client for client in reversed(alike) if client.info is None), None)
 
-    def _mark_ambiguous(self, clients: list[Client], request: DecodedMessage) -> None:
+    def _mark_ambiguous(self, clients: list[TracedClient], request: DecodedMessage) -> None:
         for client in clients:
             client.ambiguous_at = request.record
         self.also_changed += clients
 
-    def _note_sent(self, client: Client, message: DecodedMessage) -> None:
+    def _note_sent(self, client: TracedClient, message: DecodedMessage) -> None:
         client.has_hung_up = client.is_replaced = False
         client.info = client.info if client.name else _info_of(message) or client.info
         client.is_legacy |= message.method == "initialize"
@@ -314,7 +319,7 @@ class Clients:
             client.streams[message.wire] = message
             self._by_session[message.conversation] = client  # HTTP+SSE names it so
 
-    def _note_answer(self, client: Client, message: DecodedMessage) -> None:
+    def _note_answer(self, client: TracedClient, message: DecodedMessage) -> None:
         exchange = message.exchange
         if member(message.value, "result") is not None:
             client.may_return = False
@@ -335,12 +340,12 @@ class Clients:
             self._challenged = client
 
 
-def _is_starting(client: Client) -> bool:
+def _is_starting(client: TracedClient) -> bool:
     """It has sent a handshake, and at most one more in its place."""
     return client.began_with_handshake and not client.has_session and len(client.recent_ids) <= 2
 
 
-def _best_fitting(request: DecodedMessage, clients: list[Client]) -> list[Client]:
+def _best_fitting(request: DecodedMessage, clients: list[TracedClient]) -> list[TracedClient]:
     possible = [client for client in clients if client.may_have_sent(request)]
     current = [client for client in possible if not client.is_replaced]
     running = [client for client in current if not client.has_hung_up]
@@ -380,10 +385,10 @@ def _sessions_of(request: DecodedMessage) -> tuple[Hashable, ...]:
     return (session,) if session else ()
 
 
-def by_client(records: Sequence[Record]) -> Iterator[tuple[Client, list[Record]]]:
+def by_client(records: Sequence[Record]) -> Iterator[tuple[TracedClient, list[Record]]]:
     """Each client with its records and the trace's gaps, anew after each reset. Newest first."""
     decoder, clients = Decoder(heads=True), Clients()
-    groups: dict[tuple[Client, int], list[Record]] = {}
+    groups: dict[tuple[TracedClient, int], list[Record]] = {}
     resets_before: dict[int, int] = {}
     resets = 0
     for record in records:

@@ -23,7 +23,10 @@ from tests.viewer.support import (
 )
 
 
-def test_three_processes_of_one_name_are_three_clients_through_expiry_and_reset(live, run):
+def test_three_processes_of_one_name_are_three_clients_through_expiry_and_reset(page, new_server):
+    server = new_server(update_on="manual")  # only in the default run has each session its review
+    live, run = page, server.default
+    live.goto(server.origin)
     live.set_viewport_size({"width": 1200, "height": 4000})
     menu, reads = live.locator("#client"), row(live, "resources/read result")
     with ExitStack() as processes:

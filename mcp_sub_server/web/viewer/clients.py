@@ -3,7 +3,7 @@
 from mcp_sub_server.probe import levels
 from mcp_sub_server.probe.levels import ChecklistStep
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.rules.clients import Client
+from mcp_sub_server.rules.clients import TracedClient
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.web.viewer.subscriptions import Subscriptions
 
@@ -77,7 +77,7 @@ class Checklist:
 
 
 class ClientSummary:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: TracedClient) -> None:
         self.client = client
         self.revision: str | None = None
         self.subscriptions = Subscriptions(client)

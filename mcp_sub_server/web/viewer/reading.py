@@ -13,7 +13,7 @@ from itertools import takewhile
 
 from mcp_sub_server.probe import levels
 from mcp_sub_server.protocol.jsonrpc import Json
-from mcp_sub_server.rules.clients import Client, Clients, events
+from mcp_sub_server.rules.clients import Clients, TracedClient, events
 from mcp_sub_server.rules.decoder import Recent
 from mcp_sub_server.rules.engine import check_trace
 from mcp_sub_server.rules.messages import CheckedMessage
@@ -45,18 +45,18 @@ def read(records: Sequence[Record], checks: Sequence[CheckedMessage] | None = No
 
 
 @dataclass(slots=True)
-class _Entry:
+class _KeptRecord:
     record: Record
     checks: Sequence[CheckedMessage]
     share: Share
     links: Json
-    client: Client | None
+    client: TracedClient | None
 
 
 class Reading:
     def __init__(self) -> None:
         self.last = 0
-        self._entries: OrderedDict[int, _Entry] = OrderedDict()
+        self._entries: OrderedDict[int, _KeptRecord] = OrderedDict()
         self._size = 0
         self._forgotten_until = 0
         # A row's number -> that of the last record when the row changed. The latest change is last.
@@ -66,7 +66,7 @@ class Reading:
         self._totals = Totals()
         self._server = ServerState()
         self._clients = Clients()
-        self._summaries: Recent[Client, ClientSummary] = Recent(MAX_CLIENTS)
+        self._summaries: Recent[TracedClient, ClientSummary] = Recent(MAX_CLIENTS)
         # A wire and a method -> the newest such request.
         self._requests: Recent[tuple[int, object], int] = Recent()
         # A probe has one client, whose output belongs to no wire.
@@ -100,7 +100,9 @@ class Reading:
         links = self._links.of(record, checks, by_tap=taps_answer(record) is not None)
         if possible := self._clients.possible_owners.get(record.wire):
             links["possible_clients"] = sorted(each.first for each in possible)
-        entry = self._entries[record.n] = _Entry(record, checks, Share.of(checks), links, client)
+        entry = self._entries[record.n] = _KeptRecord(
+            record, checks, Share.of(checks), links, client
+        )
         self._size += _size(record)
         self._totals.add(record.n, entry.share)
         self._server.take(record, checks, by_tap="by_tap" in links)
@@ -138,13 +140,13 @@ class Reading:
             self._has_served_review |= fields.get("uri") == URI
             self._has_served_others |= fields.get("uri") != URI
 
-    def _start_over_if_reset(self, client: Client, record: Record) -> None:
+    def _start_over_if_reset(self, client: TracedClient, record: Record) -> None:
         summary = self._changed(client)
         if summary.checklist.since < self._reset_at:
             summary.checklist, summary.subscriptions = Checklist(record.n), Subscriptions(client)
             summary.is_incomplete = False
 
-    def _take_messages(self, entry: _Entry, checks: Sequence[CheckedMessage]) -> None:
+    def _take_messages(self, entry: _KeptRecord, checks: Sequence[CheckedMessage]) -> None:
         for checked in checks:
             message, revision = checked.message, checked.revision
             self._revision = revision.name if revision else self._revision
@@ -157,7 +159,7 @@ class Reading:
                 if revision and not checked.assumed:
                     summary.revision = revision.name
 
-    def _changed(self, client: Client) -> ClientSummary:
+    def _changed(self, client: TracedClient) -> ClientSummary:
         if (summary := self._summaries.get(client)) is None:
             summary = ClientSummary(client)
             began_in_a_gap = self._totals.has_gap and not client.began_with_handshake
@@ -166,7 +168,7 @@ class Reading:
         self._summaries[client] = summary
         return summary
 
-    def _amend(self, entry: _Entry, checks: list[CheckedMessage]) -> None:
+    def _amend(self, entry: _KeptRecord, checks: list[CheckedMessage]) -> None:
         # An engine that was replaced has checked the kept records again, and knows less of them
         # than the first one did. But only the new engine can see an awaited message arrive.
         is_second_opinion = entry.checks and checks[0].message is not entry.checks[0].message

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules import report
-from mcp_sub_server.rules.clients import Client
+from mcp_sub_server.rules.clients import TracedClient
 from mcp_sub_server.rules.messages import CheckedMessage
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.trace.redaction import redact_value
@@ -17,7 +17,7 @@ MAX_CHECKS = 50
 
 
 def row(
-    record: Record, checks: Sequence[CheckedMessage], links: Json, client: Client | None
+    record: Record, checks: Sequence[CheckedMessage], links: Json, client: TracedClient | None
 ) -> Json:
     sender = record.fields.get("by") if record.kind == "close" else _SENDERS.get(record.kind)
     if "by_tap" in links and sender == "server":

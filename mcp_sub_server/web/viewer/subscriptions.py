@@ -17,7 +17,7 @@ from mcp_sub_server.protocol.jsonrpc import Json, member
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CANCELLED, LISTEN
 from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules.checks.listen import Uris
-from mcp_sub_server.rules.clients import SESSION_LOST, Client
+from mcp_sub_server.rules.clients import SESSION_LOST, TracedClient
 from mcp_sub_server.rules.decoder import Recent
 from mcp_sub_server.rules.messages import CheckedMessage, DecodedMessage
 from mcp_sub_server.trace.records import Record
@@ -36,14 +36,14 @@ STEPS = (
 )
 
 
-class Step(NamedTuple):
+class SeenStep(NamedTuple):
     state: Literal["reached", "failed", "missing", "unknown"]
     evidence: str = ""
     records: tuple[int, ...] = ()
 
 
-_NOT_YET = Step("missing")
-_NO_UPDATE = Step("missing", "none has come so far")
+_NOT_YET = SeenStep("missing")
+_NO_UPDATE = SeenStep("missing", "none has come so far")
 
 
 class _Read(NamedTuple):
@@ -55,15 +55,15 @@ class _Read(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Subscription:
+class _Followed:
     uri: str
     request: DecodedMessage
-    accepted: Step = _NOT_YET
-    ended: Step | None = None
+    accepted: SeenStep = _NOT_YET
+    ended: SeenStep | None = None
     update: DecodedMessage | None = None
-    notified: Step = _NO_UPDATE
-    reread: Step = _NOT_YET
-    fresh: Step = _NOT_YET
+    notified: SeenStep = _NO_UPDATE
+    reread: SeenStep = _NOT_YET
+    fresh: SeenStep = _NOT_YET
 
     def covers(self, uri: str) -> bool:
         return uri == self.uri or uri.startswith(self.uri.rstrip("/") + "/")
@@ -74,19 +74,19 @@ class _Subscription:
             return False
         return _uri_of(read) in (self.uri, _uri_of(self.update))
 
-    def end(self, step: Step) -> None:
+    def end(self, step: SeenStep) -> None:
         self.ended = self.ended or step
 
 
 class Subscriptions:
     """Those of one client."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: TracedClient) -> None:
         self._client = client
-        self._by_uri: dict[str, _Subscription] = {}
+        self._by_uri: dict[str, _Followed] = {}
         self._has_more = False
         self._reads: Recent[str, _Read] = Recent(2 * MAX_URIS)
-        self._refused_get: Step | None = None
+        self._refused_get: SeenStep | None = None
 
     def take_record(self, record: Record) -> None:
         """Call this after `take_message`, for the messages that the record completes."""
@@ -97,9 +97,9 @@ class Subscriptions:
                 if request.method == LISTEN and request.exchange and request.wire == record.wire:
                     subscription.end(_ended_by(fields.get("by"), record.n))
         elif event == "session/end" and fields.get("reason") in SESSION_LOST:
-            self._end_all(Step("failed", "the server ended the session", (record.n,)))
+            self._end_all(SeenStep("failed", "the server ended the session", (record.n,)))
         elif event == "tap/exit" and fields.get("code"):
-            self._end_all(Step("failed", "the server exited", (record.n,)))
+            self._end_all(SeenStep("failed", "the server exited", (record.n,)))
 
     def take_message(self, checked: CheckedMessage) -> None:
         message = checked.message
@@ -129,26 +129,26 @@ class Subscriptions:
         elif request.method == "resources/unsubscribe" and _uri_of(request) in self._by_uri:
             self._by_uri[_uri_of(request)].end(_ended_by("client", request.record))
         elif request.method == "initialize":
-            self._end_all(Step("failed", "the client began a new session", here))
+            self._end_all(SeenStep("failed", "the client began a new session", here))
         elif request.method == "resources/read":
             for subscription in self._by_uri.values():
                 if subscription.is_refreshed_by(request) and subscription.reread.state != "reached":
-                    subscription.reread = Step("reached", "", here)
-                    subscription.fresh = Step("missing", "the read has no answer", here)
+                    subscription.reread = SeenStep("reached", "", here)
+                    subscription.fresh = SeenStep("missing", "the read has no answer", here)
 
     def _subscribe(self, uri: str, request: DecodedMessage) -> None:
         if uri not in self._by_uri and len(self._by_uri) == MAX_URIS:
             self._has_more = True
             return
-        subscription = self._by_uri.setdefault(uri, _Subscription(uri, request))
+        subscription = self._by_uri.setdefault(uri, _Followed(uri, request))
         subscription.request, subscription.ended = request, None
         awaited = "acknowledgment" if request.method == LISTEN else "answer"
-        subscription.accepted = Step("missing", f"the server has sent no {awaited}")
+        subscription.accepted = SeenStep("missing", f"the server has sent no {awaited}")
 
-    def _asked_by(self, record: int) -> Iterator[_Subscription]:
+    def _asked_by(self, record: int) -> Iterator[_Followed]:
         return (each for each in self._by_uri.values() if each.request.record == record)
 
-    def _end_all(self, step: Step) -> None:
+    def _end_all(self, step: SeenStep) -> None:
         for subscription in self._by_uri.values():
             subscription.end(step)
 
@@ -159,7 +159,9 @@ class Subscriptions:
         if exchange.verb == "DELETE" and exchange.status < 300:
             self._end_all(_ended_by("client", exchange.request_record))
         elif exchange.status >= 400:
-            refused = Step("failed", f"the {exchange.verb} got the status {exchange.status}", here)
+            refused = SeenStep(
+                "failed", f"the {exchange.verb} got the status {exchange.status}", here
+            )
             for subscription in self._asked_by(exchange.request_record):
                 subscription.accepted = refused
             if exchange.verb == "GET":
@@ -168,15 +170,15 @@ class Subscriptions:
                 for subscription in self._by_uri.values():
                     asked = subscription.request.exchange
                     if asked and asked.header(headers.SESSION_ID) == session:
-                        subscription.end(Step("failed", "the server ended the session", here))
+                        subscription.end(SeenStep("failed", "the server ended the session", here))
 
     def _take_acknowledgment(self, message: DecodedMessage, listen: DecodedMessage) -> None:
         honoured = Uris(member(message.value, "params", "notifications", "resourceSubscriptions"))
         for subscription in self._asked_by(listen.record):
             subscription.accepted = (
-                Step("reached", "", (message.record,))
+                SeenStep("reached", "", (message.record,))
                 if honoured.cover(subscription.uri)
-                else Step("failed", "the acknowledgment leaves out this URI", (message.record,))
+                else SeenStep("failed", "the acknowledgment leaves out this URI", (message.record,))
             )
 
     def _take_response(self, response: DecodedMessage, request: DecodedMessage) -> None:
@@ -188,22 +190,24 @@ class Subscriptions:
             elif request.method == LISTEN:
                 subscription.end(_ended_by("server", response.record))
             else:
-                subscription.accepted = Step("reached", "", (response.record,))
+                subscription.accepted = SeenStep("reached", "", (response.record,))
 
     def _take_update(self, checked: CheckedMessage) -> None:
         update, uri, here = checked.message, _uri_of(checked.message), (checked.message.record,)
         covering = [each for each in self._by_uri.values() if each.covers(uri)]
         for subscription in covering:
             subscription.update = update
-            subscription.notified = Step("reached", "", here)
+            subscription.notified = SeenStep("reached", "", here)
             if checked.status == "invalid":
-                subscription.notified = Step("failed", "the update breaks a rule", here)
-            subscription.reread = Step("missing", "no read has followed the newest update", here)
+                subscription.notified = SeenStep("failed", "the update breaks a rule", here)
+            subscription.reread = SeenStep(
+                "missing", "no read has followed the newest update", here
+            )
             subscription.fresh = _NOT_YET
         for subscription in () if covering else self._by_uri.values():
             if subscription.update is None:
                 evidence = f"the server sent an update only for {show(uri)}"
-                subscription.notified = Step("missing", evidence, here)
+                subscription.notified = SeenStep("missing", evidence, here)
 
     def _take_contents(self, response: DecodedMessage, request: DecodedMessage) -> None:
         uri, contents = _uri_of(request), member(response.value, "result", "contents")
@@ -224,19 +228,19 @@ class Subscriptions:
             elif subscription.uri == uri and not update:
                 _check_is_announced(subscription, earlier, read)
 
-    def _stream(self, subscription: _Subscription) -> Step:
+    def _stream(self, subscription: _Followed) -> SeenStep:
         request, client = subscription.request, self._client
         if subscription.ended:
             return subscription.ended
         if request.method == LISTEN or not request.exchange:  # the listen is its own stream
-            return Step("reached") if subscription.accepted.state == "reached" else _NOT_YET
+            return SeenStep("reached") if subscription.accepted.state == "reached" else _NOT_YET
         for get in client.streams.values():
-            return Step("reached", "", (get.record,))
+            return SeenStep("reached", "", (get.record,))
         if client.stream_end:
             return _ended_by(client.stream_end.fields.get("by"), client.stream_end.n)
         if subscription.update:
-            return Step("reached", "the update came on the stream of a request")
-        return self._refused_get or Step("missing", "the client has opened no GET stream")
+            return SeenStep("reached", "the update came on the stream of a request")
+        return self._refused_get or SeenStep("missing", "the client has opened no GET stream")
 
     def to_json(self) -> Json:
         subscriptions = self._by_uri.values()
@@ -249,9 +253,9 @@ class Subscriptions:
             "only_read": [] if self._has_more else [shorten(uri, 200) for uri in unsubscribed],
         }
 
-    def _described(self, subscription: _Subscription) -> Json:
+    def _described(self, subscription: _Followed) -> Json:
         steps = (
-            Step("reached", "", (subscription.request.record,)),
+            SeenStep("reached", "", (subscription.request.record,)),
             subscription.accepted,
             self._stream(subscription),
             subscription.notified,
@@ -266,39 +270,37 @@ class Subscriptions:
         }
 
 
-def _compare(earlier: _Read | None, read: _Read, update: DecodedMessage) -> Step:
+def _compare(earlier: _Read | None, read: _Read, update: DecodedMessage) -> SeenStep:
     if earlier is None:
-        return Step("unknown", "there is no earlier read to compare", (read.response.record,))
+        return SeenStep("unknown", "there is no earlier read to compare", (read.response.record,))
     both = earlier.response.record, read.response.record
     if read.has_changed:
-        return Step("reached", "", both)
+        return SeenStep("reached", "", both)
     if earlier.has_changed and earlier.response.time > update.time - _OVERTAKING_SECONDS:
-        return Step("unknown", "the read before may already have had this change", both)
+        return SeenStep("unknown", "the read before may already have had this change", both)
     evidence = "the contents are as before the update: they are stale, or nothing had changed"
-    return Step("failed", evidence, both)
+    return SeenStep("failed", evidence, both)
 
 
-def _check_is_announced(
-    subscription: _Subscription, earlier: _Read | None, read: _Read | None
-) -> None:
+def _check_is_announced(subscription: _Followed, earlier: _Read | None, read: _Read | None) -> None:
     """Two reads that differ, both made while subscribed, show that an update is owed."""
     accepted = subscription.accepted
     if not (earlier and read and read.has_changed) or accepted.state != "reached":
         return
     if earlier.request.record > accepted.records[0] and not subscription.ended:
         both = earlier.response.record, read.response.record
-        subscription.notified = Step("failed", "the contents changed, and no update came", both)
+        subscription.notified = SeenStep("failed", "the contents changed, and no update came", both)
 
 
-def _ended_by(side: Any, record: int) -> Step:
+def _ended_by(side: Any, record: int) -> SeenStep:
     if side == "client":
-        return Step("reached", "until the client ended it", (record,))
-    return Step("failed", "the server ended it, and the client has not renewed it", (record,))
+        return SeenStep("reached", "until the client ended it", (record,))
+    return SeenStep("failed", "the server ended it, and the client has not renewed it", (record,))
 
 
-def _refusal(response: DecodedMessage) -> Step:
+def _refusal(response: DecodedMessage) -> SeenStep:
     reason = show(member(response.value, "error", "message"))
-    return Step("failed", f"the server refused: {reason}", (response.record,))
+    return SeenStep("failed", f"the server refused: {reason}", (response.record,))
 
 
 def _uri_of(message: DecodedMessage) -> str:

@@ -51,7 +51,7 @@ class Share(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Finding:
+class _Tally:
     revision: str | None
     count: int = 0
     records: list[int] = field(default_factory=list)
@@ -63,7 +63,7 @@ class Totals:
         self.has_gap = False
         self._statuses: Counter[str] = Counter()
         # By side, rule and level, and then by detail.
-        self._findings: dict[tuple[str | None, str, str], dict[str, _Finding]] = {}
+        self._findings: dict[tuple[str | None, str, str], dict[str, _Tally]] = {}
 
     def add(self, record: int, share: Share) -> None:
         for status in share.statuses:
@@ -72,7 +72,7 @@ class Totals:
             details = self._findings.setdefault(breach[:3], {})
             is_listed = breach.detail in details or len(details) < MAX_DETAILS
             detail = breach.detail if is_listed else _OTHER_DETAILS
-            finding = details.setdefault(detail, _Finding(breach.revision))
+            finding = details.setdefault(detail, _Tally(breach.revision))
             finding.count += 1
             finding.records = sorted({*finding.records, record})[:MAX_CITED]
 

@@ -30,7 +30,8 @@ function watch(run) {
   showUrl(run);
   byId("empty").hidden = true;
   byId("time-heading").textContent = run.saved?.rows[0]?.line ? "line" : "seconds";
-  sequence.show((trace = new Trace()), { following: !run.saved });
+  trace = new Trace();
+  sequence.show(trace, { following: !run.saved });
   showDetail(trace, null, run);
   showServer(null);
   showNews(null);
@@ -72,6 +73,8 @@ function startAgain(reading) {
 
 function take(reading) {
   if (reading.whole) startAgain(reading);
+  const { id, settings } = menu.current;
+  trace.hasSessionReviews ||= id === "default" && settings?.scenario === "review" && !settings.case;
   const changedFrom = trace.take(reading);
   for (const finding of reading.findings)
     finding.injected = trace.row(finding.records[0])?.injected;

@@ -11,7 +11,8 @@ export class Trace {
   clients = new Clients();
   /** What the server last said of the whole trace. Null until it has answered. */
   summary = null;
-  isReview = false;
+  /** Each legacy session has a review of its own, as in the default run. */
+  hasSessionReviews = false;
   /** The record that opened a long-lived stream -> its lane. */
   lanes = new Map();
   /** A request's record -> the row that answered it, and -> the head of its HTTP response. */
@@ -44,13 +45,14 @@ export class Trace {
    * Returns the number of the first record that a filter may now treat differently.
    */
   take({ rows, clients, ...summary }) {
+    const hadSessionReviews = this.hasSessionReviews;
     this.#add(rows);
     const isRenamed = this.clients.take(clients);
     const [before, now] = [new Set(this.cited), new Set(summary.cited)];
     const recited = [...before, ...now].filter((n) => before.has(n) !== now.has(n));
     const { cited, revision, terms } = summary;
     Object.assign(this, { summary, cited, revision, terms });
-    if (isRenamed) return 0;
+    if (isRenamed || hadSessionReviews !== this.hasSessionReviews) return 0;
     // A request's row shows the status of its response.
     const changed = rows.map((row) => (row.status && row.request) || row.n);
     return [...recited, ...changed].reduce((a, b) => Math.min(a, b), Infinity);
@@ -71,6 +73,9 @@ export class Trace {
       for (const asked of row.answers ?? []) this.replies.set(asked, row);
       if (row.status && row.request) this.heads.set(row.request, row);
       if (row.lane) this.#extendLane(row);
+      this.hasSessionReviews ||= Boolean(
+        row.record.event === "resource/update" && row.record.session,
+      );
       if (row.ended_session) this.endedSessions.add(row.ended_session);
     }
   }
@@ -87,7 +92,8 @@ export class Trace {
         colour: this.lanes.size % LANE_COLOURS,
       };
       if (free >= 0) this.#columns[column] = [];
-      (this.#columns[column] ??= []).push(lane);
+      this.#columns[column] ??= [];
+      this.#columns[column].push(lane);
       this.lanes.set(row.lane, lane);
     }
     if (row.ends) this.lanes.get(row.lane).end = row.n;

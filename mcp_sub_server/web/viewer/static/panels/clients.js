@@ -17,12 +17,12 @@ export function showClients(trace, run, sequence) {
 
   // A live run says what it serves. For a file, the server has gone by its records.
   const { settings } = run;
-  trace.isReview = settings ? settings.scenario === "review" && !settings.case : summary?.is_review;
+  const isReview = settings ? settings.scenario === "review" && !settings.case : summary?.is_review;
   const hasVerdict = settings?.case || summary?.verdict;
   const shown = chosen ? [chosen] : clients;
-  const inReview = trace.isReview && summary && (chosen ?? newestInReview(clients, summary));
-  const lacksAStep = showSubscriptions(trace.isReview || hasVerdict ? [] : shown, clients.length);
-  byId("checklist").hidden = !(trace.isReview && summary);
+  const inReview = isReview && summary && (chosen ?? newestInReview(clients, summary));
+  const lacksAStep = showSubscriptions(isReview || hasVerdict ? [] : shown, clients.length);
+  byId("checklist").hidden = !(isReview && summary);
   if (byId("checklist").hidden) return lacksAStep;
   showChecklist(inReview, inReview?.checklist ?? summary.blank_checklist);
   // It has subscribed, and has yet to read the new version.

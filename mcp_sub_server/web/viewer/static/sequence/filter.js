@@ -35,9 +35,9 @@ function isProblem(trace, row) {
 
 function isOfClient(trace, row, client) {
   if (row.client) return trace.clients.get(row.client) === client;
-  // Each legacy session has a review of its own, so the shared one does not concern it.
+  // Where each legacy session has a review of its own, the shared one does not concern it.
   const isOfSharedReview = ["resource/update", "review/restart"].includes(row.record.event);
-  if (isOfSharedReview && trace.isReview && client.is_legacy) return false;
+  if (isOfSharedReview && trace.hasSessionReviews && client.is_legacy) return false;
   // Whatever else belongs to no wire and no session concerns every client: a gap, say.
   return !row.record.wire && !row.record.session;
 }
