@@ -315,7 +315,8 @@ def test_a_client_that_leaves_before_the_answer_is_recorded_as_leaving(upstream,
         with pytest.raises(http.client.RemoteDisconnected):
             client.getresponse()
     [run] = records.load(trace.read_text("utf-8")).values()
-    assert [record.kind for record in run if record.kind != "finding"] == ["request", "close"]
+    kinds = [record.kind for record in run if record.kind != "finding"]
+    assert (run[0].fields["event"], kinds[1:]) == ("tap/start", ["request", "close"])
     assert {"how": "disconnect", "by": "client"} in [record.fields for record in run]
 
 

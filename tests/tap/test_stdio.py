@@ -56,7 +56,11 @@ def test_part_of_a_line_passes_at_once_and_the_viewer_shows_it():
             tap.stdin.flush()
             assert tap.stdout.read(len(part)) == part
         with urllib.request.urlopen(f"{viewer}viewer/api/runs/tap/feed") as feed:
-            assert {row["from"] for row in json.load(feed)["rows"]} == {"client", "server"}
+            start, *rows = json.load(feed)["rows"]
+        assert (start["title"], {row["from"] for row in rows}) == (
+            "tap/start",
+            {"client", "server"},
+        )
 
 
 def test_the_end_of_stdout_passes_while_the_server_runs_on():
@@ -224,9 +228,9 @@ def test_a_bug_in_the_trace_does_not_break_the_conversation(tmp_path):
     with tapping(ECHO, "--trace", tmp_path / "trace", tap=main) as tap:
         stdout, stderr = tap.communicate(b"hello\n", PATIENCE)
     assert (stdout, tap.returncode) == (b"hello\n", 0)
-    assert stderr.startswith(b"[error] record 1 is left out")
+    assert stderr.startswith(b"[error] record 2 is left out")
     [run] = records.load((tmp_path / "trace").read_text("utf-8")).values()
-    assert [record.kind for record in run[:2]] == ["gap", "out"]
+    assert [record.kind for record in run[:3]] == ["event", "gap", "out"]
 
 
 def test_a_command_that_cannot_start():

@@ -123,13 +123,13 @@ def test_the_player_goes_by_the_socket_and_not_by_the_host_header(mcp_server, ru
 def test_players_are_bounded_and_one_that_fails_says_why(monkeypatch):
     monkeypatch.setattr(routes, "MAX_PLAYERS", 1)
     with serving() as control:
-        path = f"/viewer/api/runs/{control.create_run(revisions=['2025-11-25']).id}"
+        path = f"/viewer/api/runs/{control.create_run(case='lifecycle/greeting-refused').id}"
         control.request("POST", "/viewer/api/runs/default/player", MODERN)
         control.request("POST", "/viewer/api/runs/default/player", MODERN)  # in its place
         with pytest.raises(ControlError, match="stop one first"):
-            control.request("POST", f"{path}/player", MODERN)
+            control.request("POST", f"{path}/player", {})
         control.request("DELETE", "/viewer/api/runs/default/player")
-        player = control.request("POST", f"{path}/player", MODERN)["player"]
+        player = control.request("POST", f"{path}/player", {})["player"]
         while player["playing"]:
             player = control.request("GET", f"{path}/state")["player"]
         assert player["error"]
