@@ -230,10 +230,12 @@ class Subscriptions:
 
     def _stream(self, subscription: _Followed) -> SeenStep:
         request, client = subscription.request, self._client
+        if subscription.accepted.state != "reached":
+            return _NOT_YET
         if subscription.ended:
             return subscription.ended
         if request.method == LISTEN or not request.exchange:  # the listen is its own stream
-            return SeenStep("reached") if subscription.accepted.state == "reached" else _NOT_YET
+            return SeenStep("reached")
         for get in client.streams.values():
             return SeenStep("reached", "", (get.record,))
         if client.stream_end:

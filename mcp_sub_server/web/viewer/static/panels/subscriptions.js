@@ -76,7 +76,10 @@ function card(client, subscription) {
     `div.card.subscription.${LOOKS[state]}`,
     el("code", visible(subscription.uri)),
     el("b.verdict", headline),
-    inFull && el("ol.steps", subscription.steps.map(item)),
+    inFull
+      ? el("ol.steps", subscription.steps.map(item))
+      : state === "missing" &&
+          el("p.evidence", visible(first.evidence), recordLinks(first.records)),
   );
 }
 

@@ -39,7 +39,11 @@ export function serverTrouble() {
   if (state === "exited")
     return { word: "exited", isFine: code === 0, title: `The server ${how}`, text: `at ${at}.` };
   if (state === "down")
-    return { word: "server down", title: `The server is down since ${at}:`, text: `${reason}.` };
+    return {
+      word: "server down",
+      title: `The server has been down since ${at}:`,
+      text: `${reason}.`,
+    };
   if (state === "broke off")
     return { word: "broken off", title: "The server broke off an answer", text: `at ${at}.` };
   const isLate = shown.status === "saved" || Date.now() / 1000 - time >= SILENT_SECONDS;
