@@ -28,6 +28,7 @@ COMMANDS = (
     "fuzz",
     "compare",
     "cases",
+    "export",
     "check",
     "view",
     "tap",

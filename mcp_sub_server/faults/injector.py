@@ -85,6 +85,8 @@ class Plan:
     """A subclass finds the points and the triggers. The other methods have defaults."""
 
     outlives_reset: ClassVar[bool] = True
+    # For an export. It is given what would be sent, and the correct output is sent instead.
+    rehearse: Callable[[Outgoing, Sequence[Firing], Rewrite | None], None] | None = None
 
     def __init__(self) -> None:
         # No trigger can fire any more.
@@ -189,6 +191,10 @@ class Injector:
             firings, rewrite = await self._fire(plan, outgoing) if wire.open else ([], None)
             fired[plan] = firings
             await plan.before_sending(outgoing, firings, self)
+            if plan.rehearse:
+                await wire.perform(steps)
+                plan.rehearse(outgoing, firings, rewrite)
+                return
             if rewrite:
                 break
         self._plans = [plan for plan in self._plans if not plan.is_spent]

@@ -112,9 +112,9 @@ class HttpWire:
         self._chunked = body == "chunked" and self._has_body
         keep_alive = self.keep_alive or head.status < 200  # after a 1xx, the final head follows
         headers = head.headers + self._extra_headers
-        data = _encode_head(head.status, headers, body, keep_alive, int(time.time()))
+        data = encode_head(head.status, headers, body, keep_alive, int(time.time()))
         if len(data) > FREE_BYTES:  # too large to cache, as when it echoes a CORS preflight
-            _encode_head.cache_clear()
+            encode_head.cache_clear()
         self._recorder.record("out", self.id, _HEAD, data)
         return data
 
@@ -132,7 +132,7 @@ class HttpWire:
 
 
 @lru_cache(maxsize=256)
-def _encode_head(
+def encode_head(
     status: int, headers: Headers, body: int | str, keep_alive: bool, now: int
 ) -> bytes:
     """`now` is in whole seconds, so a cached head is used only while its Date is right."""

@@ -85,3 +85,19 @@ def test_the_tinted_lines_of_a_log_can_be_read(page, scheme):
         min(text.evaluate(CONTRAST) for text in page.locator(".record :is(pre, small)").all())
         >= 4.5
     )
+
+
+def test_a_problem_can_be_copied_as_a_bug_report_and_its_script_saved(page, tmp_path):
+    script = "print('<b>```')\n"
+    path = tmp_path / "report.html"
+    path.write_text(to_page(report(result("fail", reason=HOSTILE, script=script))), "utf-8")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.goto(path.as_uri())
+    page.get_by_role("button", name="Copy as bug report").click()
+    expect(page.get_by_role("status")).to_have_text("Copied.")
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert copied.startswith("## Lost a message")
+    assert f"python\n{script}````" in copied
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download repro.py").click()
+    assert download.value.path().read_text() == script

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -63,6 +64,11 @@ def command(**given: Any) -> None:
 
     if baseline:
         apply_baseline(baseline, report, [] if options.trials else [case.id for case in plan.cases])
+    if options.report and not report.stopped:
+        from mcp_sub_server.cli.export import add_scripts  # late, since it imports this package
+
+        with suppress(KeyboardInterrupt, OSError):  # the report is of use without them
+            run_interruptibly(add_scripts(report, options.replay))
     # The files first: they must not be lost if stdout has been closed.
     files.write_reports(options, report, outputs)
     if report.results or not error:

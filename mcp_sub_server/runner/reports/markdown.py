@@ -1,9 +1,11 @@
-"""Results as a short Markdown summary, for a CI job's page or a pull request."""
+"""Results as Markdown: a short summary for a CI job's page, and one problem as a bug report."""
 
 import re
 from collections.abc import Iterator, Sequence
 
+from mcp_sub_server import __version__
 from mcp_sub_server.protocol.errors import shorten
+from mcp_sub_server.protocol.transports import HTTP_SSE, STDIO
 from mcp_sub_server.runner.reports import grouping
 from mcp_sub_server.runner.reports.grouping import ProblemGroup, first_few, problem_groups
 from mcp_sub_server.runner.reports.results import Report, Suite, counted, outcomes_of, tally
@@ -67,6 +69,48 @@ def _problem(group: ProblemGroup, *, name_suite: bool) -> Iterator[str]:
     yield "\n".join(f"- {line}" for line in lines)
     fence = _backticks_around(result.shown_command) + "``"
     yield "\n".join([f"{fence}sh", *map(printable, result.shown_command.split("\n")), fence])
+
+
+def bug_report(report: Report, group: ProblemGroup) -> str:
+    """One problem, for the issue tracker of the client's library. Its script is to follow it."""
+    result, rule, suite = group.example, group.example.requirement, group.suite
+    if not (result.script or result.export_command):
+        steps = [f"Install mcp-sub-server, and run {_code(result.shown_command)}."]
+    else:
+        path = "sse" if suite.transport == HTTP_SSE else "mcp"
+        steps = [
+            "Save the script below as `repro.py`. It needs only Python's standard library."
+            if result.script
+            else f"Install mcp-sub-server, and run {_code(f'{result.export_command} > repro.py')}.",
+            "Have the client start `python repro.py` as its server."
+            if suite.transport == STDIO
+            else f"Run `python repro.py 8000`, and connect to `http://127.0.0.1:8000/{path}`.",
+            "Do what the script's opening comment says under `Client`.",
+        ]
+    texts = [f"{label.capitalize()}: {_code(text)}" for label, text in result.texts.items()]
+    blocks = [
+        f"## {_escaped(group.title.capitalize())}: {_code(result.case)}",
+        f"- **Library:** {_code(suite.described_client)}\n"
+        f"- **System:** {_escaped(report.system)}\n"
+        f"- **Protocol:** MCP {result.revision} over {suite.transport}\n"
+        f"- **Found with:** mcp-sub-server {__version__}",
+        "### Steps",
+        "\n".join(f"{number}. {step}" for number, step in enumerate(steps, 1)),
+        f"What the server sends: {_escaped(result.sent)}",
+        "### Expected",
+        _escaped(result.expected),
+        "### Got",
+        _code(result.verdict.reason),
+        *texts,
+        "### Rule",
+        f"{_escaped(rule.text)} ([{rule.id}]({result.link}))",
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def script_block(script: str) -> str:
+    fence = _backticks_around(script) + "``"
+    return f"\n### repro.py\n\n{fence}python\n{script}{fence}\n" if script else ""
 
 
 def _title(group: ProblemGroup) -> str:

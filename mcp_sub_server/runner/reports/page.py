@@ -14,6 +14,7 @@ from markupsafe import Markup, escape
 
 from mcp_sub_server.runner.reports.commands import own_command, shell_line
 from mcp_sub_server.runner.reports.grouping import otherwise_worse, problem_groups
+from mcp_sub_server.runner.reports.markdown import bug_report, script_block
 from mcp_sub_server.runner.reports.results import Report, Result, counted, outcomes_of, tally
 from mcp_sub_server.trace.log import printable
 from mcp_sub_server.trace.redaction import redact_text
@@ -28,6 +29,20 @@ const isOpen = () => document.querySelector(".log:target");
 addEventListener("click", ({ target }) => (opener = target.closest("main a") ?? opener));
 addEventListener("keydown", ({ key }) => key === "Escape" && isOpen() && (location.hash = "back"));
 addEventListener("hashchange", () => isOpen() || opener?.focus());
+for (const button of document.querySelectorAll("button.copy")) {
+  const text = button.parentElement.querySelector("pre.markdown");
+  button.hidden = false;
+  button.onclick = async () => {
+    try {
+      await navigator.clipboard.writeText(text.textContent);
+      button.nextElementSibling.textContent = "Copied.";
+    } catch {
+      text.parentElement.open = true;
+      getSelection().selectAllChildren(text);
+      button.nextElementSibling.textContent = "This page may not copy. The text is selected below.";
+    }
+  };
+}
 """
 
 
@@ -50,6 +65,10 @@ def to_page(report: Report, path: Path | None = None) -> str:
         problems=problem_groups(*report.suites),
         table=table,
         outcomes_of=outcomes_of,
+        bug_report=lambda group: bug_report(report, group),
+        # A script holds nothing of the client's, and redaction would change its bytes.
+        script_block=lambda script: escape(script_block(script)),
+        download=lambda script: Markup(base64.b64encode(script.encode()).decode()),
     )
 
 

@@ -51,6 +51,11 @@ class Result:
     known: bool = False
     # The baseline's verdict, if this one is worse.
     worse_than: str = ""
+    # For a problem in the HTML report: its exported script, unless that is too long for the page,
+    # and the command that prints it. Or else why it cannot be exported.
+    script: str = ""
+    export_command: str = ""
+    why_no_script: str = ""
     # Members of the JSON that only some results have.
     extra: Json = field(default_factory=dict)
 
