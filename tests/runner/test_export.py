@@ -11,7 +11,7 @@ import re
 import subprocess
 import sys
 import zlib
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import pytest
 from click.testing import CliRunner
@@ -73,8 +73,11 @@ def failures():
     async def of_case(runner, jobs, case):
         places = places_for(case)
         if not os.environ.get("FAULTS_EVERYWHERE"):
-            # Most take the shortest conversation, and one in ten any other.
-            shortest = max(places, key=lambda place: place.revision.modern)
+            # Most take the quickest conversation, and one in ten another.
+            quick = places
+            with suppress(CannotExport):
+                quick = places_for(case, transport="stdio")
+            shortest = max(quick, key=lambda place: place.revision.modern)
             drawn, rest = divmod(zlib.crc32(case.id.encode()), 10)
             places = [shortest if rest else places[drawn % len(places)]]
         async with jobs, AsyncExitStack() as stack:
