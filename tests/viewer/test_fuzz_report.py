@@ -1,5 +1,9 @@
 """The page that `fuzz --report` writes, in a real browser."""
 
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
 import pytest
 from playwright.sync_api import expect
 
@@ -87,12 +91,21 @@ def test_the_tinted_lines_of_a_log_can_be_read(page, scheme):
     )
 
 
-def test_a_problem_can_be_copied_as_a_bug_report_and_its_script_saved(page, tmp_path):
+@pytest.fixture
+def folder_url(tmp_path):
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_problem_can_be_copied_as_a_bug_report_and_its_script_saved(page, tmp_path, folder_url):
     script = "print('<b>```')\n"
     path = tmp_path / "report.html"
     path.write_text(to_page(report(result("fail", reason=HOSTILE, script=script))), "utf-8")
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    page.goto(path.as_uri())
+    page.goto(f"{folder_url}/report.html")
     page.get_by_role("button", name="Copy as bug report").click()
     expect(page.get_by_role("status")).to_have_text("Copied.")
     copied = page.evaluate("navigator.clipboard.readText()")

@@ -124,7 +124,8 @@ def test_the_page_names_the_library_and_labels_a_client_info_that_differs():
     tested = suite(result("fail"), client="mcp 0.1.0", client_info=info, library=library)
     page = to_page(Report([tested]))
     assert "<th>mcp 1.30.0<" in page
-    assert page.count("mcp 0.1.0") == page.count("clientInfo: mcp 0.1.0") == 1
+    # At the top, and in the bug report.
+    assert page.count("mcp 0.1.0") == page.count("clientInfo: mcp 0.1.0") == 2
 
 
 def test_a_log_gets_a_line_of_progress_now_and_then(capsys, monkeypatch):
