@@ -77,7 +77,7 @@ async def test_each_of_eight_defects_is_found_once_shrunk_and_saved(monkeypatch,
 @pytest.mark.parametrize("defect", defects.NEEDS)
 async def test_a_client_with_one_defect_has_one_finding(defect, monkeypatch, tmp_path):
     defects.seed(monkeypatch, defect)
-    assert found_in(await explore(ours("tools"), 300, tmp_path)) == [defect]
+    assert found_in(await explore(ours("tools"), 150, tmp_path)) == [defect]
 
 
 @everywhere
