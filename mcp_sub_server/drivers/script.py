@@ -98,7 +98,7 @@ class Command:
         return members(self.reply, "result")
 
 
-class Client:
+class AdapterClient:
     """One client object of the library."""
 
     def __init__(self, adapter: "Adapter", name: str, on_event: OnEvent) -> None:
@@ -166,16 +166,16 @@ class Adapter:
         self.transport = transport
         self.address = address
         self.on_line = on_line
-        self.clients: dict[str, Client] = {}
+        self.clients: dict[str, AdapterClient] = {}
         # The commands that have had no reply, by id.
         self.pending: dict[int, Command] = {}
         self._channel = channel
         self._recorded: Counter[str] = Counter()
         self._bytes_left = _RECORDED_BYTES
 
-    async def connect(self, on_event: OnEvent = lambda _: None, **more: Any) -> Client:
+    async def connect(self, on_event: OnEvent = lambda _: None, **more: Any) -> AdapterClient:
         """A new client, connected to this run. `more` adds or replaces members of the command."""
-        client = Client(self, f"c{self._channel.new_id()}", on_event)
+        client = AdapterClient(self, f"c{self._channel.new_id()}", on_event)
         self.clients[client.name] = client
         where = {"command" if self.transport == STDIO else "url": self.address}
         await client.send("connect", **{"transport": self.transport, **where, **more})

@@ -19,7 +19,7 @@ from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.server.store.base import DEFAULT_RUN, SHARED
 from mcp_sub_server.server.subscriptions import can_deliver
 from mcp_sub_server.trace import records
-from mcp_sub_server.web.site import Request, Route, json_response
+from mcp_sub_server.web.site import Route, SiteRequest, json_response
 
 MAX_WAIT_SECONDS = 300
 _POLL_SECONDS = 0.01
@@ -30,17 +30,17 @@ _NAME = {"type": "string", "maxLength": 1000}
 _DONE = {"ok": True}
 
 
-def _describe(request: Request, run: Run) -> Json:
+def _describe(request: SiteRequest, run: Run) -> Json:
     return {"id": run.id, "url": request.url_of(run)}
 
 
-def _in_full(request: Request, run: Run) -> Json:
+def _in_full(request: SiteRequest, run: Run) -> Json:
     task = getattr(run.scenario, "task", None)
     workload = task.name if task else run.settings.workload or workloads.DEFAULT
     return {**_describe(request, run), "settings": run.settings.to_json() | {"workload": workload}}
 
 
-async def _create(request: Request) -> web.Response:
+async def _create(request: SiteRequest) -> web.Response:
     values = {**request.body.pop("settings", {}), **request.body}
     settings = RunSettings().merged(values)
     if settings.case is not None:
@@ -56,17 +56,17 @@ def _check_case_has_http(case_id: str) -> None:
         raise refusal(f"the case {case_id} is for stdio alone: use serve --stdio --case")
 
 
-async def _list(request: Request) -> Json:
+async def _list(request: SiteRequest) -> Json:
     await request.runs.default()
     runs = [await request.runs.peek(run_id) for run_id in await request.runs.ids()]
     return {"runs": [_in_full(request, run) for run in runs if run]}
 
 
-async def _show(request: Request) -> Json:
+async def _show(request: SiteRequest) -> Json:
     return _in_full(request, await request.run())
 
 
-async def _delete(request: Request) -> Json:
+async def _delete(request: SiteRequest) -> Json:
     run = await request.run()
     if run.id == DEFAULT_RUN:
         raise refusal("the default run cannot be deleted, only reset", 409)
@@ -74,7 +74,7 @@ async def _delete(request: Request) -> Json:
     return _DONE
 
 
-async def _set_resource(request: Request) -> Json:
+async def _set_resource(request: SiteRequest) -> Json:
     resource = dict(request.body)
     uri = resource.pop("uri")
     if ("text" in resource) == ("blob" in resource):
@@ -83,7 +83,7 @@ async def _set_resource(request: Request) -> Json:
     return _DONE
 
 
-async def _remove_resource(request: Request) -> Json:
+async def _remove_resource(request: SiteRequest) -> Json:
     run, uri = await request.run(), request.body.get("uri") or request.http.query.get("uri", "")
     if await run.state.listed(SHARED, uri) is None:
         raise refusal(f"the run lists no resource {show(uri)}", 404)
@@ -98,7 +98,7 @@ async def _override(run: Run, uri: str, resource: Json | None) -> None:
         raise refusal(str(failure), 413) from None
 
 
-async def _publish(request: Request) -> Json:
+async def _publish(request: SiteRequest) -> Json:
     run, method, uri = await request.run(), request.body["method"], request.body.get("uri")
     if (uri is None) == (method == ResourceUpdated.method):
         raise refusal(f"{ResourceUpdated.method} needs a uri, and no other takes one")
@@ -110,7 +110,7 @@ async def _publish(request: Request) -> Json:
     return _DONE
 
 
-async def _advance(request: Request) -> Json:
+async def _advance(request: SiteRequest) -> Json:
     run = await request.run()
     if run.settings.scenario != "review":
         raise refusal(
@@ -120,7 +120,7 @@ async def _advance(request: Request) -> Json:
     return _DONE
 
 
-async def _wait(request: Request) -> Json:
+async def _wait(request: SiteRequest) -> Json:
     uri, wanted = request.body.get("uri"), request.body.get("count", 1)
     timeout = request.body.get("timeout", 10)
     deadline = asyncio.get_running_loop().time() + timeout
@@ -132,31 +132,31 @@ async def _wait(request: Request) -> Json:
     return {"subscribers": count}
 
 
-async def _end_streams(request: Request) -> Json:
+async def _end_streams(request: SiteRequest) -> Json:
     run = await request.run()
     await run.end_streams(request.body.get("how", "result"))
     return _DONE
 
 
-async def _expire_sessions(request: Request) -> Json:
+async def _expire_sessions(request: SiteRequest) -> Json:
     run = await request.run()
     return {"expired": await run.expire_sessions()}
 
 
-async def _change_grants(what: str, request: Request) -> Json:
+async def _change_grants(what: str, request: SiteRequest) -> Json:
     run = await request.run()
     if run.oauth is None:
         raise refusal("this run has no OAuth: start it with --oauth, or the setting oauth", 409)
     return await oauth.change(run, what, oauth.CHANGES[what])
 
 
-async def _reset(request: Request) -> Json:
+async def _reset(request: SiteRequest) -> Json:
     run = await request.run()
     await run.reset()
     return _DONE
 
 
-async def _trace(request: Request) -> Any:
+async def _trace(request: SiteRequest) -> Any:
     run, query = await request.run(), request.http.query
     after = request.after or 0
     if (form := query.get("format", "json")) not in ("json", "jsonl"):
@@ -168,7 +168,7 @@ async def _trace(request: Request) -> Any:
     return {"version": records.VERSION, "records": [record.to_json() for record in found]}
 
 
-async def _findings(request: Request) -> Json:
+async def _findings(request: SiteRequest) -> Json:
     run = await request.run()
     return {"findings": [record.to_json() for record in await run.live_check.findings()]}
 

@@ -29,7 +29,7 @@ _BROWSER_PATHS = ("/favicon.", "/apple-touch-icon", "/robots.txt", "/.well-known
 
 
 @dataclass(slots=True)
-class Request:
+class SiteRequest:
     http: web.BaseRequest
     # None on a site that has no runs, such as the tap's viewer.
     _runs: Runs | None
@@ -74,12 +74,12 @@ class Route(NamedTuple):
     verb: str
     pattern: str
     # Returns a response, or a value to send as JSON.
-    handle: Callable[[Request], Awaitable[Any]]
+    handle: Callable[[SiteRequest], Awaitable[Any]]
     # The members that the body may have, each with its schema, and those that it must.
     members: Json = {}  # noqa: RUF012
     required: Sequence[str] = ()
     # Answers in place of the 401 when the token is missing or wrong. It must show no run's data.
-    without_token: Callable[[Request], Awaitable[web.Response]] | None = None
+    without_token: Callable[[SiteRequest], Awaitable[web.Response]] | None = None
     # Its body is not JSON, so it reads and bounds that itself.
     reads_body: bool = False
 
@@ -175,13 +175,15 @@ class Site:
         except ProtocolError:
             if route is None or match is None or route.without_token is None:
                 raise
-            return await route.without_token(Request(request, self._runs, match.groupdict(), {}))
+            return await route.without_token(
+                SiteRequest(request, self._runs, match.groupdict(), {})
+            )
         if route is None or match is None:
             if found:
                 raise refusal(f"{request.method} is not served here", 405)
             raise refusal("the control API has no such route", 404)
         body = {} if route.reads_body else await self._body(request, route)
-        answer = await route.handle(Request(request, self._runs, match.groupdict(), body))
+        answer = await route.handle(SiteRequest(request, self._runs, match.groupdict(), body))
         return answer if isinstance(answer, web.StreamResponse) else json_response(answer)
 
     async def _body(self, request: web.BaseRequest, route: Route) -> Json:

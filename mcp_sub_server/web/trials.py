@@ -10,7 +10,7 @@ from mcp_sub_server.protocol.methods import METHODS
 from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.web.control import RUN
-from mcp_sub_server.web.site import Request, Route
+from mcp_sub_server.web.site import Route, SiteRequest
 
 if TYPE_CHECKING:
     from mcp_sub_server.faults.injector import Injector
@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 MAX_TIMES = 1_000_000
 
 
-async def _cases(request: Request) -> list[Json]:
+async def _cases(request: SiteRequest) -> list[Json]:
     from mcp_sub_server.workloads.catalogue import CASES, described
 
     return list(map(described, CASES.values()))
 
 
-async def _verdict(request: Request) -> Json:
+async def _verdict(request: SiteRequest) -> Json:
     from mcp_sub_server.rules.engine import findings
     from mcp_sub_server.workloads.unwatched import verdict_on
 
@@ -43,7 +43,7 @@ async def _verdict(request: Request) -> Json:
     }
 
 
-async def _inject(injector_of: Callable[[Run], "Injector"], request: Request) -> Json:
+async def _inject(injector_of: Callable[[Run], "Injector"], request: SiteRequest) -> Json:
     from mcp_sub_server.workloads.catalogue import find
     from mcp_sub_server.workloads.injection import Injection
 
@@ -60,7 +60,7 @@ async def _inject(injector_of: Callable[[Run], "Injector"], request: Request) ->
     return {"ok": True}
 
 
-async def _unreached(injector_of: Callable[[Run], "Injector"], request: Request) -> Json:
+async def _unreached(injector_of: Callable[[Run], "Injector"], request: SiteRequest) -> Json:
     from mcp_sub_server.grading.evidence import Evidence
     from mcp_sub_server.workloads.injection import Injection
 

@@ -11,7 +11,7 @@ from tests.viewer.support import Session, acknowledged, listen, modern_request, 
 
 def read_in_steps(records, size):
     """Merges the answers as the page does."""
-    engine, growing, rows, summaries, after = Engine(), reading.Reading(), {}, {}, None
+    engine, growing, rows, summaries, after = Engine(), reading.TraceReading(), {}, {}, None
     for start in range(0, len(records), size):
         new = records[start : start + size]
         for record in new:

@@ -98,7 +98,7 @@ def test_abandoned_feeds_start_no_analysis_while_one_is_running(mcp_server, run,
         may_finish.wait(30)
         return {}
 
-    monkeypatch.setattr(reading.Reading, "since", slow_read)
+    monkeypatch.setattr(reading.TraceReading, "since", slow_read)
     path = f"/viewer/api/runs/{run.id}/feed"
     for _ in range(10):
         with closing(HTTPConnection(mcp_server.origin.removeprefix("http://"))) as connection:

@@ -23,7 +23,7 @@ from mcp_sub_server.workloads.catalogue import WORKLOADS, workloads_of
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class FuzzPlan:
     subjects: Sequence[Subject]
     cases: Sequence[Case]
     # What --cases named.
@@ -63,7 +63,7 @@ class Plan:
         return f"no chosen case applies to {_where(subject)}: {case.id} needs {needed}"
 
 
-def make_plan(options: Options) -> Plan:
+def make_plan(options: Options) -> FuzzPlan:
     _refuse_wrong_usage(options)
     revisions: Sequence[str | None] = (
         list(BY_NAME) if "all" in options.revisions else options.revisions
@@ -100,7 +100,7 @@ def make_plan(options: Options) -> Plan:
 
     warnings = list(_ignored_options(options, chosen[0]))
     usable: list[Subject] = []
-    plan = Plan(usable, cases, patterns_in(options.globs), warnings, replay)
+    plan = FuzzPlan(usable, cases, patterns_in(options.globs), warnings, replay)
     for subject in subjects:
         if plan.cases_for(subject):
             usable.append(subject)

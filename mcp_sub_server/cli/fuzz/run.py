@@ -11,7 +11,7 @@ from mcp_sub_server import workloads
 from mcp_sub_server.app import open_runner
 from mcp_sub_server.cli.fuzz import files
 from mcp_sub_server.cli.fuzz.options import Options, fuzz_options
-from mcp_sub_server.cli.fuzz.plan import Plan, make_plan
+from mcp_sub_server.cli.fuzz.plan import FuzzPlan, make_plan
 from mcp_sub_server.cli.fuzz.summary import print_summary, progress_bar
 from mcp_sub_server.cli.outputs import raise_failures
 from mcp_sub_server.drivers.process import StartError, run_interruptibly
@@ -83,7 +83,7 @@ _CONTRACTS = "\n\n    ".join(f"{name}: {text}" for name, text in workloads.NAMES
 command.help = (command.help or "").replace("{workloads}", _CONTRACTS)
 
 
-async def _run(options: Options, plan: Plan, report: Report, outputs: Outputs) -> None:
+async def _run(options: Options, plan: FuzzPlan, report: Report, outputs: Outputs) -> None:
     async with open_runner(options.deadline, options.jobs) as runner:
         with progress_bar() as show_progress:
             keep_logs = bool(options.report)
@@ -99,14 +99,14 @@ async def _run(options: Options, plan: Plan, report: Report, outputs: Outputs) -
         _warn(report, (f"no {s.workload} case was conclusive for {s.name}" for s in untested))
 
 
-async def _control_runs(plan: Plan, campaign: Campaign, subject: Subject) -> list[Subject]:
+async def _control_runs(plan: FuzzPlan, campaign: Campaign, subject: Subject) -> list[Subject]:
     """The subject in each era that it speaks. Only now is it known which cases apply."""
     chosen = await campaign.control(subject)
     other = await campaign.in_other_era(chosen) if plan.needs_other_era(chosen) else None
     return [chosen, other] if other else [chosen]
 
 
-async def _test(options: Options, plan: Plan, campaign: Campaign, subject: Subject) -> None:
+async def _test(options: Options, plan: FuzzPlan, campaign: Campaign, subject: Subject) -> None:
     if options.trials:
         search = Exploration if options.explore else MutationSearch
         await search(campaign, subject, options.seed, options.out).run(options.trials)

@@ -28,7 +28,7 @@ from mcp_sub_server.runner.export.steps import (
     FIRST_IDS,
     SECOND_IDS,
     SESSION,
-    Answer,
+    ExportedAnswer,
     Gzip,
     Sized,
     Step,
@@ -114,8 +114,8 @@ def _classified(case: Case, turns: Sequence[Turn]) -> Case:
 # The text of the script
 
 
-def _render(case: Case, place: Place, answers: Sequence[Answer]) -> str:
-    by_key: dict[str, list[Answer]] = {}
+def _render(case: Case, place: Place, answers: Sequence[ExportedAnswer]) -> str:
+    by_key: dict[str, list[ExportedAnswer]] = {}
     for answer in answers:
         by_key.setdefault(answer.key, []).append(answer)
     for key, sequence in by_key.items():  # the last answer to a request is repeated anyway
@@ -214,7 +214,7 @@ def _bytes_in(value: Any) -> list[bytes]:
 class _Source:
     """Python for answers. A correct one takes one line, and a faulty one is spelled out."""
 
-    def __init__(self, answers: Sequence[Answer]) -> None:
+    def __init__(self, answers: Sequence[ExportedAnswer]) -> None:
         self._faults = [answer for answer in answers if answer.is_fault]
         correct = (step for answer in answers if not answer.is_fault for step in answer.steps)
         heads = Counter(v for _, v in correct if type(v) is bytes and v.startswith(b"HTTP/1.1 "))
@@ -225,13 +225,13 @@ class _Source:
             same = sum(name.startswith(f"HEAD_{status}") for name in self.heads.values())
             self.heads[head] = f"HEAD_{status}" + f"_{same + 1}" * bool(same)
 
-    def answer(self, answer: Answer) -> str:
+    def answer(self, answer: ExportedAnswer) -> str:
         if not answer.is_fault:
             return self._value(answer.steps, "")
         number = next(at for at, fault in enumerate(self._faults, 1) if fault is answer)
         return f"FAULT_{number}" if self._faults[1:] else "FAULT"
 
-    def spelled_out(self, answer: Answer) -> str:
+    def spelled_out(self, answer: ExportedAnswer) -> str:
         return self._value(answer.steps, "\n")
 
     def _step(self, step: Step, line_break: str) -> str:

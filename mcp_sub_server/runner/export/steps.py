@@ -53,13 +53,13 @@ class Sized(NamedTuple):
     data: bytes
 
 
-class Answer(NamedTuple):
+class ExportedAnswer(NamedTuple):
     key: str
     steps: list[Step]
     is_fault: bool
 
 
-def answers_of(first: Sequence[Turn], second: Sequence[Turn], place: Place) -> list[Answer]:
+def answers_of(first: Sequence[Turn], second: Sequence[Turn], place: Place) -> list[ExportedAnswer]:
     """The turns are those of rehearsals with `FIRST_IDS` and with `SECOND_IDS`."""
     ones, others = _Converter(place).answers(first), _Converter(place).answers(second)
     _require_alike(len(ones) == len(others))
@@ -79,13 +79,13 @@ class _Converter:
         # The run's own address, as in "127.0.0.1:4567" and "/r/abc".
         self._host = self._prefix = b""
 
-    def answers(self, turns: Sequence[Turn]) -> list[Answer]:
+    def answers(self, turns: Sequence[Turn]) -> list[ExportedAnswer]:
         arrival = turns[0].outputs[0].outgoing.arrival
         self._host = (arrival.header("Host") or "").encode()
         self._prefix = arrival.path.rpartition("/")[0].encode()
         return [self._answer(turn) for turn in turns]
 
-    def _answer(self, turn: Turn) -> Answer:
+    def _answer(self, turn: Turn) -> ExportedAnswer:
         transport, steps = self._place.transport, list[Step]()
         for output in turn.outputs:
             if transport == HTTP_SSE and turn.message and output.outgoing.arrival.verb == "GET":
@@ -99,7 +99,7 @@ class _Converter:
             actions = turn.outputs[0].actions
             self._stream_is_chunked = any(getattr(a, "body", "") == "chunked" for a in actions)
         is_fault = any(not firing.trigger.setup for firing in turn.firings)
-        return Answer(turn.key, steps, is_fault)
+        return ExportedAnswer(turn.key, steps, is_fault)
 
     def _steps(self, output: Output) -> list[Step]:
         steps: list[Step] = []

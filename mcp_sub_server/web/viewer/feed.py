@@ -17,12 +17,12 @@ from aiohttp import web
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.server.live_check import LiveCheck
-from mcp_sub_server.web.site import Request
+from mcp_sub_server.web.site import SiteRequest
 from mcp_sub_server.web.viewer.page import MAX_FILE_BYTES
 from mcp_sub_server.wire.listener import read_body
 
 if TYPE_CHECKING:
-    from mcp_sub_server.web.viewer.reading import Reading
+    from mcp_sub_server.web.viewer.reading import TraceReading
 
 _WAIT_SECONDS = 2
 # A page that has asked within this time is still open, and gets this long to take the last records.
@@ -33,7 +33,7 @@ _UPLOAD_MEDIA_TYPE = "application/jsonl"
 
 class Feed:
     def __init__(self) -> None:
-        self._readings: WeakKeyDictionary[LiveCheck, Reading] = WeakKeyDictionary()
+        self._readings: WeakKeyDictionary[LiveCheck, TraceReading] = WeakKeyDictionary()
         self._refreshing = asyncio.Lock()
         self._reading_a_file = asyncio.Lock()
         # The last record that a page said it has, and when it said so.
@@ -41,7 +41,7 @@ class Feed:
         self._was_asked = asyncio.Event()
 
     async def of_check(
-        self, request: Request, check: LiveCheck, source: Json | None = None
+        self, request: SiteRequest, check: LiveCheck, source: Json | None = None
     ) -> web.Response:
         """What has changed since the record `after`, once anything has. With no `after`, all."""
         if (after := request.after) is not None:
@@ -54,10 +54,10 @@ class Feed:
     async def refresh(
         self, check: LiveCheck, after: int | None, source: Json | None = None
     ) -> web.Response:
-        from mcp_sub_server.web.viewer.reading import Reading
+        from mcp_sub_server.web.viewer.reading import TraceReading
 
         if (reading := self._readings.get(check)) is None:
-            reading = self._readings[check] = Reading()
+            reading = self._readings[check] = TraceReading()
         records, checks = await check.read_changes(reading.last)
         if not records and not checks and reading.last == after:
             return web.Response(status=204)
@@ -81,7 +81,7 @@ class Feed:
                     self._was_asked.clear()
                     await self._was_asked.wait()
 
-    async def of_upload(self, request: Request) -> web.Response:
+    async def of_upload(self, request: SiteRequest) -> web.Response:
         from mcp_sub_server.rules.captures.capture import UnreadableCapture
         from mcp_sub_server.web.viewer import saved
 

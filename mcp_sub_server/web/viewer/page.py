@@ -9,7 +9,7 @@ from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.protocol.schema import show
-from mcp_sub_server.web.site import Request, Route
+from mcp_sub_server.web.site import Route, SiteRequest
 
 # Each record of a file becomes a row, which the browser must hold.
 MAX_FILE_BYTES = 64 * 2**20
@@ -41,7 +41,7 @@ def references() -> Json:
             rule.id: {
                 "text": rule.text,
                 "link": rule.link,
-                "links": {it.name: rule.link_in(it) for it in rule.revisions},
+                "links": {each.name: rule.link_in(each) for each in rule.revisions},
             }
             for rule in RULES.values()
         },
@@ -57,7 +57,7 @@ def _static_files() -> dict[str, Path]:
     return {path.relative_to(folder).as_posix(): path for path in paths}
 
 
-async def _file(request: Request) -> web.Response:
+async def _file(request: SiteRequest) -> web.Response:
     name = request.path.get("name", "index.html")
     if (path := _static_files().get(name)) is None:
         raise refusal(f"the viewer has no file {show(name)}", 404)
@@ -69,7 +69,7 @@ async def _file(request: Request) -> web.Response:
     )
 
 
-async def _ask_for_token(request: Request) -> web.Response:
+async def _ask_for_token(request: SiteRequest) -> web.Response:
     """The page holds no data. It asks for the token once its first request is refused."""
     response = await _file(request)
     response.set_status(401)

@@ -28,7 +28,7 @@ from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.scenarios.base import Scenario
 from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.server.store.base import DEFAULT_RUN
-from mcp_sub_server.web.site import Request
+from mcp_sub_server.web.site import SiteRequest
 from mcp_sub_server.workloads.base import Workload
 from mcp_sub_server.workloads.common.program import SECONDS, Show
 
@@ -62,7 +62,7 @@ def playable(run: Run) -> dict[str, str]:
     return found
 
 
-def endpoint_of(request: Request, run: Run) -> Endpoint:
+def endpoint_of(request: SiteRequest, run: Run) -> Endpoint:
     """By the socket that the request came in on. Its Host header could name any machine."""
     address = request.http.get_extra_info("sockname")
     if address is None:

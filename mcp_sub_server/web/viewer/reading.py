@@ -39,7 +39,7 @@ def read(records: Sequence[Record], checks: Sequence[CheckedMessage] | None = No
     by_record: dict[int, list[CheckedMessage]] = {}
     for checked in check_trace(records) if checks is None else checks:
         by_record.setdefault(checked.message.record, []).append(checked)
-    reading = Reading()
+    reading = TraceReading()
     reading.add(records, by_record)
     return reading.since(None)
 
@@ -53,7 +53,7 @@ class _KeptRecord:
     client: TracedClient | None
 
 
-class Reading:
+class TraceReading:
     def __init__(self) -> None:
         self.last = 0
         self._entries: OrderedDict[int, _KeptRecord] = OrderedDict()

@@ -11,7 +11,7 @@ from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.server.scenarios.settings import SCENARIOS
 from mcp_sub_server.server.store.base import SHARED
-from mcp_sub_server.web.site import Request, Route
+from mcp_sub_server.web.site import Route, SiteRequest
 from mcp_sub_server.web.viewer import page
 from mcp_sub_server.web.viewer.feed import Feed
 
@@ -51,7 +51,7 @@ class Viewer:
             Route("POST", f"{_RUN}/tool", self._call_tool, call, ["name"]),
         )
 
-    async def _start(self, request: Request) -> Json:
+    async def _start(self, request: SiteRequest) -> Json:
         has_root = request.runs.defaults.scenario == "files"
         return {
             **page.references(),
@@ -64,11 +64,11 @@ class Viewer:
             "saved": self._saved,
         }
 
-    async def _follow(self, request: Request) -> web.Response:
+    async def _follow(self, request: SiteRequest) -> web.Response:
         run = await request.run()
         return await self._feed.of_check(request, run.live_check)
 
-    async def _state(self, request: Request) -> Json:
+    async def _state(self, request: SiteRequest) -> Json:
         from mcp_sub_server.web.viewer.player import playable
 
         run = await request.run()
@@ -86,7 +86,7 @@ class Viewer:
             "player": player and player.to_json(),
         }
 
-    async def _play(self, request: Request) -> Json:
+    async def _play(self, request: SiteRequest) -> Json:
         from mcp_sub_server.web.viewer.player import Player, endpoint_of
 
         run = await request.run()
@@ -106,7 +106,7 @@ class Viewer:
             self._players[run.id] = Player(run, endpoint, self._mcp_token, self._open_runner)
         return await self._state(request)
 
-    async def _call_tool(self, request: Request) -> Json:
+    async def _call_tool(self, request: SiteRequest) -> Json:
         from mcp_sub_server.web.viewer.player import call_tool, endpoint_of
 
         run = await request.run()
@@ -114,7 +114,7 @@ class Viewer:
             raise refusal("this run has a case, whose fault is for the client under test", 409)
         return await call_tool(run, endpoint_of(request, run), self._mcp_token, request.body)
 
-    async def _stop(self, request: Request) -> Json:
+    async def _stop(self, request: SiteRequest) -> Json:
         if player := self._players.get((await request.run()).id):
             await player.stop()
         return await self._state(request)

@@ -99,7 +99,7 @@ def _text_in(items: object) -> str:
 
 
 class _Adapted:
-    def __init__(self, adapter: script.Adapter, client: script.Client) -> None:
+    def __init__(self, adapter: script.Adapter, client: script.AdapterClient) -> None:
         self._adapter, self._client = adapter, client
 
     async def request(self, method: str, params: Json, cancel: bool = False) -> Json:
@@ -125,7 +125,7 @@ class _Adapted:
 
 
 async def with_adapter(adapter: script.Adapter) -> int:
-    async def work(client: script.Client, may_reconnect: bool) -> int:
+    async def work(client: script.AdapterClient, may_reconnect: bool) -> int:
         return await _work(_Adapted(adapter, client), adapter.report)
 
     given: Json = adapter.case.serves.get("connect", {})

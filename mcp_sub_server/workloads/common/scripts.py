@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from mcp_sub_server.drivers.script import Adapter, Client, LibraryError, OnEvent
+from mcp_sub_server.drivers.script import Adapter, AdapterClient, LibraryError, OnEvent
 from mcp_sub_server.protocol.jsonrpc import Json
 
 
 async def with_second_session(
     adapter: Adapter,
-    work: Callable[[Client, bool], Awaitable[int]],
+    work: Callable[[AdapterClient, bool], Awaitable[int]],
     on_event: OnEvent = lambda _: None,
     **more: Any,
 ) -> int:

@@ -11,7 +11,7 @@ import json
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, ClassVar
 
-from mcp_sub_server.drivers.script import Adapter, Client, Command
+from mcp_sub_server.drivers.script import Adapter, AdapterClient, Command
 from mcp_sub_server.grading.verdict import Grade, Outcome, Verdict, inconclusive, verdict
 from mcp_sub_server.protocol import changes, jsonrpc, meta
 from mcp_sub_server.protocol.jsonrpc import Json, member, members
@@ -50,7 +50,7 @@ class Parties:
 
     adapter: Adapter
     server: ScriptedServer
-    client: Client
+    client: AdapterClient
     commands: dict[str, Command] = field(default_factory=dict)
 
     def fill(self, value: Any) -> Any:

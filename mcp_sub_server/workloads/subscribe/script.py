@@ -2,7 +2,7 @@
 
 import asyncio
 
-from mcp_sub_server.drivers.script import Adapter, Client, LibraryError
+from mcp_sub_server.drivers.script import Adapter, AdapterClient, LibraryError
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import Json, member
 from mcp_sub_server.workloads.common.scripts import objects_in, with_second_session
@@ -38,7 +38,7 @@ class _ScriptedFollower:
             self._patience.reschedule(asyncio.get_running_loop().time() + _SECONDS_AFTER_WARNING)
         self._has_news.set()
 
-    async def follow(self, client: Client, may_reconnect: bool) -> int:
+    async def follow(self, client: AdapterClient, may_reconnect: bool) -> int:
         try:
             async with asyncio.timeout(None) as self._patience:
                 return await self._follow(client)
@@ -48,7 +48,7 @@ class _ScriptedFollower:
         finally:
             self._patience = None
 
-    async def _follow(self, client: Client) -> int:
+    async def _follow(self, client: AdapterClient) -> int:
         listed = objects_in((await client.request("resources/list")).get("resources"))
         uris = [resource["uri"] for resource in listed if isinstance(resource.get("uri"), str)]
         for pause in (0, *_PAUSES):
@@ -60,7 +60,7 @@ class _ScriptedFollower:
                 return 0
         raise LibraryError({"error": "the subscription keeps ending"})
 
-    async def _read_until_the_end(self, client: Client) -> bool:
+    async def _read_until_the_end(self, client: AdapterClient) -> bool:
         """Returns whether the final text came before the subscription ended."""
         while self._due or not self._end:
             if not self._due:

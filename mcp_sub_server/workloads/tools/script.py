@@ -1,7 +1,7 @@
 """The caller's contract, done through an adapter."""
 
 from mcp_sub_server.drivers.model.apis import example_arguments
-from mcp_sub_server.drivers.script import Adapter, Client, LibraryError
+from mcp_sub_server.drivers.script import Adapter, AdapterClient, LibraryError
 from mcp_sub_server.grading.verdict import GAVE_UP
 from mcp_sub_server.protocol.changes import ToolsListChanged
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -19,7 +19,7 @@ class _Caller:
         self._adapter = adapter
         self._calls_left = MAX_CALLS
 
-    async def call(self, client: Client, may_reconnect: bool) -> int:
+    async def call(self, client: AdapterClient, may_reconnect: bool) -> int:
         tool, events_seen = None, 0
         while self._calls_left:
             news, events_seen = client.events[events_seen:], len(client.events)
@@ -44,7 +44,7 @@ class _Caller:
                 return 0
         return GAVE_UP
 
-    async def _listed_tool(self, client: Client) -> Json | None:
+    async def _listed_tool(self, client: AdapterClient) -> Json | None:
         tools = objects_in((await client.request("tools/list")).get("tools"))
         self._adapter.report(tools=[tool.get("name") for tool in tools])
         return next((tool for tool in tools if tool.get("name") == TOOL.name), None)
