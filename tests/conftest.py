@@ -1,6 +1,7 @@
 """Fixtures for tests of the server. `mcp_server` and `mcp_run` come from the package's plugin."""
 
 import asyncio
+import gc
 import threading
 from contextlib import ExitStack, suppress
 from dataclasses import fields
@@ -14,7 +15,33 @@ from mcp_sub_server.server.scenarios.board import Board  # noqa: E402
 from mcp_sub_server.server.scenarios.settings import RunSettings  # noqa: E402
 from mcp_sub_server.server.store.base import StoreLimits  # noqa: E402
 from mcp_sub_server.testing import ControlError, serving  # noqa: E402
-from tests.support import wire  # noqa: E402
+from tests.support import schedule, warm_starts, wire  # noqa: E402
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported stays to the end. Searching it for garbage stalls the servers under test."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):  # under pytest-xdist
+        items.sort(key=schedule.place_of)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return schedule.ByFile(config, log) if config.getvalue("dist") == "loadfile" else None
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _warm_starts():
+    with warm_starts.installed():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PEERS = ROOT / "tests" / "peers"
+PYTHON_SDK_1 = ROOT / ".cache" / "python-sdk-1" / "bin" / "python"
 
 
 def missing(reason):
@@ -40,7 +41,6 @@ def node_tool(name="node"):
 
 def python_sdk_1():
     """A Python with the official SDK 1.x, which cannot share a venv with 2.x."""
-    path = ROOT / ".cache" / "python-sdk-1" / "bin" / "python"
-    if not path.exists():
+    if not PYTHON_SDK_1.exists():
         missing("needs the Python SDK 1.x: run scripts/install-peers")
-    return str(path)
+    return str(PYTHON_SDK_1)
