@@ -68,9 +68,9 @@ def pasted(command):
     )
 
 
-@pytest.mark.timeout(600)
 def test_the_readme_s_fuzz_command_reaches_a_verdict():
-    done = pasted(readme_example("scripts/run fuzz"))
+    """On one case, since tests/workloads takes this client through all of them."""
+    done = pasted(readme_example("scripts/run fuzz").replace("--smoke", "--cases sse/crlf"))
     assert done.returncode == 0, done.stdout + done.stderr
 
 

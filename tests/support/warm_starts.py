@@ -43,6 +43,7 @@ class Family(NamedTuple):
         return start == self.python and any(fnmatch.filter(names, each) for each in self.programs)
 
 
+_ON_THE_SDK = ("*/sdk_*.py", "*/python_sdk_*.py", "*/python-sdk-?/adapter.py", "*/call_twice.py")
 FAMILIES = (
     Family(
         (sys.executable,),
@@ -55,8 +56,8 @@ FAMILIES = (
         ("plain_follower.main", "plain_follower.following", "plain_follower.calling", "subprocess"),
         ROOT / "tests" / "followers",
     ),
-    Family((sys.executable,), ("*sdk_*.py", "*/call_twice.py"), ("mcp", "uvicorn")),
-    Family((str(PYTHON_SDK_1),), ("*sdk_*.py", "*/call_twice.py"), ("mcp", "uvicorn")),
+    Family((sys.executable,), _ON_THE_SDK, ("mcp", "uvicorn")),
+    Family((str(PYTHON_SDK_1),), _ON_THE_SDK, ("mcp", "uvicorn")),
 )
 
 # Python or a library reads these as it starts, so each set of values has a fork server of its own.

@@ -7,7 +7,11 @@ from mcp_sub_server.testing import ControlError
 from tests.support import outside
 
 WAIT_MS = 30_000
-SWITCHES = ["--disable-gpu", "--disable-quic", "--renderer-process-limit=1"]
+# As few processes as it can do with: starting them is much of what a page costs.
+SWITCHES = [
+    *("--disable-gpu", "--in-process-gpu", "--disable-software-rasterizer", "--disable-quic"),
+    *("--renderer-process-limit=1", "--disable-site-isolation-trials"),
+]
 
 
 # For this folder only: while Playwright is open, its thread can run no async test.

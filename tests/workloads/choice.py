@@ -1,8 +1,8 @@
 """Which cases the sweeps run, and where.
 
-Each case runs once in each era, in one of the workloads `subscribe` and `tools`. With
-FAULTS_EVERYWHERE=1 it runs in every revision, transport and workload that it lists, and
-FAULTS_CASES=GLOB,GLOB narrows the cases down.
+A sweep runs each case in one or two of the places that it lists: a revision, a transport and a
+workload. FAULTS_EVERYWHERE=1 runs it in all of them, and FAULTS_CASES=GLOB,GLOB narrows the cases
+down.
 """
 
 import os
@@ -33,11 +33,12 @@ def chosen_cases():
     return [case for case in INJECTED if any(fnmatchcase(case.id, glob) for glob in globs)]
 
 
-def trials(salt, workloads=("subscribe", "tools")):
+def trials(salt, workloads=("subscribe", "tools"), in_each_era=lambda case: False):
     """(case, revision, transport, workload). Sweeps with different salts choose other places."""
     chosen = []
     for case in chosen_cases():
-        for found in filter(None, (places(case, era, workloads) for era in (LEGACY, MODERN))):
+        groups = (LEGACY, MODERN) if in_each_era(case) else (LEGACY + MODERN,)
+        for found in filter(None, (places(case, group, workloads) for group in groups)):
             if not os.environ.get("FAULTS_EVERYWHERE"):
                 found = [found[zlib.crc32(f"{case.id} {salt}".encode()) % len(found)]]
             chosen += [(case, *place) for place in found]

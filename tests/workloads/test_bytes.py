@@ -163,7 +163,7 @@ def test_each_case_has_a_claim_and_each_claim_a_case():
 @pytest.mark.parametrize("workload", ["subscribe", "tools"])
 async def test_each_case_sends_what_it_claims(workload):
     official_schemas()
-    trials = choice.trials("bytes", [workload])
+    trials = choice.trials("bytes", [workload], lambda case: claimed_in(case) == workload)
     # A fault that lasts only so long must be met twice in that time, so these go before the crowd.
     brief = [it for it in trials if any(trigger.seconds for trigger in it[0].triggers)]
     rest = [it for it in trials if it not in brief]

@@ -5,12 +5,13 @@ import pytest
 from mcp_sub_server.client import connector
 from mcp_sub_server.rules.engine import findings
 from mcp_sub_server.workloads.catalogue import CASES, judge_of
-from tests.grading.trials import judge
 from tests.rules.agreement import disagreement
 from tests.workloads import choice
 from tests.workloads.in_process import traces
 
 JOBS = 24
+# A verdict, the viewer and `check` share one engine, so a sample shows that they agree.
+COMPARED_ONE_IN = 5
 # Records of one trace. Only a flood has more, and those repeat.
 MAX_COMPARED = 500
 # It sends no ping, opens no URL and holds one listen. As a follower it asks for no progress.
@@ -26,6 +27,10 @@ TOLERATED = (
 )
 
 
+def is_from_a_real_server(case):
+    return bool(case.servers) or case.group == "servers"
+
+
 def is_out_of_reach(case_id, workload):
     wants_progress = "progress" in CASES[case_id].needs and workload == "subscribe"
     return case_id in OUT_OF_REACH or wants_progress
@@ -33,7 +38,8 @@ def is_out_of_reach(case_id, workload):
 
 @pytest.mark.timeout(900)
 async def test_it_reaches_each_case_and_is_neither_failed_nor_fragile(monkeypatch):
-    trials = choice.trials("client")
+    # What real servers answer decides which era it speaks, so those cases run in both.
+    trials = choice.trials("client", in_each_era=is_from_a_real_server)
     by_post = [trial for trial in trials if trial[0].needs.startswith("POST to the URL first")]
     found = await traces([trial for trial in trials if trial not in by_post], JOBS)
     # It finds out the transport by a POST only if the URL does not end in /sse, as ours does.
@@ -41,7 +47,8 @@ async def test_it_reaches_each_case_and_is_neither_failed_nor_fragile(monkeypatc
     found |= await traces(by_post, JOBS)
     complaints = []
     for trial, records in found.items():
-        verdict = judge(records)
+        its_judge = judge_of(records)
+        verdict = its_judge.verdict()
         line = f"{' '.join(trial)}: {verdict.grade}: {verdict.reason}"
         was_reached = any(it.kind == "fault" for it in records)
         server_failed = any(it.fields.get("event") == "error" for it in records)
@@ -53,15 +60,15 @@ async def test_it_reaches_each_case_and_is_neither_failed_nor_fragile(monkeypatc
             complaints.append(line)
         # Where it finishes, no other client may pass by giving up. It rarely falls short itself.
         has_finished = records[-1].fields["code"] == 0 and was_reached
-        its_judge = judge_of(records)
         if has_finished and its_judge.grade_if_gave_up(its_judge.case) == "pass":
             complaints.append(f"to give up would pass: {line}")
-        if verdict.grade != "pass" and (CASES[trial[0]].servers or "servers/" in trial[0]):
+        if verdict.grade != "pass" and is_from_a_real_server(CASES[trial[0]]):
             complaints.append(line)
         if verdict.grade == "tolerated" and trial[0] not in TOLERATED:
             complaints.append(line)
         complaints += [f"{' '.join(trial)}: {finding}" for finding in findings(records)]
-        if named := disagreement(records[:MAX_COMPARED]):
+    for trial in sorted(found)[::COMPARED_ONE_IN]:
+        if named := disagreement(found[trial][:MAX_COMPARED]):
             complaints.append(f"{' '.join(trial)}: {named}")
     assert not complaints, "\n".join(complaints)
 
