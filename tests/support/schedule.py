@@ -8,22 +8,9 @@ _VIEWER = "tests/viewer/"
 _FIRST = (
     "tests/grading/test_every_case.py",
     _VIEWER,
-    "tests/workloads/",
-    "tests/cli/",
-    "tests/followers/",
-    "tests/grading/",
-    "tests/faults/",
-    "tests/drivers/",
-    "tests/runner/",
-    "tests/audit/",
-    "tests/abuse/",
-    "tests/peers/",
-    "tests/probe/",
-    "tests/released/",
-    "tests/test_",
-    "tests/conformance/",
-    "tests/server/store/",
-    "tests/tap/",
+    *("tests/workloads/", "tests/cli/", "tests/adapters/", "tests/grading/", "tests/drivers/"),
+    *("tests/audit/", "tests/runner/", "tests/followers/", "tests/abuse/", "tests/probe/"),
+    *("tests/conformance/", "tests/server/store/", "tests/released/", "tests/test_"),
 )
 
 

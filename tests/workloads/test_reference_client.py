@@ -3,6 +3,7 @@
 import pytest
 
 from mcp_sub_server.client import connector
+from mcp_sub_server.rules.clients import events
 from mcp_sub_server.rules.engine import findings
 from mcp_sub_server.workloads.catalogue import CASES, judge_of
 from tests.rules.agreement import disagreement
@@ -36,40 +37,54 @@ def is_out_of_reach(case_id, workload):
     return case_id in OUT_OF_REACH or wants_progress
 
 
+def complaints_about(trial, records):
+    case_id, *_, workload = trial
+    judge = judge_of(records)
+    verdict = judge.verdict()
+    was_reached = any(record.kind == "fault" for record in records)
+    has_finished = records[-1].fields["code"] == 0 and was_reached
+    must_pass = is_from_a_real_server(CASES[case_id])
+    complaints = {
+        "the grade is too low": (
+            verdict.grade in ("fail", "fragile")
+            or (verdict.grade == "tolerated" and case_id not in TOLERATED)
+            or (verdict.grade != "pass" and must_pass)
+        ),
+        "the server failed": bool(events(records, "error")),
+        "OUT_OF_REACH is wrong about it": was_reached == is_out_of_reach(case_id, workload),
+        # Where it finishes, no other client may pass by giving up.
+        "to give up would pass": has_finished and judge.grade_if_gave_up(judge.case) == "pass",
+    }
+    found = [complaint for complaint, is_so in complaints.items() if is_so] + findings(records)
+    return [f"{' '.join(trial)}: {each} ({verdict.grade}: {verdict.reason})" for each in found]
+
+
+async def sweep(trials):
+    """The complaints. The client's timeouts run on while a crowd stalls the event loop."""
+    found = await traces(trials, JOBS)
+    complaints = {trial: complaints_about(trial, records) for trial, records in found.items()}
+    stalled = [
+        (CASES[trial[0]], *trial[1:])
+        for trial, records in found.items()
+        if complaints[trial] and events(records, "trial/stalled")
+    ]
+    for trial, records in (await traces(stalled, jobs=2)).items():
+        complaints[trial] = complaints_about(trial, records)
+    for trial in sorted(found)[::COMPARED_ONE_IN]:
+        if named := disagreement(found[trial][:MAX_COMPARED]):
+            complaints[trial].append(f"{' '.join(trial)}: {named}")
+    return [line for lines in complaints.values() for line in lines]
+
+
 @pytest.mark.timeout(900)
 async def test_it_reaches_each_case_and_is_neither_failed_nor_fragile(monkeypatch):
     # What real servers answer decides which era it speaks, so those cases run in both.
     trials = choice.trials("client", in_each_era=is_from_a_real_server)
     by_post = [trial for trial in trials if trial[0].needs.startswith("POST to the URL first")]
-    found = await traces([trial for trial in trials if trial not in by_post], JOBS)
+    complaints = await sweep([trial for trial in trials if trial not in by_post])
     # It finds out the transport by a POST only if the URL does not end in /sse, as ours does.
     monkeypatch.setattr(connector, "_suggests_sse", lambda url: False)
-    found |= await traces(by_post, JOBS)
-    complaints = []
-    for trial, records in found.items():
-        its_judge = judge_of(records)
-        verdict = its_judge.verdict()
-        line = f"{' '.join(trial)}: {verdict.grade}: {verdict.reason}"
-        was_reached = any(it.kind == "fault" for it in records)
-        server_failed = any(it.fields.get("event") == "error" for it in records)
-        if (
-            verdict.grade in ("fail", "fragile")
-            or server_failed
-            or was_reached == is_out_of_reach(trial[0], trial[-1])
-        ):
-            complaints.append(line)
-        # Where it finishes, no other client may pass by giving up. It rarely falls short itself.
-        has_finished = records[-1].fields["code"] == 0 and was_reached
-        if has_finished and its_judge.grade_if_gave_up(its_judge.case) == "pass":
-            complaints.append(f"to give up would pass: {line}")
-        if verdict.grade != "pass" and is_from_a_real_server(CASES[trial[0]]):
-            complaints.append(line)
-        if verdict.grade == "tolerated" and trial[0] not in TOLERATED:
-            complaints.append(line)
-        complaints += [f"{' '.join(trial)}: {finding}" for finding in findings(records)]
-    for trial in sorted(found)[::COMPARED_ONE_IN]:
-        if named := disagreement(found[trial][:MAX_COMPARED]):
-            complaints.append(f"{' '.join(trial)}: {named}")
+    complaints += await sweep(by_post)
     assert not complaints, "\n".join(complaints)
 
 
