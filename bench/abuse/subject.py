@@ -14,8 +14,8 @@ from bench.process import BOARD_OPTIONS, MIB, Served, started
 
 Figures = dict[str, str]
 
-STALL_SECONDS = "wire.base.STALL_SECONDS"
-BODY_SECONDS = "wire.body.BODY_SECONDS"
+STALL_SECONDS = "wire.steps.STALL_SECONDS"
+BODY_SECONDS = "wire.listener.BODY_SECONDS"
 PATIENCE_SECONDS = 90
 
 

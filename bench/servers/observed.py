@@ -1,7 +1,7 @@
 """Our own command, under limits, with a way to look inside.
 
 The first argument is a JSON object. Its `RLIMIT_` members are limits of the process, and the
-others replace constants, such as `wire.base.STALL_SECONDS`. Each line on stdin is answered
+others replace constants, such as `wire.steps.STALL_SECONDS`. Each line on stdin is answered
 with a census on stderr.
 """
 

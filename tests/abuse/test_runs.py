@@ -44,7 +44,7 @@ async def test_a_full_table_refuses():
 
 
 async def test_input_that_is_held_at_once_has_a_bound():
-    await limits.hoarded_input(16, **{"wire.capacity.MAX_HELD_BYTES": 4 * 2**20})
+    await limits.hoarded_input(16, **{"wire.connection.MAX_HELD_BYTES": 4 * 2**20})
 
 
 async def test_running_out_of_descriptors_spares_those_who_are_in():

@@ -48,8 +48,9 @@ def test_our_own_server_passes_in_both_eras(new_server, tmp_path):
         assert [b"- seen" in data[n] for n in cited["read"]] == [True, True]
     assert "X-Tenant" in trace.read_text("utf-8")
     assert "s3cret" not in trace.read_text("utf-8")
-    totals = ElementTree.parse(junit).getroot().attrib
-    assert [totals[name] for name in ("failures", "errors", "skipped")] == ["0", "0", "1"]
+    root = ElementTree.parse(junit).getroot()
+    assert (root.get("failures"), root.get("errors")) == ("0", "0")
+    assert sum(int(suite.get("skipped")) for suite in root.iter("testsuite")) == 1
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the command is for a POSIX shell")

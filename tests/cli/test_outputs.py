@@ -164,6 +164,7 @@ def test_each_start_adds_to_the_trace_and_keeps_what_it_held(review):
 
 def test_fuzz_finishes_on_a_full_disk_and_names_each_file_that_it_lacks():
     options = "--json --cases sse/crlf,sse/comments --traces traces --report notes --markdown md"
+    options += " --revision 2026-07-28"
     # Under the limit, Python would leave cut-off bytecode for later tests to import.
     limit = "export PYTHONDONTWRITEBYTECODE=1; ulimit -f 4"
     done = shell(f"{limit}; mss fuzz {options} -- {shlex.join(PLAIN)}")
@@ -178,9 +179,8 @@ def test_fuzz_finishes_on_a_full_disk_and_names_each_file_that_it_lacks():
 
 
 def test_a_report_to_a_redirected_stdout_comes_with_what_else_is_there():
-    shell(
-        f"(echo first; mss fuzz --cases sse/crlf --junit /dev/stdout -- {shlex.join(PLAIN)}) >log"
-    )
+    options = "--cases sse/crlf --revision 2026-07-28 --junit /dev/stdout"
+    shell(f"(echo first; mss fuzz {options} -- {shlex.join(PLAIN)}) >log")
     log = Path("log").read_text("utf-8")
     assert log.startswith("first\n<?xml")
     assert log.endswith("No problem in 1 conclusive case.\n")

@@ -17,7 +17,8 @@ async def run(options):
 
 
 async def test_our_client_shows_what_the_bridge_relays():
-    ending, (_, first, second, third), _ = await run("")
+    ending, (library, _, first, second, third), _ = await run("")
+    assert library["library"] == "mcp-sub-server"
     assert (ending, first, third) == (Exit(0), {"text": PENDING}, {"text": REVIEWED})
     assert "the server gave no answer" in second["error"]
 

@@ -32,7 +32,6 @@ PASSED = {
     ("slow", MODERN): ["resource/pages", "subscription/stream-drops"],
     ("backs-off-long", LEGACY): ["subscription/session-expires", "http/stream-ends-unanswered"],
     ("backs-off-long", MODERN_STDIO): ["stdio/exits-before-answering"],
-    ("gives-up", MODERN): ["subscription/ends-with-result", "subscription/stream-resets"],
     ("never-gives-up", MODERN): ["http/error-503-for-a-while", "subscription/refused"],
     ("reopens", MODERN): ["sse/crlf", "subscription/sub-resource", "jsonrpc/id-missing"],
     ("reopens", LEGACY): ["sse/comments", "subscription/stream-closes"],
@@ -42,7 +41,7 @@ PASSED = {
     ("exits-late", MODERN): ["sse/crlf", "http/error-500"],
     ("pings", LEGACY): ["subscription/long-silence", "jsonrpc/ping"],
     ("string-ids", LEGACY): ["jsonrpc/ping-with-pending-id", "jsonrpc/id-retyped"],
-    ("strict", MODERN): ["jsonrpc/truncated", "sse/comment-holds-message"],
+    ("strict", MODERN): ["sse/comment-holds-message"],
     ("asks-for-progress", LEGACY): ["jsonrpc/progress-before-response"],
     ("reads-every-update", MODERN): ["subscription/flood-of-one", "subscription/update-twice"],
 }
@@ -55,7 +54,7 @@ PASSED_AS_A_CALLER = {
     ("crlf", MODERN): ["http/json-is-utf-8"],
     ("exits-late", LEGACY): ["sse/crlf"],
     ("string-ids", LEGACY): ["jsonrpc/id-retyped"],
-    ("strict", MODERN): ["jsonrpc/truncated", "sse/comment-holds-message"],
+    ("strict", MODERN): ["sse/comment-holds-message"],
     ("opens-stream", LEGACY): ["sse/comments", "http/error-500"],
 }
 EXPECTED = {
@@ -65,7 +64,12 @@ EXPECTED = {
     for case in cases
 } | {
     Trial("--habit reads-first-only", "subscription/ack-late", MODERN_STDIO): "inconclusive",
-    Trial("--habit gives-up", "subscription/retry-is-honoured", LEGACY): "inconclusive",
+    # To stop where a client can go on breaks no rule, but it is no pass.
+    Trial("--habit gives-up", "subscription/ends-with-result"): "tolerated",
+    Trial("--habit gives-up", "subscription/stream-resets"): "tolerated",
+    Trial("--habit gives-up", "subscription/retry-is-honoured", LEGACY): "tolerated",
+    Trial("--habit strict", "jsonrpc/truncated"): "tolerated",
+    Trial("--habit strict", "jsonrpc/truncated", workload="tools"): "tolerated",
     Trial("--habit strict", "jsonrpc/deep-nesting"): "tolerated",
     Trial("--habit never-gives-up", "lifecycle/no-common-version"): "inconclusive",
     Trial("--habit legacy-only", "lifecycle/probe-gets-plain-400", LEGACY): "inconclusive",
@@ -81,7 +85,8 @@ def test_an_odd_client_is_not_accused(traces, trial):
 
 
 def test_every_habit_is_tried():
-    assert {habit for habit, _ in PASSED} | {"starved", *HABIT_NEEDED} == set(HABITS)
+    tried = {trial.switches.removeprefix("--habit ") for trial in EXPECTED}
+    assert tried | {"starved", *HABIT_NEEDED} == set(HABITS)
 
 
 def test_no_amount_of_logging_pushes_the_evidence_out(traces):

@@ -331,7 +331,9 @@ LEFT_OPEN = []
 async def leaks_a_connection_now_and_then(library, command, request):
     (calls := state(library, "calls", [])).append(command)
     if len(calls) % 4 == 0:
-        http = await library.stack.enter_async_context(aiohttp.ClientSession())
+        # By default aiohttp would close it after 15 s, which a busy machine needs for the case.
+        pool = aiohttp.TCPConnector(keepalive_timeout=600)
+        http = await library.stack.enter_async_context(aiohttp.ClientSession(connector=pool))
         accept = {"Accept": "application/json, text/event-stream"}
         body = {"jsonrpc": "2.0", "id": command["id"], "method": "tools/list"}
         body["params"] = {"_meta": {meta.PROTOCOL_VERSION: MODERN, meta.CLIENT_CAPABILITIES: {}}}
