@@ -39,14 +39,14 @@ class RunSettings:
     honor_kinds: tuple[str, ...] = FILTER_KINDS
     honor_uris: tuple[str, ...] | None = None
     refuse_listen: bool = False
-    # Whether a client must sign in: true, or the members of `OAuthSettings`.
-    oauth: bool | Json = False
     # The id of a fault case to apply.
     case: str | None = None
     # What the client is asked to do in it. By default, the first workload that has the case.
     workload: str | None = None
     # The tool that a workload serves.
     tool_name: str = "get_review_status"
+    # Whether a client must sign in: true, or the members of `OAuthSettings`.
+    oauth: bool | Json = False
 
     def to_json(self) -> Json:
         return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
