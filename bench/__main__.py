@@ -95,10 +95,7 @@ async def _take_a_turn(load: Reads | Fanout) -> float:
 
 
 def _ratio(ours: float, floor: float, target: float | None) -> str:
-    outcome = (
-        f" (target {target}: {'met' if ours <= target * floor else 'missed'})" if target else ""
-    )
-    return f"{ours / floor:.2f}{outcome}"
+    return f"{ours / floor:.2f}" + (f" (target {target})" if target else "")
 
 
 def _medians(rows: Sequence[Sequence[float]]) -> list[float]:

@@ -20,7 +20,6 @@ from mcp_sub_server.cli import loop
 # Makes one `resources/read`, and returns once all of its answer has come.
 Call = Callable[[], Awaitable[None]]
 
-TARGET_SECONDS = 1e-3
 _TAP = (sys.executable, "-m", "mcp_sub_server", "tap")
 _CALLS_PER_TURN = 200
 
@@ -64,7 +63,7 @@ async def _row(title: str, direct: Call, tapped: Call, rounds: int) -> list[str]
                 times.append(time.perf_counter() - began)
     without, through = (statistics.median(it[_CALLS_PER_TURN:]) for it in seconds.values())
     figures = [f"{it * 1e6:,.0f} µs" for it in (without, through, through - without)]
-    return [title, *figures, "met" if through - without < TARGET_SECONDS else "missed"]
+    return [title, *figures]
 
 
 async def table(rounds: int) -> str:
@@ -82,7 +81,7 @@ async def table(rounds: int) -> str:
         calls = [await stack.enter_async_context(_over_stdio(it)) for it in commands]
         rows.append(await _row("stdio", calls[0], calls[1], rounds))
     return machine.table(
-        [f"Median read, {Modern.revision}", "Direct", "Through a tap", "Added", "Under 1 ms"], rows
+        [f"Median read, {Modern.revision}", "Direct", "Through a tap", "Added"], rows
     )
 
 

@@ -48,7 +48,7 @@ _FLUSH_SECONDS = 0.3
 
 @dataclass(frozen=True, slots=True)
 class ServerSettings:
-    """What holds for the whole process. docs/reference/configuration.md explains each."""
+    """What holds for the whole process. `serve --help` explains each."""
 
     run: RunSettings = field(default_factory=RunSettings)
     host: str = "127.0.0.1"

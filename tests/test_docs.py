@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
+from mcp_sub_server.cli.main import COMMANDS, commands
 from mcp_sub_server.workloads.catalogue import CASES
 from tests.support.outside import ROOT, program
 from tests.support.server import COMMAND, environment
@@ -74,9 +75,24 @@ def test_the_readme_s_fuzz_command_reaches_a_verdict():
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_the_readme_s_check_command_prints_what_it_shows():
-    typed, shown = readme_example("scripts/run check").removeprefix("$ ").split("\n", 1)
-    assert pasted(typed).stdout.startswith(shown.removesuffix("...\n"))
+def test_help_groups_the_commands_as_the_readme_does():
+    table = re.search(r"\| I want to .*\n.*\n((?:\|.*\n)+)", README.read_text("utf-8"))[1]
+    rows = [line.strip("| ").split(" | ") for line in table.splitlines()]
+    sections = re.findall(r"^(\w.*):\n((?:  .*\n)+)", pasted("scripts/run --help").stdout, re.M)
+    assert [(purpose, re.findall(r"`(\w+)`", names)) for purpose, names in rows] == [
+        (purpose, re.findall(r"^  (\w+)", lines, re.M))
+        for purpose, lines in sections
+        if purpose != "Options"
+    ]
+
+
+def test_the_manual_promises_each_command_and_names_each_flag():
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
+    promised = (ROOT / "docs" / "stability.md").read_text("utf-8")
+    assert [name for name in COMMANDS if f"`{name}`" not in promised] == []
+    options = [option for name in COMMANDS for option in commands.get_command(None, name).params]
+    flags = {flag for option in options for flag in option.opts if flag.startswith("--")}
+    assert flags - set(re.findall(r"--[\w-]+", manual)) == set()
 
 
 def test_the_readme_counts_the_cases():

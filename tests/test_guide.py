@@ -1,11 +1,10 @@
-"""docs/learn/guide.md and the example of docs/reference/check.md, held to the running program."""
+"""docs/learn/guide.md, held to the running program."""
 
 import re
 import subprocess
 import sys
 
 from tests.support.outside import ROOT, program
-from tests.support.server import COMMAND
 
 DOCS = ROOT / "docs"
 
@@ -27,13 +26,3 @@ def test_drift_is_noticed(tmp_path):
     (tmp_path / "guide.md").write_text(opening.replace('"ttlMs":0', '"ttlMs":1'), "utf-8")
     code, difference = drift(tmp_path / "guide.md")
     assert code == 1 and re.search(r'^-data: .*"ttlMs":1.*\n\+data: .*"ttlMs":0', difference, re.M)
-
-
-def test_the_example_of_check_is_what_it_prints(tmp_path):
-    shown = r"\$ cat listen.sse\n(.*?)\$ mcp-sub-server check listen.sse\n(.*?)```"
-    capture, report = re.search(
-        shown, (DOCS / "reference/check.md").read_text("utf-8"), re.S
-    ).groups()
-    (tmp_path / "listen.sse").write_text(capture, "utf-8")
-    done = subprocess.run([*COMMAND, "check", "listen.sse"], capture_output=True, cwd=tmp_path)
-    assert done.stdout.decode() == report

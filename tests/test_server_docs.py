@@ -38,27 +38,37 @@ def blocks(name, language):
     return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
 
 
-def test_each_flag_is_listed_with_its_variable_and_default():
-    listed = {flags: more for flags, *more in rows("configuration", "Flag")}
-    options = {
-        ", ".join(f"`{it}`" for it in option.opts): option for option in serve.command.params
+def test_each_flag_is_listed_and_its_variable_has_the_name_that_the_page_says():
+    text = page("configuration")
+    without_variable = re.findall(r"`(--[\w-]+)`", re.search(r"every flag but (.*?)\.", text)[1])
+    for option in serve.command.params:
+        assert all(f"`{flag}`" in text for flag in option.opts), option.opts
+        flag = option.opts[0]
+        variable = f"MCP_TEST_{flag.removeprefix('--').replace('-', '_').upper()}"
+        assert option.envvar == (None if flag in without_variable else variable)
+
+
+def test_each_limit_is_listed_with_its_default():
+    listed = {flag.strip("`"): default for flag, default, _ in rows("configuration", "Limit")}
+    assert listed == {
+        option.opts[0]: str(option.default)
+        for option in serve.command.params
+        if re.match(r"--max-|--\w+-idle-", option.opts[0])
     }
-    assert listed.keys() == options.keys()
-    for flags, option in options.items():
-        variable, default, _ = listed[flags]
-        assert variable.strip("`") == (option.envvar or ""), flags
-        has_default = type(option.default) in (str, int, float)
-        assert default == f"`{option.default}`" if has_default else "`" not in default, flags
 
 
 def test_each_log_line_is_listed_with_its_level():
-    listed = {(level, line) for level, line, _ in rows("configuration", "Level")}
+    listed = {
+        (level, line)
+        for level, lines in rows("configuration", "Level")
+        for line in re.findall(r"`.*?`", lines)
+    }
     real = {(level, f"`[{event}] {text}`") for event, (level, text) in log._EVENTS.items()}
     assert real <= listed
 
 
 def test_each_route_is_listed_with_its_members():
-    listed = {route.strip("`"): body for route, body, _ in rows("control-api", "Route")}
+    listed = {route.strip("`"): body for route, body, *_ in rows("control-api", "Route")}
     real = {
         f"{it.verb} {it.pattern.replace(control.RUN, '/api/runs/{id}')}": it
         for it in (*control.ROUTES, *trials.routes(None))
@@ -69,11 +79,12 @@ def test_each_route_is_listed_with_its_members():
 
 
 def test_each_run_setting_is_listed_with_its_default():
-    listed = {name.strip("`"): default for name, default, _ in rows("control-api", "Setting")}
+    cells = " ".join(settings for _, settings in rows("control-api", "For"))
+    listed = dict(re.findall(r"`(\w+)=?(.*?)`", cells))
     real = dataclasses.asdict(RunSettings())
     assert listed.keys() == real.keys()
     for name, value in real.items():
-        assert isinstance(value, tuple) or listed[name] == f"`{json.dumps(value)}`", name
+        assert isinstance(value, tuple) or listed[name] == json.dumps(value), name
 
 
 def test_each_python_method_is_listed():
@@ -97,7 +108,7 @@ def test_the_scenarios_page_has_the_real_texts_and_tools(board):
 
 
 def test_the_pytest_examples_pass_in_a_project_that_only_has_the_package_installed(tmp_path):
-    examples = "\n\n".join(blocks("testing-a-client", "python"))
+    examples = "\n\n".join(blocks("control-api", "python"))
     (tmp_path / "test_examples.py").write_text(examples, "utf-8")
     command = [sys.executable, "-m", "pytest", "-q", "--strict-markers"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=100)
@@ -107,7 +118,7 @@ def test_the_pytest_examples_pass_in_a_project_that_only_has_the_package_install
 
 def test_the_shell_example(mcp_server):
     program("curl")
-    [script] = blocks("testing-a-client", "sh")
+    [script] = blocks("control-api", "sh")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     variables = environment(SERVER=mcp_server.origin, PATH=path, no_proxy="*")
     output = subprocess.check_output([program("sh"), "-c", script], env=variables, timeout=100)

@@ -19,22 +19,16 @@ from mcp_sub_server import __version__
 from mcp_sub_server.trace import redaction
 from mcp_sub_server.trace.log import printable
 
-# Each is the `command` of the module with its name, imported only when it is asked for.
-COMMANDS = (
-    "serve",
-    "watch",
-    "probe",
-    "matrix",
-    "fuzz",
-    "compare",
-    "cases",
-    "export",
-    "check",
-    "view",
-    "tap",
-    "audit",
-    "adapters",
-)
+# By what a user wants to do, as in the README. Each is the `command` of the module with its name.
+GROUPS = {
+    "Run a correct server or client": ("serve", "watch"),
+    "Find bugs in a client, an agent or a bridge": ("fuzz", "adapters", "cases"),
+    "Compare two results, or report a bug": ("compare", "export"),
+    "See whether a client subscribes": ("probe", "matrix"),
+    "Test a server's subscriptions": ("audit",),
+    "Explain a log or live traffic": ("check", "view", "tap"),
+}
+COMMANDS = tuple(name for names in GROUPS.values() for name in names)
 # Python reads each byte that it cannot decode as a surrogate.
 _NOT_UTF_8 = re.compile("[\ud800-\udfff]")
 
@@ -61,15 +55,25 @@ def _import_serve() -> None:
         gc.enable()
 
 
+def _command(name: str) -> click.Command:
+    command: click.Command = import_module(f"mcp_sub_server.cli.{name}").command
+    return command
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        if name not in COMMANDS:
-            return None
-        command: click.Command = import_module(f"mcp_sub_server.cli.{name}").command
-        return command
+        return _command(name) if name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for purpose, names in GROUPS.items():
+            with formatter.section(purpose):
+                formatter.write_dl(
+                    [(name.ljust(width), _command(name).get_short_help_str(100)) for name in names]
+                )
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         own_options = ("-h", "--help", "--version")

@@ -1,4 +1,4 @@
-"""How to run an agent CLI, as a TOML file. docs/reference/agent-profiles.md has the format."""
+"""How to run an agent CLI, as a TOML file. docs/how-to/fuzz-my-agent.md has the format."""
 
 import os
 import re

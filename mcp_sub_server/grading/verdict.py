@@ -13,7 +13,7 @@ Grade = Literal["pass", "tolerated", "fragile", "fail", "inconclusive"]
 GRADES: tuple[Grade, ...] = get_args(Grade)
 WORST_FIRST: tuple[Grade, ...] = ("fail", "fragile", "tolerated", "inconclusive", "pass")
 
-# What happened, whatever its grade. The worst is first. docs/reference/verdicts.md explains each.
+# What happened, whatever its grade. The worst is first. docs/reference/workloads.md explains each.
 Outcome = Literal[
     "crashed",
     "hung",

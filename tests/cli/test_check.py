@@ -118,11 +118,10 @@ def test_a_cut_trace_is_checked_with_a_warning_and_a_header_goes_with_its_messag
     assert problems == [("ping", "header Accept")]
 
 
-@pytest.mark.parametrize("page", ["how-to/check-a-log.md", "reference/check.md"])
-def test_the_example_in_the_docs_prints_what_it_shows(page, tmp_path):
+def test_the_example_in_the_docs_prints_what_it_shows(tmp_path):
     example = r"\$ cat (\S+)\n(.*?)\$ mcp-sub-server check \1\n(.*?)```"
     name, content, shown = re.search(
-        example, (ROOT / "docs" / page).read_text("utf-8"), re.S
+        example, (ROOT / "docs/reference/check.md").read_text("utf-8"), re.S
     ).groups()
     (tmp_path / name).write_text(content, "utf-8")
     assert check(name, cwd=tmp_path) == (1, shown, "")

@@ -15,7 +15,7 @@ from tests.support.outside import ROOT
 from tests.support.server import COMMAND, environment
 from tests.tap.support import tap
 
-HOW_TO = (ROOT / "docs" / "how-to" / "tap.md").read_text("utf-8")
+HOW_TO = (ROOT / "docs" / "reference" / "tap.md").read_text("utf-8")
 URL = "http://127.0.0.1:1/mcp"
 
 

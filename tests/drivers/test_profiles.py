@@ -64,7 +64,7 @@ def test_a_bad_profile_names_the_cause(tmp_path, text, cause):
 
 
 def test_the_manuals_example_loads_and_its_table_is_of_the_pinned_versions(tmp_path):
-    manual = (ROOT / "docs/reference/agent-profiles.md").read_text("utf-8")
+    manual = (ROOT / "docs/how-to/fuzz-my-agent.md").read_text("utf-8")
     path = tmp_path / "mine.toml"
     path.write_text(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])
     assert profiles.load(path).name == "My agent"

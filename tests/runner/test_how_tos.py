@@ -54,7 +54,7 @@ def shell(tmp_path):
     [
         ("fuzz-my-client", "report.html"),
         ("fuzz-my-client", "followers.reference"),
-        ("fuzz-a-program-i-cannot-change", "curl"),
+        ("fuzz-my-client", "curl"),
         ("write-an-adapter", "--adapter"),
     ],
 )
@@ -63,7 +63,7 @@ def test_a_command_reaches_a_verdict(shell, name, containing):
 
 
 def test_the_command_for_a_client_that_is_driven_by_hand():
-    _, *arguments = block("fuzz-a-program-i-cannot-change", "serve --").split()
+    _, *arguments = block("fuzz-my-client", "serve --").split()
     with server_process(*arguments[1:]) as server:
         client = connect(server.control.default, NEWEST_LEGACY)
         assert [it["name"] for it in client.result("tools/list")["tools"]] == ["get_review_status"]
