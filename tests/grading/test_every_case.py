@@ -9,7 +9,7 @@ from tests.followers.plain_follower.assumptions import ASSUMPTIONS
 from tests.followers.plain_follower.switches import DEFECTS
 from tests.grading import every_case
 from tests.grading.caught_by import CAUGHT_BY, INCONCLUSIVE_AT_WORST, TIMED
-from tests.grading.trials import LEGACY, Trial, judge, traces_of
+from tests.grading.trials import LEGACY, Trial, judge, traces_of, was_stalled
 from tests.workloads.choice import INJECTED, chosen_cases
 
 CORRECT = every_case.correct("subscribe") + every_case.correct("tools")
@@ -65,7 +65,7 @@ def test_a_client_with_the_defect_does_not_pass(traces):
 def test_a_correct_client_passes(traces):
     def complaint_about(trial, records):
         verdict = judge(records)
-        assert verdict.grade not in ("fail", "fragile"), (trial, verdict)
+        assert verdict.grade not in ("fail", "fragile") or was_stalled(records), (trial, verdict)
         is_expected = verdict.grade == "pass" or only_gave_up(trial, verdict)
         return findings(records) if is_expected else verdict
 

@@ -50,6 +50,21 @@ def in_control_run(trial):
     return trial._replace(switches="").subject if is_timed else trial.subject
 
 
+def was_stalled(records):
+    """The server stood still for a while, and a client's own timeouts ran on."""
+    return any(record.fields.get("event") == "trial/stalled" for record in records)
+
+
+async def after_control_run(runner, subject):
+    """The subject with its habits. A whole sweep rests on it, so a stall earns it another try."""
+    for _ in range(3):
+        found, records = await runner.control(subject)
+        if not (found.habits.problem and was_stalled(records)):
+            break
+    assert not found.habits.problem, (subject, found.habits.problem)
+    return found
+
+
 async def traces_of(trials, jobs=48):
     """The records of each trial, which follows a control run as it does in the command."""
     trials = list(dict.fromkeys(trials))
@@ -62,12 +77,11 @@ async def traces_of(trials, jobs=48):
 
         async def play(trial):
             case, subject = find(trial.case), trial.subject
-            habits = (await controls[in_control_run(trial)])[0].habits
-            assert not habits.problem, (trial, habits.problem)
+            habits = (await controls[in_control_run(trial)]).habits
             return trial, await runner.run(replace(subject, habits=habits), case)
 
         subjects = dict.fromkeys(map(in_control_run, trials))
-        controls = {it: group.create_task(runner.control(it)) for it in subjects}
+        controls = {it: group.create_task(after_control_run(runner, it)) for it in subjects}
         return dict(await together(map(play, trials)))
 
 

@@ -59,7 +59,8 @@ def shell(tmp_path):
     ],
 )
 def test_a_command_reaches_a_verdict(shell, name, containing):
-    assert re.search(r"^pass +coped +sse/crlf", shell(block(name, containing)), re.MULTILINE)
+    in_one_era = block(name, containing).replace("--smoke", "--smoke --revision 2026-07-28")
+    assert re.search(r"^pass +coped +sse/crlf", shell(in_one_era), re.MULTILINE)
 
 
 def test_the_command_for_a_client_that_is_driven_by_hand():

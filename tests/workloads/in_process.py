@@ -15,6 +15,7 @@ from mcp_sub_server.runner.runner import DEFAULT_DEADLINE, Subject
 from mcp_sub_server.workloads.base import Setup
 from mcp_sub_server.workloads.catalogue import WORKLOADS
 from mcp_sub_server.workloads.common.program import SECONDS
+from tests.grading.trials import after_control_run
 
 
 class _Task:
@@ -60,9 +61,7 @@ async def traces(trials, jobs):
 
         async def controlled(revision, transport, workload="subscribe"):
             subject = Subject("reference", _Driver(), transport, WORKLOADS[workload], revision)
-            subject, _ = await runner.control(subject)
-            assert not subject.habits.problem, (revision, transport, subject.habits.problem)
-            return subject
+            return await after_control_run(runner, subject)
 
         async def trial(case, *place):
             return (case.id, *place), await runner.run(await subjects[place], case)

@@ -6,6 +6,7 @@ from mcp_sub_server.client import connector
 from mcp_sub_server.rules.clients import events
 from mcp_sub_server.rules.engine import findings
 from mcp_sub_server.workloads.catalogue import CASES, judge_of
+from tests.grading.trials import was_stalled
 from tests.rules.agreement import disagreement
 from tests.workloads import choice
 from tests.workloads.in_process import traces
@@ -66,7 +67,7 @@ async def sweep(trials):
     stalled = [
         (CASES[trial[0]], *trial[1:])
         for trial, records in found.items()
-        if complaints[trial] and events(records, "trial/stalled")
+        if complaints[trial] and was_stalled(records)
     ]
     for trial, records in (await traces(stalled, jobs=2)).items():
         complaints[trial] = complaints_about(trial, records)
