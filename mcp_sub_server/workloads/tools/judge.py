@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mcp_sub_server.faults.kinds import Merge
-from mcp_sub_server.faults.points import ANSWER, DELETE
+from mcp_sub_server.faults.points import ACCEPTED, ANSWER, DELETE
 from mcp_sub_server.grading.case import ILLEGAL, LEGAL, Case
 from mcp_sub_server.grading.evidence import Evidence, quoted
 from mcp_sub_server.grading.judge import ContractSteps, Judge
@@ -44,7 +44,7 @@ class CallerJudge(CallingJudge):
         """After one call that fails, a caller can make another."""
         faulty = [trigger for trigger in case.triggers if not trigger.setup]
         is_one_call = all(
-            {ANSWER, FINAL_ANSWER} & {*each.points} and each.times and not each.seconds
+            {ACCEPTED, ANSWER, FINAL_ANSWER} & {*each.points} and each.times and not each.seconds
             for each in faulty
         )
         return bool(case.expected.fails) and not is_one_call
