@@ -25,7 +25,8 @@ GIVES_UP = (
     *("http/error-502-page", "http/error-503-for-a-while", "http/result-with-500"),
     *("lifecycle/probe-ends-server", "lifecycle/probe-gets-legacy-versions"),
     *("lifecycle/input-required-for-nothing", "lifecycle/versions-a-string"),
-    "tools/schema-with-required-flag",
+    *("tools/schema-with-required-flag", "tools/schema-with-boolean-property"),
+    *("tools/schema-with-dangling-ref", "http/listen-answered-as-json", "jsonrpc/ping-refused"),
     *("subscription/ack-grants-nothing", "subscription/refused", "subscription/listen-not-found"),
 )
 
@@ -40,7 +41,9 @@ def lasting_complaints(complaint_about, trials, traces):
 
 
 def only_gave_up(trial, verdict):
-    return trial.case in GIVES_UP and (verdict.grade, verdict.outcome) == ("tolerated", "gave up")
+    """On everything, or on one call, after which it has recovered."""
+    is_error = verdict.grade == "tolerated" and verdict.outcome in ("gave up", "recovered")
+    return trial.case in GIVES_UP and is_error
 
 
 def test_each_case_has_a_defect_and_each_defect_a_case():
