@@ -20,11 +20,6 @@ const connect = {
   async "TypeScript 2"(url) {
     return official(await import("@modelcontextprotocol/client"), url, { versionNegotiation: { mode: "auto" } });
   },
-  async "AI SDK"(url) {
-    const { createMCPClient } = await import("@ai-sdk/mcp");
-    const tools = await (await createMCPClient({ transport: { type: "http", url } })).tools();
-    return () => tools[name].execute({});
-  },
 }[sdk];
 
 setInterval(() => {}, 1e6); // or Node would exit when the SDK has nothing left to wait on

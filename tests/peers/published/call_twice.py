@@ -23,13 +23,16 @@ async def call_twice(url):
     def show(text):
         print(json.dumps([url, text]), flush=True)
 
-    async with getattr(mcp, "Client", sdk_1_client)(url) as client:
-        await client.list_tools()
-        for _ in range(2):
-            try:
-                show((await client.call_tool("get_review_status", {})).content[0].text)
-            except Exception as error:
-                show(f"error: {error}")
+    try:
+        async with getattr(mcp, "Client", sdk_1_client)(url) as client:
+            await client.list_tools()
+            for _ in range(2):
+                try:
+                    show((await client.call_tool("get_review_status", {})).content[0].text)
+                except Exception as error:
+                    show(f"error: {error}")
+    except ExceptionGroup:
+        show("error: the client has ended")
 
 
 async def main():

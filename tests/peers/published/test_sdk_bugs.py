@@ -1,4 +1,4 @@
-"""Each bug in docs/results/sdk-results.md, shown without our fuzzer, server or callers.
+"""The Python and TypeScript bugs of docs/results/scoreboard.md, without our server or adapters.
 
 When an SDK is mended its test fails: then measure again, and rewrite that page.
 """
@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.peers.published.small_server import FIRST, LATER, MAX_PAGES, serving
+from tests.peers.published.small_server import FIRST, LATER, serving
 from tests.support import outside
 
 HERE = Path(__file__).parent
@@ -23,35 +23,26 @@ COMMANDS = {
     "Python 2": lambda: [sys.executable, HERE / "call_twice.py"],
     **{
         sdk: lambda sdk=sdk: [outside.node_tool(), HERE / "call_twice.mjs", sdk]
-        for sdk in ("TypeScript 1", "TypeScript 2", "AI SDK")
+        for sdk in ("TypeScript 1", "TypeScript 2")
     },
 }
 # The SDK, the small server's fault, and a part of the first thing that the SDK gives.
 RESULTS = [
     *((sdk, "none", FIRST) for sdk in COMMANDS),
     ("Python 2", "bom", "error: SSE stream ended without a response"),
-    ("AI SDK", "capitals", "Unexpected content type: Text/Event-Stream"),
+    ("Python 2", "2-mib", "exceeded the 1048576 byte limit"),
+    ("Python 2", "probe-500", FIRST),
+    ("Python 1", "400", "error: the client has ended"),
     ("TypeScript 1", "2020-12", "does not match the tool's output schema"),
     ("TypeScript 2", "2020-12", FIRST),
-    ("Python 2", "partial", FIRST),
-    ("AI SDK", "partial", FIRST),
-    ("TypeScript 2", "partial", "error: Unsupported result type"),
+    ("TypeScript 2", "probe-500", "error: Version negotiation failed"),
 ]
-HANGS = [
-    *(("Python 1", fault) for fault in ("bom", "capitals", "html", "stranger-first")),
-    *((sdk, "empty-stream") for sdk in ("Python 1", "TypeScript 1", "TypeScript 2")),
-    *((sdk, "202") for sdk in ("Python 1", "TypeScript 1", "TypeScript 2", "AI SDK")),
-    *((sdk, "json-notification") for sdk in COMMANDS),
-]
-KEEP_DEAD_SESSION = ["Python 1", "TypeScript 1"]
-ANSWER_REQUESTS = ["Python 2", "AI SDK"]
+TYPESCRIPT = ["TypeScript 1", "TypeScript 2"]
+HANGS = [("Python 1", "bom"), *((sdk, "empty-stream") for sdk in ("Python 1", *TYPESCRIPT))]
 TRIED = [
     *(row[:2] for row in RESULTS),
     *HANGS,
-    *((sdk, "404") for sdk in KEEP_DEAD_SESSION),
-    *((sdk, "request") for sdk in ANSWER_REQUESTS),
-    ("AI SDK", "same-cursor"),
-    ("TypeScript 1", "204"),
+    *((sdk, fault) for sdk in TYPESCRIPT for fault in ("404", "204")),
 ]
 HANG_SECONDS = 5
 
@@ -101,8 +92,7 @@ def sdks():
 def waited(sdks):
     """Each client that is said to hang has been sent its fault, and has had time to react."""
     for sdk, fault in HANGS:
-        last = "initialize" if fault == "capitals" else "tools/call"
-        until(lambda: last in sdks[sdk].heard[fault])  # noqa: B023
+        until(lambda: "tools/call" in sdks[sdk].heard[fault])  # noqa: B023
     time.sleep(HANG_SECONDS)
     return sdks
 
@@ -118,27 +108,15 @@ def test_it_gives_neither_a_result_nor_an_error(waited, sdk, fault):
     assert waited[sdk].shown(fault) == []
 
 
-@pytest.mark.parametrize("sdk", KEEP_DEAD_SESSION)
+@pytest.mark.parametrize("sdk", TYPESCRIPT)
 def test_it_starts_no_new_session_after_a_404(sdks, sdk):
     assert all(it.startswith("error") for it in sdks[sdk].shown("404", 2))
     heard = sdks[sdk].heard["404"]
     assert (heard.count("tools/call"), heard.count("initialize")) == (2, 1)
 
 
-@pytest.mark.parametrize("sdk", ANSWER_REQUESTS)
-def test_it_posts_a_response_in_the_modern_era(sdks, sdk):
-    sdks[sdk].shown("request", 2)
-    heard = sdks[sdk].heard["request"]
-    assert ("response" in heard, "initialize" in heard) == (True, False)
-
-
-def test_the_ai_sdk_follows_one_cursor_for_as_long_as_it_is_given(sdks):
-    sdks["AI SDK"].shown("same-cursor", 1)
-    assert sdks["AI SDK"].heard["same-cursor"].count("tools/list") == MAX_PAGES
-
-
-def test_typescript_1_opens_no_get_stream_after_a_204(waited):
-    sdk = waited["TypeScript 1"]
-    until(lambda: "GET" in sdk.heard["none"])
-    assert sdk.shown("204", 2) == [FIRST, LATER]
-    assert "GET" not in sdk.heard["204"]
+@pytest.mark.parametrize("sdk", TYPESCRIPT)
+def test_it_opens_no_get_stream_after_a_204(waited, sdk):
+    until(lambda: "GET" in waited[sdk].heard["404"])
+    assert waited[sdk].shown("204", 2) == [FIRST, LATER]
+    assert "GET" not in waited[sdk].heard["204"]

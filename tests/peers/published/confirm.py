@@ -1,7 +1,7 @@
-"""Each published bug of an agent CLI or a bridge, against the small server. Not part of CI.
+"""The bugs of docs/results/scoreboard.md that CI does not show, against the small server.
 
 scripts/confirm-bugs runs this. An agent is started by its profile and talks to the stand-in model.
-No case, server or verdict of the product has a part. A bridge is sent plain lines of JSON.
+No case, server or verdict of the product has a part. A bridge or an adapter is sent lines of JSON.
 """
 
 import asyncio
@@ -9,13 +9,15 @@ import json
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
+from mcp_sub_server.adapters.catalogue import ADAPTERS
 from mcp_sub_server.drivers.agent import AgentDriver
 from mcp_sub_server.drivers.driver import Target
 from mcp_sub_server.drivers.supervisor import first_of
 from mcp_sub_server.workloads.tools.workload import Tools
-from tests.peers.published.small_server import MAX_PAGES, TOOL, dump, serving
+from tests.peers.published.small_server import TOOL, dump, serving
 
 HANG_SECONDS, MAX_SECONDS = 15, 180
 BRIDGES = {
@@ -28,11 +30,10 @@ BRIDGES = {
 class Seen:
     # The methods that the server got.
     heard: list
-    # What the model, or the client behind the bridge, got for each call: "text" or "error" -> it.
+    # What the model, the adapter or the client behind the bridge got for each call: "text" or "error" -> it.
     results: list = field(default_factory=list)
     # Whether the agent asked its model, with or without the server's tools.
     asked_model: bool = False
-    stderr: bytes = b""
     # It still ran when the wait for a hang was over.
     outlasted: bool = False
 
@@ -43,70 +44,41 @@ class Seen:
 
 # What a client does -> how that shows.
 SIGNS = {
-    "gives the result": lambda it: "status: running" in it.first.get("text", ""),
-    "gives an error": lambda it: "tools/call" in it.heard and "error" in it.first,
-    "never calls": lambda it: it.asked_model and it.heard and "tools/call" not in it.heard,
-    "hangs": lambda it: it.outlasted and "tools/call" in it.heard and not it.results,
-    "hangs at the start": lambda it: it.outlasted and "tools/list" not in it.heard,
-    "keeps the session": lambda it: (
-        it.heard.count("tools/call") > 1 and it.heard.count("initialize") == 1
+    "gives the result": lambda seen: "status: running" in seen.first.get("text", ""),
+    "gives an error": lambda seen: "tools/call" in seen.heard and "error" in seen.first,
+    "cannot connect": lambda seen: seen.heard == ["server/discover"] and "error" in seen.first,
+    "never calls": lambda seen: seen.asked_model and seen.heard and "tools/call" not in seen.heard,
+    "hangs": lambda seen: seen.outlasted and "tools/call" in seen.heard and not seen.results,
+    "hangs at the start": lambda seen: seen.outlasted and "tools/list" not in seen.heard,
+    "keeps the session": lambda seen: (
+        seen.heard.count("tools/call") > 1
+        and seen.heard.count("initialize") == 1
+        and "session_gone" not in seen.first.get("error", "")
     ),
-    "posts a response": lambda it: "response" in it.heard and "initialize" not in it.heard,
-    # The client behind a bridge answers nothing here, so any response is the bridge's own.
-    "answers by itself": lambda it: "response" in it.heard,
-    "omits the header": lambda it: "no header" in it.heard,
-    "lists without end": lambda it: it.heard.count("tools/list") >= MAX_PAGES,
-    "panics": lambda it: b"panic: " in it.stderr,
+    "calls no more": lambda seen: len(seen.results) == 2 and seen.heard.count("tools/call") == 1,
+    "names no version": lambda seen: "no version" in seen.heard,
 }
-_STRICT_SSE = "unknown-field no-colon two-names bad-retry"
 # The program -> what it does -> the small server's faults at which it does so.
 BUGS = {
-    "claude": {"never calls": "brackets", "hangs": "json-stranger"},
-    "codex": {
-        "gives an error": _STRICT_SSE,
-        "never calls": "capitals",
-        "hangs": "json-stranger 202",
-    },
-    "copilot": {
-        "gives an error": "unknown-field no-colon",
-        "gives the result": "header-in-items",
-        "never calls": "capitals",
-        "omits the header": "nested-header",
-        "hangs": "json-stranger json-empty 202 403",
-        "posts a response": "request",
-    },
-    "crush": {
-        "gives an error": "bom bare-cr no-colon id-alone second-get-405",
-        "gives the result": "unfinished",
-        "never calls": "capitals second-page",
-        "hangs": "json-stranger",
+    "go-sdk": {
+        "keeps the session": "404-with-error",
         "hangs at the start": "get-withheld",
-        "panics": "null-tool",
+        "calls no more": "400",
+        "gives an error": "bom 2-mib",
+    },
+    "mcp-go": {"cannot connect": "probe-legacy", "gives an error": "bom"},
+    "rust-sdk": {"cannot connect": "probe-legacy probe-500"},
+    "crush": {
+        "gives an error": "bom 2-mib",
+        "never calls": "prompts-fail second-page",
+        "hangs at the start": "get-withheld",
     },
     "gemini": {
         "gives an error": "2020-12",
         "never calls": "second-page",
-        "hangs": "empty-stream json-stranger 202",
+        "hangs": "empty-stream",
         "keeps the session": "404",
-    },
-    "goose": {
-        "gives an error": _STRICT_SSE,
-        "gives the result": "header-in-items",
-        "never calls": "capitals nested-header",
-        "hangs": "json-stranger json-empty 202 403",
-        "posts a response": "request",
-        "lists without end": "same-cursor",
-    },
-    "opencode": {
-        "gives an error": "2020-12",
-        "never calls": "capitals",
-        "hangs": "empty-stream json-stranger 202",
-    },
-    "mcp-remote": {"hangs": "json-notification 202"},
-    "supergateway": {
-        "hangs": "empty-stream json-notification 202",
-        "keeps the session": "404",
-        "answers by itself": "form",
+        "names no version": "none",
     },
 }
 
@@ -124,9 +96,7 @@ async def wait_for_a_hang(seen, sign):
 
 async def run_agent(program, url, seen, sign):
     def on_line(line):
-        if line.stream == "stderr":
-            seen.stderr += line.data
-        elif line.stream == "model" and "tools" in (shown := json.loads(line.data)):
+        if line.stream == "model" and "tools" in (shown := json.loads(line.data)):
             seen.asked_model = True
         elif line.stream == "model":
             seen.results.append(shown)
@@ -155,20 +125,51 @@ async def run_bridge(program, url, seen, sign):
         for _ in range(2):
             seen.results.append(await ask("tools/call", name=TOOL["name"], arguments={}))
 
+    await until_done(bridge, call_twice(), seen, sign)
+
+
+async def run_adapter(launcher, url, seen, sign):
+    adapter = await asyncio.create_subprocess_exec(
+        launcher, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, limit=2**23
+    )
+
+    async def ask(op, **members):
+        adapter.stdin.write(json.dumps({"id": 1, "client": "c", "op": op, **members}).encode())
+        adapter.stdin.write(b"\n")
+        while (reply := json.loads(await adapter.stdout.readline())).get("id") != 1:
+            pass
+        return {"error" if "error" in reply else "text": json.dumps(reply)}
+
+    async def call_twice():
+        if "error" in (connected := await ask("connect", transport="streamable-http", url=url)):
+            seen.results.append(connected)
+            return
+        await ask("request", method="tools/list", params={})
+        params = {"name": TOOL["name"], "arguments": {}}
+        for _ in range(2):
+            seen.results.append(await ask("request", method="tools/call", params=params))
+
+    await until_done(adapter, call_twice(), seen, sign)
+
+
+async def until_done(process, work, seen, sign):
     try:
-        await first_of(call_twice(), wait_for_a_hang(seen, sign))
+        await first_of(work, wait_for_a_hang(seen, sign))
     finally:
         with suppress(ProcessLookupError):
-            bridge.kill()
-        await bridge.wait()
+            process.kill()
+        await process.wait()
 
 
-async def confirm(program, sign, fault, jobs):
+async def confirm(folder, program, sign, fault, jobs):
     async with jobs:
         with serving() as server:
             seen = Seen(server.heard[fault])
-            run = run_bridge if program in BRIDGES else run_agent
-            await run(program, server.url(fault), seen, sign)
+            if program in ADAPTERS:
+                await run_adapter(folder / program / "run", server.url(fault), seen, sign)
+            else:
+                run = run_bridge if program in BRIDGES else run_agent
+                await run(program, server.url(fault), seen, sign)
     if SIGNS[sign](seen):
         print(f"confirmed: {program} {sign} at {fault}", flush=True)
         return True
@@ -176,7 +177,10 @@ async def confirm(program, sign, fault, jobs):
     return False
 
 
-async def main(programs):
+async def main(folder, programs):
+    if unknown := [name for name in programs if name not in BUGS]:
+        sys.exit(f"no bug of {unknown[0]} is confirmed here: name one of {', '.join(BUGS)}")
+    programs = programs or [name for name in BUGS if (folder / name).exists()]
     jobs = asyncio.Semaphore(6)
     # With no fault, each must work: or its "bugs" might be the small server's.
     rows = [(program, "gives the result", "none") for program in programs] + [
@@ -185,8 +189,8 @@ async def main(programs):
         for sign, faults in BUGS[program].items()
         for fault in faults.split()
     ]
-    return all(await asyncio.gather(*(confirm(*row, jobs) for row in rows)))
+    return bool(rows) and all(await asyncio.gather(*(confirm(folder, *row, jobs) for row in rows)))
 
 
 if __name__ == "__main__":
-    sys.exit(0 if asyncio.run(main(sys.argv[1:])) else 1)
+    sys.exit(0 if asyncio.run(main(Path(sys.argv[1]), sys.argv[2:])) else 1)
