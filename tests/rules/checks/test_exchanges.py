@@ -83,6 +83,13 @@ def test_a_session_that_stays_in_use_after_its_404(trace, is_broken):
     assert broken(trace) == ["c.reinit-404"] * is_broken
 
 
+@pytest.mark.parametrize(("status", "rules"), [(200, ["c.session"]), (404, [])])
+def test_a_get_is_owed_no_session_id_once_the_session_is_gone(status, rules):
+    trace = session().post(PING, PONG if status == 200 else None, IN_SESSION, status)
+    trace.request("GET", headers=POSTING | IN_SESSION | {"Mcp-Session-Id": None})
+    assert broken(trace) == rules
+
+
 @pytest.mark.rule("c.retry")
 @pytest.mark.parametrize(
     ("verb", "closed_by", "last_event_id", "seconds", "is_broken"),
