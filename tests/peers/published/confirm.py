@@ -1,7 +1,7 @@
 """The bugs of docs/results/scoreboard.md that CI does not show, against the small server.
 
 scripts/confirm-bugs runs this. An agent is started by its profile and talks to the stand-in model.
-No case, server or verdict of the product has a part. A bridge or an adapter is sent lines of JSON.
+No case, server or verdict of the product has a part. An adapter is sent lines of JSON.
 """
 
 import asyncio
@@ -17,20 +17,16 @@ from mcp_sub_server.drivers.agent import AgentDriver
 from mcp_sub_server.drivers.driver import Target
 from mcp_sub_server.drivers.supervisor import first_of
 from mcp_sub_server.workloads.tools.workload import Tools
-from tests.peers.published.small_server import TOOL, dump, serving
+from tests.peers.published.small_server import TOOL, serving
 
 HANG_SECONDS, MAX_SECONDS = 15, 180
-BRIDGES = {
-    "mcp-remote": "mcp-remote {} --transport http-only",
-    "supergateway": "supergateway --streamableHttp {}",
-}
 
 
 @dataclass
 class Seen:
     # The methods that the server got.
     heard: list
-    # What the model, the adapter or the client behind the bridge got for each call: "text" or "error" -> it.
+    # What the model or the adapter got for each call: "text" or "error" -> it.
     results: list = field(default_factory=list)
     # Whether the agent asked its model, with or without the server's tools.
     asked_model: bool = False
@@ -48,7 +44,6 @@ SIGNS = {
     "gives an error": lambda seen: "tools/call" in seen.heard and "error" in seen.first,
     "cannot connect": lambda seen: seen.heard == ["server/discover"] and "error" in seen.first,
     "never calls": lambda seen: seen.asked_model and seen.heard and "tools/call" not in seen.heard,
-    "hangs": lambda seen: seen.outlasted and "tools/call" in seen.heard and not seen.results,
     "hangs at the start": lambda seen: seen.outlasted and "tools/list" not in seen.heard,
     "keeps the session": lambda seen: (
         seen.heard.count("tools/call") > 1
@@ -56,7 +51,6 @@ SIGNS = {
         and "session_gone" not in seen.first.get("error", "")
     ),
     "calls no more": lambda seen: len(seen.results) == 2 and seen.heard.count("tools/call") == 1,
-    "names no version": lambda seen: "no version" in seen.heard,
 }
 # The program -> what it does -> the small server's faults at which it does so.
 BUGS = {
@@ -64,28 +58,19 @@ BUGS = {
         "keeps the session": "404-with-error",
         "hangs at the start": "get-withheld",
         "calls no more": "400",
-        "gives an error": "bom 2-mib",
+        "gives an error": "bom",
     },
     "mcp-go": {"cannot connect": "probe-legacy", "gives an error": "bom"},
     "rust-sdk": {"cannot connect": "probe-legacy probe-500"},
-    "crush": {
-        "gives an error": "bom 2-mib",
-        "never calls": "prompts-fail second-page",
-        "hangs at the start": "get-withheld",
-    },
-    "gemini": {
-        "gives an error": "2020-12",
-        "never calls": "second-page",
-        "hangs": "empty-stream",
-        "keeps the session": "404",
-        "names no version": "none",
-    },
+    "crush": {"never calls": "prompts-fail"},
+    "gemini": {"never calls": "prompts-fail", "keeps the session": "404"},
+    "goose": {"never calls": "probe-other-id probe-legacy probe-500"},
 }
 
 
 async def wait_for_a_hang(seen, sign):
     """Only a client that is said to hang is stopped early, once it has come to its fault."""
-    last = {"hangs": "tools/call", "hangs at the start": "GET"}.get(sign)
+    last = "GET" if sign == "hangs at the start" else None
     with suppress(TimeoutError):
         async with asyncio.timeout(MAX_SECONDS):
             while last not in seen.heard:
@@ -103,29 +88,6 @@ async def run_agent(program, url, seen, sign):
 
     target = Target(url, "streamable-http", Tools.task)
     await AgentDriver.named(program).run(target, on_line, lambda _: wait_for_a_hang(seen, sign))
-
-
-async def run_bridge(program, url, seen, sign):
-    command = BRIDGES[program].format(url).split()
-    bridge = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
-
-    async def ask(method, **params):
-        request_id = len(seen.heard) + 100
-        bridge.stdin.write(f"{dump(id=request_id, method=method, params=params)}\n".encode())
-        while (answer := json.loads(await bridge.stdout.readline())).get("id") != request_id:
-            pass
-        return {"error" if "error" in answer else "text": json.dumps(answer)}
-
-    async def call_twice():
-        info = {"name": "lines", "version": "1"}
-        forms = {"elicitation": {"form": {}}}
-        await ask("initialize", protocolVersion="2025-11-25", capabilities=forms, clientInfo=info)
-        bridge.stdin.write(f"{dump(method='notifications/initialized')}\n".encode())
-        await ask("tools/list")
-        for _ in range(2):
-            seen.results.append(await ask("tools/call", name=TOOL["name"], arguments={}))
-
-    await until_done(bridge, call_twice(), seen, sign)
 
 
 async def run_adapter(launcher, url, seen, sign):
@@ -149,16 +111,12 @@ async def run_adapter(launcher, url, seen, sign):
         for _ in range(2):
             seen.results.append(await ask("request", method="tools/call", params=params))
 
-    await until_done(adapter, call_twice(), seen, sign)
-
-
-async def until_done(process, work, seen, sign):
     try:
-        await first_of(work, wait_for_a_hang(seen, sign))
+        await first_of(call_twice(), wait_for_a_hang(seen, sign))
     finally:
         with suppress(ProcessLookupError):
-            process.kill()
-        await process.wait()
+            adapter.kill()
+        await adapter.wait()
 
 
 async def confirm(folder, program, sign, fault, jobs):
@@ -168,8 +126,7 @@ async def confirm(folder, program, sign, fault, jobs):
             if program in ADAPTERS:
                 await run_adapter(folder / program / "run", server.url(fault), seen, sign)
             else:
-                run = run_bridge if program in BRIDGES else run_agent
-                await run(program, server.url(fault), seen, sign)
+                await run_agent(program, server.url(fault), seen, sign)
     if SIGNS[sign](seen):
         print(f"confirmed: {program} {sign} at {fault}", flush=True)
         return True

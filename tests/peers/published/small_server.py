@@ -27,14 +27,14 @@ def having(**properties):
 # In a body, %(answer)s is the right response.
 BODIES = {
     "bom": (200, EVENTS, "\ufeffdata: %(answer)s\n\n"),
-    "unknown-field": (200, EVENTS, "colour: red\ndata: %(answer)s\n\n"),
     "empty-stream": (200, EVENTS, ""),
     "400": (400, "text/plain", "unsupported"),
 }
+UNDER_ANOTHER_ID = dump(id="server-error", error={"code": -32600, "message": "no session"})
 # What a server answers once it has forgotten the session.
 SESSION_GONE = {
     "404": (404, "text/plain", "session not found"),
-    "404-with-error": (404, JSON, dump(id="server-error", error={"code": -32600, "message": "?"})),
+    "404-with-error": (404, JSON, UNDER_ANOTHER_ID),
 }
 LEGACY_ONLY = {*SESSION_GONE, "400", "204", "get-withheld"}
 _ONE_INTEGER = {"type": "array", "prefixItems": [{"type": "integer"}], "items": False}
@@ -65,12 +65,15 @@ class Handler(BaseHTTPRequestHandler):
         asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         method = asked.get("method", "response")
         self.heard.append(method)
-        if method == "tools/call" and "MCP-Protocol-Version" not in self.headers:
-            self.heard.append("no version")
-        if "id" not in asked or method == "response":
+        is_too_early = method == "tools/list" and "initialize" not in self.heard
+        if self.fault == "probe-legacy" and is_too_early:
+            self.reply(400, "text/plain", "initialize first")
+        elif "id" not in asked or method == "response":
             self.reply(204 if self.fault == "204" else 202)
         elif method == "server/discover" and self.fault == "probe-500":
             self.reply(500, JSON, "{}")
+        elif method == "server/discover" and self.fault == "probe-other-id":
+            self.reply(400, JSON, UNDER_ANOTHER_ID)
         elif method == "server/discover" and self.fault in LEGACY_ONLY:
             self.reply(400, "text/plain", "initialize first")
         elif method == "prompts/list" and self.fault == "prompts-fail":
@@ -97,7 +100,7 @@ class Handler(BaseHTTPRequestHandler):
             return offer | {"protocolVersion": params["protocolVersion"], "serverInfo": info}
         results = {
             "server/discover": offer | {"supportedVersions": [version]},
-            "tools/list": self.page(params.get("cursor")),
+            "tools/list": {"tools": TOOL_LISTS.get(self.fault, [TOOL])},
             "tools/call": self.tool_result(LATER),
             "ping": {},
         }
@@ -106,11 +109,6 @@ class Handler(BaseHTTPRequestHandler):
         is_modern = self.headers["MCP-Protocol-Version"] == "2026-07-28"
         hints = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
         return results[method] | (hints if is_modern else {})
-
-    def page(self, cursor):
-        if self.fault == "second-page" and cursor is None:
-            return {"tools": [TOOL | {"name": "other"}], "nextCursor": "2"}
-        return {"tools": TOOL_LISTS.get(self.fault, [TOOL])}
 
     def tool_result(self, text):
         return {"content": [{"type": "text", "text": text}]} | RESULT_MEMBERS.get(self.fault, {})
@@ -144,7 +142,7 @@ class Server(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
-        # Fault -> the method of each message that came, or "response", "GET" or "no version".
+        # Fault -> the method of each message that came, or "response" or "GET".
         self.heard = defaultdict(list)
         self.closing = threading.Event()
 
