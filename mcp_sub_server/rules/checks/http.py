@@ -147,8 +147,7 @@ class Exchanges:
 
     def __init__(self) -> None:
         self._given_sessions: set[str] = set()
-        # Path -> the last session that was given out there.
-        self._last_sessions: dict[str, str] = {}
+        self._paths_with_sessions: set[str] = set()
         # Session id -> its first 404.
         self._not_found: dict[str, HttpExchange] = {}
         # The requests that named a session, since the last initialize.
@@ -231,10 +230,9 @@ class Exchanges:
             yield self._follow_in_session(checked, exchange, session_id)
         elif version is None and message.is_response and message.id in self._forbidden_ids:
             yield forbidden_message("a response", streamable_http=True)
-        elif last_session := self._last_sessions.get(_path(exchange)):
-            # After a 404 the client starts afresh, and may send a GET before it has a session.
-            is_early_get = verb == "GET" and last_session in self._not_found
-            if _needs_a_session(checked, version) and not is_early_get:
+        elif _path(exchange) in self._paths_with_sessions and _needs_a_session(checked, version):
+            # After a 404 the client starts afresh, and may send a GET before it knows its session.
+            if not (verb == "GET" and self._not_found):
                 yield check_session_header(session_id)
 
     def _follow_in_session(
@@ -250,7 +248,7 @@ class Exchanges:
         session_id = exchange.header(headers.SESSION_ID)
         if given := exchange.response_header(headers.SESSION_ID):
             self._given_sessions.add(given)
-            self._last_sessions[_path(exchange)] = given
+            self._paths_with_sessions.add(_path(exchange))
         if session_id and exchange.status == 404:
             self._not_found.setdefault(session_id, exchange)
         elif session_id and exchange.status == 200 and _media_type(exchange) == sse.MEDIA_TYPE:

@@ -90,6 +90,13 @@ def test_a_get_is_owed_no_session_id_once_the_session_is_gone(status, rules):
     assert broken(trace) == rules
 
 
+def test_a_get_may_cross_the_response_that_gives_the_next_session():
+    trace = session().post(PING, None, IN_SESSION, 404)
+    trace.head(trace.request("POST", HELLO, POSTING), headers={"Mcp-Session-Id": "next"})
+    trace.request("GET", headers=POSTING | IN_SESSION | {"Mcp-Session-Id": None})
+    assert broken(trace) == []
+
+
 @pytest.mark.rule("c.retry")
 @pytest.mark.parametrize(
     ("verb", "closed_by", "last_event_id", "seconds", "is_broken"),
