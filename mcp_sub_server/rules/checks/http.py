@@ -232,7 +232,8 @@ class Exchanges:
             yield forbidden_message("a response", streamable_http=True)
         elif _path(exchange) in self._paths_with_sessions and _needs_a_session(checked, version):
             # After a 404 the client starts afresh, and may send a GET before it knows its session.
-            if not (verb == "GET" and self._not_found):
+            is_early_get = verb == "GET" and self._not_found
+            if not is_early_get:
                 yield check_session_header(session_id)
 
     def _follow_in_session(

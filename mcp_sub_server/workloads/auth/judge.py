@@ -116,6 +116,12 @@ class SignInJudge(Judge):
     def _forbidden_steps(self) -> Iterator[Verdict]:
         case, fault, forbidden = self.case, self.faults[0], self.terms.forbids
         for step in self._steps_like(forbidden, after=fault.n)[:1]:
+            spoiled = [each for each in self.faults_at(points.AUTHORIZE) if each.n < step.n]
+            visits = self._steps_like({"event": points.AUTHORIZE})
+            if 0 < len(spoiled) < sum(visit.n < step.n for visit in visits):
+                reason = "signed in again in a revision where the case has no fault: use --revision"
+                yield inconclusive(reason, fault, step)
+                continue
             reason = f"went on to {forbidden['action']} ({case.rule})"
             yield verdict(case.grade_if_acted, "acted", reason, fault, step, rule=case.rule)
 
