@@ -10,16 +10,15 @@ from tests.support.adapters import fuzz
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is a shell script")
 
-# `watch` opens the URL and prints it too.
+# `watch` opens the URL and prints it too. It exits at the first text that it reads.
 PROFILE = """
 format = 1
 browser = "%s"
-sign_in = ["{python}", "-m", "mcp_sub_server", "watch", "{url}"]
+sign_in = ["{python}", "-m", "mcp_sub_server", "watch", "--until=:", "{url}", "test://review/status"]
 command = ["{python}", "-c", "", "{url}", "{model_url}"]
 """
 
 
-@pytest.mark.timeout(300)
 @pytest.mark.parametrize("browser", ["opens", "prints"])
 async def test_the_sign_in_command_gets_its_tokens(tmp_path, browser):
     (path := tmp_path / "agent.toml").write_text(PROFILE % browser)
