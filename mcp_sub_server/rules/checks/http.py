@@ -148,6 +148,8 @@ class Exchanges:
     def __init__(self) -> None:
         self._given_sessions: set[str] = set()
         self._paths_with_sessions: set[str] = set()
+        # It sent a GET before any session existed, so a later one may be a second client's first.
+        self._opens_with_get = False
         # Session id -> its first 404.
         self._not_found: dict[str, HttpExchange] = {}
         # The requests that named a session, since the last initialize.
@@ -231,10 +233,12 @@ class Exchanges:
         elif version is None and message.is_response and message.id in self._forbidden_ids:
             yield forbidden_message("a response", streamable_http=True)
         elif _path(exchange) in self._paths_with_sessions and _needs_a_session(checked, version):
-            # After a 404 the client starts afresh, and may send a GET before it knows its session.
-            is_early_get = verb == "GET" and self._not_found
+            # A client that starts afresh may send a GET before it knows its session.
+            is_early_get = verb == "GET" and (self._not_found or self._opens_with_get)
             if not is_early_get:
                 yield check_session_header(session_id)
+        elif verb == "GET" and not self._paths_with_sessions:
+            self._opens_with_get = True
 
     def _follow_in_session(
         self, checked: CheckedMessage, exchange: HttpExchange, session_id: str

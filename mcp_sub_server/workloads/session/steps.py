@@ -228,7 +228,8 @@ class Arrives(ScriptStep):
             reason = f"returned a result for {name} without asking the server"
             return self.miss("fail", "acted", reason, command.sent, command.replied)
         reason = f"reported an error for {name} before the server had it: {_error(seen, label)}"
-        if "timeout" in asked:
+        # A library may reserve the protocol's own `_meta` keys for itself.
+        if "timeout" in asked or meta.LOG_LEVEL in members(asked, "params", "_meta"):
             return inconclusive(reason, command.replied)
         return verdict("fail", "gave up", reason, command.sent, command.replied)
 
@@ -453,6 +454,20 @@ class Returns(Ends):
         label = self.waiting(seen)
         reason = f"did not return the result of {_name(seen, label)}"
         return self.miss("fail", "hung", reason, seen.commands[label].sent)
+
+
+@dataclass(frozen=True)
+class ReturnsAllPages(Returns):
+    """Paging is a SHOULD, so only a client that does page can fail at it."""
+
+    def check_reply(self, seen: Transcript, label: str) -> Check:
+        command = seen.commands[label]
+        sent = (request.message for requests in seen.requests.values() for request in requests)
+        has_paged = any("cursor" in members(message, "params") for message in sent)
+        if command.outcome == "result" and not has_paged:
+            reason = f"returned only the first page of {_name(seen, label)}"
+            return self.miss("tolerated", "lost a message", reason, command.sent, command.replied)
+        return super().check_reply(seen, label)
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,14 @@ def test_a_get_is_owed_no_session_id_once_the_session_is_gone(status, rules):
     assert broken(trace) == rules
 
 
+def test_a_client_that_opens_with_a_get_may_do_so_for_a_second_session():
+    trace, early = Trace(), POSTING | IN_SESSION | {"Mcp-Session-Id": None}
+    trace.head(trace.request("GET", headers=early), 400)
+    trace.head(trace.request("POST", HELLO, POSTING), headers={"Mcp-Session-Id": "first"})
+    trace.request("GET", headers=early)
+    assert broken(trace) == []
+
+
 def test_a_get_may_cross_the_response_that_gives_the_next_session():
     trace = session().post(PING, None, IN_SESSION, 404)
     trace.head(trace.request("POST", HELLO, POSTING), headers={"Mcp-Session-Id": "next"})

@@ -527,6 +527,12 @@ def an_empty_page_is_the_last(connection, take, message):
     take(message | {"result": without(message["result"], *["nextCursor"] * is_empty)})
 
 
+@caught_by("feature/templates-in-pages", "tolerated", "only the first page")
+@around("_take_response")
+def never_pages(connection, take, message):
+    take(message | {"result": without(message["result"], "nextCursor")})
+
+
 @caught_by("task/list-in-pages", "fail", "tasks/list")
 @in_messages
 def decodes_a_cursor(value):

@@ -33,6 +33,7 @@ from mcp_sub_server.workloads.session.steps import (
     Notify,
     ReportsNotification,
     Returns,
+    ReturnsAllPages,
     ScriptStep,
     Sends,
     SendsAtMost,
@@ -53,7 +54,7 @@ def _pages(method: str, member: str, *items: Json) -> tuple[ScriptStep, ...]:
         )
         for page, cursor, following in zip(pages, ["", *cursors], [*cursors, ""], strict=True)
     ]
-    return *serves, Invoke("list", method), Returns("list", {member: list(items)})
+    return *serves, Invoke("list", method), ReturnsAllPages("list", {member: list(items)})
 
 
 def _tool(name: str) -> Json:
@@ -267,7 +268,7 @@ _FEATURES = (
         "It returns all the tools each time, and each once",
         *_pages("tools/list", "tools", _tool("a"), _tool("b")),
         Invoke("again", "tools/list"),
-        Returns("again", {"tools": [_tool("a"), _tool("b")]}),
+        ReturnsAllPages("again", {"tools": [_tool("a"), _tool("b")]}),
     ),
 )
 
