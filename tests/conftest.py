@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import signal
 import threading
 from contextlib import ExitStack, suppress
 from dataclasses import fields
@@ -16,6 +17,12 @@ from mcp_sub_server.server.scenarios.settings import RunSettings  # noqa: E402
 from mcp_sub_server.server.store.base import StoreLimits  # noqa: E402
 from mcp_sub_server.testing import ControlError, serving  # noqa: E402
 from tests.support import schedule, warm_starts, wire  # noqa: E402
+
+
+def pytest_configure():
+    """A shell's background job ignores SIGINT, and so would the programs that tests interrupt."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -28,7 +28,9 @@ async def browse(url):
 @asynccontextmanager
 async def tapped(url):
     """Gives the tap's origin and its trace."""
-    async with runner._Parts(runner.TapSettings(), log_fd=2) as parts:
+    async with runner._Parts(
+        runner.TapSettings(), URL(url).host_port_subcomponent, log_fd=2
+    ) as parts:
         yield await parts.listen(parts.http_tap(URL(url)).handle, 0), parts._buffer
 
 
