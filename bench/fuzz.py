@@ -4,6 +4,7 @@ import json
 import resource
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 
@@ -14,7 +15,7 @@ from bench.process import ROOT
 
 _PACKAGE = ROOT / "mcp_sub_server"
 _CALLER = (sys.executable, str(_PACKAGE / "followers" / "python_sdk_2_caller.py"))
-_ADAPTER = (sys.executable, str(_PACKAGE / "adapters" / "python-sdk-2" / "adapter.py"))
+_MAIN = (sys.executable, "-m", "mcp_sub_server")
 _SMOKE = ("--workload", "tools", "--smoke")
 
 
@@ -26,13 +27,23 @@ def _cpu_seconds() -> float:
 
 def _print_row(name: str, arguments: Sequence[str]) -> None:
     start, cpu_before = time.monotonic(), _cpu_seconds()
-    command = [sys.executable, "-m", "mcp_sub_server", "fuzz", "--json", *arguments]
+    command = [*_MAIN, "fuzz", "--json", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode not in (0, 1):
         raise click.ClickException(f"{name}: {done.stderr}")
     seconds, cpu = time.monotonic() - start, _cpu_seconds() - cpu_before
     verdicts = len(json.loads(done.stdout)["results"])
     click.echo(f"| {name} | {verdicts:,} | {seconds:.0f} s | {cpu:.0f} s |")
+
+
+def _time_the_python_sdk() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        copy = [*_MAIN, "adapters", "python-sdk-2", folder]
+        subprocess.run(copy, capture_output=True, check=True)
+        adapter = ["--adapter", "--", sys.executable, f"{folder}/adapter.py"]
+        _print_row("`tools --smoke`, through the adapter", [*_SMOKE, *adapter])
+        _print_row("`tools --smoke`, through the caller", [*_SMOKE, "--", *_CALLER])
+        _print_row("Every workload, through the adapter", adapter)
 
 
 @click.command()
@@ -44,9 +55,7 @@ def main(agents: Sequence[str]) -> None:
     for agent in agents:
         _print_row(f"`--smoke`, {agent}", [*_SMOKE, "--agent", agent])
     if not agents:
-        _print_row("`tools --smoke`, through the caller", [*_SMOKE, "--", *_CALLER])
-        _print_row("`tools --smoke`, through the adapter", [*_SMOKE, "--adapter", "--", *_ADAPTER])
-        _print_row("Every workload, through the adapter", ["--adapter", "--", *_ADAPTER])
+        _time_the_python_sdk()
 
 
 if __name__ == "__main__":
