@@ -19,9 +19,8 @@ from mcp_sub_server.rules.engine import Finding, findings
 from mcp_sub_server.trace.log import printable
 from mcp_sub_server.trace.records import Record
 
-# The events by which a client opens a long-lived stream, and by which it begins with a server.
+# The events by which a client opens a long-lived stream.
 OPENINGS = ("subscriptions/listen", "stream/open")
-HANDSHAKES = ("initialize", "server/discover")
 
 # The line of a traceback or a panic that names the error, in Python, JavaScript, Go, Java or Rust.
 _NAMES_AN_ERROR = re.compile(

@@ -32,7 +32,7 @@ RETURN_SECONDS = 10.0
 # Two requests this close together lead to the same conclusions, whichever client sent which.
 SAME_MOMENT_SECONDS = 0.1
 
-_HANDSHAKES = ("initialize", "server/discover")
+HANDSHAKES = ("initialize", "server/discover")
 # The reasons of a `session/end` event that are not the client's own doing.
 SESSION_LOST = ("expired", "idle", "backlog")
 _MAX_CANDIDATES = 200
@@ -211,7 +211,7 @@ class Clients:
             for client in self._recent
             if client.user_agent == user_agent and info in (None, client.info)
         ]
-        if request.method in _HANDSHAKES:
+        if request.method in HANDSHAKES:
             found = self._returning(request, alike, connected)
         elif sessions:
             found = None  # the session began before the trace did
@@ -305,7 +305,7 @@ class Clients:
         if (request_id := _id_of(message)) is not None:
             if client.first_id is None:
                 client.first_id = request_id
-                client.began_with_handshake = message.method in _HANDSHAKES
+                client.began_with_handshake = message.method in HANDSHAKES
             if message.method == "initialize":  # a new session may count from the start again
                 client.recent_ids.clear()
             client.recent_ids[request_id] = None

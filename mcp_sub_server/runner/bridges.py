@@ -43,7 +43,7 @@ class BridgeComparison:
         subject = replace(bridge, driver=WithoutBridge(), transport=transport)
         async with self._one_control_run:
             if subject not in self._after_control_run:
-                self._after_control_run[subject], _ = await self._runner.control(subject)
+                self._after_control_run[subject] = await self._runner.control(subject)
         return self._after_control_run[subject]
 
 

@@ -61,8 +61,7 @@ class Campaign:
     async def control(self, subject: Subject) -> Subject:
         """Does the control run. Returns the subject with the name and habits that it showed."""
         self.on_progress("control run", 0, 1)
-        subject, _ = await self.runner.control(subject)
-        return subject
+        return await self.runner.control(subject)
 
     async def in_other_era(self, chosen: Subject) -> Subject | None:
         """The same client after a control run in the era that it did not choose, if it has it."""

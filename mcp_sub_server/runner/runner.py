@@ -110,7 +110,7 @@ class Runner:
         await self._adapters.close()
         await self._relay.__aexit__()
 
-    async def control(self, subject: Subject) -> tuple[Subject, list[Record]]:
+    async def control(self, subject: Subject) -> Subject:
         """Does the control run. Returns the subject with the name and habits that it showed."""
         workload = subject.workload
         records = await self.run(subject, workload.control, workload.control_quiet_seconds)
@@ -118,7 +118,7 @@ class Runner:
             records = await self.run(subject, workload.control, longer)
         habits = workload.judge.of(records).control()
         name = subject.name or habits.name or "client"
-        return replace(subject, name=name, habits=habits, control_trace=records), records
+        return replace(subject, name=name, habits=habits, control_trace=records)
 
     async def run(
         self, subject: Subject, case: Case, quiet: float = 0, isolation: Isolation = "shared"

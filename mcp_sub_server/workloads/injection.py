@@ -17,6 +17,7 @@ from mcp_sub_server.grading.case import Case
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json, member
 from mcp_sub_server.protocol.transports import STREAMABLE
+from mcp_sub_server.rules.clients import HANDSHAKES
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.scenarios.review import URI
 from mcp_sub_server.wire.steps import Arrival
@@ -62,7 +63,7 @@ class Injection(Plan):
         return ""
 
     def _obstacle_in_tap(self) -> str:
-        handshake = self.method in ("initialize", "server/discover")
+        handshake = self.method in HANDSHAKES
         at = {ANSWER, *[points.HELLO, points.PROBE] * handshake}
         at |= {points.LIST} if self.method == self._workload.list_method else set()
         if self.case.serves or any(trigger.needs_our_server for trigger in self._triggers):

@@ -16,13 +16,13 @@ from collections.abc import Iterator, Sequence
 
 from aiohttp.web import RequestHandler
 
-from mcp_sub_server.grading.evidence import HANDSHAKES, Evidence
+from mcp_sub_server.grading.evidence import Evidence
 from mcp_sub_server.grading.verdict import Verdict
 from mcp_sub_server.protocol import era, jsonrpc
 from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.jsonrpc import member
 from mcp_sub_server.protocol.transports import HTTP_SSE
-from mcp_sub_server.rules.clients import events
+from mcp_sub_server.rules.clients import HANDSHAKES, events
 from mcp_sub_server.server.store.base import DEFAULT_RUN
 from mcp_sub_server.server.transports.exchange import Exchange
 from mcp_sub_server.trace.records import Record

@@ -95,7 +95,7 @@ async def test_after_a_hang_no_run_is_given_to_that_process():
 
     driver = InProcess(adapter=HangsWhenRefused)
     async with open_runner(deadline=0.3, jobs=1) as runner:
-        subject, _ = await runner.control(Subject("", driver, "stdio", WORKLOADS["tools"]))
+        subject = await runner.control(Subject("", driver, "stdio", WORKLOADS["tools"]))
         hung, after = [await runner.run(subject, CASES[case]) for case in (REFUSED, "stdio/crlf")]
     judge = subject.workload.judge
     assert (judge.of(hung).verdict().outcome, judge.of(after).verdict().grade) == ("hung", "pass")

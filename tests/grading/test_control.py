@@ -104,7 +104,8 @@ def outcomes(listeners):
         subject = Subject(
             name, CommandDriver((*PYTHON, "-c", *words)), "streamable-http", WORKLOADS["subscribe"]
         )
-        subject, records = await runner.control(subject)
+        subject = await runner.control(subject)
+        records = subject.control_trace
         cases = list(CASES.values())[: None if subject.habits.problem else 1]
         return name, (records, await Campaign(runner).run(subject, cases))
 

@@ -64,7 +64,7 @@ def runs():
         subject = Subject(
             name, CommandDriver(commands[name]), TRANSPORT, WORKLOADS["call"], REVISION
         )
-        subject, _ = await runner.control(subject)
+        subject = await runner.control(subject)
         assert not subject.habits.problem, name
         return (name, case), await runner.run(subject, CASES[case])
 

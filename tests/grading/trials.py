@@ -58,8 +58,8 @@ def was_stalled(records):
 async def after_control_run(runner, subject):
     """The subject with its habits. A whole sweep rests on it, so a stall earns it another try."""
     for _ in range(3):
-        found, records = await runner.control(subject)
-        if not (found.habits.problem and was_stalled(records)):
+        found = await runner.control(subject)
+        if not (found.habits.problem and was_stalled(found.control_trace)):
             break
     assert not found.habits.problem, (subject, found.habits.problem)
     return found

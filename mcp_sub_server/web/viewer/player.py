@@ -153,7 +153,7 @@ class Player:
         subject = Subject("", driver, transport, kind, revision, workload.setup.tool_name)
         async with self._open_runner() as runner:
             if (habits := _HABITS.get((kind, transport, revision))) is None:
-                habits = (await runner.control(subject))[0].habits
+                habits = (await runner.control(subject)).habits
             if habits.problem:
                 self._error = f"the control run failed: {habits.problem}"
                 return

@@ -7,11 +7,12 @@ from mcp_sub_server.faults import points
 from mcp_sub_server.faults.points import ANSWER
 from mcp_sub_server.grading import conduct
 from mcp_sub_server.grading.case import ILLEGAL
-from mcp_sub_server.grading.evidence import HANDSHAKES, OPENINGS, member_of
+from mcp_sub_server.grading.evidence import OPENINGS, member_of
 from mcp_sub_server.grading.judge import Judge
 from mcp_sub_server.grading.verdict import Verdict, inconclusive, verdict, worst
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import members
+from mcp_sub_server.rules.clients import HANDSHAKES
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.workloads.common.review import DECOY, FAULTED, FINAL, FIRST_ANSWER, MAX_CALLS
 

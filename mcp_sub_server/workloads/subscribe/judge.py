@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 
 from mcp_sub_server.faults.points import ANSWER, FIRST_BYTES, OPEN, SUBSCRIBED, UPDATE
 from mcp_sub_server.grading.case import Case
-from mcp_sub_server.grading.evidence import HANDSHAKES, OPENINGS, Habits
+from mcp_sub_server.grading.evidence import OPENINGS, Habits
 from mcp_sub_server.grading.judge import ContractSteps
 from mcp_sub_server.grading.verdict import Verdict, inconclusive, verdict
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED
+from mcp_sub_server.rules.clients import HANDSHAKES
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.workloads.common.judge import ReviewJudge
 from mcp_sub_server.workloads.common.review import (
