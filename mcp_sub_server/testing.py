@@ -31,6 +31,7 @@ from mcp_sub_server.protocol.transports import STREAMABLE
 from mcp_sub_server.runner.campaign import Campaign
 from mcp_sub_server.runner.reports.results import to_json
 from mcp_sub_server.runner.runner import DEFAULT_DEADLINE, Subject
+from mcp_sub_server.runner.suite_run import SuiteRun
 from mcp_sub_server.server.scenarios.review import TOOL
 from mcp_sub_server.workloads.catalogue import WORKLOADS, find, workloads_of
 
@@ -267,7 +268,7 @@ class Fuzzer:
                 wanted = ", ".join(revisions)
                 raise ValueError(f"{case.id} is for {wanted}, and the client chose {spoken}")
             for each in fitting:
-                await campaign.run(each, [case])
+                await SuiteRun(campaign, each).run([case])
         # A MUST that was broken in the control run is among them, and fails the test too.
         verdicts = [result.verdict for result in campaign.report.results]
         results = orjson.loads(to_json(campaign.report))["results"]

@@ -18,6 +18,7 @@ from mcp_sub_server.drivers.script import Adapter, LibraryError, Script, Unsuppo
 from mcp_sub_server.drivers.supervisor import Launch, OnLine, Watch, first_of, supervise
 from mcp_sub_server.grading.verdict import GAVE_UP
 from mcp_sub_server.trace.log import printable
+from mcp_sub_server.trace.records import Record
 
 _HELLO = '{"adapter": 1, "library": ..., "version": ..., "runtime": ...}'
 _HELLO_MEMBERS = ("library", "version", "runtime")
@@ -28,6 +29,9 @@ _LIMITS = Limits(total_bytes=512 * 2**20, total_lines=500_000)
 
 class Disturbed(Exception):
     """A run in a shared process did not end. Others may be the cause, so it must be done alone."""
+
+    # Its trace so far, which the runner adds.
+    records: Sequence[Record] = ()
 
 
 @dataclass(frozen=True, slots=True)

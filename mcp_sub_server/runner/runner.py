@@ -8,7 +8,13 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, asynccontextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    nullcontext,
+)
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol, Self
@@ -38,6 +44,8 @@ DEFAULT_DEADLINE = 5.0
 MAX_JOBS = 64
 # Hangs come in runs of like cases, and with fewer jobs they would leave the cores idle.
 DEFAULT_JOBS = min(8 * (os.cpu_count() or 1), 16)
+# A case that waits in a shared process costs next to nothing.
+DEFAULT_ADAPTER_JOBS = 4 * DEFAULT_JOBS
 
 _STALL_SECONDS = 0.2
 # How long a client that is refused in one era may sit idle before it tries the other.
@@ -95,9 +103,12 @@ class Runner:
     def __init__(self, server: Host, deadline: float, jobs: int) -> None:
         self.server = server
         self.deadline = deadline
+        self.jobs = jobs
         self._relay = Relay(server.serve_stdio)
         self._adapters = AdapterPool()
         self._jobs = asyncio.Semaphore(jobs)
+        # Of an adapter's runs, those that have a process to themselves.
+        self._unshared = asyncio.Semaphore(DEFAULT_JOBS)
         # Most of a case is waiting, but starting takes a core. Too many at once would starve
         # those that are on the clock.
         self._starts = asyncio.Semaphore(os.cpu_count() or 1)
@@ -125,24 +136,31 @@ class Runner:
     ) -> list[Record]:
         """Only an adapter's process serves several runs, so only there does `isolation` matter."""
         try:
-            return await self._run(subject, case, quiet, isolation)
+            return await self.run_once(subject, case, quiet, isolation)
         except Disturbed:
-            return await self._run(subject, case, quiet, "alone")
+            return await self.run_once(subject, case, quiet, "alone")
 
-    async def _run(
-        self, subject: Subject, case: Case, quiet: float, isolation: Isolation
+    async def run_once(
+        self, subject: Subject, case: Case, quiet: float = 0, isolation: Isolation = "shared"
     ) -> list[Record]:
+        """Raises `Disturbed`."""
         habits = replace(subject.habits, driver=subject.driver.name)
         workload = subject.workload(case, Setup(subject.tool_name, habits, self.deadline, quiet))
         settings = RunSettings(revisions=subject.offered, case=case.id)
-        async with self._jobs, self.new_run(settings, workload) as run:
+        is_unshared = isolation != "shared" and isinstance(subject.driver, AdapterDriver)
+        turn = self._unshared if is_unshared else nullcontext()
+        async with turn, self._jobs, self.new_run(settings, workload) as run:
             await workload.begin(run)
             run.recorder.event("trial/watched", **vars(habits), stillness=quiet)
             output = OutputRecorder(run, workload)
             watch = partial(self._watch, run, workload, subject)
             trial = Trial(case, run, self._adapters, isolation)
             target = Target("", subject.transport, workload.task, subject.revision, trial)
-            ending = await self.run_client(run, subject.driver, target, output.take, watch)
+            try:
+                ending = await self.run_client(run, subject.driver, target, output.take, watch)
+            except Disturbed as disturbed:
+                disturbed.records = await run.store.records()
+                raise
             output.finish()
             run.recorder.record("exit", 0, ending._asdict())
             return await run.store.records()

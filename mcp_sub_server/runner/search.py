@@ -20,10 +20,10 @@ from mcp_sub_server.faults.grammar import Position, features
 from mcp_sub_server.faults.rewrite import Pause
 from mcp_sub_server.grading.verdict import inconclusive
 from mcp_sub_server.protocol.revisions import BY_NAME, NEWEST
-from mcp_sub_server.runner.campaign import Attempt, Campaign, file_stem, together, unconfirmed
+from mcp_sub_server.runner.campaign import together
 from mcp_sub_server.runner.replay import Replay, to_replay
 from mcp_sub_server.runner.reports.results import Result
-from mcp_sub_server.runner.runner import Subject
+from mcp_sub_server.runner.suite_run import Attempt, SuiteRun, unconfirmed
 
 # Between the writes of a trial. On a busy machine they may arrive as one read all the same, so a
 # failure is examined, and saved, with the usual pause.
@@ -41,7 +41,7 @@ class GeneratedTrial:
     result: Result
 
 
-class Failure(NamedTuple):
+class FailedRun(NamedTuple):
     faults: Faults
     attempt: Attempt
 
@@ -54,12 +54,13 @@ class Search:
     option: ClassVar[str]
     is_legal: ClassVar[bool]
 
-    def __init__(self, campaign: Campaign, subject: Subject, seed: int, folder: Path) -> None:
+    def __init__(self, suite_run: SuiteRun, seed: int, folder: Path) -> None:
         """`folder` is for the replay files."""
-        self.campaign = campaign
-        self.subject = subject
+        self.suite_run = suite_run
+        self.campaign = suite_run.campaign
+        self.subject = suite_run.subject
         self.seed = seed
-        self.revision = BY_NAME[subject.spoken_revision or NEWEST.name]
+        self.revision = BY_NAME[self.subject.spoken_revision or NEWEST.name]
         self._folder = folder
         self._trials: dict[int, GeneratedTrial] = {}
 
@@ -81,7 +82,7 @@ class Search:
     def annotate(self, trial: GeneratedTrial) -> None:
         """Adds to the JSON of its result."""
 
-    async def simplest(self, number: int, failure: Failure) -> Failure:
+    async def simplest(self, number: int, failure: FailedRun) -> FailedRun:
         """Shrinks the values of the faults that are left."""
         return failure
 
@@ -89,27 +90,27 @@ class Search:
 
     async def run(self, count: int) -> None:
         """An interruption keeps what is done."""
-        campaign, drawn = self.campaign, enumerate(islice(self.generate(), count), 1)
+        suite_run, drawn = self.suite_run, enumerate(islice(self.generate(), count), 1)
         cases = (self._replay(faults).as_case(f"{self.seed}-{n}") for n, faults in drawn)
-        if not campaign.begin(self.subject, count, cases):
-            for number, result in enumerate(campaign.suite.results, 1):
-                result.command = campaign.command(self.subject, *self._selection(number))
+        if not suite_run.begin(count, cases):
+            for number, result in enumerate(suite_run.suite.results, 1):
+                result.command = suite_run.command(*self._selection(number))
             return
         try:
             await self.run_trials(drawn)
         finally:
             self._report()
-        campaign.add_rules_broken_in_control(self.subject, *self._selection(1))
+        suite_run.add_rules_broken_in_control(*self._selection(1))
 
     async def attempt(self, number: int, faults: Faults, isolation: Isolation) -> Attempt:
         case = self._replay(faults).as_case(f"{self.seed}-{number}")
-        return await self.campaign.attempt(self.subject, case, isolation)
+        return await self.suite_run.attempt(case, isolation)
 
     async def try_once(self, number: int, drawn: Faults, faults: Faults) -> GeneratedTrial | None:
         """Returns the trial, with the result that it had, if that has to be examined."""
-        result = self.campaign.keep(await self.attempt(number, faults, "shared"))
+        result = self.suite_run.keep(await self.attempt(number, faults, "shared"))
+        self.campaign.count_done(number not in self._trials)
         trial = self._trials[number] = GeneratedTrial(number, drawn, faults, result)
-        self.campaign.on_progress("trials", len(self._trials), self.campaign.suite.planned)
         if not _is_failure(result):
             return None
         stopped = unconfirmed(result, "the run stopped before its rerun")
@@ -118,7 +119,7 @@ class Search:
 
     async def examine(self, trial: GeneratedTrial) -> None:
         """Reruns a trial that failed, and shrinks it if it fails again."""
-        again = Failure(trial.faults, await self.attempt(trial.number, trial.faults, "fresh"))
+        again = FailedRun(trial.faults, await self.attempt(trial.number, trial.faults, "fresh"))
         if not _is_failure(again.attempt.result):
             why = f"not on a rerun, which gave {again.attempt.result.verdict.grade}"
             self._trials[trial.number] = replace(trial, result=unconfirmed(trial.result, why))
@@ -131,13 +132,13 @@ class Search:
         if shrunk.faults != again.faults:
             confirmation = await self.attempt(trial.number, shrunk.faults, "fresh")
             if self.symptom(confirmation.result) == self.symptom(shrunk.attempt.result):
-                self._keep(trial, Failure(shrunk.faults, confirmation))
+                self._keep(trial, FailedRun(shrunk.faults, confirmation))
 
-    def _keep(self, trial: GeneratedTrial, failure: Failure) -> None:
-        result = self.campaign.keep(failure.attempt)
+    def _keep(self, trial: GeneratedTrial, failure: FailedRun) -> None:
+        result = self.suite_run.keep(failure.attempt)
         self._trials[trial.number] = replace(trial, faults=failure.faults, result=result)
 
-    async def _shrink(self, number: int, failure: Failure) -> Failure:
+    async def _shrink(self, number: int, failure: FailedRun) -> FailedRun:
         """A simpler value may make another fault needless, so the two steps take turns."""
         fewest = await self._fewest(number, failure)
         while (simplest := await self.simplest(number, fewest)).faults != fewest.faults:
@@ -146,7 +147,7 @@ class Search:
                 break
         return fewest
 
-    async def _fewest(self, number: int, failure: Failure) -> Failure:
+    async def _fewest(self, number: int, failure: FailedRun) -> FailedRun:
         """Takes away halves, then quarters and so on, until no single fault can go."""
         symptom, size = self.symptom(failure.attempt.result), len(failure.faults)
         while True:
@@ -157,7 +158,7 @@ class Search:
                 fewer = faults[:at] + faults[at + size :]
                 attempt = await self.attempt(number, fewer, "alone")
                 if self.symptom(attempt.result) == symptom:
-                    failure = Failure(fewer, attempt)
+                    failure = FailedRun(fewer, attempt)
                 else:
                     at += size
             if size == 1 and len(failure.faults) == before:
@@ -177,8 +178,8 @@ class Search:
         firsts: dict[Hashable, Result] = {}
         for number, trial in sorted(self._trials.items()):
             result = trial.result
-            self.campaign.suite.results.append(result)
-            result.command = self.campaign.command(self.subject, *self._selection(number))
+            self.suite_run.suite.results.append(result)
+            result.command = self.suite_run.command(*self._selection(number))
             self.annotate(trial)
             if not _is_failure(result) or not trial.faults:
                 continue
@@ -189,13 +190,13 @@ class Search:
                 result.extra["duplicate_of"] = first.case
             if path := first.extra.get("replay"):
                 result.extra["replay"] = path
-                result.command = self.campaign.command(self.subject, "--replay", path)
+                result.command = self.suite_run.command("--replay", path)
 
     def _save(self, trial: GeneratedTrial) -> None:
         result, replay = trial.result, self._replay(trial.faults)
         notes = {"verdict": result.verdict.grade, "reason": result.verdict.reason}
         data = to_replay(replay, description=replay.description, **notes)
-        path = self._folder / f"{file_stem(self.campaign.suite, result.case)}.json"
+        path = self._folder / f"{self.suite_run.file_stem(result.case)}.json"
         if self.campaign.outputs.write("--out", path, data):
             result.extra["replay"] = str(path)
 
@@ -238,8 +239,8 @@ class Exploration(Search):
     option = "--explore"
     is_legal = True
 
-    def __init__(self, campaign: Campaign, subject: Subject, seed: int, folder: Path) -> None:
-        super().__init__(campaign, subject, seed, folder)
+    def __init__(self, suite_run: SuiteRun, seed: int, folder: Path) -> None:
+        super().__init__(suite_run, seed, folder)
         self._causes: list[Sequence[Need]] = []
         # For each trial, point and description: the alternatives that have failed in its place.
         self._same_cause: dict[tuple[int, str, str], frozenset[str]] = {}
@@ -283,7 +284,7 @@ class Exploration(Search):
                 return True
         reason = f"nothing was explored, since with the plain spelling: {result.verdict.reason}"
         result.verdict = inconclusive(reason)
-        self._trials[1] = GeneratedTrial(1, (), (), self.campaign.keep(attempt))
+        self._trials[1] = GeneratedTrial(1, (), (), self.suite_run.keep(attempt))
         return False
 
     async def _try_without_causes(self, number: int, drawn: Faults) -> GeneratedTrial | None:
@@ -318,7 +319,7 @@ class Exploration(Search):
                     faults = tuple(each for each in faults if each not in unwanted)
         return faults
 
-    async def simplest(self, number: int, failure: Failure) -> Failure:
+    async def simplest(self, number: int, failure: FailedRun) -> FailedRun:
         """Tries every alternative to each fault, and notes all that fail as one cause."""
         needs = []
         for at, fault in enumerate(failure.faults):
@@ -335,11 +336,13 @@ class Exploration(Search):
         self._causes.append(needs)
         return failure
 
-    async def _with(self, number: int, failure: Failure, at: int, fault: PlacedFault) -> Failure:
+    async def _with(
+        self, number: int, failure: FailedRun, at: int, fault: PlacedFault
+    ) -> FailedRun:
         if fault == failure.faults[at]:
             return failure
         faults = (*failure.faults[:at], fault, *failure.faults[at + 1 :])
-        return Failure(faults, await self.attempt(number, faults, "shared"))
+        return FailedRun(faults, await self.attempt(number, faults, "shared"))
 
     def symptom(self, result: Result) -> Hashable:
         """Any failure will do, since all that is sent is legal."""

@@ -102,6 +102,24 @@ async def test_after_a_hang_no_run_is_given_to_that_process():
     assert served == [False] * 4  # the hang was seen again alone
 
 
+async def test_a_hang_is_waited_out_twice_and_the_second_time_in_a_fresh_process():
+    connects = []
+
+    class HangsWhenRefused(ReferenceAdapter):
+        async def do(self, command):
+            if command["op"] == "connect":
+                connects.append(self)
+            try:
+                return await super().do(command)
+            except ServerError:
+                await asyncio.Event().wait()
+
+    suite = await fuzz([REFUSED], "tools", InProcess(adapter=HangsWhenRefused), deadline=0.3)
+    assert grades(suite) == {REFUSED: "fragile"}
+    control, shared, fresh = connects
+    assert control is shared is not fresh
+
+
 async def test_a_case_that_only_its_neighbour_holds_up_gets_its_own_verdict():
     class OneAtATime(ReferenceAdapter):
         """A refused connect never ends, and later calls of any client wait behind it."""

@@ -15,6 +15,7 @@ from mcp_sub_server.drivers.agent import AgentDriver
 from mcp_sub_server.drivers.supervisor import Launch
 from mcp_sub_server.runner.campaign import Campaign
 from mcp_sub_server.runner.runner import Subject
+from mcp_sub_server.runner.suite_run import SuiteRun
 from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS
 from tests.drivers.fakes import agent_profile, bridge_command
 from tests.support.outside import ROOT
@@ -53,7 +54,7 @@ async def verdict(driver, case, workload="tools", deadline=5, revision=None):
         subject = Subject("fake", driver, "streamable-http", WORKLOADS[workload], revision)
         subject = await campaign.control(subject)
         assert not subject.habits.problem
-        return (await campaign.attempt(subject, CASES[case])).result.verdict
+        return (await SuiteRun(campaign, subject).attempt(CASES[case])).result.verdict
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from mcp_sub_server.app import open_runner
 from mcp_sub_server.drivers.driver import CommandDriver
 from mcp_sub_server.runner.campaign import Campaign, together
 from mcp_sub_server.runner.runner import DEFAULT_DEADLINE, Subject
+from mcp_sub_server.runner.suite_run import SuiteRun
 from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS
 from tests.grading.trials import PLAIN, PYTHON
 
@@ -107,7 +108,8 @@ def outcomes(listeners):
         subject = await runner.control(subject)
         records = subject.control_trace
         cases = list(CASES.values())[: None if subject.habits.problem else 1]
-        return name, (records, await Campaign(runner).run(subject, cases))
+        suite = await SuiteRun(Campaign(runner), subject).run(cases)
+        return name, (records, suite.results)
 
     async def examine_all():
         async with open_runner(DEFAULT_DEADLINE, jobs=20) as runner:

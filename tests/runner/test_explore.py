@@ -16,6 +16,7 @@ from mcp_sub_server.runner.replay import Replay, from_replay
 from mcp_sub_server.runner.reports.grouping import problem_groups
 from mcp_sub_server.runner.runner import Subject
 from mcp_sub_server.runner.search import Exploration
+from mcp_sub_server.runner.suite_run import SuiteRun
 from mcp_sub_server.workloads.catalogue import WORKLOADS
 from tests.grading.trials import LEGACY, MODERN, MODERN_STDIO, OLDEST, Trial
 from tests.runner import defects
@@ -34,8 +35,9 @@ def ours(workload, place=MODERN, connected=Connected):
 async def explore(subject, count, folder, seed=1, jobs=16):
     async with open_runner(5, jobs) as runner:
         campaign = Campaign(runner)
-        await Exploration(campaign, await campaign.control(subject), seed, folder).run(count)
-        return campaign.suite
+        suite_run = SuiteRun(campaign, await campaign.control(subject))
+        await Exploration(suite_run, seed, folder).run(count)
+        return suite_run.suite
 
 
 def defect_with(cause):

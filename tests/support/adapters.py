@@ -15,6 +15,7 @@ from mcp_sub_server.drivers.process import Exit, Line
 from mcp_sub_server.drivers.supervisor import first_of
 from mcp_sub_server.runner.campaign import Campaign
 from mcp_sub_server.runner.runner import Subject
+from mcp_sub_server.runner.suite_run import SuiteRun
 from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS
 
 
@@ -68,8 +69,7 @@ async def fuzz(
         campaign = Campaign(runner)
         subject = Subject("", driver, transport, WORKLOADS.get(workload, workload), revision)
         chosen = [CASES[case] if isinstance(case, str) else case for case in cases]
-        await campaign.run(await campaign.control(subject), chosen)
-        return campaign.suite
+        return await SuiteRun(campaign, await campaign.control(subject)).run(chosen)
 
 
 def verdicts(suite):

@@ -11,7 +11,12 @@ from mcp_sub_server.cli.options import Seconds
 from mcp_sub_server.cli.outputs import FILE, FOLDER
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.protocol.transports import HTTP_SSE, STREAMABLE, TRANSPORTS
-from mcp_sub_server.runner.runner import DEFAULT_DEADLINE, DEFAULT_JOBS, MAX_JOBS
+from mcp_sub_server.runner.runner import (
+    DEFAULT_ADAPTER_JOBS,
+    DEFAULT_DEADLINE,
+    DEFAULT_JOBS,
+    MAX_JOBS,
+)
 
 SHORT_TRANSPORT_NAMES = {"http": STREAMABLE, "sse": HTTP_SSE}
 
@@ -33,7 +38,7 @@ class Options:
     excluded: tuple[str, ...]
     revisions: tuple[str, ...]
     transports: tuple[str, ...]
-    jobs: int
+    jobs: int | None
     deadline: float
     baseline: Path | None
     strict: bool
@@ -126,8 +131,8 @@ _OPTIONS = (
     click.option(
         "--jobs",
         type=click.IntRange(1, MAX_JOBS),
-        default=DEFAULT_JOBS,
-        help="How many cases run at once.",
+        help=f"How many cases run at once. By default {DEFAULT_JOBS},"
+        f" or {DEFAULT_ADAPTER_JOBS} with --adapter.",
     ),
     click.option(
         "--deadline",

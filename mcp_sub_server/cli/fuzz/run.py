@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 import click
@@ -15,12 +16,13 @@ from mcp_sub_server.cli.fuzz.plan import FuzzPlan, make_plan
 from mcp_sub_server.cli.fuzz.summary import print_summary, progress_bar
 from mcp_sub_server.cli.outputs import raise_failures
 from mcp_sub_server.drivers.process import StartError, run_interruptibly
-from mcp_sub_server.runner.campaign import Campaign
+from mcp_sub_server.runner.campaign import Campaign, together
 from mcp_sub_server.runner.reports.baseline import apply_baseline
 from mcp_sub_server.runner.reports.comparison import read_results
 from mcp_sub_server.runner.reports.results import Report, to_json
-from mcp_sub_server.runner.runner import Subject
+from mcp_sub_server.runner.runner import DEFAULT_ADAPTER_JOBS, DEFAULT_JOBS, Subject
 from mcp_sub_server.runner.search import Exploration, MutationSearch
+from mcp_sub_server.runner.suite_run import SuiteRun
 from mcp_sub_server.trace.files import Outputs
 from mcp_sub_server.trace.log import printable
 
@@ -84,19 +86,29 @@ command.help = (command.help or "").replace("{workloads}", _CONTRACTS)
 
 
 async def _run(options: Options, plan: FuzzPlan, report: Report, outputs: Outputs) -> None:
-    async with open_runner(options.deadline, options.jobs) as runner:
+    jobs = options.jobs or (DEFAULT_ADAPTER_JOBS if options.adapter else DEFAULT_JOBS)
+    async with open_runner(options.deadline, jobs) as runner:
         with progress_bar() as show_progress:
             keep_logs = bool(options.report)
             campaign = Campaign(runner, report, keep_logs, options.traces, show_progress, outputs)
-            for subject in plan.subjects:
-                eras = await _control_runs(plan, campaign, subject)
-                _warn(report, plan.warnings_for(eras))
-                # With no case in either era, the report still shows the client that was tried.
-                for in_era in [each for each in eras if plan.cases_for(each)] or eras[:1]:
-                    await _test(options, plan, campaign, in_era)
+            for _, subjects in groupby(plan.subjects, lambda subject: subject.driver):
+                await _test_client(options, plan, campaign, subjects)
     if not report.error:
         untested = [s for s in report.suites if not any(r.is_conclusive for r in s.results)]
         _warn(report, (f"no {s.workload} case was conclusive for {s.name}" for s in untested))
+
+
+async def _test_client(
+    options: Options, plan: FuzzPlan, campaign: Campaign, subjects: Iterable[Subject]
+) -> None:
+    """Its suites run together, so that the hangs in one leave no core idle."""
+    suite_runs = []
+    for eras in await together(_control_runs(plan, campaign, each) for each in subjects):
+        _warn(campaign.report, plan.warnings_for(eras))
+        # With no case in either era, the report still shows the client that was tried.
+        tested = [each for each in eras if plan.cases_for(each)] or eras[:1]
+        suite_runs += [SuiteRun(campaign, subject) for subject in tested]
+    await together(_test_suite(options, plan, each) for each in suite_runs)
 
 
 async def _control_runs(plan: FuzzPlan, campaign: Campaign, subject: Subject) -> list[Subject]:
@@ -106,16 +118,16 @@ async def _control_runs(plan: FuzzPlan, campaign: Campaign, subject: Subject) ->
     return [chosen, other] if other else [chosen]
 
 
-async def _test(options: Options, plan: FuzzPlan, campaign: Campaign, subject: Subject) -> None:
+async def _test_suite(options: Options, plan: FuzzPlan, suite_run: SuiteRun) -> None:
     if options.trials:
         search = Exploration if options.explore else MutationSearch
-        await search(campaign, subject, options.seed, options.out).run(options.trials)
+        await search(suite_run, options.seed, options.out).run(options.trials)
         return
     try:
-        await campaign.run(subject, plan.cases_for(subject))
+        await suite_run.run(plan.cases_for(suite_run.subject))
     finally:
-        for result in campaign.suite.results if options.replay else ():
-            result.command = campaign.command(subject, "--replay", str(options.replay))
+        for result in suite_run.suite.results if options.replay else ():
+            result.command = suite_run.command("--replay", str(options.replay))
 
 
 def _warn(report: Report, warnings: Iterable[str]) -> None:
