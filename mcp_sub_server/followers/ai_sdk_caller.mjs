@@ -11,7 +11,7 @@ const version = manifest && JSON.parse(readFileSync(manifest, "utf8")).version;
 console.log(JSON.stringify({ library, version, runtime: `Node.js ${process.versions.node}` }));
 
 const target = process.argv.at(-1);
-const transport = target.includes("://")
+const newTransport = () => target.includes("://")
   ? { type: target.endsWith("/sse") ? "sse" : "http", url: target }
   : new (sdk("/mcp-stdio").Experimental_StdioMCPTransport)({ command: target, env: process.env });
 
@@ -24,6 +24,9 @@ function acceptDefaults({ params }) {
   return { action: "accept", content: Object.fromEntries(fields.map(([key, field]) => [key, field.default])) };
 }
 
+const hasExpired = (error) => error.statusCode === 404 && error.message.includes("The MCP session expired");
+
+// The exit code, or undefined if the session has expired.
 async function callUntilReviewed(client) {
   const tools = await client.tools(); // all pages
   show({ tools: Object.keys(tools) });
@@ -37,15 +40,15 @@ async function callUntilReviewed(client) {
       if (text.includes("status: reviewed")) return 0;
     } catch (error) {
       show({ error: String(error) });
+      if (hasExpired(error)) return undefined;
     }
   }
   return 3;
 }
 
-setInterval(() => {}, 1e6); // or Node would exit with 13 when the SDK has nothing left to wait on
-try {
+async function inOneSession() {
   const client = await sdk().createMCPClient({
-    transport,
+    transport: newTransport(),
     clientName: "ai-sdk-caller",
     capabilities: { elicitation: { form: {} } },
     onUncaughtError: (error) => show({ warning: String(error) }),
@@ -53,7 +56,13 @@ try {
   client.onElicitationRequest(sdk().ElicitationRequestSchema, acceptDefaults);
   const code = await callUntilReviewed(client);
   await client.close();
-  exit(code);
+  return code;
+}
+
+setInterval(() => {}, 1e6); // or Node would exit with 13 when the SDK has nothing left to wait on
+try {
+  // The SDK leaves it to its user to start a new session.
+  exit((await inOneSession()) ?? (await inOneSession()) ?? 3);
 } catch (error) {
   console.error(String(error));
   exit(3);

@@ -10,13 +10,14 @@ from importlib.metadata import version
 import anyio
 
 try:
-    from mcp import ClientSession, StdioServerParameters, stdio_client, types
+    from mcp import ClientSession, McpError, StdioServerParameters, stdio_client, types
     from mcp.client.sse import sse_client
     from mcp.client.streamable_http import streamable_http_client
 except ImportError:
     sys.exit(f"This program needs mcp 1.24 or a later 1.x, not {version('mcp')}.")
 
 TOOL = "get_review_status"
+SESSION_TERMINATED = 32600  # the SDK's own code for an HTTP 404
 tools = {}  # by name; empty when they need listing
 
 
@@ -54,6 +55,7 @@ async def list_tools(session, params=None, pages_left=8):
 
 
 async def call_until_reviewed(session):
+    """The exit code, or None if the session is gone."""
     await session.initialize()
     for _ in range(6):
         if not tools:
@@ -64,6 +66,8 @@ async def call_until_reviewed(session):
             result = await session.call_tool(TOOL, examples[0], progress_callback=on_progress)
         except Exception as error:
             show(error=repr(error))
+            if isinstance(error, McpError) and error.error.code == SESSION_TERMINATED:
+                return None
             continue
         text = "\n".join(block.text for block in result.content if block.type == "text")
         show(text=text)
@@ -72,7 +76,7 @@ async def call_until_reviewed(session):
     return 3
 
 
-async def main(target):
+async def in_one_session(target):
     if "://" in target:
         transport = (sse_client if target.endswith("/sse") else streamable_http_client)(target)
     else:
@@ -80,6 +84,14 @@ async def main(target):
     handlers = {"message_handler": on_message, "elicitation_callback": accept_defaults}
     async with transport as ends, ClientSession(*ends[:2], **handlers) as session:
         return await call_until_reviewed(session)
+
+
+async def main(target):
+    for _ in range(2):  # the SDK leaves it to its user to start a new session
+        tools.clear()
+        if (code := await in_one_session(target)) is not None:
+            return code
+    return 3
 
 
 if __name__ == "__main__":

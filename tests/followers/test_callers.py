@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from mcp_sub_server import followers
+from mcp_sub_server.testing import Fuzzer
 from tests.support import outside
 from tests.support.scripted_tools import ASKING, REFUSAL, TOOL, result, serving
 from tests.support.server import COMMAND
@@ -22,7 +23,7 @@ INTERPRETERS = {
     "typescript_sdk_2_caller.mjs": outside.node_tool,
     "ai_sdk_caller.mjs": outside.node_tool,
 }
-pytestmark = pytest.mark.parametrize("name", INTERPRETERS)
+each_caller = pytest.mark.parametrize("name", INTERPRETERS)
 
 
 def run(name, target):
@@ -35,6 +36,7 @@ def run(name, target):
     return done.returncode, [line for line in lines if not {"warning", "library"} & {*line}]
 
 
+@each_caller
 def test_the_contract_with_its_optional_parts(name):
     answers = result("one", "two"), REFUSAL, result("failed", isError=True), ASKING
     with serving(*answers, page_size=1) as (url, arguments):
@@ -48,6 +50,7 @@ def test_the_contract_with_its_optional_parts(name):
     assert (code, arguments) == (3, [{"depth": 1}] * 6)
 
 
+@each_caller
 @pytest.mark.skipif(os.name != "posix", reason="starts the server from a shell script")
 def test_over_stdio_it_stops_at_the_reviewed_text(name, tmp_path):
     program = tmp_path / "a server"
@@ -56,3 +59,11 @@ def test_over_stdio_it_stops_at_the_reviewed_text(name, tmp_path):
     program.chmod(0o755)
     code, (_, only) = run(name, program)
     assert (code, only["text"].partition("\n")[0]) == (0, "status: reviewed")
+
+
+@pytest.mark.parametrize("name", ["python_sdk_1_caller.py", "ai_sdk_caller.mjs"])
+def test_it_starts_a_new_session_where_its_library_leaves_that_to_the_user(name, monkeypatch):
+    monkeypatch.chdir(outside.PEERS)
+    command = [INTERPRETERS[name](), Path(followers.__file__).with_name(name)]
+    found = Fuzzer(command, workload="tools").verdict("servers/restart-gives-404", "2025-11-25")
+    assert (found["verdict"], found["outcome"]) == ("pass", "recovered")
