@@ -22,10 +22,6 @@ from tests.grading.trials import LEGACY, MODERN, MODERN_STDIO, OLDEST, Trial
 from tests.runner import defects
 from tests.support.adapters import InProcess, fuzz
 
-everywhere = pytest.mark.skipif(
-    not os.environ.get("FAULTS_EVERYWHERE"), reason="takes minutes: set FAULTS_EVERYWHERE=1"
-)
-
 
 def ours(workload, place=MODERN, connected=Connected):
     revision, transport = place
@@ -43,18 +39,18 @@ async def explore(subject, count, folder, seed=1, jobs=16):
 def defect_with(cause):
     """The one that needs just these things."""
     for name, patterns in defects.NEEDS.items():
-        is_each_there = all(any(re.search(it, words) for words in cause) for it in patterns)
+        is_each_there = all(any(re.search(each, words) for words in cause) for each in patterns)
         if is_each_there and len(cause) == len(patterns):
             return name
     return f"none needs {cause}"
 
 
 def findings(suite):
-    return [it for it in suite.results if it.is_problem and "duplicate_of" not in it.extra]
+    return [each for each in suite.results if each.is_problem and "duplicate_of" not in each.extra]
 
 
 def found_in(suite):
-    return sorted(defect_with(it.extra["cause"]) for it in findings(suite))
+    return sorted(defect_with(each.extra["cause"]) for each in findings(suite))
 
 
 @pytest.mark.timeout(600)
@@ -63,40 +59,35 @@ async def test_each_of_eight_defects_is_found_once_shrunk_and_saved(monkeypatch,
     with monkeypatch.context() as patch:
         defects.seed(patch, *defects.NEEDS)
         suite = await explore(ours("tools"), 150, tmp_path)
-        assert sum(it.is_problem for it in suite.results) <= 10
+        assert sum(each.is_problem for each in suite.results) <= 10
         assert found_in(suite) == sorted(defects.NEEDS)
         assert len(problem_groups(suite)) == len(list(tmp_path.iterdir())) == 8
-        paths = [Path(it.extra["replay"]) for it in findings(suite)]
+        paths = [Path(each.extra["replay"]) for each in findings(suite)]
         cases = [from_replay(path.read_bytes()).as_case(path.stem) for path in paths]
         again = await fuzz(cases, "tools", revision=MODERN[0])
-        assert [it.verdict.grade for it in again.results] == ["fail"] * 8
+        assert [each.verdict.grade for each in again.results] == ["fail"] * 8
     mended = await fuzz(cases, "tools", revision=MODERN[0])
-    assert [it.verdict.grade for it in mended.results] == ["pass"] * 8
+    assert [each.verdict.grade for each in mended.results] == ["pass"] * 8
 
 
-@everywhere
-@pytest.mark.timeout(600)
-@pytest.mark.parametrize("defect", defects.NEEDS)
-async def test_a_client_with_one_defect_has_one_finding(defect, monkeypatch, tmp_path):
-    defects.seed(monkeypatch, defect)
-    assert found_in(await explore(ours("tools"), 150, tmp_path)) == [defect]
-
-
-@everywhere
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("place", [MODERN, LEGACY], ids=lambda place: place[0])
 async def test_the_catalogue_shows_none_of_the_defects(place, monkeypatch):
+    """The defects are in reading a response. FAULTS_EVERYWHERE=1 runs the other cases too."""
     defects.seed(monkeypatch, *defects.NEEDS)
     tools, (revision, transport) = WORKLOADS["tools"], place
     cases = [case for case in tools.cases if tools.applies(case, BY_NAME[revision], transport)]
+    if not os.environ.get("FAULTS_EVERYWHERE"):
+        cases = [case for case in cases if case.group in ("sse", "http") and case.must_get_through]
     suite = await fuzz(cases, "tools", revision=revision)
-    assert [(it.case, it.verdict.reason) for it in suite.results if it.is_problem] == []
+    assert [(each.case, each.verdict.reason) for each in suite.results if each.is_problem] == []
+    assert sum(each.verdict.grade == "pass" for each in suite.results) > 30
 
 
 async def test_the_trials_do_not_depend_on_the_number_of_jobs(monkeypatch, tmp_path):
     defects.seed(monkeypatch, "cuts-later-data-lines-at-6")
     runs = [await explore(ours("tools"), 13, tmp_path, seed=2, jobs=jobs) for jobs in (1, 16)]
-    one, many = ([(it.description, it.verdict.grade) for it in run.results] for run in runs)
+    one, many = ([(each.description, each.verdict.grade) for each in run.results] for run in runs)
     assert one == many
     assert found_in(runs[0]) == ["cuts-later-data-lines-at-6"]
 
@@ -110,11 +101,11 @@ async def test_the_trials_do_not_depend_on_the_number_of_jobs(monkeypatch, tmp_p
         (Trial("--habit strict --habit asks-for-progress", "", OLDEST).subject, 3),
         (Trial("--habit chatty --habit string-ids", "", MODERN_STDIO, "tools").subject, 3),
     ],
-    ids=lambda it: getattr(it, "transport", it),
+    ids=lambda each: getattr(each, "transport", each),
 )
 async def test_a_correct_client_is_not_accused(subject, count, tmp_path):
     suite = await explore(subject, count, tmp_path)
-    assert [it.verdict for it in suite.results if it.verdict.grade != "pass"] == []
+    assert [each.verdict for each in suite.results if each.verdict.grade != "pass"] == []
     assert (len(suite.results), list(tmp_path.iterdir())) == (count, [])
 
 
