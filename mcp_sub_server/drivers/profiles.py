@@ -1,5 +1,6 @@
 """How to run an agent CLI, as a TOML file. docs/how-to/fuzz-my-agent.md has the format."""
 
+import atexit
 import os
 import re
 import shutil
@@ -9,6 +10,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path, PureWindowsPath
 
 from mcp_sub_server.drivers.supervisor import Launch
@@ -146,6 +148,7 @@ class Profile:
             "key": "dummy-key",
             "python": sys.executable,
             "profile_dir": self.folder.as_posix(),
+            "cache": _cache_folder().as_posix(),
             **values,
         }
         # Other braces are the text's own.
@@ -157,6 +160,14 @@ def scratch_folder() -> Iterator[Path]:
     """An empty folder for `Profile.prepare`, which is deleted afterwards."""
     with tempfile.TemporaryDirectory(prefix="mcp-agent-", ignore_cleanup_errors=True) as folder:
         yield Path(folder).resolve()
+
+
+@cache
+def _cache_folder() -> Path:
+    """The one folder that all starts share. It is deleted when we exit."""
+    folder = tempfile.mkdtemp(prefix="mcp-agent-cache-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 def find(name: str) -> Profile:

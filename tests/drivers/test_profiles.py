@@ -73,3 +73,12 @@ def test_the_manuals_example_loads_and_its_table_is_of_the_pinned_versions(tmp_p
     measured = re.findall(r"^\| [\w ]+ \| ([\d.]+) \|", results, re.MULTILINE)
     assert measured == re.findall(r"[@=](\d+\.\d+\.\d+)", script)
     assert len(measured) == 7
+
+
+def test_two_starts_share_the_cache_and_not_the_home():
+    profile = profiles.find("copilot")
+    with profiles.scratch_folder() as one, profiles.scratch_folder() as other:
+        first, second = (profile.prepare(folder, "url", "model").env for folder in (one, other))
+    assert first["HOME"] != second["HOME"]
+    assert first["COPILOT_PKG_CACHE_HOME"] == second["COPILOT_PKG_CACHE_HOME"]
+    assert Path(first["COPILOT_PKG_CACHE_HOME"]).is_dir()
