@@ -33,6 +33,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)  # the sweeps keep many traces, which each search goes through
         gc.enable()
 
 

@@ -163,14 +163,18 @@ class Process(Child):
 def _seconds_busy(pid: int) -> float:
     """How long a process and its children have run or waited for a core. Only on Linux."""
     total = 0.0
+    # Without pathlib, which is slow: this runs several times in each case.
     with suppress(OSError):
-        for thread in Path(f"/proc/{pid}/task").iterdir():
+        for thread in os.listdir(f"/proc/{pid}/task"):
             with suppress(OSError):
-                total += sum(map(int, (thread / "schedstat").read_text().split()[:2])) / 1e9
-                total += sum(
-                    map(_seconds_busy, map(int, (thread / "children").read_text().split()))
-                )
+                total += sum(_numbers_in(f"/proc/{pid}/task/{thread}/schedstat")[:2]) / 1e9
+                total += sum(map(_seconds_busy, _numbers_in(f"/proc/{pid}/task/{thread}/children")))
     return total
+
+
+def _numbers_in(path: str) -> list[int]:
+    with open(path, "rb", buffering=0) as file:
+        return list(map(int, file.read().split()))
 
 
 async def wait_until_set(event: asyncio.Event, seconds: float) -> bool:

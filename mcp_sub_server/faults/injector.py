@@ -10,6 +10,7 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import ClassVar, NamedTuple
 
 import orjson
@@ -217,12 +218,15 @@ class Injector:
     async def _fire(
         self, plan: Plan, outgoing: Outgoing
     ) -> tuple[Sequence[Firing], Rewrite | None]:
-        if not outgoing.points:
+        by_case = plan.triggers(outgoing) if outgoing.points else {}
+        named = {point for each in chain(*by_case.values()) for point in each.points}
+        # Most output is at no trigger's point, and its values take time to work out.
+        if not outgoing.points or (named.isdisjoint(outgoing.points) and not plan.rehearse):
             return [], None
         outgoing.values = self._values(outgoing) | await plan.values(outgoing, self)
         firings: list[Firing] = []
         rewrite = None
-        for position, (case_id, triggers) in enumerate(plan.triggers(outgoing).items()):
+        for position, (case_id, triggers) in enumerate(by_case.items()):
             for index, trigger in enumerate(triggers):
                 point = next((point for point in trigger.points if point in outgoing.points), "")
                 with_this = [*firings, Firing(case_id, trigger, point)]

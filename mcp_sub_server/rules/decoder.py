@@ -108,9 +108,10 @@ class Decoder:
         ]
 
     def _take_request(self, record: Record) -> Iterator[DecodedMessage]:
-        head = record._replace(data=b"").to_json()  # as text, which a live record's is not yet
-        sent = _by_name(head["headers"])
-        exchange = HttpExchange(head["verb"], head["target"], sent, request_record=record.n)
+        # The rules must see a head as a saved trace has it. Others are spared the time of that.
+        target, pairs = record._replace(data=b"").request_head(redacted=self._heads)
+        sent = _by_name(pairs)
+        exchange = HttpExchange(record.fields["verb"], target, sent, request_record=record.n)
         transport, session = self._sessions.place(exchange)
         wire = self._wires[record.wire] = _OpenWire(session or record.n, transport, exchange)
         if step := sign_in_step(exchange.verb, exchange.target, record.data, self._metadata_paths):

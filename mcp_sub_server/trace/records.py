@@ -55,14 +55,20 @@ class Record(NamedTuple):
         may_be_a_url = step in ("endpoint", "raw")
         return redaction.redact(redaction.redact_endpoint(self.data) if may_be_a_url else self.data)
 
+    def request_head(self, *, redacted: bool = True) -> tuple[str, Sequence[Sequence[str]]]:
+        """The target and the headers of a request, as text."""
+        target = _text(self.fields["target"])
+        headers = [(_text(name), _text(value)) for name, value in self.fields["headers"]]
+        if redacted:
+            return redaction.redact_url(target), redaction.redact_headers(headers, self.data)
+        return target, headers
+
     def to_json(self) -> Json:
         """The record as it may leave the process: credentials are redacted here."""
         line: Json = {"n": self.n, "time": self.time, "kind": self.kind, "wire": self.wire}
         line.update(self.fields)
         if self.kind == "request":
-            line["target"] = redaction.redact_url(_text(line["target"]))
-            headers = [(_text(name), _text(value)) for name, value in line["headers"]]
-            line["headers"] = redaction.redact_headers(headers, self.data)
+            line["target"], line["headers"] = self.request_head()
         else:
             for name in self.fields.keys() - _KEPT_FIELDS:
                 line[name] = redaction.redact_value(line[name])

@@ -6,12 +6,12 @@ from itertools import combinations
 from mcp_sub_server import workloads
 from mcp_sub_server.faults.triggers import contradiction
 from mcp_sub_server.grading.case import Case, joined
-from mcp_sub_server.grading.evidence import Evidence
 from mcp_sub_server.grading.judge import Judge
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.protocol.schema import show
+from mcp_sub_server.rules.clients import events
 from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.workloads.base import Setup, Workload
@@ -138,5 +138,5 @@ def refuse_if_scripted(workload: type[Workload]) -> None:
 
 
 def judge_of(records: Sequence[Record]) -> Judge:
-    trial = Evidence(records).trial
-    return WORKLOADS[trial.get("workload", workloads.DEFAULT)].judge.of(records)
+    named = (trial.fields.get("workload") for trial in events(records, "trial")[-1:])
+    return WORKLOADS[next(named, None) or workloads.DEFAULT].judge.of(records)

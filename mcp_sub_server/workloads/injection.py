@@ -86,7 +86,18 @@ class Injection(Plan):
 
     async def locate(self, outgoing: Outgoing, injector: Injector) -> set[str]:
         found = points_of(outgoing, self.method, self._workload.list_method)
+        if found:
+            self._note_subject(outgoing)
         return found | set(EVERY_ANSWER) if ANSWER in found else found
+
+    def _note_subject(self, outgoing: Outgoing) -> None:
+        message, list_name = outgoing.message, self._workload.list_method.partition("/")[0]
+        self._entries = member(message, "result", list_name) or self._entries
+        granted = member(message, "params", "notifications", "resourceSubscriptions")
+        named = (member(message, "params", "uri"), member(outgoing.request, "params", "uri"))
+        self._uri = next(
+            (uri for uri in (*named, *(granted or ())) if isinstance(uri, str)), self._uri
+        )
 
     def triggers(self, outgoing: Outgoing) -> Mapping[str, Sequence[Trigger]]:
         transport = outgoing.arrival.transport
@@ -100,17 +111,11 @@ class Injection(Plan):
         }
 
     async def values(self, outgoing: Outgoing, injector: Injector) -> Json:
-        message, list_name = outgoing.message, self._workload.list_method.partition("/")[0]
-        self._entries = member(message, "result", list_name) or self._entries
-        granted = member(message, "params", "notifications", "resourceSubscriptions")
-        named = (member(message, "params", "uri"), member(outgoing.request, "params", "uri"))
-        self._uri = next(
-            (uri for uri in (*named, *(granted or ())) if isinstance(uri, str)), self._uri
-        )
+        is_error = "error" in outgoing.message
         return self._workload.placeholders(outgoing, self._secret, self._uri) | {
             "entries": self._entries,
             # The text is the user's own, so what a case would add goes where it changes no meaning.
-            "text_path": "error data" if "error" in message else "result _meta com.example/note",
+            "text_path": "error data" if is_error else "result _meta com.example/note",
         }
 
     def fired(self, rewrite: Rewrite, firings: Sequence[Firing]) -> Json:

@@ -1,11 +1,11 @@
 """The trials that show, for every case, that it tells a correct client from a faulty one."""
 
-from mcp_sub_server.protocol.revisions import ALL, BY_NAME
-from mcp_sub_server.workloads.catalogue import CASES
+from mcp_sub_server.protocol.revisions import BY_NAME
+from mcp_sub_server.workloads.catalogue import CASES, WORKLOADS, workloads_of
 from tests.grading import trials
 from tests.grading.caught_by import CAUGHT_BY, HABIT_NEEDED
 from tests.grading.trials import Trial
-from tests.workloads.choice import chosen_cases, places
+from tests.workloads.choice import chosen_cases
 
 _PLACES = (
     *(trials.LEGACY, trials.MODERN, trials.BATCHES),
@@ -18,11 +18,12 @@ def trial_of(case_id, *wanted, defect=""):
     """In the first place that fits. None if there is none."""
     habits = [f"--habit {name}" for name, ids in HABIT_NEEDED.items() if case_id in ids.split()]
     switches = " ".join([f"--defect {defect}"] * bool(defect) + habits)
-    for workload in ("subscribe", "tools", "call"):
+    case = CASES[case_id]
+    for workload in workloads_of(case):
         for revision, transport in _PLACES:
             era = "modern" if BY_NAME[revision].modern else "legacy"
             fits = set(wanted) <= {workload, era, transport.removeprefix("http+")}
-            if fits and (revision, transport, workload) in places(CASES[case_id], ALL, [workload]):
+            if fits and WORKLOADS[workload].applies(case, BY_NAME[revision], transport):
                 return Trial(switches, case_id, (revision, transport), workload)
     return None
 

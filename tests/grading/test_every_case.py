@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from mcp_sub_server.rules.engine import findings
+from mcp_sub_server.workloads.catalogue import judge_of
 from tests.followers.plain_follower.assumptions import ASSUMPTIONS
 from tests.followers.plain_follower.switches import DEFECTS
 from tests.grading import every_case
@@ -67,10 +67,11 @@ def test_a_client_with_the_defect_does_not_pass(traces):
 
 def test_a_correct_client_passes(traces):
     def complaint_about(trial, records):
-        verdict = judge(records)
+        graded = judge_of(records)
+        verdict = graded.verdict()
         assert verdict.grade not in ("fail", "fragile") or was_stalled(records), (trial, verdict)
         is_expected = verdict.grade == "pass" or only_gave_up(trial, verdict)
-        return findings(records) if is_expected else verdict
+        return graded.findings if is_expected else verdict
 
     assert lasting_complaints(complaint_about, CORRECT, traces) == ""
 

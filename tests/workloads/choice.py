@@ -18,13 +18,13 @@ INJECTED = [case for case in CASES.values() if case.triggers and workloads_of(ca
 
 
 def places(case, revisions=LEGACY + MODERN, workloads=("subscribe", "tools")):
+    own = workloads if case.id == "unfaulted" else workloads_of(case)
     return [
         (revision.name, transport, workload)
         for revision in revisions
         for transport in TRANSPORTS
         for workload in workloads
-        if WORKLOADS[workload].applies(case, revision, transport)
-        if case.id == "unfaulted" or workload in workloads_of(case)
+        if workload in own and WORKLOADS[workload].applies(case, revision, transport)
     ]
 
 

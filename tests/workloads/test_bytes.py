@@ -175,9 +175,9 @@ async def test_each_case_sends_what_it_claims(workload):
 async def test_no_claim_holds_of_unfaulted_traffic():
     official_schemas()
     trials = [(UNFAULTED, *place) for place in choice.places(UNFAULTED)]
+    claimed = {it.id: choice.places(it, workloads=[claimed_in(it)]) for it in choice.INJECTED}
     for script in await converse(trials, lambda _, script: script):
         place = script.revision, script.transport, script.workload
         assert reaches_the_end(script) and not flaws(script), place
-        claimed = [it for it in choice.INJECTED if claimed_in(it) == script.workload]
-        applicable = [it.id for it in claimed if place in choice.places(it)]
+        applicable = [case_id for case_id, places in claimed.items() if place in places]
         assert [it for it in applicable if holds_without_the_fault(it, script)] == [], place

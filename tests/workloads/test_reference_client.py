@@ -56,7 +56,7 @@ def complaints_about(trial, records):
         # Where it finishes, no other client may pass by giving up.
         "to give up would pass": has_finished and judge.grade_if_gave_up(judge.case) == "pass",
     }
-    found = [complaint for complaint, is_so in complaints.items() if is_so] + findings(records)
+    found = [complaint for complaint, is_so in complaints.items() if is_so] + judge.findings
     return [f"{' '.join(trial)}: {each} ({verdict.grade}: {verdict.reason})" for each in found]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mcp_sub_server.faults.kinds import Merge
 from mcp_sub_server.faults.points import ACCEPTED, ANSWER, DELETE
 from mcp_sub_server.grading.case import ILLEGAL, LEGAL, Case
-from mcp_sub_server.grading.evidence import Evidence, quoted
+from mcp_sub_server.grading.evidence import quoted
 from mcp_sub_server.grading.judge import ContractSteps, Judge
 from mcp_sub_server.grading.verdict import Verdict, inconclusive, verdict
 from mcp_sub_server.trace.records import Record
@@ -30,8 +30,8 @@ class CallerJudge(CallingJudge):
 
     @classmethod
     def of(cls, records: Sequence[Record]) -> Judge:
-        is_agent = Evidence(records).habits.driver == "agent"
-        return AgentJudge(records) if is_agent else cls(records)
+        judge = cls(records)
+        return AgentJudge(records) if judge.habits.driver == "agent" else judge
 
     @classmethod
     def goal(cls, case: Case) -> str:
