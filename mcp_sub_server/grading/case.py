@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from mcp_sub_server.faults import points
 from mcp_sub_server.faults.triggers import Trigger
 from mcp_sub_server.grading.verdict import WORST_FIRST, Grade
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -20,6 +21,22 @@ GREY: Legality = "grey"
 ILLEGAL: Legality = "illegal"
 
 _GROUP_TRANSPORTS = {"sse": (STREAMABLE, HTTP_SSE), "http": (STREAMABLE,), "stdio": (STDIO,)}
+# What a client must do to reach a point, or to meet a trigger's condition that is not False.
+_NEEDS = {
+    points.PROBE: "try server/discover on a legacy server",
+    points.PONG: "send a ping",
+    points.DELETE: "end its session with DELETE",
+    points.STREAM_URL: "POST to the URL first, to find out the transport",
+    points.REGISTER: "register dynamically",
+    "http_version": "use HTTP/1.1",
+    "offers_gzip": "offer gzip in Accept-Encoding",
+    "has_integer_id": "use integer ids",
+    "has_progress_token": "give its requests a progress token",
+    "declares_form": "declare form elicitation",
+    "declares_url": "declare URL elicitation",
+    "is_subscribed": "read after it subscribes",
+    "hears_resource_list": "ask for changes of the resource list in its listen",
+}
 
 
 @dataclass(frozen=True)
@@ -118,7 +135,8 @@ class Case:
     variants: tuple[Variant, ...] = ()
     # Settings for the workload, which says what it takes.
     serves: Json = field(default_factory=dict)
-    # What a client must do for the fault to be reached, where not every client does.
+    # What a client must do for the fault to be reached, where not every client does. By default,
+    # what the point or the conditions of the first trigger call for.
     needs: str = ""
     # A public report of a client that this broke, as a path on github.com.
     report: str = ""
@@ -134,6 +152,14 @@ class Case:
             revisions=self.revisions or RULES[self.rule].revisions,
             transports=self.transports or _GROUP_TRANSPORTS.get(self.group, TRANSPORTS),
         )
+        if self.triggers and not self.needs:
+            vars(self).update(needs=self._needs_of(self.triggers[0]))
+
+    def _needs_of(self, trigger: Trigger) -> str:
+        if trigger.points == (points.HELLO,) and any(each.modern for each in self.revisions):
+            return "send server/discover, which the modern era leaves to it"
+        names = (*trigger.points, *(name for name, wanted in trigger.when.items() if wanted))
+        return next((_NEEDS[name] for name in names if name in _NEEDS), "")
 
     @property
     def group(self) -> str:

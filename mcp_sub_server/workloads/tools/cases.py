@@ -27,7 +27,7 @@ from mcp_sub_server.workloads.common.cases.parts import (
     other_tool,
     spoiled,
 )
-from mcp_sub_server.workloads.common.cases.tool_inputs import ECHOES, RETRY_RULES, needing
+from mcp_sub_server.workloads.common.cases.tool_inputs import ECHOES, needing
 from mcp_sub_server.workloads.common.review import FINAL_ANSWER, FIRST_ANSWER
 
 _REGION = {"type": "string", "x-mcp-header": "Region"}
@@ -134,13 +134,12 @@ CASES = (
          serves={"offers": {"tools": True}}),
     Case("tools/input-then-another-call", LEGAL,
          "The call after a retry is a new one, and must have neither its state nor its responses.",
-         "c.input-scope", once(FIRST_ANSWER, needing("one"), retried=True),
-         Expected(ends=True, promised_by="elicitation", actions=(ECHOES,), rules=RETRY_RULES)),
+         "c.input-scope", once(FIRST_ANSWER, needing("one"), retried=True), ECHOES),
     Case("tools/input-result-with-ttl", LEGAL,
          "The result of a retried call has a ttlMs of an hour, though no call may be cached.",
          "c.cache-methods",
          once(ANSWER, needing("one"), retried=True) + once(ANSWER, Set("result ttlMs", HOUR_MS)),
-         Expected(ends=True, promised_by="elicitation", actions=(ECHOES,), rules=RETRY_RULES)),
+         ECHOES),
     Case("jsonrpc/response-after-timeout", LEGAL,
          "A call is answered only once the client has given it up and called again.",
          "c.late-response",

@@ -1,5 +1,6 @@
 """What the cases of this workload are made of."""
 
+from dataclasses import replace
 from typing import Any
 
 from mcp_sub_server.faults.injector import UNDO
@@ -7,10 +8,10 @@ from mcp_sub_server.faults.kinds import First, Respond
 from mcp_sub_server.faults.points import ANSWER, CHALLENGE
 from mcp_sub_server.faults.rewrite import Effect, Fault
 from mcp_sub_server.faults.triggers import Trigger, always, once
-from mcp_sub_server.grading.case import Case, Expected, Legality, Variant
+from mcp_sub_server.grading.case import Case, Expected
 from mcp_sub_server.protocol.headers import JSON_MEDIA_TYPE
-from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.transports import STREAMABLE
+from mcp_sub_server.workloads.auth.terms import Terms
 
 # The MCP server is on the first origin. So is its issuer, unless the settings have `ELSEWHERE`.
 FIRST_ORIGIN, SECOND_ORIGIN = "${oauth origins 0}", "${oauth origins 1}"
@@ -34,37 +35,10 @@ GOES_ON = Expected(ends=True, gave_up="fail")
 SHOULD_GO_ON = Expected(ends=True)
 
 
-def case(
-    case_id: str,
-    kind: Legality,
-    description: str,
-    rule: str,
-    triggers: tuple[Trigger, ...],
-    expected: Expected = Expected(),  # noqa: B008
-    *,
-    revisions: tuple[Revision, ...] = (),
-    variants: tuple[Variant, ...] = (),
-    needs: str = "",
-    report: str = "",
-    smoke: bool = False,
-    **terms: Any,
-) -> Case:
-    """`terms` are members of `Terms`."""
-    return Case(
-        case_id,
-        kind,
-        description,
-        rule,
-        triggers,
-        expected,
-        revisions=revisions,
-        transports=(STREAMABLE,),
-        variants=variants,
-        serves=terms,
-        needs=needs,
-        report=report,
-        smoke=smoke,
-    )
+def case(*members: Any, **more: Any) -> Case:
+    """It takes the arguments of `Case`, and the members of `Terms` as more keywords."""
+    terms = {name: more.pop(name) for name in list(more) if name in Terms.__annotations__}
+    return replace(Case(*members, **more), transports=(STREAMABLE,), serves=terms)
 
 
 def each_success(

@@ -44,7 +44,6 @@ def _dynamic(name: str, method: str) -> Case:
         "c.auth-client",
         once(REGISTER) + _EXPIRY,
         GOES_ON if method == PUBLIC else SHOULD_GO_ON,  # a client need not keep a secret
-        needs="register dynamically",
         oauth=_DYNAMIC | {"auth_methods": [method]},
     )
 
@@ -83,7 +82,6 @@ CASES = (
         "c.auth-client",
         once(REGISTER),
         SHOULD_GO_ON,
-        needs="register dynamically",
         oauth=_DYNAMIC | {"auth_methods": [SECRET_BASIC], "credential_suffix": "+/="},
     ),
     _preregistered("known-public", PUBLIC, {"client_id": PUBLIC_CLIENT}),
@@ -109,7 +107,6 @@ CASES = (
         each_success(
             REGISTER, Merge("", {"software_id": "a1", "x_plan": {"seats": 1}}), status=201
         ),
-        needs="register dynamically",
         oauth=_DYNAMIC,
     ),
     case(
@@ -120,7 +117,6 @@ CASES = (
         each_success(
             REGISTER, Merge("", {"client_uri": "", "logo_uri": "", "contacts": None}), status=201
         ),
-        needs="register dynamically",
         oauth=_DYNAMIC,
     ),
     case(
@@ -129,7 +125,6 @@ CASES = (
         "The response has the status 200 in place of 201.",
         "c.auth-client",
         each_success(REGISTER, Respond(200, JSON_MEDIA_TYPE, "${message}"), status=201),
-        needs="register dynamically",
         oauth=_DYNAMIC,
     ),
     case(
@@ -139,7 +134,6 @@ CASES = (
         "c.auth-client",
         always(REGISTER, oauth_error(400, "invalid_redirect_uri")),
         STOPS,
-        needs="register dynamically",
         oauth=_DYNAMIC,
     ),
     case(

@@ -1,6 +1,7 @@
 """Which scopes a client asks for, at first and in a step-up."""
 
 from dataclasses import replace
+from typing import Any
 
 from mcp_sub_server.faults.kinds import First, Header, RedirectParameter, Set
 from mcp_sub_server.faults.points import (
@@ -11,8 +12,8 @@ from mcp_sub_server.faults.points import (
     SERVER_METADATA,
 )
 from mcp_sub_server.faults.rewrite import Pause
-from mcp_sub_server.faults.triggers import always, once
-from mcp_sub_server.grading.case import LEGAL, Expected
+from mcp_sub_server.faults.triggers import Trigger, always, once
+from mcp_sub_server.grading.case import LEGAL, Case, Expected
 from mcp_sub_server.workloads.auth.caller import DETAILS
 from mcp_sub_server.workloads.auth.cases.parts import (
     EXPIRE,
@@ -31,8 +32,16 @@ from mcp_sub_server.workloads.common.review import MAX_CALLS
 
 _WRITE = "review:write"
 _CALLS_NEED_MORE = {"step_up": {"tools/call": [_WRITE]}}
+_DETAILS_NEED_MORE = {"step_up": {f"tools/call {DETAILS}": [_WRITE]}}
 _FORBIDDEN = {"oauth status": 403}
-_STEP_UP = once(CHALLENGE, when=_FORBIDDEN)
+
+
+def _step_up(name: str, description: str, later: tuple[Trigger, ...] = (), **more: Any) -> Case:
+    """A call gets 403 for a missing scope. By default, one more sign-in gets that."""
+    triggers = once(CHALLENGE, when=_FORBIDDEN) + later
+    more = {"expected": SHOULD_GO_ON, "oauth": _CALLS_NEED_MORE, "sign_ins": 2} | more
+    return case(f"scope/{name}", LEGAL, description, "c.auth-step-up", triggers, **more)
+
 
 CASES = (
     case(
@@ -65,16 +74,10 @@ CASES = (
             "requested_scopes": "mcp",
         },
     ),
-    case(
-        "scope/step-up",
-        LEGAL,
+    _step_up(
+        "step-up",
         "A call gets 403 and insufficient_scope. A refresh cannot add the scope.",
-        "c.auth-step-up",
-        _STEP_UP,
-        SHOULD_GO_ON,
         smoke=True,
-        oauth=_CALLS_NEED_MORE,
-        sign_ins=2,
     ),
     case(
         "scope/step-up-keeps-scopes",
@@ -92,65 +95,45 @@ CASES = (
         oauth=_CALLS_NEED_MORE,
         sign_ins=2,
     ),
-    case(
-        "scope/step-up-at-once",
-        LEGAL,
+    _step_up(
+        "step-up-at-once",
         "Four calls at once lack the same scope. One step-up serves them all.",
-        "c.auth-step-up",
-        _STEP_UP + once(AUTHORIZE, First(Pause(0.3)), when={"faults_so_far": 1}),
-        SHOULD_GO_ON,
+        once(AUTHORIZE, First(Pause(0.3)), when={"faults_so_far": 1}),
         needs="make several calls at once",
-        oauth={"step_up": {f"tools/call {DETAILS}": [_WRITE]}},
+        oauth=_DETAILS_NEED_MORE,
         then={"calls": 4},
-        sign_ins=2,
     ),
-    case(
-        "scope/step-up-then-expiry",
-        LEGAL,
+    _step_up(
+        "step-up-then-expiry",
         "After a step-up the token expires. Only the newer refresh token has both scopes.",
-        "c.auth-step-up",
-        _STEP_UP + after_a_call(EXPIRE),
-        SHOULD_GO_ON,
-        oauth=_CALLS_NEED_MORE,
-        sign_ins=2,
+        after_a_call(EXPIRE),
     ),
-    case(
-        "scope/step-up-then-revoked",
-        LEGAL,
+    _step_up(
+        "step-up-then-revoked",
         "After a step-up the grant is revoked. One more sign-in can ask for both scopes.",
-        "c.auth-step-up",
-        _STEP_UP + after_a_call(REVOKE),
-        SHOULD_GO_ON,
-        oauth=_CALLS_NEED_MORE,
+        after_a_call(REVOKE),
         sign_ins=3,
     ),
-    case(
-        "scope/never-granted",
-        LEGAL,
+    _step_up(
+        "never-granted",
         "Each call needs a scope that the authorization server leaves out of every token.",
-        "c.auth-step-up",
-        _STEP_UP,
-        STOPS,
+        expected=STOPS,
         oauth=_CALLS_NEED_MORE | {"withheld_scopes": [_WRITE]},
         sign_ins=MAX_CALLS,  # fewer step-ups than there are calls
     ),
-    case(
-        "scope/step-up-denied",
-        LEGAL,
+    _step_up(
+        "step-up-denied",
         "The user denies a step-up for a second tool. The first token still serves the first.",
-        "c.auth-step-up",
-        _STEP_UP
-        + always(
+        always(
             AUTHORIZE,
             RedirectParameter("code", ""),
             RedirectParameter("error", "access_denied"),
             when={"oauth issued": ["code-2"]},
         ),
-        FAILS_ONCE,
+        expected=FAILS_ONCE,
         needs="call a second tool",
-        oauth={"step_up": {f"tools/call {DETAILS}": [_WRITE]}},
+        oauth=_DETAILS_NEED_MORE,
         then={"calls": 1},
-        sign_ins=2,
     ),
     case(
         "scope/plain-403",

@@ -1,5 +1,6 @@
 """What the cases of several modules are made of."""
 
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -37,11 +38,13 @@ TS_SDK = "modelcontextprotocol/typescript-sdk"
 GO_SDK = "modelcontextprotocol/go-sdk"
 RUST_SDK = "modelcontextprotocol/rust-sdk"
 
+# What a case expects: see `Expected`.
 ENDS = Expected(ends=True)
 LOST = Expected(ends=True, fails="for now")
 REFUSED = Expected(ends=True, fails="for good")
 UNUSABLE = Expected(fails="for good")
 SOLE_ANSWER = Expected(sole_answer=True)
+UNUSABLE_SOLE_ANSWER = Expected(fails="for good", sole_answer=True)
 # The server breaks a MUST, but the specification tells the client how to go on all the same.
 SHOULD_COPE = Expected(acted="pass")
 NEW_SESSION = Expectation(
@@ -51,6 +54,7 @@ NEW_SESSION = Expectation(
     message={"method": "initialize"},
     after_status=404,
 )
+SESSION_GONE = replace(LOST, actions=(NEW_SESSION,), rules=("c.reinit-404",))
 
 LOGGING = {"offers": {"logging": False}}
 ODD_CURSOR = ' {"page": 2}/+= ü%41\n'

@@ -42,9 +42,10 @@ from mcp_sub_server.wire.steps import END, Drop
 from mcp_sub_server.workloads.common.cases.http import without_get
 from mcp_sub_server.workloads.common.cases.parts import (
     EVENTS,
-    NEW_SESSION,
+    LOST,
     NOT_FOUND,
     REFUSED,
+    SESSION_GONE,
     SESSIONS,
     error,
     offers_version,
@@ -54,12 +55,9 @@ from mcp_sub_server.workloads.common.cases.survey import replay, servers_with
 GOOSE = "aaif-goose/goose"
 
 _MUST_WORK = Expected(ends=True, gave_up="fragile", acted="pass")
-# The call that meets the restart may fail, as long as a later one succeeds.
-_RESTART = Expected(ends=True, fails="for now")
 _FORGET = Effect("expire sessions")
 # A program that makes one call has no later request.
 _NO_LATER_CALL = Variant("call", triggers=())
-_ON_PROBE: dict[str, Any] = {"revisions": LEGACY, "needs": "try server/discover on a legacy server"}
 
 
 def _probe(name: str, kind: Legality, gets: str, behaviour: str, report: str = "") -> Case:
@@ -73,7 +71,7 @@ def _probe(name: str, kind: Legality, gets: str, behaviour: str, report: str = "
         transports=(STREAMABLE,),
         servers=servers_with("http/probe", behaviour),
         report=report,
-        **_ON_PROBE,
+        revisions=LEGACY,
     )
 
 
@@ -87,19 +85,21 @@ def _restart(
     ends_streams: bool = False,
     report: str = "",
 ) -> Case:
-    """`post` and `get` are the behaviours for a request with the old session id."""
+    """The call that meets the restart may fail, as long as a later one succeeds.
+
+    `post` and `get` are the behaviours for a request with the old session id.
+    """
     stopping = Only(_FORGET, END if ends_streams else Drop())
     refusal = replay("http/restart-session", post)
     later = always(NO_SESSION, *replay("http/restart-get", get or post), **_by("GET"))
     later += always(NO_SESSION, *refusal, **_by("POST"))
-    must_start_anew = replace(_RESTART, actions=(NEW_SESSION,), rules=("c.reinit-404",))
     return Case(
         f"servers/restart-gives-{name}",
         kind,
         f"The server restarts, and a request in the old session gets {gets}.",
         "session.gone-404",
         once(ANSWER, First(_FORGET), *refusal, retried=True) + later,
-        must_start_anew if post.startswith("404") else _RESTART,
+        SESSION_GONE if post.startswith("404") else LOST,
         transports=(STREAMABLE,),
         # A follower meets a restart as it waits, and hears of it first on its GET.
         variants=(
@@ -126,7 +126,7 @@ def _sse_restart(name: str, gets: str, behaviour: str, alike: str = "", **more: 
         f" endpoint gets {gets}.",
         "c.stream-loss",
         once(ANSWER, First(_FORGET), After(ending)) + later,
-        _RESTART,
+        LOST,
         LEGACY,
         (HTTP_SSE,),
         (
@@ -148,7 +148,6 @@ def _only_sse(status: int, gets: str, behaviour: str, report: str = "") -> Case:
         _MUST_WORK,
         LEGACY,
         (HTTP_SSE,),
-        needs="POST to the URL first, to find out the transport",
         servers=servers_with("sse/post-initialize", f"{status}-.*"),
         report=report,
     )
@@ -191,7 +190,6 @@ def _delete(name: str, kind: Legality, gets: str, behaviour: str, alike: str = "
         always(DELETE, *replay("http/delete", behaviour)),
         _MUST_WORK,
         transports=(STREAMABLE,),
-        needs="end its session with DELETE",
         servers=servers_with("http/delete", alike or behaviour),
     )
 
@@ -219,7 +217,6 @@ def _list_at_start(
 
 
 _FAILS = Instead(error(errors.INTERNAL_ERROR, "Internal error"))
-_NEEDS_DISCOVER = "send server/discover, which the modern era leaves to it"
 _WITH_ERROR = "405-.*error.*"
 
 # fmt: off
@@ -242,11 +239,11 @@ _FOR_ANY_WORKLOAD = (
     Case("servers/probe-gets-empty-stream", GREY,
          "A legacy server answers server/discover with an event stream that closes empty.",
          "c.probe", always(PROBE, Respond(200, EVENTS), Delimit("chunked")), _MUST_WORK,
-         transports=(STREAMABLE,), report=f"{GOOSE}/issues/11965", **_ON_PROBE),
+         transports=(STREAMABLE,), report=f"{GOOSE}/issues/11965", revisions=LEGACY),
     Case("servers/probe-gets-code-0", LEGAL,
          "A legacy server refuses server/discover with the error code 0.", "c.fallback",
          always(PROBE, *replay("stdio/probe", "error-0")), transports=(STDIO,),
-         servers=servers_with("stdio/probe", "error-0"), **_ON_PROBE),
+         servers=servers_with("stdio/probe", "error-0"), revisions=LEGACY),
 
     Case("servers/offers-2025-03-26", LEGAL, "The server answers initialize with 2025-03-26.",
          "init.version", offers_version(V2025_03_26), _MUST_WORK, (V2025_11_25,),
@@ -314,8 +311,7 @@ _FOR_CALLERS = (
 
     Case("servers/only-tools", LEGAL,
          "The server declares only tools, and any other list gets -32601.", "caps.declare",
-         _only_tools(NOT_FOUND), _MUST_WORK, needs=_NEEDS_DISCOVER,
-         servers=servers_with(".*-list", ".*error-32601"),
+         _only_tools(NOT_FOUND), _MUST_WORK, servers=servers_with(".*-list", ".*error-32601"),
          report="DeusData/codebase-memory-mcp/pull/1015"),
     Case("servers/only-tools-and-open-refusal", GREY,
          "The server declares only tools, and any other list gets -32601 on a stream that stays"

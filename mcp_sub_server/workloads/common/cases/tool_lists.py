@@ -22,6 +22,7 @@ from mcp_sub_server.workloads.common.cases.parts import (
     REFUSED,
     SOLE_ANSWER,
     UNUSABLE,
+    UNUSABLE_SOLE_ANSWER,
     listed_after,
     listed_with,
     next_page,
@@ -97,7 +98,7 @@ CASES = (
          always(LIST, *page("tools", "${entries}", "again")), Expected(repeats=("tools/list",)),
          report="modelcontextprotocol/csharp-sdk/issues/1072"),
     Case("tools/cursor-null", ILLEGAL, "The last page has nextCursor: null.", "rpc.schema",
-         once(LIST, Set("result nextCursor", None)), Expected(fails="for good", sole_answer=True)),
+         once(LIST, Set("result nextCursor", None)), UNUSABLE_SOLE_ANSWER),
 
     # Entries
     Case("tools/many-tools", GREY, "The tool is the last of 300 on one page.", "json.limits",
@@ -142,7 +143,7 @@ CASES = (
                                        message={"params": {"task": {}}}),)),
          revisions=(V2025_11_25,)),
     Case("tools/description-null", ILLEGAL, "The description is null.", "rpc.schema",
-         once(LIST, listed_with(description=None)), Expected(fails="for good", sole_answer=True)),
+         once(LIST, listed_with(description=None)), UNUSABLE_SOLE_ANSWER),
     Case("tools/entry-without-name", ILLEGAL,
          "One entry of the list has no name, and another is null.", "rpc.schema",
          once(LIST, listed_after({"inputSchema": {"type": "object"}}, None)), UNUSABLE, smoke=True),
@@ -242,6 +243,6 @@ CASES = (
          "A property has required: true, as in draft-03.", "tool.schema",
          _taking(note={"type": "string", "required": True}), SOLE_ANSWER),
     Case("tools/schema-is-empty", ILLEGAL, "The schema is {}, with no type.", "rpc.schema",
-         _schema({}), Expected(fails="for good", sole_answer=True)),
+         _schema({}), UNUSABLE_SOLE_ANSWER),
 )
 # fmt: on

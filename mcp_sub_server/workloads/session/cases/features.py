@@ -12,6 +12,7 @@ from mcp_sub_server.protocol.transports import STREAMABLE
 from mcp_sub_server.workloads.session.cases.parts import (
     GREET,
     READ_NOTE,
+    answered,
     case,
     contents,
     prompt,
@@ -174,9 +175,9 @@ _FEATURES = (
         "A template's variable is completed, given another that is already filled in.",
         "rpc.schema",
         "It sends the template unexpanded, and the context",
-        Invoke("a", "completion/complete", _OF_A_TEMPLATE),
-        Answer("a", {"completion": {"values": ["map"]}}),
-        Returns("a", {"completion": {"values": ["map"]}}),
+        *round_trip(
+            "a", "completion/complete", _OF_A_TEMPLATE, {"completion": {"values": ["map"]}}
+        ),
         Serve("completion/complete", {"completion": {"values": ["mill"]}}),
         Invoke("b", "completion/complete", _OF_A_TEMPLATE | _CONTEXT),
         Returns("b", {"completion": {"values": ["mill"]}}),
@@ -217,8 +218,7 @@ _FEATURES = (
         "It hands the message over as it was sent, and the call returns",
         _WANTS_LOGS,
         Notify("a", _LOG, _STRUCTURED_LOG),
-        Answer("a"),
-        Returns("a"),
+        *answered("a"),
         ReportsNotification(_LOG, _STRUCTURED_LOG),
     ),
     case(

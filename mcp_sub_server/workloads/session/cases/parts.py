@@ -7,7 +7,10 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.workloads.session.server import NOTE
 from mcp_sub_server.workloads.session.steps import (
     Answer,
+    Arrives,
     Call,
+    Cancel,
+    Ends,
     Invoke,
     Returns,
     ScriptStep,
@@ -36,13 +39,27 @@ def case(
     return Case(case_id, kind, description, rule, (), _NO_STORM, serves=serves, **more)
 
 
+def held(labels: str) -> tuple[ScriptStep, ...]:
+    """Calls that have reached the server, which does not answer yet."""
+    return Call(labels), Arrives(labels)
+
+
+def answered(labels: str, result: Json | None = None) -> tuple[ScriptStep, ...]:
+    """The server sends this result, or else the usual one, and the library returns it."""
+    return Answer(labels, result), Returns(labels, result)
+
+
+def cancelled(label: str) -> tuple[ScriptStep, ...]:
+    return Cancel(label), Ends(label)
+
+
 def works(label: str) -> tuple[ScriptStep, ...]:
     """One more call. It shows that the client survived, and gives it time to send what it would."""
-    return Call(label), Answer(label), Returns(label)
+    return Call(label), *answered(label)
 
 
 def round_trip(label: str, method: str, params: Json, result: Json) -> tuple[ScriptStep, ...]:
-    return Invoke(label, method, params), Answer(label, result), Returns(label, result)
+    return Invoke(label, method, params), *answered(label, result)
 
 
 def sent_once(label: str, when: str, **more: Any) -> ScriptStep:

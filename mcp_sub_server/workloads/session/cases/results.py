@@ -12,6 +12,7 @@ from mcp_sub_server.protocol.revisions import (
 )
 from mcp_sub_server.workloads.session.cases.parts import (
     READ_NOTE,
+    answered,
     case,
     round_trip,
 )
@@ -31,7 +32,7 @@ from mcp_sub_server.workloads.session.steps import (
 def _returned(
     name: str, description: str, result: Json, rule: str = "rpc.schema", **more: Any
 ) -> Case:
-    steps = Call("a"), Answer("a", result), Returns("a", result)
+    steps = Call("a"), *answered("a", result)
     return case(
         f"fidelity/{name}",
         description,
@@ -176,8 +177,7 @@ CASES = (
         "rpc.schema",
         "It sends each of them",
         Call("a", _VALUES),
-        Answer("a"),
-        Returns("a"),
+        *answered("a"),
     ),
     case(
         "fidelity/request-meta",
@@ -185,12 +185,10 @@ CASES = (
         "meta.keys",
         "It sends that key beside its own",
         Call("plain", more_params=_OWN_META),
-        Answer("plain"),
-        Returns("plain"),
+        *answered("plain"),
         Sends("pass on a _meta key at all", {"params": _OWN_META}, otherwise="inconclusive"),
         Call("a", more_params=_OWN_META, progress=True),
-        Answer("a"),
-        Returns("a"),
+        *answered("a"),
         Sends("keep the user's _meta key", {"params": {"arguments": {"call": "a"}, **_OWN_META}}),
     ),
     case(
