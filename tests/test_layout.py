@@ -10,7 +10,7 @@ from mcp_sub_server import workloads
 
 PACKAGE = Path(mcp_sub_server.__file__).parent
 # These use the same words for the protocol's tools and subscriptions, or a model API's calls.
-OTHER_MEANINGS = ("drivers/model/", "probe/matrix.py", "web/viewer/labels.py")
+OTHER_MEANINGS = ("drivers/model.py", "probe/matrix.py", "web/viewer/labels.py")
 OTHER_MEANINGS += ("drivers/script.py",)  # an adapter's operation
 # "session" is also a member of most trace records.
 UNMISTAKABLE = workloads.NAMES.keys() - {"session"}

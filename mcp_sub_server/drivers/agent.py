@@ -8,8 +8,8 @@ from typing import ClassVar, Self
 import orjson
 
 from mcp_sub_server.drivers import browser, profiles
-from mcp_sub_server.drivers.driver import Target, Task
-from mcp_sub_server.drivers.model.stand_in import stand_in
+from mcp_sub_server.drivers.driver import Driver, Target, Task
+from mcp_sub_server.drivers.model import stand_in
 from mcp_sub_server.drivers.process import Exit, Line, Process
 from mcp_sub_server.drivers.supervisor import Launch, OnLine, Watch, first_of, supervise
 from mcp_sub_server.grading.verdict import GAVE_UP
@@ -22,7 +22,7 @@ _AUTHORIZATION_URL = re.compile(rb"http://127\.0\.0\.1:\d+[\w/]*/authorize\?[!#-
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class AgentDriver:
+class AgentDriver(Driver):
     # An id or a path, as the user gave it.
     choice: str
     profile: profiles.Profile
@@ -73,8 +73,12 @@ class AgentDriver:
                     printed_urls.add(url)
                     asyncio.get_running_loop().run_in_executor(None, browser.visit, url.decode())
 
+        async def until_the_script_is_over() -> None:
+            await script.finished.wait()
+            await asyncio.sleep(script.exit_seconds)
+
         async def watch_agent(agent: Process) -> None:
-            await first_of(watch(agent), script.wait_until_over())
+            await first_of(watch(agent), until_the_script_is_over())
 
         profile = self.profile.stdio if target.transport == STDIO else self.profile
         assert profile

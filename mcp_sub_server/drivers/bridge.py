@@ -13,13 +13,13 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, cast
+from typing import ClassVar
 
 from mcp_sub_server.drivers import browser, shim
-from mcp_sub_server.drivers.driver import Target, Task
+from mcp_sub_server.drivers.driver import Driver, Target, Task
 from mcp_sub_server.drivers.process import Exit, Limits, Line, Process, spawn, with_url
 from mcp_sub_server.drivers.profiles import scratch_folder
-from mcp_sub_server.drivers.shim_listener import listen_for_shims
+from mcp_sub_server.drivers.stdio_relay import ShimListener
 from mcp_sub_server.drivers.supervisor import Launch, OnLine, Watch, first_of, supervise
 from mcp_sub_server.grading.verdict import GAVE_UP
 from mcp_sub_server.protocol.revisions import LEGACY
@@ -40,25 +40,15 @@ def _our_client(target: Target, address: str) -> Launch:
 
 
 @dataclass(frozen=True, slots=True)
-class WithoutBridge:
+class WithoutBridge(Driver):
     """Our client as it runs behind a bridge, but connected to the server itself."""
-
-    name: ClassVar[str] = "command"
-    extra_start_seconds: ClassVar[float] = 0
-
-    @property
-    def words(self) -> list[str]:
-        return []
-
-    def problem(self, transport: str, task: Task) -> str | None:
-        return None
 
     async def run(self, target: Target, on_line: OnLine, watch: Watch) -> Exit:
         return await supervise(_our_client(target, target.address), on_line, watch)
 
 
 @dataclass(frozen=True, slots=True)
-class BridgeDriver:
+class BridgeDriver(Driver):
     command: Sequence[str]
 
     name: ClassVar[str] = "bridge"
@@ -99,7 +89,7 @@ class BridgeDriver:
         command = with_url(self.command, target.address)
         async with (
             spawn(bridge, command, env, stdin=subprocess.PIPE),
-            listen_for_shims() as shims,
+            ShimListener() as shims,
         ):
             with shims.program("bridge", bridge.serve) as program:
                 client = _our_client(target, program)
@@ -132,14 +122,12 @@ class _Bridge(Process):
             return
         self._client = client
         self._send()
-        stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
         try:
             async for chunk in chunks:
-                if not stdin.is_closing():
-                    stdin.write(chunk)
+                self.write(chunk)
         finally:
             self._client_is_done = True
-            stdin.close()
+            self.stdin.close()
         await self.wait()  # it may yet end its session
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:

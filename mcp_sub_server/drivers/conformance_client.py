@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from mcp_sub_server.drivers.driver import Target, Task
+from mcp_sub_server.drivers.driver import Driver, Target, Task
 from mcp_sub_server.drivers.process import Exit, with_url
 from mcp_sub_server.drivers.supervisor import Launch, OnLine, Watch, supervise
 from mcp_sub_server.protocol import revisions
@@ -19,11 +19,10 @@ TOOL_NAME = "add_numbers"
 
 
 @dataclass(frozen=True, slots=True)
-class ConformanceClientDriver:
+class ConformanceClientDriver(Driver):
     command: Sequence[str]
 
     name: ClassVar[str] = "conformance-client"
-    extra_start_seconds: ClassVar[float] = 0
 
     @property
     def words(self) -> list[str]:

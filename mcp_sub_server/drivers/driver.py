@@ -3,14 +3,14 @@
 It knows nothing of verdicts, and only passes a case on to a workload's script.
 """
 
+import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 from mcp_sub_server.drivers.adapter_pool import AdapterPool, Isolation
-from mcp_sub_server.drivers.model.apis import Turn
-from mcp_sub_server.drivers.model.stand_in import ModelRequest
-from mcp_sub_server.drivers.process import Exit, with_url
+from mcp_sub_server.drivers.model import ModelRequest, Turn
+from mcp_sub_server.drivers.process import GRACE_SECONDS, Exit, with_url
 from mcp_sub_server.drivers.profiles import Profile
 from mcp_sub_server.drivers.script import Script
 from mcp_sub_server.drivers.supervisor import Launch, OnLine, Watch, supervise
@@ -19,18 +19,24 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.server.run import Run
 
 
-class ModelScript(Protocol):
+class ModelScript:
     """What the stand-in model does in one run of an agent."""
 
     prompt: str
+    # How long the agent has to exit by itself, after its last answer.
+    exit_seconds = GRACE_SECONDS
 
-    async def answer(self, request: ModelRequest) -> Turn: ...
+    def __init__(self) -> None:
+        # The agent has sent its model a request.
+        self.reached = False
+        self.finished = asyncio.Event()
 
-    async def wait_until_over(self) -> None:
-        """Returns when the agent has had its last answer, and time enough to exit."""
+    async def answer(self, request: ModelRequest) -> Turn:
+        raise NotImplementedError
 
     def ending(self, agent: Exit, has_crashed: bool) -> Exit:
         """How the run is to count as having ended."""
+        return agent
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,30 +82,31 @@ class Target:
 
 
 class Driver(Protocol):
+    """The defaults suit a client that is judged as a command, and that `fuzz` has no option for."""
+
     # "command", "adapter", "conformance-client", "agent" or "bridge".
-    name: ClassVar[str]
+    name: ClassVar[str] = "command"
     # How much longer than a plain program the client may take to send its first request.
-    extra_start_seconds: ClassVar[float]
+    extra_start_seconds: ClassVar[float] = 0
 
     @property
     def words(self) -> list[str]:
         """What chooses this client at the end of a `fuzz` command line."""
+        return []
 
     def problem(self, transport: str, task: Task) -> str | None:
         """Why the client cannot be run that way, in words for the user."""
+        return None
 
     async def run(self, target: Target, on_line: OnLine, watch: Watch) -> Exit:
         """Run the client until it ends or `watch` returns. Raises `StartError`."""
 
 
 @dataclass(frozen=True, slots=True)
-class CommandDriver:
+class CommandDriver(Driver):
     """The user's own program, which prints what it gets."""
 
     command: Sequence[str]
-
-    name: ClassVar[str] = "command"
-    extra_start_seconds: ClassVar[float] = 0
 
     @property
     def words(self) -> list[str]:

@@ -19,9 +19,8 @@ import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import ClassVar
 
-from mcp_sub_server.drivers.driver import Target, Task
+from mcp_sub_server.drivers.driver import Driver, Target, Task
 from mcp_sub_server.drivers.process import GRACE_SECONDS, Exit, Limits, Process, wait_until_set
 from mcp_sub_server.drivers.supervisor import OnLine, Watch, first_of
 from mcp_sub_server.grading.verdict import GAVE_UP
@@ -33,18 +32,10 @@ _CRASHED = 1
 
 
 @dataclass(frozen=True, slots=True)
-class FunctionDriver:
+class FunctionDriver(Driver):
     function: ClientFunction
     # To raise one of these is to give up with a message, and not to crash.
     library_errors: tuple[type[Exception], ...] = ()
-
-    # It is judged as a command is.
-    name: ClassVar[str] = "command"
-    extra_start_seconds: ClassVar[float] = 0
-
-    @property
-    def words(self) -> list[str]:
-        return []
 
     def problem(self, transport: str, task: Task) -> str | None:
         return f"the {task.name} workload needs an adapter" if task.needs_adapter else None

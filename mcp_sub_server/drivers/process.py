@@ -127,11 +127,15 @@ class Process(Child):
         self._mid_line = {1: False, 2: False}
         self._bytes = self._lines = 0
 
+    @property
+    def stdin(self) -> asyncio.WriteTransport:
+        """It must be a pipe."""
+        return cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
+
     def write(self, data: bytes) -> None:
-        """To its stdin, which must be a pipe. Nothing is written once that has closed."""
-        stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
-        if not stdin.is_closing():
-            stdin.write(data)
+        """Nothing is written once its stdin has closed."""
+        if not self.stdin.is_closing():
+            self.stdin.write(data)
 
     def renew_limits(self) -> None:
         """For a program that begins a new job: what it has printed so far no longer counts."""

@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -75,17 +75,17 @@ class ProfileError(ValueError):
 class Profile:
     id: str
     name: str
-    install: str
-    # False for a client that acts by itself, with no model.
-    model: bool
-    command: list[str]
-    version_arguments: list[str]
-    env: dict[str, str]
-    # Path -> text. `connect` names the server; `files` is whatever else a headless run needs.
-    connect: dict[str, str]
-    files: dict[str, str]
     # Where the profile is.
     folder: Path
+    command: list[str]
+    install: str = ""
+    # False for a client that acts by itself, with no model.
+    model: bool = True
+    version_arguments: Sequence[str] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    # Path -> text. `connect` names the server; `files` is whatever else a headless run needs.
+    connect: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
     # Matches what the agent tells its model when a call has failed.
     error_pattern: re.Pattern[str] | None = None
     # For a protected server: what to run first, if the agent does not sign in as it connects.
@@ -186,24 +186,13 @@ def load(path: Path) -> Profile:
         table = tomllib.loads(path.read_text("utf-8-sig"))
         if violation := Checker("Profile", _SCHEMA).check(table):
             raise ValueError(violation)
-        profile = Profile(
-            id=path.stem,
-            name=table.get("name", path.stem),
-            install=table.get("install", ""),
-            model=table.get("model", True),
-            command=table["command"],
-            version_arguments=table.get("version_arguments", []),
-            env=table.get("env", {}),
-            connect=table.get("connect", {}),
-            files=table.get("files", {}),
-            folder=path.resolve().parent,
-            error_pattern=_pattern(table.get("error_pattern")),
-            sign_in=table.get("sign_in", []),
-            browser=table.get("browser", "opens"),
-        )
+        del table["format"]
+        stdio = table.pop("stdio", None)
+        table["error_pattern"] = _pattern(table.get("error_pattern"))
+        profile = Profile(path.stem, table.pop("name", path.stem), path.resolve().parent, **table)
         _check(profile, "{url}")
-        if "stdio" in table:
-            profile = replace(profile, stdio=_over_stdio(profile, table["stdio"]))
+        if stdio is not None:
+            profile = replace(profile, stdio=_over_stdio(profile, stdio))
     except OSError as error:
         raise ProfileError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:

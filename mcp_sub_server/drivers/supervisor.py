@@ -25,8 +25,10 @@ OnLine = Callable[[Line], None]
 Watch = Callable[[Watched], Coroutine[Any, Any, object]]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Launch:
+    """The arguments of `process.start`."""
+
     command: list[str]
     # None for our own.
     env: dict[str, str] | None = None
@@ -40,14 +42,7 @@ async def supervise(
     launch: Launch, on_line: OnLine, watch: Callable[[Process], Coroutine[Any, Any, object]]
 ) -> Exit:
     """Run the program until it exits or `watch` returns. It leaves no child behind."""
-    async with process.start(
-        launch.command,
-        on_line,
-        env=launch.env,
-        cwd=launch.cwd,
-        limits=launch.limits,
-        has_input=launch.has_input,
-    ) as program:
+    async with process.start(on_line=on_line, **vars(launch)) as program:
         await first_of(program.wait(), watch(program))
         return await program.stop()
 

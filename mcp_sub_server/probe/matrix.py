@@ -16,9 +16,15 @@ from functools import partial
 
 from mcp_sub_server.drivers import process
 from mcp_sub_server.drivers.agent import AgentDriver
-from mcp_sub_server.drivers.model.apis import FINAL_TEXT, IDLE_CALL, OfferedTool, ToolCall, Turn
-from mcp_sub_server.drivers.model.stand_in import ModelRequest
-from mcp_sub_server.drivers.process import Exit
+from mcp_sub_server.drivers.driver import ModelScript
+from mcp_sub_server.drivers.model import (
+    FINAL_TEXT,
+    IDLE_CALL,
+    ModelRequest,
+    OfferedTool,
+    ToolCall,
+    Turn,
+)
 from mcp_sub_server.drivers.profiles import PROMPT, SERVER, Profile, scratch_folder
 from mcp_sub_server.drivers.supervisor import supervise
 from mcp_sub_server.probe.levels import SOON_SECONDS, Assessment, assess
@@ -73,14 +79,14 @@ def call_for(purpose: str, tools: Sequence[OfferedTool]) -> ToolCall | None:
     return None
 
 
-class ProbeScript:
+class ProbeScript(ModelScript):
     """`wait` is how long the client must go without reading. With None there is no update."""
 
     prompt = PROMPT
+    exit_seconds = LINGER_SECONDS
 
     def __init__(self, observation: Observation, wait: float | None) -> None:
-        self.reached = False
-        self._finished = asyncio.Event()
+        super().__init__()
         # The purposes that the agent had a tool for.
         self.used: set[str] = set()
         # Whether the new text came back from the second read. None if there was no such read.
@@ -95,18 +101,6 @@ class ProbeScript:
     @property
     def begun(self) -> bool:
         return bool(self._request.tools)
-
-    @property
-    def finished(self) -> bool:
-        return self._finished.is_set()
-
-    async def wait_until_over(self) -> None:
-        """Returns when the agent has had its last answer, and time enough to exit."""
-        await self._finished.wait()
-        await asyncio.sleep(LINGER_SECONDS)
-
-    def ending(self, agent: Exit, has_crashed: bool) -> Exit:
-        return agent
 
     async def answer(self, request: ModelRequest) -> Turn:
         self.reached = True
@@ -143,7 +137,7 @@ class ProbeScript:
             if call := self._call("tool"):
                 yield call
                 self.tool_saw_update = self._marker in self._request.body
-        self._finished.set()
+        self.finished.set()
 
     def _call(self, purpose: str) -> ToolCall | None:
         if call := call_for(purpose, self._request.tools):
@@ -208,7 +202,7 @@ class _Measurement:
         row.version = (assessment.client or {}).get("version") or await self._ask_version()
         # An agent that offers its model no tools leaves the script nothing to do.
         toolless = script.reached and not script.begun and observation.exit == process.Exit(0)
-        if model and not (script.finished or toolless):
+        if model and not (script.finished.is_set() or toolless):
             # Half a script would make the client look worse than it is.
             what = "did not finish the script" if script.reached else "never reached the stand-in"
             row.status, row.output = NOT_DRIVEN, list(observation.tail)
@@ -234,8 +228,8 @@ class _Measurement:
                 row.findings.append(replace(finding, detail=detail))
         # This run says something only about a client that read the resource in the first one.
         if assessment.reached(3):
-            has_finished = not self._profile.model or self._scripts["resource-only"].finished
-            if observation.reads or has_finished:
+            has_finished = self._scripts["resource-only"].finished.is_set()
+            if observation.reads or has_finished or not self._profile.model:
                 row.resource_only = bool(observation.reads)
             else:
                 row.notes.append(f"with a resource-only server, {observation.ending()}")

@@ -3,8 +3,7 @@ import json
 import aiohttp
 import pytest
 
-from mcp_sub_server.drivers.model.apis import OfferedTool, ToolCall
-from mcp_sub_server.drivers.model.stand_in import stand_in
+from mcp_sub_server.drivers.model import OfferedTool, ToolCall, stand_in
 from mcp_sub_server.probe.matrix import call_for
 from mcp_sub_server.protocol import sse
 

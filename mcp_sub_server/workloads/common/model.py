@@ -4,10 +4,17 @@ import asyncio
 import re
 from collections.abc import Callable, Sequence
 
-from mcp_sub_server.drivers.model.apis import FINAL_TEXT, IDLE_CALL, OfferedTool, ToolCall, Turn
-from mcp_sub_server.drivers.model.stand_in import ModelRequest
-from mcp_sub_server.drivers.model.tool_results import ToolResult
-from mcp_sub_server.drivers.process import GRACE_SECONDS, Exit
+from mcp_sub_server.drivers.driver import ModelScript
+from mcp_sub_server.drivers.model import (
+    FINAL_TEXT,
+    IDLE_CALL,
+    ModelRequest,
+    OfferedTool,
+    ToolCall,
+    ToolResult,
+    Turn,
+)
+from mcp_sub_server.drivers.process import Exit
 from mcp_sub_server.drivers.profiles import SERVER, Profile
 from mcp_sub_server.grading.verdict import GAVE_UP
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -23,24 +30,19 @@ _REVIEWED = "status: reviewed"
 _DELIVERED = re.compile(r'status: .{0,80}\nversion: |\],"isError":true')
 
 
-class CallUntilReviewed:
+class CallUntilReviewed(ModelScript):
     """Answers an agent's requests, and passes to `report` the lines that a caller would print."""
 
     prompt = f"Call {TOOL.name} on the MCP server {SERVER} until the review is done."
 
     def __init__(self, profile: Profile, report: Callable[[Json], None]) -> None:
-        self.reached = False
+        super().__init__()
         self.saw_reviewed = False
-        self.finished = asyncio.Event()
         self._error_pattern = profile.error_pattern
         self._report = report
         self._calls = self._waits = 0
         self._awaits_result = False
         self._reported_tools: list[str] | None = None
-
-    async def wait_until_over(self) -> None:
-        await self.finished.wait()
-        await asyncio.sleep(GRACE_SECONDS)  # so that it can exit by itself
 
     def ending(self, agent: Exit, has_crashed: bool) -> Exit:
         """An agent exits 0 whatever became of its tools, so the model's view decides."""

@@ -1,6 +1,6 @@
 """The caller's contract, done through an adapter."""
 
-from mcp_sub_server.drivers.model.apis import example_arguments
+from mcp_sub_server.drivers.model import example_arguments
 from mcp_sub_server.drivers.script import Adapter, AdapterClient, LibraryError
 from mcp_sub_server.grading.verdict import GAVE_UP
 from mcp_sub_server.protocol.changes import ToolsListChanged

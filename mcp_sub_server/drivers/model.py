@@ -1,17 +1,33 @@
-"""The four APIs that agents use to reach a model: just enough to offer a tool call or a text."""
+"""A stand-in for an agent's model, on loopback. What it says is up to the caller.
+
+It speaks just enough of four APIs to call a tool or to give a text: OpenAI's chat and responses,
+Anthropic's messages, and Gemini's. From a request in any of them it reads the tools that the agent
+offers, and what the agent says came of the last call.
+"""
 
 import re
 import secrets
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import orjson
+from aiohttp import web
 
+from mcp_sub_server.protocol import jsonrpc, sse
+from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json
 
 MODEL = "stand-in"
+MAX_REQUEST_BYTES = 64 * 2**20
+# An agent passes a case's deep schema on to its model, and must not be blamed for our refusal.
+_MAX_DEPTH = 256
+# Members that label a part, or hold an image or a sound.
+_NOT_TEXT = frozenset(
+    "type role id name call_id tool_call_id tool_use_id status cache_control "  # noqa: SIM905
+    "source image_url input_audio inlineData".split()
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,22 +57,60 @@ IDLE_CALL = ToolCall(OfferedTool("no_such_tool"), {})
 
 
 @dataclass(frozen=True, slots=True)
-class Api:
-    name: str
-    # How its path ends. What comes before depends on the agent's idea of a base URL.
-    path: re.Pattern[str]
-    whole: Callable[[Turn], Json]
-    # The same answer as the events of a stream.
-    events: Callable[[Json], list[Json]]
-    last_event: bytes = b""
+class ToolResult:
+    text: str
+    # Only Anthropic's API and Gemini's have a place to say so.
+    marked_as_error: bool
 
-    def stream(self, reply: Turn) -> bytes:
-        chunks = []
-        for event in self.events(self.whole(reply)):
-            if "type" in event:
-                chunks.append(f"event: {event['type']}\n".encode())
-            chunks.append(b"data: %b\n\n" % orjson.dumps(event))
-        return b"".join(chunks) + self.last_event
+
+@dataclass(frozen=True, slots=True)
+class ModelRequest:
+    """One request to the model."""
+
+    api: str
+    tools: tuple[OfferedTool, ...]
+    body: bytes
+    # What the agent says came of the model's last call.
+    result: ToolResult | None = None
+
+
+def _error(status: int, message: str) -> web.Response:
+    return web.json_response({"error": {"message": message}}, status=status)
+
+
+@asynccontextmanager
+async def stand_in(answer: Callable[[ModelRequest], Awaitable[Turn]]) -> AsyncIterator[str]:
+    """Serve the model while the block lasts, and give its URL."""
+
+    async def handle(request: web.Request) -> web.Response:
+        api = next((api for api in APIS if api.path.search(request.path)), None)
+        if api is None or request.method != "POST":
+            return _error(404, "the stand-in model has no such route")
+        body = await request.read()
+        try:
+            asked = jsonrpc.parse(body, _MAX_DEPTH)
+        except ProtocolError as error:
+            return _error(400, str(error))
+        if not isinstance(asked, dict):
+            return _error(400, "the body must be a JSON object")
+        tools = tuple(offers(asked.get("tools")))
+        reply = await answer(ModelRequest(api.name, tools, body, latest_result(asked)))
+        if asked.get("stream") or request.query.get("alt") == "sse":
+            return web.Response(body=api.stream(reply), content_type=sse.MEDIA_TYPE)
+        return web.json_response(api.whole(reply))
+
+    app = web.Application(client_max_size=MAX_REQUEST_BYTES)
+    app.router.add_route("*", "/{path:.*}", handle)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+# Reading a request
 
 
 def offers(tools: Any, namespace: str | None = None) -> Iterator[OfferedTool]:
@@ -88,6 +142,63 @@ def example_arguments(schema: object, description: object) -> Json | None:
         if isinstance(given := orjson.loads(str(description).partition("Example: ")[2]), dict):
             return given
     return None
+
+
+def latest_result(request: Json) -> ToolResult | None:
+    """What the agent has told its model since the model last spoke. None if nothing."""
+    history = request.get("messages") or request.get("input") or request.get("contents")
+    if not isinstance(history, list):
+        return None
+    items = [item for item in history if isinstance(item, dict)]
+    spoken = [number for number, item in enumerate(items) if _is_the_models(item)]
+    if not spoken or not (since := items[spoken[-1] + 1 :]):
+        return None
+    return ToolResult("\n".join(_texts(since)), any(map(_is_marked_as_error, since)))
+
+
+def _is_the_models(item: Json) -> bool:
+    return item.get("role") in ("assistant", "model") or item.get("type") == "function_call"
+
+
+def _is_marked_as_error(item: Json) -> bool:
+    parts = item.get("content") or item.get("parts")
+    for part in parts if isinstance(parts, list) else ():
+        match part:
+            case {"is_error": True} | {"functionResponse": {"response": {"error": _}}}:
+                return True
+    return False
+
+
+def _texts(node: Any) -> Iterator[str]:
+    if isinstance(node, str):
+        yield node
+    elif isinstance(node, list):
+        for item in node:
+            yield from _texts(item)
+    elif isinstance(node, dict):
+        yield from _texts([value for key, value in node.items() if key not in _NOT_TEXT])
+
+
+# Answering, in each API
+
+
+@dataclass(frozen=True, slots=True)
+class Api:
+    name: str
+    # How its path ends. What comes before depends on the agent's idea of a base URL.
+    path: re.Pattern[str]
+    whole: Callable[[Turn], Json]
+    # The same answer as the events of a stream.
+    events: Callable[[Json], list[Json]]
+    last_event: bytes = b""
+
+    def stream(self, reply: Turn) -> bytes:
+        chunks = []
+        for event in self.events(self.whole(reply)):
+            if "type" in event:
+                chunks.append(f"event: {event['type']}\n".encode())
+            chunks.append(b"data: %b\n\n" % orjson.dumps(event))
+        return b"".join(chunks) + self.last_event
 
 
 def _id(prefix: str) -> str:

@@ -1,1 +1,0 @@
-"""The stand-in for an agent's model: the APIs that it speaks, and what it reads in a request."""
