@@ -37,7 +37,7 @@ from mcp_sub_server.faults.rewrite import (
     StagedMessage,
     StopListening,
     Until,
-    look_up,
+    conditions_hold,
     member_at,
     with_member,
 )
@@ -128,8 +128,7 @@ class IfFits(Fault):
 
     def apply(self, rewrite: Rewrite) -> None:
         with suppress(DoesNotFit):
-            values = rewrite.outgoing.values
-            if all(look_up(values, name) == wanted for name, wanted in self.when.items()):
+            if conditions_hold(self.when, rewrite.outgoing.values):
                 self.fault.apply(rewrite)
 
 

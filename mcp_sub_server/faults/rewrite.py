@@ -239,6 +239,10 @@ def look_up(values: Json, placeholder: str) -> Any:
     return member_at(values, placeholder)
 
 
+def conditions_hold(when: Json, values: Json) -> bool:
+    return all(look_up(values, name) == wanted for name, wanted in when.items())
+
+
 def member_at(value: Any, path: str) -> Any:
     """Spaces separate the steps of a path."""
     try:

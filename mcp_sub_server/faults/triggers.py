@@ -20,7 +20,6 @@ from mcp_sub_server.faults.rewrite import (
     RunAction,
     StopListening,
     Until,
-    look_up,
 )
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import BY_NAME, Revision
@@ -41,9 +40,6 @@ class Trigger:
     setup: bool = False
     # The client is meant to send the same request again, and then gets the same response.
     retried: bool = False
-
-    def conditions_hold(self, values: Json) -> bool:
-        return all(look_up(values, name) == wanted for name, wanted in self.when.items())
 
     @property
     def needs_our_server(self) -> bool:

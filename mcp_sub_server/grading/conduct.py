@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from mcp_sub_server.grading.case import Expectation
-from mcp_sub_server.grading.evidence import Evidence
+from mcp_sub_server.grading.evidence import Evidence, contains
 from mcp_sub_server.grading.verdict import Grade, Outcome, Verdict, inconclusive, verdict
 from mcp_sub_server.protocol.jsonrpc import members
 from mcp_sub_server.protocol.schema import show
@@ -148,7 +147,8 @@ def _done(evidence: Evidence, expected: Expectation, start: Record) -> Record | 
     elif expected.message is None:
         candidates = evidence.of_kind("request")
     else:
-        candidates = [record for record, sent in evidence.messages if _has(sent, expected.message)]
+        sent = evidence.messages
+        candidates = [record for record, message in sent if contains(message, expected.message)]
     end = evidence.records[-1].n
     if expected.before_right_frame:
         frames = (out.n for out in evidence.sent_after(start) if out.fields["step"] == "frame")
@@ -166,12 +166,3 @@ def _head_fits(request: Record, expected: Expectation) -> bool:
         and next(values, "").startswith(start)
         and head.get("target", "").partition("?")[0].endswith(expected.path_ending)
     )
-
-
-def _has(value: Any, wanted: Any) -> bool:
-    """Objects may have more members than are wanted. All else must be equal, in type too."""
-    if isinstance(wanted, dict):
-        return isinstance(value, dict) and all(
-            name in value and _has(value[name], member) for name, member in wanted.items()
-        )
-    return bool(value == wanted) and isinstance(value, bool) == isinstance(wanted, bool)

@@ -1,11 +1,12 @@
 """The trace of one run of a case, with the look-ups that a verdict needs."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from mcp_sub_server.grading.case import Case
 from mcp_sub_server.grading.stored import case_from, to_be_graded
@@ -177,6 +178,33 @@ class Evidence:
             return quoted(warnings[0])
         others = [text for text in stderr if any(map(str.isalpha, text))]
         return f" (its last line on stderr: {_brief(others[-1])})" if others else ""
+
+
+def contains(value: Any, wanted: Any) -> bool:
+    return not first_difference(value, wanted)
+
+
+def first_difference(value: Any, wanted: Any, path: str = "$") -> tuple[str, Any, Any] | None:
+    """The path, what is wanted there, and what is there. An object may have more members."""
+    if isinstance(wanted, dict) and isinstance(value, dict):
+        pairs = [(value.get(name, ...), wanted[name], f"{path}.{name}") for name in wanted]
+    elif isinstance(wanted, list) and isinstance(value, list) and len(value) == len(wanted):
+        pairs = [(value[at], item, f"{path}[{at}]") for at, item in enumerate(wanted)]
+    else:
+        is_equal = value == wanted and isinstance(value, bool) == isinstance(wanted, bool)
+        return None if is_equal else (path, wanted, value)
+    return next(filter(None, (first_difference(*pair) for pair in pairs)), None)
+
+
+def json_object(line: bytes) -> Json:
+    """A line that a client or an adapter printed. Empty if it is anything else."""
+    if b'"' not in line:  # spares a flood of plain lines the cost of an exception
+        return {}
+    try:
+        # Unlike orjson, this takes a BOM, lone surrogates in a damaged text, and large integers.
+        return members(json.loads(line))
+    except (ValueError, RecursionError):
+        return {}
 
 
 def member_of(line: Record) -> str:

@@ -11,10 +11,9 @@ from typing import NamedTuple
 from mcp_sub_server import workloads
 from mcp_sub_server.drivers.adapter import Disturbed
 from mcp_sub_server.drivers.adapter_pool import Isolation
-from mcp_sub_server.drivers.process import Line
 from mcp_sub_server.grading.case import Case
 from mcp_sub_server.grading.conduct import broken_musts
-from mcp_sub_server.grading.evidence import Evidence
+from mcp_sub_server.grading.evidence import Evidence, json_object
 from mcp_sub_server.grading.verdict import Verdict
 from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -27,7 +26,6 @@ from mcp_sub_server.runner.runner import DEFAULT_DEADLINE, Subject
 from mcp_sub_server.server.scenarios.review import TOOL
 from mcp_sub_server.trace import records as trace
 from mcp_sub_server.trace.log import printable
-from mcp_sub_server.workloads.common.review import json_object
 
 # A busy machine can make these look broken, so they have to be broken twice.
 _TIMED_RULES = ("c.retry", "c.reinit-404")
@@ -195,7 +193,7 @@ def _new_suite(subject: Subject) -> Suite:
 def _library_named_in(records: Sequence[trace.Record]) -> Json:
     for record in records:
         if record.kind == "output" and record.fields["stream"] == "stdout":
-            line = json_object(Line("stdout", record.data))
+            line = json_object(record.data)
             if isinstance(line.get("library"), str):
                 given = [name for name in ("library", "version", "runtime") if line.get(name)]
                 return {name: printable(shorten(str(line[name]), 100)) for name in given}

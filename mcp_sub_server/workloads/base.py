@@ -97,7 +97,7 @@ class Workload(Scenario, Plan):
 
     def evidence_in(self, line: Line) -> Json:
         """The members of the `output` record for a line that the client printed."""
-        raise NotImplementedError
+        return {}
 
     async def after_printing(self, run: Run, evidence: Json) -> None:
         pass
@@ -105,7 +105,7 @@ class Workload(Scenario, Plan):
     @staticmethod
     def progress_in(line: Record) -> tuple[Hashable, int] | None:
         """If an `output` record is progress: of which sort, and how often that sort counts."""
-        raise NotImplementedError
+        return None
 
     def has_served_all(self, evidence: Evidence) -> bool:
         """Whether the wire shows that nothing is left for the client to ask for."""

@@ -5,7 +5,6 @@ import hashlib
 import os
 import re
 from collections import defaultdict
-from importlib import resources
 from pathlib import Path
 from urllib.parse import quote
 
@@ -75,7 +74,7 @@ def to_page(report: Report, path: Path | None = None) -> str:
 def render(template: str, **values: object) -> str:
     """Every value is escaped and redacted as it enters the page."""
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(_template),
+        loader=jinja2.PackageLoader("mcp_sub_server.runner", "reports"),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -91,10 +90,6 @@ def render(template: str, **values: object) -> str:
         entries_to_fold=_entries_to_fold,
         **values,
     )
-
-
-def _template(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text("utf-8")
 
 
 def _link(file: Path, folder: Path) -> str:

@@ -33,7 +33,7 @@ class BadResults(Exception):
     pass
 
 
-class Run(NamedTuple):
+class Measurement(NamedTuple):
     # By `fuzz --json`.
     printed: bytes
     package_version: str
@@ -41,7 +41,7 @@ class Run(NamedTuple):
     cpu_seconds: float
 
 
-def updated(path: Path, run: Run) -> bytes:
+def updated(path: Path, run: Measurement) -> bytes:
     """The result file with this run's results, and the earlier ones of the same version."""
     new = read_results(run.printed)
     cost = {"seconds": round(run.seconds, 1), "cpu_seconds": round(run.cpu_seconds, 1)}

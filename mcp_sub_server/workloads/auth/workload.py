@@ -10,7 +10,7 @@ import secrets
 from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar
 
-from mcp_sub_server.client import Client, OAuth, without_browser
+from mcp_sub_server.client import OAuth, without_browser
 from mcp_sub_server.drivers.driver import Task
 from mcp_sub_server.drivers.process import Line
 from mcp_sub_server.faults import points
@@ -19,7 +19,7 @@ from mcp_sub_server.faults.kinds import WithParts
 from mcp_sub_server.faults.points import Outgoing, points_of
 from mcp_sub_server.faults.triggers import once
 from mcp_sub_server.grading.case import LEGAL, Case
-from mcp_sub_server.grading.evidence import Evidence
+from mcp_sub_server.grading.evidence import Evidence, json_object
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.transports import STREAMABLE
@@ -33,8 +33,7 @@ from mcp_sub_server.workloads.auth.judge import SignInJudge
 from mcp_sub_server.workloads.auth.terms import END_STREAMS, RESOURCE_READ, Terms
 from mcp_sub_server.workloads.base import Setup, Workload
 from mcp_sub_server.workloads.common.model import CallUntilReviewed
-from mcp_sub_server.workloads.common.program import Show
-from mcp_sub_server.workloads.common.review import MAX_CALLS, json_object
+from mcp_sub_server.workloads.common.review import MAX_CALLS
 
 _ORIGINS = {"origins": 2}
 _MESSAGE_LENGTH = 300
@@ -56,6 +55,7 @@ class Auth(Workload):
     method = "tools/call"
     list_method = "tools/list"
     client_options: ClassVar[Json] = {"oauth": OAuth(authorize=without_browser)}
+    play = staticmethod(caller.with_own_client)
     oauth: Json = _ORIGINS
     uses_request_state = False
 
@@ -68,9 +68,6 @@ class Auth(Workload):
         self._proof, self._decoy = secrets.token_hex(8), secrets.token_hex(8)
         # A followed resource changes only when it has been read and a stream can tell of it.
         self._was_read = self._has_stream = False
-
-    async def play(self, client: Client, show: Show) -> int:
-        return await caller.with_own_client(client, show)
 
     # What is served
 
@@ -151,7 +148,7 @@ class Auth(Workload):
     # What the client prints
 
     def evidence_in(self, line: Line) -> Json:
-        value = json_object(line)
+        value = json_object(line.data)
         for name in ("text", "error", "warning", "tools", "at_once"):
             if value.get(name) is not None:
                 said = str(value[name])

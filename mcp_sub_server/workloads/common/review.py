@@ -305,16 +305,6 @@ class ReviewWorkload(Workload):
         return {"damaged": True} if any(sign in text for sign in self._signs_of_damage) else {}
 
 
-def json_object(line: Line) -> Json:
-    if b'"' not in line.data:  # spares a flood of plain lines the cost of an exception
-        return {}
-    try:
-        # Unlike orjson, this takes a BOM, and the lone surrogates of a text that was damaged.
-        return members(json.loads(line.data))
-    except (ValueError, RecursionError):
-        return {}
-
-
 def _signs_of_damage(text: str) -> tuple[str, ...]:
     """What a text beyond ASCII turns into when it is decoded wrongly."""
     wide = next((character for character in text if not character.isascii()), "")

@@ -8,6 +8,7 @@ import asyncio
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from mcp_sub_server.grading.evidence import contains
 from mcp_sub_server.protocol import jsonrpc
 from mcp_sub_server.protocol.errors import INVALID_PARAMS
 from mcp_sub_server.protocol.jsonrpc import Json, member
@@ -16,7 +17,7 @@ from mcp_sub_server.server.request import Request
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.wire.connection import AcceptedConnection
 from mcp_sub_server.wire.steps import Frame, encode
-from mcp_sub_server.workloads.session.transcript import RECEIVED, contains
+from mcp_sub_server.workloads.session.transcript import RECEIVED
 
 TOOL, TASK_TOOL, NOTE = "work", "long_work", "test://session/note"
 _ANY_ARGUMENTS = {"type": "object", "properties": {"call": {"type": "string"}}}

@@ -12,6 +12,7 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, ClassVar
 
 from mcp_sub_server.drivers.script import Adapter, AdapterClient, Command
+from mcp_sub_server.grading.evidence import contains, first_difference
 from mcp_sub_server.grading.verdict import Grade, Outcome, Verdict, inconclusive, verdict
 from mcp_sub_server.protocol import changes, jsonrpc, meta
 from mcp_sub_server.protocol.jsonrpc import Json, member, members
@@ -20,14 +21,7 @@ from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.server.store.base import SHARED
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.workloads.session.server import NOTE, TOOL, ScriptedServer, usual_result
-from mcp_sub_server.workloads.session.transcript import (
-    ASKED,
-    CONNECTIONS,
-    Transcript,
-    contains,
-    first_difference,
-    line_of,
-)
+from mcp_sub_server.workloads.session.transcript import ASKED, CONNECTIONS, Transcript, line_of
 
 # True: go on. False: wait. A verdict ends the case.
 Check = bool | Verdict

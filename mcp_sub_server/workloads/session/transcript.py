@@ -6,12 +6,10 @@ finished trace, so both come to the same result.
 Each of the adapter's lines is an event: `adapter/command`, `adapter/reply` or `adapter/event`.
 """
 
-import json
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
 
-from mcp_sub_server.grading.evidence import ClientMessage
+from mcp_sub_server.grading.evidence import ClientMessage, contains, json_object
 from mcp_sub_server.protocol import era, meta
 from mcp_sub_server.protocol.jsonrpc import Json, members
 from mcp_sub_server.protocol.methods import CANCELLED
@@ -24,22 +22,6 @@ END = "script/end"
 RECEIVED = "script/received"
 ASKED = "script/asked"
 CONNECTIONS = "script/connections"
-
-
-def contains(value: Any, wanted: Any) -> bool:
-    return not first_difference(value, wanted)
-
-
-def first_difference(value: Any, wanted: Any, path: str = "$") -> tuple[str, Any, Any] | None:
-    """The path, what is wanted there, and what is there. An object may have more members."""
-    if isinstance(wanted, dict) and isinstance(value, dict):
-        pairs = [(value.get(name, ...), wanted[name], f"{path}.{name}") for name in wanted]
-    elif isinstance(wanted, list) and isinstance(value, list) and len(value) == len(wanted):
-        pairs = [(value[at], item, f"{path}[{at}]") for at, item in enumerate(wanted)]
-    else:
-        is_equal = value == wanted and isinstance(value, bool) == isinstance(wanted, bool)
-        return None if is_equal else (path, wanted, value)
-    return next(filter(None, (first_difference(*pair) for pair in pairs)), None)
 
 
 @dataclass(slots=True)
@@ -73,10 +55,7 @@ class RecordedCommand:
 
 def line_of(record: Record) -> Json:
     """Empty if the record has `omitted`: the line was too long for the trace to hold it whole."""
-    try:
-        return members(json.loads(record.data))  # unlike orjson, it keeps large integers
-    except (ValueError, RecursionError):
-        return {}
+    return json_object(record.data)
 
 
 class Transcript:

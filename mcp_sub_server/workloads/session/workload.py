@@ -3,10 +3,9 @@
 Only a generated trial has faults. Its steps are three calls at once, whose responses they rewrite.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from mcp_sub_server.drivers.driver import Task
-from mcp_sub_server.drivers.process import Line
 from mcp_sub_server.drivers.script import Adapter
 from mcp_sub_server.faults.injector import Injector
 from mcp_sub_server.faults.kinds import Append, Reorder
@@ -21,7 +20,6 @@ from mcp_sub_server.protocol.transports import HTTP_SSE
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.scenarios.base import Contents, Resource, State
 from mcp_sub_server.server.transports.exchange import Exchange
-from mcp_sub_server.trace.records import Record
 from mcp_sub_server.wire.connection import AcceptedConnection
 from mcp_sub_server.wire.steps import Arrival, Step
 from mcp_sub_server.workloads.base import Workload, plainest
@@ -113,13 +111,6 @@ class SessionWorkload(Workload):
     async def begin(self, run: Run) -> None:
         self.server = ScriptedServer(run, has_tasks=self.case.group == "task")
         self.record_trial(run)
-
-    def evidence_in(self, line: Line) -> Json:
-        return {}
-
-    @staticmethod
-    def progress_in(line: Record) -> tuple[Hashable, int] | None:
-        return None
 
     def resources(self, state: State) -> Sequence[Resource]:
         return [Resource(NOTE, "note")]

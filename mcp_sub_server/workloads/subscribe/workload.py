@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mcp_sub_server.client import Client
 from mcp_sub_server.drivers.driver import Task
 from mcp_sub_server.drivers.process import Line
 from mcp_sub_server.faults import points
 from mcp_sub_server.faults.injector import Firing, Injector
 from mcp_sub_server.faults.mutation import Definitions
 from mcp_sub_server.faults.points import Outgoing
+from mcp_sub_server.grading.evidence import json_object
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import Json, member, notification
@@ -19,7 +19,6 @@ from mcp_sub_server.server.scenarios.base import Contents, Draft, Resource, Stat
 from mcp_sub_server.server.scenarios.review import URI
 from mcp_sub_server.server.store.base import SHARED
 from mcp_sub_server.workloads.common import cases as common_cases
-from mcp_sub_server.workloads.common.program import Show
 from mcp_sub_server.workloads.common.review import (
     FAULTED,
     FINAL,
@@ -27,7 +26,6 @@ from mcp_sub_server.workloads.common.review import (
     ReviewWorkload,
     Texts,
     digest,
-    json_object,
 )
 from mcp_sub_server.workloads.subscribe import resource_cases, script, subscription_cases
 from mcp_sub_server.workloads.subscribe.client import follow_until_reviewed
@@ -62,6 +60,7 @@ class Subscribe(ReviewWorkload):
     method = "resources/read"
     list_method = "resources/list"
     text_member = "contents"
+    play = staticmethod(follow_until_reviewed)
 
     @property
     def pace(self) -> Pace:
@@ -73,9 +72,6 @@ class Subscribe(ReviewWorkload):
         if habits.first_reads > 1:  # there is nothing to wait for but its reads
             return Pace(habits.first_reads, wait)
         return Pace()
-
-    async def play(self, client: Client, show: Show) -> int:
-        return await follow_until_reviewed(client, show)
 
     # What is served
 
@@ -171,7 +167,7 @@ class Subscribe(ReviewWorkload):
                 await run.state.announce(SHARED, ResourceUpdated(self.uri))
 
     def evidence_in(self, line: Line) -> Json:
-        value = json_object(line)
+        value = json_object(line.data)
         if isinstance(value.get("text"), str):
             # A log line may have a "text" too, but it names no URI.
             return self.evidence_in_text(value["text"]) if "uri" in value else {}

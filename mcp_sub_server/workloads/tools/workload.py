@@ -7,12 +7,12 @@ from mcp_sub_server.drivers.driver import Task
 from mcp_sub_server.drivers.process import Line
 from mcp_sub_server.faults.injector import Firing, Injector
 from mcp_sub_server.faults.points import Outgoing
+from mcp_sub_server.grading.evidence import json_object
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.workloads.common import cases as common_cases
 from mcp_sub_server.workloads.common.calling import CallingWorkload
 from mcp_sub_server.workloads.common.model import CallUntilReviewed
 from mcp_sub_server.workloads.common.program import Show
-from mcp_sub_server.workloads.common.review import json_object
 from mcp_sub_server.workloads.tools import cases as own_cases
 from mcp_sub_server.workloads.tools import script
 from mcp_sub_server.workloads.tools.client import call_until_reviewed
@@ -41,7 +41,7 @@ class Tools(CallingWorkload):
             await injector.run.advance()
 
     def evidence_in(self, line: Line) -> Json:
-        value = json_object(line)
+        value = json_object(line.data)
         if isinstance(text := value.get("text"), str):
             # A log line may have a "text" too, which quotes messages.
             is_log = '"jsonrpc"' in text and line.stream == "stdout"

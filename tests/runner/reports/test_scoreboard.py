@@ -20,7 +20,7 @@ MARKUP = "<script>alert(1)</script>"
 def add_run(folder, *results, version="1.0", **about):
     folder.mkdir(exist_ok=True)
     printed = to_json(Report([suite(*results, **about)])).encode()
-    run = scoreboard.Run(printed, version, 2.0, 1.0)
+    run = scoreboard.Measurement(printed, version, 2.0, 1.0)
     (folder / FILE).write_bytes(scoreboard.updated(folder / FILE, run))
 
 
