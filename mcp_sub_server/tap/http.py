@@ -35,7 +35,7 @@ MAX_REQUEST_BYTES = 64 * 2**20
 # Both lead to the upstream's URL, since some clients choose their transport by the path.
 _UPSTREAM_PATHS = ("/mcp", "/sse")
 _MESSAGES_PATH = "/messages"
-_TEXT = (("Content-Type", "text/plain; charset=utf-8"), ("X-Content-Type-ClientOptions", "nosniff"))
+_TEXT = (("Content-Type", "text/plain; charset=utf-8"), ("X-Content-Type-Options", "nosniff"))
 # The endpoint event comes first. A stream without one in this many bytes is not HTTP+SSE.
 _SEARCH_BYTES = 2**16
 

@@ -227,7 +227,7 @@ def test_an_upstream_that_gives_no_answer_is_not_asked_again(upstream, tapped, v
     with upstream.accept():
         pass
     response = client.getresponse()
-    assert response.status == 502
+    assert (response.status, response.headers["X-Content-Type-Options"]) == (502, "nosniff")
     assert response.read().endswith(b"it closed the connection\n")
 
 
