@@ -36,14 +36,18 @@ LIST_CHANGES: dict[str, Change] = {
     "resourcesListChanged": ResourcesListChanged(),
 }
 FILTER_KINDS = (*LIST_CHANGES, "resourceSubscriptions")
-_BY_METHOD = {change.method: change for change in LIST_CHANGES.values()}
+# A notification's method -> the member of a filter that asks for it.
+FILTER_KIND_OF = {
+    ResourceUpdated.method: "resourceSubscriptions",
+    **{change.method: kind for kind, change in LIST_CHANGES.items()},
+}
 
 
 def from_notification(method: str, params: Json) -> Change | None:
     """The change that a valid notification reports, if it reports one."""
     if method == ResourceUpdated.method:
         return ResourceUpdated(params["uri"])
-    return _BY_METHOD.get(method)
+    return LIST_CHANGES.get(FILTER_KIND_OF.get(method, ""))
 
 
 def params_of(change: Change) -> Json:

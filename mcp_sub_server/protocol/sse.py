@@ -58,11 +58,6 @@ class Parser:
         self._data = bytearray()
         self._data_line = 0
 
-    @property
-    def unfinished(self) -> bool:
-        """Whether ending the stream here would discard something."""
-        return bool(self._partial or self._data)
-
     def feed(self, chunk: bytes) -> list[Event]:
         if not chunk:
             return []

@@ -24,8 +24,8 @@ from mcp_sub_server.rules.checks.message import (
     BYTE_ORDER_MARK,
     check_batch,
     check_message,
-    check_syntax,
     sender_of,
+    syntax_problem,
 )
 from mcp_sub_server.rules.checks.requests import Requests
 from mcp_sub_server.rules.checks.session import SessionRules
@@ -97,13 +97,12 @@ class Conversation:
         checked = CheckedMessage(message, message.sender or self.overview.only_side)
         if message.has_no_value:
             self._check_bytes(checked)
-            request = None
         else:
-            request = self._requests.answered_by(checked)
-            self._check_value(checked, request)
-            self._check_in_context(checked, request)
+            checked.request = self._requests.answered_by(checked)
+            self._check_value(checked)
+            self._check_in_context(checked)
             self._place_in_batch(checked)
-        checked.add(*self._run.exchanges.check(checked, request, self._session, self._tools))
+        checked.add(*self._run.exchanges.check(checked, self._session, self._tools))
         return checked
 
     def missing(self) -> Iterator[tuple[CheckedMessage, Problem | str]]:
@@ -125,7 +124,7 @@ class Conversation:
             checked.revision, checked.assumed = choice.candidates[0], len(choice.candidates) > 1
         checked.not_checked = message.unreadable
         if message.not_json:
-            checked.add(check_syntax(message.data))
+            checked.add(syntax_problem(message))
         if message.head_only and exchange:
             if exchange.verb == ("POST" if message.sender == "client" else ""):
                 self._unread.add("client")  # the capture lacks the request's body
@@ -169,11 +168,10 @@ class Conversation:
             _named(in_header, revisions.LEGACY) or (_BATCHING if message.batch else _ANY_LEGACY)
         )
 
-    def _check_value(self, checked: CheckedMessage, request: CheckedMessage | None) -> None:
+    def _check_value(self, checked: CheckedMessage) -> None:
         """Apply the rules that need no other message."""
-        message = checked.message
+        message, request = checked.message, checked.request
         if request:
-            checked.request = request.message
             checked.sender = checked.sender or (request.sender and OTHER_SIDE[request.sender])
         asked = request.value if request else self._implied_request(message)
         method = member(asked or message.value, "method")
@@ -208,25 +206,23 @@ class Conversation:
             return {"method": LISTEN}
         return {"method": self._run.answers} if self._run.answers else None
 
-    def _check_in_context(self, checked: CheckedMessage, request: CheckedMessage | None) -> None:
+    def _check_in_context(self, checked: CheckedMessage) -> None:
         # An invalid envelope gets no further problems, unless it is a reply to no request.
         is_faulty = checked.status == "invalid" and not (checked.definition or checked.not_checked)
-        for problem in filter(None, self._follow(checked, request)):
+        for problem in filter(None, self._follow(checked)):
             is_worth_saying = not is_faulty or problem.rule == "rpc.reply"
             if checked.revision and is_worth_saying and self._is_certain(checked, problem):
                 checked.add(problem)
 
-    def _follow(
-        self, checked: CheckedMessage, request: CheckedMessage | None
-    ) -> Iterator[Problem | None]:
+    def _follow(self, checked: CheckedMessage) -> Iterator[Problem | None]:
         """Note what a message does to the conversation, and return the rules that it breaks."""
-        yield from self._requests.follow(checked, request)
+        yield from self._requests.follow(checked)
         if checked.revision and not checked.revision.modern:
-            yield from self._session.follow(checked, request)
+            yield from self._session.follow(checked)
         else:
             yield from self._listens.follow(checked)
-            yield from self._run.input_retries.follow(checked, request)
-        yield self._tools.follow(checked, request)
+            yield from self._run.input_retries.follow(checked)
+        yield self._tools.follow(checked)
         yield self._cursors.follow(checked)
 
     def _is_certain(self, checked: CheckedMessage, problem: Problem) -> bool:

@@ -9,7 +9,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl, urljoin, urlsplit
 
 from mcp_sub_server.protocol import headers, oauth, sse
@@ -26,6 +26,7 @@ Value = TypeVar("Value")
 _STATUS_LINE = re.compile(r"HTTP/[\d.]+ (\d{3})")
 # Bytes that are not the server's protocol output: its stderr, and an error of the tap's own.
 _OTHER_STEPS = ("stderr", "tap")
+_OMITTED = "the trace kept only a part of it"
 
 
 class Recent(OrderedDict[Key, Value]):
@@ -118,21 +119,19 @@ class Decoder:
             exchange.sign_in_step, document = step
             wire.is_mcp = False
             if self._heads and "omitted" not in record.fields:
-                yield replace(
-                    self._blank(wire, record, "client"), head_only=True, document=document
-                )
+                yield self._message(wire, record, "client", head_only=True, document=document)
             return
         wire.is_mcp = exchange.verb != "OPTIONS" and self._sessions.is_mcp(exchange, record.data)
         if "omitted" in record.fields:
-            yield self._omitted(wire, record, "client")
+            yield self._message(wire, record, "client", unreadable=_OMITTED)
         elif record.data and sent.get("content-encoding", "identity").lower() != "identity":
             why = f"a body in the coding {show(sent['content-encoding'])}"
-            yield from self._messages(wire, record, "client", Text(unreadable=why))
+            yield from self._messages_in(wire, record, "client", Text(unreadable=why))
         elif record.data or (exchange.verb, sent.get("content-length")) == ("POST", "0"):
             text = Text(record.data, record.fields.get("unreadable", ""))
-            yield from self._messages(wire, record, "client", text)
+            yield from self._messages_in(wire, record, "client", text)
         elif self._heads and wire.is_mcp:
-            yield replace(self._blank(wire, record, "client"), head_only=True)
+            yield self._message(wire, record, "client", head_only=True)
 
     def _take_head(self, record: Record) -> Iterator[DecodedMessage]:
         status_line, *lines = record.data.decode("latin-1").split("\r\n")
@@ -155,7 +154,7 @@ class Decoder:
         if named and named != exchange.target.partition("?")[0]:
             self._metadata_paths[named] = None
         if self._heads and (wire.is_mcp or exchange.sign_in_step):
-            yield replace(self._blank(wire, record, "server"), head_only=True)
+            yield self._message(wire, record, "server", head_only=True)
 
     def _take_captured(self, record: Record) -> Iterator[DecodedMessage]:
         """One whole message that was found in a capture, such as a log."""
@@ -165,21 +164,21 @@ class Decoder:
             if "first" in fields:
                 self._just_begun[record.n] = True
         text = Text(record.data, fields.get("unreadable", ""), fields.get("type", "message"))
-        yield from self._messages(self._wires[record.wire], record, fields.get("sender"), text)
+        yield from self._messages_in(self._wires[record.wire], record, fields.get("sender"), text)
 
     def _take_chunk(self, record: Record) -> Iterator[DecodedMessage]:
         sender: Side = "client" if record.kind == "in" else "server"
         wire = self._wires[record.wire] = self._wires.get(record.wire) or self._open(record)
         if "omitted" in record.fields:
-            yield self._omitted(wire, record, sender)
+            yield self._message(wire, record, sender, unreadable=_OMITTED)
             return
         if record.kind == "in" and not record.data:  # how our server records a line that it refuses
-            yield replace(self._blank(wire, record, sender), unreadable="the line was too long")
+            yield self._message(wire, record, sender, unreadable="the line was too long")
         if sender not in wire.readers:
             wire.readers[sender] = LineReader()
         wire.last[sender] = record
         for text in wire.readers[sender].feed(record.data):
-            yield from self._messages(wire, record, sender, text)
+            yield from self._messages_in(wire, record, sender, text)
 
     def _open(self, record: Record) -> _OpenWire:
         """A wire with no request: a pair of pipes, or a response whose start was lost."""
@@ -210,13 +209,9 @@ class Decoder:
             for text in reader.finish():
                 if not is_whole and parse_json(text.data).not_json:
                     text = Text(text.data, "it was cut off before its end")
-                yield from self._messages(wire, record, sender, text)
+                yield from self._messages_in(wire, record, sender, text)
 
-    def _omitted(self, wire: _OpenWire, record: Record, sender: Side) -> DecodedMessage:
-        why = "the trace kept only a part of it"
-        return replace(self._blank(wire, record, sender), unreadable=why)
-
-    def _messages(
+    def _messages_in(
         self, wire: _OpenWire, record: Record, sender: Side | None, text: Text
     ) -> Iterator[DecodedMessage]:
         if text.event_type == "endpoint" and wire.exchange:
@@ -227,12 +222,11 @@ class Decoder:
             return
         if wire.exchange and wire.exchange.sign_in_step:
             if self._heads and isinstance(document := parse_json(text.data).value, dict):
-                yield replace(self._blank(wire, record, sender), head_only=True, document=document)
+                yield self._message(wire, record, sender, head_only=True, document=document)
             return
         if not wire.is_mcp or self._is_replayed(wire, record, text):
             return
-        message = self._blank(wire, record, sender)
-        message.data, message.event_id = text.data, text.event_id
+        message = self._message(wire, record, sender, data=text.data, event_id=text.event_id)
         if text.event_type != "message":
             message.unreadable = f"an event of the type {show(text.event_type)}"
         elif text.unreadable:
@@ -250,7 +244,9 @@ class Decoder:
         first_wire = self._events_seen[key] = self._events_seen.get(key, record.wire)
         return first_wire != record.wire
 
-    def _blank(self, wire: _OpenWire, record: Record, sender: Side | None) -> DecodedMessage:
+    def _message(
+        self, wire: _OpenWire, record: Record, sender: Side | None, **members: Any
+    ) -> DecodedMessage:
         is_first = self._just_begun.pop(wire.conversation, False)
         return DecodedMessage(
             record.n,
@@ -262,6 +258,7 @@ class Decoder:
             wire.exchange,
             is_first=is_first,
             gaps=self._gaps,
+            **members,
         )
 
 

@@ -258,14 +258,12 @@ class Engine:
             self._names[record.wire] = names
         if str(fields.get("event")).startswith("oauth/"):
             return self._take_sign_in_event(record)
-        rule = str(fields.get("rule"))
-        if fields.get("event") != "refused" or rule not in RULES:
+        if fields.get("event") != "refused" or str(fields.get("rule")) not in RULES:
             return []
         # Only our server knows its schemas, its revisions, and a tool that was never listed.
         number = self._last_request.get((record.wire, str(fields.get("id"))))
         number = number or self._last_input.get(record.wire)
-        revision = BY_NAME.get(str(fields.get("revision")))
-        return self._add_from_record(number, rule, str(fields.get("message")), revision)
+        return self._add_from_record(number, record, str(fields.get("message")))
 
     def _take_sign_in_event(self, record: Record) -> list[CheckedMessage]:
         """Only our server can tell one token from another. After a fault, a case has to judge."""
@@ -291,12 +289,11 @@ class Engine:
             conversation = self._by_record[number][0].message.conversation
             if (conversation, rule) in self._broken:
                 return []
-        revision = BY_NAME.get(str(fields.get("revision")))
-        return self._add_from_record(number, rule, str(fields.get("detail")), revision)
+        return self._add_from_record(number, record, str(fields.get("detail")))
 
-    def _add_from_record(
-        self, number: object, rule: str, detail: str, revision: Revision | None = None
-    ) -> list[CheckedMessage]:
+    def _add_from_record(self, number: object, record: Record, detail: str) -> list[CheckedMessage]:
+        """Give the message in the record `number` the problem that a later `record` names."""
+        rule, revision = record.fields["rule"], BY_NAME.get(str(record.fields.get("revision")))
         group = self._by_record.get(number, []) if isinstance(number, int) else []
         # After a fault, what our server meant to send is not what the client got.
         if not group or self._has_fault or (rule == "json.syntax" and group[0].message.unreadable):

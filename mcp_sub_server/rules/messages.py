@@ -162,7 +162,7 @@ class CheckedMessage:
     definition: str | None = None
     not_checked: str = ""
     # For a response: the request that it answers.
-    request: DecodedMessage | None = None
+    request: "CheckedMessage | None" = None
     # For a notification: the subscriptions/listen or resources/subscribe that asked for it.
     subscription: DecodedMessage | None = None
     problems: list[Problem] = field(default_factory=list)

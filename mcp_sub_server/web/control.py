@@ -7,7 +7,7 @@ from typing import Any
 from aiohttp import web
 
 from mcp_sub_server import workloads
-from mcp_sub_server.protocol.changes import LIST_CHANGES, ResourceUpdated
+from mcp_sub_server.protocol.changes import FILTER_KIND_OF, LIST_CHANGES, ResourceUpdated
 from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.schema import show
@@ -24,7 +24,6 @@ from mcp_sub_server.web.site import Route, SiteRequest, json_response
 MAX_WAIT_SECONDS = 300
 _POLL_SECONDS = 0.01
 
-_LIST_KINDS = {change.method: kind for kind, change in LIST_CHANGES.items()}
 _URI = {"type": "string", "format": "uri", "maxLength": 2048}
 _NAME = {"type": "string", "maxLength": 1000}
 _DONE = {"ok": True}
@@ -102,9 +101,9 @@ async def _publish(request: SiteRequest) -> Json:
     run, method, uri = await request.run(), request.body["method"], request.body.get("uri")
     if (uri is None) == (method == ResourceUpdated.method):
         raise refusal(f"{ResourceUpdated.method} needs a uri, and no other takes one")
-    if uri is None and not can_deliver(run, _LIST_KINDS[method]):
+    if uri is None and not can_deliver(run, FILTER_KIND_OF[method]):
         raise refusal(f"this run's capabilities do not declare {method}: try scenario board", 409)
-    change = ResourceUpdated(uri) if uri else LIST_CHANGES[_LIST_KINDS[method]]
+    change = ResourceUpdated(uri) if uri else LIST_CHANGES[FILTER_KIND_OF[method]]
     for scope in await run.state.scopes():
         await run.state.announce(scope, change)
     return _DONE
@@ -203,7 +202,7 @@ ROUTES = (
         "POST",
         f"{RUN}/publish",
         _publish,
-        {"method": {"enum": [ResourceUpdated.method, *_LIST_KINDS]}, "uri": _URI},
+        {"method": {"enum": list(FILTER_KIND_OF)}, "uri": _URI},
         ["method"],
     ),
     Route("POST", f"{RUN}/advance", _advance),

@@ -87,7 +87,7 @@ def hold_sse(data, size):
     whole, cut = sse.Parser(), sse.Parser()
     events = whole.feed(data)
     assert [event for piece in pieces(data, size) for event in cut.feed(piece)] == events
-    state = [(parser.last_event_id, parser.retry_ms, parser.unfinished) for parser in (whole, cut)]
+    state = [(each.last_event_id, each.retry_ms, each.feed(b"\n\n")) for each in (whole, cut)]
     assert state[0] == state[1]
     read = [(event.type, event.data.decode(errors="replace"), event.id) for event in events]
     assert read == events_by_the_standard(data)

@@ -51,7 +51,8 @@ def test_an_id_lasts_and_a_type_does_not():
 def test_the_id_of_an_unfinished_event_is_not_one_to_resume_from():
     parser = sse.Parser()
     parser.feed(b"id: 1\n\nid: 2\ndata: cut")
-    assert (parser.last_event_id, parser.unfinished) == ("1", True)
+    assert parser.last_event_id == "1"
+    assert [event.id for event in parser.feed(b"\n\n")] == ["2"]
 
 
 def test_retry_is_digits_alone():

@@ -162,11 +162,7 @@ class Exchanges:
         self._forbidden_ids: set[RequestId] = set()
 
     def check(
-        self,
-        checked: CheckedMessage,
-        request: CheckedMessage | None,
-        session: SessionRules,
-        tools: ListedTools,
+        self, checked: CheckedMessage, session: SessionRules, tools: ListedTools
     ) -> Iterator[Problem | None]:
         message, exchange = checked.message, checked.message.exchange
         if exchange is None or not exchange.verb:
@@ -184,8 +180,8 @@ class Exchanges:
             yield from _check_response_head(exchange, posted)
         elif message.is_request and message.id is not None and checked.revision in revisions.MODERN:
             self._forbidden_ids.add(message.id)
-        elif request and "resultType" in members(checked.value, "result"):
-            yield _check_mismatch_is_refused(request)
+        elif checked.request and "resultType" in members(checked.value, "result"):
+            yield _check_mismatch_is_refused(checked.request)
 
     def missing(self) -> Iterator[tuple[CheckedMessage, Problem | str]]:
         """Report each new session or GET stream that should have come by now, and has not."""

@@ -93,8 +93,8 @@ class InputRetries:
         self._states: set[str] = set()
         self._input_keys: set[str] = set()
 
-    def follow(self, checked: CheckedMessage, request: CheckedMessage | None) -> Iterator[Problem]:
-        result = members(checked.value, "result")
+    def follow(self, checked: CheckedMessage) -> Iterator[Problem]:
+        request, result = checked.request, members(checked.value, "result")
         if request and result.get("resultType") == "input_required":
             self._remember(request.value, result)
         elif request and _is_a_retry(request.value) and _finishes_the_call(checked):

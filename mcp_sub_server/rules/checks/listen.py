@@ -8,18 +8,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mcp_sub_server.protocol import changes, meta
+from mcp_sub_server.protocol import meta
+from mcp_sub_server.protocol.changes import FILTER_KIND_OF, FILTER_KINDS
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId, is_id, member, members
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, LISTEN
 from mcp_sub_server.protocol.schema import json_path, show
 from mcp_sub_server.rules.checks.message import TAG_PATH
 from mcp_sub_server.rules.messages import CheckedMessage, Problem
 from mcp_sub_server.rules.overview import Overview
-
-_KIND_OF = {
-    changes.ResourceUpdated.method: "resourceSubscriptions",
-    **{change.method: kind for kind, change in changes.LIST_CHANGES.items()},
-}
 
 
 class Uris:
@@ -113,7 +109,7 @@ class Listens:
     def _notified(self, checked: CheckedMessage) -> Iterator[Problem]:
         message = checked.value
         method, tag = message["method"], meta.of(message).get(meta.SUBSCRIPTION_ID)
-        self._had_a_stray_change |= method in _KIND_OF and not self.is_open(tag)
+        self._had_a_stray_change |= method in FILTER_KIND_OF and not self.is_open(tag)
         if not is_id(tag):
             return
         if tag not in self._open:
@@ -132,12 +128,15 @@ class Listens:
             self._open[tag], self._seen_any = _SeenListen(), True
         subscription = self._open[tag]
         checked.subscription = subscription.listen.message if subscription.listen else None
-        subscription.had_a_change |= method in _KIND_OF
+        subscription.had_a_change |= method in FILTER_KIND_OF
         if method == ACKNOWLEDGED:
             yield from self._acknowledge(subscription, members(message, "params", "notifications"))
             return
         yield from self._check_acknowledged(subscription, "$.method", show(method))
-        if method in _KIND_OF or method in ("notifications/progress", "notifications/message"):
+        if method in FILTER_KIND_OF or method in (
+            "notifications/progress",
+            "notifications/message",
+        ):
             yield from self._check_filter(subscription, message)
 
     def _acknowledge(self, subscription: _SeenListen, honoured: Json) -> Iterator[Problem]:
@@ -147,7 +146,7 @@ class Listens:
         if subscription.requested is None:
             subscription.uris = Uris(uris)
             return
-        for kind in changes.FILTER_KINDS:
+        for kind in FILTER_KINDS:
             path = f"$.params.notifications.{kind}"
             if honoured.get(kind) and not subscription.requested.get(kind):
                 got = show(honoured[kind])
@@ -166,7 +165,7 @@ class Listens:
             yield Problem("listen.ack-first", path, f"{ACKNOWLEDGED} first", got)
 
     def _check_filter(self, subscription: _SeenListen, message: Json) -> Iterator[Problem]:
-        kind = _KIND_OF.get(message["method"], "")
+        kind = FILTER_KIND_OF.get(message["method"], "")
         requested, honoured = subscription.requested, subscription.honoured
         known = honoured if requested is None else requested
         problem = Problem("listen.filter", "$.method", "a kind asked for", show(message["method"]))
@@ -179,9 +178,7 @@ class Listens:
 
 
 def _left_out(requested: Json, honoured: Json) -> str:
-    kinds = [
-        kind for kind in changes.FILTER_KINDS if requested.get(kind) and not honoured.get(kind)
-    ]
+    kinds = [kind for kind in FILTER_KINDS if requested.get(kind) and not honoured.get(kind)]
     wanted = requested.get("resourceSubscriptions")
     granted = Uris(honoured.get("resourceSubscriptions"))
     uris = [uri for uri in wanted if not granted.cover(uri)] if isinstance(wanted, list) else []

@@ -67,8 +67,8 @@ class ListedTools:
         is_call = member(request, "method") == "tools/call" and isinstance(name, str)
         return self._listed.get(name, {}) if is_call else {}
 
-    def follow(self, checked: CheckedMessage, request: CheckedMessage | None) -> Problem | None:
-        listed = member(checked.value, "result", "tools")
+    def follow(self, checked: CheckedMessage) -> Problem | None:
+        request, listed = checked.request, member(checked.value, "result", "tools")
         if checked.message.method == changes.ToolsListChanged.method:
             self._listed.clear()
         elif checked.method == "tools/list" and isinstance(listed, list):

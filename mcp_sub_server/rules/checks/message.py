@@ -16,16 +16,11 @@ from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CLIENT, METHODS, SERVE
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.schema import BUILT_IN, Violation, json_path, show
 from mcp_sub_server.protocol.transports import STDIO
-from mcp_sub_server.rules.bodies import parse_json
 from mcp_sub_server.rules.checks.lists import check_tool_names
-from mcp_sub_server.rules.messages import CheckedMessage, Problem, Side
+from mcp_sub_server.rules.messages import CheckedMessage, DecodedMessage, Problem, Side
 
 TAG_PATH = json_path(["params", "_meta", meta.SUBSCRIPTION_ID])
-LISTEN_ONLY = (
-    ACKNOWLEDGED,
-    changes.ResourceUpdated.method,
-    *(change.method for change in changes.LIST_CHANGES.values()),
-)
+LISTEN_ONLY = (ACKNOWLEDGED, *changes.FILTER_KIND_OF)
 BYTE_ORDER_MARK = Problem(
     "json.syntax",
     "$",
@@ -65,12 +60,10 @@ _LIST_MEMBERS = {
 }
 
 
-def check_syntax(data: bytes) -> Problem | None:
-    """For a text that did not parse. None if it is JSON, and only beyond a limit of ours."""
-    if why := parse_json(data).not_json:
-        text = show(data[:100].decode(errors="backslashreplace"))
-        return Problem("json.syntax", "$", "JSON in UTF-8", text, summary=why)
-    return None
+def syntax_problem(message: DecodedMessage) -> Problem:
+    """For a text that is not JSON."""
+    text = show(message.data[:100].decode(errors="backslashreplace"))
+    return Problem("json.syntax", "$", "JSON in UTF-8", text, summary=message.not_json)
 
 
 def check_request_meta(request: Json) -> Problem | None:

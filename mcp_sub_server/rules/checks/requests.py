@@ -142,8 +142,8 @@ class Requests:
             request.had_some_answer = True
         self._since_unreadable.clear()
 
-    def follow(self, checked: CheckedMessage, request: CheckedMessage | None) -> Iterator[Problem]:
-        message = checked.message
+    def follow(self, checked: CheckedMessage) -> Iterator[Problem]:
+        message, request = checked.message, checked.request
         if message.is_first and message.transport == STDIO:
             self._senders.update(SIDES)
         if checked.sender != "server" and not message.is_response:

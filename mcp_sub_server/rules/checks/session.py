@@ -46,7 +46,7 @@ def check_initialize_first(method: str, revision: Revision) -> Problem | None:
 
 
 def check_capability(
-    method: str, declared: Json, revision: Revision, sender: Side | None = "client"
+    method: str, declared: Json, revision: Revision, sender: Side | None
 ) -> Problem | None:
     """`declared` is the capabilities of the side that must have declared one for the method."""
     if method not in _NEEDS:
@@ -97,10 +97,8 @@ class SessionRules:
         if "result" in initialize_response:
             self.version = member(initialize_response, "result", "protocolVersion")
 
-    def follow(
-        self, checked: CheckedMessage, request: CheckedMessage | None
-    ) -> Iterator[Problem | None]:
-        message, revision = checked.message, checked.revision
+    def follow(self, checked: CheckedMessage) -> Iterator[Problem | None]:
+        message, request, revision = checked.message, checked.request, checked.revision
         assert revision is not None
         if message.method == "initialize":
             self._begin(checked.value)

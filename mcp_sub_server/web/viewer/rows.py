@@ -58,7 +58,9 @@ def _of_messages(checks: list[CheckedMessage]) -> Json:
         "from": checks[0].sender,
         # The sender's own text, since its spelling of numbers and any repeated member matter.
         "json": [text.decode("utf-8-sig", "replace") for text in texts[:MAX_CHECKS]],
-        "answers": sorted({checked.request.record for checked in checks if checked.request}),
+        "answers": sorted(
+            {checked.request.message.record for checked in checks if checked.request}
+        ),
     }
     first = messages[0]
     if len(messages) == 1 and isinstance(first.value, dict) and "id" in first.value:

@@ -82,7 +82,7 @@ class RecordLinks:
             if checked.message.method == LISTEN:
                 self._stdio_listens[record.wire, checked.message.id] = record.n
             elif checked.request and checked.request.method == LISTEN:
-                return self._end_of_listen(record.wire, checked.request.id)
+                return self._end_of_listen(record.wire, checked.request.message.id)
             elif checked.subscription and checked.subscription.method == LISTEN:
                 return {"lane": checked.subscription.record}
         return {}

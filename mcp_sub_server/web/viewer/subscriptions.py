@@ -117,9 +117,9 @@ class Subscriptions:
         elif message.method == ResourceUpdated.method:
             self._take_update(checked)
         elif checked.request and checked.request.method == "resources/read":
-            self._take_contents(message, checked.request)
+            self._take_contents(message, checked.request.message)
         elif checked.request:
-            self._take_response(message, checked.request)
+            self._take_response(message, checked.request.message)
 
     def _take_request(self, request: DecodedMessage) -> None:
         here = (request.record,)

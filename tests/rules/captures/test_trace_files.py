@@ -75,7 +75,7 @@ def test_records_can_be_judged_by_their_numbers(stdio_trace):
     messages = check_trace(run)
     read = next(each for each in messages if each.definition == "ReadResourceResult")
     assert b'"contents"' in by_number[read.message.record].data
-    assert b'"id": 1, "method": "resources/read"' in by_number[read.request.record].data
+    assert b'"id": 1, "method": "resources/read"' in by_number[read.request.message.record].data
 
 
 def test_the_servers_bytes_are_judged_too(stdio_trace):
