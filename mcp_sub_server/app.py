@@ -1,11 +1,11 @@
 """The one place where the parts are put together."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from mcp_sub_server import workloads
 from mcp_sub_server.protocol.errors import refusal
@@ -19,20 +19,14 @@ from mcp_sub_server.server.scenarios.base import Scenario
 from mcp_sub_server.server.scenarios.board import Board
 from mcp_sub_server.server.scenarios.review import Review
 from mcp_sub_server.server.scenarios.settings import RunSettings
-from mcp_sub_server.server.store.base import (
-    DEFAULT_RUN,
-    SHARED,
-    Store,
-    StoreLimits,
-    StoreUnavailable,
-)
+from mcp_sub_server.server.store.base import SHARED, Store, StoreLimits, StoreUnavailable
 from mcp_sub_server.server.store.memory import MemoryStore
 from mcp_sub_server.server.transports.http import HttpServer, HttpSettings, ServeExchange
 from mcp_sub_server.server.transports.stdio import StdioServer
 from mcp_sub_server.trace.files import trace_file
 from mcp_sub_server.trace.log import Log, Spool
 from mcp_sub_server.trace.records import Sink
-from mcp_sub_server.web import control, trials
+from mcp_sub_server.web import control
 from mcp_sub_server.web.site import Site
 from mcp_sub_server.web.viewer.routes import Viewer
 from mcp_sub_server.wire.listener import Guards
@@ -94,8 +88,7 @@ class Server:
         return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
 
     def url_of(self, run: Run, endpoint: str = "mcp") -> str:
-        prefix = "" if run.id == DEFAULT_RUN else f"/r/{run.id}"
-        return run.own_url(endpoint) or f"{self.origin}{prefix}/{endpoint}"
+        return run.url_at(self.origin, endpoint)
 
     @asynccontextmanager
     async def at_new_origin(self, url: str) -> AsyncIterator[str]:
@@ -109,6 +102,13 @@ class Server:
         if self.settings.token is None and self._exposed:
             return await self.runs.environment.store.secret("api-token")
         return self.settings.token
+
+    async def health_problem(self) -> str | None:
+        try:
+            await self.runs.environment.store.check()
+        except StoreUnavailable as error:
+            return str(error)
+        return "the folder of --root is gone" if self._files and not self._files.has_root else None
 
     async def serve_stdio(self, run: Run, wire: Wire, chunks: AsyncIterator[bytes]) -> None:
         await StdioServer(run, wire, self._tamper, self.settings.max_body_bytes).serve(chunks)
@@ -151,7 +151,7 @@ class Server:
         # Only now: a server that finds its port busy must leave the file as it is.
         if settings.trace:
             sinks.append(closed_last.enter_context(trace_file(settings.trace, self._trace_failed)))
-        self._in_background(self._sweep())
+        self._stack.callback(asyncio.create_task(self._sweep()).cancel)
 
     def _open_log(self) -> list[Sink]:
         settings = self.settings
@@ -214,9 +214,9 @@ class Server:
         is_untouched = run.settings.case is None and run not in self._injectors
         if is_untouched and arrival.transport == STREAMABLE:
             return wire
-        return self._injector_of(run).wrap(wire, arrival)
+        return self.injector_of(run).wrap(wire, arrival)
 
-    def _injector_of(self, run: Run) -> "Injector":
+    def injector_of(self, run: Run) -> "Injector":
         from mcp_sub_server.faults.injector import Injector, Plan  # most servers never need it
 
         if (injector := self._injectors.get(run)) is None:
@@ -232,10 +232,7 @@ class Server:
         settings = self.settings
         hosts = (*settings.allow_hosts, settings.host)
         guards = Guards(exposed=self._exposed, origins=settings.allow_origins, hosts=hosts)
-        routes = (*trials.routes(self._injector_of), *control.ROUTES, *self._viewer.routes)
-        site = Site(
-            self.runs, guards, self.api_token, routes, settings.max_body_bytes, self._health_problem
-        )
+        site = Site([*control.ROUTES, *self._viewer.routes], guards, self, settings.max_body_bytes)
         limits = settings.max_body_bytes, settings.max_streams
         http = HttpSettings(guards, settings.token, settings.path, *limits, self._on_request())
         self._http = HttpServer(self.runs, http, site, self._tamper)
@@ -251,9 +248,6 @@ class Server:
         from mcp_sub_server.workloads.unwatched import NewClients  # late, to spare start-up
 
         return NewClients().start_over_for
-
-    def _health_problem(self) -> str | None:
-        return "the folder of --root is gone" if self._files and not self._files.has_root else None
 
     async def _sweep(self) -> None:
         limits = self.settings.limits
@@ -285,9 +279,6 @@ class Server:
         self._stack.push_async_callback(asyncio.wait, [task], timeout=_FLUSH_SECONDS)
         self._stack.callback(stop.set)
         await asyncio.sleep(0)  # it is watching once it has begun
-
-    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
-        self._stack.callback(asyncio.create_task(work).cancel)
 
 
 @asynccontextmanager

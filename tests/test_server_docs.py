@@ -16,7 +16,7 @@ from mcp_sub_server.cli import serve
 from mcp_sub_server.server.oauth.settings import OAuthSettings
 from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.trace import log
-from mcp_sub_server.web import control, trials
+from mcp_sub_server.web import control
 from tests.support.outside import ROOT, program
 from tests.support.server import environment
 from tests.support.wire import PENDING, REVIEWED, connect
@@ -71,7 +71,7 @@ def test_each_route_is_listed_with_its_members():
     listed = {route.strip("`"): body for route, body, *_ in rows("control-api", "Route")}
     real = {
         f"{it.verb} {it.pattern.replace(control.RUN, '/api/runs/{id}')}": it
-        for it in (*control.ROUTES, *trials.routes(None))
+        for it in control.ROUTES
     }
     assert listed.keys() == real.keys()
     for name, route in real.items():

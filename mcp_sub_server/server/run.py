@@ -154,11 +154,12 @@ class Run:
         self.tool_calls = PerSecondLimit("tool calls in a second", MAX_TOOL_CALLS_PER_SECOND)
         self.completions = PerSecondLimit("completions in a second", MAX_COMPLETIONS_PER_SECOND)
 
-    def own_url(self, endpoint: str) -> str | None:
-        """The URL of "mcp" or "sse", if the run has an origin of its own."""
-        if not (self.oauth and self.origins):
-            return None
-        return self.origins[0] + (self.oauth.path if endpoint == "mcp" else f"/{endpoint}")
+    def url_at(self, origin: str, endpoint: str = "mcp") -> str:
+        """The URL of "mcp" or "sse". It is at `origin`, unless the run has an origin of its own."""
+        if self.oauth and self.origins:
+            return self.origins[0] + (self.oauth.path if endpoint == "mcp" else f"/{endpoint}")
+        prefix = "" if self.id == DEFAULT_RUN else f"/r/{self.id}"
+        return f"{origin}{prefix}/{endpoint}"
 
     # What a test can do to a run, through the control API or through a case
 

@@ -3,8 +3,9 @@
 import codecs
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
 
 import orjson
 from aiohttp import web
@@ -14,7 +15,6 @@ from mcp_sub_server.protocol.errors import ProtocolError, refusal
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.schema import Checker, show
 from mcp_sub_server.server.run import Run, Runs, no_such_run
-from mcp_sub_server.server.store.base import DEFAULT_RUN, StoreUnavailable
 from mcp_sub_server.wire.listener import (
     Guards,
     check_is_json,
@@ -24,31 +24,47 @@ from mcp_sub_server.wire.listener import (
     refusal_response,
 )
 
+if TYPE_CHECKING:
+    from mcp_sub_server.faults.injector import Injector
+
 # What browsers ask any site for, unprompted.
 _BROWSER_PATHS = ("/favicon.", "/apple-touch-icon", "/robots.txt", "/.well-known/appspecific/")
 
 
-@dataclass(slots=True)
+class Host(Protocol):
+    """The server whose runs a site shows and drives."""
+
+    runs: Runs
+
+    async def api_token(self) -> str | None: ...
+
+    async def health_problem(self) -> str | None: ...
+
+    def injector_of(self, run: Run) -> "Injector": ...
+
+
 class SiteRequest:
-    http: web.BaseRequest
-    # None on a site that has no runs, such as the tap's viewer.
-    _runs: Runs | None
-    # The named groups of the route's pattern.
-    path: dict[str, str]
     # The checked body, or an empty object.
     body: Json
+    # The one that the path names, if the route's pattern has the group `run`.
+    run: Run
+
+    def __init__(self, http: web.BaseRequest, host: Host | None, path: dict[str, str]) -> None:
+        self.http = http
+        self._host = host
+        # The named groups of the route's pattern.
+        self.path = path
 
     @property
-    def runs(self) -> Runs:
-        if self._runs is None:
-            raise refusal("there are no runs here", 404)
-        return self._runs
+    def host(self) -> Host:
+        assert self._host, "this route is for a site that has runs"
+        return self._host
 
-    async def run(self) -> Run:
-        run = await self.runs.get(self.path["run"])
-        if run is None:
-            raise no_such_run(self.path["run"], was_deleted=self.path["run"] in self.runs.deleted)
-        return run
+    async def find_run(self) -> None:
+        runs, run_id = self.host.runs, self.path["run"]
+        if (run := await runs.get(run_id)) is None:
+            raise no_such_run(run_id, was_deleted=run_id in runs.deleted)
+        self.run = run
 
     @property
     def after(self) -> int | None:
@@ -60,28 +76,43 @@ class SiteRequest:
             raise refusal(f"after must be the number of a record, not {show(given)}")
         return int(given)
 
-    def url_of(self, run: Run, endpoint: str = "mcp") -> str:
+    @property
+    def origin(self) -> str:
         """By the host that the caller used, which in a container is not the one that we bound."""
         head = head_of(self.http)
-        secure = head.header("X-Forwarded-Proto") == "https"
-        prefix = "" if run.id == DEFAULT_RUN else f"/r/{run.id}"
-        host = head.header("Host") or self.http.host
-        url = f"{'https' if secure else 'http'}://{host}{prefix}/{endpoint}"
-        return run.own_url(endpoint) or url
+        scheme = "https" if head.header("X-Forwarded-Proto") == "https" else "http"
+        return f"{scheme}://{head.header('Host') or self.http.host}"
 
 
-class Route(NamedTuple):
+# Returns a response, a value to send as JSON, or None for {"ok": true}.
+Handler = Callable[[SiteRequest], Awaitable[Any]]
+
+
+@dataclass
+class Route:
     verb: str
     pattern: str
-    # Returns a response, or a value to send as JSON.
-    handle: Callable[[SiteRequest], Awaitable[Any]]
+    handle: Handler
     # The members that the body may have, each with its schema, and those that it must.
-    members: Json = {}  # noqa: RUF012
+    members: Json = field(default_factory=dict)
     required: Sequence[str] = ()
     # Answers in place of the 401 when the token is missing or wrong. It must show no run's data.
     without_token: Callable[[SiteRequest], Awaitable[web.Response]] | None = None
     # Its body is not JSON, so it reads and bounds that itself.
     reads_body: bool = False
+
+    @cached_property
+    def checker(self) -> Checker:
+        schema = {"type": "object", "properties": self.members, "required": list(self.required)}
+        return Checker("body", schema | {"additionalProperties": False})
+
+
+class Routes(list[Route]):
+    def add(
+        self, verb: str, pattern: str, required: Sequence[str] = (), **members: Json
+    ) -> Callable[[Handler], None]:
+        """A decorator for the route's handler."""
+        return lambda handle: self.append(Route(verb, pattern, handle, members, required))
 
 
 def json_response(value: Any, status: int = 200) -> web.Response:
@@ -102,22 +133,13 @@ def _is_from_a_browser(request: web.BaseRequest) -> bool:
 
 class Site:
     def __init__(
-        self,
-        runs: Runs | None,
-        guards: Guards,
-        token: Callable[[], Awaitable[str | None]],
-        routes: Sequence[Route],
-        max_body_bytes: int,
-        health_problem: Callable[[], str | None] = lambda: None,
+        self, routes: Sequence[Route], guards: Guards, host: Host | None, max_body_bytes: int = 0
     ) -> None:
-        self._health_problem = health_problem
-        # The schema of each route's body, by verb and pattern, compiled at first use.
-        self._checkers: dict[tuple[str, str], Checker] = {}
-        self._runs = runs
-        self._guards = guards
-        self._max_body_bytes = max_body_bytes
-        self._token = token
+        """With no `host`, as in the tap, there are no runs and no token."""
         self._routes = [(re.compile(route.pattern, re.ASCII), route) for route in routes]
+        self._guards = guards
+        self._host = host
+        self._max_body_bytes = max_body_bytes
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse | None:
         path = request.path.removesuffix("/")
@@ -126,7 +148,7 @@ class Site:
         if not path and request.method not in ("GET", "HEAD"):
             return None  # an MCP client that left out /mcp, which is told so and traced
         found = {
-            route.verb: (route, match)
+            route.verb: (route, match.groupdict())
             for pattern, route in self._routes
             if (match := pattern.fullmatch(path))
         }
@@ -150,59 +172,42 @@ class Site:
 
     async def _health(self) -> web.Response:
         """It tells nothing of any run, so a load balancer may ask by any name that it likes."""
-        problem = self._health_problem()
-        try:
-            if self._runs is not None:
-                await self._runs.environment.store.check()
-        except StoreUnavailable as error:
-            problem = str(error)
-        if problem:
+        if problem := self._host and await self._host.health_problem():
             return json_response({"ok": False, "error": problem}, 503)
         return json_response({"ok": True})
 
     async def _serve(
-        self, request: web.BaseRequest, found: dict[str, tuple[Route, re.Match[str]]]
+        self, request: web.BaseRequest, found: dict[str, tuple[Route, dict[str, str]]]
     ) -> web.StreamResponse:
         head = head_of(request)
         self._guards.check(head)
         if head.is_preflight:
             return web.Response(status=204)
-        route, match = found.get(
-            "GET" if request.method == "HEAD" else request.method, (None, None)
-        )
+        route, groups = found.get("GET" if request.method == "HEAD" else request.method, (None, {}))
+        asked = SiteRequest(request, self._host, groups)
         try:
-            check_token(request, await self._token())
+            check_token(request, await self._host.api_token() if self._host else None)
         except ProtocolError:
-            if route is None or match is None or route.without_token is None:
+            if route is None or route.without_token is None:
                 raise
-            return await route.without_token(
-                SiteRequest(request, self._runs, match.groupdict(), {})
-            )
-        if route is None or match is None:
+            return await route.without_token(asked)
+        if route is None:
             if found:
                 raise refusal(f"{request.method} is not served here", 405)
             raise refusal("the control API has no such route", 404)
-        body = {} if route.reads_body else await self._body(request, route)
-        answer = await route.handle(SiteRequest(request, self._runs, match.groupdict(), body))
-        return answer if isinstance(answer, web.StreamResponse) else json_response(answer)
+        asked.body = {} if route.reads_body else await self._body(request, route)
+        if "run" in asked.path:
+            await asked.find_run()
+        answer = await route.handle(asked)
+        if isinstance(answer, web.StreamResponse):
+            return answer
+        return json_response({"ok": True} if answer is None else answer)
 
     async def _body(self, request: web.BaseRequest, route: Route) -> Json:
         data = await read_body(request, self._max_body_bytes)
         if data or (request.method == "POST" and "Content-Type" in request.headers):
             check_is_json(head_of(request))
         body: Json = jsonrpc.parse(data.removeprefix(codecs.BOM_UTF8)) if data else {}
-        if (body != {} or route.required) and (violation := self._checker(route).check(body)):
+        if (body != {} or route.required) and (violation := route.checker.check(body)):
             raise refusal(str(violation))
         return body
-
-    def _checker(self, route: Route) -> Checker:
-        key = route.verb, route.pattern
-        if key not in self._checkers:
-            schema = {
-                "type": "object",
-                "properties": route.members,
-                "required": list(route.required),
-                "additionalProperties": False,
-            }
-            self._checkers[key] = Checker("body", schema)
-        return self._checkers[key]

@@ -67,6 +67,6 @@ async def protected(triggers=(), **oauth):
     async with Server(ServerSettings(port=0, log_level="silent")) as server:
         run = await server.runs.create(RunSettings(scenario="board", oauth=oauth))
         if triggers:
-            server._injector_of(run).add(_Triggers(triggers))
+            server.injector_of(run).add(_Triggers(triggers))
         yield (subject := Protected(server, run))
         assert [each for each in await subject.saved() if each.fields.get("event") == "error"] == []

@@ -237,7 +237,7 @@ async def _with_token(serve: ServeExchange, exchange: Exchange) -> None:
 
 
 async def _at_own_port(exchange: Exchange) -> None:
-    raise refusal(f"this run is served at {exchange.run.own_url('mcp')}", 404)
+    raise refusal(f"this run is served at {exchange.run.url_at(exchange.run.origins[0])}", 404)
 
 
 def _local_port(request: web.BaseRequest) -> int:

@@ -27,7 +27,6 @@ from mcp_sub_server.runner.runner import Runner, Subject
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.scenarios.base import Scenario
 from mcp_sub_server.server.scenarios.settings import RunSettings
-from mcp_sub_server.server.store.base import DEFAULT_RUN
 from mcp_sub_server.web.site import SiteRequest
 from mcp_sub_server.workloads.base import Workload
 from mcp_sub_server.workloads.common.program import SECONDS, Show
@@ -62,20 +61,18 @@ def playable(run: Run) -> dict[str, str]:
     return found
 
 
-def endpoint_of(request: SiteRequest, run: Run) -> Endpoint:
+def endpoint_of(request: SiteRequest) -> Endpoint:
     """By the socket that the request came in on. Its Host header could name any machine."""
     address = request.http.get_extra_info("sockname")
     if address is None:
         raise refusal("the connection was closed")
-    transports = playable(run)
+    run, transports = request.run, playable(request.run)
     revision = request.body.get("revision") or next(iter(transports), "any revision")
     if revision not in transports:
         raise refusal(f"this run cannot be played in {revision} over HTTP", 409)
-    prefix = "" if run.id == DEFAULT_RUN else f"/r/{run.id}"
-    path = f"{prefix}/{'mcp' if transports[revision] == STREAMABLE else 'sse'}"
-    url = URL.build(scheme="http", host=address[0], port=address[1], path=path)
-    own_url = run.own_url(path.rpartition("/")[2])
-    return Endpoint(own_url or str(url), transports[revision], revision)
+    origin = URL.build(scheme="http", host=address[0], port=address[1])
+    url = run.url_at(str(origin), "mcp" if transports[revision] == STREAMABLE else "sse")
+    return Endpoint(url, transports[revision], revision)
 
 
 def _authorization(token: str | None) -> dict[str, str]:

@@ -52,7 +52,7 @@ class Viewer:
         )
 
     async def _start(self, request: SiteRequest) -> Json:
-        has_root = request.runs.defaults.scenario == "files"
+        has_root = request.host.runs.defaults.scenario == "files"
         return {
             **page.references(),
             "scenarios": [name for name in SCENARIOS if name != "files" or has_root],
@@ -65,13 +65,12 @@ class Viewer:
         }
 
     async def _follow(self, request: SiteRequest) -> web.Response:
-        run = await request.run()
-        return await self._feed.of_check(request, run.live_check)
+        return await self._feed.of_check(request, request.run.live_check)
 
     async def _state(self, request: SiteRequest) -> Json:
         from mcp_sub_server.web.viewer.player import playable
 
-        run = await request.run()
+        run = request.run
         player = self._players.get(run.id)
         resources = await run.state.resources(SHARED)
         # With a case, a call from the page would take the fault from the client under test.
@@ -89,8 +88,7 @@ class Viewer:
     async def _play(self, request: SiteRequest) -> Json:
         from mcp_sub_server.web.viewer.player import Player, endpoint_of
 
-        run = await request.run()
-        endpoint = endpoint_of(request, run)
+        run, endpoint = request.run, endpoint_of(request)
         async with self._changing_players:
             if earlier := self._players.get(run.id):
                 await earlier.stop()
@@ -109,12 +107,11 @@ class Viewer:
     async def _call_tool(self, request: SiteRequest) -> Json:
         from mcp_sub_server.web.viewer.player import call_tool, endpoint_of
 
-        run = await request.run()
-        if run.settings.case:
+        if request.run.settings.case:
             raise refusal("this run has a case, whose fault is for the client under test", 409)
-        return await call_tool(run, endpoint_of(request, run), self._mcp_token, request.body)
+        return await call_tool(request.run, endpoint_of(request), self._mcp_token, request.body)
 
     async def _stop(self, request: SiteRequest) -> Json:
-        if player := self._players.get((await request.run()).id):
+        if player := self._players.get(request.run.id):
             await player.stop()
         return await self._state(request)

@@ -37,9 +37,6 @@ def viewer_site(
         body = records.dump(store.id, await store.records(0))
         return web.Response(body=body, content_type="application/jsonl")
 
-    async def no_token() -> None:
-        return None
-
     routes = (
         *page.ROUTES,
         Route("GET", "/viewer/api/start", start),
@@ -47,4 +44,4 @@ def viewer_site(
         Route("GET", f"{_TRACE}/feed", follow),
         Route("GET", f"{_TRACE}/trace", download),
     )
-    return Site(None, guards, no_token, routes, max_body_bytes=0)
+    return Site(routes, guards, host=None)
