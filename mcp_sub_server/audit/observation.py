@@ -34,7 +34,9 @@ from mcp_sub_server.protocol.jsonrpc import Json, is_id, member
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED, CANCELLED, LISTEN
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.schema import show
+from mcp_sub_server.trace.records import Record
 
+INTERRUPTED = "the audit was interrupted"
 _MAX_UPDATES = 1000
 _READ = "resources/read"
 # Unauthorized, forbidden, rate-limited or unavailable: these say nothing about subscriptions.
@@ -137,6 +139,15 @@ class EraObservation:
     server_failed: bool = False
     # The handshake failed in a way that does not show whether the server speaks this era.
     era_is_unknown: bool = False
+    records: list[Record] = field(default_factory=list)
+
+    @property
+    def era(self) -> str:
+        return "modern" if self.revision.modern else "legacy"
+
+    @property
+    def was_interrupted(self) -> bool:
+        return self.stopped == INTERRUPTED
 
     @property
     def last_change(self) -> ObservedChange | None:

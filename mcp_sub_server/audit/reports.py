@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement
 
 from mcp_sub_server import junit
+from mcp_sub_server.audit.observation import EraObservation
 from mcp_sub_server.audit.results import FAILING, EraResult, StepGrade, StepOutcome, exit_code
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.rules import RULES
@@ -34,8 +35,8 @@ def summary(results: Sequence[EraResult]) -> str:
         return "failed: no MUST is broken, but a subscriber would miss the change"
     for result in results:
         for step in result.untested:
-            return f"could not test {result.revision}: {step.outcomes[-1].reason}"
-    if tested := [result.revision.name for result in results if not result.skipped]:
+            return f"could not test {result.seen.revision}: {step.outcomes[-1].reason}"
+    if tested := [result.seen.revision.name for result in results if not result.skipped]:
         return f"passed in {' and '.join(tested)}{', with warnings' * ('warning' in grades)}"
     return f"could not test: {results[-1].skipped}"
 
@@ -47,20 +48,23 @@ def to_text(results: Sequence[EraResult]) -> str:
 def _lines(results: Sequence[EraResult]) -> Iterator[str]:
     cited: dict[str, str] = {}
     for result in results:
-        yield f"{_title(result)}: skipped: {result.skipped}" if result.skipped else _title(result)
+        title = _title(result.seen)
+        yield f"{title}: skipped: {result.skipped}" if result.skipped else title
         for step in result.steps:
             for outcome in step.outcomes:
                 yield f"  {_LABELS[outcome.grade]:13}  {step.name:17}  {_described(outcome)}"
                 if outcome.grade not in ("pass", "not-tested"):
-                    cited.setdefault(outcome.rule, RULES[outcome.rule].link_in(result.revision))
+                    cited.setdefault(
+                        outcome.rule, RULES[outcome.rule].link_in(result.seen.revision)
+                    )
         yield ""
     for rule, link in cited.items():
         yield from (f"[{rule}] {RULES[rule].text}", f"    {link}", "")
     yield summary(results)
 
 
-def _title(result: EraResult) -> str:
-    return f"{result.revision} over {result.transport}" if result.transport else f"{result.era} era"
+def _title(seen: EraObservation) -> str:
+    return f"{seen.revision} over {seen.transport}" if seen.transport else f"{seen.era} era"
 
 
 def _described(outcome: StepOutcome) -> str:
@@ -88,14 +92,14 @@ def _era_to_json(result: EraResult) -> Json:
             "grade": outcome.grade,
             "reason": redact_text(outcome.reason),
             "rule": outcome.rule,
-            "link": RULES[outcome.rule].link_in(result.revision),
+            "link": RULES[outcome.rule].link_in(result.seen.revision),
             "records": outcome.records,
         }
 
     return {
-        "era": result.era,
-        "revision": result.revision.name if result.transport else None,
-        "transport": result.transport,
+        "era": result.seen.era,
+        "revision": result.seen.revision.name if result.seen.transport else None,
+        "transport": result.seen.transport,
         "skipped": redact_text(result.skipped) or None,
         "steps": [
             {"step": step.name, "grade": step.grade, "outcomes": list(map(to_json, step.outcomes))}
@@ -109,7 +113,7 @@ def to_junit(results: Sequence[EraResult]) -> str:
     root = Element("testsuites", name="mcp-sub-server audit")
     none_was_tested = all(result.skipped for result in results)
     for result in results:
-        suite = SubElement(root, "testsuite", name=_title(result))
+        suite = SubElement(root, "testsuite", name=_title(result.seen))
         if result.skipped:
             tag = "error" if none_was_tested else "skipped"
             SubElement(junit.add_test(suite, "connect"), tag, message=printable(result.skipped))

@@ -16,11 +16,9 @@ from mcp_sub_server.audit.observation import ContentRead, EraObservation, Observ
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import member
 from mcp_sub_server.protocol.methods import ACKNOWLEDGED
-from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules.engine import check_trace
 from mcp_sub_server.rules.messages import CheckedMessage
-from mcp_sub_server.trace.records import Record
 
 StepGrade = Literal["breaks-must", "misses-change", "warning", "not-tested", "pass"]
 WORST_FIRST: tuple[StepGrade, ...] = get_args(StepGrade)
@@ -29,7 +27,6 @@ FAILING: tuple[StepGrade, ...] = ("breaks-must", "misses-change")
 # Unless both of these were tested, the audit has not shown that a subscription works.
 _ESSENTIAL_STEPS = ("update", "read")
 _MAX_CITED_RECORDS = 5
-INTERRUPTED = "the audit was interrupted"
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,19 +50,11 @@ class AuditStep:
 
 @dataclass(frozen=True, slots=True)
 class EraResult:
-    revision: Revision
-    transport: str | None
+    seen: EraObservation
     # Empty if the era was skipped.
     steps: list[AuditStep] = field(default_factory=list)
     # Why the era was skipped: its handshake failed, or it offers no subscriptions.
     skipped: str = ""
-    # The server stopped answering before the end, so an untested `unsubscribe` gives exit code 2.
-    server_failed: bool = False
-    was_interrupted: bool = False
-
-    @property
-    def era(self) -> str:
-        return "modern" if self.revision.modern else "legacy"
 
     @property
     def has_failed(self) -> bool:
@@ -74,7 +63,7 @@ class EraResult:
     @property
     def untested(self) -> list[AuditStep]:
         """The steps that keep an era which has not failed from passing."""
-        ended_early = self.server_failed or self.was_interrupted
+        ended_early = self.seen.server_failed or self.seen.was_interrupted
         needed = (*_ESSENTIAL_STEPS, "unsubscribe") if ended_early else _ESSENTIAL_STEPS
         return [
             step
@@ -85,7 +74,7 @@ class EraResult:
 
 
 def exit_code(results: Sequence[EraResult]) -> int:
-    if any(result.was_interrupted for result in results):
+    if any(result.seen.was_interrupted for result in results):
         return 130
     if any(result.has_failed for result in results):
         return 1
@@ -93,21 +82,19 @@ def exit_code(results: Sequence[EraResult]) -> int:
     return 2 if not tested or any(result.untested for result in tested) else 0
 
 
-def grade(eras: Sequence[tuple[EraObservation, list[Record]]]) -> list[EraResult]:
-    results = [_grade_era(seen, records) for seen, records in eras]
+def grade(eras: Sequence[EraObservation]) -> list[EraResult]:
+    results = list(map(_grade_era, eras))
     if any(result.steps for result in results):
         results = [
-            _unknown_era(result) if seen.era_is_unknown and result.skipped else result
-            for result, (seen, _) in zip(results, eras, strict=True)
+            _unknown_era(result) if result.seen.era_is_unknown and result.skipped else result
+            for result in results
         ]
-    if not any(seen.subscribed and not seen.subscribed.refusal for seen, _ in eras):
+    if not any(seen.subscribed and not seen.subscribed.refusal for seen in eras):
         return results
     # Subscriptions are optional, so a server may have them in one era and say so in the other.
+    optional = "the server neither declares nor accepts subscriptions"
     return [
-        replace(result, steps=[], skipped="the server neither declares nor accepts subscriptions")
-        if _offers_none(seen) and all(step.grade != "breaks-must" for step in result.steps)
-        else result
-        for result, (seen, _) in zip(results, eras, strict=True)
+        EraResult(each.seen, skipped=optional) if _offers_none(each) else each for each in results
     ]
 
 
@@ -115,28 +102,29 @@ def _unknown_era(skipped: EraResult) -> EraResult:
     """The server may speak this era and be broken in it, so the other era's pass is not enough."""
     reason = f"{skipped.skipped} (if the server lacks this era, name the other with --revision)"
     step = AuditStep("update", [StepOutcome("not-tested", reason, "res.notify")])
-    return replace(skipped, steps=[step], skipped="")
+    return EraResult(skipped.seen, [step])
 
 
-def _offers_none(seen: EraObservation) -> bool:
-    refused = seen.subscribed and seen.subscribed.refusal
-    return bool(refused and not seen.declares_subscribe and seen.stopped != INTERRUPTED)
+def _offers_none(result: EraResult) -> bool:
+    seen = result.seen
+    if seen.was_interrupted or any(step.grade == "breaks-must" for step in result.steps):
+        return False
+    return bool(seen.subscribed and seen.subscribed.refusal and not seen.declares_subscribe)
 
 
-def _grade_era(seen: EraObservation, records: list[Record]) -> EraResult:
+def _grade_era(seen: EraObservation) -> EraResult:
+    records = seen.records
     checked = [each for each in check_trace(records) if each.message.sender == "server"]
     handshakes = (
         each for each in checked if member(each.message.value, "result", "capabilities") is not None
     )
     handshake = next(handshakes, None)
-    interrupted = seen.stopped == INTERRUPTED
-    if interrupted and seen.capabilities is None:
+    if seen.was_interrupted and seen.capabilities is None:
         # Not skipped, or the other era's pass would stand for the whole audit.
-        untested = [AuditStep("update", [_update_step(seen)])]
-        return EraResult(seen.revision, None, untested, was_interrupted=True)
+        return EraResult(seen, [AuditStep("update", [_update_step(seen)])])
     if handshake is None or (seen.capabilities is None and handshake.status != "invalid"):
         # A server of the other era is not graded on its answer to this handshake.
-        return EraResult(seen.revision, None, skipped=f"the handshake failed: {seen.stopped}")
+        return EraResult(seen, skipped=f"the handshake failed: {seen.stopped}")
     own = {
         "capability": _capability_step(seen, handshake.message.record),
         "subscribe": _subscribe_step(seen),
@@ -158,13 +146,7 @@ def _grade_era(seen: EraObservation, records: list[Record]) -> EraResult:
             outcome = replace(min(earlier, outcome, key=_rank), records=cited)
         broken[name][outcome.rule] = outcome
     graded = [_combine(name, own[name], list(broken[name].values())) for name in own]
-    return EraResult(
-        seen.revision,
-        seen.transport,
-        graded,
-        server_failed=seen.server_failed,
-        was_interrupted=interrupted,
-    )
+    return EraResult(seen, graded)
 
 
 def _rank(outcome: StepOutcome) -> int:

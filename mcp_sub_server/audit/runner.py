@@ -20,13 +20,13 @@ from typing import Any
 from yarl import URL
 
 from mcp_sub_server.audit.observation import (
+    INTERRUPTED,
     NO_EVIDENCE,
     ContentRead,
     EraObservation,
     ObservedChange,
     Subscriber,
 )
-from mcp_sub_server.audit.results import INTERRUPTED
 from mcp_sub_server.audit.triggers import ChangeTrigger, TriggerError
 from mcp_sub_server.client.connector import Connector
 from mcp_sub_server.client.errors import ClientError, InvalidMessage, NotSupportedError, ServerError
@@ -66,40 +66,22 @@ class AuditSettings:
     authorizer: Authorizer | None = None
 
 
-async def observe_eras(
-    settings: AuditSettings, eras: Sequence[Sequence[Revision]], sinks: Sequence[Sink]
-) -> list[tuple[EraObservation, list[Record]]]:
-    """If it is cancelled, which is how Ctrl-C arrives, it returns what it has observed so far."""
-    observed: list[tuple[EraObservation, list[Record]]] = []
-    for revisions in eras:
-        if observed and observed[-1][0].stopped == INTERRUPTED:
-            unseen = EraObservation(
-                settings.uri, settings.timeout, revisions[-1], stopped=INTERRUPTED
-            )
-            observed.append((unseen, []))
-        else:
-            observed.append(await observe(settings, revisions, sinks))
-    return observed
-
-
 async def observe(
-    settings: AuditSettings, revisions: Sequence[Revision], sinks: Sequence[Sink]
-) -> tuple[EraObservation, list[Record]]:
-    """`revisions` are those of one era, oldest first."""
-    buffer = _AuditTrace("modern" if revisions[-1].modern else "legacy")
-    audit = _Audit(settings, revisions, _AuditRecorder(buffer, sinks, settings.headers))
-    try:
-        async with audit.connections:
-            try:
-                await audit.run()
-            except (ClientError, TriggerError) as error:
-                audit.seen.stopped = str(error)
-                audit.seen.server_failed = isinstance(error, ClientError)
-                if isinstance(error, ClientError) and audit.seen.capabilities is None:
-                    audit.seen.era_is_unknown = not _declines_era(error, settings, revisions[-1])
-    except asyncio.CancelledError:
+    settings: AuditSettings, eras: Sequence[Sequence[Revision]], sinks: Sequence[Sink]
+) -> list[EraObservation]:
+    """Each era is given as its revisions, oldest first.
+
+    If this is cancelled, which is how Ctrl-C arrives, it returns what it has observed so far.
+    """
+    audits = [_Audit(settings, revisions, sinks) for revisions in eras]
+    finished = 0
+    with suppress(asyncio.CancelledError):
+        for audit in audits:
+            await audit.observe()
+            finished += 1
+    for audit in audits[finished:]:
         audit.seen.stopped = INTERRUPTED
-    return audit.seen, await buffer.records()
+    return [audit.seen for audit in audits]
 
 
 def _declines_era(error: ClientError, settings: AuditSettings, revision: Revision) -> bool:
@@ -119,23 +101,23 @@ class _AuditTrace:
     At its limit it ends with a `gap` record.
     """
 
-    def __init__(self, trace_id: str) -> None:
-        self.id = trace_id
-        self._records: list[Record] = []
+    def __init__(self, seen: EraObservation) -> None:
+        self.id = seen.era
+        self._records = seen.records
         self._bytes = 0
-        self._dropped = 0
 
     def append(self, record: Record) -> None:
         self._bytes += len(record.data)
-        if self._bytes > MAX_TRACE_BYTES or len(self._records) >= MAX_TRACE_RECORDS:
-            self._dropped += 1
-        else:
-            self._records.append(record)
+        if self._bytes > MAX_TRACE_BYTES or record.n > MAX_TRACE_RECORDS:
+            if self._records and self._records[-1].kind == "gap":
+                self._records.pop()
+            record = Record(
+                record.n, record.time, "gap", 0, {"dropped": record.n - len(self._records)}
+            )
+        self._records.append(record)
 
     async def records(self, after: int = 0) -> list[Record]:
-        last = len(self._records) + self._dropped
-        gap = Record(last, time.time(), "gap", 0, {"dropped": self._dropped})
-        return self._records[after:] + ([gap] if self._dropped else [])
+        return self._records[after:]
 
 
 class _AuditRecorder(Recorder):
@@ -161,12 +143,12 @@ class _AuditRecorder(Recorder):
 
 class _Audit:
     def __init__(
-        self, settings: AuditSettings, revisions: Sequence[Revision], recorder: _AuditRecorder
+        self, settings: AuditSettings, revisions: Sequence[Revision], sinks: Sequence[Sink]
     ) -> None:
         self.seen = EraObservation(settings.uri, settings.timeout, revisions[-1])
-        self.connections = AsyncExitStack()
+        self._connections = AsyncExitStack()
         self._settings = settings
-        self._recorder = recorder
+        self._recorder = recorder = _AuditRecorder(_AuditTrace(self.seen), sinks, settings.headers)
         timeout = max(REQUEST_SECONDS, settings.timeout)
         self._options = ClientOptions(
             revisions, settings.headers, timeout, recorder=recorder, authorizer=settings.authorizer
@@ -175,7 +157,19 @@ class _Audit:
         # The longest time from the end of a change to its first update.
         self._latency = 0.0
 
-    async def run(self) -> None:
+    async def observe(self) -> None:
+        seen = self.seen
+        async with self._connections:
+            try:
+                await self._run()
+            except TriggerError as error:
+                seen.stopped = str(error)
+            except ClientError as error:
+                seen.stopped, seen.server_failed = str(error), True
+                if seen.capabilities is None:
+                    seen.era_is_unknown = not _declines_era(error, self._settings, seen.revision)
+
+    async def _run(self) -> None:
         seen, first = self.seen, await self._connect()
         connection = first.connection
         seen.revision, seen.transport = connection.revision, connection.transport.name
@@ -198,7 +192,7 @@ class _Audit:
     async def _connect(self) -> Subscriber:
         connector = Connector(self._settings.server, self._options)
         connected = Subscriber.connected(connector, self._settings.uri, lambda: self._recorder.last)
-        return await self.connections.enter_async_context(connected)
+        return await self._connections.enter_async_context(connected)
 
     async def _second_subscriber(self) -> Subscriber | None:
         """Both clients use the same listen id, as two real clients often do."""
@@ -225,7 +219,7 @@ class _Audit:
     async def _watch(self, subscriber: Subscriber) -> "_ChangeWatcher":
         before = await subscriber.read()
         watcher = _ChangeWatcher(subscriber, before, self._settings, self._recorder)
-        self.connections.callback(watcher.stop)
+        self._connections.callback(watcher.stop)
         return watcher
 
     async def _change_while_subscribed(

@@ -8,7 +8,7 @@ import orjson
 from yarl import URL
 
 from mcp_sub_server.audit import reports, results, triggers
-from mcp_sub_server.audit.runner import AuditSettings, observe_eras
+from mcp_sub_server.audit.runner import AuditSettings, observe
 from mcp_sub_server.cli import outputs, sign_in
 from mcp_sub_server.cli.options import Seconds, server_argument, url_or_command
 from mcp_sub_server.client.oauth.authorizer import authorizer_for
@@ -76,7 +76,7 @@ def command(words: tuple[str, ...], uri: str, as_json: bool, **options: Any) -> 
     files = outputs.check({"--junit": junit, "--trace": trace}, uses=uses)
 
     with outputs.ClientTrace(trace) as sink:
-        graded = results.grade(run_interruptibly(observe_eras(settings, eras, [sink])))
+        graded = results.grade(run_interruptibly(observe(settings, eras, [sink])))
     # The file first: it must not be lost if stdout has been closed.
     if junit and sink.reached_server:
         files.write("--junit", junit, reports.to_junit(graded).encode())

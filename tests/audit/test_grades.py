@@ -81,7 +81,7 @@ OVER_STDIO = [
 
 async def audit(server, *eras, timeout=2, settle=0.3):
     settings = AuditSettings(server, URI, BUMP, timeout=timeout, settle=settle)
-    return [await observe(settings, era, []) for era in eras]
+    return await observe(settings, eras, [])
 
 
 async def audit_over_http(mistake, *eras):
@@ -172,6 +172,6 @@ async def test_a_correct_server_on_an_official_sdk_passes(sdk):
 
 async def test_a_large_resource_on_the_python_sdk_passes():
     server = [sys.executable, str(Path(__file__).with_name("large_counter.py"))]
-    [(_, records)] = observed = await audit(server, LEGACY, timeout=30, settle=0.05)
-    assert sum(len(record.data) for record in records) > MAX_TRACE_BYTES
+    [seen] = observed = await audit(server, LEGACY, timeout=30, settle=0.05)
+    assert sum(len(record.data) for record in seen.records) > MAX_TRACE_BYTES
     check_passed(observed, "second-subscriber")
