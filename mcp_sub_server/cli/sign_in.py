@@ -1,14 +1,12 @@
 """The options with which `watch` and `audit` sign in."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from mcp_sub_server.cli.options import all_of
-
-if TYPE_CHECKING:
-    from mcp_sub_server.client import OAuth
+from mcp_sub_server.client import OAuth
 
 options = all_of(
     click.option(
@@ -26,9 +24,7 @@ options = all_of(
 )
 
 
-def settings(given: Mapping[str, Any]) -> "OAuth":
-    from mcp_sub_server.client import OAuth
-
+def settings(given: Mapping[str, Any]) -> OAuth:
     try:
         return OAuth(
             client_id=given["client_id"],

@@ -42,6 +42,14 @@ def parse(data: bytes, max_depth: int = MAX_DEPTH) -> Any:
     return value
 
 
+def parse_or_none(data: bytes) -> Any:
+    """For bytes that need not be JSON, such as the body of an HTTP error."""
+    try:
+        return parse(data)
+    except ProtocolError:
+        return None
+
+
 def _too_deep(limit: int) -> ProtocolError:
     return refusal(f"JSON is nested too deeply: the limit is {limit} levels")
 

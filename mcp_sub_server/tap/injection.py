@@ -7,13 +7,11 @@ looking for to the injector as a `Message`, and passes all other bytes on unchan
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from mcp_sub_server.grading.case import Case
 from mcp_sub_server.protocol import headers, jsonrpc, sse
-from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.jsonrpc import Json, RequestId
 from mcp_sub_server.protocol.transports import STDIO, STREAMABLE
 from mcp_sub_server.trace.recorder import Recorder
@@ -56,7 +54,7 @@ class TapInjector:
 
     def request_in(self, data: bytes) -> Json | None:
         """The request that `data` is, if its answer is to get the fault."""
-        message = _parsed(data)
+        message = jsonrpc.members(jsonrpc.parse_or_none(data))
         is_wanted = message.get("method") == self.method and jsonrpc.is_id(message.get("id"))
         return message if is_wanted and self.injector.wants(TappedRequest(STDIO)) else None
 
@@ -138,7 +136,7 @@ class AnswerFinder:
         if self._framing == "sse":
             events = [event for event in sse.Parser().feed(framed) if event.type == "message"]
             data, event_id = (events[0].data, events[0].id) if events else (b"", None)
-        message = _parsed(data)
+        message = jsonrpc.members(jsonrpc.parse_or_none(data))
         is_response = "method" not in message and jsonrpc.is_id(message.get("id"))
         if is_response and (request := self._awaited.pop(message["id"], None)):
             self._arrival.message = request
@@ -183,10 +181,3 @@ def _for_a_case(head: Head, answer: Message) -> Head:
     return Head(
         head.status, named, len(answer.frame.data) if answer.framing == "json" else "chunked"
     )
-
-
-def _parsed(data: bytes) -> Json:
-    with suppress(ProtocolError):
-        if isinstance(message := jsonrpc.parse(data), dict):
-            return message
-    return {}

@@ -19,7 +19,6 @@ import re
 import secrets
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode
@@ -30,7 +29,7 @@ from aiohttp import web
 from mcp_sub_server.client.errors import ClientError, SignInUnavailable
 from mcp_sub_server.client.oauth.discovery import Authority, Discovery, Fetch
 from mcp_sub_server.protocol import jsonrpc, oauth
-from mcp_sub_server.protocol.errors import ProtocolError, refusal
+from mcp_sub_server.protocol.errors import refusal
 from mcp_sub_server.protocol.headers import JSON_MEDIA_TYPE
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.oauth import Url
@@ -151,13 +150,11 @@ class SignInRelay:
         if not (endpoint := authority.metadata.get("registration_endpoint")):
             raise refusal("the upstream's issuer registers no clients", 404)
         added: tuple[str, ...] = ()
-        with suppress(ProtocolError):
-            sent = jsonrpc.parse(body)
-            if _sends_iss(authority) and isinstance(sent, dict):
-                own = oauth.strings_in(sent.get("redirect_uris"))
-                both = oauth.union(own, (_through_tap(uri, request) for uri in own))
-                added = tuple(uri for uri in both if uri not in own)
-                body = orjson.dumps(sent | {"redirect_uris": both}) if added else body
+        if _sends_iss(authority) and isinstance(sent := jsonrpc.parse_or_none(body), dict):
+            own = oauth.strings_in(sent.get("redirect_uris"))
+            both = oauth.union(own, (_through_tap(uri, request) for uri in own))
+            added = tuple(uri for uri in both if uri not in own)
+            body = orjson.dumps(sent | {"redirect_uris": both}) if added else body
         status, document, headers = await self._post(endpoint, request, body)
         if registered := oauth.strings_in(document.get("redirect_uris")):
             document["redirect_uris"] = [uri for uri in registered if uri not in added]

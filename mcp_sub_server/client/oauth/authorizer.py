@@ -91,8 +91,7 @@ class _NoRedirect(SignInError):
 
 
 class _Renewal(NamedTuple):
-    # Its outcome is a value even when it is an error, since nobody may be left to collect it.
-    task: asyncio.Task[Exception | None]
+    task: asyncio.Task[None]
     # Of the request that started it.
     verb: str
     is_step_up: bool
@@ -159,15 +158,9 @@ class Authorizer:
         return self._renewal if self._renewal and not self._renewal.task.done() else None
 
     def _start(self, work: Coroutine[Any, Any, None], verb: str, *, is_step_up: bool) -> _Renewal:
-        async def outcome() -> Exception | None:
-            try:
-                await work
-            except Exception as error:  # also what the user's `authorize` raises
-                return error
-            return None
-
-        self._renewal = _Renewal(asyncio.create_task(outcome()), verb, is_step_up)
-        self._renewal.task.add_done_callback(lambda _: work.close())
+        self._renewal = _Renewal(asyncio.create_task(work), verb, is_step_up)
+        # Nobody may be left to collect its error, which asyncio would then log.
+        self._renewal.task.add_done_callback(lambda task: task.cancelled() or task.exception())
         return self._renewal
 
     async def _join(self, renewal: _Renewal, attempts: Attempts) -> None:
@@ -181,7 +174,7 @@ class Authorizer:
         await asyncio.wait([renewal.task])  # unlike `await`, this never cancels the task
         if renewal.task.cancelled():
             raise SignInUnavailable("the client was closed during the sign-in")
-        if error := renewal.task.result():
+        if error := renewal.task.exception():  # also what the user's `authorize` raises
             raise copy.copy(error) if isinstance(error, ClientError) else error
 
     # Refreshing

@@ -35,7 +35,6 @@ from mcp_sub_server.client.oauth.discovery import Reply
 from mcp_sub_server.client.options import ClientOptions
 from mcp_sub_server.client.transports.base import MAX_MESSAGE_BYTES, WireRecording
 from mcp_sub_server.protocol import jsonrpc, sse
-from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.protocol.headers import media_type
 from mcp_sub_server.protocol.revisions import NEWEST
 from mcp_sub_server.protocol.schema import BUILT_IN
@@ -121,13 +120,11 @@ def refuses_session(failure: ClientError) -> bool:
 
 def error_in(body: bytes) -> ServerError | None:
     """The JSON-RPC error in a body, whatever its id: a refusal may come before the id is read."""
-    with suppress(ProtocolError):
-        message = jsonrpc.parse(body)
-        if jsonrpc.classify(message) is jsonrpc.Kind.ERROR:
-            message.pop("id", None)
-            if BUILT_IN[NEWEST].check_envelope(message) is None:
-                return ServerError(message["error"])
-    return None
+    message = jsonrpc.parse_or_none(body)
+    if jsonrpc.classify(message) is not jsonrpc.Kind.ERROR:
+        return None
+    message.pop("id", None)
+    return None if BUILT_IN[NEWEST].check_envelope(message) else ServerError(message["error"])
 
 
 def _seconds_to_wait(retry_after: str) -> float:
@@ -236,10 +233,8 @@ class HttpEndpoint:
         endpoint = HttpEndpoint(target, options)
         try:
             async with asyncio.timeout(timeout), endpoint.request(verb, headers, body) as response:
-                document = None
-                with suppress(ProtocolError):
-                    document = jsonrpc.parse((await response.read_body()).removeprefix(BOM_UTF8))
-                document = document if isinstance(document, dict) else None
+                value = jsonrpc.parse_or_none((await response.read_body()).removeprefix(BOM_UTF8))
+                document = value if isinstance(value, dict) else None
                 return Reply(response.status, document, response.retry_after)
         except HttpError:  # a redirect that would take a code or a secret to another origin
             return Reply(HTTPStatus.TEMPORARY_REDIRECT, None, 0)

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl, unquote_plus, urlencode
 
 from mcp_sub_server.protocol import headers, jsonrpc, meta, oauth, revisions
-from mcp_sub_server.protocol.errors import ProtocolError, refusal, shorten
+from mcp_sub_server.protocol.errors import refusal, shorten
 from mcp_sub_server.protocol.jsonrpc import Json, member
 from mcp_sub_server.protocol.oauth import Url
 from mcp_sub_server.protocol.transports import HTTP_SSE
@@ -46,12 +46,12 @@ class _Response(NamedTuple):
 
 async def admit(exchange: Exchange) -> bool:
     """Whether an MCP request may be served. If not, it has been sent a challenge."""
-    return await (await _Handler.of(exchange, 0)).admit()
+    return _Handler(exchange, 0, await exchange.run.state.grants()).admit()
 
 
 async def serve(exchange: Exchange, origin: int = 0) -> None:
     """Any request to a protected run that is not for its MCP server."""
-    await (await _Handler.of(exchange, origin)).serve()
+    await _Handler(exchange, origin, await exchange.run.state.grants()).serve()
 
 
 async def change(run: Run, what: str, edit: Callable[[Grants], object]) -> Json:
@@ -92,10 +92,6 @@ async def _commit(run: Run, origin: int, edit: Callable[[Grants], T]) -> tuple[J
 class _Handler:
     """One request to one of a run's origins."""
 
-    @classmethod
-    async def of(cls, exchange: Exchange, origin: int) -> "_Handler":
-        return cls(exchange, origin, await exchange.run.state.grants())
-
     def __init__(self, exchange: Exchange, origin: int, stored: Json | None) -> None:
         run = exchange.run
         assert run.oauth
@@ -116,7 +112,7 @@ class _Handler:
 
     # The MCP server
 
-    async def admit(self) -> bool:
+    def admit(self) -> bool:
         exchange, settings = self._exchange, self._settings
         messages = _messages_in(exchange.body)
         scheme, _, value = (exchange.header("Authorization") or "").partition(" ")
@@ -286,7 +282,7 @@ class _Handler:
             return await self._nothing()
         if not self._exchange.head.is_json:
             raise Refusal("invalid_client_metadata", "Content-Type must be application/json")
-        request = _parsed(self._exchange.body)
+        request = jsonrpc.parse_or_none(self._exchange.body.removeprefix(BOM_UTF8))
         return _Response(201, await self._edit(lambda grants: grants.register(request)), _NO_STORE)
 
     async def _authorize(self) -> _Response:
@@ -377,15 +373,9 @@ def _origin_of(exchange: Exchange) -> str:
     return url.origin
 
 
-def _parsed(body: bytes) -> Any:
-    with suppress(ProtocolError):
-        return jsonrpc.parse(body.removeprefix(BOM_UTF8))
-    return None
-
-
 def _messages_in(body: bytes) -> list[Any]:
     """Those of a batch, or else one, which is None if there is no JSON."""
-    value = _parsed(body) if body else None
+    value = jsonrpc.parse_or_none(body.removeprefix(BOM_UTF8))
     return value if isinstance(value, list) and value else [value]
 
 
