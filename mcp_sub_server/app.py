@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -150,7 +151,8 @@ class Server:
             await self._listen()
         # Only now: a server that finds its port busy must leave the file as it is.
         if settings.trace:
-            sinks.append(closed_last.enter_context(trace_file(settings.trace, self._trace_failed)))
+            file = trace_file(settings.trace, self.log.trace_failed)
+            sinks.append(closed_last.enter_context(file))
         self._stack.callback(asyncio.create_task(self._sweep()).cancel)
 
     def _open_log(self) -> list[Sink]:
@@ -160,23 +162,14 @@ class Server:
         self.log = Log(spool, settings.log_level, wire=settings.wire)
         return [self.log] if settings.log_level != "silent" or settings.wire else []
 
-    def _trace_failed(self, error: OSError) -> None:
-        self._log_error(f"the trace file gets no more records: {error.strerror}")
-
-    def _log_error(self, text: str) -> None:
-        if self.settings.log_level != "silent":
-            self.log.print(f"[error] {text}")
-
     def _make_store(self) -> Store:
         if self.settings.redis is None:
             return MemoryStore(self.settings.limits)
         from mcp_sub_server.server.store.redis import RedisStore  # needs an optional package
 
-        return RedisStore(self.settings.redis, self.settings.limits, self._report_on_store)
-
-    def _report_on_store(self, news: str) -> None:
-        if self.settings.log_level != "silent":
-            self.log.print(f"[store] {news}")
+        return RedisStore(
+            self.settings.redis, self.settings.limits, partial(self.log.note, "store")
+        )
 
     def _make_scenario(self, settings: RunSettings) -> Scenario:
         if settings.workload not in (None, *workloads.NAMES):
@@ -264,7 +257,7 @@ class Server:
 
         async def announce() -> None:
             try:
-                async for edit in files.watch(stop, self._log_error):
+                async for edit in files.watch(stop, partial(self.log.note, "error")):
                     for run in self.runs.local:
                         if run.scenario is files:
                             with suppress(StoreUnavailable):

@@ -5,7 +5,6 @@ checklist of how far it followed the review.
 """
 
 import asyncio
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
@@ -20,7 +19,7 @@ from mcp_sub_server.cli.serve_options import ignored_options, serve_options, to_
 from mcp_sub_server.protocol.errors import ProtocolError
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.store.base import StoreUnavailable
-from mcp_sub_server.trace.log import printable
+from mcp_sub_server.trace.log import os_cause, printable
 from mcp_sub_server.wire.pipes import StdoutWire, read_stdin
 
 _HINT_LEVELS = ("debug", "info", "warn")
@@ -58,12 +57,9 @@ async def _serve(settings: ServerSettings, hints: list[str]) -> None:
             if settings.log_level != "silent":
                 await _print_summary(server)
     except OSError as error:
-        cause = (
-            os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
-        )
         where = f"listen on host {settings.host} port {settings.port}"
         action = f"open {error.filename}" if error.filename else where
-        raise click.ClickException(f"cannot {action}: {cause}") from None
+        raise click.ClickException(f"cannot {action}: {os_cause(error)}") from None
 
 
 async def _announce(server: Server) -> None:

@@ -1,6 +1,5 @@
 """`mcp-sub-server view`: open a saved trace or a log in the viewer."""
 
-import os
 import sys
 import threading
 import webbrowser
@@ -16,7 +15,7 @@ from mcp_sub_server.cli.check import revision_option
 from mcp_sub_server.protocol import revisions
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.rules.captures.capture import UnreadableCapture
-from mcp_sub_server.trace.log import printable
+from mcp_sub_server.trace.log import os_cause, printable
 from mcp_sub_server.web.viewer import saved
 from mcp_sub_server.web.viewer.page import MAX_FILE_BYTES
 
@@ -61,8 +60,7 @@ async def _serve(file: Json, port: int, in_browser: bool) -> None:
         try:
             await stack.enter_async_context(server)
         except OSError as error:
-            cause = os.strerror(error.errno) if error.errno else error
-            raise click.ClickException(f"cannot listen on port {port}: {cause}") from None
+            raise click.ClickException(f"cannot listen on port {port}: {os_cause(error)}") from None
         url = f"{server.origin}/"
         click.echo(f"viewer at {url}")
         if in_browser:  # some browsers keep the call waiting until they exit

@@ -18,9 +18,9 @@ from mcp_sub_server.tap import stdio
 from mcp_sub_server.tap.http import MAX_REQUEST_BYTES, HttpTap
 from mcp_sub_server.tap.injection import FaultOptions, TapInjector
 from mcp_sub_server.tap.sign_in import SignInRelay
-from mcp_sub_server.tap.upstream import Upstream, os_cause
+from mcp_sub_server.tap.upstream import Upstream
 from mcp_sub_server.trace.files import trace_file
-from mcp_sub_server.trace.log import Log, Spool, printable
+from mcp_sub_server.trace.log import Log, Spool, os_cause, printable
 from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.trace.records import Record, Sink
 from mcp_sub_server.web.site import Site
@@ -139,13 +139,10 @@ class _Parts(AsyncExitStack):
         if (path := self._settings.trace) is None:
             return
         try:
-            file = trace_file(path, self._trace_failed)
+            file = trace_file(path, self.log.trace_failed)
             self._sinks.append(self._files.enter_context(file))
         except OSError as error:
             raise SetupError(printable(f"cannot open {path}: {error.strerror}")) from None
-
-    def _trace_failed(self, error: OSError) -> None:
-        self.log.print(f"[error] the trace file gets no more records: {error.strerror}")
 
     def http_tap(self, url: URL) -> HttpTap:
         upstream = Upstream(url)

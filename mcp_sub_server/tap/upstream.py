@@ -7,8 +7,6 @@ sent twice, no cookie is kept, and only the headers that describe one connection
 import asyncio
 import base64
 import errno
-import os
-import sys
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 
@@ -17,6 +15,7 @@ from yarl import URL
 
 from mcp_sub_server.client.transports.http import BROKEN, resolve
 from mcp_sub_server.protocol.errors import shorten
+from mcp_sub_server.trace.log import os_cause
 from mcp_sub_server.trace.redaction import redact_url
 from mcp_sub_server.wire.connection import (
     end_body_with_socket,
@@ -140,13 +139,6 @@ def _end_to_end(headers: Iterable[tuple[str, str]]) -> Headers:
     named = ",".join(value for name, value in pairs if name.lower() == "connection")
     dropped = _PER_CONNECTION.union(named.lower().replace(" ", "").split(","))
     return tuple(pair for pair in pairs if pair[0].lower() not in dropped)
-
-
-def os_cause(error: OSError) -> str:
-    """Outside Windows, asyncio replaces the system's words with "Connect call failed"."""
-    if sys.platform != "win32" and error.errno:
-        return os.strerror(error.errno)
-    return error.strerror or str(error)
 
 
 def _cause(error: Exception) -> str:

@@ -10,6 +10,7 @@ is not being read never blocks the server.
 
 import os
 import re
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -69,6 +70,15 @@ _BARE = re.compile(r"[!#-~]+")
 def printable(text: str) -> str:
     """Hide credentials, and escape whatever could end a line, move a cursor or reorder text."""
     return _escaped(redact_text(text))
+
+
+def os_cause(error: OSError) -> str:
+    """Outside Windows, asyncio replaces the system's words with "Connect call failed" and such."""
+    if (
+        sys.platform != "win32" and error.errno and error.errno > 0
+    ):  # a resolver's numbers are negative
+        return os.strerror(error.errno)
+    return error.strerror or str(error)
 
 
 def _escaped(text: str) -> str:
@@ -204,6 +214,14 @@ class Log:
         lines += [text for level, text in log_lines(record) if level in self._levels]
         if lines:
             self.print("\n".join(lines))
+
+    def note(self, topic: str, text: str) -> None:
+        """A line that no record stands behind, such as "[error] ...". A silent log has none."""
+        if "error" in self._levels:
+            self.print(f"[{topic}] {text}")
+
+    def trace_failed(self, error: OSError) -> None:
+        self.note("error", f"the trace file gets no more records: {error.strerror}")
 
     def print(self, text: str) -> None:
         if self._dropped:
