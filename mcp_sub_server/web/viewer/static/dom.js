@@ -42,8 +42,9 @@ export function redraw(element, value, draw) {
     (alike()[index] ?? alike()[0] ?? element.closest("aside")).focus({ preventScroll: true });
 }
 
-/** Leaves an unchanged list alone, since it may be open. */
-export function setOptions(select, pairs) {
+/** An option is `[value, label]` or one text. An unchanged list is left alone: it may be open. */
+export function setOptions(select, options) {
+  const pairs = options.map((each) => (Array.isArray(each) ? each : [each, each]));
   const current = [...select.options].map((option) => [option.value, option.textContent]);
   if (JSON.stringify(current) === JSON.stringify(pairs)) return;
   const chosen = select.value;

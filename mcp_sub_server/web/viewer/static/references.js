@@ -38,6 +38,16 @@ export function recordLink(n) {
 
 export const recordLinks = (numbers) => numbers.map((n) => [" ", recordLink(n)]);
 
+/** One step of a checklist. With no `evidence`, it cites no records either. */
+export function stepItem({ name, records }, number, isReached, evidence) {
+  const cited = evidence && el("div.evidence", evidence, recordLinks(records));
+  return el(
+    isReached ? "li.reached" : "li",
+    el("span.tick", isReached ? "✓" : number),
+    el("div", el("div.name", name), cited),
+  );
+}
+
 export const nameOf = ({ name, revision, id }) =>
   plain([name || "unnamed", revision, `#${id}`].filter(Boolean).join(" · "));
 

@@ -1,7 +1,7 @@
 // The menu that narrows the list to one client, and that client's checklist in a review.
 
-import { byId, el, redraw, setOptions } from "../dom.js";
-import { doubtAbout, nameOf, recordLinks } from "../references.js";
+import { byId, redraw, setOptions } from "../dom.js";
+import { doubtAbout, nameOf, stepItem } from "../references.js";
 import { withCode } from "../text.js";
 import { showSubscriptions } from "./subscriptions.js";
 
@@ -45,23 +45,9 @@ function showChecklist(client, checklist) {
   redraw(byId("checklist-doubt"), doubt, () => client && doubtAbout(client));
   const isExplained = (step) =>
     step.reached || (!client?.is_incomplete && (level > 0 || step.level === 1));
-  redraw(
-    byId("steps"),
-    [checklist, doubt],
-    () => hasSteps && steps.map((step) => stepItem(step, isExplained(step))),
-  );
+  const item = (step) =>
+    stepItem(step, step.level, step.reached, isExplained(step) && withCode(step.evidence));
+  redraw(byId("steps"), [checklist, doubt], () => hasSteps && steps.map(item));
   byId("only-tools").hidden = !onlyTools;
   byId("unmeasured").hidden = !hasSteps || !unmeasured;
-}
-
-function stepItem(step, isExplained) {
-  return el(
-    step.reached ? "li.reached" : "li",
-    el("span.tick", step.reached ? "✓" : step.level),
-    el(
-      "div",
-      el("div.name", step.name),
-      isExplained && el("div.evidence", withCode(step.evidence), recordLinks(step.records)),
-    ),
-  );
 }

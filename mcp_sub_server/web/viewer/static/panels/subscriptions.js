@@ -1,7 +1,7 @@
 // For each URI that a client subscribed to: did it work, and if not, which step is missing first?
 
 import { byId, el, redraw } from "../dom.js";
-import { doubtAbout, nameOf, recordLinks } from "../references.js";
+import { doubtAbout, nameOf, recordLinks, stepItem } from "../references.js";
 import { counted, visible } from "../text.js";
 
 const MAX_CLIENTS = 10;
@@ -71,7 +71,9 @@ function card(client, subscription) {
     missing: `First missing step: ${first?.name}`,
     unknown: `The wire does not show whether ${first?.name}`,
   }[state];
-  const item = (step, index) => stepItem(step, index + 1, step === first && state);
+  const isExplained = (step) => step.state !== "missing" || (step === first && state === "missing");
+  const item = (step, at) =>
+    stepItem(step, at + 1, step.state === "reached", isExplained(step) && visible(step.evidence));
   return el(
     `div.card.subscription.${LOOKS[state]}`,
     el("code", visible(subscription.uri)),
@@ -80,20 +82,5 @@ function card(client, subscription) {
       ? el("ol.steps", subscription.steps.map(item))
       : state === "missing" &&
           el("p.evidence", visible(first.evidence), recordLinks(first.records)),
-  );
-}
-
-/** `state` is false unless this is the first step that was not reached. */
-function stepItem(step, number, state) {
-  const isReached = step.state === "reached";
-  const isExplained = step.state !== "missing" || state === "missing";
-  return el(
-    isReached ? "li.reached" : "li",
-    el("span.tick", isReached ? "✓" : number),
-    el(
-      "div",
-      el("div.name", step.name),
-      isExplained && el("div.evidence", visible(step.evidence), recordLinks(step.records)),
-    ),
   );
 }

@@ -28,10 +28,7 @@ export async function refreshControls() {
 
 function showState({ uris, revisions, player, scenario_tools }) {
   offerTools(run?.id, scenario_tools);
-  setOptions(
-    byId("revision"),
-    revisions.map((name) => [name, name]),
-  );
+  setOptions(byId("revision"), revisions);
   setOptions(
     byId("uri"),
     uris.map((uri) => [uri, plain(uri)]),

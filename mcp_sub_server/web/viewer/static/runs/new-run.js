@@ -55,10 +55,7 @@ function describeCase() {
   const chosen = cases.get(byId("cases").value);
   const noMatch = byId("cases").selectedIndex < 0;
   const obstacle = noMatch ? "No case matches." : chosen && whyNotHere(chosen);
-  setOptions(
-    byId("workload"),
-    (chosen ? workloadsHere(chosen) : []).map((name) => [name, name]),
-  );
+  setOptions(byId("workload"), chosen ? workloadsHere(chosen) : []);
   byId("run-start").disabled = Boolean(obstacle);
   byId("scenario-choice").hidden = Boolean(chosen || obstacle);
   byId("workload-choice").hidden = Boolean(!chosen || obstacle);
@@ -100,10 +97,7 @@ export function offerNewRuns(site, menu) {
     await menu.chooseLive(run.id);
   }
 
-  setOptions(
-    byId("scenario"),
-    site.scenarios.map((name) => [name, name]),
-  );
+  setOptions(byId("scenario"), site.scenarios);
   byId("new-run").hidden = false;
   byId("new-run").onclick = () => {
     fill(byId("run-error"));

@@ -45,7 +45,7 @@ function typedArguments() {
 byId("call-tool").onclick = () => {
   setOptions(
     byId("tool"),
-    tools.map(({ name }) => [name, name]),
+    tools.map(({ name }) => name),
   );
   showArguments();
   byId("tool-dialog").showModal();
