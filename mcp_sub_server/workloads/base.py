@@ -111,6 +111,13 @@ class Workload(Scenario, Plan):
         """Whether the wire shows that nothing is left for the client to ask for."""
         return False
 
+    def answer_without_client(self) -> list[Json]:
+        """For an export: has each call of `in_flight` answered as soon as it comes.
+
+        Returns their params, in the order in which the case answers them.
+        """
+        raise NotImplementedError
+
     async def play(self, client: Client, show: Show) -> int:
         """Do the workload with our own client. Returns the exit code."""
         raise NotImplementedError

@@ -15,7 +15,7 @@ from yarl import URL
 
 from mcp_sub_server.protocol import meta
 from mcp_sub_server.protocol.jsonrpc import notification, request, result
-from mcp_sub_server.runner.export.rehearsal import SECRET, http_request
+from mcp_sub_server.runner.export.rehearsal import IN_ENDED_SESSION, SECRET, http_request
 from mcp_sub_server.runner.export.steps import SESSION
 from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.server.store.base import SHARED
@@ -92,6 +92,9 @@ async def assert_same_bytes(runner, case, place, script, ids=None):
     settings = RunSettings(revisions=(place.revision.name,), case=case.id)
     async with runner.new_run(settings, workload) as run:
         await run.state.edit(SHARED, lambda draft: draft.state.update(nonce=SECRET))
+        if workload.in_flight:
+            await workload.begin(run)
+            workload.answer_without_client()
         with ExitStack() as stack:
             ids = ids or itertools.count(4711)
             await Comparison(runner.server, run, case, place, script, ids, stack).hold()
@@ -110,7 +113,9 @@ class Comparison:
         )
         self.script = loaded(re.sub(own_paths, self.url.parent.path, script))
         self.pipes = defaultdict(Pipe)
-        self.session, self.is_over, self.unread = "", False, []
+        # The session's id on our server, and in the script.
+        self.session, self.script_session = "", None
+        self.is_over, self.unread = False, []
         if self.is_stdio:
             self.stdin, self.stdout = asyncio.Queue(), Stdout(run, self.pipes)
             run.tasks.spawn(server.serve_stdio(run, self.stdout, self.lines()))
@@ -122,6 +127,8 @@ class Comparison:
     async def hold(self):
         answers, updates = self.script["ANSWERS"], 0
         for key, sequence in answers.items():
+            if key.endswith(IN_ENDED_SESSION):
+                continue
             if (after := re.search(r" after (\d) updates", key)) and int(after[1]) > updates:
                 await self.update(updates)
                 updates += 1
@@ -154,6 +161,20 @@ class Comparison:
         listen_id = json.dumps(self.script["latest"]["listen"])
         values = {b"ID": listen_id, b"LISTEN ID": listen_id, b"RETYPED LISTEN ID": f'"{listen_id}"'}
         await self.play(self.script["filled"](self.script["UPDATES"][number], values), "stream")
+        await self.renew_ended_session()
+
+    async def renew_ended_session(self):
+        """First each kind of request is tried in the old session."""
+        if self.script_session is None or self.script_session == self.script["session"]["id"]:
+            return
+        self.is_over = False
+        for key in ("ping", "GET", "DELETE"):
+            await self.exchange(key)
+        self.session, self.script_session = "", None
+        self.pipes[object()] = self.pipes.pop("stream")
+        follows = [f"resources/subscribe {self.run.scenario.uri}"] * self.place.has_updates
+        for key in ("initialize", "notifications/initialized", "GET", *follows):
+            await self.exchange(key)
 
     def message_for(self, key):
         method, has_name, named = re.sub(r" after \d updates", "", key).partition(" ")
@@ -177,6 +198,8 @@ class Comparison:
         }.get(method, {})
         if method == "any":
             method = "not/in-this-script"
+        elif has_name and method == "tools/call":
+            params = {"name": "work", "arguments": {"call": named}}
         elif has_name:
             params = {"cursor" if method.endswith("/list") else "uri": named}
         about = {"progressToken": next(self.ids)}
@@ -195,6 +218,10 @@ class Comparison:
         return reader
 
     async def send(self, key):
+        await self.exchange(key)
+        await self.renew_ended_session()
+
+    async def exchange(self, key):
         if self.is_over:
             return None
         message = self.message_for(key)
@@ -203,6 +230,7 @@ class Comparison:
         if self.is_stdio:
             return await self.play(self.script["answer"](message), "stream")
         headers = {"Host": self.url.raw_authority, "Accept-Encoding": "gzip"}
+        headers["Mcp-Session-Id"] = self.script_session or self.session or None
         steps = self.script["answer"](message or {}, verb, headers)
         name = "stream" if steps[-1][0] == "listen" and "stream" not in self.pipes else object()
         pipe = self.pipes[name]
@@ -218,6 +246,7 @@ class Comparison:
             await self.play(steps[0][1], "stream")
         if session := re.search(rb"(?i)mcp-session-id: (\w+)", pipe.got):
             self.session = session[1].decode()
+            self.script_session = self.script.get("session", {}).get("id")
         if self.is_sse and verb == "GET":
             self.is_over = not (query := re.search(rb"session=\w+", pipe.got))
             self.post_url = query and self.url.join(URL(f"messages?{query[0].decode()}"))

@@ -11,13 +11,15 @@ import re
 import subprocess
 import sys
 import zlib
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import pytest
 from click.testing import CliRunner
+from yarl import URL
 
 from mcp_sub_server.app import open_runner
 from mcp_sub_server.cli import export as cli
+from mcp_sub_server.client import Client
 from mcp_sub_server.faults.generator import PlacedFault, mutation
 from mcp_sub_server.faults.kinds import (
     Append,
@@ -27,6 +29,7 @@ from mcp_sub_server.faults.kinds import (
     LineEnds,
     OneChunk,
     Pad,
+    Reorder,
     Substitute,
 )
 from mcp_sub_server.faults.rewrite import Pause
@@ -39,6 +42,7 @@ from mcp_sub_server.workloads.catalogue import find
 from tests.grading.trials import PLAIN, PYTHON
 from tests.runner.exported import assert_same_bytes, loaded
 from tests.runner.reports.made_up import result
+from tests.support.server import COMMAND
 from tests.workloads.choice import chosen_cases
 
 LEGACY, MODERN = "2025-11-25", "2026-07-28"
@@ -132,6 +136,26 @@ async def test_an_update_on_stdio(runner, name):
         await compare(runner, find(name), place)
 
 
+@pytest.mark.parametrize(
+    ("name", "workload"),
+    [
+        ("servers/restart-gives-404-with-other-id", "tools"),
+        ("servers/restart-gives-400-with-error", "subscribe"),
+        ("lifecycle/session-gone-at-request", "call"),
+        ("servers/probe-gets-only-legacy-versions", "call"),
+    ],
+)
+async def test_only_a_request_in_a_live_session_is_served(runner, name, workload):
+    await compare(runner, find(name), places_for(find(name), workload)[0])
+
+
+async def test_a_client_that_a_probe_misleads_gets_no_tools_without_initialize(runner):
+    script = loaded(await export(runner, find("servers/probe-gets-only-legacy-versions")))
+    assert "400 Bad Request" in repr(
+        script["answer"]({"id": 1, "method": "tools/list"}, "POST", {})
+    )
+
+
 async def test_the_comparison_notices_one_wrong_byte(runner):
     case = find("sse/bom-opens-response")
     script = (await export(runner, case)).replace(r"\xef\xbb\xbf", r"\xef\xbb\xbe")
@@ -158,7 +182,7 @@ async def test_what_repeats_is_multiplied(runner):
     ("name", "reason"),
     [
         *REFUSED.items(),
-        ("lifecycle/session-gone-at-request", "has to expire sessions"),
+        ("servers/sse-restart-gives-404", "has to expire sessions"),
         ("subscription/response-after-resuming", "resumes streams"),
     ],
 )
@@ -179,7 +203,6 @@ async def test_a_fault_is_not_sent_to_a_client_that_it_would_wrong(runner, capsy
 
 # The case, where it runs, and the defect that it shows.
 SHOWN = [
-    ("sse/bom-opens-response", "tools", LEGACY, "streamable-http", "keeps-bom"),
     ("sse/bom-opens-response", "subscribe", MODERN, "streamable-http", "keeps-bom"),
     ("http/gzip+jsonrpc/whitespace", "call", MODERN, "streamable-http", "offers-gzip-only"),
     ("sse/post-gets-200", "call", "2024-11-05", "http+sse", "needs-202"),
@@ -187,47 +210,49 @@ SHOWN = [
 ]
 
 
-async def outcome(script, path, workload, transport, *switches):
-    """Whether the client exited with 0, having printed the text that comes with the fault."""
-    # No site-packages, so the script has the standard library alone.
+@asynccontextmanager
+async def served(script, path, transport="streamable-http"):
+    """Gives the URL, or on stdio the path. The script has the standard library alone."""
     path.write_text(f"#!{sys.executable} -IS\n{script}")
     path.chmod(0o755)
-    start, target, server = asyncio.create_subprocess_exec, path, None
+    if transport == "stdio":
+        if os.name != "posix":
+            pytest.skip("on stdio the script is started by its first line")
+        yield path
+        return
+    server = await asyncio.create_subprocess_exec(*PYTHON, path, "0", stdout=subprocess.PIPE)
     try:
-        if transport != "stdio":
-            server = await start(*PYTHON, path, "0", stdout=subprocess.PIPE)
-            target = (await server.stdout.readline()).decode().strip()
-        client = await start(
-            *PLAIN, "--workload", workload, *switches, target, stdout=subprocess.PIPE
-        )
-        try:
-            printed, _ = await asyncio.wait_for(client.communicate(), 60)
-        finally:
-            if client.returncode is None:
-                client.kill()
-        return client.returncode == 0 and b"status: running" in printed
+        yield (await server.stdout.readline()).decode().strip()
     finally:
-        if server:
-            server.kill()
-            await server.wait()
+        server.kill()
+        await server.wait()
 
 
-@pytest.mark.skipif(os.name != "posix", reason="on stdio the script is started by its first line")
+async def assert_shows(defect, script, folder, workload, transport):
+    """Only without the defect does the client print the text that comes with the fault."""
+
+    async def succeeds(name, *switches):
+        async with served(script, folder / name, transport) as target:
+            command = *PLAIN, "--workload", workload, *switches, target
+            done = await asyncio.to_thread(subprocess.run, command, capture_output=True, timeout=60)
+        return done.returncode == 0 and b"status: running" in done.stdout
+
+    both = succeeds("one.py"), succeeds("other.py", "--defect", defect)
+    assert await asyncio.gather(*both) == [True, False]
+
+
 @pytest.mark.parametrize(("name", "workload", "revision", "transport", "defect"), SHOWN)
 async def test_a_defect_shows_and_a_correct_client_passes(
     runner, tmp_path, name, workload, revision, transport, defect
 ):
     script = await export(runner, find(name), workload, revision, transport)
-    assert await outcome(script, tmp_path / "one.py", workload, transport)
-    assert not await outcome(script, tmp_path / "other.py", workload, transport, "--defect", defect)
+    await assert_shows(defect, script, tmp_path, workload, transport)
 
 
 async def test_a_reset_is_a_reset_and_a_request_may_be_chunked(runner, tmp_path):
-    (path := tmp_path / "repro.py").write_text(await export(runner, find("http/reset-before-head")))
-    server = await asyncio.create_subprocess_exec(*PYTHON, path, "0", stdout=subprocess.PIPE)
-    try:
-        port = int(re.search(rb"127\.0\.0\.1:(\d+)", await server.stdout.readline())[1])
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    script = await export(runner, find("http/reset-before-head"))
+    async with served(script, tmp_path / "repro.py") as url:
+        reader, writer = await asyncio.open_connection("127.0.0.1", URL(url).port)
         for method in (b"ping", b"tools/call"):
             body = b'{"jsonrpc":"2.0","id":"a","method":"%b"}' % method
             writer.write(b"POST /mcp HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n")
@@ -237,9 +262,6 @@ async def test_a_reset_is_a_reset_and_a_request_may_be_chunked(runner, tmp_path)
         with pytest.raises(ConnectionResetError):
             await reader.read()
         writer.close()
-    finally:
-        server.kill()
-        await server.wait()
 
 
 # Replay files, and the command
@@ -248,7 +270,8 @@ HOSTILE = "x\ninjected()\rinjected()\x0c\0\u2028'''\"\"\"\\'); injected() # codi
 
 
 def legal(*faults, description="a spelling", workload="tools"):
-    placed = tuple(PlacedFault("read", fault, description, "json.syntax") for fault in faults)
+    point = "second_call" if workload == "session" else "read"
+    placed = tuple(PlacedFault(point, fault, description, "json.syntax") for fault in faults)
     return Replay(placed, True, LEGACY, "streamable-http", workload)
 
 
@@ -262,6 +285,7 @@ def exported(*words):
     [
         legal(Escape("id"), Pad(b":,", b" ", b"\t"), LineEnds((b"\r\n",))),
         legal(OneChunk(b"0%x;a=b\r\n%b\r\n0\r\n\r\n"), workload="subscribe"),
+        legal(LineEnds((b"\r\n",)), workload="session"),
         Replay(mutation("update", [{"remove": "params uri"}]), False, MODERN, "stdio"),
     ],
 )
@@ -269,6 +293,32 @@ async def test_a_replay_sends_the_bytes_of_our_server(runner, replay):
     case = replay.as_case("found")
     where = replay.workload, replay.revision, replay.transport
     await compare(runner, case, places_for(case, *where)[0])
+
+
+@pytest.mark.parametrize("transport", ["streamable-http", "http+sse", "stdio"])
+async def test_calls_in_flight_are_answered_in_the_trial_s_order(runner, tmp_path, transport):
+    replay = legal(Reorder((3, 1, 2)), workload="session")._replace(transport=transport)
+    script = await export(runner, replay.as_case("found"), "session")
+    labels = ["first_call", "second_call", "third_call"]
+    async with (
+        served(script, tmp_path / "repro.py", transport) as target,
+        Client([target] if transport == "stdio" else target) as client,
+    ):
+        calls = [client.call_tool("work", {"call": label}) for label in labels]
+        texts = [(await call)["content"][0]["text"] for call in asyncio.as_completed(calls)]
+    assert texts == [f"the answer to {labels[at]}" for at in (2, 0, 1)]
+
+
+async def test_what_exploration_saves_shows_the_defect_through_its_script(tmp_path):
+    where = "--workload", "tools", "--revision", MODERN, "--out", tmp_path / "found"
+    client = *PLAIN, "--workload", "tools", "--defect", "needs-space"
+    fuzz = [*COMMAND, "fuzz", "--explore", "4", "--seed", "1", *where, "--", *client]
+    subprocess.run(fuzz, capture_output=True, timeout=100)
+    [saved] = (tmp_path / "found").iterdir()
+    code, script = await asyncio.to_thread(exported, saved)
+    assert code == 0
+    assert "no space" in script.partition("\nimport ")[0]
+    await assert_shows("needs-space", script, tmp_path, "tools", "streamable-http")
 
 
 def test_the_text_of_a_replay_file_stays_text(tmp_path):

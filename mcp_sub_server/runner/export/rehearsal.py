@@ -16,7 +16,7 @@ from yarl import URL
 from mcp_sub_server.faults import points
 from mcp_sub_server.faults.injector import Firing
 from mcp_sub_server.faults.points import Outgoing
-from mcp_sub_server.faults.rewrite import Action, Ask, Rewrite
+from mcp_sub_server.faults.rewrite import Action, Ask, Effect, Rewrite
 from mcp_sub_server.grading.case import Case
 from mcp_sub_server.protocol import era, headers, meta, sse
 from mcp_sub_server.protocol.jsonrpc import Json, member, notification, request
@@ -29,11 +29,16 @@ from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.server.store.base import SHARED
 from mcp_sub_server.wire.pipes import LineWire
-from mcp_sub_server.workloads.base import Setup
+from mcp_sub_server.wire.steps import Raw
+from mcp_sub_server.workloads.base import Setup, Workload
 from mcp_sub_server.workloads.common.review import MAX_CALLS, ReviewWorkload
 
 # The keys of turns that have no method of their own.
 UPDATE, OTHER_REQUEST, OTHER_MESSAGE = "update", "any other request", "any other message"
+WITHOUT_SESSION = "any request without a session"
+# It follows an HTTP method, in the keys of the turns that come after `END_SESSION`.
+IN_ENDED_SESSION = " in a session that has ended"
+END_SESSION = Effect("expire sessions")
 # The tokens in the texts are made from it, so a case always gives the same script.
 SECRET = "export"
 
@@ -43,7 +48,7 @@ _CLIENT_INFO = {"name": "export", "version": "1"}
 
 
 class Place(NamedTuple):
-    workload: type[ReviewWorkload]
+    workload: type[Workload]
     revision: Revision
     transport: str
 
@@ -90,11 +95,14 @@ class Turn(NamedTuple):
         return [firing for output in self.outputs for firing in output.firings]
 
     @property
+    def actions(self) -> list[Action]:
+        return [action for output in self.outputs for action in output.actions]
+
+    @property
     def may_differ_next_time(self) -> bool:
         """A trigger is used up, or has sent a request, which is not sent twice."""
-        actions = (action for output in self.outputs for action in output.actions)
         is_used_up = any(firing.trigger.times for firing in self.firings)
-        return is_used_up or any(isinstance(action, Ask) for action in actions)
+        return is_used_up or any(isinstance(action, Ask) for action in self.actions)
 
 
 async def rehearse(runner: Runner, case: Case, place: Place, ids: Ids) -> list[Turn]:
@@ -102,6 +110,7 @@ async def rehearse(runner: Runner, case: Case, place: Place, ids: Ids) -> list[T
     settings = RunSettings(revisions=(place.revision.name,), case=case.id)
     async with runner.new_run(settings, workload) as run:
         await run.state.edit(SHARED, lambda draft: draft.state.update(nonce=SECRET))
+        await workload.begin(run)
         with ExitStack() as connections:
             conversation = _Conversation(runner.server, run, workload, place, ids, connections)
             await conversation.hold()
@@ -142,7 +151,7 @@ class _Conversation:
         self,
         server: Host,
         run: Run,
-        workload: ReviewWorkload,
+        workload: Workload,
         place: Place,
         ids: Ids,
         connections: ExitStack,
@@ -177,20 +186,38 @@ class _Conversation:
             await self._turn("GET", "GET")
         await self._list()
         await self._list_other_features()
-        await (self._follow() if self._place.has_updates else self._call())
+        if not isinstance(self._workload, ReviewWorkload):
+            await self._call_each_in_flight()
+        elif self._place.has_updates:
+            await self._follow(self._workload.uri)
+        else:
+            await self._call()
         await self._ask("not/in-this-script", key=OTHER_REQUEST)
         if transport != STDIO:
             await self._turn(OTHER_MESSAGE, "POST", notification("notifications/other"))
         # Only now, since a new stream would take the place of the one that is open.
         if any(turn.key == "GET" and turn.may_differ_next_time for turn in self.turns):
             await self._turn("GET", "GET")
+        if has_session_header and any(END_SESSION in turn.actions for turn in self.turns):
+            await self._use_ended_session()
         if has_session_header:
             await self._turn("DELETE", "DELETE")
+
+    async def _use_ended_session(self) -> None:
+        """A rehearsal ends no session, but our server treats an unknown id the same way."""
+        session, self._session = self._session, "ended"
+        await self._turn("POST" + IN_ENDED_SESSION, "POST", self._request("ping", {}))
+        for verb in ("GET", "DELETE"):
+            await self._turn(verb + IN_ENDED_SESSION, verb)
+        self._session = session
 
     async def _handshake(self) -> None:
         _, revision, transport = self._place
         if transport != HTTP_SSE:  # a legacy server refuses it, which tells a client the era
-            await self._ask("server/discover")
+            [probe, *_] = await self._ask("server/discover")
+            if probe.firings and transport == STREAMABLE and not revision.modern:
+                # A client that the fault misleads goes on without initialize.
+                await self._ask("ping", key=WITHOUT_SESSION)
         if revision.modern:
             return
         params = {
@@ -236,8 +263,13 @@ class _Conversation:
                 return
             previous = results
 
-    async def _follow(self) -> None:
-        workload, uri = self._workload, self._workload.uri
+    async def _call_each_in_flight(self) -> None:
+        method = self._workload.method
+        for params in self._workload.answer_without_client():
+            await self._ask(method, params, f"{method} {params['arguments']['call']}")
+
+    async def _follow(self, uri: str) -> None:
+        workload = self._workload
         if self._place.revision.modern:
             wanted = {"notifications": {"resourceSubscriptions": [uri]}}
             await self._send_once(self._request(LISTEN, wanted))
@@ -259,8 +291,8 @@ class _Conversation:
 
     def _other_uris(self, turn: Turn) -> list[str]:
         """Those that a fault has put into a list or an update, which the client may then read."""
-        actions = (action for output in turn.outputs for action in output.actions)
-        data = b"".join(getattr(action, "data", b"") for action in actions)
+        assert isinstance(self._workload, ReviewWorkload)
+        data = b"".join(getattr(action, "data", b"") for action in turn.actions)
         named = (piece.partition(b'"')[0] for piece in data.split(b'"uri":"')[1:])
         uris = dict.fromkeys(name.replace(b"\\/", b"/").decode(errors="replace") for name in named)
         return [uri for uri in uris if uri != self._workload.uri and "\\" not in uri]
@@ -313,8 +345,10 @@ class _Conversation:
         for outgoing, _, _ in turn.outputs:
             fields = dict(outgoing.head.headers) if outgoing.head else {}
             self._session = fields.get(headers.SESSION_ID, self._session)
-            if verb == "GET" and (query := outgoing.values.get("endpoint_query")):
-                self._post_url = self._url.join(URL(f"messages?{query}"))
+            for step in outgoing.steps:
+                if isinstance(step, Raw) and step.purpose == "endpoint":
+                    [event] = sse.Parser().feed(step.data)
+                    self._post_url = self._url.join(URL(event.data.decode()))
         self.turns.append(turn)
         return turn
 

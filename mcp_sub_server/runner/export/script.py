@@ -7,7 +7,7 @@ string, or in a comment below the second line, with everything but printable ASC
 import re
 import textwrap
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -15,10 +15,12 @@ from importlib import resources
 from typing import Any
 
 import jinja2
+import orjson
 
 from mcp_sub_server import __version__
 from mcp_sub_server.grading.case import Case
 from mcp_sub_server.protocol.errors import shorten
+from mcp_sub_server.protocol.jsonrpc import member
 from mcp_sub_server.protocol.revisions import LEGACY, MODERN
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.protocol.transports import HTTP_SSE, STDIO, STREAMABLE
@@ -37,7 +39,6 @@ from mcp_sub_server.runner.export.steps import (
 from mcp_sub_server.runner.runner import Runner
 from mcp_sub_server.server.scenarios.review import TOOL, URI
 from mcp_sub_server.workloads.catalogue import WORKLOADS, workloads_of
-from mcp_sub_server.workloads.common.review import ReviewWorkload
 
 _TRANSPORTS = (STREAMABLE, STDIO, HTTP_SSE)
 # More clients speak the legacy era, and many that speak the modern one fall back to it.
@@ -60,7 +61,8 @@ async def export(
         reached = {firing.case_id for firing in firings if not firing.trigger.setup}
         if reached >= {part.id for part in case.each_part}:
             again = await rehearse(runner, case, place, SECOND_IDS)
-            return _render(_classified(variant, turns), place, answers_of(turns, again, place))
+            answers = answers_of(turns, again, place)
+            return _render(_classified(variant, turns), place, _calls_in_flight(turns), answers)
     needs = f", since a client has to {case.needs}" if case.needs else ""
     raise CannotExport(f"the conversation of a script never reaches its fault{needs}")
 
@@ -79,7 +81,7 @@ def places_for(
         name = each.task.name
         if each.task.signs_in:
             reason = f"the {name} workload needs an authorization server"
-        elif not issubclass(each, ReviewWorkload) or each.task.needs_adapter:
+        elif each.task.needs_adapter and not case.triggers:  # only a generated trial has any
             reason = f"in the {name} workload, the server and an adapter act step by step"
         else:
             given = ", ".join(filter(None, (workload, revision, transport)))
@@ -111,10 +113,18 @@ def _classified(case: Case, turns: Sequence[Turn]) -> Case:
     return replace(case, kind=next((r.notes["class"] for r in rewrites if r.notes), case.kind))
 
 
+def _calls_in_flight(turns: Sequence[Turn]) -> dict[str, Any]:
+    """Their params by their keys, in the order in which they are answered."""
+    params = {turn.key: member(turn.message, "params") for turn in turns}
+    return {key: each for key, each in params.items() if member(each, "arguments", "call")}
+
+
 # The text of the script
 
 
-def _render(case: Case, place: Place, answers: Sequence[ExportedAnswer]) -> str:
+def _render(
+    case: Case, place: Place, calls: dict[str, Any], answers: Sequence[ExportedAnswer]
+) -> str:
     by_key: dict[str, list[ExportedAnswer]] = {}
     for answer in answers:
         by_key.setdefault(answer.key, []).append(answer)
@@ -123,21 +133,23 @@ def _render(case: Case, place: Place, answers: Sequence[ExportedAnswer]) -> str:
             sequence.pop()
     kept = [answer for sequence in by_key.values() for answer in sequence]
     source = _Source(kept)
-    faults = [
-        (source.answer(answer), _occasion(key, at, len(sequence)), source.spelled_out(answer))
-        for key, sequence in by_key.items()
-        for at, answer in enumerate(sequence, 1)
-        if answer.is_fault
-    ]
+    occasions = defaultdict(list)
+    for key, sequence in by_key.items():
+        for number, answer in enumerate(sequence, 1):
+            if answer.is_fault:
+                occasions[source.answer(answer)].append(_occasion(key, number, len(sequence)))
     steps = list(_flattened([step for answer in kept for step in answer.steps]))
     data = b" ".join(part for _, value in steps for part in _bytes_in(value))
     table = {ascii(key): list(map(source.answer, each)) for key, each in by_key.items()}
+    facts = _facts(case, place, calls, needs_progress=b"TOKEN>" in data)
     return _template().render(
-        facts=[line for label, text in _facts(case, place) for line in _comment(label, text)],
+        facts=[line for label, text in facts for line in _comment(label, text)],
+        in_flight=list(calls),
         version=__version__,
         transport={STDIO: "stdio", HTTP_SSE: "sse"}.get(place.transport, "streamable"),
         heads={name: repr(head) for head, name in source.heads.items()},
-        faults=faults,
+        faults=source.faults(),
+        occasions=occasions,
         updates=table.pop(ascii(UPDATE), []),
         answers=table,
         method=place.workload.method,
@@ -161,19 +173,28 @@ def _template() -> jinja2.Template:
     return environment.from_string(source)
 
 
-def _facts(case: Case, place: Place) -> Iterator[tuple[str, str]]:
+def _facts(
+    case: Case, place: Place, calls: dict[str, Any], *, needs_progress: bool
+) -> Iterator[tuple[str, str]]:
     workload, revision, transport = place
     yield "Case", f"{case.id} ({case.kind}), in MCP {revision} over {transport}"
     yield "Sent", case.description
-    for rule in dict.fromkeys(part.rule for part in case.each_part):
-        yield "Rule", f"{RULES[rule].text} {RULES[rule].link_in(revision)}"
+    for rule in dict.fromkeys([*(part.rule for part in case.each_part), *case.expected.rules]):
+        name = f"{rule}: " * (rule in case.expected.rules)  # `expected` refers to it
+        yield "Rule", f"{name}{RULES[rule].text} {RULES[rule].link_in(revision)}"
     yield "Expected", workload.judge.expected(case)
-    uri = case.serves.get("uri", URI)
-    follows = f"subscribes to {uri} and reads it, and reads it again at each update."
-    calls = f"lists the tools, and calls {TOOL.name}"
-    calls += "." if workload.takes_tool_name else ' until a result says "status: reviewed".'
-    needs = f" It has to {case.needs}." if case.needs else ""
-    yield "Client", f"It {follows if place.has_updates else calls}{needs}"
+    if calls:
+        params = [calls[key] for key in sorted(calls)]
+        arguments = ", ".join(orjson.dumps(each["arguments"]).decode() for each in params)
+        does = f"calls the tool {params[0]['name']} with each of these at once: {arguments}."
+    elif place.has_updates:
+        uri = case.serves.get("uri", URI)
+        does = f"lists the resources, subscribes to {uri}, and reads it now and at each update."
+    else:
+        does = f"lists the tools, and calls {TOOL.name}"
+        does += "." if workload.takes_tool_name else ' until a result says "status: reviewed".'
+    needs = case.needs or "ask for progress" * needs_progress
+    yield "Client", f"It {does}" + f" It has to {needs}." * bool(needs)
 
 
 def _comment(label: str, text: str) -> list[str]:
@@ -215,7 +236,10 @@ class _Source:
     """Python for answers. A correct one takes one line, and a faulty one is spelled out."""
 
     def __init__(self, answers: Sequence[ExportedAnswer]) -> None:
-        self._faults = [answer for answer in answers if answer.is_fault]
+        self._faults: list[list[Step]] = []
+        for answer in answers:
+            if answer.is_fault and answer.steps not in self._faults:
+                self._faults.append(answer.steps)
         correct = (step for answer in answers if not answer.is_fault for step in answer.steps)
         heads = Counter(v for _, v in correct if type(v) is bytes and v.startswith(b"HTTP/1.1 "))
         # Heads that several correct answers share -> their names.
@@ -226,13 +250,13 @@ class _Source:
             self.heads[head] = f"HEAD_{status}" + f"_{same + 1}" * bool(same)
 
     def answer(self, answer: ExportedAnswer) -> str:
-        if not answer.is_fault:
-            return self._value(answer.steps, "")
-        number = next(at for at, fault in enumerate(self._faults, 1) if fault is answer)
-        return f"FAULT_{number}" if self._faults[1:] else "FAULT"
+        return self._name(answer.steps) if answer.is_fault else self._value(answer.steps, "")
 
-    def spelled_out(self, answer: ExportedAnswer) -> str:
-        return self._value(answer.steps, "\n")
+    def faults(self) -> dict[str, str]:
+        return {self._name(steps): self._value(steps, "\n") for steps in self._faults}
+
+    def _name(self, steps: list[Step]) -> str:
+        return f"FAULT_{self._faults.index(steps) + 1}" if self._faults[1:] else "FAULT"
 
     def _step(self, step: Step, line_break: str) -> str:
         action, value = step

@@ -20,7 +20,15 @@ from mcp_sub_server.protocol import sse
 from mcp_sub_server.protocol.methods import LISTEN
 from mcp_sub_server.protocol.transports import HTTP_SSE, STDIO
 from mcp_sub_server.runner.export import CannotExport
-from mcp_sub_server.runner.export.rehearsal import UPDATE, Ids, Output, Place, Turn
+from mcp_sub_server.runner.export.rehearsal import (
+    END_SESSION,
+    IN_ENDED_SESSION,
+    UPDATE,
+    Ids,
+    Output,
+    Place,
+    Turn,
+)
 from mcp_sub_server.wire.http_wire import encode_head
 from mcp_sub_server.wire.steps import Drop, End, Head, Message, Raw, encode
 
@@ -32,7 +40,7 @@ SESSION = "0123456789abcdef" * 2
 MAX_BYTES = 32 * 2**20
 
 _ID_NAMES = {b"12": b"ID", b"34": b"LISTEN ID", b"56": b"TOKEN"}
-_PLACEHOLDER = re.compile(rb"<(?:RETYPED )?(?:ID|LISTEN ID|TOKEN|HOST|DATE|LENGTH[+\d-]*)>")
+_PLACEHOLDER = re.compile(rb"<(?:RETYPED )?(?:ID|LISTEN ID|TOKEN|HOST|DATE|SESSION|LENGTH[+\d-]*)>")
 _SESSION_ID = re.compile(rb"(?<=session[=])[0-9a-f]{32}|(?<=[Ii]d: )[0-9a-f]{32}(?=\r\n)")
 _EVENT_ID = re.compile(rb"(\bid: ?[a-z])\d+(?=-\d+[\r\n])")
 _CONTENT_LENGTH = re.compile(rb"(?i)(?<=\r\ncontent-length: )\d+")
@@ -61,7 +69,7 @@ class ExportedAnswer(NamedTuple):
 
 def answers_of(first: Sequence[Turn], second: Sequence[Turn], place: Place) -> list[ExportedAnswer]:
     """The turns are those of rehearsals with `FIRST_IDS` and with `SECOND_IDS`."""
-    ones, others = _Converter(place).answers(first), _Converter(place).answers(second)
+    ones, others = _Converter(place, first).answers(), _Converter(place, second).answers()
     _require_alike(len(ones) == len(others))
     return [
         one._replace(steps=_with_placeholders(one.steps, other.steps))
@@ -70,20 +78,21 @@ def answers_of(first: Sequence[Turn], second: Sequence[Turn], place: Place) -> l
 
 
 class _Converter:
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Place, turns: Sequence[Turn]) -> None:
         self._place = place
+        self._turns = turns
+        self._ends_session = any(turn.key.endswith(IN_ENDED_SESSION) for turn in turns)
         self._stream_is_chunked = place.transport != STDIO
         self._asked: list[Any] = []
         self._wire_numbers: dict[int, int] = {}
         self._size = 0
         # The run's own address, as in "127.0.0.1:4567" and "/r/abc".
-        self._host = self._prefix = b""
-
-    def answers(self, turns: Sequence[Turn]) -> list[ExportedAnswer]:
         arrival = turns[0].outputs[0].outgoing.arrival
         self._host = (arrival.header("Host") or "").encode()
         self._prefix = arrival.path.rpartition("/")[0].encode()
-        return [self._answer(turn) for turn in turns]
+
+    def answers(self) -> list[ExportedAnswer]:
+        return [self._answer(turn) for turn in self._turns]
 
     def _answer(self, turn: Turn) -> ExportedAnswer:
         transport, steps = self._place.transport, list[Step]()
@@ -92,13 +101,14 @@ class _Converter:
                 steps.insert(0, ("on the stream", self._steps(output)))
             else:
                 steps += self._steps(output)
-        stream_has_use = self._place.has_updates or transport == HTTP_SSE
+        stream_has_use = self._place.has_updates or transport == HTTP_SSE or self._ends_session
         stays_open = not any(action in ENDINGS for action, _ in steps)
         if turn.key in ("GET", LISTEN) and transport != STDIO and stream_has_use and stays_open:
             steps.append(("listen", None))
             actions = turn.outputs[0].actions
             self._stream_is_chunked = any(getattr(a, "body", "") == "chunked" for a in actions)
-        is_fault = any(not firing.trigger.setup for firing in turn.firings)
+        is_refusal = turn.key.endswith(IN_ENDED_SESSION)
+        is_fault = any(is_refusal or not firing.trigger.setup for firing in turn.firings)
         return ExportedAnswer(turn.key, steps, is_fault)
 
     def _steps(self, output: Output) -> list[Step]:
@@ -154,6 +164,8 @@ class _Converter:
                 # Where there are no updates, it is the first call that changes the text.
                 event = UPDATE if self._place.has_updates else self._place.workload.method
                 yield "wait for", (event, _seconds(seconds))
+            case Effect() if action == END_SESSION and self._ends_session:
+                yield "end the session", None
             case Effect(name):
                 raise CannotExport(f"the server has to {name}, and a script only sends answers")
             case _:
@@ -174,7 +186,8 @@ class _Converter:
         if data.startswith(b"HTTP/1.1 "):
             data = re.sub(rb"(?<=\r\nDate: )[^\r]+ 1970 [^\r]+", b"<DATE>", data)
         if len(data) < 2**16:
-            data = _EVENT_ID.sub(rb"\g<1>%d" % wire_number, _SESSION_ID.sub(SESSION.encode(), data))
+            data = _SESSION_ID.sub(b"<SESSION>" if self._ends_session else SESSION.encode(), data)
+            data = _EVENT_ID.sub(rb"\g<1>%d" % wire_number, data)
         return data
 
 

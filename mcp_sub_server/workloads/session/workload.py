@@ -25,7 +25,7 @@ from mcp_sub_server.wire.steps import Arrival, Step
 from mcp_sub_server.workloads.base import Workload, plainest
 from mcp_sub_server.workloads.session.cases import CASES, CONTROL
 from mcp_sub_server.workloads.session.judge import CALLS, POINT, SessionJudge, steps_of
-from mcp_sub_server.workloads.session.server import NOTE, ScriptedServer, usual_result
+from mcp_sub_server.workloads.session.server import NOTE, TOOL, ScriptedServer, usual_result
 from mcp_sub_server.workloads.session.steps import (
     Answer,
     Arrives,
@@ -111,6 +111,14 @@ class SessionWorkload(Workload):
     async def begin(self, run: Run) -> None:
         self.server = ScriptedServer(run, has_tasks=self.case.group == "task")
         self.record_trial(run)
+
+    def answer_without_client(self) -> list[Json]:
+        answers = (step for step in steps_of(self.case) if isinstance(step, Answer))
+        calls = []
+        for label in (label for step in answers for label in step.labels.split()):
+            calls.append({"name": TOOL, "arguments": {"call": label}})
+            self.server.serve({"params": calls[-1]}, {"result": usual_result(label)})
+        return calls
 
     def resources(self, state: State) -> Sequence[Resource]:
         return [Resource(NOTE, "note")]
