@@ -43,7 +43,12 @@ class Family(NamedTuple):
         return start == self.python and any(fnmatch.filter(names, each) for each in self.programs)
 
 
-_ON_THE_SDK = ("*/sdk_*.py", "*/python_sdk_*.py", "*/python-sdk-?/adapter.py", "*/call_twice.py")
+_ON_THE_SDK = (
+    "*/sdk_*.py",
+    "*/python_sdk_*.py",
+    "*/python-sdk-?/adapter.py",
+    "*/published/caller.py",
+)
 FAMILIES = (
     Family(
         (sys.executable,),

@@ -1,14 +1,12 @@
-"""The bugs of docs/results/scoreboard.md that CI does not show, against the small server.
+"""Runs adapters and agents against the scripts of `bugs.py`. scripts/confirm-bugs starts this.
 
-scripts/confirm-bugs runs this. An agent is started by its profile and talks to the stand-in model.
-No case, server or verdict of the product has a part. An adapter is sent lines of JSON.
+An agent is started by its profile and talks to the stand-in model. An adapter gets lines of JSON.
 """
 
 import asyncio
 import json
 import sys
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
@@ -16,70 +14,14 @@ from mcp_sub_server.adapters.catalogue import ADAPTERS
 from mcp_sub_server.drivers.agent import AgentDriver
 from mcp_sub_server.drivers.driver import Target
 from mcp_sub_server.drivers.supervisor import first_of
+from mcp_sub_server.server.scenarios.review import TOOL, URI
 from mcp_sub_server.workloads.tools.workload import Tools
-from tests.peers.published.small_server import TOOL, serving
+from tests.peers.published.bugs import BUGS, LASTING, Seen, rows_for, scripts_for, serving, until
 
-HANG_SECONDS, MAX_SECONDS = 15, 180
-
-
-@dataclass
-class Seen:
-    # The methods that the server got.
-    heard: list
-    # What the model or the adapter got for each call: "text" or "error" -> it.
-    results: list = field(default_factory=list)
-    # Whether the agent asked its model, with or without the server's tools.
-    asked_model: bool = False
-    # It still ran when the wait for a hang was over.
-    outlasted: bool = False
-
-    @property
-    def first(self):
-        return self.results[0] if self.results else {}
+WAIT_SECONDS, MAX_SECONDS, JOBS = 15, 180, 4
 
 
-# What a client does -> how that shows.
-SIGNS = {
-    "gives the result": lambda seen: "status: running" in seen.first.get("text", ""),
-    "gives an error": lambda seen: "tools/call" in seen.heard and "error" in seen.first,
-    "cannot connect": lambda seen: seen.heard == ["server/discover"] and "error" in seen.first,
-    "never calls": lambda seen: seen.asked_model and seen.heard and "tools/call" not in seen.heard,
-    "hangs at the start": lambda seen: seen.outlasted and "tools/list" not in seen.heard,
-    "keeps the session": lambda seen: (
-        seen.heard.count("tools/call") > 1
-        and seen.heard.count("initialize") == 1
-        and "session_gone" not in seen.first.get("error", "")
-    ),
-    "calls no more": lambda seen: len(seen.results) == 2 and seen.heard.count("tools/call") == 1,
-}
-# The program -> what it does -> the small server's faults at which it does so.
-BUGS = {
-    "go-sdk": {
-        "keeps the session": "404-with-error",
-        "hangs at the start": "get-withheld",
-        "calls no more": "400",
-        "gives an error": "bom",
-    },
-    "mcp-go": {"cannot connect": "probe-legacy", "gives an error": "bom"},
-    "rust-sdk": {"cannot connect": "probe-legacy probe-500"},
-    "crush": {"never calls": "prompts-fail"},
-    "gemini": {"never calls": "prompts-fail", "keeps the session": "404"},
-    "goose": {"never calls": "probe-other-id probe-legacy probe-500"},
-}
-
-
-async def wait_for_a_hang(seen, sign):
-    """Only a client that is said to hang is stopped early, once it has come to its fault."""
-    last = "GET" if sign == "hangs at the start" else None
-    with suppress(TimeoutError):
-        async with asyncio.timeout(MAX_SECONDS):
-            while last not in seen.heard:
-                await asyncio.sleep(0.1)
-    await asyncio.sleep(HANG_SECONDS)
-    seen.outlasted = True
-
-
-async def run_agent(program, url, seen, sign):
+async def run_agent(program, url, seen, watch):
     def on_line(line):
         if line.stream == "model" and "tools" in (shown := json.loads(line.data)):
             seen.asked_model = True
@@ -87,66 +29,99 @@ async def run_agent(program, url, seen, sign):
             seen.results.append(shown)
 
     target = Target(url, "streamable-http", Tools.task)
-    await AgentDriver.named(program).run(target, on_line, lambda _: wait_for_a_hang(seen, sign))
+    await AgentDriver.named(program).run(target, on_line, lambda _: watch())
 
 
-async def run_adapter(launcher, url, seen, sign):
+async def run_adapter(launcher, workload, url, seen, watch):
     adapter = await asyncio.create_subprocess_exec(
         launcher, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, limit=2**23
     )
+    events = []
+
+    async def next_line():
+        if "event" in (line := json.loads(await adapter.stdout.readline())):
+            events.append(line)
+        return line
 
     async def ask(op, **members):
         adapter.stdin.write(json.dumps({"id": 1, "client": "c", "op": op, **members}).encode())
         adapter.stdin.write(b"\n")
-        while (reply := json.loads(await adapter.stdout.readline())).get("id") != 1:
+        while (reply := await next_line()).get("id") != 1:
             pass
-        return {"error" if "error" in reply else "text": json.dumps(reply)}
+        # A library that tells its user to connect again has not kept the session.
+        kind = next(name for name in ("session_gone", "error", "result") if name in reply)
+        return {"text" if kind == "result" else kind: json.dumps(reply)}
 
-    async def call_twice():
-        if "error" in (connected := await ask("connect", transport="streamable-http", url=url)):
-            seen.results.append(connected)
-            return
+    async def call():
         await ask("request", method="tools/list", params={})
-        params = {"name": TOOL["name"], "arguments": {}}
-        for _ in range(2):
+        params = {"name": TOOL.name, "arguments": {}}
+        for _ in range(3):
             seen.results.append(await ask("request", method="tools/call", params=params))
 
+    async def follow():
+        await ask("subscribe", uris=[URI])
+        for _ in range(2):
+            seen.results.append(await ask("request", method="resources/read", params={"uri": URI}))
+            while not events:
+                await next_line()
+            if (event := events.pop(0))["event"] != "notification":
+                seen.results.append({"error": json.dumps(event)})
+                return
+        seen.results.append(await ask("request", method="resources/read", params={"uri": URI}))
+
+    async def work():
+        if "text" in (connected := await ask("connect", transport="streamable-http", url=url)):
+            await (follow() if workload == "subscribe" else call())
+        else:
+            seen.results.append(connected)
+
     try:
-        await first_of(call_twice(), wait_for_a_hang(seen, sign))
+        await first_of(work(), watch())
     finally:
         with suppress(ProcessLookupError):
             adapter.kill()
         await adapter.wait()
 
 
-async def confirm(folder, program, sign, fault, jobs):
-    async with jobs:
-        with serving() as server:
-            seen = Seen(server.heard[fault])
-            if program in ADAPTERS:
-                await run_adapter(folder / program / "run", server.url(fault), seen, sign)
-            else:
-                await run_agent(program, server.url(fault), seen, sign)
-    if SIGNS[sign](seen):
-        print(f"confirmed: {program} {sign} at {fault}", flush=True)
-        return True
-    print(f"NOT CONFIRMED: {program} {sign} at {fault}: {str(seen)[:600]}", flush=True)
-    return False
+async def observe(folder, row, script, jobs):
+    async def watch():
+        with suppress(TimeoutError):
+            async with asyncio.timeout(MAX_SECONDS):
+                await until(lambda: row.sign in LASTING and row.shows_in(seen))
+                await asyncio.sleep(WAIT_SECONDS)
+
+    async with jobs, serving(script, seen := Seen()) as url:
+        if row.client in ADAPTERS:
+            await run_adapter(folder / row.client / "run", row.workload, url, seen, watch)
+        else:
+            await run_agent(row.client, url, seen, watch)
+    return seen
 
 
 async def main(folder, programs):
-    if unknown := [name for name in programs if name not in BUGS]:
-        sys.exit(f"no bug of {unknown[0]} is confirmed here: name one of {', '.join(BUGS)}")
-    programs = programs or [name for name in BUGS if (folder / name).exists()]
-    jobs = asyncio.Semaphore(6)
-    # With no fault, each must work: or its "bugs" might be the small server's.
-    rows = [(program, "gives the result", "none") for program in programs] + [
-        (program, sign, fault)
-        for program in programs
-        for sign, faults in BUGS[program].items()
-        for fault in faults.split()
-    ]
-    return bool(rows) and all(await asyncio.gather(*(confirm(folder, *row, jobs) for row in rows)))
+    known = sorted({row.client for row in BUGS})
+    if unknown := [name for name in programs if name not in known]:
+        sys.exit(f"no bug of {unknown[0]} is confirmed here: name one of {', '.join(known)}")
+    if not (rows := rows_for(programs or [name for name in known if (folder / name).exists()])):
+        sys.exit(f"{folder} has none of {', '.join(known)}")
+    scripts, jobs = await scripts_for(rows), asyncio.Semaphore(JOBS)
+    runs = {
+        row: asyncio.create_task(observe(folder, row, scripts[row.case, row.workload], jobs))
+        for row in rows
+    }
+    controls, are_all_confirmed = {}, True
+    for row, run in runs.items():
+        seen = await run
+        control_row, control = controls.setdefault((row.client, row.workload), (row, seen))
+        if not row.shows_in(seen):
+            doubt = f"{seen!s:.900}"
+        elif not control_row.shows_in(control) or (row != control_row and row.shows_in(control)):
+            doubt = f"it does no better at {control_row.case}"
+        else:
+            doubt = ""
+        print(f"NOT CONFIRMED: {row}: {doubt}" if doubt else f"confirmed: {row}", flush=True)
+        are_all_confirmed &= not doubt
+    return are_all_confirmed
 
 
 if __name__ == "__main__":

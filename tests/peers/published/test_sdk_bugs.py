@@ -1,122 +1,92 @@
-"""The Python and TypeScript bugs of docs/results/scoreboard.md, without our server or adapters.
+"""The Python and TypeScript bugs of `bugs.py`, with small callers in place of our adapters.
 
-When an SDK is mended its test fails: then measure again, and rewrite that page.
+When an SDK is mended its test fails: then measure again, and rewrite docs/results/scoreboard.md.
 """
 
+import asyncio
 import json
-import subprocess
 import sys
-import threading
-import time
-from collections import defaultdict
-from contextlib import ExitStack, contextmanager
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
-from tests.peers.published.small_server import FIRST, LATER, serving
+from tests.peers.published.bugs import (
+    HARMLESS,
+    LASTING,
+    Row,
+    Seen,
+    rows_for,
+    scripts_for,
+    serving,
+    until,
+)
 from tests.support import outside
 
 HERE = Path(__file__).parent
 COMMANDS = {
-    "Python 1": lambda: [outside.python_sdk_1(), HERE / "call_twice.py"],
-    "Python 2": lambda: [sys.executable, HERE / "call_twice.py"],
+    "python-sdk-1": lambda: [outside.python_sdk_1(), HERE / "caller.py"],
+    "python-sdk-2": lambda: [sys.executable, HERE / "caller.py"],
     **{
-        sdk: lambda sdk=sdk: [outside.node_tool(), HERE / "call_twice.mjs", sdk]
-        for sdk in ("TypeScript 1", "TypeScript 2")
+        sdk: lambda sdk=sdk: [outside.node_tool(), HERE / "caller.mjs", sdk]
+        for sdk in ("typescript-sdk-1", "typescript-sdk-2")
     },
 }
-# The SDK, the small server's fault, and a part of the first thing that the SDK gives.
-RESULTS = [
-    *((sdk, "none", FIRST) for sdk in COMMANDS),
-    ("Python 2", "bom", "error: SSE stream ended without a response"),
-    ("Python 2", "2-mib", "exceeded the 1048576 byte limit"),
-    ("Python 2", "probe-500", FIRST),
-    ("Python 1", "400", "error: the client has ended"),
-    ("TypeScript 1", "2020-12", "does not match the tool's output schema"),
-    ("TypeScript 2", "2020-12", FIRST),
-    ("TypeScript 2", "probe-500", "error: Version negotiation failed"),
+ROWS = [
+    *(row for row in rows_for(COMMANDS) if row.workload == "tools"),
+    # The same script as for another SDK's bug.
+    Row("python-sdk-2", "works", "servers/probe-gets-500"),
+    Row("typescript-sdk-2", "works", "tools/output-schema-is-2020-12"),
 ]
-TYPESCRIPT = ["TypeScript 1", "TypeScript 2"]
-HANGS = [("Python 1", "bom"), *((sdk, "empty-stream") for sdk in ("Python 1", *TYPESCRIPT))]
-TRIED = [
-    *(row[:2] for row in RESULTS),
-    *HANGS,
-    *((sdk, fault) for sdk in TYPESCRIPT for fault in ("404", "204")),
-]
-HANG_SECONDS = 5
+WAIT_SECONDS, MAX_SECONDS = 5, 60
 
 
-def until(condition):
-    give_up = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < give_up
-        time.sleep(0.05)
+async def observe(command, seen_by_row, scripts):
+    """One process of an SDK meets all of its scripts at once."""
 
+    async def read_results():
+        async for line in caller.stdout:
+            url, result = json.loads(line)
+            by_url[url].results.append(result)
 
-class Sdk:
-    """One process, which meets all of its faults at once."""
+    async def show(row, seen):
+        await until(lambda: row.shows_in(seen))
+        await asyncio.sleep(WAIT_SECONDS * (row.sign in LASTING))
 
-    def __init__(self, server, stdout):
-        self.heard = server.heard
-        self._shown = defaultdict(list)
-        threading.Thread(target=self._read, args=[stdout]).start()
-
-    def _read(self, stdout):
-        for url, text in map(json.loads, stdout):
-            self._shown[url.rpartition("/")[2]].append(text)
-
-    def shown(self, fault, at_least=0):
-        until(lambda: len(self._shown[fault]) >= at_least)
-        return self._shown[fault]
-
-
-@contextmanager
-def running(name):
-    with serving() as server:
-        urls = [server.url(fault) for sdk, fault in TRIED if sdk == name]
-        with subprocess.Popen([*COMMANDS[name](), *urls], stdout=subprocess.PIPE) as process:
-            try:
-                yield Sdk(server, process.stdout)
-            finally:
-                process.kill()
+    async with AsyncExitStack() as stack:
+        by_url = {
+            await stack.enter_async_context(serving(scripts[row.case, row.workload], seen)): seen
+            for row, seen in seen_by_row.items()
+        }
+        caller = await asyncio.create_subprocess_exec(*command, *by_url, stdout=PIPE, limit=2**23)
+        reading = asyncio.create_task(read_results())
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(MAX_SECONDS):
+                    await asyncio.gather(*(show(*each) for each in seen_by_row.items()))
+        finally:
+            with suppress(ProcessLookupError):
+                caller.kill()
+            await caller.wait()
+            await reading
 
 
 @pytest.fixture(scope="module")
-def sdks():
-    with ExitStack() as stack:
-        yield {name: stack.enter_context(running(name)) for name in COMMANDS}
+def seen():
+    commands = {sdk: command() for sdk, command in COMMANDS.items()}
+    found = {sdk: {row: Seen() for row in ROWS if row.client == sdk} for sdk in commands}
+
+    async def observe_all():
+        scripts = await scripts_for(ROWS)
+        await asyncio.gather(*(observe(commands[sdk], found[sdk], scripts) for sdk in commands))
+
+    asyncio.run(observe_all())
+    return found
 
 
-@pytest.fixture(scope="module")
-def waited(sdks):
-    """Each client that is said to hang has been sent its fault, and has had time to react."""
-    for sdk, fault in HANGS:
-        until(lambda: "tools/call" in sdks[sdk].heard[fault])  # noqa: B023
-    time.sleep(HANG_SECONDS)
-    return sdks
-
-
-@pytest.mark.parametrize(("sdk", "fault", "expected"), RESULTS)
-def test_what_a_call_gives(sdks, sdk, fault, expected):
-    assert expected in sdks[sdk].shown(fault, 1)[0]
-
-
-@pytest.mark.parametrize(("sdk", "fault"), HANGS)
-def test_only_its_own_timeout_ends_the_wait(waited, sdk, fault):
-    assert waited[sdk].shown("none", 2) == [FIRST, LATER]
-    assert all("timed out" in text for text in waited[sdk].shown(fault)[:1])
-
-
-@pytest.mark.parametrize("sdk", TYPESCRIPT)
-def test_it_starts_no_new_session_after_a_404(sdks, sdk):
-    assert all(it.startswith("error") for it in sdks[sdk].shown("404", 2))
-    heard = sdks[sdk].heard["404"]
-    assert (heard.count("tools/call"), heard.count("initialize")) == (2, 1)
-
-
-@pytest.mark.parametrize("sdk", TYPESCRIPT)
-def test_it_opens_no_get_stream_after_a_204(waited, sdk):
-    until(lambda: "GET" in waited[sdk].heard["404"])
-    assert waited[sdk].shown("204", 2) == [FIRST, LATER]
-    assert "GET" not in waited[sdk].heard["204"]
+@pytest.mark.parametrize("row", ROWS, ids=str)
+def test_it_shows_with_the_case_s_script_and_not_with_a_harmless_one(seen, row):
+    by_row = seen[row.client]
+    assert row.shows_in(by_row[row]), f"{by_row[row]!s:.2000}"
+    assert row.sign == "works" or not row.shows_in(by_row[Row(row.client, "works", HARMLESS)])

@@ -1,4 +1,4 @@
-"""Lists and calls twice with either Python SDK: call_twice.py URL...
+"""Lists and calls three times with either Python SDK: caller.py URL...
 
 Each URL has a client of its own, and all run at once. Each step's result is printed as it comes.
 """
@@ -19,24 +19,25 @@ async def sdk_1_client(url):
         yield session
 
 
-async def call_twice(url):
-    def show(text):
-        print(json.dumps([url, text]), flush=True)
+async def call_three_times(url):
+    def show(**result):
+        print(json.dumps([url, result]), flush=True)
 
     try:
         async with getattr(mcp, "Client", sdk_1_client)(url) as client:
             await client.list_tools()
-            for _ in range(2):
+            for _ in range(3):
                 try:
-                    show((await client.call_tool("get_review_status", {})).content[0].text)
+                    result = await client.call_tool("get_review_status", {})
+                    show(text=result.content[0].text)
                 except Exception as error:
-                    show(f"error: {error}")
+                    show(error=str(error))
     except ExceptionGroup:
-        show("error: the client has ended")
+        show(error="the client has ended")
 
 
 async def main():
-    await asyncio.gather(*map(call_twice, sys.argv[1:]))
+    await asyncio.gather(*map(call_three_times, sys.argv[1:]))
 
 
 asyncio.run(main())
