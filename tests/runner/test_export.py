@@ -24,12 +24,14 @@ from mcp_sub_server.faults.generator import PlacedFault, mutation
 from mcp_sub_server.faults.kinds import (
     Append,
     Before,
+    Encode,
     Escape,
     Header,
     LineEnds,
     OneChunk,
     Pad,
     Reorder,
+    Split,
     Substitute,
 )
 from mcp_sub_server.faults.rewrite import Pause
@@ -342,6 +344,7 @@ def test_the_text_of_a_replay_file_stays_text(tmp_path):
         (b"{", "is not JSON"),
         (to_replay(legal(Before(Pause("injected()")))), "pauses is not a number"),
         (to_replay(legal(Substitute(b"(", b""))), "internal error in a case"),
+        (to_replay(legal(Encode("gzip"), Split(rb"(?<=^.)"))), "splits a gzip body"),
         (to_replay(legal(Append("${text_path}", "<ID>"))), "which a script would fill in"),
     ],
 )

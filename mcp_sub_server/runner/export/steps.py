@@ -208,6 +208,8 @@ def _with_counted_body(steps: list[Step]) -> list[Step]:
     with suppress(zlib.error):
         inflated = zlib.decompressobj(wbits=31).decompress(body, MAX_BYTES)
         if gzip.compress(inflated, mtime=0) == body:
+            if all(value != body for _, value in rest):
+                raise CannotExport("it splits a gzip body, whose bytes depend on the client's ids")
             rest = [(action, Gzip(inflated) if value == body else value) for action, value in rest]
     return [("send", head), *rest]
 
