@@ -111,10 +111,11 @@ class Workload(Scenario, Plan):
         """Whether the wire shows that nothing is left for the client to ask for."""
         return False
 
-    def answer_without_client(self) -> list[Json]:
+    def answer_without_client(self) -> dict[str, Json]:
         """For an export: has each call of `in_flight` answered as soon as it comes.
 
-        Returns their params, in the order in which the case answers them.
+        Returns their params by point, in the order in which the case answers them. A call's one
+        argument is its point.
         """
         raise NotImplementedError
 

@@ -265,8 +265,8 @@ class _Conversation:
 
     async def _call_each_in_flight(self) -> None:
         method = self._workload.method
-        for params in self._workload.answer_without_client():
-            await self._ask(method, params, f"{method} {params['arguments']['call']}")
+        for point, params in self._workload.answer_without_client().items():
+            await self._ask(method, params, f"{method} {point}")
 
     async def _follow(self, uri: str) -> None:
         workload = self._workload

@@ -62,7 +62,9 @@ async def export(
         if reached >= {part.id for part in case.each_part}:
             again = await rehearse(runner, case, place, SECOND_IDS)
             answers = answers_of(turns, again, place)
-            return _render(_classified(variant, turns), place, _calls_in_flight(turns), answers)
+            return _render(
+                _classified(variant, turns), place, _calls_in_flight(turns, place), answers
+            )
     needs = f", since a client has to {case.needs}" if case.needs else ""
     raise CannotExport(f"the conversation of a script never reaches its fault{needs}")
 
@@ -113,10 +115,10 @@ def _classified(case: Case, turns: Sequence[Turn]) -> Case:
     return replace(case, kind=next((r.notes["class"] for r in rewrites if r.notes), case.kind))
 
 
-def _calls_in_flight(turns: Sequence[Turn]) -> dict[str, Any]:
+def _calls_in_flight(turns: Sequence[Turn], place: Place) -> dict[str, Any]:
     """Their params by their keys, in the order in which they are answered."""
-    params = {turn.key: member(turn.message, "params") for turn in turns}
-    return {key: each for key, each in params.items() if member(each, "arguments", "call")}
+    keys = [f"{place.workload.method} {point}" for point in place.workload.in_flight]
+    return {turn.key: member(turn.message, "params") for turn in turns if turn.key in keys}
 
 
 # The text of the script

@@ -112,12 +112,12 @@ class SessionWorkload(Workload):
         self.server = ScriptedServer(run, has_tasks=self.case.group == "task")
         self.record_trial(run)
 
-    def answer_without_client(self) -> list[Json]:
+    def answer_without_client(self) -> dict[str, Json]:
         answers = (step for step in steps_of(self.case) if isinstance(step, Answer))
-        calls = []
+        calls = {}
         for label in (label for step in answers for label in step.labels.split()):
-            calls.append({"name": TOOL, "arguments": {"call": label}})
-            self.server.serve({"params": calls[-1]}, {"result": usual_result(label)})
+            calls[label] = {"name": TOOL, "arguments": {"call": label}}
+            self.server.serve({"params": calls[label]}, {"result": usual_result(label)})
         return calls
 
     def resources(self, state: State) -> Sequence[Resource]:
