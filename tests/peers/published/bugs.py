@@ -1,15 +1,12 @@
 """The bugs of docs/results/scoreboard.md, and how each shows against its case's exported script.
 
-The script runs in a bare Python, so neither our server nor a verdict of ours has a part. Its log
-says what the client sent. A client must also work with the script of `HARMLESS`.
+Neither our server nor a verdict of ours has a part: the script's log says what the client sent.
+A client must also work with the script of `HARMLESS`.
 """
 
 import asyncio
 import re
-import sys
-from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from subprocess import PIPE
 from typing import NamedTuple
 
 from mcp_sub_server.app import open_runner
@@ -27,6 +24,10 @@ class Seen:
     results: list = field(default_factory=list)
     # Whether an agent asked its model, with or without the server's tools.
     asked_model: bool = False
+
+    def take_log(self, line):
+        if found := re.search(r'"method": ?"([^"]+)"', line) or re.match(r"'(\w+) ", line):
+            self.heard.append(found[1])
 
     @property
     def calls(self):
@@ -130,29 +131,6 @@ async def scripts_for(rows):
     async with open_runner() as runner:
         wanted = {(row.case, row.workload) for row in rows}
         return {(case, name): await export(runner, find(case), name) for case, name in wanted}
-
-
-@asynccontextmanager
-async def serving(script, seen):
-    """Gives the URL."""
-
-    async def read_log():
-        async for line in server.stderr:
-            if found := re.search(rb'"method": ?"([^"]+)"', line) or re.match(rb"'(\w+) ", line):
-                seen.heard.append(found[1].decode())
-
-    server = await asyncio.create_subprocess_exec(
-        sys.executable, "-IS", "-", "0", stdin=PIPE, stdout=PIPE, stderr=PIPE
-    )
-    log = asyncio.create_task(read_log())
-    try:
-        server.stdin.write(script.encode())
-        server.stdin.close()
-        yield (await server.stdout.readline()).decode().strip()
-    finally:
-        server.kill()
-        await server.wait()
-        await log
 
 
 async def until(condition):

@@ -6,7 +6,7 @@ An agent is started by its profile and talks to the stand-in model. An adapter g
 import asyncio
 import json
 import sys
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
@@ -16,9 +16,31 @@ from mcp_sub_server.drivers.driver import Target
 from mcp_sub_server.drivers.supervisor import first_of
 from mcp_sub_server.server.scenarios.review import TOOL, URI
 from mcp_sub_server.workloads.tools.workload import Tools
-from tests.peers.published.bugs import BUGS, LASTING, Seen, rows_for, scripts_for, serving, until
+from tests.peers.published.bugs import BUGS, LASTING, Seen, rows_for, scripts_for, until
 
 WAIT_SECONDS, MAX_SECONDS, JOBS = 15, 180, 4
+
+
+@asynccontextmanager
+async def serving(script, seen):
+    """Runs the script in a Python that has only its standard library, and gives the URL."""
+
+    async def read_log():
+        async for line in server.stderr:
+            seen.take_log(line.decode())
+
+    server = await asyncio.create_subprocess_exec(
+        sys.executable, "-IS", "-", "0", stdin=PIPE, stdout=PIPE, stderr=PIPE
+    )
+    log = asyncio.create_task(read_log())
+    try:
+        server.stdin.write(script.encode())
+        server.stdin.close()
+        yield (await server.stdout.readline()).decode().strip()
+    finally:
+        server.kill()
+        await server.wait()
+        await log
 
 
 async def run_agent(program, url, seen, watch):

@@ -5,23 +5,18 @@ When an SDK is mended its test fails: then measure again, and rewrite docs/resul
 
 import asyncio
 import json
+import os
 import sys
-from contextlib import AsyncExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 from subprocess import PIPE
+from threading import Thread
+from types import SimpleNamespace
 
 import pytest
 
-from tests.peers.published.bugs import (
-    HARMLESS,
-    LASTING,
-    Row,
-    Seen,
-    rows_for,
-    scripts_for,
-    serving,
-    until,
-)
+from tests.peers.published.bugs import HARMLESS, LASTING, Row, Seen, rows_for, scripts_for, until
 from tests.support import outside
 
 HERE = Path(__file__).parent
@@ -42,6 +37,20 @@ ROWS = [
 WAIT_SECONDS, MAX_SECONDS = 5, 60
 
 
+@contextmanager
+def serving(script, seen):
+    """In this process, which is cheaper than one for each script. Gives the URL."""
+    names = {"__name__": "repro"}
+    exec(script, names)
+    names["sys"] = SimpleNamespace(stderr=SimpleNamespace(write=seen.take_log))
+    with ThreadingHTTPServer(("127.0.0.1", 0), names["Handler"]) as server:
+        Thread(target=server.serve_forever, args=[0.1]).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/mcp"
+        finally:
+            server.shutdown()
+
+
 async def observe(command, seen_by_row, scripts):
     """One process of an SDK meets all of its scripts at once."""
 
@@ -54,12 +63,16 @@ async def observe(command, seen_by_row, scripts):
         await until(lambda: row.shows_in(seen))
         await asyncio.sleep(WAIT_SECONDS * (row.sign in LASTING))
 
-    async with AsyncExitStack() as stack:
+    with ExitStack() as stack:
         by_url = {
-            await stack.enter_async_context(serving(scripts[row.case, row.workload], seen)): seen
+            stack.enter_context(serving(scripts[row.case, row.workload], seen)): seen
             for row, seen in seen_by_row.items()
         }
-        caller = await asyncio.create_subprocess_exec(*command, *by_url, stdout=PIPE, limit=2**23)
+        # Or each Python client would load every root certificate, though none uses TLS.
+        env = os.environ | {"SSL_CERT_FILE": "", "SSL_CERT_DIR": str(HERE)}
+        caller = await asyncio.create_subprocess_exec(
+            *command, *by_url, stdout=PIPE, limit=2**23, env=env
+        )
         reading = asyncio.create_task(read_results())
         try:
             with suppress(TimeoutError):
