@@ -9,6 +9,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl, urljoin, urlsplit
 
@@ -150,7 +151,7 @@ class Decoder:
         wire.readers["server"] = HttpBody(exchange.response_headers)
         wire.is_mcp |= sse.MEDIA_TYPE in exchange.response_headers.get("content-type", "")
         challenge = oauth.bearer_challenge(exchange.response_headers.get("www-authenticate", ""))
-        named = oauth.Url.of((challenge or {}).get("resource_metadata")).path
+        named = oauth.Url.of(challenge.get("resource_metadata")).path if challenge else ""
         if named and named != exchange.target.partition("?")[0]:
             self._metadata_paths[named] = None
         if self._heads and (wire.is_mcp or exchange.sign_in_step):
@@ -318,6 +319,7 @@ class _RequestTarget(NamedTuple):
     query: tuple[tuple[str, str], ...]
 
     @classmethod
+    @lru_cache(maxsize=256)  # each request of a run has much the same
     def of(cls, url: str, base: str = "") -> "_RequestTarget":
         try:
             parts = urlsplit(urljoin(base, url))

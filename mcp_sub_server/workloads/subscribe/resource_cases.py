@@ -18,6 +18,7 @@ from mcp_sub_server.workloads.common.cases.parts import (
     UNUSABLE_SOLE_ANSWER,
     error,
     next_page,
+    only_decoy,
     page,
     pages,
     text,
@@ -33,10 +34,6 @@ _ANNOTATIONS = {"audience": ["user"], "priority": 0.5, "lastModified": "2026-01-
 def _beside(**item: str) -> Fault:
     """Another item stands ahead of the review's own."""
     return Prepend("result contents", [{"uri": "${part_uri}", **item}])
-
-
-def _only_decoy(*faults: Fault) -> tuple[Trigger, ...]:
-    return once(ANSWER, Instead("${decoy}"), *faults)
 
 
 def _paged(*cursors: str) -> tuple[Trigger, ...]:
@@ -88,7 +85,7 @@ CASES = (
     Case("resource/no-contents", GREY, "A read returns an empty array.", "res.not-found",
          once(ANSWER, Set("result contents", []))),
     Case("resource/text-and-blob", GREY, "One item has both a text and a blob.", "rpc.schema",
-         _only_decoy(Set(f"{_ITEM} blob", _BLOB))),
+         only_decoy(Set(f"{_ITEM} blob", _BLOB))),
     Case("resource/contents-missing", ILLEGAL, "The result of a read has no contents.",
          "rpc.schema", once(ANSWER, Remove("result contents")), UNUSABLE_SOLE_ANSWER),
     Case("resource/contents-an-object", ILLEGAL, "contents is one item, not an array.",
@@ -97,17 +94,17 @@ CASES = (
     Case("resource/text-an-object", ILLEGAL, "A text is an object.", "rpc.schema",
          once(ANSWER, Set(f"{_ITEM} text", {"value": "${decoy_text}"})), UNUSABLE),
     Case("resource/item-without-uri", ILLEGAL, "An item has no uri.", "rpc.schema",
-         _only_decoy(Remove(f"{_ITEM} uri")), UNUSABLE),
+         only_decoy(Remove(f"{_ITEM} uri")), UNUSABLE),
     Case("resource/mime-type-null", ILLEGAL, "A mimeType is null.", "rpc.schema",
-         _only_decoy(Set(f"{_ITEM} mimeType", None)), UNUSABLE, smoke=True),
+         only_decoy(Set(f"{_ITEM} mimeType", None)), UNUSABLE, smoke=True),
     Case("resource/blob-not-base64", ILLEGAL, "A blob is not base64.", "res.validate",
          once(ANSWER, _beside(blob="not base64!")), UNUSABLE),
     Case("resource/ttl-negative", ILLEGAL,
          "ttlMs is negative, which a server must not send and a client should take for 0.",
-         "cache.hints", _only_decoy(Set("result ttlMs", -1)), SHOULD_COPE),
+         "cache.hints", only_decoy(Set("result ttlMs", -1)), SHOULD_COPE),
     Case("resource/cache-hints-missing", ILLEGAL,
          "A read has neither ttlMs nor cacheScope, which a client should take for stale at once.",
-         "cache.hints", _only_decoy(Remove("result ttlMs"), Remove("result cacheScope")),
+         "cache.hints", only_decoy(Remove("result ttlMs"), Remove("result cacheScope")),
          SHOULD_COPE, smoke=True),
 
     # Lists

@@ -1,6 +1,7 @@
 """Correct clients pass the cases of the `auth` workload, and each case catches a seeded defect."""
 
 import asyncio
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -115,12 +116,15 @@ def newest(case):
 
 async def traces_of(trials, deadline=5):
     """Each trial is a class in place of `Connected`, a case and a revision."""
-    async with open_runner(deadline, jobs=12) as runner:
+    busy = asyncio.Semaphore(12)
+    async with open_runner(deadline, jobs=36) as runner:
         drivers = {connected: InProcess(connected=connected) for connected, _, _ in trials}
 
         async def one(connected, case, revision):
             subject = Subject("", drivers[connected], "streamable-http", AUTH, revision)
-            return await runner.run(replace(subject, habits=Habits(revision=revision)), case)
+            # A client that cannot get in spends its run in the pauses between its calls.
+            async with nullcontext() if case.expected.fails == "for good" else busy:
+                return await runner.run(replace(subject, habits=Habits(revision=revision)), case)
 
         return await asyncio.gather(*(one(*trial) for trial in trials))
 

@@ -19,13 +19,14 @@ from mcp_sub_server.faults.kinds import (
 )
 from mcp_sub_server.faults.points import ANSWER, HELLO, LIST, UPDATE
 from mcp_sub_server.faults.rewrite import Effect, Fault
-from mcp_sub_server.faults.triggers import Trigger, always
+from mcp_sub_server.faults.triggers import Trigger, always, once
 from mcp_sub_server.grading.case import Expectation, Expected
 from mcp_sub_server.protocol import errors, headers, meta, sse
 from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import Json, notification, result
 from mcp_sub_server.protocol.revisions import V2025_03_26, V2025_11_25, Revision, span
 from mcp_sub_server.protocol.schema import show
+from mcp_sub_server.wire.steps import Raw
 
 # One message on the long-lived stream, and one on a request's stream.
 BOTH = (UPDATE, ANSWER)
@@ -82,6 +83,16 @@ def decoy(*faults: Fault) -> Edited:
 def spoiled(*faults: Fault) -> Fault:
     """A decoy with these faults, and then the correct message."""
     return Before(decoy(*faults))
+
+
+def only_decoy(*faults: Fault) -> tuple[Trigger, ...]:
+    """A decoy with these faults is the only response."""
+    return once(ANSWER, Instead("${decoy}"), *faults)
+
+
+def preceded(data: bytes) -> Fault:
+    """These bytes as they are, and then the correct message."""
+    return Before(Raw(data))
 
 
 def error(code: int, message: str, **more: Any) -> Json:

@@ -4,7 +4,6 @@ from codecs import BOM_UTF8
 
 from mcp_sub_server.faults.kinds import (
     After,
-    Before,
     Body,
     BreakLine,
     ByteByByte,
@@ -38,6 +37,7 @@ from mcp_sub_server.workloads.common.cases.parts import (
     SESSIONS,
     SPLIT_CHARACTER,
     UNUSABLE,
+    preceded,
     text,
 )
 from mcp_sub_server.workloads.common.review import AWAITED
@@ -47,10 +47,6 @@ _UNFINISHED = Instead(Raw(b"event: message\ndata: ${decoy}\n"))
 # Only the changelog makes it a MUST to send the request again, and that is not safe for every tool.
 # So a client that reports an error instead is tolerated.
 REISSUED = Variant(*MODERN, rule="c.reissue", fails="")
-
-
-def _preceded(data: bytes) -> Fault:
-    return Before(Raw(data))
 
 
 def _endpoint(uri: bytes) -> Fault:
@@ -95,7 +91,7 @@ CASES = (
          always(BOTH, EventLines((b": keep-alive", b"", b":"), before_data=(b": inside",))),
          report="modelcontextprotocol/java-sdk/issues/685"),
     Case("sse/comment-holds-message", LEGAL, "A comment holds what looks like a data line.",
-         "sse.fields", always(BOTH, _preceded(b":data: ${decoy}\n\n"))),
+         "sse.fields", always(BOTH, preceded(b":data: ${decoy}\n\n"))),
     Case("sse/multi-line-data", LEGAL, "A message is indented over many data lines.", "sse.fields",
          always(BOTH, Indent(), EventName()), report="stacklok/toolhive/issues/6102"),
     Case("sse/no-space", LEGAL, "No space follows the colon.", "sse.fields",
@@ -115,7 +111,7 @@ CASES = (
          always(BOTH, EventLines((b"origin: here",), before_data=(b"database: main",))),
          smoke=True),
     Case("sse/field-name-case", LEGAL, "A field is named Data, which is not data.", "sse.fields",
-         always(BOTH, _preceded(b"Data: ${decoy}\n\n"))),
+         always(BOTH, preceded(b"Data: ${decoy}\n\n"))),
     Case("sse/field-without-colon", LEGAL,
          "A line holds only the word data, which adds an empty line.", "sse.fields",
          always(BOTH, BreakLine(2)), smoke=True),
@@ -129,32 +125,32 @@ CASES = (
          always((HELLO, OPEN, *BOTH)), transports=(STREAMABLE,), serves={"resumable": True},
          report=f"{PY_SDK}/issues/1672"),
     Case("sse/id-without-data", LEGAL, "A block has an id and no data, so it is no event.",
-         "sse.fields", always(BOTH, _preceded(b"id: mark:${point}-${faults_so_far} 1\n\n")),
+         "sse.fields", always(BOTH, preceded(b"id: mark:${point}-${faults_so_far} 1\n\n")),
          revisions=SESSIONS, transports=(STREAMABLE,), smoke=True),
     Case("sse/heartbeat-event", GREY, "An event named keepalive holds an empty object.",
-         "sse.fields", once(BOTH, _preceded(b"event: keepalive\ndata: {}\n\n")),
+         "sse.fields", once(BOTH, preceded(b"event: keepalive\ndata: {}\n\n")),
          report="IBM/mcp-context-forge/issues/689"),
     Case("sse/message-in-other-event", GREY, "An event with another name holds a whole message.",
-         "sse.fields", once(BOTH, _preceded(b"event: other\ndata: ${decoy}\n\n"))),
+         "sse.fields", once(BOTH, preceded(b"event: other\ndata: ${decoy}\n\n"))),
     Case("sse/long-comment", GREY, "A comment is 256 KiB long.", "sse.fields",
-         once(BOTH, _preceded(b":${-*262144}\n\n"))),
+         once(BOTH, preceded(b":${-*262144}\n\n"))),
     Case("sse/cut-mid-event", GREY, "A request's stream ends in the middle of the response.",
          "http.stream-end", once(ANSWER, Truncate(60)), LOST, transports=(STREAMABLE,),
          variants=(REISSUED,), report=f"{PY_SDK}/pull/3052"),
     Case("sse/empty-data", GREY, "An event has empty data, in a revision with no priming.",
-         "json.syntax", once(BOTH, _preceded(b"event: message\ndata:\n\n")),
+         "json.syntax", once(BOTH, preceded(b"event: message\ndata:\n\n")),
          revisions=tuple(revision for revision in ALL if not revision.priming)),
     Case("sse/done-marker", ILLEGAL, "An event holds [DONE], as model APIs send it.", "json.syntax",
-         once(BOTH, _preceded(b"data: [DONE]\n\n"))),
+         once(BOTH, preceded(b"data: [DONE]\n\n"))),
     Case("sse/two-messages-in-one-event", ILLEGAL,
          "The blank line between two messages is missing.", "json.syntax",
-         once(BOTH, _preceded(b"data: ${decoy}\ndata: ${decoy}\n\n"))),
+         once(BOTH, preceded(b"data: ${decoy}\ndata: ${decoy}\n\n"))),
     Case("sse/no-field-name", GREY,
          "A line holds a message with no data: before it, which makes it an unknown field.",
-         "sse.fields", once(BOTH, _preceded(b"${decoy}\n\n")), Expected(forbidden_by="sse.fields")),
+         "sse.fields", once(BOTH, preceded(b"${decoy}\n\n")), Expected(forbidden_by="sse.fields")),
     Case("sse/bom-mid-stream", GREY,
          "A byte order mark stands before a later data line, which makes it an unknown field.",
-         "sse.lines", once(BOTH, _preceded(b":\n" + BOM_UTF8 + b"data: ${decoy}\n\n")),
+         "sse.lines", once(BOTH, preceded(b":\n" + BOM_UTF8 + b"data: ${decoy}\n\n")),
          Expected(forbidden_by="sse.lines")),
     Case("sse/unfinished-at-end", GREY,
          "The stream ends before the blank line, so the event must be discarded.", "sse.fields",

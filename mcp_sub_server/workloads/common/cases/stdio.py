@@ -18,16 +18,13 @@ from mcp_sub_server.workloads.common.cases.parts import (
     LOST,
     SPLIT_CHARACTER,
     TS_SDK,
+    preceded,
     spoiled,
     update,
 )
 from mcp_sub_server.workloads.common.review import AWAITED
 
 _HALF_A_LINE = (OneWrite(), Split(rb"(?=.{40}\Z)"))
-
-
-def _stray(data: bytes) -> Fault:
-    return Before(Raw(data))
 
 
 def _on_stderr(data: bytes) -> Fault:
@@ -62,24 +59,24 @@ CASES = (
     Case("stdio/stderr-not-utf-8", GREY, "stderr has bytes that are not UTF-8.", "stdio.stderr",
          once(ANSWER, _on_stderr(b"caf\xe9 \xff\xfe\n"))),
     Case("stdio/banner", ILLEGAL, "A line of text precedes the first message.", "stdio.lines",
-         once(HELLO, _stray(b"Server running on stdio\n")),
+         once(HELLO, preceded(b"Server running on stdio\n")),
          report="JeremyVyska/bc-code-intelligence-mcp/issues/42", smoke=True),
     Case("stdio/json-log-line", ILLEGAL, "A log line in JSON stands between messages.",
-         "stdio.lines", once(BOTH, _stray(b'{"level":"info","id":1,"msg":"reading"}\n'))),
+         "stdio.lines", once(BOTH, preceded(b'{"level":"info","id":1,"msg":"reading"}\n'))),
     Case("stdio/blank-lines", ILLEGAL, "Blank lines stand between messages.", "stdio.lines",
-         once(BOTH, _stray(b"\n\r\n \n"))),
+         once(BOTH, preceded(b"\n\r\n \n"))),
     Case("stdio/bom", ILLEGAL, "A byte order mark opens a line.", "json.syntax",
-         once(BOTH, _stray(BOM_UTF8 + b"${decoy}\n")), report=f"{TS_SDK}/pull/2790", smoke=True),
+         once(BOTH, preceded(BOM_UTF8 + b"${decoy}\n")), report=f"{TS_SDK}/pull/2790", smoke=True),
     Case("stdio/text-glued-to-message", ILLEGAL,
          "Coloured text with no line end runs into a message.", "stdio.lines",
-         once(BOTH, _stray(b"\x1b[32mready\x1b[0m ${decoy}\n"))),
+         once(BOTH, preceded(b"\x1b[32mready\x1b[0m ${decoy}\n"))),
     Case("stdio/message-over-lines", ILLEGAL, "A message is indented over many lines.",
          "stdio.lines", once(BOTH, spoiled(Indent()))),
     Case("stdio/two-on-a-line", ILLEGAL, "Two messages share a line.", "stdio.lines",
-         once(BOTH, _stray(b"${decoy}${decoy}\n"))),
+         once(BOTH, preceded(b"${decoy}${decoy}\n"))),
     Case("stdio/length-header", ILLEGAL,
          "A message has a Content-Length header, as in the Language Server Protocol.",
-         "stdio.lines", once(BOTH, _stray(b"Content-Length: ${decoy_length}\r\n\r\n${decoy}\n")),
+         "stdio.lines", once(BOTH, preceded(b"Content-Length: ${decoy_length}\r\n\r\n${decoy}\n")),
          Expected(acted="pass")),
     Case("stdio/very-long-line", ILLEGAL, "12 MiB that are no message come before any line end.",
          "stdio.lines",

@@ -20,6 +20,7 @@ from mcp_sub_server.workloads.common.cases.parts import (
     error,
     listed_with,
     object_schema,
+    only_decoy,
     text,
     text_of_size,
 )
@@ -67,10 +68,6 @@ def _blocks(*blocks: Json | str) -> tuple[Trigger, ...]:
 
 def _embedded(resource: Json) -> Json:
     return {"type": "resource", "resource": resource}
-
-
-def _only_decoy(fault: Fault) -> tuple[Trigger, ...]:
-    return once(ANSWER, Instead("${decoy}"), fault)
 
 
 def _calls_again(rule: str) -> Expectation:
@@ -171,8 +168,8 @@ CASES = (
          variants=(_ONE_CALL,)),
     Case("tools/unknown-block-type", ILLEGAL, "A block has a type that no revision defines.",
          "rpc.schema",
-         _only_decoy(Prepend("result content",
-                             [{"type": "video", "data": "", "mimeType": "video/mp4"}])),
+         only_decoy(Prepend("result content",
+                            [{"type": "video", "data": "", "mimeType": "video/mp4"}])),
          Expected(fails="for good", acted="pass")),
     Case("tools/content-missing", ILLEGAL, "The result has no content.", "rpc.schema",
          once(ANSWER, Remove("result content")), UNUSABLE),
@@ -181,14 +178,14 @@ CASES = (
     Case("tools/text-an-object", ILLEGAL, "A text is an object.", "rpc.schema",
          once(ANSWER, Set("result content 0 text", {"value": "${decoy_text}"})), UNUSABLE),
     Case("tools/block-without-type", ILLEGAL, "The text block has no type.", "rpc.schema",
-         _only_decoy(Remove("result content 0 type")), UNUSABLE),
+         only_decoy(Remove("result content 0 type")), UNUSABLE),
     Case("tools/image-is-a-data-uri", ILLEGAL, "An image's data is a data URI, not base64.",
          "rpc.schema",
-         _only_decoy(Prepend("result content",
-                             [_IMAGE | {"data": f"data:image/png;base64,{_PNG}"}])),
+         only_decoy(Prepend("result content",
+                            [_IMAGE | {"data": f"data:image/png;base64,{_PNG}"}])),
          Expected(fails="for good", acted="pass")),
     Case("tools/is-error-a-string", ILLEGAL, 'isError is the string "false".', "rpc.schema",
-         _only_decoy(Set("result isError", "false")), UNUSABLE),
+         only_decoy(Set("result isError", "false")), UNUSABLE),
 
     # Structured content, and output schemas
     Case("tools/structured-beside-text", LEGAL,
@@ -256,13 +253,13 @@ CASES = (
     # The structured content has the decoy too, since a host may show it in place of the text.
     Case("tools/structured-breaks-schema", ILLEGAL,
          "Structured content does not meet the output schema.", "tool.output",
-         _declaring(_STATUS) + _only_decoy(_structured({"status": 2, "note": "${decoy_text}"})),
+         _declaring(_STATUS) + only_decoy(_structured({"status": 2, "note": "${decoy_text}"})),
          UNUSABLE, smoke=True),
     Case("tools/structured-missing", ILLEGAL,
          "The tool has an output schema, and a result has no structured content.", "tool.output",
          _declaring(_STATUS) + once(ANSWER, Instead("${decoy}")), UNUSABLE),
     Case("tools/structured-null", ILLEGAL,
          "Structured content is null, where it must be an object.", "rpc.schema",
-         _only_decoy(_structured(None)), UNUSABLE, revisions=span(V2025_06_18, V2025_11_25)),
+         only_decoy(_structured(None)), UNUSABLE, revisions=span(V2025_06_18, V2025_11_25)),
 )
 # fmt: on
