@@ -1,16 +1,16 @@
 """The "server" that a client starts on stdio: python shim.py PORT KEY.
 
 It joins its pipes to a run in the fuzzer's own process, where the trace is. It imports nothing of
-ours, so that it starts at once.
+ours, so that it starts at once. To import `socket` and `threading`, and not only the built-in
+modules beneath them, would double that time.
 """
 
+import _socket
+import _thread
 import os
-import socket
 import struct
 import sys
-import threading
 import time
-from contextlib import suppress
 
 # What comes from the fuzzer: a descriptor and a length, then the bytes. Descriptor 0 is an exit.
 HEADER = struct.Struct("!BI")
@@ -36,11 +36,13 @@ class _Output:
         return since is not None and time.monotonic() - since > _UNREAD_SECONDS
 
 
-def _forward_input(connection: socket.socket, output: _Output) -> None:
-    with suppress(OSError):
+def _forward_input(connection: _socket.socket, output: _Output) -> None:
+    try:
         while chunk := os.read(0, _CHUNK_BYTES):
             connection.sendall(chunk)
-        connection.shutdown(socket.SHUT_WR)
+        connection.shutdown(_socket.SHUT_WR)
+    except OSError:
+        pass
     # The server now finishes its answers and ends us. But a client that is closing may have
     # stopped reading, and would wait for an exit that a blocked write holds up (stdio.eof).
     while not output.is_unread():
@@ -48,18 +50,26 @@ def _forward_input(connection: socket.socket, output: _Output) -> None:
     os._exit(0)
 
 
+def _receive(connection: _socket.socket, length: int) -> bytes:
+    """Fewer bytes only if the connection has ended."""
+    data = bytearray()
+    while len(data) < length and (chunk := connection.recv(length - len(data))):
+        data += chunk
+    return bytes(data)
+
+
 def main(port: int, key: str) -> int:
-    connection = socket.create_connection(("127.0.0.1", port))
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection = _socket.socket()
+    connection.connect((b"127.0.0.1", port))  # a str would load the codec for host names
+    connection.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
     connection.sendall(key.encode() + b"\n")
     output = _Output()
-    threading.Thread(target=_forward_input, args=[connection, output], daemon=True).start()
-    incoming = connection.makefile("rb")
-    while len(header := incoming.read(HEADER.size)) == HEADER.size:
+    _thread.start_new_thread(_forward_input, (connection, output))
+    while len(header := _receive(connection, HEADER.size)) == HEADER.size:
         descriptor, length = HEADER.unpack(header)
         if descriptor == 0:
             return int(length)
-        output.write(descriptor, incoming.read(length))
+        output.write(descriptor, _receive(connection, length))
     return 0
 
 
