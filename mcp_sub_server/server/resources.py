@@ -13,12 +13,15 @@ from typing import TypeVar
 from mcp_sub_server.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, ProtocolError, shorten
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.server.request import Request
-from mcp_sub_server.server.scenarios.base import Contents, Failure, Resource, Template
+from mcp_sub_server.server.scenarios.base import BY_URI, Contents, Failure, Resource, Template
 
 
 async def list_resources(request: Request) -> Json:
-    resources = await request.run.state.resources(request.scope)
-    return page(request, "resources", resources, attrgetter("uri"), describe)
+    run, cursor = request.run, request.params.get("cursor")
+    after = "" if cursor is None else _read_cursor("resources", cursor)
+    # One more than a page holds, which shows whether there is a next page.
+    resources = await run.state.resources(request.scope, after, run.settings.page_size + 1)
+    return page(request, "resources", resources, BY_URI, describe)
 
 
 async def list_templates(request: Request) -> Json:

@@ -8,7 +8,8 @@ For each scope, the store holds one object with these members:
 
 - `scenario`: the scenario's own state;
 - `due`: when its next timed step is to be taken;
-- `overrides`: the resources that the control API has set, and `override_bytes`, their size as JSON;
+- `overrides`: the resources that the control API has set (`overrides.py`), and `override_bytes`,
+  their size as JSON;
 - `grants`, in the shared scope of a protected run: what its authorization server has issued.
 
 A session's scope holds overrides only for the scenario's own resources, since each session updates
@@ -18,14 +19,20 @@ Every change goes through `edit`, which commits the new state and its notificati
 """
 
 import base64
+import heapq
 import time
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
+from itertools import islice
 
 import orjson
 
 from mcp_sub_server.protocol.changes import Change, ResourcesListChanged
 from mcp_sub_server.protocol.jsonrpc import Json
+from mcp_sub_server.server import overrides
+from mcp_sub_server.server.overrides import Overrides, Table
 from mcp_sub_server.server.scenarios.base import (
+    BY_URI,
     Contents,
     Draft,
     Edit,
@@ -37,11 +44,8 @@ from mcp_sub_server.server.scenarios.base import (
 from mcp_sub_server.server.store.base import DEFAULT_RUN, SHARED, Commit, RunStore
 from mcp_sub_server.trace.recorder import Recorder
 
-MAX_STATE_BYTES = 8 * 2**20
+MAX_STATE_BYTES = 16 * 2**20
 RESTART_IDLE_SECONDS = 30
-
-# A URI -> a resource with its `text` or `blob`, or None for one that was removed.
-Overrides = dict[str, Json | None]
 
 
 class ScenarioState:
@@ -63,37 +67,43 @@ class ScenarioState:
         state: State = (await self._store.state(scope) or self._initial)["scenario"]
         return state
 
-    async def resources(self, scope: str) -> Sequence[Resource]:
+    async def resources(
+        self, scope: str, after: str = "", limit: int | None = None
+    ) -> list[Resource]:
+        """The first resources beyond a URI, in order. The cost depends on `limit` alone."""
         stored = await self._stored(scope)
-        own, overrides = self._scenario.resources(stored["scenario"]), stored["overrides"]
+        table = stored["overrides"]
         if scope != SHARED:
-            shared = (await self._stored(SHARED))["overrides"]
-            per_session = self._per_session_uris
-            of_session = {uri: overrides[uri] for uri in overrides if uri in per_session}
-            overrides = {uri: shared[uri] for uri in shared if uri not in per_session} | of_session
-        if not overrides:
-            return own
-        return [
-            *(resource for resource in own if resource.uri not in overrides),
-            *(_as_listed(uri, override) for uri, override in overrides.items() if override),
-        ]
+            shared, per_session = (await self._stored(SHARED))["overrides"], self._per_session_uris
+            table = overrides.replace(shared, per_session, overrides.pick(table, per_session))
+        all_own = self._scenario.resources(stored["scenario"])
+        start = bisect_right(all_own, after, key=BY_URI)
+        own = (all_own[index] for index in range(start, len(all_own)))
+        kept = (entry for entry in own if entry.uri not in overrides.block_for(table, entry.uri))
+        added = (
+            _as_listed(uri, entry) for uri, entry in overrides.following(table, after) if entry
+        )
+        return list(islice(heapq.merge(kept, added, key=BY_URI), limit))
 
     async def listed(self, scope: str, uri: str) -> Resource | None:
         """The entry that `resources` has for a URI."""
         stored = await self._stored(scope if uri in self._per_session_uris else SHARED)
-        if uri in stored["overrides"]:
-            override = stored["overrides"][uri]
-            return _as_listed(uri, override) if override else None
-        own = self._scenario.resources(stored["scenario"])
-        return next((resource for resource in own if resource.uri == uri), None)
+        if uri not in (block := overrides.block_for(stored["overrides"], uri)):
+            return self._listed_by_scenario(stored["scenario"], uri)
+        return _as_listed(uri, override) if (override := block[uri]) else None
+
+    def _listed_by_scenario(self, state: State, uri: str) -> Resource | None:
+        own = self._scenario.resources(state)
+        index = bisect_left(own, uri, key=BY_URI)
+        return own[index] if index < len(own) and own[index].uri == uri else None
 
     async def peek(self, scope: str, uri: str) -> Contents | None:
         """Read a resource without telling the scenario, which may react to a read."""
         holder = scope if uri in self._per_session_uris else SHARED
         stored = await self._store.state(holder) or self._initial
-        if uri not in stored["overrides"]:
+        if uri not in (block := overrides.block_for(stored["overrides"], uri)):
             return await self._scenario.read(stored["scenario"], uri)
-        if (override := stored["overrides"][uri]) is None:
+        if (override := block[uri]) is None:
             return None
         body = override["text"] if "text" in override else base64.b64decode(override["blob"])
         return Contents(body, override["mime_type"], override["version"])
@@ -144,9 +154,9 @@ class ScenarioState:
             for scope in await self.scopes():
                 await self.edit(scope, *await self._plan_override(scope, uri, resource))
             return
-        announce, overrides = await self._plan_override(SHARED, uri, resource)
+        announce, new = await self._plan_override(SHARED, uri, resource)
         for scope in await self.scopes():
-            await self.edit(scope, announce, overrides if scope == SHARED else None)
+            await self.edit(scope, announce, new if scope == SHARED else None)
 
     async def _plan_override(
         self, scope: str, uri: str, resource: Json | None
@@ -167,7 +177,18 @@ class ScenarioState:
             if (_as_listed(uri, resource) if resource else None) != listed:
                 draft.changes.append(ResourcesListChanged())
 
-        return announce, {uri: resource}
+        # A removal is kept only to hide a resource of the scenario's, or every page would skip it.
+        is_kept = resource is not None or await self._scenario_has(scope, uri)
+        return announce, {uri: resource} if is_kept else {}
+
+    async def _scenario_has(self, scope: str, uri: str) -> bool:
+        state = await self.state(scope)
+        try:
+            return bool(
+                self._listed_by_scenario(state, uri) or await self._scenario.read(state, uri)
+            )
+        except Failure:
+            return True
 
     async def reset(self) -> None:
         await self._store.commit(SHARED, lambda _: Commit(self._initial))
@@ -194,8 +215,8 @@ class ScenarioState:
     async def add_scope(self, scope: str) -> None:
         """The scenario from its beginning, with what the control API has set for everyone."""
         shared = (await self._stored(SHARED))["overrides"]
-        overrides = {uri: shared[uri] for uri in self._per_session_uris if uri in shared}
-        await self._store.commit(scope, lambda _: Commit({**self._initial, "overrides": overrides}))
+        state = {**self._initial, "overrides": overrides.pick(shared, self._per_session_uris)}
+        await self._store.commit(scope, lambda _: Commit(state))
 
     async def touch(self, scope: str = SHARED) -> float:
         """Note that the scope is in use, and return for how many seconds it was idle."""
@@ -225,11 +246,11 @@ class ScenarioState:
             own_copy = orjson.loads(orjson.dumps(stored["scenario"]))
             draft = Draft(own_copy, time.time(), stored["due"])
             edit(draft)
-            overrides, size = _overrides_after(stored, draft, new_overrides or {})
+            table, size = _overrides_after(stored, draft, new_overrides or {})
             if size + len(orjson.dumps(draft.state)) > MAX_STATE_BYTES:
                 raise Failure(f"the run would hold more than its limit of {MAX_STATE_BYTES} bytes")
             self._unrecorded[make_commit] = scope, draft
-            state = {"scenario": draft.state, "due": draft.due, "overrides": overrides}
+            state = {"scenario": draft.state, "due": draft.due, "overrides": table}
             return Commit({**stored, **state, "override_bytes": size}, draft.changes, draft.due)
 
         try:
@@ -257,18 +278,15 @@ def _as_listed(uri: str, override: Json) -> Resource:
     return Resource(uri, override["name"], override["mime_type"])
 
 
-def _overrides_after(stored: Json, draft: Draft, new: Overrides) -> tuple[Overrides, int]:
+def _overrides_after(stored: Json, draft: Draft, new: Overrides) -> tuple[Table, int]:
     """The overrides and their size after an edit. A resource that it updates loses its old one."""
-    overrides: Overrides = stored["overrides"]
-    size = stored["override_bytes"] if "override_bytes" in stored else _size_of(overrides)
-    old = {uri: overrides[uri] for uri in draft.versions if uri in overrides}
-    if old or new:
-        overrides = overrides.copy()  # the resources themselves are shared, and never changed
-        for uri in old:
-            del overrides[uri]
-        overrides.update(new)
-    return overrides, size - _size_of(old) + _size_of(new)
+    table: Table = stored["overrides"]
+    size = stored["override_bytes"] if "override_bytes" in stored else _size_of(table)
+    old = overrides.pick(table, draft.versions)
+    if not old and not new:
+        return table, size
+    return overrides.replace(table, old, new), size - _size_of(old) + _size_of(new)
 
 
-def _size_of(overrides: Overrides) -> int:
-    return sum(len(orjson.dumps(item)) for item in overrides.items())
+def _size_of(table: Table) -> int:
+    return sum(len(orjson.dumps(entry)) for entry in overrides.following(table, ""))

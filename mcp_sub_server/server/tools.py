@@ -203,8 +203,7 @@ async def _choices(request: Request, name: str) -> Sequence[str]:
         if template.uri_template == ref["uri"]:
             return template.choices.get(name, ())
     # A reference may name a plain resource too, which has nothing to fill in.
-    resources = await request.run.state.resources(request.scope)
-    if any(resource.uri == ref["uri"] for resource in resources):
+    if await request.run.state.listed(request.scope, ref["uri"]):
         return ()
     raise ProtocolError(INVALID_PARAMS, f"unknown resource template: {shorten(ref['uri'])}")
 

@@ -7,6 +7,7 @@ changes that subscribers are to be told of. The store may run an edit more than 
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple, Protocol, get_args
 
 from mcp_sub_server.protocol.changes import Change, ResourceUpdated
@@ -59,6 +60,9 @@ class Resource:
     name: str
     mime_type: str | None = "text/plain"
     description: str | None = None
+
+
+BY_URI = attrgetter("uri")
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,6 +198,7 @@ class Scenario:
         return {}
 
     def resources(self, state: State) -> Sequence[Resource]:
+        """Sorted by URI, so that a page is found without looking at the rest."""
         return ()
 
     def templates(self) -> Sequence[Template]:

@@ -10,6 +10,7 @@ from mcp_sub_server.protocol.changes import (
     ToolsListChanged,
 )
 from mcp_sub_server.server.scenarios.base import (
+    BY_URI,
     Contents,
     Context,
     Draft,
@@ -177,7 +178,7 @@ class Board(Scenario):
         return {"boards": {"sprint": _new_board(["design", "build", "ship"])}, "reports": False}
 
     def resources(self, state: State) -> Sequence[Resource]:
-        return [Resource(_uri(name), name) for name in state["boards"]]
+        return sorted((Resource(_uri(name), name) for name in state["boards"]), key=BY_URI)
 
     def templates(self) -> Sequence[Template]:
         return (Template("board://{name}", "board", description="A board's tasks, one a line."),)

@@ -16,6 +16,7 @@ import orjson
 from mcp_sub_server.protocol.changes import Change, PromptsListChanged, ToolsListChanged
 from mcp_sub_server.protocol.schema import format_checks
 from mcp_sub_server.server.scenarios.base import (
+    BY_URI,
     LOG_LEVELS,
     Content,
     Contents,
@@ -459,7 +460,7 @@ class Conformance(Scenario):
         return {"version": 1, "extra_tool": False, "extra_prompt": False}
 
     def resources(self, state: State) -> Sequence[Resource]:
-        return (*STATIC, WATCHED)
+        return sorted((*STATIC, WATCHED), key=BY_URI)
 
     def templates(self) -> Sequence[Template]:
         return (_TEMPLATE,)

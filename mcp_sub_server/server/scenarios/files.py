@@ -17,13 +17,13 @@ from bisect import bisect_left, insort
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
-from operator import attrgetter
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
 from mcp_sub_server.protocol.changes import ResourcesListChanged
 from mcp_sub_server.server.scenarios.base import (
+    BY_URI,
     Contents,
     Draft,
     Edit,
@@ -36,7 +36,7 @@ from mcp_sub_server.server.scenarios.base import (
 
 # Finding files
 
-MAX_FILES = 50_000
+MAX_FILES = 200_000
 
 # A file's inode, size and times. If it is the same, the file is taken to be unchanged.
 Signature = tuple[int, int, int, int]
@@ -149,9 +149,6 @@ def _resource(name: str) -> Resource:
     return Resource(uri_of(name), os.fsencode(name).decode(errors="replace"), mime_type_of(name))
 
 
-_BY_URI = attrgetter("uri")
-
-
 class Index:
     def __init__(self) -> None:
         # Sorted by URI, so that the files of one folder are next to each other.
@@ -168,7 +165,7 @@ class Index:
         if name in self._signatures:
             yield name
         prefix = uri_of(f"{name}/" if name else "")
-        index = bisect_left(self.resources, prefix, key=_BY_URI)
+        index = bisect_left(self.resources, prefix, key=BY_URI)
         while index < len(self.resources) and self.resources[index].uri.startswith(prefix):
             yield name_in(self.resources[index].uri)
             index += 1
@@ -189,10 +186,10 @@ class Index:
             if name in known and (name in touched or signature != known[name])
         ]
         for name in removed:
-            del self.resources[bisect_left(self.resources, uri_of(name), key=_BY_URI)]
+            del self.resources[bisect_left(self.resources, uri_of(name), key=BY_URI)]
             del known[name], self.versions[name]
         for name in added:
-            insort(self.resources, _resource(name), key=_BY_URI)
+            insort(self.resources, _resource(name), key=BY_URI)
         for name in edited + added:
             known[name] = scan.files[name]
             self.versions[name] = self.versions.get(name, 0) + 1

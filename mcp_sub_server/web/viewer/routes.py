@@ -72,7 +72,7 @@ class Viewer:
 
         run = request.run
         player = self._players.get(run.id)
-        resources = await run.state.resources(SHARED)
+        resources = await run.state.resources(SHARED, limit=MAX_LISTED_URIS)
         # With a case, a call from the page would take the fault from the client under test.
         tools = () if run.settings.case else run.scenario.tools(await run.state.state(SHARED))
         return {
@@ -80,7 +80,7 @@ class Viewer:
                 {"name": tool.name, "description": tool.description, "schema": tool.input_schema}
                 for tool in tools
             ],
-            "uris": [resource.uri for resource in resources[:MAX_LISTED_URIS]],
+            "uris": [resource.uri for resource in resources],
             "revisions": list(playable(run)),
             "player": player and player.to_json(),
         }
