@@ -47,6 +47,12 @@ def _about_a_result(method: str) -> Json:
     return {"step": "frame", "answers": method}
 
 
+@cache
+def about_a_message(method: str) -> Json:
+    """The same for a request or a notification of ours."""
+    return {"step": "frame", "method": method}
+
+
 class FrameMaker:
     """The only way from a message to bytes. None means that the message fails its schema."""
 

@@ -49,7 +49,8 @@ async def initialize(request: Request) -> Json:
         "capabilities": _usable_capabilities(request.params["capabilities"]),
     }
     await request.run.store.update_session(session.id, **agreed)
-    await request.run.store.use_id(session.id, request.id)
+    if request.run.settings.strict:  # no other run looks for an id that is used again
+        await request.run.store.use_id(session.id, request.id)
     request.sender.session = replace(session, **agreed)
     request.sender.name = request.sender.session.client_info["name"]
     request.sender.record_event("initialize")

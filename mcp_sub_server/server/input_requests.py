@@ -34,6 +34,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.methods import CANCELLED, CAPABILITY_FOR, INPUT_RESULTS
 from mcp_sub_server.protocol.revisions import Revision
 from mcp_sub_server.protocol.schema import Checker, Violation, json_path
+from mcp_sub_server.server.frames import about_a_message
 from mcp_sub_server.server.request import Request
 from mcp_sub_server.server.scenarios.base import (
     Form,
@@ -192,7 +193,7 @@ async def _check_can_ask(request: Request, asked: Mapping[str, InputRequest]) ->
 
 async def _send(request: Request, request_id: str, method: str, params: Json | None) -> None:
     message = jsonrpc.request(request_id, method, params)
-    frame = request.run.frames.make(request.revision, message, {"step": "frame", "method": method})
+    frame = request.run.frames.make(request.revision, message, about_a_message(method))
     if frame is None:
         raise ValueError("the input request fails its schema")
     request.sender.record_event("input/ask", method=method)

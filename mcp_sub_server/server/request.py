@@ -21,7 +21,7 @@ from mcp_sub_server.protocol.revisions import NEWEST, Revision
 from mcp_sub_server.protocol.rules import RULES
 from mcp_sub_server.rules.checks.http import HeaderLookup
 from mcp_sub_server.rules.messages import Problem
-from mcp_sub_server.server.frames import Outlet
+from mcp_sub_server.server.frames import Outlet, about_a_message
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.store.base import SHARED, Session, StoreUnavailable
 from mcp_sub_server.wire.steps import Frame
@@ -128,7 +128,7 @@ class Request:
 
     async def notify(self, method: str, params: Json) -> None:
         """Send a notification that concerns this request, ahead of its response."""
-        message, about = jsonrpc.notification(method, params), {"step": "frame", "method": method}
-        if frame := self.run.frames.make(self.revision, message, about):
+        message = jsonrpc.notification(method, params)
+        if frame := self.run.frames.make(self.revision, message, about_a_message(method)):
             await self.outlet.send(frame)
             await self.outlet.drained()

@@ -64,7 +64,7 @@ class ScenarioState:
     # Reading
 
     async def state(self, scope: str) -> State:
-        state: State = (await self._store.state(scope) or self._initial)["scenario"]
+        state: State = (await self._stored(scope))["scenario"]
         return state
 
     async def resources(

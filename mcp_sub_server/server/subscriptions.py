@@ -35,6 +35,7 @@ from mcp_sub_server.server.frames import (
     FrameMaker,
     Notification,
     Outlet,
+    about_a_message,
     notification_of,
 )
 from mcp_sub_server.server.request import Request
@@ -160,7 +161,7 @@ class ListenNotifier:
 
     def write_now(self, method: str, params: Json) -> None:
         """Write the acknowledgment or the cancellation, which never waits in the backlog."""
-        tagged, about = {"_meta": self._tag, **params}, {"step": "frame", "method": method}
+        tagged, about = {"_meta": self._tag, **params}, about_a_message(method)
         if frame := self._frames.notification(self._revision, method, tagged, about):
             self.outlet.write(frame)
 

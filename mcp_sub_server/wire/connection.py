@@ -20,7 +20,7 @@ from typing import Any, cast
 import aiohttp
 import orjson
 from aiohttp import StreamReader, web
-from aiohttp.http import StreamWriter
+from aiohttp.http import RawRequestMessage, StreamWriter
 from yarl import URL
 
 from mcp_sub_server.protocol import jsonrpc
@@ -242,6 +242,11 @@ class AcceptedConnection(web.RequestHandler):
         response = web.Response(status=status, body=body, content_type="application/json")
         response.force_close()
         return response
+
+
+def parsed_head(request: web.BaseRequest) -> RawRequestMessage:
+    """The request's properties give the same, but each for a call and an entry in its cache."""
+    return request._message
 
 
 class Written(web.StreamResponse):

@@ -13,7 +13,7 @@ from aiohttp import HttpVersion11, web
 
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.trace.recorder import Recorder
-from mcp_sub_server.wire.connection import FREE_BYTES, AcceptedConnection
+from mcp_sub_server.wire.connection import FREE_BYTES, AcceptedConnection, parsed_head
 from mcp_sub_server.wire.steps import MAX_UNSENT_BYTES, End, Head, Headers, Message, Raw, Step
 
 # The fields of two trace records.
@@ -27,8 +27,9 @@ class HttpWire:
         "_connection",
         "_extra_headers",
         "_has_body",
+        "_is_http_11",
         "_recorder",
-        "_request",
+        "_request_body",
         "id",
         "idle",
         "keep_alive",
@@ -38,18 +39,20 @@ class HttpWire:
     def __init__(
         self, recorder: Recorder, wire_id: int, request: web.BaseRequest, extra_headers: Headers
     ) -> None:
-        assert isinstance(request.protocol, AcceptedConnection)
+        connection, parsed = request.protocol, parsed_head(request)
+        assert isinstance(connection, AcceptedConnection)
         self.id = wire_id
         self.open = True
         # Nothing was written since `HttpServer.send_keep_alives` last set this.
         self.idle = False
+        self._is_http_11 = parsed.version == HttpVersion11
         # HTTP's keep-alive, not SSE's: the connection may serve another request after this one.
-        self.keep_alive = request.keep_alive and request.version == HttpVersion11
+        self.keep_alive = self._is_http_11 and not parsed.should_close
         self._recorder = recorder
-        self._request = request
-        self._connection = request.protocol
+        self._request_body = request.content
+        self._connection = connection
         self._extra_headers = extra_headers
-        self._has_body = request.method != "HEAD"
+        self._has_body = parsed.method != "HEAD"
         self._chunked = False
 
     @property
@@ -104,10 +107,10 @@ class HttpWire:
     def _head(self, head: Head) -> bytes:
         self._connection.responding = True
         body = head.body
-        if body == "chunked" and self._request.version != HttpVersion11:  # HTTP/1.0 has no chunks
+        if body == "chunked" and not self._is_http_11:  # HTTP/1.0 has no chunks
             body = "close"
         # With some of the request still unread, the start of the next one could not be found.
-        if body == "close" or not self._request.content.is_eof():
+        if body == "close" or not self._request_body.is_eof():
             self.keep_alive = False
         self._chunked = body == "chunked" and self._has_body
         keep_alive = self.keep_alive or head.status < 200  # after a 1xx, the final head follows

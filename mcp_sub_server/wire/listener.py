@@ -14,8 +14,8 @@ import asyncio
 import ipaddress
 import secrets
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import ExitStack, asynccontextmanager, closing
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import ExitStack
 from functools import lru_cache, partial
 from urllib.parse import urlsplit
 
@@ -31,7 +31,7 @@ from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.oauth import is_loopback
 from mcp_sub_server.protocol.revisions import NEWEST
 from mcp_sub_server.protocol.schema import show
-from mcp_sub_server.wire.connection import FREE_BYTES, AcceptedConnection, Capacity
+from mcp_sub_server.wire.connection import FREE_BYTES, AcceptedConnection, Capacity, parsed_head
 from mcp_sub_server.wire.steps import Headers
 
 # Returns an aiohttp response, or `Written` after writing the response to an `HttpWire`.
@@ -68,11 +68,6 @@ class HttpListener:
             self._sockets.close()
             self._sockets = await self._bind(host, ports[0])
         return int(ports[0])
-
-    @asynccontextmanager
-    async def extra_port(self, address: str) -> AsyncIterator[int]:
-        with closing(sockets := await self.open_extra_port(address)):
-            yield sockets.sockets[0].getsockname()[1]
 
     async def open_extra_port(self, address: str) -> asyncio.Server:
         """Accept on one more port, until that is closed. It is none that was given out lately."""
@@ -150,7 +145,8 @@ _recent_head = lru_cache(maxsize=256)(RequestHead)
 
 def head_of(request: web.BaseRequest) -> RequestHead:
     """A client's requests mostly have the same head, which they and their records then share."""
-    head = _recent_head(request.method, request.raw_path, request.version, request.raw_headers)
+    parsed = parsed_head(request)
+    head = _recent_head(parsed.method, request.raw_path, parsed.version, parsed.raw_headers)
     if head.size > FREE_BYTES:  # too large to keep
         _recent_head.cache_clear()
         accepted_types.cache_clear()

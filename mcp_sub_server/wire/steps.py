@@ -30,7 +30,7 @@ class Frame(NamedTuple):
 
 def encode(message: Any) -> bytes:
     """A copy, since what orjson returns takes 4 KiB however short it is, and frames are kept."""
-    return memoryview(orjson.dumps(message)).tobytes()
+    return b"%b" % orjson.dumps(message)
 
 
 @dataclass(frozen=True, slots=True)

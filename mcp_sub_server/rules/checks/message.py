@@ -5,7 +5,6 @@ body against its method's definition, and applies the rules that a schema cannot
 the formats in `_meta`.
 """
 
-import difflib
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -188,6 +187,8 @@ def _method_like(name: str, revision: Revision) -> str | None:
     for method in METHODS[revision]:
         if _words(method) == _words(name):
             return method
+    import difflib  # late, to spare start-up
+
     return next(iter(difflib.get_close_matches(name, METHODS[revision], 1, cutoff=0.85)), None)
 
 

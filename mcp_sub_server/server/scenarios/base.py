@@ -76,8 +76,7 @@ class Template:
     choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
-class Contents:
+class Contents(NamedTuple):
     body: str | bytes
     mime_type: str = "text/plain"
     # For the log and the trace. MCP has no such notion.

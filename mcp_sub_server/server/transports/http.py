@@ -8,8 +8,8 @@ and serves the other paths.
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -94,8 +94,10 @@ class HttpServer:
     async def listen(self, host: str, port: int) -> int:
         return await self._listener.listen(host, port)
 
-    def extra_port(self, address: str) -> AbstractAsyncContextManager[int]:
-        return self._listener.extra_port(address)
+    @asynccontextmanager
+    async def extra_port(self, address: str) -> AsyncIterator[int]:
+        with closing(sockets := await self._listener.open_extra_port(address)):
+            yield sockets.sockets[0].getsockname()[1]
 
     async def open_origins(self, run: Run) -> None:
         for origin in range(run.oauth.origins if run.oauth else 0):

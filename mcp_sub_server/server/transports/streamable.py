@@ -47,12 +47,13 @@ async def serve(exchange: Exchange) -> None:
     if request_era is None:
         message = "the request has neither a session nor _meta: add _meta, or initialize first"
         raise ProtocolError(INVALID_PARAMS, message, status=400, rule="meta.required")
+    is_modern = request_era is Era.MODERN
     # The modern era has no GET stream, and no session to DELETE (http.modern-only).
-    verbs = ("POST",) if request_era is Era.MODERN else ("GET", "POST", "DELETE")
+    verbs = ("POST",) if is_modern else ("GET", "POST", "DELETE")
     if exchange.verb not in verbs:
         exchange.more_headers = (("Allow", ", ".join(verbs)),)
         raise refusal(f"{exchange.verb} is not served here: POST a message", 405)
-    await (_serve_modern if request_era is Era.MODERN else _serve_legacy)(exchange)
+    await (_serve_modern if is_modern else _serve_legacy)(exchange)
 
 
 async def _serve_modern(exchange: Exchange) -> None:
