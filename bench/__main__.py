@@ -3,19 +3,17 @@
 import asyncio
 import compileall
 import statistics
-import sys
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from importlib.metadata import version
 from typing import NamedTuple, TypeVar
 
 import click
-import orjson
 
-from bench import calls, growth, machine, measure, tap
+from bench import calls, growth, machine, measure, sdks, tap
 from bench.clients import Legacy, Modern
 from bench.measure import Command, Era, Fanout, Reads
-from bench.process import OURS, ROOT, set_a_core_aside
+from bench.process import FLOOR, OURS, ROOT, set_a_core_aside
 from mcp_sub_server.cli import loop
 
 Load = TypeVar("Load", Reads, Fanout)
@@ -27,25 +25,21 @@ _TURN_SECONDS = 0.5
 # Enough for a JIT to settle, and for our trace to reach its bound and begin to evict.
 _WARM_UP_SECONDS = 1.5
 _PATIENCE_SECONDS = 600
-_PEERS = ROOT / "tests" / "peers" / "node_modules"
 
 
 class Figure(NamedTuple):
     title: str
     unit: float  # in seconds or bytes
     style: str
-    # In the modern and the legacy era: the most that ours may be, as a multiple of the floor.
-    targets: tuple[float | None, float | None] = (None, None)
 
 
 FIGURES = (
-    Figure(f"CPU for a read, {measure.CONNECTIONS} connections", 1e-6, "{:,.0f} µs", (1.7, 2.4)),
-    Figure(f"CPU for a notification, {STREAMS:,} streams", 1e-6, "{:,.1f} µs", (1.25, 2.0)),
-    Figure("Memory for an open stream", 2**10, "{:,.1f} KiB", (1.4, None)),
+    Figure(f"CPU for a read, {measure.CONNECTIONS} connections", 1e-6, "{:,.0f} µs"),
+    Figure(f"CPU for a notification, {STREAMS:,} streams", 1e-6, "{:,.1f} µs"),
+    Figure("Memory for an open stream", 2**10, "{:,.1f} KiB"),
     Figure("Publish to delivery, p50", 1e-3, "{:,.0f} ms"),
     Figure("Publish to delivery, p99", 1e-3, "{:,.0f} ms"),
 )
-TWO_RESOURCES_TARGET = 1.25
 
 # Each pair takes turns: two titles, each with the further arguments of `measure.fan_out`.
 AUDIENCES = (
@@ -58,18 +52,10 @@ AUDIENCES = (
 )
 
 
-def _servers(sdks: bool) -> dict[str, Command]:
+def _servers(with_sdks: bool) -> dict[str, Command]:
     ours = (*OURS, "--max-sessions", "20000")
-    servers = {"Ours": ours, "Floor": (sys.executable, "-m", "bench.servers.floor")}
-    manifest = _PEERS / "@modelcontextprotocol" / "server" / "package.json"
-    if sdks and manifest.exists():
-        name = f"TypeScript SDK {orjson.loads(manifest.read_bytes())['version']}"
-        servers[name] = (str(_PEERS / ".bin" / "node"), "bench/servers/typescript_sdk.mjs")
-    elif sdks:
-        click.echo("leaving out the TypeScript SDK: run scripts/install-peers", err=True)
-    if sdks:
-        servers[f"Python SDK {version('mcp')}"] = (sys.executable, "-m", "bench.servers.python_sdk")
-    return servers
+    servers: dict[str, Command] = {"Ours": ours, "Floor": FLOOR}
+    return servers | dict(sdks.available() if with_sdks else ())
 
 
 async def _in_turns(
@@ -94,20 +80,14 @@ async def _take_a_turn(load: Reads | Fanout) -> float:
     return cost
 
 
-def _ratio(ours: float, floor: float, target: float | None) -> str:
-    return f"{ours / floor:.2f}" + (f" (target {target})" if target else "")
-
-
 def _medians(rows: Sequence[Sequence[float]]) -> list[float]:
     return [statistics.median(column) for column in zip(*rows, strict=True)]
 
 
 async def _start_up(servers: dict[str, Command], rounds: int) -> str:
     times = [[await measure.start_up(it) for it in servers.values()] for _ in range(rounds)]
-    medians = [f"{median:.2f} s" for median in _medians(times)]
-    return machine.table(
-        ["", *servers], [[f"Start to first answer, {Modern.revision} (target 0.5 s)", *medians]]
-    )
+    medians = [f"{median * 1e3:,.0f} ms" for median in _medians(times)]
+    return machine.table(["", *servers], [[f"Start to first answer, {Modern.revision}", *medians]])
 
 
 async def _compare(servers: dict[str, Command], era: Era, rounds: int) -> str:
@@ -119,16 +99,17 @@ async def _compare(servers: dict[str, Command], era: Era, rounds: int) -> str:
         percentiles = statistics.quantiles(delays, n=100)
         columns.append([read, notification, fanout.stream_bytes, percentiles[49], percentiles[98]])
     rows = []
-    for (title, unit, style, targets), *values in zip(FIGURES, *columns, strict=True):
-        ratio = _ratio(values[0], values[1], targets[era is Legacy])
+    for (title, unit, style), *values in zip(FIGURES, *columns, strict=True):
+        ratio = f"{values[0] / values[1]:.2f}"
         rows.append([title, *(style.format(value / unit) for value in values), ratio])
     if era is Modern:  # where each stream makes a frame of its own
         pair = (servers["Ours"], servers["Floor"])
         setups = (measure.fan_out(it, era, STREAMS, vary=True) for it in pair)
         ours, floor = (cost for _, cost in await _in_turns(setups, rounds))
-        costs = [f"{ours * 1e6:.1f} µs", f"{floor * 1e6:.1f} µs", *[""] * (len(servers) - 2)]
+        costs = [f"{ours * 1e6:.1f} µs", f"{floor * 1e6:.1f} µs"]
+        costs += ["not measured"] * (len(servers) - len(pair))
         title = "The same, two resources changing in turn"
-        rows.insert(2, [title, *costs, _ratio(ours, floor, TWO_RESOURCES_TARGET)])
+        rows.insert(2, [title, *costs, f"{ours / floor:.2f}"])
     return machine.table([era.revision, *servers, "Ours / floor"], rows)
 
 
@@ -153,17 +134,17 @@ def _write_section(name: str, text: str) -> None:
 @click.command()
 @click.argument("sections", nargs=-1, type=click.Choice(SECTIONS))
 @click.option("--rounds", type=click.IntRange(1), default=9, help="Each figure is their median.")
-@click.option("--sdks/--no-sdks", default=True, help="Measure the official SDKs too.")
+@click.option("--sdks/--no-sdks", "with_sdks", default=True, help="Measure the official SDKs too.")
 @click.option("--write", is_flag=True, help="Put the tables into docs/results/performance.md.")
-def main(sections: tuple[str, ...], rounds: int, sdks: bool, write: bool) -> None:
+def main(sections: tuple[str, ...], rounds: int, with_sdks: bool, write: bool) -> None:
     """Load servers that this starts on loopback, and print the figures as Markdown."""
     loop.allow_many_connections()
     loop.collect_less_often()  # or the load's own pauses would count as delays
+    servers = _servers(with_sdks)  # first, since a build may use every core
     description = machine.describe()
     set_a_core_aside()
     # As pip would have, even where Python has been told to write no bytecode.
     compileall.compile_dir(ROOT / "mcp_sub_server", quiet=1)
-    servers = _servers(sdks)
     tables = {
         "modern": lambda: _compare(servers, Modern, rounds),
         "legacy": lambda: _compare(servers, Legacy, rounds),
@@ -181,7 +162,9 @@ def main(sections: tuple[str, ...], rounds: int, sdks: bool, write: bool) -> Non
 
     report("machine", description)
     for name in sections or SECTIONS:
+        began = time.monotonic()
         report(name, loop.run(tables[name]()))
+        click.echo(f"{name} took {time.monotonic() - began:.0f} s\n", err=True)
 
 
 main(prog_name="scripts/bench")

@@ -1,44 +1,88 @@
-"""What a job costs at its usual size and at ten times that. One step should cost the same."""
+"""What a job costs at its usual size and at a much larger one. One step should cost the same."""
 
 import asyncio
+import statistics
 import tempfile
 import time
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
-from functools import partial
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager, closing
 from pathlib import Path
+from typing import Any
 
 from bench import machine
 from bench.clients import UPDATED, Legacy, Modern, control, repeat
-from bench.link import connect, http
+from bench.link import Link, connect, http
 from bench.process import MIB, OURS, Served, started
 from mcp_sub_server.client import Client, follow
+from mcp_sub_server.server.scenarios.settings import RunSettings
 
 _REVIEW = (*OURS, "--scenario", "review", "--update-on", "manual")
-_NEW_FILES = 5
+_SAMPLES = 15
 
 
-async def _set_resources(server: Served, count: int, size: int) -> None:
-    link = await connect(server.port)
-    for number in range(count):
-        resource = {"uri": f"test://r/{number}", "text": "x" * size}
-        response = await link.request(
-            http(server.port, "PUT", "/api/runs/default/resources", resource)
-        )
-        assert response.status == 200, response
+async def _set_resource(link: Link, port: int, name: object, size: int = 10) -> None:
+    resource = {"uri": f"test://r/{name}", "text": "x" * size}
+    response = await link.request(http(port, "PUT", "/api/runs/default/resources", resource))
+    assert response.status == 200, response
+
+
+async def _set_resources(server: Served, count: int, size: int = 10) -> None:
+    with closing(await connect(server.port)) as link:
+        for number in range(count):
+            await _set_resource(link, server.port, number, size)
+
+
+async def _pages(server: Served, count: int, change: Callable[[int], Awaitable[Any]]) -> list[str]:
+    """The median time of the first page, of a late one, and of that one just after a change."""
+    client, link = Modern(server.port), await connect(server.port)
+
+    async def page(params: dict[str, str]) -> tuple[Any, float]:
+        request, began = client.post("resources/list", params), time.perf_counter()
+        response = await link.request(request)
+        seconds = time.perf_counter() - began
+        return response.json()["result"], seconds
+
+    asked: list[dict[str, str]] = [{}]
+    uris = set()
+    while True:
+        result, _ = await page(asked[-1])
+        uris |= {resource["uri"] for resource in result["resources"]}
+        if "nextCursor" not in result:
+            break
+        asked.append({"cursor": result["nextCursor"]})
+    assert len(uris) == count, f"the list has {len(uris)} of {count} resources"
+
+    medians = []
+    first, late = asked[0], asked[-2]  # the last page need not be full
+    for params, is_after_a_change in ((first, False), (late, False), (late, True)):
+        times = []
+        for number in range(_SAMPLES):
+            if is_after_a_change:
+                await change(number)
+            result, seconds = await page(params)
+            assert len(result["resources"]) == RunSettings().page_size, result
+            times.append(seconds)
+        medians.append(f"{statistics.median(times) * 1e3:.2f} ms")
     link.close()
+    return medians
 
 
-async def setting_resources(count: int) -> str:
-    """The server's CPU for each, when `count` are set one by one."""
+async def set_resources(count: int) -> list[str]:
+    """The server's CPU for each, when `count` are set one by one. Then `_pages`."""
     async with started(_REVIEW) as server:
-        await _set_resources(server, 1, 10)  # the first compiles a schema
+        await _set_resources(server, 1)  # the first compiles a schema
         before = server.cpu_seconds()
-        await _set_resources(server, count, 10)
-        return f"{(server.cpu_seconds() - before) / count * 1e3:.2f} ms"
+        await _set_resources(server, count)
+        each = f"{(server.cpu_seconds() - before) / count * 1e3:.2f} ms"
+        with closing(await connect(server.port)) as link:
+            with_the_review = count + 1
+            pages = await _pages(
+                server, with_the_review, lambda n: _set_resource(link, server.port, f"new-{n}")
+            )
+        return [each, *pages]
 
 
-async def subscribed_sessions(count: int) -> str:
+async def subscribed_sessions(count: int) -> list[str]:
     """The memory for each of `count` sessions, in a run that has 1,000 resources of 1,000 bytes."""
     async with started(_REVIEW) as server:
         await _set_resources(server, 1000, 1000)
@@ -54,7 +98,7 @@ async def subscribed_sessions(count: int) -> str:
         before = server.resident_bytes()
         await repeat(count, subscribe, at_once=8)
         await control(server.port, "POST", "/default/advance")  # each session's state changes
-        return f"{(server.resident_bytes() - before) / count / MIB * 1024:.0f} KiB"
+        return [f"{(server.resident_bytes() - before) / count / MIB * 1024:.0f} KiB"]
 
 
 @asynccontextmanager
@@ -68,20 +112,22 @@ async def _serving_files(count: int) -> AsyncIterator[tuple[Served, Path]]:
             yield server, folder
 
 
-async def a_new_file(count: int) -> str:
-    """From creating a file in a folder of `count` to its update, as the median of a few."""
+async def files(count: int) -> list[str]:
+    """From creating a file in a folder of `count` to its update, as a median. Then `_pages`."""
     async with _serving_files(count) as (server, folder):
         chunks: asyncio.Queue[bytes] = asyncio.Queue()
-        link = await Modern(server.port).subscribe("file:///", chunks.put_nowait)
         delays = []
-        for number in range(_NEW_FILES):
+
+        async def add_a_file(number: int) -> None:
             name, began = f"new-{number}", time.perf_counter()
             (folder / name).touch()
             while UPDATED not in (chunk := await chunks.get()) or name.encode() not in chunk:
                 pass
             delays.append(time.perf_counter() - began)
-        link.close()
-        return f"{sorted(delays)[_NEW_FILES // 2] * 1e3:.0f} ms"
+
+        with closing(await Modern(server.port).subscribe("file:///", chunks.put_nowait)):
+            pages = await _pages(server, count, add_a_file)
+        return [f"{statistics.median(delays) * 1e3:.0f} ms", *pages]
 
 
 async def reads_after_a_new_file(count: int, era: type[Modern]) -> str:
@@ -106,23 +152,23 @@ async def reads_after_a_new_file(count: int, era: type[Modern]) -> str:
         return str(uris.index("file:///last"))
 
 
+async def _each_era(count: int) -> list[str]:
+    return [await reads_after_a_new_file(count, era) for era in (Modern, Legacy)]
+
+
 async def table() -> str:
+    pages = ["The first page of their list", "A late page", "A late page, just after a change"]
+    sessions = f"N subscribed {Legacy.revision} sessions, beside 1 MB of resources: memory for each"
+    followed = "A new file among N that `watch` follows: reads"
+    # Each job, its two sizes, and a title for each figure that it returns.
     jobs = (
-        ("Setting N resources one by one: CPU for each", 1000, setting_resources),
-        (
-            f"N subscribed {Legacy.revision} sessions, beside 1 MB of resources: memory for each",
-            200,
-            subscribed_sessions,
-        ),
-        (f"A new file among N: time to its update, {Modern.revision}", 2000, a_new_file),
-        *(
-            (
-                f"A new file among N that `watch` follows: reads, {era.revision}",
-                100,
-                partial(reads_after_a_new_file, era=era),
-            )
-            for era in (Modern, Legacy)
-        ),
+        (set_resources, 1000, 100_000, ["Setting N resources one by one: CPU for each", *pages]),
+        (files, 1000, 100_000, ["A new file among N: time to its update", *pages]),
+        (subscribed_sessions, 200, 2000, [sessions]),
+        (_each_era, 100, 1000, [f"{followed}, {era.revision}" for era in (Modern, Legacy)]),
     )
-    rows = [[title, f"{n:,}", await job(n), await job(10 * n)] for title, n, job in jobs]
-    return machine.table(["Job", "N", "At N", "At 10 N"], rows)
+    rows = []
+    for job, small, large, titles in jobs:
+        for title, usual, grown in zip(titles, await job(small), await job(large), strict=True):
+            rows.append([title, f"{small:,}", usual, f"{large:,}", grown])
+    return machine.table(["Job", "N", "Cost", "Larger N", "Cost"], rows)

@@ -1,6 +1,7 @@
 """An HTTP/1.1 client that costs less than the servers it loads, and can misbehave on purpose."""
 
 import asyncio
+import re
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -25,8 +26,9 @@ class Response:
 
     def json(self) -> Any:
         """The body, or the last event of a stream."""
-        streamed = not self.body.startswith((b"{", b"["))
-        return orjson.loads(self.body.rpartition(b"\ndata: ")[2] if streamed else self.body)
+        if self.body.startswith((b"{", b"[")):
+            return orjson.loads(self.body)
+        return orjson.loads(re.findall(rb"^data: (.*)", self.body, re.MULTILINE)[-1])
 
 
 class Link(asyncio.Protocol):

@@ -18,6 +18,7 @@ Command = Sequence[str]
 Era = type[Modern]
 
 CONNECTIONS = 32
+_BOARD_TEXT = rb'"text":"[ ] design\n[ ] build\n[ ] ship"'
 # Keeps a small audience's publisher below our limit on tool calls in a second.
 _PUBLISH_PAUSE_SECONDS = 0.001
 
@@ -27,7 +28,7 @@ async def start_up(command: Command) -> float:
     began = time.perf_counter()
     async with started(command) as server:
         response = await ask(server.port, Modern(server.port).read())
-        assert "result" in response.json(), response
+        assert _BOARD_TEXT in response.body, response
         return time.perf_counter() - began
 
 
@@ -49,7 +50,8 @@ class _Reader(asyncio.Protocol):
         return self._done
 
     def _ask(self) -> None:
-        self.transport.write(b"%b%d%b" % (self._before, next(IDS), self._after))
+        self._id = b"%d" % next(IDS)
+        self.transport.write(self._before + self._id + self._after)
 
     def data_received(self, data: bytes) -> None:
         self._answer += data
@@ -59,7 +61,7 @@ class _Reader(asyncio.Protocol):
             return
         answer, self._answer = self._answer, b""
         self._answered += 1
-        if b"[ ] design" not in answer:
+        if _BOARD_TEXT not in answer or self._id not in answer:
             self._done.set_exception(AssertionError(f"a wrong answer: {answer!r}"))
         elif time.perf_counter() < self._deadline:
             self._ask()
@@ -112,9 +114,14 @@ class Fanout:
         self._tasks = itertools.cycle(["design", "build"] if vary else [None])
         self._arrivals: list[float] = []
         self._complete = asyncio.Event()
+        # How an update must name what was last published, and the updates that did not.
+        self._uri = b""
+        self._wrong: list[bytes] = []
 
     def hear(self, chunk: bytes) -> None:
         if UPDATED in chunk:
+            if self._uri not in chunk:
+                self._wrong.append(chunk)
             self._arrivals.append(time.perf_counter())
             if len(self._arrivals) == self._size:
                 self._complete.set()
@@ -125,10 +132,13 @@ class Fanout:
         self._complete.clear()
         task, sent = next(self._tasks), time.perf_counter()
         request = self._client.comment(task) if task else self._client.publish()
+        self._uri = (f'"{BOARD}/tasks/{task}"' if task else f'"{BOARD}"').encode()
         response = await self._link.request(request)
-        assert "content" in response.json().get("result", ()), response
+        result = response.json().get("result", {})
+        assert "content" in result and not result.get("isError"), response
         await self._complete.wait()
         await asyncio.sleep(_PUBLISH_PAUSE_SECONDS)
+        assert not self._wrong, f"a wrong update: {self._wrong[0]!r}"
         assert len(self._arrivals) == self._size, "a stream heard of one publish twice"
         return [arrival - sent for arrival in self._arrivals]
 

@@ -5,8 +5,9 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+import time
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import psutil
@@ -14,6 +15,7 @@ import psutil
 ROOT = Path(__file__).resolve().parents[1]
 BOARD_OPTIONS = ("--port", "0", "--scenario", "board", "--log-level", "silent")
 OURS = (sys.executable, "-m", "mcp_sub_server", *BOARD_OPTIONS)
+FLOOR = (sys.executable, "-m", "bench.servers.floor")
 MIB = 2**20
 
 _servers_core: list[int] = []
@@ -27,6 +29,21 @@ def set_a_core_aside() -> None:
         load.cpu_affinity(cores)
 
 
+@contextmanager
+def _on_the_servers_core() -> Iterator[None]:
+    """A child inherits the core. If moved later, it would leave behind the threads it had made."""
+    if not _servers_core:
+        yield
+        return
+    load = psutil.Process()
+    cores = load.cpu_affinity()
+    load.cpu_affinity(_servers_core)
+    try:
+        yield
+    finally:
+        load.cpu_affinity(cores)
+
+
 class Served:
     def __init__(self, process: subprocess.Popen[bytes], port: int) -> None:
         self.process = process
@@ -34,6 +51,10 @@ class Served:
         self._usage = psutil.Process(process.pid)
 
     def cpu_seconds(self) -> float:
+        if (
+            sys.platform == "linux"
+        ):  # the process's own clock, since psutil counts in steps of 10 ms
+            return time.clock_gettime(~self.process.pid << 3 | 2)  # as clock_getcpuclockid gives
         times = self._usage.cpu_times()
         return float(times.user + times.system)
 
@@ -41,9 +62,11 @@ class Served:
         return int(self._usage.memory_info().rss)
 
     async def until_idle(self) -> None:
-        before = None
-        while before != (before := self.cpu_seconds()):
+        while True:
+            before = self.cpu_seconds()
             await asyncio.sleep(0.5)
+            if self.cpu_seconds() - before < 0.01:
+                return
 
     def pause(self) -> None:
         """Servers share a core, so one's timers must not run while another is measured."""
@@ -62,12 +85,12 @@ async def started(command: Sequence[str], stderr: int | None = None) -> AsyncIte
     # A setting of ours that the user has exported would change what is measured.
     variables = {k: v for k, v in os.environ.items() if not k.startswith("MCP_TEST_")}
     pipe = subprocess.PIPE
-    with subprocess.Popen(
-        command, stdin=pipe, stdout=pipe, stderr=stderr, cwd=ROOT, env=variables
-    ) as process:
+    with _on_the_servers_core():
+        process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=stderr, cwd=ROOT, env=variables
+        )
+    with process:
         try:
-            if _servers_core:
-                psutil.Process(process.pid).cpu_affinity(_servers_core)
             assert process.stdout
             line = await asyncio.to_thread(process.stdout.readline)
             url = re.search(rb"http://127\.0\.0\.1:(\d+)", line)

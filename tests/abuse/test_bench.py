@@ -2,19 +2,16 @@
 
 import asyncio
 import re
-import sys
 
 import pytest
 
-from bench import growth, measure
+from bench import growth, measure, sdks
 from bench.clients import BOARD, Legacy, Modern
 from bench.link import connect
-from bench.process import OURS, started
+from bench.process import FLOOR, OURS, ROOT, started
 from tests.support import outside
 
 pytest.importorskip("uvloop")
-
-FLOOR = (sys.executable, "-m", "bench.servers.floor")
 
 
 async def conversation(port, era):
@@ -45,12 +42,14 @@ async def test_the_floor_sends_the_same_messages_in_the_same_framing():
             assert await conversation(floor.port, era) == await conversation(ours.port, era)
 
 
-@pytest.mark.parametrize("sdk", ["python", "typescript"])
+@pytest.mark.parametrize("sdk", [sdks.python, sdks.typescript, sdks.go, sdks.rust])
 async def test_each_sdk_serves_the_board_in_both_eras(sdk):
-    if sdk == "python":
-        command = (sys.executable, "-m", "bench.servers.python_sdk")
-    else:
-        command = (outside.node_tool(), "bench/servers/typescript_sdk.mjs")
+    if sdk is sdks.rust and not sdks.program_of(ROOT / "bench/servers/rust_sdk").exists():
+        pytest.skip("the Rust server takes minutes to build: scripts/bench builds it")
+    try:
+        command = sdk().command
+    except sdks.Missing as missing:
+        outside.missing(str(missing))
     async with measure.reads(command, Legacy) as reads:
         await reads.sample(0)  # which must see where an answer ends, however that is framed
         for era, mark in ((Modern, " "), (Legacy, "x")):
@@ -64,6 +63,20 @@ async def test_a_wrong_answer_stops_the_measurement():
     async with measure.reads((*OURS, "--scenario", "review"), Modern) as reads:
         with pytest.raises(AssertionError, match="resource not found"):
             await reads.sample(0)
+
+
+async def test_an_update_of_another_resource_stops_the_measurement():
+    async with measure.fan_out(FLOOR, Modern, streams=1) as fanout:
+        fanout._client.publish = lambda: fanout._client.comment("design")
+        with pytest.raises(AssertionError, match="a wrong update"):
+            await fanout.publish()
+
+
+def test_a_server_without_its_toolchain_is_left_out(monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr(sdks, "_BUILDS", tmp_path)
+    assert sdks.available([sdks.go, sdks.python, sdks.rust]) == [sdks.python()]
+    assert re.findall(r"needs (\w+) on PATH", capsys.readouterr().err) == ["go", "cargo"]
 
 
 async def test_each_stream_that_matches_is_timed_for_each_publish():
