@@ -275,20 +275,20 @@ def health(server):
 
 
 @posix_only
-def test_a_root_whose_parent_is_moved_is_reported_until_it_is_back(tmp_path):
+def test_a_root_whose_parent_is_moved_is_reported_until_it_is_back(tmp_path, new_server, capfd):
     root = tmp_path / "parent" / "root"
     root.mkdir(parents=True)
     (root / "build.log").touch()
-    with server_process("--scenario", "files", "--root", root) as server:
-        client = Http(server.url)
-        root.parent.rename(tmp_path / "moved")
-        server.wait_for_line("is gone")
-        assert (client.uris(), health(server)) == ([], 503)
-        stream = client.listen(LOG)
-        root.mkdir(parents=True)
-        (root / "build.log").write_text("back")
-        assert gist(stream.next()) == LOG
-        assert health(server) == 200
+    server = new_server(scenario="files", root=root, log_level="warn")
+    client = Http(server.default.url)
+    root.parent.rename(tmp_path / "moved")
+    until(lambda: "is gone" in capfd.readouterr().out)
+    assert (client.uris(), health(server)) == ([], 503)
+    stream = client.listen(LOG)
+    root.mkdir(parents=True)
+    (root / "build.log").write_text("back")
+    assert gist(stream.next()) == LOG
+    assert health(server) == 200
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only inotify watches folder by folder")
