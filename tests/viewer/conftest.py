@@ -7,6 +7,15 @@ from mcp_sub_server.testing import ControlError
 from tests.support import outside
 
 WAIT_MS = 30_000
+BLANK, VIEWPORT = "about:blank", {"width": 1200, "height": 1200}
+# Undoes what outlasts a change of run. The default run is never deleted, so its feed would go on.
+TIDY = """() => {
+  document.querySelector("dialog[open]")?.close();
+  document.activeElement.blur();
+  document.getElementById("everything").checked = false;
+  document.getElementById("toast").replaceChildren();
+  return document.getElementById("run").value !== "default";
+}"""
 # As few processes as it can do with: starting them is much of what a page costs.
 SWITCHES = [
     *("--disable-gpu", "--in-process-gpu", "--disable-software-rasterizer", "--disable-quic"),
@@ -18,7 +27,10 @@ SWITCHES = [
 @pytest.fixture(scope="package")
 def tab():
     """One for all the tests, since a new one costs more than most of them do."""
-    path = outside.program("chromium", "chromium-browser", "google-chrome")
+    # The first is Chromium without its user interface, which saves much of the CPU time.
+    path = outside.program(
+        "chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"
+    )
     expect.set_options(timeout=WAIT_MS)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=SWITCHES)
@@ -27,7 +39,7 @@ def tab():
 
 
 @pytest.fixture
-def page(tab):
+def guarded_tab(tab):
     """A test fails if its page throws, breaks its own policy, or asks anything of another host."""
     faults = []
 
@@ -45,12 +57,21 @@ def page(tab):
     listeners = {"pageerror": note_error, "request": note_request, "console": note_message}
     for event, listener in listeners.items():
         tab.on(event, listener)
-    tab.set_viewport_size({"width": 1200, "height": 1200})
+    if tab.viewport_size != VIEWPORT:
+        tab.set_viewport_size(VIEWPORT)
     yield tab
     for event, listener in listeners.items():
         tab.remove_listener(event, listener)
-    tab.goto("about:blank")
     assert not faults
+
+
+@pytest.fixture
+def page(guarded_tab):
+    """Blank, before the test and after it."""
+    if guarded_tab.url != BLANK:
+        guarded_tab.goto(BLANK)
+    yield guarded_tab
+    guarded_tab.goto(BLANK)
 
 
 @pytest.fixture
@@ -63,8 +84,10 @@ def run(mcp_server):
 
 
 @pytest.fixture
-def live(page, mcp_server, run):
-    """The page, watching `run`."""
-    page.goto(f"{mcp_server.origin}/#{run.id}")
-    expect(page.locator("#empty")).to_be_visible()
-    return page
+def live(guarded_tab, mcp_server, run):
+    """The page, watching `run`. Loading it costs more than most tests do, so it is used again."""
+    guarded_tab.goto(f"{mcp_server.origin}/#{run.id}")
+    expect(guarded_tab.locator("#empty-url:visible")).to_have_text(run.url)
+    yield guarded_tab
+    if not guarded_tab.evaluate(TIDY):
+        guarded_tab.goto(BLANK)

@@ -17,11 +17,11 @@ FOREIGN_ID = "subscription/update-foreign-id"
 
 @pytest.fixture
 def start(live, mcp_server, run):
-    """Starts a run through the dialog, by keyboard."""
+    """Starts a run through the dialog."""
 
     def start(case, workload="subscribe"):
         press(live, "New run…")
-        type_into(live.get_by_label("Fault case", exact=True), case)
+        live.get_by_label("Fault case", exact=True).fill(case)
         expect(live.locator("#case-about b")).to_have_text(case)
         if live.locator("#workload").input_value() != workload:
             choose(live.locator("#workload"), workload)
