@@ -171,7 +171,7 @@ async def test_a_correct_server_on_an_official_sdk_passes(sdk):
 
 
 async def test_a_large_resource_on_the_python_sdk_passes():
-    server = [sys.executable, str(Path(__file__).with_name("large_counter.py"))]
+    server = [sys.executable, str(Path(__file__).with_name("sdk_large_counter.py"))]
     [seen] = observed = await audit(server, LEGACY, timeout=30, settle=0.05)
     assert sum(len(record.data) for record in seen.records) > MAX_TRACE_BYTES
     check_passed(observed, "second-subscriber")

@@ -7,6 +7,7 @@ from mcp_sub_server.client import Client, OAuth, without_browser
 from mcp_sub_server.faults.injector import EFFECTS, Plan
 from mcp_sub_server.faults.points import points_of
 from mcp_sub_server.faults.triggers import from_json, to_json
+from mcp_sub_server.rules.clients import events
 from mcp_sub_server.rules.engine import findings
 from mcp_sub_server.server.scenarios.settings import RunSettings
 from mcp_sub_server.trace import records
@@ -47,7 +48,7 @@ class Protected:
 
     async def events(self, *steps):
         names = [f"oauth/{step}" for step in steps]
-        return [each.fields for each in await self.saved() if each.fields.get("event") in names]
+        return [each.to_json() for each in events(await self.run.store.records(), *names)]
 
     async def count(self, *steps):
         return [len(await self.events(step)) for step in steps]
@@ -68,5 +69,5 @@ async def protected(triggers=(), **oauth):
         run = await server.runs.create(RunSettings(scenario="board", oauth=oauth))
         if triggers:
             server.injector_of(run).add(_Triggers(triggers))
-        yield (subject := Protected(server, run))
-        assert [each for each in await subject.saved() if each.fields.get("event") == "error"] == []
+        yield Protected(server, run)
+        assert events(await run.store.records(), "error") == []
