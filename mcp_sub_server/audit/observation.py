@@ -11,8 +11,8 @@ The runner collects these into an `ObservedChange` for each change, and those in
 import asyncio
 import hashlib
 from collections import deque
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -181,22 +181,6 @@ class Subscriber:
         self._answered: dict[str, int] = {}
         connection.on_message = self._take
 
-    @classmethod
-    @asynccontextmanager
-    async def connected(
-        cls, connector: Connector, uri: str, last_record: Callable[[], int]
-    ) -> AsyncIterator["Subscriber"]:
-        try:
-            subscriber = cls(await connector.connect(), uri, last_record)
-            watching = asyncio.create_task(subscriber._watch_legacy_stream(connector))
-            try:
-                yield subscriber
-            finally:
-                watching.cancel()
-                await subscriber.connection.close()
-        finally:
-            await connector.close()
-
     async def subscribe(self, timeout: float) -> SubscriptionAnswer:
         """Try even without the capability: the server may only have forgotten to declare it."""
         if not self.connection.revision.modern:
@@ -297,7 +281,7 @@ class Subscriber:
         failed = isinstance(outcome.result(), ClientError)
         self.interruption = str(outcome.result()) if failed else "the server ended the subscription"
 
-    async def _watch_legacy_stream(self, connector: Connector) -> None:
+    async def watch_legacy_stream(self, connector: Connector) -> None:
         """`legacy_changes` raises if the server has no GET stream, or if that stream breaks."""
         try:
             async for _ in connector.legacy_changes:

@@ -191,8 +191,13 @@ class _Audit:
 
     async def _connect(self) -> Subscriber:
         connector = Connector(self._settings.server, self._options)
-        connected = Subscriber.connected(connector, self._settings.uri, lambda: self._recorder.last)
-        return await self._connections.enter_async_context(connected)
+        self._connections.push_async_callback(connector.close)
+        connection = await connector.connect()
+        self._connections.push_async_callback(connection.close)
+        subscriber = Subscriber(connection, self._settings.uri, lambda: self._recorder.last)
+        watching = asyncio.create_task(subscriber.watch_legacy_stream(connector))
+        self._connections.callback(watching.cancel)
+        return subscriber
 
     async def _second_subscriber(self) -> Subscriber | None:
         """Both clients use the same listen id, as two real clients often do."""

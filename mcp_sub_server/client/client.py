@@ -217,11 +217,9 @@ class Client:
         if not connection.revision.modern:
             raise ListenNotSupportedError(f"{self.revision} has no listen: use subscribe")
         lists = (tools_list_changed, prompts_list_changed, resources_list_changed)
-        listen = requests.Listen(connection, Filter(*lists, tuple(resource_subscriptions)))
-        try:
-            yield await listen.acknowledged()
-        finally:
-            listen.close()
+        wanted = Filter(*lists, tuple(resource_subscriptions))
+        async with requests.listen(connection, wanted) as subscription:
+            yield subscription
 
     async def subscribe(self, uri: str) -> None:
         """Legacy era: have the resource's updates appear in `changes()`."""

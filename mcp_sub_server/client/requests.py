@@ -6,7 +6,8 @@ complete. A task is polled until it ends. A listen is acknowledged, and then bri
 
 import asyncio
 from collections import Counter
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 from mcp_sub_server.client import input_requests
 from mcp_sub_server.client.connection import Connection
@@ -158,53 +159,51 @@ async def _cancel(connection: Connection, creating: asyncio.Task[Json]) -> None:
                 await connection.request("tasks/cancel", {"taskId": task["taskId"]})
 
 
-class Listen:
-    """One `subscriptions/listen` request, from sending it to its end."""
+# Listens
 
-    def __init__(self, connection: Connection, wanted: Filter) -> None:
-        self._connection = connection
-        self._interests = Interests(wanted.to_json())
-        self._backlog = Backlog()
-        self._honored: asyncio.Future[Filter] = asyncio.get_running_loop().create_future()
-        self._request = connection.start(LISTEN, {"notifications": wanted.to_json()})
-        self._request.on_notification = self._take
-        self._request.outcome.add_done_callback(self._ended)
 
-    async def acknowledged(self) -> Subscription:
-        request, timeout = self._request, self._connection.options.timeout
-        either = (self._honored, request.outcome)
-        with suppress(TimeoutError):
-            async with self._connection.options.deadline(timeout):
-                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if self._honored.done():
-            return Subscription(request.id, self._honored.result(), self._backlog)
-        if not request.outcome.done():
-            raise RequestTimeout(f"no acknowledgment within {timeout:g} s{request.hint}")
-        if isinstance(outcome := request.outcome.result(), ClientError):
-            raise outcome
-        raise SubscriptionLost("the server closed the subscription without acknowledging it")
+@asynccontextmanager
+async def listen(connection: Connection, wanted: Filter) -> AsyncIterator[Subscription]:
+    """One `subscriptions/listen` request. The block runs from its acknowledgment, and ends it."""
+    interests, backlog = Interests(wanted.to_json()), Backlog()
+    honored: asyncio.Future[Filter] = asyncio.Future()
+    request = connection.start(LISTEN, {"notifications": wanted.to_json()})
 
-    def close(self) -> None:
-        self._connection.abandon(self._request, {})
-
-    def _take(self, message: Json) -> None:
+    def take(message: Json) -> None:
         method, params = message["method"], message.get("params", {})
         if method == CANCELLED:
             # Only a result says that the end is graceful.
-            cancelled = SubscriptionLost("the server cancelled the subscription")
-            self._connection.settle(self._request, cancelled)
-        elif not self._honored.done():
+            connection.settle(request, SubscriptionLost("the server cancelled the subscription"))
+        elif not honored.done():
             # Whatever comes before the acknowledgment is dropped (listen.ack-first).
             if method == ACKNOWLEDGED:
-                self._honored.set_result(Filter.from_json(params["notifications"]))
-        elif (change := changes.from_notification(method, params)) and change in self._interests:
+                honored.set_result(Filter.from_json(params["notifications"]))
+        elif (change := changes.from_notification(method, params)) and change in interests:
             try:
-                self._backlog.put(change)
+                backlog.put(change)
             except SubscriptionLost as overflow:
-                self._connection.abandon(self._request, overflow)
+                connection.abandon(request, overflow)
 
-    def _ended(self, outcome: asyncio.Future[Json | ClientError]) -> None:
+    def end(outcome: asyncio.Future[Json | ClientError]) -> None:
         if isinstance(outcome.result(), ClientError):
-            self._backlog.interrupt(SubscriptionLost(str(outcome.result())), lasting=True)
+            backlog.interrupt(SubscriptionLost(str(outcome.result())), lasting=True)
         else:
-            self._backlog.close()
+            backlog.close()
+
+    request.on_notification = take
+    request.outcome.add_done_callback(end)
+    timeout = connection.options.timeout
+    try:
+        with suppress(TimeoutError):
+            async with connection.options.deadline(timeout):
+                await asyncio.wait((honored, request.outcome), return_when=asyncio.FIRST_COMPLETED)
+        if honored.done():
+            yield Subscription(request.id, honored.result(), backlog)
+        elif not request.outcome.done():
+            raise RequestTimeout(f"no acknowledgment within {timeout:g} s{request.hint}")
+        elif isinstance(outcome := request.outcome.result(), ClientError):
+            raise outcome
+        else:
+            raise SubscriptionLost("the server closed the subscription without acknowledging it")
+    finally:
+        connection.abandon(request, {})

@@ -85,14 +85,14 @@ class SiteRequest:
 
 
 # Returns a response, a value to send as JSON, or None for {"ok": true}.
-Handler = Callable[[SiteRequest], Awaitable[Any]]
+RouteHandler = Callable[[SiteRequest], Awaitable[Any]]
 
 
 @dataclass
 class Route:
     verb: str
     pattern: str
-    handle: Handler
+    handle: RouteHandler
     # The members that the body may have, each with its schema, and those that it must.
     members: Json = field(default_factory=dict)
     required: Sequence[str] = ()
@@ -110,7 +110,7 @@ class Route:
 class Routes(list[Route]):
     def add(
         self, verb: str, pattern: str, required: Sequence[str] = (), **members: Json
-    ) -> Callable[[Handler], None]:
+    ) -> Callable[[RouteHandler], None]:
         """A decorator for the route's handler."""
         return lambda handle: self.append(Route(verb, pattern, handle, members, required))
 

@@ -16,7 +16,7 @@ from mcp_sub_server.trace.records import Record
 
 
 @dataclass(slots=True)
-class _Wire:
+class _WireLinks:
     # These three are numbers of records. A pair of pipes has no request.
     request: int | None = None
     lane: int | None = None
@@ -33,7 +33,7 @@ class RecordLinks:
     def __init__(self) -> None:
         # Our server writes `raw` bytes only for a case, but the tap relays everything as such.
         self.raw_is_injected = False
-        self._wires: Recent[int, _Wire] = Recent(100_000)
+        self._wires: Recent[int, _WireLinks] = Recent(100_000)
         self._stdio_listens: Recent[tuple[int, Hashable], int] = Recent()
 
     def of(self, record: Record, checks: Sequence[CheckedMessage], *, by_tap: bool) -> Json:
@@ -42,11 +42,11 @@ class RecordLinks:
             return {"ended_session": record.fields.get("session")}
         if record.kind == "request":
             opening = checks[0].message if checks else None
-            self._wires[record.wire] = _Wire(record.n, opening=opening)
+            self._wires[record.wire] = _WireLinks(record.n, opening=opening)
             return {"session": _session(opening)} if opening and _session(opening) else {}
         if not record.wire:
             return {}
-        wire = self._wires[record.wire] = self._wires.get(record.wire) or _Wire()
+        wire = self._wires[record.wire] = self._wires.get(record.wire) or _WireLinks()
         wire.by_tap |= by_tap
         subscription = next(
             (checked.subscription.record for checked in checks if checked.subscription), None
@@ -64,7 +64,7 @@ class RecordLinks:
             wire.opening = None  # which holds the request's body
         return {name: value for name, value in links.items() if value}
 
-    def _of_the_fault(self, wire: _Wire, record: Record) -> Json:
+    def _of_the_fault(self, wire: _WireLinks, record: Record) -> Json:
         """A fault shows in what the server does straight after it, and in a case's own bytes."""
         if wire.fault is None or record.fields.get("by") == "client":
             return {"fault": wire.fault}
@@ -92,7 +92,7 @@ class RecordLinks:
         return {"lane": lane, "ends": lane is not None}
 
 
-def _of_the_response(wire: _Wire, record: Record, checks: Sequence[CheckedMessage]) -> Json:
+def _of_the_response(wire: _WireLinks, record: Record, checks: Sequence[CheckedMessage]) -> Json:
     opening = wire.opening
     exchange = next((checked.message.exchange for checked in checks), opening and opening.exchange)
     links: Json = {"ends": record.kind == "close"}
