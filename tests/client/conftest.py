@@ -1,6 +1,7 @@
 import pytest
 from aiohttp import web
 
+from mcp_sub_server.client.pacing import Backoff, RateLimit
 from mcp_sub_server.client.transports import streamable
 from tests.client.mock import LEGACY, MODERN, Mock
 
@@ -9,6 +10,13 @@ from tests.client.mock import LEGACY, MODERN, Mock
 def wait_for_the_get_stream(monkeypatch):
     """On a busy machine it could open late, which the client rightly reports as a gap."""
     monkeypatch.setattr(streamable, "_GET_WAIT_SECONDS", 30)
+
+
+@pytest.fixture
+def short_pauses(monkeypatch):
+    """For tests that make the client try again, and are not about how long it waits first."""
+    monkeypatch.setattr(Backoff, "FIRST", 0.02)
+    monkeypatch.setattr(RateLimit, "INTERVAL", 0.02)
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from mcp_sub_server.client import Client, InvalidMessage, NotSupportedError
 from mcp_sub_server.protocol import meta
 from tests.client.mock import URI, contents, hold, notification
 
+pytestmark = pytest.mark.usefixtures("short_pauses")
 READ, ELICIT = "resources/read", "elicitation/create"
 FORM = {"message": "Name?", "requestedSchema": {"type": "object", "properties": {}}}
 LINK = {"mode": "url", "message": "Go", "url": "test://page", "elicitationId": "1"}

@@ -45,6 +45,7 @@ from mcp_sub_server.server.store.base import SHARED
 from mcp_sub_server.wire.steps import Drop
 from tests.support.oauth import SPRINT, protected
 
+pytestmark = pytest.mark.usefixtures("short_pauses")
 JSON, MODERN, LEGACY = "application/json", "2026-07-28", "2025-11-25"
 WRITE = {"tools/call": ["write"]}
 TASK = "complete_task", {"board": "sprint", "task": "design"}

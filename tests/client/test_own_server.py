@@ -19,7 +19,7 @@ from mcp_sub_server.protocol import revisions
 from tests.support.server import COMMAND
 
 URI = "board://sprint"
-pytestmark = pytest.mark.mcp_run("board")
+pytestmark = [pytest.mark.mcp_run("board"), pytest.mark.usefixtures("short_pauses")]
 
 
 async def changed_text(readings):
