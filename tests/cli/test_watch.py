@@ -152,11 +152,8 @@ def test_no_process_of_a_stdio_server_is_left(tmp_path, script, ending):
     (folder / "a").write_text("first")
     server = shlex.join([*COMMAND, "--stdio", "--scenario", "files", "--root", str(folder)])
     shell = shlex.join(["sh", "-c", script.format(server=server)])
-    with subprocess.Popen(
-        [*COMMAND, "watch", shell, "--until", "last"],
-        stdout=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
+    command = [*COMMAND, "watch", shell, "--until", "last"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         started = psutil.Process(process.pid).children(recursive=True)
         assert "sleep" in [each.name() for each in started]

@@ -19,12 +19,6 @@ from tests.support.wire import MODERN, Peer
 TOKEN = "S3CRETaaa111bbb222"
 
 
-@pytest.fixture(autouse=True)
-def _nothing_is_remembered(monkeypatch):
-    monkeypatch.setattr(redaction, "_remembered", redaction._Remembered())
-    redaction._recent_text.cache_clear()
-
-
 def request(target="/mcp", headers=(), body=b""):
     fields = {"verb": "POST", "target": target, "http": "1.1", "headers": headers}
     return Record(1, 1.5, "request", 7, fields, body)
