@@ -29,7 +29,7 @@ from mcp_sub_server.faults.rewrite import (
     conditions_hold,
 )
 from mcp_sub_server.faults.triggers import Trigger
-from mcp_sub_server.faults.wire import TamperedWire
+from mcp_sub_server.faults.wire import Spawn, TamperedWire
 from mcp_sub_server.protocol import meta, sse
 from mcp_sub_server.protocol.changes import ToolsListChanged
 from mcp_sub_server.protocol.errors import limit_reached
@@ -143,7 +143,7 @@ class Injector:
     def __init__(self, recorder: Recorder, run: Run | None = None) -> None:
         """A tap has no run, and so cannot perform a `RunAction`."""
         self.recorder = recorder
-        self.spawn = run.tasks.spawn if run else asyncio.create_task
+        self.spawn: Spawn = run.tasks.spawn if run else asyncio.create_task
         self.history = History(run)
         self._run = run
         self._plans: list[Plan] = []
@@ -174,7 +174,6 @@ class Injector:
         return TamperedWire(self, wire, arrival)
 
     def wants(self, arrival: Arrival) -> bool:
-        """False if all that is written on this wire can go out as it is, for now."""
         return any(plan.wants(arrival) for plan in self._plans)
 
     async def send(self, steps: list[Step], wire: TamperedWire) -> None:

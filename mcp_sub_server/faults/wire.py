@@ -5,15 +5,13 @@ A transport writes without waiting, but a fault may pause. So the output waits h
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from mcp_sub_server.faults.rewrite import Action, Pause, RunAction
+from mcp_sub_server.trace.recorder import Recorder
 from mcp_sub_server.wire.steps import Arrival, Drop, End, Head, Message, Raw, Step, Wire
-
-if TYPE_CHECKING:
-    from mcp_sub_server.faults.injector import Injector
 
 # How long a response that a case leaves unfinished stays open.
 HOLD_SECONDS = 600.0
@@ -21,13 +19,27 @@ HOLD_SECONDS = 600.0
 _MAX_WAITING_BATCHES = 256
 _POLL_SECONDS = 0.01
 
+Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+
+
+class FaultSource(Protocol):
+    """Decides what is sent in place of the right steps."""
+
+    recorder: Recorder
+    spawn: Spawn
+
+    def wants(self, arrival: Arrival) -> bool:
+        """False if all that is written on this wire can go out as it is, for now."""
+
+    async def send(self, steps: list[Step], wire: "TamperedWire") -> None: ...
+
 
 class TamperedWire:
-    def __init__(self, injector: "Injector", wire: Wire, arrival: Arrival) -> None:
+    def __init__(self, source: FaultSource, wire: Wire, arrival: Arrival) -> None:
         self.id = wire.id
         self.arrival = arrival
         self.body_has_begun = False
-        self._injector = injector
+        self._source = source
         self._wire = wire
         # A response's head waits for its first message, so that a fault can replace both.
         self._held: list[Step] = []
@@ -51,7 +63,7 @@ class TamperedWire:
         is_idle = self._sender is None or self._sender.done()
         if not self.open:  # a stream that is told of the end answers with steps of its own
             return
-        if is_idle and not self._held and not self._injector.wants(self.arrival):
+        if is_idle and not self._held and not self._source.wants(self.arrival):
             self._wire.send(*steps)
         elif len(self._batches) > 2 * _MAX_WAITING_BATCHES:
             self._wire.send(Drop())
@@ -61,7 +73,7 @@ class TamperedWire:
             self._batches.append([*self._held, *steps])
             self._held = []
             if is_idle:
-                self._sender = self._injector.spawn(self._send_batches())
+                self._sender = self._source.spawn(self._send_batches())
 
     def _is_early_head(self, steps: Sequence[Step]) -> bool:
         begins = self._held or any(isinstance(step, Head) for step in steps)
@@ -79,13 +91,13 @@ class TamperedWire:
     async def _send_batches(self) -> None:
         while self._batches:
             try:
-                await self._injector.send(self._batches.popleft(), self)
+                await self._source.send(self._batches.popleft(), self)
             except Exception as error:  # no verdict is given on a trace that has this
                 message = f"internal error in a case: {error!r}"
-                self._injector.recorder.event("error", self.id, message=message)
+                self._source.recorder.event("error", self.id, message=message)
                 self._wire.send(Drop())
 
-    # Called by the injector
+    # Called by the `FaultSource`
 
     async def perform(
         self, actions: Sequence[Action], act: Callable[[RunAction], Awaitable[None]] | None = None
@@ -114,7 +126,7 @@ class TamperedWire:
     def announce_wait(self, seconds: float) -> None:
         """Time for which we keep the client waiting does not count against it."""
         if seconds > 0.1:
-            self._injector.recorder.event("fault/wait", self.id, seconds=seconds)
+            self._source.recorder.event("fault/wait", self.id, seconds=seconds)
 
     async def wait(
         self, seconds: float, until: Callable[[], Awaitable[bool]] | None = None
@@ -122,7 +134,7 @@ class TamperedWire:
         """Wait for `seconds`, or until the wire or the trace ends, or `until` returns True."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while seconds and self.open and not self._injector.recorder.closed:
+                while seconds and self.open and not self._source.recorder.closed:
                     if until and await until():
                         return
                     await asyncio.sleep(_POLL_SECONDS)
