@@ -85,14 +85,16 @@ def _medians(rows: Sequence[Sequence[float]]) -> list[float]:
 
 
 async def _start_up(servers: dict[str, Command], rounds: int) -> str:
-    times = [[await measure.start_up(it) for it in servers.values()] for _ in range(rounds)]
+    times = [[await measure.start_up(each) for each in servers.values()] for _ in range(rounds)]
     medians = [f"{median * 1e3:,.0f} ms" for median in _medians(times)]
     return machine.table(["", *servers], [[f"Start to first answer, {Modern.revision}", *medians]])
 
 
 async def _compare(servers: dict[str, Command], era: Era, rounds: int) -> str:
-    reads = await _in_turns((measure.reads(it, era) for it in servers.values()), rounds)
-    fans = await _in_turns((measure.fan_out(it, era, STREAMS) for it in servers.values()), rounds)
+    reads = await _in_turns((measure.reads(each, era) for each in servers.values()), rounds)
+    fans = await _in_turns(
+        (measure.fan_out(each, era, STREAMS) for each in servers.values()), rounds
+    )
     columns = []
     for (_, read), (fanout, notification) in zip(reads, fans, strict=True):
         delays = [delay for sample in fanout.delays[1:] for delay in sample]  # past the warm-up
@@ -104,7 +106,7 @@ async def _compare(servers: dict[str, Command], era: Era, rounds: int) -> str:
         rows.append([title, *(style.format(value / unit) for value in values), ratio])
     if era is Modern:  # where each stream makes a frame of its own
         pair = (servers["Ours"], servers["Floor"])
-        setups = (measure.fan_out(it, era, STREAMS, vary=True) for it in pair)
+        setups = (measure.fan_out(each, era, STREAMS, vary=True) for each in pair)
         ours, floor = (cost for _, cost in await _in_turns(setups, rounds))
         costs = [f"{ours * 1e6:.1f} µs", f"{floor * 1e6:.1f} µs"]
         costs += ["not measured"] * (len(servers) - len(pair))
@@ -116,7 +118,7 @@ async def _compare(servers: dict[str, Command], era: Era, rounds: int) -> str:
 async def _audiences(ours: Command, rounds: int) -> str:
     rows = []
     for pair in AUDIENCES:
-        costs = await _in_turns((measure.fan_out(ours, *it) for it in pair.values()), rounds)
+        costs = await _in_turns((measure.fan_out(ours, *each) for each in pair.values()), rounds)
         for (title, (era, *_)), (_, cost) in zip(pair.items(), costs, strict=True):
             rows.append([title, era.revision, f"{cost * 1e6:.1f} µs"])
     return machine.table(["Audience", "Revision", "CPU for a notification"], rows)

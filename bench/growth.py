@@ -148,7 +148,7 @@ async def reads_after_a_new_file(count: int, era: type[Modern]) -> str:
                 while (await anext(readings)).uri != f"file:///{name}":
                     pass
         records = (await control(server.port, "GET", f"/default/trace?after={seen}"))["records"]
-        uris = [it["uri"] for it in records if it.get("event") == "resources/read"]
+        uris = [each["uri"] for each in records if each.get("event") == "resources/read"]
         return str(uris.index("file:///last"))
 
 

@@ -81,7 +81,7 @@ class Reads:
     async def sample(self, seconds: float) -> float:
         """The server's CPU seconds for each resources/read."""
         before, deadline = self.server.cpu_seconds(), time.perf_counter() + seconds
-        answered = await asyncio.gather(*(it.read_until(deadline) for it in self._readers))
+        answered = await asyncio.gather(*(each.read_until(deadline) for each in self._readers))
         return (self.server.cpu_seconds() - before) / sum(answered)
 
 

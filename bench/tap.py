@@ -61,8 +61,8 @@ async def _row(title: str, direct: Call, tapped: Call, rounds: int) -> list[str]
                 began = time.perf_counter()
                 await call()
                 times.append(time.perf_counter() - began)
-    without, through = (statistics.median(it[_CALLS_PER_TURN:]) for it in seconds.values())
-    figures = [f"{it * 1e6:,.0f} µs" for it in (without, through, through - without)]
+    without, through = (statistics.median(each[_CALLS_PER_TURN:]) for each in seconds.values())
+    figures = [f"{each * 1e6:,.0f} µs" for each in (without, through, through - without)]
     return [title, *figures]
 
 
@@ -74,11 +74,11 @@ async def table(rounds: int) -> str:
         tap = await stack.enter_async_context(
             started((*_TAP, upstream, "--port", "0", "--trace", str(folder / "http")))
         )
-        calls = [await _over_http(it.port) for it in (server, tap)]
+        calls = [await _over_http(each.port) for each in (server, tap)]
         rows = [await _row("Streamable HTTP", calls[0], calls[1], rounds)]
         ours = (*OURS, "--stdio")
         commands = (ours, (*_TAP, "--trace", str(folder / "stdio"), "--", *ours))
-        calls = [await stack.enter_async_context(_over_stdio(it)) for it in commands]
+        calls = [await stack.enter_async_context(_over_stdio(each)) for each in commands]
         rows.append(await _row("stdio", calls[0], calls[1], rounds))
     return machine.table(
         [f"Median read, {Modern.revision}", "Direct", "Through a tap", "Added"], rows

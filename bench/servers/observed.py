@@ -22,11 +22,11 @@ _CACHE = type(functools.lru_cache(print))
 def answer_census():
     for _ in sys.stdin:
         gc.unfreeze()
-        for cache in [it for it in gc.get_objects() if type(it) is _CACHE]:
+        for cache in [each for each in gc.get_objects() if type(each) is _CACHE]:
             if cache.cache_info().maxsize:  # then its filling up is no leak
                 cache.cache_clear()
         gc.collect()
-        tasks = sum(type(it) is asyncio.Task and not it.done() for it in gc.get_objects())
+        tasks = sum(type(each) is asyncio.Task and not each.done() for each in gc.get_objects())
         print(f"census {tasks} {sys.getallocatedblocks()}", file=sys.stderr, flush=True)
 
 

@@ -34,7 +34,7 @@ export function redraw(element, value, draw) {
   const focused = document.activeElement;
   const alike = () =>
     [...element.querySelectorAll("a, button")].filter(
-      (it) => it.textContent === focused.textContent,
+      (each) => each.textContent === focused.textContent,
     );
   const index = alike().indexOf(focused);
   fill(element, draw());

@@ -15,7 +15,7 @@ function nameOf(character, isByte) {
 }
 
 /** For where only a string will do, as in a menu. */
-export const plain = (text) => String(text).replace(INVISIBLE, (it) => `<${nameOf(it)}>`);
+export const plain = (text) => String(text).replace(INVISIBLE, (each) => `<${nameOf(each)}>`);
 
 /** Nodes for `text`. With `bytes`, each character is one byte. With `lines`, a newline breaks too. */
 export function visible(value, { bytes = false, lines = false } = {}) {
@@ -39,8 +39,8 @@ export const withCode = (text) =>
 /** A record's bytes, one to a character. */
 export function bytesOf(record) {
   if (record.base64) return atob(record.base64);
-  return Array.from(new TextEncoder().encode(record.text ?? ""), (it) =>
-    String.fromCharCode(it),
+  return Array.from(new TextEncoder().encode(record.text ?? ""), (each) =>
+    String.fromCharCode(each),
   ).join("");
 }
 

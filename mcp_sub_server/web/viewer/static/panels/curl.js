@@ -48,7 +48,7 @@ export function asCurl({ record, newId }, origin) {
   const path = asBytes(record.target)
     .replace(/^\w+:\/\/[^/?]*/, "")
     .replace(/^\/?/, "/")
-    .replace(/[^!-~]/g, (it) => `%${it.charCodeAt(0).toString(16).padStart(2, "0")}`);
+    .replace(/[^!-~]/g, (each) => `%${each.charCodeAt(0).toString(16).padStart(2, "0")}`);
   // The parts at odd places are the names of secret parameters, such as "?token=".
   const parts = (origin + path).split(REDACTED_PARAMETER);
   const url = parts.map((part, index) =>

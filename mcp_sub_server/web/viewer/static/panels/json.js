@@ -66,7 +66,7 @@ export function indented(text, faultyPaths) {
     shown.push(line);
   }
   const faulty = faultyPaths.map((path) =>
-    shown.findLast((it) => it.path && isWithin(path, it.path)),
+    shown.findLast((each) => each.path && isWithin(path, each.path)),
   );
   return el(
     "pre.json",

@@ -8,7 +8,7 @@ const RUN_PREFIX = /^\/r\/[\w-]+(?=\/)/;
  */
 export function resending(trace, row, run) {
   const candidates = [row, trace.row(row.answers?.[0]), trace.row(row.request)];
-  const request = candidates.find((it) => it?.record.kind === "request");
+  const request = candidates.find((each) => each?.record.kind === "request");
   if (!request) return null;
   const why = whyNot(trace, request, run);
   if (why) return { impossible: `No curl command: ${why}.` };

@@ -52,7 +52,7 @@ function changingText(trace, row) {
 
 function searchable(row) {
   const { text, headers, target, session } = row.record;
-  const lines = headers?.map((it) => it.join(": "));
+  const lines = headers?.map((each) => each.join(": "));
   row.searchable ??= [row.title, row.gist, target, session, lines, text]
     .flat()
     .join("\n")
