@@ -19,7 +19,7 @@ bin="$venv/bin"
 stamp="$venv/installed-${1:-base}"
 if ! cmp -s "$root/setup.cfg" "$stamp"; then
   # To stderr: under --stdio, stdout belongs to the protocol.
-  echo "installing into $venv" >&2
+  echo "installing into $venv, which can take a minute or two" >&2
   "$bin/python" -m pip install --quiet --disable-pip-version-check \
     --editable "$root${1:+[$1]}" >&2 </dev/null
   cp "$root/setup.cfg" "$stamp"

@@ -199,8 +199,13 @@ class AdapterPool:
     def _start(self, start: Start) -> AdapterProcess:
         process = AdapterProcess(start)
         self._processes.append(process)
-        process.life.add_done_callback(lambda _: self._processes.remove(process))
+        process.life.add_done_callback(lambda _: self._forget(process))
         return process
+
+    def _forget(self, process: AdapterProcess) -> None:
+        self._processes.remove(process)
+        if not process.life.cancelled():
+            process.life.exception()  # a run raises it. If that was cancelled, asyncio would log it
 
     def _stop_needless(self) -> None:
         idle = [each for each in self._processes if not each.runs]

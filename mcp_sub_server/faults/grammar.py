@@ -227,7 +227,8 @@ def _json_text(at: Position) -> Iterator[Feature]:
             "an empty line in the JSON": kinds.BreakLine(2),
             "JSON indented over many lines": kinds.Indent(),
         }
-        yield Feature("line breaks", "json.syntax", breaks)
+        # In an event stream each line is a data field, which the client has to join to the rest.
+        yield Feature("line breaks", "sse.fields", breaks)
 
 
 # Other messages

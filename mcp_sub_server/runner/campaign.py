@@ -61,7 +61,7 @@ class Campaign:
         is_broken_bridge = subject.driver.name == "bridge" and subject.habits.problem
         if is_broken_bridge or not subject.has_tried_other_era(subject.control_trace):
             where = f"the {name} era over {subject.transport}"
-            note = f"{printable(subject.name)} does not speak {where}"
+            note = f"{printable(subject.name)} does not speak {where} as it is set up"
             if note not in self.report.notes:  # an adapter is tried in each workload
                 insort(self.report.notes, note)
             return None

@@ -13,6 +13,7 @@ from mcp_sub_server import workloads
 from mcp_sub_server.faults.generator import Faults, PlacedFault, mutation
 from mcp_sub_server.faults.kinds import IfFits, Reorder
 from mcp_sub_server.faults.mutation import Mutate
+from mcp_sub_server.faults.points import HELLO
 from mcp_sub_server.faults.rewrite import Fault
 from mcp_sub_server.faults.triggers import Trigger, from_json, once, to_json
 from mcp_sub_server.grading.case import GREY, LEGAL, Case
@@ -47,8 +48,10 @@ class Replay(NamedTuple):
     def description(self) -> str:
         if len(self.faults) > _MAX_DESCRIBED:
             return f"{len(self.faults)} {'legal spellings' if self.is_legal else 'edits'} at once."
+        handshake = {HELLO: "the result of initialize or server/discover"}
+        places = {**workloads.named(self.workload).judge.points, **handshake}
         sentences = [
-            f"In the {point} frame: {'; '.join(each.description for each in faults)}."
+            f"In {places.get(point, point)}: {'; '.join(each.description for each in faults)}."
             for point, faults in self.by_point().items()
         ]
         return " ".join(sentences) or "The plain spelling."

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -311,3 +312,22 @@ def test_an_adapter_is_not_told_that_a_case_of_another_workload_did_not_run():
     cases = "--cases=tools/two-texts,fidelity/is-error"
     done = run("fuzz", "--json", "--adapter", cases, *MODERN, "--", *adapter)
     assert (done.returncode, json.loads(done.stdout)["warnings"]) == (0, [])
+
+
+def test_a_word_before_the_dashes_is_wrong_usage():
+    done = run("fuzz", "--json", "results.json", "--", *PLAIN)
+    assert (done.returncode, "'results.json' before --" in done.stderr) == (2, True)
+
+
+def test_an_adapter_that_cannot_start_is_one_line_however_many_workloads_try_it():
+    done = run("fuzz", "--adapter", "--smoke", "--", "no-such-program")
+    assert done.stderr == "error: cannot start 'no-such-program': no such program\n"
+
+
+def test_the_summary_counts_inconclusive_cases_and_names_no_missing_revision():
+    choice = ["--cases", "trust/no-pkce", "--workload", "auth"]
+    never_signs_in = run("fuzz", *choice, "--", *PLAIN).stdout
+    assert "trust/no-pkce: the client has no OAuth" in never_signs_in
+    assert "None" not in never_signs_in
+    done = run("fuzz", "--cases", "sse/crlf,jsonrpc/progress-in-fractions", *MODERN, "--", *PLAIN)
+    assert re.fullmatch(r"No problem in .*; \d+ inconclusive\.", done.stdout.splitlines()[-1])

@@ -1,5 +1,6 @@
 """The clients that a `fuzz` command line names, each with the driver that starts it."""
 
+import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -20,6 +21,8 @@ _LAUNCHERS = ("node", "npx", "bunx", "python", "python3", "uvx")
 
 def drivers_by_name(options: Options) -> dict[str, Driver]:
     """An empty name is later replaced by the one that the client gives."""
+    if "--" in options.words and not shutil.which(stray := options.words[0]):
+        raise click.UsageError(f"{stray!r} before -- is no option's value, and no program")
     program: Callable[[Sequence[str]], Driver] = AdapterDriver if options.adapter else CommandDriver
     if options.conformance_client:
         program = ConformanceClientDriver

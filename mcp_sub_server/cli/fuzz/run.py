@@ -95,7 +95,7 @@ async def _run(options: Options, plan: FuzzPlan, report: Report, outputs: Output
                 await _test_client(options, plan, campaign, subjects)
     if not report.error:
         untested = [s for s in report.suites if not any(r.is_conclusive for r in s.results)]
-        _warn(report, (f"no {s.workload} case was conclusive for {s.name}" for s in untested))
+        report.warnings += [f"no {s.workload} case was conclusive for {s.name}" for s in untested]
 
 
 async def _test_client(

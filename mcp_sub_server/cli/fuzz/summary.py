@@ -53,11 +53,12 @@ def _progress_lines(console: Console) -> Callable[[str, int, int], None]:
 
 def print_summary(report: Report, *, stderr: bool, verbose: bool) -> None:
     console = Console(stderr=stderr, highlight=False, soft_wrap=True)
+    is_short = all(len(suite.results) <= _SHORT_RUN for suite in report.suites)
     for suites in report.by_client():
         first = suites[0]
         title = f"{first.described_client}; {first.workload} workload over {first.transport}"
         console.print(Text(printable(title), "bold underline"))
-        for line in _client_lines(suites, verbose):
+        for line in _client_lines(suites, verbose, is_short):
             console.print(_wrapped(line, console))
         console.print()
     if report.not_run:
@@ -83,9 +84,9 @@ def _wrapped(line: Text, console: Console) -> Text:
     return label + Text("\n" + " " * _LABEL_WIDTH).join(text.wrap(console, width))
 
 
-def _client_lines(suites: Sequence[Suite], verbose: bool) -> Iterator[Text]:
+def _client_lines(suites: Sequence[Suite], verbose: bool, is_short: bool) -> Iterator[Text]:
     for suite in suites:
-        yield from _result_lines(suite, verbose)
+        yield from _result_lines(suite, verbose, is_short)
     if not (tested := [suite for suite in suites if not suite.control_failure]):
         return
     for line in grouping.finding_lines(*tested):
@@ -99,25 +100,29 @@ def _client_lines(suites: Sequence[Suite], verbose: bool) -> Iterator[Text]:
     yield from _totals(tested)
 
 
-def _result_lines(suite: Suite, verbose: bool) -> Iterator[Text]:
+def _result_lines(suite: Suite, verbose: bool, is_short: bool) -> Iterator[Text]:
     if suite.control_failure:
-        where = f" in {suite.revision}" if suite.revision else ""
-        label = (f"the control run failed{where}: ", "bold red")
+        label = (f"the control run failed{_in(suite.revision)}: ", "bold red")
         yield Text.assemble(label, printable(suite.control_failure))
-    elif verbose or len(suite.results) <= _SHORT_RUN:
+    elif verbose or is_short:
         for result in suite.results:
             if verbose or not (result.is_problem or result.worse_than):  # those follow
                 yield _result_row(result)
     else:
         for reason, results in grouping.inconclusive_by_reason(suite).items():
             cases = first_few([result.case for result in results], _MAX_NAMED_CASES)
-            yield _row("inconclusive", f"{cases} in {suite.revision}: {reason}")
+            yield _row("inconclusive", f"{cases}{_in(suite.revision)}: {reason}")
+
+
+def _in(revision: str | None) -> str:
+    """A client that never got through its handshake has no revision."""
+    return f" in {revision}" if revision else ""
 
 
 def _result_row(result: Result) -> Text:
     verdict, known = result.verdict, " (known)" if result.known else ""
     outcome = verdict.outcome if result.is_conclusive else ""
-    name = f"{result.case} in {result.revision}{known}"
+    name = f"{result.case}{_in(result.revision)}{known}"
     return _row(verdict.grade, f"{outcome:<{_OUTCOME_WIDTH}}  {name}: {verdict.reason}")
 
 
@@ -129,7 +134,7 @@ def _problem_lines(group: ProblemGroup) -> Iterator[Text]:
         yield _row(verdict.grade, f"(known) {title}: {cases}")
         return
     yield _row(verdict.grade, "") + Text(title, "bold")
-    yield _row("  case", f"{example.case} in {example.revision}")
+    yield _row("  case", f"{example.case}{_in(example.revision)}")
     yield _row("  sent", example.sent)
     yield _row("  requirement", example.requirement.text)
     yield _row_to_copy("", example.link)
@@ -150,7 +155,7 @@ def _totals(suites: Sequence[Suite]) -> Iterator[Text]:
         return _row_to_copy(label, f"{columns}  {remark}".rstrip())
 
     results = [result for suite in suites for result in suite.results]
-    yield row("", [suite.revision for suite in suites])
+    yield row("", [suite.revision or "" for suite in suites])
     for grade in GRADES:
         outcomes = outcomes_of(results, grade) if grade != "inconclusive" else ""
         yield row(grade, [tally(suite.results)[grade] for suite in suites], outcomes)

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from importlib import resources
+from itertools import chain
 from typing import Any
 
 import jinja2
@@ -44,6 +45,7 @@ _TRANSPORTS = (STREAMABLE, STDIO, HTTP_SSE)
 # More clients speak the legacy era, and many that speak the modern one fall back to it.
 _REVISIONS = (*reversed(LEGACY), *reversed(MODERN))
 _MAX_COMMENT_CHARACTERS, _MAX_LINE_BYTES = 2000, 400
+_MAX_PLACES = 3
 # Shorter bytes are spelled out, even if they repeat.
 _MIN_REPEATED_BYTES = 1000
 
@@ -143,7 +145,9 @@ def _render(
     steps = list(_flattened([step for answer in kept for step in answer.steps]))
     data = b" ".join(part for _, value in steps for part in _bytes_in(value))
     table = {ascii(key): list(map(source.answer, each)) for key, each in by_key.items()}
-    facts = _facts(case, place, calls, needs_progress=b"TOKEN>" in data)
+    facts = list(_facts(case, place, calls, needs_progress=b"TOKEN>" in data))
+    # A client that stops before the faulty answer would seem to have no bug.
+    facts += [("Fault in", each) for each in chain.from_iterable(occasions.values())][:_MAX_PLACES]
     return _template().render(
         facts=[line for label, text in facts for line in _comment(label, text)],
         in_flight=list(calls),

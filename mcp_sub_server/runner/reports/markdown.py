@@ -132,7 +132,8 @@ def _totals(suite: Suite) -> str:
         for grade, count in tally(suite.results).items()
         if count
     ]
-    return f"{_code(_client(suite))} in {suite.revision}: {', '.join(counts) or 'no results'}"
+    where = f" in {suite.revision}" if suite.revision else ""
+    return f"{_code(_client(suite))}{where}: {', '.join(counts) or 'no results'}"
 
 
 def _list(heading: str, items: Sequence[str]) -> Iterator[str]:

@@ -251,6 +251,8 @@ class Report:
         problem = "new problem" if known else "problem"
         found = f"{problem.capitalize()}s in {new} of" if new else f"No {problem} in"
         parts = [f"{found} {conclusive}"]
+        if inconclusive := sum(not result.is_conclusive for result in results):
+            parts.append(f"{inconclusive} inconclusive")
         if known:
             parts.append(f"{known} known from the baseline")
         if worse := sum(bool(result.worse_than) for result in results if not result.is_problem):
