@@ -161,7 +161,7 @@ class Judge(Evidence):
     def of_the_case(self) -> Verdict:
         """The verdict, apart from broken rules that the case is not about."""
         if not self.faults or self.missing_setup():
-            return self._not_reached()
+            return self.not_reached()
         result = self.by_ending() if self.is_watched else self._as_far_as_the_wire_shows()
         # Of equal grades the first stands, so a broken rule is named ahead of what came of it.
         found = worst(*self.mistakes(), self.storm() or self._held_to_its_promise(result))
@@ -217,7 +217,7 @@ class Judge(Evidence):
         gap = self.first("gap")
         return inconclusive("the trace is incomplete", gap) if gap else None
 
-    def _not_reached(self) -> Verdict:
+    def not_reached(self) -> Verdict:
         ending, setups = self.first("exit"), self.events("fault/setup")
         # It exited with an error by itself, though it got through the control run.
         if setups and ending and ending.fields["code"] and not ending.fields.get("ended"):

@@ -9,7 +9,7 @@ import pytest
 from mcp_sub_server.adapters.reference import Connected
 from mcp_sub_server.app import open_runner
 from mcp_sub_server.faults.generator import PlacedFault
-from mcp_sub_server.faults.kinds import Reorder
+from mcp_sub_server.faults.kinds import Append, Reorder
 from mcp_sub_server.protocol.revisions import BY_NAME
 from mcp_sub_server.runner.campaign import Campaign
 from mcp_sub_server.runner.replay import Replay, from_replay
@@ -135,3 +135,12 @@ async def test_nothing_is_explored_if_the_plain_spelling_fails(tmp_path):
     [result] = (await explore(subject, 50, tmp_path)).results
     assert result.verdict.grade == "inconclusive"
     assert "with the plain spelling" in result.verdict.reason
+
+
+@pytest.mark.parametrize("fault", [Append("${text_path}", "more"), Reorder((3, 1, 2))], ids=repr)
+async def test_a_trial_whose_faults_a_client_left_by_changing_era_has_no_verdict(fault):
+    case = Replay((PlacedFault("first_call", fault, ""),), True, *MODERN, "session").as_case("era")
+    async with open_runner() as runner:
+        records = await runner.run(ours("session", LEGACY), case)
+    found = WORKLOADS["session"].judge.of(records).verdict()
+    assert (found.grade, "the client spoke 2025-11-25" in found.reason) == ("inconclusive", True)

@@ -40,7 +40,15 @@ class SessionJudge(Judge):
     def of_the_case(self) -> Verdict:
         if not self.faults:
             return inconclusive("the case never began", self.first("deadline"), self.first("exit"))
-        return worst(*filter(None, [self.storm()]), self._by_class(self._by_steps()))
+        # A client that falls back when its probe is slow can leave the era of its control run.
+        if self.revision and self.revision not in self.case.revisions:
+            return self.not_reached()
+        found = worst(*filter(None, [self.storm()]), self._by_class(self._by_steps()))
+        # The steps of a generated trial expect the results as its faults rewrite them.
+        is_unfaulted = self.case.triggers and not any(map(self.faults_at, CALLS))
+        if is_unfaulted and found.outcome in ("coped", "garbled"):
+            return self.not_reached()
+        return found
 
     def _by_class(self, found: Verdict) -> Verdict:
         """After traffic that is not legal, only a broken rule or a wrong result is a fail."""
