@@ -46,7 +46,7 @@ class SessionJudge(Judge):
         found = worst(*filter(None, [self.storm()]), self._by_class(self._by_steps()))
         # The steps of a generated trial expect the results as its faults rewrite them.
         is_unfaulted = self.case.triggers and not any(map(self.faults_at, CALLS))
-        if is_unfaulted and found.outcome in ("coped", "garbled"):
+        if is_unfaulted and found.outcome in ("coped", "lost a message"):
             return self.not_reached()
         return found
 
