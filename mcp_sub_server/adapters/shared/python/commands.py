@@ -5,6 +5,7 @@ block, so the task of `connect` replies from inside that block, and stays there 
 """
 
 import json
+import os
 import platform
 import sys
 from abc import ABC, abstractmethod
@@ -140,6 +141,10 @@ class Connection(ABC):
 
 
 async def serve(connection_type: Callable[[str], Connection]) -> None:
+    # No server of `fuzz` has TLS. Each HTTP client would spend 50 ms loading certificates, unless
+    # it is given a folder, in which it looks only when it needs one.
+    os.environ.pop("SSL_CERT_FILE", None)
+    os.environ["SSL_CERT_DIR"] = os.getcwd()
     runtime = f"{platform.python_implementation()} {platform.python_version()}"
     send({"adapter": 1, "library": "mcp", "version": metadata.version("mcp"), "runtime": runtime})
     connections: dict[str, Connection] = {}
