@@ -110,8 +110,8 @@ class Decoder:
         ]
 
     def _take_request(self, record: Record) -> Iterator[DecodedMessage]:
-        # The rules must see a head as a saved trace has it. Others are spared the time of that.
-        target, pairs = record._replace(data=b"").request_head(redacted=self._heads)
+        # As a saved trace has it, which a live record's is not yet.
+        target, pairs = record._replace(data=b"").request_head()
         sent = _by_name(pairs)
         exchange = HttpExchange(record.fields["verb"], target, sent, request_record=record.n)
         transport, session = self._sessions.place(exchange)

@@ -55,13 +55,11 @@ class Record(NamedTuple):
         may_be_a_url = step in ("endpoint", "raw")
         return redaction.redact(redaction.redact_endpoint(self.data) if may_be_a_url else self.data)
 
-    def request_head(self, *, redacted: bool = True) -> tuple[str, Sequence[Sequence[str]]]:
-        """The target and the headers of a request, as text."""
+    def request_head(self) -> tuple[str, Sequence[Sequence[str]]]:
+        """The target and the headers of a request, as text, and with credentials redacted."""
         target = _text(self.fields["target"])
         headers = [(_text(name), _text(value)) for name, value in self.fields["headers"]]
-        if redacted:
-            return redaction.redact_url(target), redaction.redact_headers(headers, self.data)
-        return target, headers
+        return redaction.redact_url(target), redaction.redact_headers(headers, self.data)
 
     def to_json(self) -> Json:
         """The record as it may leave the process: credentials are redacted here."""
