@@ -94,9 +94,9 @@ def _cases(port: int, batching: Legacy) -> Iterator[Case]:
     yield "a union wrong in 40,000 places", read(inputResponses=answers), 200, "inputResponses"
     settings = {"settings": {f"{number}": 0 for number in range(90_000)}}
     yield "90,000 unknown settings", http(port, "POST", "/api/runs", settings), 400, "bad setting"
-    for number in range(1, 9):
+    for number in range(1, 17):
         yield f"a run's state of {number} MB", put(number), 200, "}"
-    yield "of 9 MB", put(9), 413, "limit"
+    yield "of 17 MB", put(17), 413, "limit"
 
 
 async def _first_answer(port: int, request: bytes) -> tuple[int, bytes]:

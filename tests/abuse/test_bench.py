@@ -8,7 +8,7 @@ import pytest
 from bench import growth, measure, sdks
 from bench.clients import BOARD, Legacy, Modern
 from bench.link import connect
-from bench.process import FLOOR, OURS, ROOT, started
+from bench.process import FLOOR, OURS, started
 from tests.support import outside
 
 pytest.importorskip("uvloop")
@@ -42,10 +42,9 @@ async def test_the_floor_sends_the_same_messages_in_the_same_framing():
             assert await conversation(floor.port, era) == await conversation(ours.port, era)
 
 
-@pytest.mark.parametrize("sdk", [sdks.python, sdks.typescript, sdks.go, sdks.rust])
+# The Rust server takes minutes to build, so only scripts/bench checks its answers.
+@pytest.mark.parametrize("sdk", [sdks.python, sdks.typescript, sdks.go])
 async def test_each_sdk_serves_the_board_in_both_eras(sdk):
-    if sdk is sdks.rust and not sdks.program_of(ROOT / "bench/servers/rust_sdk").exists():
-        pytest.skip("the Rust server takes minutes to build: scripts/bench builds it")
     try:
         command = sdk().command
     except sdks.Missing as missing:
