@@ -11,7 +11,14 @@ from rich.text import Text
 from mcp_sub_server.grading.verdict import GRADES, OUTCOMES
 from mcp_sub_server.runner.reports import grouping
 from mcp_sub_server.runner.reports.grouping import ProblemGroup, first_few
-from mcp_sub_server.runner.reports.results import Report, Result, Suite, outcomes_of, tally
+from mcp_sub_server.runner.reports.results import (
+    Report,
+    Result,
+    Suite,
+    in_revision,
+    outcomes_of,
+    tally,
+)
 from mcp_sub_server.trace.log import printable
 
 _STYLES = {"pass": "green", "tolerated": "cyan", "fragile": "bold yellow", "fail": "bold red"}
@@ -102,7 +109,7 @@ def _client_lines(suites: Sequence[Suite], verbose: bool, is_short: bool) -> Ite
 
 def _result_lines(suite: Suite, verbose: bool, is_short: bool) -> Iterator[Text]:
     if suite.control_failure:
-        label = (f"the control run failed{_in(suite.revision)}: ", "bold red")
+        label = (f"the control run failed{in_revision(suite.revision)}: ", "bold red")
         yield Text.assemble(label, printable(suite.control_failure))
     elif verbose or is_short:
         for result in suite.results:
@@ -111,18 +118,13 @@ def _result_lines(suite: Suite, verbose: bool, is_short: bool) -> Iterator[Text]
     else:
         for reason, results in grouping.inconclusive_by_reason(suite).items():
             cases = first_few([result.case for result in results], _MAX_NAMED_CASES)
-            yield _row("inconclusive", f"{cases}{_in(suite.revision)}: {reason}")
-
-
-def _in(revision: str | None) -> str:
-    """A client that never got through its handshake has no revision."""
-    return f" in {revision}" if revision else ""
+            yield _row("inconclusive", f"{cases}{in_revision(suite.revision)}: {reason}")
 
 
 def _result_row(result: Result) -> Text:
     verdict, known = result.verdict, " (known)" if result.known else ""
     outcome = verdict.outcome if result.is_conclusive else ""
-    name = f"{result.case}{_in(result.revision)}{known}"
+    name = f"{result.case}{in_revision(result.revision)}{known}"
     return _row(verdict.grade, f"{outcome:<{_OUTCOME_WIDTH}}  {name}: {verdict.reason}")
 
 
@@ -134,7 +136,7 @@ def _problem_lines(group: ProblemGroup) -> Iterator[Text]:
         yield _row(verdict.grade, f"(known) {title}: {cases}")
         return
     yield _row(verdict.grade, "") + Text(title, "bold")
-    yield _row("  case", f"{example.case}{_in(example.revision)}")
+    yield _row("  case", f"{example.case}{in_revision(example.revision)}")
     yield _row("  sent", example.sent)
     yield _row("  requirement", example.requirement.text)
     yield _row_to_copy("", example.link)

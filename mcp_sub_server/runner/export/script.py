@@ -45,7 +45,7 @@ _TRANSPORTS = (STREAMABLE, STDIO, HTTP_SSE)
 # More clients speak the legacy era, and many that speak the modern one fall back to it.
 _REVISIONS = (*reversed(LEGACY), *reversed(MODERN))
 _MAX_COMMENT_CHARACTERS, _MAX_LINE_BYTES = 2000, 400
-_MAX_PLACES = 3
+_MAX_OCCASIONS_IN_HEADER = 3
 # Shorter bytes are spelled out, even if they repeat.
 _MIN_REPEATED_BYTES = 1000
 
@@ -147,7 +147,8 @@ def _render(
     table = {ascii(key): list(map(source.answer, each)) for key, each in by_key.items()}
     facts = list(_facts(case, place, calls, needs_progress=b"TOKEN>" in data))
     # A client that stops before the faulty answer would seem to have no bug.
-    facts += [("Fault in", each) for each in chain.from_iterable(occasions.values())][:_MAX_PLACES]
+    faulty = list(chain.from_iterable(occasions.values()))
+    facts += [("Fault in", each) for each in faulty[:_MAX_OCCASIONS_IN_HEADER]]
     return _template().render(
         facts=[line for label, text in facts for line in _comment(label, text)],
         in_flight=list(calls),

@@ -8,7 +8,14 @@ from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.protocol.transports import HTTP_SSE, STDIO
 from mcp_sub_server.runner.reports import grouping
 from mcp_sub_server.runner.reports.grouping import ProblemGroup, first_few, problem_groups
-from mcp_sub_server.runner.reports.results import Report, Suite, counted, outcomes_of, tally
+from mcp_sub_server.runner.reports.results import (
+    Report,
+    Suite,
+    counted,
+    in_revision,
+    outcomes_of,
+    tally,
+)
 from mcp_sub_server.trace.log import printable
 
 # A summary must fit into a comment on GitHub, which may have 65,536 characters.
@@ -132,7 +139,7 @@ def _totals(suite: Suite) -> str:
         for grade, count in tally(suite.results).items()
         if count
     ]
-    where = f" in {suite.revision}" if suite.revision else ""
+    where = in_revision(suite.revision)
     return f"{_code(_client(suite))}{where}: {', '.join(counts) or 'no results'}"
 
 

@@ -271,6 +271,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
+def in_revision(revision: str | None) -> str:
+    """Such as " in 2025-11-25". A client that never got through its handshake has none."""
+    return f" in {revision}" if revision else ""
+
+
 def tally(results: Sequence[Result]) -> dict[str, int]:
     counts = Counter(result.verdict.grade for result in results)
     return {grade: counts[grade] for grade in GRADES}
