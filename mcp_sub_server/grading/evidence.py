@@ -23,6 +23,9 @@ from mcp_sub_server.trace.records import Record
 # The events by which a client opens a long-lived stream.
 OPENINGS = ("subscriptions/listen", "stream/open")
 
+# A client's own timeouts run on while the server gets no CPU. None is so short as this.
+HARMLESS_DELAY_SECONDS = 5
+
 # The line of a traceback or a panic that names the error, in Python, JavaScript, Go, Java or Rust.
 _NAMES_AN_ERROR = re.compile(
     r"[\w.$]*(Error|Exception)\b[\w \[\]]*:|panic|thread .* panicked|(?i:error|fatal)\b"
@@ -60,6 +63,13 @@ class Habits:
 class ClientMessage(NamedTuple):
     record: Record
     message: Json
+
+
+def has_long_stall(records: Sequence[Record]) -> bool:
+    """Whether the server got no CPU for so long, in all, that the client may have timed out."""
+    stalls = (record for record in records if _is_event(record, "trial/stalled"))
+    seconds: float = sum(stall.fields["seconds"] for stall in stalls)
+    return seconds > HARMLESS_DELAY_SECONDS
 
 
 class Evidence:

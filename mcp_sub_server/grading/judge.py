@@ -21,7 +21,7 @@ from mcp_sub_server.faults import points
 from mcp_sub_server.grading import conduct
 from mcp_sub_server.grading.case import ILLEGAL, LEGAL, Case
 from mcp_sub_server.grading.conduct import STORM_COUNT, STORM_SECONDS
-from mcp_sub_server.grading.evidence import Evidence, Habits, quoted
+from mcp_sub_server.grading.evidence import Evidence, Habits, has_long_stall, quoted
 from mcp_sub_server.grading.verdict import (
     GAVE_UP,
     REAL_SERVERS,
@@ -37,6 +37,9 @@ from mcp_sub_server.trace.records import Record
 
 # In seconds. No text says how long a request may take, and SDKs commonly allow 60.
 BEYOND_ANY_TIMEOUT = 90
+
+# What a client's own timeout can lead to.
+_AFTER_A_TIMEOUT = ("lost a message", "session lost", "gave up", "recovered")
 
 # What shows that the client took a step of its contract, and what to say if it did not.
 ContractSteps = Sequence[tuple[object, str]]
@@ -151,7 +154,9 @@ class Judge(Evidence):
     def verdict(self) -> Verdict:
         if not self.trial:
             return self._unusable_trace() or inconclusive("the fault was never reached")
-        found = self._unusable_trace() or worst(self.of_the_case(), *conduct.broken_musts(self))
+        found = self._unusable_trace() or worst(
+            self._unless_timed_out(self.of_the_case()), *conduct.broken_musts(self)
+        )
         if found.grade in ("pass", "tolerated") and (error := self._error_after_overdue()):
             reason = "reported an error only after its deadline, which a busy machine had put off"
             found = inconclusive(f"{reason}: run it again", self.faults[0], error)
@@ -171,6 +176,16 @@ class Judge(Evidence):
             servers = ", ".join(self.case.servers)
             return found._replace(reason=f"{found.reason}{REAL_SERVERS}{servers}")
         return found
+
+    def _unless_timed_out(self, found: Verdict) -> Verdict:
+        may_have_timed_out = found.outcome in _AFTER_A_TIMEOUT and has_long_stall(self.records)
+        if found.grade == "pass" or not may_have_timed_out:
+            return found
+        reason = (
+            f"{found.grade} ({found.reason}), but on a busy machine the server was so slow that"
+            " the client may have timed out: run it again with fewer --jobs"
+        )
+        return inconclusive(reason)._replace(records=found.records)
 
     def _error_after_overdue(self) -> Record | None:
         """Its own timeout may have ended a wait that an idle machine would show as a hang."""

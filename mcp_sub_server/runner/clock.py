@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable
 
+from mcp_sub_server.grading.evidence import HARMLESS_DELAY_SECONDS
 from mcp_sub_server.trace.records import Record
 
 TICK_SECONDS = 0.1
@@ -17,8 +18,6 @@ _START_SECONDS = 30.0
 _MAX_EXCUSED_SECONDS = 30
 # However busy the client or the machine, the run ends after so many deadlines more.
 _MAX_BUSY_DEADLINES = 5
-# A client's own timeouts run on while our clock stands. None is so short as to end within this.
-_HARMLESS_EXTRA_SECONDS = 5
 
 # A client must not earn time by repeating itself. A fault that fires again counts a few times,
 # and beyond that for as long as one that stops by itself can last.
@@ -81,7 +80,7 @@ class Clock:
     def is_overdue(self) -> bool:
         """On an idle machine, its time would have been up a good while ago."""
         due = self._due + self._quiet + self._extra_start
-        return self.elapsed + self._uncounted - due > _HARMLESS_EXTRA_SECONDS
+        return self.elapsed + self._uncounted - due > HARMLESS_DELAY_SECONDS
 
     def is_up(self) -> bool:
         if self._busy_before is None:

@@ -27,7 +27,7 @@ from mcp_sub_server.drivers.stdio_relay import Relay
 from mcp_sub_server.drivers.supervisor import OnLine, Watch, Watched
 from mcp_sub_server.grading.case import Case
 from mcp_sub_server.grading.conduct import STORM_COUNT
-from mcp_sub_server.grading.evidence import Evidence, Habits
+from mcp_sub_server.grading.evidence import Evidence, Habits, has_long_stall
 from mcp_sub_server.protocol import era, revisions
 from mcp_sub_server.protocol.transports import HTTP_SSE, STDIO
 from mcp_sub_server.runner.clock import TICK_SECONDS, Clock
@@ -48,6 +48,8 @@ DEFAULT_JOBS = min(8 * (os.cpu_count() or 1), 16)
 DEFAULT_ADAPTER_JOBS = 4 * DEFAULT_JOBS
 
 _STALL_SECONDS = 0.2
+# With so few runs at once the server needs little CPU, and gets it promptly.
+_JOBS_AFTER_STALL = 4
 # How long a client that is refused in one era may sit idle before it tries the other.
 _FALLBACK_SECONDS = 2.0
 
@@ -109,6 +111,7 @@ class Runner:
         self._jobs = asyncio.Semaphore(jobs)
         # Of an adapter's runs, those that have a process to themselves.
         self._unshared = asyncio.Semaphore(DEFAULT_JOBS)
+        self._after_stall = asyncio.Semaphore(_JOBS_AFTER_STALL)
         # Most of a case is waiting, but starting takes a core. Too many at once would starve
         # those that are on the clock.
         self._starts = asyncio.Semaphore(os.cpu_count() or 1)
@@ -136,14 +139,26 @@ class Runner:
     ) -> list[Record]:
         """Only an adapter's process serves several runs, so only there does `isolation` matter."""
         try:
-            return await self.run_once(subject, case, quiet, isolation)
+            return await self.try_run(subject, case, quiet, isolation)
         except Disturbed:
-            return await self.run_once(subject, case, quiet, "alone")
+            return await self.try_run(subject, case, quiet, "alone")
 
-    async def run_once(
+    async def try_run(
         self, subject: Subject, case: Case, quiet: float = 0, isolation: Isolation = "shared"
     ) -> list[Record]:
-        """Raises `Disturbed`."""
+        """Raises `Disturbed`. A run that a stall left without a verdict is done once more."""
+        records = await self._run_once(subject, case, quiet, isolation)
+        if not has_long_stall(records):
+            return records
+        is_control = case is subject.workload.control
+        if not is_control and subject.workload.judge.of(records).verdict().grade != "inconclusive":
+            return records
+        async with self._after_stall:
+            return await self._run_once(subject, case, quiet, isolation)
+
+    async def _run_once(
+        self, subject: Subject, case: Case, quiet: float, isolation: Isolation
+    ) -> list[Record]:
         habits = replace(subject.habits, driver=subject.driver.name)
         workload = subject.workload(case, Setup(subject.tool_name, habits, self.deadline, quiet))
         settings = RunSettings(revisions=subject.offered, case=case.id)
@@ -208,10 +223,10 @@ class Runner:
         was_overdue = False
         while True:
             await asyncio.sleep(TICK_SECONDS)
-            if not client.running:
-                return
             if (late := clock.tick(time.monotonic())) > _STALL_SECONDS:
                 run.recorder.event("trial/stalled", seconds=round(late, 2))
+            if not client.running:
+                return
             for record in await run.store.records(seen):
                 seen = record.n
                 requests += record.kind in ("request", "in")

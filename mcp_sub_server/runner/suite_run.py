@@ -81,7 +81,7 @@ class SuiteRun:
 
     async def _confirmed(self, case: Case) -> Result:
         try:
-            records = await self.campaign.runner.run_once(self.subject, case)
+            records = await self.campaign.runner.try_run(self.subject, case)
             first = await self._judged(case, records)
         except Disturbed as disturbed:
             # Other cases may have been the cause. If the same happens alone, they were not.

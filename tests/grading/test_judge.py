@@ -162,6 +162,26 @@ def test_a_client_s_own_timeout_earns_nothing_where_a_busy_machine_put_off_the_d
     assert judge(slow).grade == "pass"
 
 
+@pytest.mark.parametrize(
+    ("case", "stalls", "grade"),
+    [
+        (GREY, (2, 2), "tolerated"),
+        (GREY, (2, 2, 2), "inconclusive"),
+        (LEGAL, (2, 2), "fail"),
+        (LEGAL, (6,), "inconclusive"),
+    ],
+)
+def test_giving_up_is_not_held_against_a_client_that_may_have_timed_out(runs, case, stalls, grade):
+    events = [("event", {"event": "trial/stalled", "seconds": seconds}) for seconds in stalls]
+    assert judge(after_fault(runs[case], *events, exits(3))).grade == grade
+
+
+def test_a_stall_excuses_no_crash_and_costs_no_pass(runs):
+    stall = "event", {"event": "trial/stalled", "seconds": 6}
+    assert judge(after_fault(runs[LEGAL], stall, exits(1))).outcome == "crashed"
+    assert judge(followed_by(runs[LEGAL][:-1], stall, exits(0))).grade == "pass"
+
+
 def test_a_dead_session_is_held_against_a_client_only_after_its_404(runs):
     assert judge(runs["expired"]).grade == "fail"
     untold = [it for it in runs["expired"] if not it.data.startswith(b"HTTP/1.1 404")]
