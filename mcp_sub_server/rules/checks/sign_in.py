@@ -62,7 +62,7 @@ class SignIns:
         self._revisions: Recent[int, Revision] = Recent()
         self._refused_at: dict[Revision, float] = {}
         self._discovery_revision = revisions.ASSUMED
-        # The conversations in which a token was sent, since the last 401.
+        # Each conversation and host in which a token was sent, since the last 401.
         self._with_token: Recent[Hashable, None] = Recent()
         # A client that was refused tokens may drop those that it has, and begin again with none.
         self._tokens_were_refused = False
@@ -99,10 +99,12 @@ class SignIns:
     ) -> Iterator[Problem]:
         if "access_token=" in exchange.target and "access_token" in exchange.query:
             yield Problem("c.auth-query", "query access_token", "none", "a token")
+        # A client that follows a redirect to another origin is right to leave its token out.
+        place = message.conversation, exchange.header("Host")
         if exchange.header("Authorization") is not None:
-            self._with_token[message.conversation] = None
+            self._with_token[place] = None
         # With no challenge in the trace, the header may be for a proxy and not for OAuth.
-        elif self._refused and message.conversation in self._with_token:
+        elif self._refused and place in self._with_token:
             if self._tokens_were_refused:
                 return
             summary = "Authorization is missing, though earlier requests of the session had it"

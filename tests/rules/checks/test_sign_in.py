@@ -163,6 +163,16 @@ def test_where_the_token_goes():
     assert both_sides(trace) == "c.auth-query c.auth-header"
 
 
+def test_a_request_of_the_session_to_another_origin_needs_no_token():
+    trace = traced(exchanges("2025-11-25"), session())
+    here = IN_SESSION | POSTING | {"Host": "127.0.0.1:4001"}
+    trace.request("GET", headers=here | {"Authorization": "Bearer shh"})
+    trace.request("GET", headers=here | {"Host": "127.0.0.1:4002"})
+    assert broken(trace) == []
+    trace.request("GET", headers=here)
+    assert both_sides(trace) == "c.auth-header"
+
+
 def test_what_only_our_server_knows():
     trace = Trace()
     wire = trace.request("POST", b"grant_type=refresh_token&refresh_token=x", {}, "/token")

@@ -41,7 +41,7 @@ CAUGHT_BY = {
     "appends-the-well-known-path": "discovery/issuer-with-slash discovery/issuer-with-path"
     " discovery/issuer-with-path-and-slash discovery/openid discovery/openid-inserted"
     " discovery/openid-appended",
-    "assumes-the-endpoints": "discovery/endpoints-elsewhere",
+    "assumes-the-endpoints": "~discovery/endpoints-elsewhere",
     "always-adds-a-question-mark": "discovery/endpoint-with-query",
     "rejects-unknown-members": "discovery/unknown-members registration/unknown-members"
     " token/unknown-members",

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from mcp_sub_server.faults.kinds import Append, Header, Merge, Remove, Set
-from mcp_sub_server.faults.points import CHALLENGE, RESOURCE_METADATA, SERVER_METADATA
+from mcp_sub_server.faults.kinds import Append, Header, Merge, RedirectParameter, Remove, Set
+from mcp_sub_server.faults.points import AUTHORIZE, CHALLENGE, RESOURCE_METADATA, SERVER_METADATA
 from mcp_sub_server.faults.rewrite import Fault
 from mcp_sub_server.faults.triggers import always
-from mcp_sub_server.grading.case import GREY, LEGAL, Case, Legality, Variant
+from mcp_sub_server.grading.case import GREY, LEGAL, Case, Expected, Legality, Variant
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.revisions import V2025_03_26, V2025_06_18, V2025_11_25, span
 from mcp_sub_server.workloads.auth.cases.parts import (
@@ -164,8 +164,11 @@ CASES = (
             Set("authorization_endpoint", f"{SECOND_ORIGIN}/authorize"),
             Set("token_endpoint", f"{SECOND_ORIGIN}/token"),
             Set("registration_endpoint", f"{SECOND_ORIGIN}/register"),
-        ),
-        oauth=ELSEWHERE | {"iss": False},
+        )
+        + always(AUTHORIZE, RedirectParameter("iss", FIRST_ORIGIN)),
+        # To guard against SSRF, a client may refuse a loopback origin that only the metadata names.
+        Expected(gave_up="tolerated"),
+        oauth=ELSEWHERE,
     ),
     case(
         "discovery/endpoint-with-query",
