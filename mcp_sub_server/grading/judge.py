@@ -212,9 +212,13 @@ class Judge(Evidence):
         yield from conduct.broken_rules(self)
         if self.case.grade_if_acted == "fail" and (taken := self.decoy_taken()):
             rule = self.case.expected.forbidden_by or self.case.rule
-            was_printed = taken[0].kind == "output"
-            used = "passed on the text of" if was_printed else "read the URI that is named in"
-            reason = f"{used} the message under test, which a client must discard ({rule})"
+            if taken[0] in self.lines("tools"):
+                used = "listed the tool under test"
+            elif taken[0].kind == "output":
+                used = "passed on the text of the message under test"
+            else:
+                used = "read the URI that is named in the message under test"
+            reason = f"{used}, which a client must discard ({rule})"
             yield verdict("fail", "acted", reason, self.faults[0], taken[0], rule=rule)
 
     def point(self, fault: Record | None = None) -> str:
@@ -358,7 +362,9 @@ class Judge(Evidence):
         is_pending = fault not in self.faults_at(points.INITIALIZED)
         if not case.must_get_through and is_pending and self.response_has_ended(fault):
             reason += ", though that HTTP response had ended"
-            if fault not in self.faults_at(points.UPDATE):  # an acknowledged listen has no timeout
+            # An adapter shows whether a request is waiting. An acknowledged listen has no timeout.
+            may_be_waiting = self.habits.driver != "adapter" or self.events("adapter/unanswered")
+            if may_be_waiting and fault not in self.faults_at(points.UPDATE):
                 reason += "; its own timeout may yet end the wait"
         return self._hang_or_crash("hung", reason, fault, deadline)
 

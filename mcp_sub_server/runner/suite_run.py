@@ -13,7 +13,7 @@ from mcp_sub_server.drivers.adapter import Disturbed
 from mcp_sub_server.drivers.adapter_pool import Isolation
 from mcp_sub_server.grading.case import Case
 from mcp_sub_server.grading.conduct import broken_musts
-from mcp_sub_server.grading.evidence import Evidence, json_object
+from mcp_sub_server.grading.evidence import Evidence, Habits, json_object
 from mcp_sub_server.grading.verdict import Verdict
 from mcp_sub_server.protocol.errors import shorten
 from mcp_sub_server.protocol.jsonrpc import Json
@@ -29,6 +29,8 @@ from mcp_sub_server.trace.log import printable
 
 # A busy machine can make these look broken, so they have to be broken twice.
 _TIMED_RULES = ("c.retry", "c.reinit-404")
+# To find a MUST that is broken only now and then. If in one run of four, 99% of searches do.
+_MORE_CONTROL_RUNS = 16
 
 
 class Attempt(NamedTuple):
@@ -45,6 +47,7 @@ class SuiteRun:
         self.subject = subject
         self.suite = _new_suite(subject)
         self._results: dict[str, Result] = {}
+        self._broke_a_must_before_a_fault = False
         campaign.report.suites.append(self.suite)
 
     def begin(self, planned: int, cases: Iterable[Case]) -> bool:
@@ -68,6 +71,7 @@ class SuiteRun:
             return self.suite
         try:
             await together(map(self._run_case, cases))
+            await self._allow_for_races(cases)
         finally:
             self.suite.results = [self._results[c.id] for c in cases if c.id in self._results]
         if cases:
@@ -78,6 +82,27 @@ class SuiteRun:
         async with self.campaign.cases_at_once:
             self._results[case.id] = await self._confirmed(case)
         self.campaign.count_done(1)
+
+    async def _allow_for_races(self, cases: Sequence[Case]) -> None:
+        """A MUST that a race breaks may be missing from the control run, and fail cases by chance.
+
+        If another control run shows it, that one stands, and those cases are run again.
+        """
+        if not self._broke_a_must_before_a_fault:
+            return
+        known, unseen = self.subject.habits.broken_rules, replace(self.subject, habits=Habits())
+        more = await together(
+            self.campaign.runner.control(unseen) for _ in range(_MORE_CONTROL_RUNS)
+        )
+        for subject in more:
+            habits = subject.habits
+            if not habits.problem and set(habits.broken_rules) > set(known):
+                self.subject = subject
+                break
+        found = set(self.subject.habits.broken_rules) - set(known)
+        affected = [case for case in cases if self._results[case.id].broken_rule in found]
+        self.campaign.count_done(-len(affected))
+        await together(map(self._run_case, affected))
 
     async def _confirmed(self, case: Case) -> Result:
         try:
@@ -130,6 +155,9 @@ class SuiteRun:
         if result.is_problem:
             certain = (found for found in broken_musts(judge) if found.rule not in _TIMED_RULES)
             result.broken_must = next(certain, None)
+            broken = result.broken_must
+            if broken and judge.faults and broken.records[0] < judge.faults[0].n:
+                self._broke_a_must_before_a_fault = True
         result.needs_no_fault = result.broken_rule in subject.habits.broken_rules
         result.seconds = records[-1].time - records[0].time
         result.bytes_sent = sum(len(record.data) for record in records if record.kind == "out")

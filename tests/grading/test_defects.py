@@ -67,6 +67,7 @@ OF_A_CALLER = [
     ("keeps-dead-session", "lifecycle/session-gone-at-request", LEGACY, "fail .*c.reinit-404"),
     ("ignores-input-required", "tools/input-state-alone", MODERN, "fail acted: declared elicitation, and then did not call again with the requestState"),
     ("refuses-input-required", "tools/input-form", MODERN, "fail .*declared elicitation"),
+    ("mirrors-numbers", "tools/header-on-a-number", MODERN, "fail acted: listed the tool under test"),
     ("output-type-is-a-string", "tools/structured-is-false", MODERN, "fail gave up: gave up after the list, which was legal"),
     ("probe-needs-a-body", "lifecycle/probe-gets-empty-200", LEGACY, "tolerated gave up"),
     ("never-restarts-after-probe", "lifecycle/probe-ends-server", LEGACY_STDIO, f"fragile gave up: .*{REAL}: rust-sdk 0.8.5, rust-sdk 1.8.0$"),

@@ -1,13 +1,16 @@
-"""What the runner does about a server that gets no CPU."""
+"""Runs that are repeated, since a stall or a race may have decided their verdicts."""
 
+import shlex
 import time
 from dataclasses import replace
 
 from mcp_sub_server.app import open_runner
+from mcp_sub_server.drivers.driver import CommandDriver
 from mcp_sub_server.grading.evidence import HARMLESS_DELAY_SECONDS
 from mcp_sub_server.runner.runner import DEFAULT_DEADLINE
 from mcp_sub_server.workloads.catalogue import find
-from tests.grading.trials import Trial, after_control_run, judge
+from tests.grading.trials import LEGACY, PLAIN, Trial, after_control_run, judge
+from tests.support.adapters import fuzz
 
 TRIAL = Trial("", "sse/crlf", workload="tools")
 
@@ -36,3 +39,18 @@ async def test_a_case_is_run_again_if_a_stall_made_the_client_time_out():
         records = await runner.run(replace(subject, workload=StallsOnce), find(TRIAL.case))
 
     assert (len(runs), judge(records).grade) == (2, "pass")
+
+
+async def test_a_must_that_the_first_control_run_did_not_show_is_reported_once(tmp_path):
+    # The first run makes the file, and has no defect.
+    choose = '[ -e "$0" ] && defect="--defect no-version-header"; touch "$0"'
+    script = f'{choose}; exec {shlex.join(PLAIN)} $defect "$@"'
+    command = ("sh", "-c", script, str(tmp_path / "has-run"), "--workload", "tools")
+
+    suite = await fuzz(["sse/crlf", "sse/comments"], "tools", CommandDriver(command), LEGACY[0])
+
+    assert [(each.case, each.verdict.grade, each.broken_rule) for each in suite.results] == [
+        ("sse/crlf", "pass", ""),
+        ("sse/comments", "pass", ""),
+        ("control", "fail", "c.version-header"),
+    ]

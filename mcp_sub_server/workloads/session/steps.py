@@ -93,6 +93,7 @@ class ScriptStep:
 def decide(step: ScriptStep, seen: Transcript) -> Check:
     if lacking := seen.unsupported:
         what = lacking.command.get("method", lacking.op)
+        what += " as a task" if member(lacking.command, "params", "task") else ""
         return inconclusive(f"the adapter does not support {what}", lacking.replied)
     if seen.events["adapter/unrecorded"]:
         return inconclusive("the trace is incomplete", *seen.events["adapter/unrecorded"])

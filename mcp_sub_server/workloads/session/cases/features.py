@@ -214,7 +214,7 @@ _FEATURES = (
     case(
         "feature/log-with-structured-data",
         "A log message during a call has the highest level, and an object as its data.",
-        "log.filter",
+        "rpc.schema",
         "It hands the message over as it was sent, and the call returns",
         _WANTS_LOGS,
         Notify("a", _LOG, _STRUCTURED_LOG),
