@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from mcp_sub_server.faults.sessions import Sessions
 from mcp_sub_server.protocol import era, meta
 from mcp_sub_server.protocol.jsonrpc import Json, is_id
 from mcp_sub_server.protocol.revisions import BY_NAME, LEGACY, MODERN, Revision
@@ -20,6 +21,7 @@ class History:
         # How many there were of each event, and of "fault" records.
         self.events: Counter[str] = Counter()
         self.resets = 0
+        self.sessions = Sessions()
         self._run = run
         self._read_until = 0
         self._session_revision: Revision | None = None
@@ -95,6 +97,7 @@ class History:
 
     def _take_event(self, event: str, record: Record) -> None:
         self.events[event] += 1
+        self.sessions.take(record)
         if event == "client" and not (revision := BY_NAME[record.fields["revision"]]).modern:
             self._session_revision = revision
         elif event == "subscriptions/listen":
@@ -108,6 +111,7 @@ class History:
                 self._challenged_revision = named
         elif event == "run/reset":
             self.resets += 1
+            self.sessions = Sessions()
             self._session_revision = None
             self.events.clear()
             self._responses.clear()

@@ -115,6 +115,10 @@ class Plan:
         """Its own placeholders, beside those of `_values`."""
         return {}
 
+    def counted_under(self, point: str, outgoing: Outgoing, injector: "Injector") -> str:
+        """A trigger's firings are counted apart for each name that this returns."""
+        return point.upper()
+
     async def claim(self, name: str, injector: "Injector") -> bool:
         """True only the first time for each name."""
         is_new = name not in self._claimed
@@ -233,7 +237,7 @@ class Injector:
                 with_this = [*firings, Firing(case_id, trigger, point)]
                 if point and (rewritten := _rewritten(outgoing, with_this)):
                     # A store may hold these names from an earlier release, so they never change.
-                    name = f"{'+' * position}{index}/{point.upper()}"
+                    name = f"{'+' * position}{index}/{plan.counted_under(point, outgoing, self)}"
                     if await self._is_due(plan, name, trigger):
                         firings, rewrite = with_this, rewritten
                         break

@@ -52,6 +52,8 @@ class Habits:
     warns: bool = False
     # It closes its stream and opens another, even when nothing is wrong.
     reopens: bool = False
+    # The client name of each session, up to the one in which it did the work.
+    sessions: Sequence[str] = ()
     # The MUSTs that it breaks with no fault. Each is reported once, and not again in every case.
     broken_rules: Sequence[str] = ()
 

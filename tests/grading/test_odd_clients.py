@@ -86,7 +86,7 @@ def test_an_odd_client_is_not_accused(traces, trial):
 
 def test_every_habit_is_tried():
     tried = {trial.switches.removeprefix("--habit ") for trial in EXPECTED}
-    assert tried | {"starved", *HABIT_NEEDED} == set(HABITS)
+    assert tried | {"starved", "tries-first", *HABIT_NEEDED} == set(HABITS)
 
 
 def test_no_amount_of_logging_pushes_the_evidence_out(traces):

@@ -1,13 +1,15 @@
 """The part of a verdict that rests on the three versions of the review. See `review.py`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from mcp_sub_server.faults import points
 from mcp_sub_server.faults.points import ANSWER
+from mcp_sub_server.faults.sessions import SESSION_START, Sessions
 from mcp_sub_server.grading import conduct
 from mcp_sub_server.grading.case import ILLEGAL
-from mcp_sub_server.grading.evidence import OPENINGS, member_of
+from mcp_sub_server.grading.evidence import OPENINGS, Habits, member_of
 from mcp_sub_server.grading.judge import Judge
 from mcp_sub_server.grading.verdict import Verdict, inconclusive, verdict, worst
 from mcp_sub_server.protocol.changes import ResourceUpdated
@@ -25,6 +27,26 @@ _REPEATED_BY = {
 
 
 class ReviewJudge(Judge):
+    def __init__(self, records: Sequence[Record]) -> None:
+        super().__init__(records)
+        self.sessions = Sessions(self.of_kind("event"))
+        # Where a fault fired again in the session that was to do the work, that one is judged.
+        early = self._early_faults()
+        again = {fault.fields.get("moment") for fault in self.faults if fault not in early}
+        self.faults = [f for f in self.faults if f not in early or f.fields["moment"] not in again]
+
+    def _work(self) -> list[Record]:
+        return self.events("resources/subscribe", "resources/read", "tools/call")
+
+    def _early_faults(self) -> list[Record]:
+        """Those in a session that the client opens before it works, as in the control run."""
+        return [
+            fault
+            for fault in self.faults
+            if self.sessions.before_work(fault.wire, self.habits.sessions)
+            if not any(self.sessions.are_same(fault.wire, each.wire) for each in self._work())
+        ]
+
     @cached_property
     def tokens(self) -> dict[str, str]:
         """Those of the "faulted" text, the "final" text, and any other part of a result."""
@@ -69,6 +91,18 @@ class ReviewJudge(Judge):
         ]
 
     # What `Judge` asks for
+
+    def habits_shown(self) -> Habits:
+        names = self.sessions.names_up_to(work[0].wire) if (work := self._work()) else []
+        return replace(super().habits_shown(), sessions=names)
+
+    def of_the_case(self) -> Verdict:
+        found = super().of_the_case()
+        at_start = self.faults_at(*SESSION_START)
+        if found.grade == "pass" and self.faults == at_start == self._early_faults():
+            reason = "met the fault only in a session that it opens before the one that it works in"
+            return inconclusive(reason, self.faults[0])
+        return found
 
     def finished(self) -> list[Record]:
         return self.shown("final")

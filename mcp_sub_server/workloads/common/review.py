@@ -30,6 +30,7 @@ from mcp_sub_server.faults.injector import Firing, Injector
 from mcp_sub_server.faults.kinds import Append, Before
 from mcp_sub_server.faults.points import ANSWER, UPDATE, Outgoing, points_of
 from mcp_sub_server.faults.rewrite import Pause, Rewrite
+from mcp_sub_server.faults.sessions import SESSION_START
 from mcp_sub_server.faults.triggers import once
 from mcp_sub_server.grading.case import LEGAL, Case
 from mcp_sub_server.grading.evidence import Evidence
@@ -200,6 +201,12 @@ class ReviewWorkload(Workload):
             version = self.version_answered(outgoing)
             found = found - {ANSWER} | set(EVERY_ANSWER[version - 1 : version] if version else ())
         return found & self.judge.points.keys()
+
+    def counted_under(self, point: str, outgoing: Outgoing, injector: Injector) -> str:
+        """A session that the client opens before it works does not use up a fault."""
+        name = super().counted_under(point, outgoing, injector)
+        early = injector.history.sessions.before_work(outgoing.wire_id, self.setup.habits.sessions)
+        return f"{name}-{early}" if early and point in (*SESSION_START, points.LIST) else name
 
     def version_answered(self, outgoing: Outgoing) -> int:
         """The version of the text that this output answers the request under test with, or 0."""

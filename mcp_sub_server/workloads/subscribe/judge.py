@@ -180,10 +180,12 @@ class FollowerJudge(ReviewJudge):
         return f". {which}: use --workload tools, or --workload call if you cannot change it"
 
     def habits_shown(self) -> Habits:
+        habits = FollowerHabits.of(vars(super().habits_shown()))
+        wires = (opening.wire for opening in self.events(*OPENINGS))
         return replace(
-            FollowerHabits.of(vars(super().habits_shown())),
+            habits,
             prints_at_once=all(map(self._printed_in_time, (FIRST, FAULTED))),
-            reopens=len(self.events(*OPENINGS)) > 1,
+            reopens=sum(not self.sessions.before_work(wire, habits.sessions) for wire in wires) > 1,
             first_reads=len(self.reads(FIRST)),
             waits_for_ack=self._waited_for_the_acknowledgment(),
         )

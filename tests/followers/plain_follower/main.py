@@ -3,8 +3,9 @@
 import sys
 
 from . import Failure, Invalid, Lost, switches
-from .links import Refusal
+from .links import Refusal, connect
 from .output import Output
+from .session import Session
 from .switches import on
 
 
@@ -26,7 +27,16 @@ def main(arguments):
         output.exit(1)
 
 
+def _try_a_session(workload, target):
+    session = Session(connect(target), lambda *_: None)
+    session.greet("resources" if workload == "subscribe" else "tools")
+    session.link.open_stream()
+    session.take(0.2)
+
+
 def _run(workload, target, output):
+    if on("tries-first"):
+        _try_a_session(workload, target)
     if workload == "subscribe":
         from .following import Follower  # only what is needed, since it starts a thousand times
 

@@ -266,6 +266,7 @@ HABITS = {
     "reopens-in-background": "opens its GET stream again by itself, and does without if refused",
     "opens-stream": "as a caller, opens the long-lived stream",
     "lists-everything": "as a caller, lists the prompts and resources that are declared",
+    "tries-first": "first opens a session and its stream, only to see that it can",
     "posts-first": "finds out the transport by a POST, whatever the URL ends in",
     "declares-url": "as a caller, declares URL elicitation too",
     "reads-every-update": "reads once for each update, merging none",
