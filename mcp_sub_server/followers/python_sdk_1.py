@@ -45,9 +45,8 @@ async def follow(session, due):
 async def main(target):
     # It only takes notes: a request made from here would stall the SDK's read loop.
     async def on_message(message):
-        if isinstance(message, Exception):  # the SDK may yet recover, so it gets a moment to
+        if isinstance(message, Exception):  # the SDK may yet recover, so do not give up
             print(json.dumps({"warning": repr(message)}), flush=True)
-            limit.deadline = min(limit.deadline, anyio.current_time() + 2)
         elif isinstance(getattr(message, "root", None), types.ResourceUpdatedNotification):
             due.put_nowait(message.root.params.uri)
 
@@ -56,12 +55,11 @@ async def main(target):
         transport = (sse_client if target.endswith("/sse") else streamable_http_client)(target)
     else:
         transport = stdio_client(StdioServerParameters(command=target, env=dict(os.environ)))
-    with anyio.fail_after(None) as limit:
-        async with (
-            transport as ends,
-            ClientSession(*ends[:2], message_handler=on_message) as session,
-        ):
-            await follow(session, due)
+    async with (
+        transport as ends,
+        ClientSession(*ends[:2], message_handler=on_message) as session,
+    ):
+        await follow(session, due)
 
 
 if __name__ == "__main__":

@@ -54,9 +54,8 @@ async def listen(client, uris):
 
 async def main(target):
     async def on_message(message):
-        if isinstance(message, Exception):  # the SDK may yet recover, so it gets a moment to
+        if isinstance(message, Exception):  # the SDK may yet recover, so do not give up
             print(json.dumps({"warning": repr(message)}), flush=True)
-            limit.deadline = min(limit.deadline, anyio.current_time() + 2)
         elif isinstance(message, types.ResourceUpdatedNotification):
             due.put_nowait(message.params.uri)
 
@@ -65,17 +64,16 @@ async def main(target):
         target = StdioServerParameters(command=target, env=dict(os.environ))
     elif target.endswith("/sse"):
         target = sse_client(target)
-    with anyio.fail_after(None) as limit:
-        async with Client(target, message_handler=on_message) as client:
-            uris = await list_uris(client)
-            with suppress(ListenNotSupportedError):
-                await listen(client, uris)
-                return
-            for uri in uris:
-                await client.subscribe_resource(uri)
-                due.put_nowait(uri)
-            while not await reviewed(client, await due.get()):
-                pass
+    async with Client(target, message_handler=on_message) as client:
+        uris = await list_uris(client)
+        with suppress(ListenNotSupportedError):
+            await listen(client, uris)
+            return
+        for uri in uris:
+            await client.subscribe_resource(uri)
+            due.put_nowait(uri)
+        while not await reviewed(client, await due.get()):
+            pass
 
 
 if __name__ == "__main__":

@@ -47,8 +47,8 @@ async function follow() {
 const client = new (sdk("client/index").Client)({ name: "typescript-sdk-1-follower", version: "1.0.0" });
 const { ResourceUpdatedNotificationSchema } = sdk("types");
 client.setNotificationHandler(ResourceUpdatedNotificationSchema, ({ params }) => (due.add(params.uri), wake()));
-// The SDK may yet recover from what it reports here, so it gets a moment to.
-client.onerror = (error) => (console.log(JSON.stringify({ warning: String(error) })), setTimeout(giveUp, 2000, error));
+// The SDK may yet recover from what it reports here, so this is no reason to give up.
+client.onerror = (error) => console.log(JSON.stringify({ warning: String(error) }));
 client.onclose = () => setTimeout(giveUp, 100, "the connection was closed");
 setInterval(() => {}, 1e6); // or Node would exit with 13 when the SDK has nothing left to wait on
 try {

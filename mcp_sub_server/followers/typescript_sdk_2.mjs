@@ -50,8 +50,8 @@ async function follow() {
 const info = { name: "typescript-sdk-2-follower", version: "1.0.0" };
 const client = new (sdk().Client)(info, { versionNegotiation: { mode: "auto" } });
 client.setNotificationHandler("notifications/resources/updated", ({ params }) => note(params.uri, "use"));
-// The SDK may yet recover from what it reports here, so it gets a moment to.
-client.onerror = (error) => (console.log(JSON.stringify({ warning: String(error) })), setTimeout(giveUp, 2000, error));
+// The SDK may yet recover from what it reports here, so this is no reason to give up.
+client.onerror = (error) => console.log(JSON.stringify({ warning: String(error) }));
 setInterval(() => {}, 1e6); // or Node would exit with 13 when the SDK has nothing left to wait on
 try {
   await client.connect(transport);

@@ -73,7 +73,7 @@ class Judge(Evidence):
         raise NotImplementedError
 
     def by_output(self, ending: Record) -> Verdict:
-        """The verdict on a client that exited by itself, and did not crash."""
+        """The verdict on a client that exited by itself and did not crash, or that has given up."""
         raise NotImplementedError
 
     def by_wire(self) -> Verdict:
@@ -96,6 +96,10 @@ class Judge(Evidence):
 
     def has_lost_message(self, by: Record) -> bool:
         return not any(line.n < by.n for line in self.finished())
+
+    def has_given_up(self, by: Record) -> bool:
+        """Whether a client that is still running has said that it cannot go on."""
+        return False
 
     def is_crash(self, exit_code: int) -> bool:
         return exit_code not in (0, GAVE_UP)
@@ -275,6 +279,8 @@ class Judge(Evidence):
         if (deadline := self.first("deadline")) and (ending is None or ending.fields.get("ended")):
             if ending and ending.fields["code"] == 0 and self.finished():
                 return inconclusive("exited with 0 just as it was stopped", fault, deadline, ending)
+            if ending and not deadline.fields.get("busy") and self.has_given_up(by=deadline):
+                return self._by_what_it_did(ending)
             return self._timed_out(deadline)
         for overtime in self.events("trial/overtime"):
             reason = f"was still at work after {overtime.fields['seconds']:g} s"
@@ -287,6 +293,9 @@ class Judge(Evidence):
             how = f"exit code {code}" if code > 0 else f"signal {-code}"
             reason = f"crashed with {how} after {self.point()}{self.quoted_stderr()}"
             return self._hang_or_crash("crashed", reason, fault, ending)
+        return self._by_what_it_did(ending)
+
+    def _by_what_it_did(self, ending: Record) -> Verdict:
         found = self.by_output(ending)
         more = worst(*conduct.unmet_expectations(self), *self._needless_errors(), found)
         # A client that gave up is an outage to its users, whichever rule that broke.
@@ -310,7 +319,7 @@ class Judge(Evidence):
             yield verdict("tolerated", "recovered", reason, fault, clients[-1])
 
     def gave_up(self, ending: Record, outcome: Outcome = "gave up") -> Verdict:
-        """The verdict on a client that exited before its job was done."""
+        """The verdict on a client that stopped before its job was done."""
         case, fault, point = self.case, self.faults[-1], self.point()
         has_reported = ending.fields["code"] or self.lines("error") or self.lines("warning")
         how = f"reported an error{self.quoted_error()}" if has_reported else "exited with 0"

@@ -11,6 +11,7 @@ from tests.grading.trials import LEGACY, MODERN, Trial, judge, verdict_of
 
 LEGAL, GREY, ILLEGAL = "sse/crlf", "sse/heartbeat-event", "sse/done-marker"
 ENDS, LEFT_WAITING = "subscription/stream-closes", "subscription/ack-untagged"
+EXPIRES = "subscription/session-expires"
 NAMED = {case: Trial("", case) for case in (LEGAL, GREY, ILLEGAL, ENDS, LEFT_WAITING)} | {
     "acted": Trial("--defect loose-ids", "jsonrpc/id-retyped"),
     "pending": Trial("--defect leaves-read-pending", "http/stream-ends-unanswered"),
@@ -20,6 +21,7 @@ NAMED = {case: Trial("", case) for case in (LEGAL, GREY, ILLEGAL, ENDS, LEFT_WAI
     "input": Trial("", "tools/input-state-alone", MODERN, "tools"),
     "one page": Trial("--defect first-page-only", "tools/pages", LEGACY, "tools"),
     "initialized": Trial("", "http/notification-gets-204", LEGACY),
+    "unsubscribed": Trial("--defect no-subscribe-after-expiry", EXPIRES, LEGACY),
     "expired": Trial("--defect keeps-dead-session", "lifecycle/session-gone-at-request", LEGACY),
 }
 AGAIN = (
@@ -213,6 +215,28 @@ def test_a_reason_quotes_the_error_and_not_the_last_line(runs):
     stderr = [("output", {"stream": "stderr"}, line) for line in lines]
     verdict = verdict_of(after_fault(runs[ILLEGAL], *stderr, exits(1)))
     assert verdict.reason.endswith("(TypeError: x is not a function)")
+
+
+def test_a_follower_that_warns_of_the_last_fault_and_then_stands_still_has_given_up(runs):
+    warning = "output", {"stream": "stdout", "member": "warning", "message": "bad event"}
+    always_warns = "event", {"event": "trial/watched", "warns": True}
+    later_fault = "fault", {"case": ILLEGAL, "moment": "final_read"}
+
+    def graded(*more):
+        verdict = verdict_of(after_fault(runs[ILLEGAL], *more, exits(-15, "stopped")))
+        return verdict.grade, verdict.outcome
+
+    assert graded(warning, deadline(5)) == ("tolerated", "gave up")
+    assert graded(deadline(5), warning) == ("fragile", "hung")
+    assert graded(warning, later_fault, deadline(5)) == ("fragile", "hung")
+    assert graded(always_warns, warning, deadline(5)) == ("fragile", "hung")
+    assert graded(warning, ("deadline", {"seconds": 5, "busy": True}))[0] == "inconclusive"
+
+
+def test_a_new_session_without_a_subscription_is_named_as_the_cause_of_a_hang(runs):
+    verdict = verdict_of(runs["unsubscribed"])
+    assert (verdict.grade, verdict.rule) == ("fragile", "res.updated")
+    assert "did not subscribe again" in verdict.reason
 
 
 @pytest.mark.parametrize(("is_habit", "grade"), [(False, "tolerated"), (True, "pass")])

@@ -54,6 +54,30 @@ class FollowerJudge(ReviewJudge):
             return "The client returns the updated text unchanged, and follows the next update too"
         return "The client goes on, and reads the resource's final text"
 
+    def has_given_up(self, by: Record) -> bool:
+        """A warning may be all that a library says of a lost stream, if nothing comes of it."""
+        if self.habits.warns or self.finished() or self.faults[0].n > by.n:
+            return False
+        # What it said of a fault at an earlier point does not explain this wait.
+        fault = self.faults_at(self.faults[-1].fields["moment"])[0]
+        return any(fault.n < warning.n < by.n for warning in self.lines("warning"))
+
+    def by_ending(self) -> Verdict:
+        found = super().by_ending()
+        if found.outcome == "hung" and (session := self._session_without_subscription()):
+            reason = "started a new session, but did not subscribe again, so no update could come"
+            shown = self.faults[0], session, self.first("deadline")
+            return verdict(found.grade, "hung", reason, *shown, rule="res.updated")
+        return found
+
+    def _session_without_subscription(self) -> Record | None:
+        """The last session, if it replaced one that had subscribed. Subscriptions end with it."""
+        subscribes = self.events("resources/subscribe")
+        if not subscribes or self.finished():
+            return None
+        sessions = self.events("initialized", after=max(subscribes[-1].n, self.faults[0].n))
+        return sessions[-1] if sessions else None
+
     def by_output(self, ending: Record) -> Verdict:
         if final := self.finished():
             return self._got_to_the_end(final[0])

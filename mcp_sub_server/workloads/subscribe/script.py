@@ -1,16 +1,18 @@
-"""The follower's contract, done through an adapter, with the choices of the ready-made ones."""
+"""The follower's contract, done through an adapter, with the choices of the ready-made ones.
+
+After a warning it goes on waiting, since the library may recover. If that does not happen by the
+deadline, the judge takes the warning for giving up.
+"""
 
 import asyncio
 
 from mcp_sub_server.drivers.script import Adapter, AdapterClient, LibraryError
 from mcp_sub_server.protocol.changes import ResourceUpdated
-from mcp_sub_server.protocol.jsonrpc import Json, member
+from mcp_sub_server.protocol.jsonrpc import Json, members
 from mcp_sub_server.workloads.common.scripts import objects_in, with_second_session
 
 # Before each new subscription, when one has ended.
 _PAUSES = (0.15, 0.2, 0.3)
-# A warning may be all that a library says of a lost stream. It gets so long to recover.
-_SECONDS_AFTER_WARNING = 2
 
 
 async def follow_until_reviewed(adapter: Adapter) -> int:
@@ -25,32 +27,25 @@ class _ScriptedFollower:
         self._due: dict[str, None] = {}
         # The event that says that the subscription has ended.
         self._end: Json | None = None
+        # By client, the warning that says that its session has ended.
+        self._session_gone: dict[str, LibraryError] = {}
         self._has_news = asyncio.Event()
-        self._patience: asyncio.Timeout | None = None
 
     def take(self, event: Json) -> None:
-        uri = member(event, "params", "uri")
-        if event.get("method") == ResourceUpdated.method and isinstance(uri, str):
+        uri = _uri_of(members(event, "params"))
+        if event.get("method") == ResourceUpdated.method and uri:
             self._due[uri] = None
         elif event["event"] == "ended":
             self._end = event
-        elif event["event"] == "warning" and self._patience and self._patience.when() is None:
-            self._patience.reschedule(asyncio.get_running_loop().time() + _SECONDS_AFTER_WARNING)
+        elif event["event"] == "warning" and event.get("session_gone") is True:
+            self._session_gone[event["client"]] = LibraryError(event | {"error": event.get("text")})
         self._has_news.set()
 
     async def follow(self, client: AdapterClient, may_reconnect: bool) -> int:
-        try:
-            async with asyncio.timeout(None) as self._patience:
-                return await self._follow(client)
-        except TimeoutError:
-            warning = next(event for event in client.events if event["event"] == "warning")
-            raise LibraryError({"error": warning.get("text")}) from None
-        finally:
-            self._patience = None
-
-    async def _follow(self, client: AdapterClient) -> int:
         listed = objects_in((await client.request("resources/list")).get("resources"))
-        uris = [resource["uri"] for resource in listed if isinstance(resource.get("uri"), str)]
+        uris = [uri for resource in listed if (uri := _uri_of(resource))]
+        if not uris:
+            raise LibraryError({"error": "no resource is listed"})
         for pause in (0, *_PAUSES):
             await asyncio.sleep(pause)
             self._end = None
@@ -62,8 +57,10 @@ class _ScriptedFollower:
 
     async def _read_until_the_end(self, client: AdapterClient) -> bool:
         """Returns whether the final text came before the subscription ended."""
-        while self._due or not self._end:
+        while client.name not in self._session_gone:
             if not self._due:
+                if self._end:
+                    return False
                 self._has_news.clear()
                 await self._has_news.wait()
                 continue
@@ -74,4 +71,9 @@ class _ScriptedFollower:
                     self._adapter.report(uri=item.get("uri"), text=text)
                     if "status: reviewed" in text:
                         return True
-        return False
+        raise self._session_gone[client.name]
+
+
+def _uri_of(value: Json) -> str:
+    """Empty if there is none, which is also what some libraries make of a missing one."""
+    return uri if isinstance(uri := value.get("uri"), str) else ""
