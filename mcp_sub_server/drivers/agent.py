@@ -68,6 +68,9 @@ class AgentDriver(Driver):
             nonlocal has_stack_trace
             has_stack_trace |= line.stream == "stderr" and bool(_STACK_TRACE.match(line.data))
             on_line(line)
+            pattern = self.profile.terminal_pattern
+            if pattern and pattern.search(text := line.data.decode(errors="replace")):
+                report({"needs_terminal": text})
             if target.task.signs_in and self.profile.browser == "prints":
                 for url in {*_AUTHORIZATION_URL.findall(line.data)} - printed_urls:
                     printed_urls.add(url)

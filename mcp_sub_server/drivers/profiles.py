@@ -8,7 +8,7 @@ import sys
 import tempfile
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path, PureWindowsPath
@@ -20,6 +20,9 @@ from mcp_sub_server.protocol.schema import Checker
 BUILT_IN = ("codex", "gemini", "opencode", "copilot", "claude", "goose", "crush", "control")
 FORMAT = 1
 MAX_BYTES = 2**20
+_MAX_SAVED_BYTES = 2**24
+_SCRATCH_PREFIX = "mcp-agent-"
+_PATTERNS = ("error_pattern", "saved_pattern", "terminal_pattern")
 
 # The server's name in an agent's configuration.
 SERVER = "review"
@@ -59,7 +62,7 @@ _SCHEMA = {
         "env": _TEXTS,
         "files": _TEXTS,
         "connect": _TEXTS,
-        "error_pattern": _TEXT,
+        **dict.fromkeys(_PATTERNS, _TEXT),
         "sign_in": _COMMAND,
         "browser": {"enum": ["opens", "prints"]},
         "stdio": _STDIO,
@@ -88,6 +91,10 @@ class Profile:
     files: dict[str, str] = field(default_factory=dict)
     # Matches what the agent tells its model when a call has failed.
     error_pattern: re.Pattern[str] | None = None
+    # Matches what it tells its model of a result that it put in a file. Its group is the path.
+    saved_pattern: re.Pattern[str] | None = None
+    # Matches a line that it prints when it cannot ask its user, since we give it no terminal.
+    terminal_pattern: re.Pattern[str] | None = None
     # For a protected server: what to run first, if the agent does not sign in as it connects.
     sign_in: list[str] = field(default_factory=list)
     # Whether it "opens" the authorization URL, or only "prints" it.
@@ -103,6 +110,18 @@ class Profile:
         """The CLI's path, if it is installed."""
         found = shutil.which(self._fill(self.command[0], {}))
         return os.path.abspath(found) if found else None
+
+    def saved_result(self, told: str) -> str | None:
+        """The text of the file that the agent names to its model in place of a result."""
+        if not (match := self.saved_pattern and self.saved_pattern.search(told)):
+            return None
+        with suppress(OSError, ValueError):
+            path = Path(match[1] or "").resolve()
+            # The text goes into the trace, so it must not be one of the user's own files.
+            is_ours = any(folder.name.startswith(_SCRATCH_PREFIX) for folder in path.parents)
+            if is_ours and path.is_file() and path.stat().st_size <= _MAX_SAVED_BYTES:
+                return path.read_bytes().decode(errors="replace")
+        return None
 
     def by_hand(self, url: str) -> list[tuple[str, str]]:
         """The files that connect the CLI to `url`, as path and text."""
@@ -158,7 +177,7 @@ class Profile:
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """An empty folder for `Profile.prepare`, which is deleted afterwards."""
-    with tempfile.TemporaryDirectory(prefix="mcp-agent-", ignore_cleanup_errors=True) as folder:
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, ignore_cleanup_errors=True) as folder:
         yield Path(folder).resolve()
 
 
@@ -188,7 +207,7 @@ def load(path: Path) -> Profile:
             raise ValueError(violation)
         del table["format"]
         stdio = table.pop("stdio", None)
-        table["error_pattern"] = _pattern(table.get("error_pattern"))
+        table |= {name: _pattern(name, table[name]) for name in _PATTERNS if name in table}
         profile = Profile(path.stem, table.pop("name", path.stem), path.resolve().parent, **table)
         _check(profile, "{url}")
         if stdio is not None:
@@ -202,11 +221,14 @@ def load(path: Path) -> Profile:
     return profile
 
 
-def _pattern(text: str | None) -> re.Pattern[str] | None:
+def _pattern(name: str, text: str) -> re.Pattern[str]:
     try:
-        return re.compile(text) if text else None
+        pattern = re.compile(text)
     except re.error as error:
-        raise ValueError(f"error_pattern is no regular expression: {error}") from None
+        raise ValueError(f"{name} is no regular expression: {error}") from None
+    if name == "saved_pattern" and not pattern.groups:
+        raise ValueError(f"{name} needs a group for the file's path")
+    return pattern
 
 
 def _over_stdio(profile: Profile, table: Json) -> Profile:

@@ -32,6 +32,17 @@ async def test_each_result_that_reaches_the_model_is_one_line(api, tmp_path):
     assert (ending, arguments) == (Exit(0), [{"depth": 1}] * 4)
 
 
+async def test_a_saved_result_is_read_only_from_the_agents_own_folder(tmp_path):
+    profile = agent_profile(tmp_path, more="saved_pattern = '^Saved to (.+)'")
+    with profiles.scratch_folder() as folder:
+        paths = tmp_path / "users.txt", folder / "missing.txt", folder / "result.txt"
+        for path in paths[::2]:
+            path.write_bytes(REVIEWED.encode())
+        told = [f"Saved to {path}" for path in paths]
+        ending, lines, _ = await run(profile, *map(result, told))
+    assert (ending, [line["text"] for line in lines[1:]]) == (Exit(0), [*told[:2], REVIEWED])
+
+
 async def test_six_calls_without_the_review_are_a_clean_stop(tmp_path):
     ending, _, arguments = await run(agent_profile(tmp_path))
     assert (ending, len(arguments)) == (Exit(3), 6)
@@ -79,6 +90,7 @@ def test_what_cannot_be_run_is_refused_first(text, transport, workload, cause, t
     ("text", "cause"),
     [
         ("error_pattern = '('", "no regular expression"),
+        ("saved_pattern = 'saved'", "needs a group"),
         ("[stdio]", "nothing uses {program}"),
         ("[stdio.connect]\n'../a' = '{program}'", "must be below"),
     ],

@@ -7,6 +7,7 @@ from mcp_sub_server.faults.generator import mutation
 from mcp_sub_server.runner.replay import Replay
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.workloads.catalogue import judge_of
+from mcp_sub_server.workloads.common.review import digest
 from tests.grading.trials import LEGACY, MODERN, Trial, judge, verdict_of
 
 LEGAL, GREY, ILLEGAL = "sse/crlf", "sse/heartbeat-event", "sse/done-marker"
@@ -251,7 +252,8 @@ def test_a_warning_about_legal_traffic_is_no_pass(runs, is_habit, grade):
 @pytest.mark.parametrize(
     ("instead", "driver", "said"),
     [
-        ({"digest": "0", "start": "false"}, "agent", ("tolerated", "showed part")),
+        ({"digest": digest("false"), "start": "false"}, "agent", ("pass", "showed part")),
+        ({"digest": digest("none"), "start": "none"}, "agent", ("tolerated", "showed part")),
         ({"member": "error", "message": "bad"}, "agent", ("fail", "lost a message")),
         ({"digest": "0", "start": "false"}, "command", ("fail", "lost a message")),
     ],
@@ -278,6 +280,15 @@ def test_a_host_that_shows_an_empty_result_has_reported_no_error(runs, words, gr
         return record
 
     assert verdict_of(list(map(changed, runs["no content"]))).grade == grade
+
+
+@pytest.mark.parametrize(
+    ("member", "grade"), [("needs_terminal", "inconclusive"), ("error", "fail")]
+)
+def test_an_agent_is_not_blamed_for_having_no_terminal(runs, member, grade):
+    agent = "event", {"event": "trial/watched", "driver": "agent"}
+    line = "output", {"stream": "model", "member": member, "message": "no terminal"}
+    assert judge(after_fault(runs["caller"], agent, line, exits(3))).grade == grade
 
 
 @pytest.mark.parametrize("driver", ["command", "agent"])

@@ -25,7 +25,11 @@ _MAX_ALIKE = 64
 def check_answer(request: Json, result: Any, declared: Json, path: str) -> Iterator[Problem]:
     """`declared` is the client's capabilities, and `path` is where `result` stands."""
     capability, params = CAPABILITY_FOR[request["method"]], members(request, "params")
-    if capability not in declared:
+    if capability == "roots" and capability not in declared and not root_uris(result):
+        # An empty list shows no support for roots. Only a response could have been an error.
+        if path == "$.result":
+            yield Problem("c.no-roots", path, f"{errors.METHOD_NOT_FOUND}", "an empty list")
+    elif capability not in declared:
         summary = f"{request['method']} was answered, but the client declares no {capability}"
         yield Problem("c.declare", path, f"the capability {capability}", "none", summary=summary)
     elif capability == "elicitation" and _is_in_an_undeclared_mode(request, declared):

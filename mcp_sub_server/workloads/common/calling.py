@@ -1,5 +1,6 @@
 """What the workloads that call a tool share: the tool, and the grading of its result."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -80,9 +81,12 @@ class CallingWorkload(ReviewWorkload):
             del proofs["tokens"]["faulted"]
         printed = "\n".join(block["text"] for block in blocks if block["type"] == "text")
         is_one_text = len(blocks) == 1 and blocks[0]["type"] == "text"
+        digests = {"faulted": digest(printed)}
+        if "structuredContent" in result:
+            digests["structured"] = digest(json.dumps(result["structuredContent"]))
         return {
             "tokens": proofs["tokens"] | parts,
-            "digests": proofs["digests"] | {"faulted": digest(printed)},
+            "digests": proofs["digests"] | digests,
             "several_parts": not is_one_text or bool(parts) or "structuredContent" in result,
         }
 

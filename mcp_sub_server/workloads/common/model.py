@@ -38,7 +38,7 @@ class CallUntilReviewed(ModelScript):
     def __init__(self, profile: Profile, report: Callable[[Json], None]) -> None:
         super().__init__()
         self.saw_reviewed = False
-        self._error_pattern = profile.error_pattern
+        self._profile = profile
         self._report = report
         self._calls = self._waits = 0
         self._awaits_result = False
@@ -78,10 +78,10 @@ class CallUntilReviewed(ModelScript):
         return FINAL_TEXT
 
     def _report_result(self, result: ToolResult) -> None:
-        text = result.text
-        says_error = result.marked_as_error or bool(
-            self._error_pattern and self._error_pattern.search(text)
-        )
+        # A model that is told where a large result was saved would read it there.
+        text = self._profile.saved_result(result.text) or result.text
+        pattern = self._profile.error_pattern
+        says_error = result.marked_as_error or bool(pattern and pattern.search(text))
         # Agents word a result with `isError` as they do their own errors, but it did get through.
         if says_error and not _DELIVERED.search(text):
             self._report({"error": text})

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from mcp_sub_server.faults.kinds import Merge
 from mcp_sub_server.faults.points import ACCEPTED, ANSWER, DELETE
+from mcp_sub_server.grading import conduct
 from mcp_sub_server.grading.case import ILLEGAL, LEGAL, Case
 from mcp_sub_server.grading.evidence import quoted
 from mcp_sub_server.grading.judge import ContractSteps, Judge
-from mcp_sub_server.grading.verdict import Verdict, inconclusive, verdict
+from mcp_sub_server.grading.verdict import Verdict, inconclusive, verdict, worst
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.workloads.common.calling import CallingJudge
 from mcp_sub_server.workloads.common.model import NOT_OFFERED
@@ -146,6 +147,15 @@ class AgentJudge(CallerJudge):
         words = [line for line in self.other_texts() if line.fields["start"]]
         return super().errors() or (words if can_tell else [])
 
+    def by_ending(self) -> Verdict:
+        """We run it with no terminal, so it is not to blame if it cannot ask its user."""
+        found = super().by_ending()
+        if found.grade == "pass" or not (lines := self.lines("needs_terminal")):
+            return found
+        reason = f"was run with no terminal, and needs one to ask its user{quoted(lines[0])}"
+        forbidden = conduct.unmet_expectations(self, may_yet_act=True)
+        return worst(inconclusive(reason, self.faults[0], lines[0]), *forbidden)
+
     def stopped_early(self, ending: Record) -> Verdict:
         return self._withheld_the_tool(self.faults[-1]) or super().stopped_early(ending)
 
@@ -170,7 +180,9 @@ class AgentJudge(CallerJudge):
         missing = [name for name, token in self.tokens.items() if not self.with_token(token)]
         if not missing:  # which holds too if the result had no text in it
             return self.passed(final)
-        if len(missing) < len(self.tokens) - 1:
+        # A value such as `false` has no room for a token.
+        shows_value = "structured" in self.trial["digests"] and self.shown("structured")
+        if shows_value or len(missing) < len(self.tokens) - 1:
             parts = " or ".join(f"the {name.replace('faulted', 'text')}" for name in missing)
             reason = f"showed its model a part of the result, without {parts}"
             return verdict("pass", "showed part", reason, self.faults[0], final)

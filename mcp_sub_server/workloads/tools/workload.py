@@ -48,7 +48,7 @@ class Tools(CallingWorkload):
             return {} if is_log else self.evidence_in_text(text)
         if isinstance(value.get("tools"), list):
             return {"member": "tools", **self.tokens_in(str(value["tools"]))}
-        return self.evidence_in_error(line, value, "error", "warning")
+        return self.evidence_in_error(line, value, "error", "warning", "needs_terminal")
 
 
 WORKLOAD = Tools

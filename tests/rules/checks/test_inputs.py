@@ -57,7 +57,7 @@ WITH_TOOLS = {"sampling": {"tools": {}}}
     [
         ({"roots": {}}, ROOTS, roots("file:///a"), []),
         ({"roots": {}}, ROOTS, roots("https://a.example"), ["c.root-uri"]),
-        ({}, ROOTS, roots(), ["c.declare"]),
+        ({}, ROOTS, roots("file:///a"), ["c.declare"]),
         ({"elicitation": {}}, FORM, DECLINED, []),
         ({"sampling": {}}, sample(tools=[]), sampled(TEXT), ["c.sampling-tools"]),
         (WITH_TOOLS, sample(toolChoice={"mode": "required"}), sampled(TOOL_USE), []),
@@ -82,6 +82,7 @@ def test_an_answer_breaks_the_same_rules_in_both_eras(declared, asked, reply, ru
         ({}, FORM, -32601, []),
         ({}, ROOTS, -32601, []),
         ({}, ROOTS, -32603, ["c.no-roots"]),
+        ({}, ROOTS, roots(), ["c.no-roots"]),
     ],
 )
 def test_what_a_legacy_client_did_not_declare_is_refused(declared, asked, reply, rules):

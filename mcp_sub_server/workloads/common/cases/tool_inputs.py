@@ -111,7 +111,7 @@ CASES = (
 
     Case("tools/input-url", LEGAL,
          "A result asks the user to open a URL, which the client must not fetch itself.",
-         "c.elicit-url",
+         "c.input-responses",
          once(ANSWER, needing("one", {"sign-in": {"method": _ELICIT, "params": _SIGN_IN}}),
               retried=True, when={"declares_url": True}),
          replace(_RESPONDS, actions=(_NEVER_FETCHES, *_RESPONDS.actions), rules=()),
