@@ -7,7 +7,7 @@ from typing import Any
 from mcp_sub_server.faults.sessions import Sessions
 from mcp_sub_server.protocol import era, meta
 from mcp_sub_server.protocol.jsonrpc import Json, is_id
-from mcp_sub_server.protocol.revisions import BY_NAME, LEGACY, MODERN, Revision
+from mcp_sub_server.protocol.revisions import BY_NAME, LEGACY, MODERN, V2024_11_05, Revision
 from mcp_sub_server.rules.decoder import Recent, decode
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.trace.records import Record
@@ -31,7 +31,7 @@ class History:
         self._responses: Recent[str, None] = Recent(_MAX_REMEMBERED)
         self._http_versions: Recent[int, str] = Recent(_MAX_REMEMBERED)
         self._sign_ins: Recent[int, Mapping[str, Any]] = Recent(_MAX_REMEMBERED)
-        self._challenged_revision: Revision | None = None
+        self._sign_in_revision: Revision | None = None
         # Those that are open, with their URIs.
         self._listens: Recent[Any, list[str]] = Recent(_MAX_REMEMBERED)
 
@@ -60,10 +60,11 @@ class History:
     def revision_of(self, request: Json, wire: int = 0) -> Revision:
         """A modern request names its own. All else is in that of the newest session.
 
-        A sign-in is in the revision of the request that was refused last.
+        A sign-in is in the newest revision that the client has spoken or been refused in since it
+        last got in: one that is refused may try an older revision before it signs in.
         """
-        if self._challenged_revision and "status" in self.sign_in(wire):
-            return self._challenged_revision
+        if self._sign_in_revision and "status" in self.sign_in(wire):
+            return self._sign_in_revision
         modern = self._run.modern if self._run else MODERN
         if modern and era.has_modern_meta(request):
             return modern[-1]
@@ -98,20 +99,28 @@ class History:
     def _take_event(self, event: str, record: Record) -> None:
         self.events[event] += 1
         self.sessions.take(record)
-        if event == "client" and not (revision := BY_NAME[record.fields["revision"]]).modern:
-            self._session_revision = revision
+        if event == "client":
+            self._sign_in_revision = revision = BY_NAME[record.fields["revision"]]
+            if not revision.modern:
+                self._session_revision = revision
         elif event == "subscriptions/listen":
             self._listens[record.fields["id"]] = record.fields["uris"]
         elif event == "subscriptions/end":
             self._listens.pop(record.fields["id"], None)
         elif event.startswith("oauth/") and record.wire:
             self._sign_ins[record.wire] = record.fields
-            named = BY_NAME.get(record.fields.get("revision") or "")
-            if self._run and named in self._run.revisions:
-                self._challenged_revision = named
+            self._take_refused_revision(record.fields)
         elif event == "run/reset":
             self.resets += 1
             self.sessions = Sessions()
-            self._session_revision = None
+            self._session_revision = self._sign_in_revision = None
             self.events.clear()
             self._responses.clear()
+
+    def _take_refused_revision(self, step: Mapping[str, Any]) -> None:
+        named = BY_NAME.get(step.get("revision") or "")
+        # The Rust SDK looks for metadata by a GET that names this revision, whichever it speaks.
+        is_probe = named is V2024_11_05 and not step.get("method")
+        if named and not is_probe and self._run and named in self._run.revisions:
+            known = self._sign_in_revision or named
+            self._sign_in_revision = max(known, named, key=lambda each: each.name)

@@ -260,7 +260,7 @@ class Judge(Evidence):
             return f": the client spoke {self.revision}, and the case is for {names}"
         if self.transport and self.transport not in case.transports:
             return f": the case is for {', '.join(case.transports)}"
-        needs = case.needs or self.missing_setup()
+        needs = self.missing_setup() if self.faults else case.needs or self.missing_setup()
         return f": the client would have to {needs}" if needs else ""
 
     def _unreached_parts(self) -> list[str]:

@@ -14,7 +14,7 @@ from mcp_sub_server.faults import points
 from mcp_sub_server.grading.case import Case
 from mcp_sub_server.grading.evidence import OPENINGS, Habits, quoted
 from mcp_sub_server.grading.judge import ContractSteps, Judge
-from mcp_sub_server.grading.verdict import Grade, Verdict, inconclusive, verdict
+from mcp_sub_server.grading.verdict import Grade, Outcome, Verdict, inconclusive, verdict
 from mcp_sub_server.protocol.jsonrpc import Json
 from mcp_sub_server.protocol.schema import show
 from mcp_sub_server.rules.engine import Finding, findings
@@ -116,10 +116,8 @@ class SignInJudge(Judge):
     def _forbidden_steps(self) -> Iterator[Verdict]:
         case, fault, forbidden = self.case, self.faults[0], self.terms.forbids
         for step in self._steps_like(forbidden, after=fault.n)[:1]:
-            spoiled = [each for each in self.faults_at(points.AUTHORIZE) if each.n < step.n]
-            visits = self._steps_like({"event": points.AUTHORIZE})
-            if 0 < len(spoiled) < sum(visit.n < step.n for visit in visits):
-                reason = "signed in again in a revision where the case has no fault: use --revision"
+            if self.revision and self.revision not in case.revisions:
+                reason = f"fell back to {self.revision}, which the case is not for: use --revision"
                 yield inconclusive(reason, fault, step)
                 continue
             reason = f"went on to {forbidden['action']} ({case.rule})"
@@ -177,12 +175,19 @@ class SignInJudge(Judge):
 
     def _needless_sign_ins(self) -> Iterator[Verdict]:
         needed = self.terms.sign_ins
-        if len(self.sign_ins) > needed:
-            reason = (
-                f"sent its user to the browser {_times(len(self.sign_ins))},"
-                f" where {_times(needed)} is enough{self._why_signed_out()}"
-            )
-            yield verdict("tolerated", "recovered", reason, self.faults[0], self.sign_ins[needed])
+        if len(self.sign_ins) <= needed:
+            return
+        outcome: Outcome = "recovered"
+        if self.is_watched and not self.finished():
+            ending = self.by_ending()
+            if ending.grade not in ("pass", "inconclusive"):
+                return  # that it never finished says more
+            outcome = ending.outcome
+        reason = (
+            f"sent its user to the browser {_times(len(self.sign_ins))},"
+            f" where {_times(needed)} is enough{self._why_signed_out()}"
+        )
+        yield verdict("tolerated", outcome, reason, self.faults[0], self.sign_ins[needed])
 
     def _why_signed_out(self) -> str:
         if self.may_stop(self.case):
@@ -223,9 +228,30 @@ class SignInJudge(Judge):
 
     def by_ending(self) -> Verdict:
         found = super().by_ending()
-        if found.outcome == "hung" and found.grade != "pass":
-            return found._replace(reason=f"{found.reason}{self._last_step()}{self.quoted_error()}")
-        return found
+        if found.outcome != "hung" or found.grade == "pass":
+            return found
+        if found.grade == "fragile" and not self.finished():
+            found = self._stuck_at_a_challenge() or found
+        return found._replace(reason=f"{found.reason}{self._last_step()}{self.quoted_error()}")
+
+    def _stuck_at_a_challenge(self) -> Verdict | None:
+        """A hang that is no wait for the server, which has answered each request."""
+        deadline = self.of_kind("deadline")[0]
+        refusals = [each for each in self.events(points.CHALLENGE) if each.n < deadline.n]
+        if not refusals or self.events(_ACCESS, after=refusals[-1].n):
+            return None
+        refusal = refusals[-1]
+        method, status = refusal.fields["method"], refusal.fields["status"]
+        if "follow" in self.terms.then and method in (None, "subscriptions/listen"):
+            reason = f"had not reopened its stream after the {status} when its time was up"
+        elif method and not any(error.n > refusal.n for error in self.lines("error")):
+            reason = (
+                f"had neither sent {show(method)} again after the {status} nor reported an error"
+                " when its time was up"
+            )
+        else:
+            return None
+        return verdict("fragile", "hung", reason, self.faults[0], refusal, deadline)
 
     def by_output(self, ending: Record) -> Verdict:
         case, fault, required = self.case, self.faults[0], self.terms.requires
@@ -283,6 +309,10 @@ class SignInJudge(Judge):
         return f"signed in {_times(len(self.sign_ins))}{refreshed}"
 
     def _last_step(self) -> str:
+        fetched = self._steps_like({"event": points.RESOURCE_METADATA, "status": 200})
+        is_spelling = self.trial.get("case", "").startswith("challenge/")
+        if is_spelling and self.case.rule == "c.auth-challenge" and not fetched:
+            return ": it never fetched the metadata that the challenge names"
         # A client that was refused often looks for the metadata again, which explains nothing.
         later = self.events(points.REGISTER, points.AUTHORIZE, points.TOKEN, points.REFRESH)
         telling = self.events(points.CHALLENGE, after=later[-1].n) or later if later else []

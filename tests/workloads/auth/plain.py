@@ -10,7 +10,7 @@ import itertools
 import json
 import re
 import secrets
-from contextlib import AsyncExitStack, nullcontext
+from contextlib import AsyncExitStack, nullcontext, suppress
 from urllib.parse import quote_plus, urlencode, urlsplit
 
 import aiohttp
@@ -60,6 +60,8 @@ class Plain:
             raise
 
     async def greet(self):
+        if self.has("probes-first", "tries-initialize"):
+            await self.sign_in_after_probing()
         if self.revision == MODERN:
             await self.ask("server/discover", {})
             return
@@ -67,6 +69,20 @@ class Plain:
         await self.ask("initialize", hello)
         (await self.send("POST", {"jsonrpc": "2.0", "method": "notifications/initialized"})).close()
         self.stack.push_async_callback(self.send, "DELETE")
+
+    async def sign_in_after_probing(self):
+        """The refused request that it acts on names an older revision than it speaks."""
+        probe = {"method": "GET", "headers": {"MCP-Protocol-Version": "2024-11-05"}}
+        if self.has("tries-initialize"):
+            with suppress(Refused):
+                await self.ask("server/discover", {})
+            hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": INFO}
+            message = {"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello}
+            accept = {"Accept": "application/json, text/event-stream"}
+            probe = {"method": "POST", "json": message, "headers": accept}
+        async with self.http.request(url=self.url, **probe) as response:
+            challenge = self.challenge_in(response.headers.getall("WWW-Authenticate"))
+        await self.renew(None, challenge, False, False)
 
     async def request(self, command):
         return await self.ask(command["method"], command["params"])
@@ -137,6 +153,8 @@ class Plain:
         raise Refused(f"HTTP {response.status}")
 
     def renews(self, method, status, is_step_up):
+        if self.has("tries-initialize") and not self.tokens:
+            return False
         if self.tokens and self.has("signs-in-only-once"):
             return False
         if self.has("renews-only-for-calls") and self.tokens and method != "tools/call":

@@ -101,6 +101,11 @@ CAUGHT_BY = {
     "forgets-earlier-scopes": "~scope/step-up-keeps-scopes",
     "signs-in-on-any-403": "~scope/plain-403",
 }
+REASONS = {
+    ("needs-bearer-first", "challenge/basic-first"): "never fetched the metadata that the",
+    ("splits-at-commas", "challenge/spaces-around-equals"): "never fetched the metadata that the",
+    ("loses-errors", "!token/denied"): "after the 401 nor reported an error",
+}
 GRADES = {"~": "tolerated", "!": "fragile"}
 # Odd, but correct.
 HABITS = {
@@ -114,14 +119,15 @@ def newest(case):
     return case.revisions[-1].name
 
 
-async def traces_of(trials, deadline=5):
+async def traces_of(trials, deadline=5, offers_all=False):
     """Each trial is a class in place of `Connected`, a case and a revision."""
     busy = asyncio.Semaphore(12)
     async with open_runner(deadline, jobs=36) as runner:
         drivers = {connected: InProcess(connected=connected) for connected, _, _ in trials}
 
         async def one(connected, case, revision):
-            subject = Subject("", drivers[connected], "streamable-http", AUTH, revision)
+            only = None if offers_all else revision
+            subject = Subject("", drivers[connected], "streamable-http", AUTH, only)
             # A client that cannot get in spends its run in the pauses between its calls.
             async with nullcontext() if case.expected.fails == "for good" else busy:
                 return await runner.run(replace(subject, habits=Habits(revision=revision)), case)
@@ -163,13 +169,30 @@ async def test_each_defect_gets_its_grade_and_each_case_catches_one():
         (seeded(defect, newest(case)), case, newest(case))
         for (defect, _), case in zip(marked, cases, strict=True)
     ]
-    found = zip(marked, await traces_of(trials), strict=True)
+    found = list(zip(marked, await traces_of(trials), strict=True))
     complaints = {
         (defect, word): said
         for (defect, word), records in found
         if (said := complaint(records, GRADES.get(word[0], "fail")))
     }
     assert not "".join(f"{key}: {said}" for key, said in complaints.items())
+    traces = dict(found)
+    for key, words in REASONS.items():
+        assert words in judge_of(traces[key]).verdict().reason
+    for judge in map(judge_of, traces.values()):
+        if not judge.finished():
+            assert judge.verdict().outcome != "recovered", judge.case.id
+
+
+async def test_a_request_in_an_older_revision_does_not_take_the_fault_out_of_a_sign_in():
+    ids = [
+        ("probes-first", "challenge/similar-name"),
+        ("probes-first", "token/denied"),
+        ("tries-initialize", "trust/wrong-iss"),
+    ]
+    trials = [(seeded(name, "2026-07-28"), CASES[id_], "2026-07-28") for name, id_ in ids]
+    traces = await traces_of(trials, offers_all=True)
+    assert not "".join(complaint(records, "pass") for records in traces)
 
 
 async def test_a_saved_trace_gives_the_same_verdict_and_holds_no_credential():

@@ -10,10 +10,11 @@ from mcp_sub_server.faults.kinds import Header, LowerCaseHeaders, RepeatHeader, 
 from mcp_sub_server.faults.points import CHALLENGE
 from mcp_sub_server.faults.rewrite import Fault
 from mcp_sub_server.faults.triggers import always
-from mcp_sub_server.grading.case import GREY, LEGAL, Case, Legality
+from mcp_sub_server.grading.case import GREY, LEGAL, Case, Expected, Legality
 from mcp_sub_server.protocol.revisions import V2025_06_18, V2025_11_25, span
 from mcp_sub_server.workloads.auth.cases.parts import (
     ELSEWHERE,
+    FALLS_BACK,
     FIRST_ORIGIN,
     METADATA,
     WWW_AUTHENTICATE,
@@ -23,6 +24,8 @@ from mcp_sub_server.workloads.auth.cases.parts import (
 
 _PLAIN = f'Bearer {METADATA}, scope="mcp"'
 _NOWHERE = f"{FIRST_ORIGIN}/nowhere"
+# What follows from taking a malformed challenge for one that names no metadata.
+_UNREAD = ("c.auth-discovery", *FALLS_BACK)
 
 
 def _spelled(name: str, kind: Legality, description: str, *sent: str | Fault, **terms: Any) -> Case:
@@ -127,13 +130,15 @@ CASES = (
         GREY,
         "Spaces surround each equals sign, which a sender must avoid and a recipient must accept.",
         'Bearer resource_metadata = "${oauth resource_metadata}", scope = "mcp"',
+        expected=Expected(gave_up="fail"),  # a MUST of RFC 9110, section 5.6.3
+        excuses=_UNREAD,
     ),
     _spelled(
         "bare-url",
         GREY,
         "The metadata's URL has no quotes, though it is no token.",
         'Bearer resource_metadata=${oauth resource_metadata}, scope="mcp"',
-        excuses=["c.auth-discovery"],
+        excuses=_UNREAD,
     ),
     case(
         "challenge/no-header",

@@ -12,6 +12,7 @@ from mcp_sub_server.protocol.revisions import V2025_03_26, V2025_06_18, V2025_11
 from mcp_sub_server.workloads.auth.cases.parts import (
     AS_SET,
     ELSEWHERE,
+    FALLS_BACK,
     FIRST_ORIGIN,
     SECOND_ORIGIN,
     WWW_AUTHENTICATE,
@@ -114,7 +115,7 @@ CASES = (
         always(CHALLENGE, Header(WWW_AUTHENTICATE, "Bearer")),
         variants=(Variant(V2025_03_26, kind=LEGAL),),
         oauth={"resource_metadata_at": []},
-        excuses=["c.auth-resource"],  # a client may fall back to a revision that has no resource
+        excuses=FALLS_BACK,
     ),
     case(
         "discovery/no-metadata",

@@ -18,6 +18,7 @@ from mcp_sub_server.workloads.auth.cases.parts import (
     ELSEWHERE,
     EXPIRE,
     FAILS_ONCE,
+    FALLS_BACK,
     GOES_ON,
     REVOKE,
     SHOULD_GO_ON,
@@ -114,6 +115,7 @@ CASES = (
         GREY,
         revisions=span(V2025_06_18),
         oauth=ELSEWHERE | {"resource_metadata_at": ["/meta/resource"]},
+        excuses=FALLS_BACK,
     ),
     # What a refresh gives
     _life(

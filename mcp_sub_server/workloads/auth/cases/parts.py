@@ -34,6 +34,10 @@ FAILS_ONCE = Expected(ends=True, fails="for now")
 GOES_ON = Expected(ends=True, gave_up="fail")
 SHOULD_GO_ON = Expected(ends=True)
 
+# For `excuses`. A client that finds no resource metadata may fall back to 2025-03-26, which has no
+# `resource` parameter.
+FALLS_BACK = ("c.auth-resource",)
+
 
 def case(*members: Any, **more: Any) -> Case:
     """It takes the arguments of `Case`, and the members of `Terms` as more keywords."""
