@@ -110,6 +110,7 @@ class AdapterProcess:
     async def _watch(self, program: Program) -> None:
         self._program = program
         await first_of(self._must_stop.wait(), self._until_blocked())
+        self.stop()
 
     async def _until_blocked(self) -> None:
         await self._said_hello.wait()
@@ -142,7 +143,8 @@ class AdapterProcess:
             # Unlike orjson, this keeps large integers, and the lone surrogates of a damaged text.
             return members(json.loads(line))
         except (ValueError, RecursionError) as error:
-            if _LIKE_A_REPLY.match(line):
+            # Stopping the process may cut off the line that it is writing.
+            if _LIKE_A_REPLY.match(line) and not self._must_stop.is_set():
                 self._refuse(f"wrote a reply that cannot be read as JSON in UTF-8: {error}")
             return {}
 

@@ -30,6 +30,7 @@ from mcp_sub_server.grading.case import Case
 from mcp_sub_server.protocol.jsonrpc import Json, members
 from mcp_sub_server.protocol.transports import STDIO
 from mcp_sub_server.server.run import Run
+from mcp_sub_server.trace.log import printable
 from mcp_sub_server.trace.records import Record
 
 Script = Callable[["Adapter"], Awaitable[int]]
@@ -41,6 +42,7 @@ _RECORDED = {"command": 1200, "reply": 1200, "event": 1000}
 _RECORDED_BYTES, _SHORT_LINE_BYTES = 2**20, 1024
 # How many events a client keeps. Its `on_event` gets them all.
 _KEPT_EVENTS = 10_000
+_MAX_LACKS_LENGTH = 200
 
 
 class LibraryError(Exception):
@@ -74,6 +76,12 @@ def _outcome_of(reply: Json) -> str:
     return "result" if reply.get("error") is None else "error"
 
 
+def what_is_lacking(command: Json, reply: Json) -> str:
+    """What an `unsupported` reply is about: in its own words, or else as the command names it."""
+    named = reply.get("lacks") or command.get("method", command.get("transport", command.get("op")))
+    return printable(str(named)[:_MAX_LACKS_LENGTH])
+
+
 class Command:
     """A command that has been sent. To stop awaiting it cancels nothing: see `Client.cancel`."""
 
@@ -92,7 +100,7 @@ class Command:
         await self.replied.wait()
         assert self.reply is not None
         if (outcome := _outcome_of(self.reply)) == "unsupported":
-            raise Unsupported(self.sent.get("method", self.sent.get("transport", self.sent["op"])))
+            raise Unsupported(what_is_lacking(self.sent, self.reply))
         if outcome == "error":
             raise LibraryError(self.reply)
         return members(self.reply, "result")

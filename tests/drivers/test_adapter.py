@@ -13,7 +13,7 @@ from mcp_sub_server.adapters.reference import Connected, ReferenceAdapter, Unsup
 from mcp_sub_server.app import open_runner
 from mcp_sub_server.client import ServerError
 from mcp_sub_server.drivers.adapter import AdapterDriver
-from mcp_sub_server.drivers.process import StartError
+from mcp_sub_server.drivers.process import Line, StartError
 from mcp_sub_server.drivers.script import LibraryError
 from mcp_sub_server.runner.runner import Subject
 from mcp_sub_server.trace import records as trace
@@ -215,6 +215,27 @@ async def test_what_is_unsupported_is_inconclusive_and_no_failed_control_run():
     assert {(verdict.grade, verdict.reason) for verdict in verdicts(suite).values()} == {
         ("inconclusive", "the adapter does not support subscribe")
     }
+
+
+async def test_an_adapter_may_say_what_it_lacks():
+    reply = '{"id": c["id"], "unsupported": True, "lacks": "a list with no end"}'
+    [verdict] = verdicts(await fuzz(HARMLESS[:1], "tools", scripted(HELLO, reply))).values()
+    assert verdict.reason == "the adapter does not support a list with no end"
+
+
+async def test_a_reply_that_is_cut_off_by_stopping_the_process_is_not_blamed_on_the_adapter():
+    class CutOff(InProcess):
+        async def start(self, on_line, watch):
+            ending = await super().start(on_line, watch)
+            on_line(Line("stdout", b'{"id": 2, "result": {"tools": ['))
+            return ending
+
+    class Hangs(Connected):
+        async def request(self, command):
+            await asyncio.Event().wait()
+
+    suite = await fuzz(HARMLESS[:1], "tools", CutOff(connected=Hangs), deadline=0.1)
+    assert suite.control_failure.startswith("the adapter did not reply to request")
 
 
 async def test_a_script_runs_commands_at_once_and_cancels_and_a_saved_trace_shows_it():

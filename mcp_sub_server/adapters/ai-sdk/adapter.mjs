@@ -14,7 +14,6 @@ function makeTransport(command) {
   if (transport !== "streamable-http" && transport !== "http+sse") throw new Unsupported();
   const provider = providerFor(command);
   const authProvider = Object.assign(provider, {
-    state: () => crypto.randomUUID(),
     saveState: provider.saver("state"),
     storedState: () => provider.saved.state,
     saveAuthorizationServerInformation: provider.saver("server"),
@@ -33,17 +32,18 @@ function makeTransport(command) {
 
 await serve({
   name: "@ai-sdk/mcp",
-  signedIn: (error) => error instanceof UnauthorizedError,
+  // In the modern era, the library wraps that error in another.
+  signedIn: (error) => (MCPClientError.isInstance(error) ? error.cause : error) instanceof UnauthorizedError,
   details(error) {
     if (!MCPClientError.isInstance(error)) return {};
     const expired = error.statusCode === 404 && error.message.includes("The MCP session expired");
     return { code: error.code, session_gone: expired || undefined };
   },
-  async connect(command, emit) {
+  async connect(command, _emit, warn) {
     const client = await createMCPClient({
       transport: makeTransport(command),
       capabilities: { elicitation: {} },
-      onUncaughtError: (error) => emit("warning", { text: String(error) }),
+      onUncaughtError: warn,
     });
     client.onElicitationRequest(ElicitationRequestSchema, elicit);
     return {

@@ -110,6 +110,7 @@ func connect(ctx context.Context, cmd command) (*connection, error) {
 		if err := session.Wait(); err != nil {
 			warn(cmd.Client, err)
 		}
+		send(object{"client": cmd.Client, "event": "ended"}) // No subscription outlives its session.
 	}()
 	return &connection{session}, nil
 }
@@ -185,7 +186,7 @@ func (c *connection) subscribe(ctx context.Context, uris, lists []string) error 
 
 func (c *connection) close() error { return c.session.Close() }
 
-// details gives the `code` and `session_gone` of an error reply.
+// details gives the `code` and `session_gone` of an error reply or a warning.
 func details(err error) object {
 	members := object{}
 	if wire := new(jsonrpc.Error); errors.As(err, &wire) {

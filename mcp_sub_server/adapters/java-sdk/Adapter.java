@@ -100,7 +100,7 @@ public final class Adapter {
   private static Map<String, ?> failure(long id, Throwable thrown) {
     var error = Exceptions.unwrap(thrown);
     if (error instanceof Connection.Unsupported) {
-      return Map.of("id", id, "unsupported", true);
+      return Map.of("id", id, "unsupported", true, "lacks", error.getMessage());
     }
     var text = new StringBuilder(error.toString());
     for (var cause = error; cause != null; cause = cause.getCause()) {

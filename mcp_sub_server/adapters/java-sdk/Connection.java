@@ -16,9 +16,17 @@ abstract class Connection {
 
   private final String name;
 
-  /** The library lacks this operation, method or transport. */
+  /** The library lacks this operation, method or transport. A message names anything else. */
   static final class Unsupported extends RuntimeException {
     private static final long serialVersionUID = 1;
+
+    Unsupported() {
+      this("");
+    }
+
+    Unsupported(String what) {
+      super(what);
+    }
   }
 
   Connection(JsonNode connect) {

@@ -94,6 +94,9 @@ final class ModernConnection extends Connection {
     if (params.has("task")) {
       throw new Unsupported();
     }
+    if (params.path("_meta").has("io.modelcontextprotocol/logLevel")) {
+      throw new Unsupported("a log level: the library has no way to ask for one");
+    }
     var asked = JSON.treeToValue(params, McpSchema.CallToolRequest.class);
     var spec = timed(command, client.tool(asked.name()), ToolSpec::callTimeout);
     if (asked.arguments() != null) {
@@ -124,7 +127,9 @@ final class ModernConnection extends Connection {
         .take(MAX_PAGES)
         .collectList()
         .filter(pages -> !pages.get(pages.size() - 1).has("nextCursor"))
-        .switchIfEmpty(Mono.error(new IllegalStateException("the list has no end")))
+        .switchIfEmpty(
+            Mono.error(
+                new Unsupported("a list with no end: the library leaves paging to its user")))
         .map(
             pages ->
                 Map.of(key, pages.stream().flatMap(page -> page.path(key).valueStream()).toList()));
@@ -141,6 +146,7 @@ final class ModernConnection extends Connection {
     subscriptions.add(
         spec.events()
             .doOnNext(event -> acknowledged.tryEmitEmpty())
+            .doOnComplete(acknowledged::tryEmitEmpty) // It may end with no event at all.
             .concatMap(this::report)
             // An error before the acknowledgment is the reply to the command.
             .onErrorComplete(error -> acknowledged.tryEmitError(error).isFailure())

@@ -37,7 +37,12 @@ func (answers) Elicit(_ context.Context, request mcp.ElicitationRequest) (*mcp.E
 	if request.Params.Mode != "url" {
 		response.Content = defaults(request.Params.RequestedSchema)
 	}
-	return &mcp.ElicitationResult{ElicitationResponse: response}, nil
+	result := &mcp.ElicitationResult{ElicitationResponse: response}
+	// The library leaves it to the handler to name the task.
+	if task := asObject(request.Params.Meta)[mcp.RelatedTaskMetaKey]; task != nil {
+		result.Meta = mcp.NewMetaFromMap(object{mcp.RelatedTaskMetaKey: task})
+	}
+	return result, nil
 }
 
 func (answers) CreateMessage(context.Context, mcp.CreateMessageRequest) (*mcp.CreateMessageResult, error) {
@@ -86,12 +91,13 @@ func (c *connection) authorize(ctx context.Context, err error) error {
 
 func newTransport(cmd command, useOAuth bool) (transport.Interface, error) {
 	oauth := transport.OAuthConfig{
-		ClientID:          cmd.ClientID,
-		ClientSecret:      cmd.ClientSecret,
-		CredentialsIssuer: cmd.Issuer,
-		RedirectURI:       redirectURI,
-		TokenStore:        transport.NewMemoryTokenStore(),
-		PKCEEnabled:       true,
+		ClientID:                cmd.ClientID,
+		ClientSecret:            cmd.ClientSecret,
+		CredentialsIssuer:       cmd.Issuer,
+		TokenEndpointAuthMethod: cmd.AuthMethod,
+		RedirectURI:             redirectURI,
+		TokenStore:              transport.NewMemoryTokenStore(),
+		PKCEEnabled:             true,
 	}
 	switch cmd.Transport {
 	case "streamable-http":
@@ -115,6 +121,7 @@ func newTransport(cmd command, useOAuth bool) (transport.Interface, error) {
 }
 
 // open makes the library's client, with OAuth if the last one got the 401 in unauthorized.
+// If that fails, the last one stays in use.
 func (c *connection) open(ctx context.Context, unauthorized error) error {
 	wire, err := newTransport(c.cmd, unauthorized != nil)
 	if err != nil {
@@ -127,9 +134,6 @@ func (c *connection) open(ctx context.Context, unauthorized error) error {
 	)
 	opened.OnNotification(func(message mcp.JSONRPCNotification) { notify(c.cmd.Client, message.Method, message.Params) })
 	opened.OnConnectionLost(c.warn)
-	if refused := c.client.Swap(opened); refused != nil {
-		_ = refused.Close()
-	}
 	var request mcp.InitializeRequest
 	request.Params.ClientInfo = mcp.Implementation{Name: "adapter", Version: "1.0.0"}
 	request.Params.Capabilities.Elicitation = &mcp.ElicitationCapability{Form: &struct{}{}, URL: &struct{}{}}
@@ -149,16 +153,18 @@ func (c *connection) open(ctx context.Context, unauthorized error) error {
 			err = initialize()
 		}
 	}
-	return err
+	if err != nil {
+		return errors.Join(err, opened.Close())
+	}
+	if refused := c.client.Swap(opened); refused != nil {
+		_ = refused.Close()
+	}
+	return nil
 }
 
 func connect(ctx context.Context, cmd command) (*connection, error) {
 	c := &connection{cmd: cmd}
-	err := c.authorize(ctx, c.open(ctx, nil))
-	if err != nil && c.client.Load() != nil {
-		err = errors.Join(err, c.close())
-	}
-	return c, err
+	return c, c.authorize(ctx, c.open(ctx, nil))
 }
 
 // request makes a call. The library fails one that needs a sign-in, and has it made again.
@@ -267,7 +273,7 @@ var codes = map[int]error{
 	mcp.RESOURCE_NOT_FOUND:  mcp.ErrResourceNotFound,
 }
 
-// details gives the `code` and `session_gone` of an error reply.
+// details gives the `code` and `session_gone` of an error reply or a warning.
 func details(err error) object {
 	if errors.Is(err, transport.ErrSessionTerminated) {
 		return object{"session_gone": true}

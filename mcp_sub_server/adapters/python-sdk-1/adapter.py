@@ -20,12 +20,17 @@ from pydantic import AnyUrl, BaseModel, FileUrl
 
 REDIRECT_URIS = [AnyUrl("http://127.0.0.1:8976/callback")]
 SESSION_TERMINATED = 32600  # the SDK's own code for an HTTP 404, which has no minus sign
+RELATED_TASK = "io.modelcontextprotocol/related-task"
 
 
 async def elicit(context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
-    if params.mode == "url":
-        return types.ElicitResult(action="accept")
-    return types.ElicitResult(action="accept", content=defaults(params.requestedSchema))
+    result = types.ElicitResult(action="accept")
+    if params.mode != "url":
+        result.content = defaults(params.requestedSchema)
+    # The SDK leaves it to the handler to name the task.
+    if params.meta and (task := as_json(params.meta).get(RELATED_TASK)):
+        result.meta = {RELATED_TASK: task}
+    return result
 
 
 async def sample(context: object, params: object) -> types.CreateMessageResult:
@@ -66,12 +71,11 @@ class SignIn:
 def make_auth(command: Json) -> OAuthClientProvider:
     sign_in = SignIn()
     if "client_id" in command:
-        secret = command.get("client_secret")
         sign_in.client_info = OAuthClientInformationFull(
             client_id=command["client_id"],
-            client_secret=secret,
+            client_secret=command.get("client_secret"),
             redirect_uris=REDIRECT_URIS,
-            token_endpoint_auth_method="client_secret_basic" if secret else "none",
+            token_endpoint_auth_method=command.get("token_endpoint_auth_method"),
         )
     return OAuthClientProvider(
         command["url"],
@@ -116,7 +120,7 @@ class SdkConnection(Connection):
     async def on_message(self, message: object) -> None:
         match message:
             case Exception():
-                self.emit("warning", text=repr(message))
+                self.warn(message)
             case types.ServerNotification(root=root) if root.method != "notifications/progress":
                 params = as_json(root.params) if root.params else {}
                 self.emit("notification", method=root.method, params=params)

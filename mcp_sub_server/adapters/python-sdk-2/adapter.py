@@ -62,6 +62,7 @@ async def make_auth(command: Json) -> oauth.UserAuth:
         issuer=command.get("issuer") or (await auth.discover()).authorization_server.issuer,
         client_id=command["client_id"],
         client_secret=command.get("client_secret"),
+        token_endpoint_auth_method=command.get("token_endpoint_auth_method"),
     )
     return with_settings(oauth.ServerSettings(client=client))
 
@@ -92,7 +93,7 @@ class SdkConnection(Connection):
 
     async def on_message(self, message: types.ServerNotification | Exception) -> None:
         if isinstance(message, Exception):
-            self.emit("warning", text=repr(message))
+            self.warn(message)
         elif not isinstance(message, types.ProgressNotification):
             params = as_json(message.params) if message.params else {}
             self.emit("notification", method=message.method, params=params)

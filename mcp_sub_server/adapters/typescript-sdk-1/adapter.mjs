@@ -15,7 +15,10 @@ function makeTransport(command) {
   const Transport = command.transport === "http+sse" ? SSEClientTransport : StreamableHTTPClientTransport;
   const authProvider = providerFor(command);
   const transport = new Transport(new URL(command.url), { authProvider });
-  authProvider.finish = (callback) => transport.finishAuth(callback.get("code") ?? "");
+  authProvider.finish = (callback) => {
+    authProvider.checkState(callback);
+    return transport.finishAuth(callback.get("code") ?? "");
+  };
   return transport;
 }
 
@@ -23,15 +26,18 @@ await serve({
   name: "@modelcontextprotocol/sdk",
   signedIn: (error) => error instanceof UnauthorizedError,
   details: (error) => (error instanceof types.McpError ? { code: error.code } : {}),
-  async connect(command, emit) {
+  async connect(command, emit, warn) {
     const client = new Client(INFO, { capabilities: CAPABILITIES });
     client.setRequestHandler(types.ElicitRequestSchema, elicit);
     client.setRequestHandler(types.CreateMessageRequestSchema, () => SAMPLED);
     client.setRequestHandler(types.ListRootsRequestSchema, () => ROOTS);
     client.fallbackNotificationHandler = async ({ method, params = {} }) => emit("notification", { method, params });
-    client.onerror = (error) => emit("warning", { text: String(error) });
+    client.onerror = warn;
     await client.connect(makeTransport(command));
-    client.onclose = () => emit("warning", { text: "the connection was closed" });
+    client.onclose = () => {
+      warn("the connection was closed");
+      emit("ended", {});
+    };
     const { tasks } = client.experimental;
     return {
       close() {

@@ -9,9 +9,16 @@ function makeTransport(command) {
   if (command.transport === "stdio") return new StdioClientTransport(stdioServer(command));
   if (command.transport !== "streamable-http" && command.transport !== "http+sse") throw new Unsupported();
   const Transport = command.transport === "http+sse" ? sdk.SSEClientTransport : sdk.StreamableHTTPClientTransport;
-  const authProvider = providerFor(command);
+  const provider = providerFor(command);
+  const authProvider = Object.assign(provider, {
+    saveDiscoveryState: provider.saver("discovery"),
+    discoveryState: () => provider.saved.discovery,
+  });
   const transport = new Transport(new URL(command.url), { authProvider });
-  authProvider.finish = (callback) => transport.finishAuth(callback);
+  authProvider.finish = (callback) => {
+    authProvider.checkState(callback);
+    return transport.finishAuth(callback);
+  };
   return transport;
 }
 
@@ -19,16 +26,24 @@ await serve({
   name: "@modelcontextprotocol/client",
   signedIn: (error) => error instanceof sdk.UnauthorizedError,
   details: (error) => (error instanceof sdk.ProtocolError ? { code: error.code } : {}),
-  async connect(command, emit) {
+  async connect(command, emit, warn) {
     // Without "auto", the SDK speaks only the legacy revisions.
     const client = new sdk.Client(INFO, { capabilities: CAPABILITIES, versionNegotiation: { mode: "auto" } });
     client.setRequestHandler("elicitation/create", elicit);
     client.setRequestHandler("sampling/createMessage", () => SAMPLED);
     client.setRequestHandler("roots/list", () => ROOTS);
     client.fallbackNotificationHandler = async ({ method, params = {} }) => emit("notification", { method, params });
-    client.onerror = (error) => emit("warning", { text: String(error) });
+    client.onerror = (error) => {
+      // The SDK asks its user to do this on a repeated 401, since the issuer may have changed.
+      if (error instanceof sdk.SdkError && error.code === sdk.SdkErrorCode.ClientHttpAuthentication)
+        providerFor(command).invalidateCredentials("discovery");
+      warn(error);
+    };
     await client.connect(makeTransport(command));
-    client.onclose = () => emit("warning", { text: "the connection was closed" });
+    client.onclose = () => {
+      warn("the connection was closed");
+      emit("ended", {});
+    };
     return {
       close() {
         client.onclose = undefined;

@@ -11,7 +11,7 @@ import json
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, ClassVar
 
-from mcp_sub_server.drivers.script import Adapter, AdapterClient, Command
+from mcp_sub_server.drivers.script import Adapter, AdapterClient, Command, what_is_lacking
 from mcp_sub_server.grading.evidence import contains, first_difference
 from mcp_sub_server.grading.verdict import Grade, Outcome, Verdict, inconclusive, verdict
 from mcp_sub_server.protocol import changes, jsonrpc, meta
@@ -92,7 +92,7 @@ class ScriptStep:
 
 def decide(step: ScriptStep, seen: Transcript) -> Check:
     if lacking := seen.unsupported:
-        what = lacking.command.get("method", lacking.op)
+        what = what_is_lacking(lacking.command, lacking.reply)
         what += " as a task" if member(lacking.command, "params", "task") else ""
         return inconclusive(f"the adapter does not support {what}", lacking.replied)
     if seen.events["adapter/unrecorded"]:

@@ -37,6 +37,7 @@ type command struct {
 	ClientID                                    string `json:"client_id"`
 	ClientSecret                                string `json:"client_secret"`
 	ClientMetadataURL                           string `json:"client_metadata_url"`
+	AuthMethod                                  string `json:"token_endpoint_auth_method"`
 }
 
 var (
@@ -84,7 +85,9 @@ func notify(client, method string, params any) {
 }
 
 func warn(client string, err error) {
-	send(object{"client": client, "event": "warning", "text": err.Error()})
+	event := details(err)
+	event["client"], event["event"], event["text"] = client, "warning", err.Error()
+	send(event)
 }
 
 // defaults fills in a form with each field's default.

@@ -12,12 +12,12 @@ import { readFileSync } from "node:fs";
  * @property {() => Promise<void>} close
  * @typedef {object} Library
  * @property {string} name The npm package.
- * @property {(command: Json, emit: Emit) => Promise<Connection>} connect
+ * @property {(command: Json, emit: Emit, warn: (error: unknown) => void) => Promise<Connection>} connect
  * @property {(error: unknown) => boolean} signedIn Whether a sign-in interrupted the call.
- * @property {(error: unknown) => Json} details The `code` and `session_gone` of an error reply.
+ * @property {(error: unknown) => Json} details The `code` and `session_gone` of an error reply or a warning.
  */
 
-/** The library lacks this operation, method or transport. */
+/** The library lacks this operation, method or transport. A message names anything else. */
 export class Unsupported extends Error {}
 
 export const INFO = { name: "adapter", version: "1.0.0" };
@@ -29,26 +29,35 @@ export const SAMPLED = /** @type {const} */ ({
   content: { type: "text", text: "sampled" },
 });
 const MAX_PAGES = 64; // A server's list may have no end.
+const MAX_LEVELS = 200;
+const INVALID_PARAMS = -32602;
+const RELATED_TASK = "io.modelcontextprotocol/related-task";
 
 /** @param {{params: Json}} request */
 export function elicit({ params }) {
-  const action = /** @type {const} */ ("accept");
-  if (params.mode === "url") return { action };
+  const task = params._meta?.[RELATED_TASK]; // These libraries leave it to the handler to name the task.
+  const accepted = { action: /** @type {const} */ ("accept"), ...(task && { _meta: { [RELATED_TASK]: task } }) };
+  if (params.mode === "url") return accepted;
   const fields = Object.entries(params.requestedSchema.properties ?? {});
   const filled = fields.filter(([, field]) => "default" in field);
-  return { action, content: Object.fromEntries(filled.map(([key, field]) => [key, field.default])) };
+  return { ...accepted, content: Object.fromEntries(filled.map(([key, field]) => [key, field.default])) };
 }
 
 /**
  * Follows the cursors, for a library that returns one page at a time.
+ * What this loop does when they lead nowhere says nothing of the library.
  * @param {string} key
  * @param {(params: {cursor?: string}) => Promise<Json>} fetchPage
  */
 export async function wholeList(key, fetchPage) {
   const pages = [await fetchPage({})];
   while (pages.at(-1)?.nextCursor !== undefined) {
-    if (pages.length === MAX_PAGES) throw new Error("the list has no end");
-    pages.push(await fetchPage({ cursor: pages.at(-1)?.nextCursor }));
+    if (pages.length === MAX_PAGES) throw new Unsupported("a list with no end: the library leaves paging to its user");
+    const page = await fetchPage({ cursor: pages.at(-1)?.nextCursor }).catch((error) => {
+      if (error.code !== INVALID_PARAMS) throw error;
+      throw new Unsupported("a refused cursor: the library leaves paging to its user");
+    });
+    pages.push(page);
   }
   return { ...pages.at(-1), [key]: pages.flatMap((page) => page[key]) };
 }
@@ -58,8 +67,23 @@ export function stdioServer({ command }) {
   return { command, env: /** @type {Record<string, string>} */ (process.env) };
 }
 
+/** @type {(value: unknown, levels: number) => unknown} A copy, with null for what lies deeper. */
+function pruned(value, levels) {
+  if (value === null || typeof value !== "object") return value;
+  if (levels === 0) return null;
+  if (Array.isArray(value)) return value.map((item) => pruned(item, levels - 1));
+  return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, pruned(item, levels - 1)]));
+}
+
 /** @param {Json} line */
-const send = (line) => console.log(JSON.stringify(line));
+function send(line) {
+  try {
+    console.log(JSON.stringify(line));
+  } catch {
+    // JSON.parse reads deeper nesting than JSON.stringify can write.
+    console.log(JSON.stringify(pruned(line, MAX_LEVELS)));
+  }
+}
 
 /** @param {Library} library */
 export async function serve(library) {
@@ -73,8 +97,10 @@ export async function serve(library) {
     const { id, client, op } = command;
     /** @type {Emit} */
     const emit = (event, members) => send({ client, event, ...members });
+    /** @param {unknown} error */
+    const warn = (error) => emit("warning", { text: String(error), ...library.details(error) });
     if (op === "cancel") return running.get(command.target)?.abort();
-    if (op === "connect") return void connections.set(client, await library.connect(command, emit));
+    if (op === "connect") return void connections.set(client, await library.connect(command, emit, warn));
     const connection = connections.get(client);
     if (!connection) throw new Error(`no client ${client}`);
     if (op === "close") {
@@ -104,7 +130,7 @@ export async function serve(library) {
       );
       send({ id, result: result ?? {} });
     } catch (error) {
-      if (error instanceof Unsupported) send({ id, unsupported: true });
+      if (error instanceof Unsupported) send({ id, unsupported: true, lacks: error.message || undefined });
       else send({ id, error: String(error), ...library.details(error) });
     } finally {
       running.delete(id);

@@ -17,8 +17,8 @@ class MemoryProvider {
   finish;
 
   /** @param {Json} command */
-  constructor({ client_id, client_secret, client_metadata_url }) {
-    this.preregistered = client_id ? { client_id, client_secret } : undefined;
+  constructor({ client_id, client_secret, issuer, token_endpoint_auth_method, client_metadata_url }) {
+    this.preregistered = client_id ? { client_id, client_secret, issuer, token_endpoint_auth_method } : undefined;
     this.clientMetadataUrl = client_metadata_url;
   }
 
@@ -34,11 +34,22 @@ class MemoryProvider {
   clientInformation = () => this.saved.client ?? this.preregistered;
   tokens = () => this.saved.tokens;
   codeVerifier = () => this.saved.verifier;
-  discoveryState = () => this.saved.discovery;
   saveClientInformation = this.saver("client");
   saveTokens = this.saver("tokens");
   saveCodeVerifier = this.saver("verifier");
-  saveDiscoveryState = this.saver("discovery");
+
+  state() {
+    this.saved.state = crypto.randomUUID();
+    return this.saved.state;
+  }
+
+  /**
+   * For a library that sends `state`, and leaves it to its user to compare what comes back.
+   * @param {URLSearchParams} callback
+   */
+  checkState(callback) {
+    if (callback.get("state") !== this.saved.state) throw new Error("the redirect has another state");
+  }
 
   /** @param {string} key */
   saver(key) {

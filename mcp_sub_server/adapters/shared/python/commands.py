@@ -21,10 +21,11 @@ from pydantic import BaseModel
 Json = dict[str, Any]
 # Neither SDK follows cursors, and a server's list may have no end.
 MAX_PAGES = 64
+INVALID_PARAMS = -32602
 
 
 class Unsupported(Exception):
-    """The library lacks this operation, method or transport."""
+    """The library lacks this operation, method or transport. A message names anything else."""
 
 
 def send(line: Json) -> None:
@@ -41,13 +42,19 @@ def defaults(schema: Json) -> Json:
 
 
 async def whole_list(key: str, fetch: Callable[[str | None], Awaitable[BaseModel]]) -> Json:
+    """What this loop does when the cursors lead nowhere says nothing of the library."""
     items, cursor = [], None
     for _ in range(MAX_PAGES):
-        page = as_json(await fetch(cursor))
+        try:
+            page = as_json(await fetch(cursor))
+        except Exception as error:
+            if cursor is None or getattr(error, "code", None) != INVALID_PARAMS:
+                raise
+            raise Unsupported("a refused cursor: the library leaves paging to its user") from error
         items += page[key]
         if (cursor := page.get("nextCursor")) is None:
             return page | {key: items}
-    raise RuntimeError("the list has no end")
+    raise Unsupported("a list with no end: the library leaves paging to its user")
 
 
 class Connection(ABC):
@@ -73,10 +80,13 @@ class Connection(ABC):
 
     @abstractmethod
     def details(self, error: Exception) -> Json:
-        """The `code` and `session_gone` of an error reply."""
+        """The `code` and `session_gone` of an error reply or a warning."""
 
     def emit(self, event: str, **members: object) -> None:
         send({"client": self.name, "event": event, **members})
+
+    def warn(self, error: Exception) -> None:
+        self.emit("warning", text=repr(error), **self.details(error))
 
     def on_progress(self, command: Json) -> Callable[..., Coroutine[Any, Any, None]] | None:
         async def report(progress: float, total: float | None, message: str | None) -> None:
@@ -99,7 +109,8 @@ class Connection(ABC):
             if not connected:
                 raise
             # A user's calls are inside the block, so what it raises ends them too.
-            self.emit("warning", text=repr(error))
+            self.warn(error)
+            self.emit("ended")
             for scope in self.running.values():
                 scope.cancel()
         finally:
@@ -132,8 +143,8 @@ class Connection(ABC):
             if scope.cancelled_caught:
                 raise self.failure or RuntimeError("cancelled")
             reply: Json = {"result": as_json(result) if isinstance(result, BaseModel) else result}
-        except Unsupported:
-            reply = {"unsupported": True}
+        except Unsupported as lacking:
+            reply = {"unsupported": True, "lacks": str(lacking)}
         except Exception as error:
             reply = {"error": repr(error), **self.details(error)}
         del self.running[command["id"]]

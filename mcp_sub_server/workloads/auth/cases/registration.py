@@ -58,7 +58,7 @@ def _preregistered(name: str, method: str, client: Json) -> Case:
         GOES_ON,
         needs="take a client id from an adapter's connect",
         oauth={"registration": [], "auth_methods": [method]},
-        connect=client,
+        connect=client | {"token_endpoint_auth_method": method},
     )
 
 
