@@ -40,7 +40,7 @@ async def reviewed(client, *uris, **options):
 
 
 async def listen(client, uris):
-    for pause in (0, 0.15, 0.2, 0.3):
+    for pause in (0, 0.15, 0.3, 0.6, 1.0):
         await anyio.sleep(pause)
         with suppress(SubscriptionLost):
             async with client.listen(resource_subscriptions=uris) as events:

@@ -17,7 +17,7 @@ const transport = target.includes("://")
   : new (sdk("/stdio").StdioClientTransport)({ command: target, env: process.env });
 
 const due = new Map(); // what to read next, and with which cache mode
-const pauses = [150, 200, 300];
+const pauses = [150, 300, 600, 1000];
 let wake = () => {};
 let finished = false;
 const note = (uri, cacheMode) => (due.set(uri, due.get(uri) ?? cacheMode), wake());

@@ -11,8 +11,8 @@ from mcp_sub_server.protocol.changes import ResourceUpdated
 from mcp_sub_server.protocol.jsonrpc import Json, members
 from mcp_sub_server.workloads.common.scripts import objects_in, with_second_session
 
-# Before each new subscription, when one has ended.
-_PAUSES = (0.15, 0.2, 0.3)
+# Before each new subscription, when one has ended. Together they outlast a fault of 1.5 s.
+_PAUSES = (0.15, 0.3, 0.6, 1.0)
 
 
 async def follow_until_reviewed(adapter: Adapter) -> int:
