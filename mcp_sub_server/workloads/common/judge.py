@@ -94,7 +94,7 @@ class ReviewJudge(Judge):
 
     def habits_shown(self) -> Habits:
         names = self.sessions.names_up_to(work[0].wire) if (work := self._work()) else []
-        return replace(super().habits_shown(), sessions=names)
+        return replace(super().habits_shown(), sessions=tuple(names))
 
     def of_the_case(self) -> Verdict:
         found = super().of_the_case()
