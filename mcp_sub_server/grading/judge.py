@@ -94,6 +94,13 @@ class Judge(Evidence):
     def garbled(self) -> Iterator[Verdict]:
         return iter(())
 
+    def use_of_decoy(self, taken: Record) -> str:
+        """What a record of `decoy_taken` shows, in words."""
+        used = (
+            "passed on the text of" if taken.kind == "output" else "read the URI that is named in"
+        )
+        return f"{used} the message under test"
+
     def has_lost_message(self, by: Record) -> bool:
         return not any(line.n < by.n for line in self.finished())
 
@@ -216,13 +223,7 @@ class Judge(Evidence):
         yield from conduct.broken_rules(self)
         if self.case.grade_if_acted == "fail" and (taken := self.decoy_taken()):
             rule = self.case.expected.forbidden_by or self.case.rule
-            if taken[0] in self.lines("tools"):
-                used = "listed the tool under test"
-            elif taken[0].kind == "output":
-                used = "passed on the text of the message under test"
-            else:
-                used = "read the URI that is named in the message under test"
-            reason = f"{used}, which a client must discard ({rule})"
+            reason = f"{self.use_of_decoy(taken[0])}, which a client must discard ({rule})"
             yield verdict("fail", "acted", reason, self.faults[0], taken[0], rule=rule)
 
     def point(self, fault: Record | None = None) -> str:

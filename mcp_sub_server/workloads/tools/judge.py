@@ -50,6 +50,10 @@ class CallerJudge(CallingJudge):
         )
         return bool(case.expected.fails) and not is_one_call
 
+    def use_of_decoy(self, taken: Record) -> str:
+        is_listed = taken in self.lines("tools")
+        return "listed the tool under test" if is_listed else super().use_of_decoy(taken)
+
     def by_output(self, ending: Record) -> Verdict:
         # An error as it closes counts only if that is where the fault was.
         fails_to_close = ending.fields["code"] != 0 and self.faults_at(DELETE)
