@@ -4,6 +4,7 @@ import pytest
 
 from mcp_sub_server.app import open_runner
 from mcp_sub_server.faults.generator import mutation
+from mcp_sub_server.faults.points import ANSWER
 from mcp_sub_server.runner.replay import Replay
 from mcp_sub_server.trace.records import Record
 from mcp_sub_server.workloads.catalogue import judge_of
@@ -19,6 +20,9 @@ NAMED = {case: Trial("", case) for case in (LEGAL, GREY, ILLEGAL, ENDS, LEFT_WAI
     "caller": Trial("", LEGAL, LEGACY, "tools"),
     "structured": Trial("", "tools/structured-is-false", MODERN, "tools"),
     "no content": Trial("", "tools/content-missing", LEGACY, "tools"),
+    "no version": Trial("", "jsonrpc/no-version", LEGACY),
+    "web page": Trial("", "http/page-with-200", LEGACY),
+    "same cursor": Trial("--defect first-page-only", "tools/cursor-repeats", LEGACY, "tools"),
     "input": Trial("", "tools/input-state-alone", MODERN, "tools"),
     "one page": Trial("--defect first-page-only", "tools/pages", LEGACY, "tools"),
     "initialized": Trial("", "http/notification-gets-204", LEGACY),
@@ -234,6 +238,49 @@ def test_a_follower_that_warns_of_the_last_fault_and_then_stands_still_has_given
     assert graded(warning, ("deadline", {"seconds": 5, "busy": True}))[0] == "inconclusive"
 
 
+def driven_by(driver):
+    return "event", {"event": "trial/watched", "driver": driver}
+
+
+@pytest.mark.parametrize(
+    ("driver", "is_waiting", "grade"),
+    [("adapter", False, "pass"), ("adapter", True, "fragile"), ("command", False, "inconclusive")],
+)
+def test_a_warning_passes_only_if_the_read_is_known_to_be_over(runs, driver, is_waiting, grade):
+    warning = "output", {"stream": "stdout", "member": "warning", "message": "bad type"}
+    waiting = [("event", {"event": "adapter/unanswered", "op": "request"})] * is_waiting
+    ending = warning, deadline(5), *waiting, exits(-15, "stopped")
+    assert verdict_of(after_fault(runs["web page"], driven_by(driver), *ending)).grade == grade
+
+
+def test_an_unusable_response_is_a_reason_to_stop_but_a_notification_is_not(runs):
+    at_read = "fault", {"case": "jsonrpc/no-version", "moment": ANSWER}
+    assert verdict_of(after_fault(runs["no version"], exits(3))).grade == "tolerated"
+    assert verdict_of(after_fault(runs["no version"], at_read, exits(3))).grade == "pass"
+
+
+def test_a_client_that_sends_no_cursor_has_not_met_one_that_repeats(runs):
+    verdict = verdict_of(runs["same cursor"])
+    assert verdict.grade == "inconclusive" and "next page" in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("driver", "instead", "grade", "said"),
+    [
+        ("agent", {"member": "error", "message": "malformed"}, "pass", "failed (malformed),"),
+        ("bridge", {"member": "error", "message": "InvalidMessage: x"}, "pass", "in our client"),
+    ],
+)
+def test_who_refused_a_result_with_no_content(runs, driver, instead, grade, said):
+    records = runs["no content"]
+    fault = next(record for record in records if record.kind == "fault")
+    line = next(record for record in records[records.index(fault) :] if record.kind == "output")
+    shown = line._replace(fields={"stream": "model", **instead}, data=b"")
+    records = [shown if record is line else record for record in records]
+    verdict = verdict_of(followed_by(records, driven_by(driver)))
+    assert verdict.grade == grade and said in verdict.reason
+
+
 def test_a_new_session_without_a_subscription_is_named_as_the_cause_of_a_hang(runs):
     verdict = verdict_of(runs["unsubscribed"])
     assert (verdict.grade, verdict.rule) == ("fragile", "res.updated")
@@ -270,7 +317,7 @@ def test_what_a_host_shows_its_model_is_its_own_choice(runs, instead, driver, sa
     assert (verdict.grade, verdict.outcome) == said
 
 
-@pytest.mark.parametrize(("words", "grade"), [("the call failed", "pass"), ("", "tolerated")])
+@pytest.mark.parametrize(("words", "grade"), [("(empty)", "inconclusive"), ("", "tolerated")])
 def test_a_host_that_shows_an_empty_result_has_reported_no_error(runs, words, grade):
     def changed(record):
         if record.fields.get("member") == "error":

@@ -24,6 +24,8 @@ _REPEATED_BY = {
     points.LIST: ("resources/list", "tools/list"),
     points.SUBSCRIBED: ("subscriptions/listen", "resources/subscribe"),
 }
+# The rules of the cases whose fault shows only to a client that sends a cursor back.
+_NEXT_PAGE_RULES = ("page.cursor", "c.cache-pages")
 
 
 class ReviewJudge(Judge):
@@ -102,7 +104,15 @@ class ReviewJudge(Judge):
         if found.grade == "pass" and self.faults == at_start == self._early_faults():
             reason = "met the fault only in a session that it opens before the one that it works in"
             return inconclusive(reason, self.faults[0])
+        is_on_next_page = any(part.rule in _NEXT_PAGE_RULES for part in self.case.each_part)
+        if found.grade == "pass" and is_on_next_page and not self._has_paged():
+            reason = "the fault was never reached: the client would have to ask for the next page"
+            return inconclusive(reason, self.faults[0])
         return found
+
+    def _has_paged(self) -> bool:
+        pages = self.requests("resources/list", "tools/list")
+        return any("cursor" in members(sent.message, "params") for sent in pages)
 
     def finished(self) -> list[Record]:
         return self.shown("final")
@@ -132,12 +142,10 @@ class ReviewJudge(Judge):
             if (lines := self.misprinted(token)) and not self.with_token(token):
                 reason = "printed the text, but not as a line of JSON in UTF-8"
                 return inconclusive(reason, self.faults[-1], lines[0])
-        pages = self.requests("resources/list", "tools/list")
-        has_paged = any("cursor" in members(sent.message, "params") for sent in pages)
         found = super().by_ending()
         # To page at all is only a SHOULD. A client that does page must get every cursor right.
         is_paged = "c.cursor" in self.case.expected.rules
-        if is_paged and not has_paged and found.outcome not in ("crashed", "unknown"):
+        if is_paged and not self._has_paged() and found.outcome not in ("crashed", "unknown"):
             reason = "never asked for the second page of the list (c.pages)"
             return verdict("tolerated", "gave up", reason, self.faults[0], rule="c.pages")
         return found

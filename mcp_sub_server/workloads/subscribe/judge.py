@@ -1,6 +1,7 @@
 """The verdict on a follower, which subscribes and reads each version as it hears of it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from mcp_sub_server.faults.points import ANSWER, FIRST_BYTES, OPEN, SUBSCRIBED, UPDATE
 from mcp_sub_server.grading.case import Case
@@ -54,9 +55,19 @@ class FollowerJudge(ReviewJudge):
             return "The client returns the updated text unchanged, and follows the next update too"
         return "The client goes on, and reads the resource's final text"
 
+    @cached_property
+    def case(self) -> Case:
+        """An unusable response is a reason to stop. A notification is not: no request awaits it."""
+        case = super().case
+        if self.faults and self.faults == self.faults_at(UPDATE) and not case.expected.ends:
+            return replace(case, expected=replace(case.expected, fails=""))
+        return case
+
     def has_given_up(self, by: Record) -> bool:
         """A warning may be all that a library says of a lost stream, if nothing comes of it."""
         if self.habits.warns or self.finished() or self.faults[0].n > by.n:
+            return False
+        if self.events("adapter/unanswered"):  # whatever the library said, its caller still waits
             return False
         # What it said of a fault at an earlier point does not explain this wait.
         fault = self.faults_at(self.faults[-1].fields["moment"])[0]
@@ -64,11 +75,18 @@ class FollowerJudge(ReviewJudge):
 
     def by_ending(self) -> Verdict:
         found = super().by_ending()
+        stood_still = found.outcome in ("gave up", "session lost") and self._was_stopped()
+        if found.grade == "pass" and stood_still and self.habits.driver != "adapter":
+            reason = "warned and then stood still, and nothing shows whether its request had ended"
+            return inconclusive(reason, self.faults[-1], self.first("deadline"))
         if found.outcome == "hung" and (session := self._session_without_subscription()):
             reason = "started a new session, but did not subscribe again, so no update could come"
             shown = self.faults[0], session, self.first("deadline")
             return verdict(found.grade, "hung", reason, *shown, rule="res.updated")
         return found
+
+    def _was_stopped(self) -> bool:
+        return any(ending.fields.get("ended") for ending in self.of_kind("exit"))
 
     def _session_without_subscription(self) -> Record | None:
         """The last session, if it replaced one that had subscribed. Subscriptions end with it."""

@@ -89,6 +89,8 @@ class CallerJudge(CallingJudge):
         is_that_call = fault in self.faults_at(*EVERY_ANSWER)
         which = "the call with the fault" if is_that_call else f"a call after {self.point(fault)}"
         failed = f"{which} failed{quoted(errors[0])}"
+        if self.habits.driver == "bridge" and "InvalidMessage" in failed:
+            failed += " in our client, behind the bridge"
         expected = self.case.expected
         if self.grade_if_gave_up(self.case) == "fail":
             reason = f"lost a legal response: {failed}"
@@ -150,6 +152,21 @@ class AgentJudge(CallerJudge):
         can_tell = self.is_intact and not self.has_several_parts
         words = [line for line in self.other_texts() if line.fields["start"]]
         return super().errors() or (words if can_tell else [])
+
+    def _got_to_the_end(self, final: Record) -> Verdict:
+        """An agent that accepts a result with no text has words for that too, like "(empty)"."""
+        found = super()._got_to_the_end(final)
+        words = [] if super().errors() else self.errors()
+        if found.grade == "pass" and words and self._sent_empty_result():
+            reason = f"showed its model words that are not marked as an error{quoted(words[0])}"
+            return inconclusive(f"{reason}, so it may have used the result", self.faults[0], *words)
+        return found
+
+    def _sent_empty_result(self) -> bool:
+        sent = (out.data for fault in self.faults_at(ANSWER) for out in self.sent_after(fault))
+        result = next((data for data in sent if b'"result":' in data), b"")
+        is_invalid = self.case.kind == ILLEGAL and self.case.rule == "rpc.schema"
+        return is_invalid and bool(result) and b"status: " not in result
 
     def by_ending(self) -> Verdict:
         """We run it with no terminal, so it is not to blame if it cannot ask its user."""
