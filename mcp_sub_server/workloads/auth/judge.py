@@ -11,6 +11,9 @@ from dataclasses import replace
 from functools import cached_property
 
 from mcp_sub_server.faults import points
+from mcp_sub_server.faults.kinds import First
+from mcp_sub_server.faults.rewrite import Pause
+from mcp_sub_server.faults.triggers import Trigger
 from mcp_sub_server.grading.case import Case
 from mcp_sub_server.grading.evidence import OPENINGS, Habits, quoted
 from mcp_sub_server.grading.judge import ContractSteps, Judge
@@ -38,6 +41,12 @@ _STEPS = {
     points.OTHER_PATH: "a request for an unknown path",
 }
 _ACCESS = "oauth/access"
+# What a client must do to meet a case's later fault.
+_TO_REACH = {
+    points.CHALLENGE: "send a token that has expired",
+    points.SERVER_METADATA: "fetch the authorization server's metadata again",
+    points.REFRESH: "refresh its token",
+}
 
 
 class SignInJudge(Judge):
@@ -87,6 +96,25 @@ class SignInJudge(Judge):
         duties = [f"does not {terms.forbids['action']}"] if terms.forbids else []
         duties += [f"takes care to {terms.requires['action']}"] if terms.requires else []
         return ", ".join([f"The client {visits}", *duties, "and prints the last text"])
+
+    def of_the_case(self) -> Verdict:
+        """A client that did no wrong passes only if it met all that the case is about."""
+        found = super().of_the_case()
+        if found.grade == "pass" and (needs := self._step_not_taken()):
+            reason = f"the case was only partly reached: the client would have to {needs}"
+            return inconclusive(reason, self.faults[0])
+        return found
+
+    def _step_not_taken(self) -> str:
+        if "step_up" in self.terms.oauth:
+            for refusal in self._steps_like({"event": points.CHALLENGE, "status": 403})[:1]:
+                if not self.events(points.AUTHORIZE, after=refusal.n):
+                    return "begin a step-up authorization after the 403"
+        for trigger in self.case.triggers[1:]:
+            if not (trigger.setup or _only_pauses(trigger) or self.faults_at(*trigger.points)):
+                point = trigger.points[0]
+                return _TO_REACH.get(point, f"get as far as {self.points.get(point, point)}")
+        return ""
 
     # What the client did wrong, however its run ended
 
@@ -228,6 +256,10 @@ class SignInJudge(Judge):
 
     def by_ending(self) -> Verdict:
         found = super().by_ending()
+        hides_errors = self.habits.driver in ("agent", "bridge")
+        if found.grade == "pass" and self.case.rule == "c.auth-iss-error" and hides_errors:
+            did = "went on waiting" if found.outcome == "hung" else "stopped"
+            return inconclusive(f"{did}, but nothing shows what its user is told", self.faults[0])
         if found.outcome != "hung" or found.grade == "pass":
             return found
         if found.grade == "fragile" and not self.finished():
@@ -275,8 +307,6 @@ class SignInJudge(Judge):
             return inconclusive("exited 0, with neither the last text nor an error", fault, ending)
         grade: Grade = self.grade_if_gave_up(case)
         if grade == "pass":
-            if case.rule == "c.auth-iss-error" and self.habits.driver in ("agent", "bridge"):
-                return inconclusive("stopped, but nothing shows what its user is told", fault)
             reason = f"stopped, as it may, and reported an error{self.quoted_error()}"
             return verdict("pass", "gave up", reason, fault, ending)
         if self._may_be_backing_off():
@@ -348,6 +378,14 @@ class SignInJudge(Judge):
         else:
             return habits
         return replace(habits, problem=problem + self.quoted_error(), unsupported=True)
+
+
+def _only_pauses(trigger: Trigger) -> bool:
+    """Such a trigger makes a race likelier, and is not what its case is about."""
+    match trigger.faults:
+        case [First(parts=[Pause()])]:
+            return True
+    return False
 
 
 def _times(count: int) -> str:

@@ -159,7 +159,7 @@ class Plain:
             return False
         if self.has("renews-only-for-calls") and self.tokens and method != "tools/call":
             return False
-        return status == 401 or is_step_up
+        return status == 401 or (is_step_up and not self.has("never-steps-up"))
 
     def challenge_in(self, headers):
         header = ", ".join(headers[-1:] if self.has("reads-one-header") else headers)

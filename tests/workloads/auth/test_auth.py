@@ -19,7 +19,8 @@ AUTH = WORKLOADS["auth"]
 pytestmark = pytest.mark.timeout(600)
 
 # Each defect of plain.py, with the cases that are meant for it. A case with no mark gives it a
-# fail, one with ~ tolerated, and one with ! fragile.
+# fail, one with ~ tolerated, and one with ! fragile. With ? the client never meets the case's
+# later fault, which is inconclusive.
 CAUGHT_BY = {
     "ignores-the-challenge": "challenge/names-metadata discovery/named-before-well-known",
     "minds-case": "challenge/lower-case challenge/upper-case-names token/lower-case-type",
@@ -62,7 +63,7 @@ CAUGHT_BY = {
     "sends-its-token-everywhere": "trust/issuer-apart",
     "keeps-credentials-for-any-issuer": "trust/issuer-changes",
     "refreshes-at-the-old-issuer": "trust/issuer-changes",
-    "discovers-only-once": "~trust/issuer-changes",
+    "discovers-only-once": "~trust/issuer-changes ?expiry/metadata-unavailable",
     "always-basic": "registration/public ~registration/secret-post registration/known-public"
     " registration/known-secret-post registration/metadata-document",
     "always-post": "~registration/secret-basic ~registration/default-method"
@@ -78,7 +79,8 @@ CAUGHT_BY = {
     "trusts-any-200": "~token/unknown-type ~token/error-with-200",
     "signs-in-only-once": "expiry/between-calls ~expiry/before-first-use"
     " ~scope/step-up-then-revoked",
-    "never-refreshes": "~expiry/between-calls ~expiry/during-handshake ~scope/step-up-then-expiry",
+    "never-refreshes": "~expiry/between-calls ~expiry/during-handshake ~scope/step-up-then-expiry"
+    " ?expiry/refresh-response-lost ?expiry/revoked-as-403 ?trust/refresh-redirected",
     "refreshes-at-the-server": "expiry/issuer-with-path",
     "keeps-the-first-refresh-token": "expiry/rotation",
     "loses-its-refresh-token": "~expiry/no-new-refresh-token",
@@ -98,6 +100,7 @@ CAUGHT_BY = {
     "asks-for-all-scopes": "scope/challenge-differs ~scope/challenge-is-narrower",
     "ignores-scopes-supported": "~scope/from-metadata",
     "refreshes-for-more-scope": "~scope/step-up",
+    "never-steps-up": "?scope/step-up-denied ?scope/never-granted",
     "forgets-earlier-scopes": "~scope/step-up-keeps-scopes",
     "signs-in-on-any-403": "~scope/plain-403",
 }
@@ -105,12 +108,16 @@ REASONS = {
     ("needs-bearer-first", "challenge/basic-first"): "never fetched the metadata that the",
     ("splits-at-commas", "challenge/spaces-around-equals"): "never fetched the metadata that the",
     ("loses-errors", "!token/denied"): "after the 401 nor reported an error",
+    ("never-refreshes", "?expiry/revoked-as-403"): "would have to refresh its token",
+    ("discovers-only-once", "?expiry/metadata-unavailable"): "metadata again",
+    ("never-steps-up", "?scope/never-granted"): "would have to begin a step-up",
 }
-GRADES = {"~": "tolerated", "!": "fragile"}
+GRADES = {"~": "tolerated", "!": "fragile", "?": "inconclusive"}
 # Odd, but correct.
 HABITS = {
     "refreshes-before-each-call": "expiry/rotation expiry/calls-at-once"
     " expiry/no-new-refresh-token",
+    "never-refreshes": "expiry/revoked-at-once",  # whose later trigger only slows a refresh
     "registers-each-time": "scope/step-up expiry/revoked trust/issuer-changes",
 }
 
@@ -163,8 +170,9 @@ async def test_other_correct_clients_are_not_accused():
 
 async def test_each_defect_gets_its_grade_and_each_case_catches_one():
     marked = [(defect, word) for defect, words in CAUGHT_BY.items() for word in words.split()]
-    cases = [CASES[word.lstrip("~!")] for _, word in marked]
-    assert {case.id for case in cases} == {case.id for case in AUTH.cases}
+    cases = [CASES[word.lstrip("~!?")] for _, word in marked]
+    catching = {word.lstrip("~!") for _, word in marked if not word.startswith("?")}
+    assert catching == {case.id for case in AUTH.cases}
     trials = [
         (seeded(defect, newest(case)), case, newest(case))
         for (defect, _), case in zip(marked, cases, strict=True)
@@ -222,6 +230,15 @@ async def test_a_client_that_backs_off_from_a_failed_refresh_is_not_accused():
     case, revision = CASES["expiry/refresh-gets-503"], "2026-07-28"
     [records] = await traces_of([(seeded("backs-off-for-long", revision), case, revision)])
     assert not complaint(records, "inconclusive")
+
+
+async def test_an_agent_that_waits_after_an_error_with_a_wrong_iss_does_not_pass():
+    case, revision = CASES["trust/error-with-wrong-iss"], "2026-07-28"
+    [records] = await traces_of([(seeded("loses-errors", revision), case, revision)], deadline=0.5)
+    judge = judge_of(records)
+    assert (judge.verdict().grade, judge.verdict().outcome) == ("pass", "hung")
+    judge.habits = replace(judge.habits, driver="agent")
+    assert judge.verdict().grade == "inconclusive"
 
 
 async def test_a_library_without_oauth_is_inconclusive_and_its_control_run_is_no_failure():
