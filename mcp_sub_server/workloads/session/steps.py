@@ -617,6 +617,23 @@ class TellsServer(ScriptStep):
 
 
 @dataclass(frozen=True)
+class GetsLateResponse(TellsServer):
+    """It tells the server, and the response of `AnswerLate` goes out. No other call has had one."""
+
+    def check(self, seen: Transcript) -> Check:
+        request = seen.requests[self.label][-1].record
+        if not seen.call_responses and request.wire in seen.closed_by_client:
+            reason = f"closed the stream of {_name(seen, self.label)}, so it got no late response"
+            return inconclusive(reason, request)
+        return bool(seen.call_responses) and super().check(seen)
+
+    def overdue(self, seen: Transcript) -> Verdict:
+        if seen.cancellations(self.label):
+            return inconclusive("the late response was never sent")
+        return super().overdue(seen)
+
+
+@dataclass(frozen=True)
 class SendsNoCancellation(ScriptStep):
     label: str
 

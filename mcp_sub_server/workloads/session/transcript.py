@@ -67,6 +67,8 @@ class Transcript:
         self.requests: dict[str, list[ClientMessage]] = defaultdict(list)
         self.messages: list[ClientMessage] = []
         self.http_requests: list[Record] = []
+        # The server's writes that hold a response to a call.
+        self.call_responses: list[Record] = []
         self.events: dict[str, list[Record]] = defaultdict(list)
         self.open_wires: dict[int, Record] = {}
         self.closed_by_client: set[int] = set()
@@ -80,6 +82,8 @@ class Transcript:
             self.http_requests += [record] * (record.kind == "request")
             values = (message.value for message in decode([record]))
             self.messages += [ClientMessage(record, v) for v in values if isinstance(v, dict)]
+        elif record.kind == "out" and record.fields.get("answers") == "tools/call":
+            self.call_responses.append(record)
         elif record.kind == "close":
             self.open_wires.pop(record.wire, None)
             if record.fields["by"] == "client":

@@ -16,7 +16,7 @@ from mcp_sub_server.grading.case import Case
 from mcp_sub_server.grading.verdict import GAVE_UP
 from mcp_sub_server.protocol.jsonrpc import Json, member
 from mcp_sub_server.protocol.revisions import Revision
-from mcp_sub_server.protocol.transports import HTTP_SSE
+from mcp_sub_server.protocol.transports import HTTP_SSE, STREAMABLE
 from mcp_sub_server.server.run import Run
 from mcp_sub_server.server.scenarios.base import Contents, Resource, State
 from mcp_sub_server.server.transports.exchange import Exchange
@@ -28,6 +28,7 @@ from mcp_sub_server.workloads.session.judge import CALLS, POINT, SessionJudge, s
 from mcp_sub_server.workloads.session.server import NOTE, TOOL, ScriptedServer, usual_result
 from mcp_sub_server.workloads.session.steps import (
     Answer,
+    AnswerLate,
     Arrives,
     Call,
     Idle,
@@ -80,6 +81,10 @@ class SessionWorkload(Workload):
     def applies(cls, case: Case, revision: Revision, transport: str) -> bool:
         exists = not (revision.modern and transport == HTTP_SSE)
         listed = revision in case.revisions and transport in case.transports
+        steps = {step["do"] for step in case.serves.get("steps", ())}
+        # To cancel is to close the stream there, so no response can follow.
+        if revision.modern and transport == STREAMABLE and AnswerLate.__name__ in steps:
+            return False
         return exists and listed and "steps" in case.serves
 
     @classmethod

@@ -71,7 +71,17 @@ async def not_passed(library, revision, transport, groups=""):
     ],
 )
 async def test_our_own_client_passes(revision, transport, groups):
-    assert await not_passed(Connected, revision, transport, groups) == {}
+    found = await not_passed(Connected, revision, transport, groups)
+    # It closes the stream of a call that it cancels. In the modern era, every client does.
+    unreached = (
+        ("cancel/late-result", "cancel/late-error")
+        if (revision, transport) == (LEGACY, HTTP)
+        else ()
+    )
+    reason = 'closed the stream of tools/call "a", so it got no late response'
+    assert {name: (each.grade, each.reason) for name, each in found.items()} == dict.fromkeys(
+        unreached, ("inconclusive", reason)
+    )
 
 
 def test_each_case_has_a_defect_that_it_catches():
