@@ -53,6 +53,16 @@ async def test_an_empty_uri_is_neither_subscribed_to_nor_read():
     assert [command["params"] for command in library.sent("request")[1:]] == [{"uri": URI}] * 2
 
 
+async def test_what_the_library_has_read_by_itself_is_printed_and_not_read_again():
+    texts = ["status: decoy", "status: reviewed"]
+    library = Library([update(URI) | {"contents": [{"uri": URI, "text": text}]} for text in texts])
+    printed = []
+    library.adapter.report = lambda uri, text: printed.append(text)
+    assert await follow_until_reviewed(library.adapter) == 0
+    assert printed == ["", *texts]
+    assert len(library.sent("request")) == 2  # the list, and the first read
+
+
 async def test_with_nothing_listed_it_gives_up():
     with pytest.raises(LibraryError, match="no resource is listed"):
         await follow_until_reviewed(Library(listed=("",)).adapter)

@@ -2,7 +2,7 @@
 import { auth, createMCPClient, ElicitationRequestSchema, MCPClientError, UnauthorizedError } from "@ai-sdk/mcp";
 import { Experimental_StdioMCPTransport as StdioTransport } from "@ai-sdk/mcp/mcp-stdio";
 import { elicit, serve, stdioServer, Unsupported, wholeList } from "./commands.mjs";
-import { providerFor } from "./oauth.mjs";
+import { checkErrorIssuer, providerFor } from "./oauth.mjs";
 
 /**
  * @param {import("./commands.mjs").Json} command
@@ -20,13 +20,15 @@ function makeTransport(command) {
     authorizationServerInformation: () => provider.saved.server,
     isClientInformationDynamicallyRegistered: () => !provider.preregistered,
   });
-  provider.finish = (callback) =>
-    auth(authProvider, {
+  provider.finish = (callback, authorizationUrl) => {
+    checkErrorIssuer(callback, authorizationUrl);
+    return auth(authProvider, {
       serverUrl: url,
       authorizationCode: callback.get("code") ?? "",
       callbackState: callback.get("state") ?? undefined,
       callbackIssuer: callback.get("iss") ?? undefined,
     });
+  };
   return { type: transport === "http+sse" ? "sse" : "http", url, authProvider };
 }
 

@@ -7,8 +7,10 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"net/url"
 	"os/exec"
 	"strings"
+	"sync/atomic"
 
 	"github.com/modelcontextprotocol/go-sdk/auth"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -32,17 +34,26 @@ func sample(context.Context, *mcp.CreateMessageRequest) (*mcp.CreateMessageResul
 	return &mcp.CreateMessageResult{Role: "assistant", Model: "adapter", Content: content}, nil
 }
 
-func fetchCode(ctx context.Context, args *auth.AuthorizationArgs) (*auth.AuthorizationResult, error) {
+// A browser remembers an error response from another issuer. The SDK cannot be given an error
+// response, so it is no merit that it does not show one.
+type browser struct{ sawForeignError atomic.Bool }
+
+func (b *browser) fetchCode(ctx context.Context, args *auth.AuthorizationArgs) (*auth.AuthorizationResult, error) {
 	query, err := browse(ctx, args.URL)
 	if err != nil {
 		return nil, err
 	}
+	if issuer, err := url.Parse(query.Get("iss")); err == nil && issuer.Host != "" && query.Has("error") {
+		if !strings.HasPrefix(args.URL, issuer.Scheme+"://"+issuer.Host+"/") {
+			b.sawForeignError.Store(true)
+		}
+	}
 	return &auth.AuthorizationResult{Code: query.Get("code"), State: query.Get("state"), Iss: query.Get("iss")}, nil
 }
 
-func oauthHandler(cmd command) (*auth.AuthorizationCodeHandler, error) {
+func oauthHandler(cmd command, user *browser) (*auth.AuthorizationCodeHandler, error) {
 	config := &auth.AuthorizationCodeHandlerConfig{
-		AuthorizationCodeFetcher: fetchCode,
+		AuthorizationCodeFetcher: user.fetchCode,
 		RequestRefreshToken:      true,
 		DynamicClientRegistrationConfig: &auth.DynamicClientRegistrationConfig{
 			Metadata: &oauthex.ClientRegistrationMetadata{
@@ -66,9 +77,10 @@ func oauthHandler(cmd command) (*auth.AuthorizationCodeHandler, error) {
 
 func connect(ctx context.Context, cmd command) (*connection, error) {
 	var transport mcp.Transport
+	var user browser
 	switch cmd.Transport {
 	case "streamable-http":
-		handler, err := oauthHandler(cmd)
+		handler, err := oauthHandler(cmd, &user)
 		if err != nil {
 			return nil, err
 		}
@@ -103,6 +115,12 @@ func connect(ctx context.Context, cmd command) (*connection, error) {
 		}
 	})
 	session, err := client.Connect(ctx, transport, nil)
+	if user.sawForeignError.Load() {
+		if err == nil { // The SDK has signed in again, with an older revision.
+			session.Close()
+		}
+		return nil, lacks("an error from another issuer: the library leaves error responses to its user")
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -61,11 +61,10 @@ final class LegacyConnection extends Connection {
   }
 
   private Mono<Void> updated(List<McpSchema.ResourceContents> contents) {
-    return Flux.fromIterable(contents)
-        .map(McpSchema.ResourceContents::uri)
-        .distinct()
-        .concatMap(uri -> notification("resources/updated", Map.of("uri", uri)))
-        .then();
+    var uri = contents.stream().findFirst().map(McpSchema.ResourceContents::uri);
+    var params = Map.of("uri", uri.orElse(""));
+    var method = "notifications/resources/updated";
+    return emit("notification", Map.of("method", method, "params", params, "contents", contents));
   }
 
   @Override

@@ -5,6 +5,7 @@ deadline, the judge takes the warning for giving up.
 """
 
 import asyncio
+from collections import deque
 
 from mcp_sub_server.drivers.script import Adapter, AdapterClient, LibraryError
 from mcp_sub_server.protocol.changes import ResourceUpdated
@@ -13,6 +14,7 @@ from mcp_sub_server.workloads.common.scripts import objects_in, with_second_sess
 
 # Before each new subscription, when one has ended. Together they outlast a fault of 1.5 s.
 _PAUSES = (0.15, 0.3, 0.6, 1.0)
+_MAX_UNPRINTED = 10_000
 
 
 async def follow_until_reviewed(adapter: Adapter) -> int:
@@ -25,6 +27,9 @@ class _ScriptedFollower:
         self._adapter = adapter
         # The URIs to read, in order and without repeats.
         self._due: dict[str, None] = {}
+        # The updates whose resource the library has read by itself. To read it again would hide
+        # what the library made of its own read.
+        self._already_read: deque[Json] = deque(maxlen=_MAX_UNPRINTED)
         # The event that says that the subscription has ended.
         self._end: Json | None = None
         # By client, the warning that says that its session has ended.
@@ -33,7 +38,10 @@ class _ScriptedFollower:
 
     def take(self, event: Json) -> None:
         uri = _uri_of(members(event, "params"))
-        if event.get("method") == ResourceUpdated.method and uri:
+        is_update = event.get("method") == ResourceUpdated.method
+        if is_update and event.get("contents") is not None:
+            self._already_read.append(event)
+        elif is_update and uri:
             self._due[uri] = None
         elif event["event"] == "ended":
             self._end = event
@@ -58,14 +66,17 @@ class _ScriptedFollower:
     async def _read_until_the_end(self, client: AdapterClient) -> bool:
         """Returns whether the final text came before the subscription ended."""
         while client.name not in self._session_gone:
-            if not self._due:
-                if self._end:
-                    return False
+            if self._already_read:
+                result = self._already_read.popleft()
+            elif self._due:
+                del self._due[uri := next(iter(self._due))]
+                result = await client.request("resources/read", {"uri": uri}, progress=True)
+            elif self._end:
+                return False
+            else:
                 self._has_news.clear()
                 await self._has_news.wait()
                 continue
-            del self._due[uri := next(iter(self._due))]
-            result = await client.request("resources/read", {"uri": uri}, progress=True)
             for item in objects_in(result.get("contents")):
                 if isinstance(text := item.get("text"), str):
                     self._adapter.report(uri=item.get("uri"), text=text)

@@ -24,6 +24,11 @@ const redirectURI = "http://127.0.0.1:8976/callback"
 // errUnsupported means that the library lacks this operation, method or transport.
 var errUnsupported = errors.New("unsupported")
 
+// lacks names anything else that the library lacks.
+type lacks string
+
+func (what lacks) Error() string { return string(what) }
+
 type object = map[string]any
 
 type command struct {
@@ -40,10 +45,17 @@ type command struct {
 	AuthMethod                                  string `json:"token_endpoint_auth_method"`
 }
 
+// A request stays cancellable until its client is closed, so that a late `cancel` reaches the
+// library too.
+type canceller struct {
+	client string
+	cancel context.CancelFunc
+}
+
 var (
 	output      sync.Mutex
 	connections sync.Map // of *connection, by name
-	running     sync.Map // of context.CancelFunc, by command id
+	cancellable sync.Map // of canceller, by command id
 )
 
 func send(line object) {
@@ -126,8 +138,8 @@ func browse(ctx context.Context, address string) (url.Values, error) {
 func perform(ctx context.Context, cmd command) (any, error) {
 	switch cmd.Op {
 	case "cancel":
-		if cancel, ok := running.Load(cmd.Target); ok {
-			cancel.(context.CancelFunc)()
+		if target, ok := cancellable.Load(cmd.Target); ok {
+			target.(canceller).cancel()
 		}
 		return nil, nil
 	case "connect":
@@ -179,9 +191,25 @@ func convert(members object, into any) error {
 	return decode(text, into)
 }
 
+func forget(cmd command) {
+	if cmd.Op != "request" {
+		cancellable.Delete(cmd.ID)
+	}
+	if cmd.Op == "close" {
+		for id, each := range cancellable.Range {
+			if each.(canceller).client == cmd.Client {
+				cancellable.Delete(id)
+			}
+		}
+	}
+}
+
 func answer(ctx context.Context, cmd command) {
-	defer running.Delete(cmd.ID)
+	defer forget(cmd)
+	var what lacks
 	switch result, err := perform(ctx, cmd); {
+	case errors.As(err, &what):
+		send(object{"id": cmd.ID, "unsupported": true, "lacks": what})
 	case errors.Is(err, errUnsupported):
 		send(object{"id": cmd.ID, "unsupported": true})
 	case err != nil:
@@ -214,7 +242,7 @@ func main() {
 		if json.Unmarshal(line, &cmd) == nil && cmd.Op != "" {
 			// Only `cancel` ends this context: a connection may live on in that of `connect`.
 			ctx, cancel := context.WithCancel(context.Background())
-			running.Store(cmd.ID, cancel)
+			cancellable.Store(cmd.ID, canceller{cmd.Client, cancel})
 			go answer(ctx, cmd)
 		}
 	}

@@ -89,8 +89,9 @@ function send(line) {
 export async function serve(library) {
   /** @type {Map<string, Connection>} */
   const connections = new Map();
-  /** @type {Map<number, AbortController>} */
-  const running = new Map();
+  // A request stays until its client is closed, so that a late `cancel` reaches the library too.
+  /** @type {Map<number, {client: string, controller: AbortController}>} */
+  const cancellable = new Map();
 
   /** @type {(command: Json, signal: AbortSignal) => Promise<unknown>} */
   async function perform(command, signal) {
@@ -99,7 +100,7 @@ export async function serve(library) {
     const emit = (event, members) => send({ client, event, ...members });
     /** @param {unknown} error */
     const warn = (error) => emit("warning", { text: String(error), ...library.details(error) });
-    if (op === "cancel") return running.get(command.target)?.abort();
+    if (op === "cancel") return cancellable.get(command.target)?.controller.abort();
     if (op === "connect") return void connections.set(client, await library.connect(command, emit, warn));
     const connection = connections.get(client);
     if (!connection) throw new Error(`no client ${client}`);
@@ -119,10 +120,10 @@ export async function serve(library) {
 
   /** @param {Json} command */
   async function answer(command) {
-    const { id } = command;
+    const { id, client, op } = command;
     const controller = new AbortController();
     const { signal } = controller;
-    running.set(id, controller);
+    cancellable.set(id, { client, controller });
     try {
       // These libraries end the call that sends the user to sign in, and have it made again.
       const result = await perform(command, signal).catch((error) =>
@@ -130,10 +131,13 @@ export async function serve(library) {
       );
       send({ id, result: result ?? {} });
     } catch (error) {
-      if (error instanceof Unsupported) send({ id, unsupported: true, lacks: error.message || undefined });
+      // A library may wrap what the provider throws.
+      const lacking = [error, error instanceof Error && error.cause].find((each) => each instanceof Unsupported);
+      if (lacking) send({ id, unsupported: true, lacks: lacking.message || undefined });
       else send({ id, error: String(error), ...library.details(error) });
     } finally {
-      running.delete(id);
+      if (op !== "request") cancellable.delete(id);
+      if (op === "close") for (const [key, each] of cancellable) if (each.client === client) cancellable.delete(key);
     }
   }
 

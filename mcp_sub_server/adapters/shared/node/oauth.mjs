@@ -1,5 +1,6 @@
 // An OAuthClientProvider that keeps everything in memory and needs no browser.
 // The TypeScript SDKs and the AI SDK agree on these members.
+import { Unsupported } from "./commands.mjs";
 
 /** @typedef {import("./commands.mjs").Json} Json */
 
@@ -13,7 +14,7 @@ class MemoryProvider {
   };
   /** @type {Json} */
   saved = {};
-  /** @type {((callback: URLSearchParams) => Promise<unknown>) | undefined} Gives the library the redirect. */
+  /** @type {((callback: URLSearchParams, url: URL) => Promise<unknown>) | undefined} Gives the library the redirect. */
   finish;
 
   /** @param {Json} command */
@@ -28,7 +29,7 @@ class MemoryProvider {
     await response.body?.cancel();
     const location = response.headers.get("location");
     if (!location) throw new Error(`the authorization endpoint answered ${response.status}`);
-    await this.finish?.(new URL(location).searchParams);
+    await this.finish?.(new URL(location).searchParams, url);
   }
 
   clientInformation = () => this.saved.client ?? this.preregistered;
@@ -45,10 +46,12 @@ class MemoryProvider {
 
   /**
    * For a library that sends `state`, and leaves it to its user to compare what comes back.
+   * A refusal here is not the library's, so it must earn no verdict.
    * @param {URLSearchParams} callback
    */
   checkState(callback) {
-    if (callback.get("state") !== this.saved.state) throw new Error("the redirect has another state");
+    if (callback.get("state") !== this.saved.state)
+      throw new Unsupported("a wrong or missing state: the library leaves that check to its user");
   }
 
   /** @param {string} key */
@@ -63,6 +66,16 @@ class MemoryProvider {
     if (scope === "all") this.saved = {};
     else delete this.saved[scope];
   }
+}
+
+/**
+ * For a library that cannot be given an error response, and so cannot show one of another issuer.
+ * @param {URLSearchParams} callback
+ * @param {URL} url The authorization URL.
+ */
+export function checkErrorIssuer(callback, url) {
+  if (callback.has("error") && !`${callback.get("iss") ?? url.origin}/`.startsWith(`${url.origin}/`))
+    throw new Unsupported("an error from another issuer: the library leaves error responses to its user");
 }
 
 /**
