@@ -281,7 +281,7 @@ class Judge(Evidence):
             if ending and ending.fields["code"] == 0 and self.finished():
                 return inconclusive("exited with 0 just as it was stopped", fault, deadline, ending)
             if ending and not deadline.fields.get("busy") and self.has_given_up(by=deadline):
-                return self._by_what_it_did(ending)
+                return self._gave_up_or_waits(deadline, ending)
             return self._timed_out(deadline)
         for overtime in self.events("trial/overtime"):
             reason = f"was still at work after {overtime.fields['seconds']:g} s"
@@ -295,6 +295,12 @@ class Judge(Evidence):
             reason = f"crashed with {how} after {self.point()}{self.quoted_stderr()}"
             return self._hang_or_crash("crashed", reason, fault, ending)
         return self._by_what_it_did(ending)
+
+    def _gave_up_or_waits(self, deadline: Record, ending: Record) -> Verdict:
+        """Where a correct client may wait, one that also warns gets no worse a grade for that."""
+        gave_up, waits = self._by_what_it_did(ending), self._timed_out(deadline)
+        may_wait = self.case.expected.waited or waits.grade == "inconclusive"
+        return waits if may_wait and gave_up.grade not in ("pass", waits.grade) else gave_up
 
     def _by_what_it_did(self, ending: Record) -> Verdict:
         found = self.by_output(ending)
@@ -360,7 +366,8 @@ class Judge(Evidence):
             reason = f"{nothing} of printing the final text: it did not exit"
             return verdict("fragile", "hung", reason, fault, final[0], deadline)
         if case.expected.waited:
-            reason = f"{nothing} of {point}: it went on waiting, and reported nothing ({case.rule})"
+            silence = "" if self.lines("warning") else ", and reported nothing"
+            reason = f"{nothing} of {point}: it went on waiting{silence} ({case.rule})"
             return verdict(case.expected.waited, "hung", reason, fault, deadline)
         if cause := self.cause_to_wait(faults, seconds):
             return inconclusive(f"{nothing}, but {cause}", faults[0], fault, deadline)

@@ -21,6 +21,8 @@ NAMED = {case: Trial("", case) for case in (LEGAL, GREY, ILLEGAL, ENDS, LEFT_WAI
     "structured": Trial("", "tools/structured-is-false", MODERN, "tools"),
     "no content": Trial("", "tools/content-missing", LEGACY, "tools"),
     "no version": Trial("", "jsonrpc/no-version", LEGACY),
+    "cached": Trial("", "resource/fresh-for-an-hour", MODERN),
+    "two acks": Trial("", "subscription/ack-twice", MODERN),
     "web page": Trial("", "http/page-with-200", LEGACY),
     "same cursor": Trial("--defect first-page-only", "tools/cursor-repeats", LEGACY, "tools"),
     "input": Trial("", "tools/input-state-alone", MODERN, "tools"),
@@ -238,6 +240,14 @@ def test_a_follower_that_warns_of_the_last_fault_and_then_stands_still_has_given
     assert graded(warning, ("deadline", {"seconds": 5, "busy": True}))[0] == "inconclusive"
 
 
+@pytest.mark.parametrize(("name", "grade"), [("cached", "tolerated"), ("two acks", "inconclusive")])
+def test_a_warning_costs_nothing_where_a_correct_client_may_wait(runs, name, grade):
+    warning = "output", {"stream": "stdout", "member": "warning", "message": "odd"}
+    for said in ([], [warning]):
+        records = after_fault(runs[name], *said, deadline(5), exits(-15, "stopped"))
+        assert verdict_of(records).grade == grade
+
+
 def driven_by(driver):
     return "event", {"event": "trial/watched", "driver": driver}
 
@@ -336,6 +346,14 @@ def test_an_agent_is_not_blamed_for_having_no_terminal(runs, member, grade):
     agent = "event", {"event": "trial/watched", "driver": "agent"}
     line = "output", {"stream": "model", "member": member, "message": "no terminal"}
     assert judge(after_fault(runs["caller"], agent, line, exits(3))).grade == grade
+
+
+def test_a_notice_about_the_terminal_before_the_fault_excuses_nothing(runs):
+    agent = "event", {"event": "trial/watched", "driver": "agent"}
+    notice = "output", {"stream": "model", "member": "needs_terminal", "message": "no terminal"}
+    *before, fault = after_fault(runs["caller"])
+    records = followed_by(before, agent, notice, ("fault", fault.fields), exits(3))
+    assert judge(records).grade == "fail"
 
 
 @pytest.mark.parametrize("driver", ["command", "agent"])

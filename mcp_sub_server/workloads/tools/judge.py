@@ -171,7 +171,8 @@ class AgentJudge(CallerJudge):
     def by_ending(self) -> Verdict:
         """We run it with no terminal, so it is not to blame if it cannot ask its user."""
         found = super().by_ending()
-        if found.grade == "pass" or not (lines := self.lines("needs_terminal")):
+        lines = [line for line in self.lines("needs_terminal") if line.n > self.faults[0].n]
+        if found.grade == "pass" or not lines:
             return found
         reason = f"was run with no terminal, and needs one to ask its user{quoted(lines[0])}"
         forbidden = conduct.unmet_expectations(self, may_yet_act=True)
