@@ -47,7 +47,8 @@ class SuiteRun:
         self.subject = subject
         self.suite = _new_suite(subject)
         self._results: dict[str, Result] = {}
-        self._broke_a_must_before_a_fault = False
+        # The MUSTs that the control run kept, and that a case shows broken before its fault.
+        self._broken_by_chance: set[str] = set()
         campaign.report.suites.append(self.suite)
 
     def begin(self, planned: int, cases: Iterable[Case]) -> bool:
@@ -88,18 +89,19 @@ class SuiteRun:
 
         If another control run shows it, that one stands, and those cases are run again.
         """
-        if not self._broke_a_must_before_a_fault:
+        if not self._broken_by_chance:
             return
-        known, unseen = self.subject.habits.broken_rules, replace(self.subject, habits=Habits())
+        known = set(self.subject.habits.broken_rules)
+        unseen = replace(self.subject, habits=Habits())
         more = await together(
             self.campaign.runner.control(unseen) for _ in range(_MORE_CONTROL_RUNS)
         )
-        for subject in more:
-            habits = subject.habits
-            if not habits.problem and set(habits.broken_rules) > set(known):
-                self.subject = subject
-                break
-        found = set(self.subject.habits.broken_rules) - set(known)
+        usable = (s for s in more if not s.habits.problem and known < set(s.habits.broken_rules))
+        self.subject = max(
+            (self.subject, *usable),
+            key=lambda subject: len(self._broken_by_chance & set(subject.habits.broken_rules)),
+        )
+        found = set(self.subject.habits.broken_rules) - known
         affected = [case for case in cases if self._results[case.id].broken_rule in found]
         self.campaign.count_done(-len(affected))
         await together(map(self._run_case, affected))
@@ -157,7 +159,7 @@ class SuiteRun:
             result.broken_must = next(certain, None)
             broken = result.broken_must
             if broken and judge.faults and broken.records[0] < judge.faults[0].n:
-                self._broke_a_must_before_a_fault = True
+                self._broken_by_chance |= {broken.rule} - set(subject.habits.broken_rules)
         result.needs_no_fault = result.broken_rule in subject.habits.broken_rules
         result.seconds = records[-1].time - records[0].time
         result.bytes_sent = sum(len(record.data) for record in records if record.kind == "out")
