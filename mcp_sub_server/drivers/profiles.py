@@ -118,7 +118,8 @@ class Profile:
         with suppress(OSError, ValueError):
             path = Path(match[1] or "").resolve()
             # The text goes into the trace, so it must not be one of the user's own files.
-            is_ours = any(folder.name.startswith(_SCRATCH_PREFIX) for folder in path.parents)
+            below = path.relative_to(Path(tempfile.gettempdir()).resolve())
+            is_ours = str(below).startswith(_SCRATCH_PREFIX)
             if is_ours and path.is_file() and path.stat().st_size <= _MAX_SAVED_BYTES:
                 return path.read_bytes().decode(errors="replace")
         return None

@@ -35,7 +35,8 @@ async def test_each_result_that_reaches_the_model_is_one_line(api, tmp_path):
 async def test_a_saved_result_is_read_only_from_the_agents_own_folder(tmp_path):
     profile = agent_profile(tmp_path, more="saved_pattern = '^Saved to (.+)'")
     with profiles.scratch_folder() as folder:
-        paths = tmp_path / "users.txt", folder / "missing.txt", folder / "result.txt"
+        (tmp_path / "mcp-agent-demo").mkdir()
+        paths = tmp_path / "mcp-agent-demo/users.txt", folder / "missing.txt", folder / "result.txt"
         for path in paths[::2]:
             path.write_bytes(REVIEWED.encode())
         told = [f"Saved to {path}" for path in paths]
