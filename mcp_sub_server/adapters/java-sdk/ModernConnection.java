@@ -1,3 +1,4 @@
+import io.modelcontextprotocol.modern.McpException;
 import io.modelcontextprotocol.modern.McpSchema;
 import io.modelcontextprotocol.modern.McpSchema.ElicitResult;
 import io.modelcontextprotocol.modern.client.McpAsyncClient;
@@ -25,6 +26,7 @@ import tools.jackson.databind.JsonNode;
 /** The SDK's client for the modern revisions, which has no sampling, roots or logging. */
 final class ModernConnection extends Connection {
   private static final int MAX_PAGES = 64; // A server's list may have no end.
+  private static final int INVALID_PARAMS = -32602;
 
   private final McpClientTransport transport;
   private final McpAsyncClient client;
@@ -122,7 +124,7 @@ final class ModernConnection extends Connection {
         .expand(
             page ->
                 page.has("nextCursor")
-                    ? spec.cursor(page.get("nextCursor").asString()).list().map(JSON::valueToTree)
+                    ? nextPage(spec, page.get("nextCursor").asString())
                     : Mono.empty())
         .take(MAX_PAGES)
         .collectList()
@@ -133,6 +135,16 @@ final class ModernConnection extends Connection {
         .map(
             pages ->
                 Map.of(key, pages.stream().flatMap(page -> page.path(key).valueStream()).toList()));
+  }
+
+  private static <R extends McpSchema.CacheableResult> Mono<JsonNode> nextPage(
+      ListSpec<R> spec, String cursor) {
+    return spec.cursor(cursor)
+        .list()
+        .<JsonNode>map(JSON::valueToTree)
+        .onErrorMap(
+            error -> error instanceof McpException e && e.error().code() == INVALID_PARAMS,
+            error -> new Unsupported("a refused cursor: the library leaves paging to its user"));
   }
 
   @Override

@@ -48,7 +48,8 @@ async def whole_list(key: str, fetch: Callable[[str | None], Awaitable[BaseModel
         try:
             page = as_json(await fetch(cursor))
         except Exception as error:
-            if cursor is None or getattr(error, "code", None) != INVALID_PARAMS:
+            refusal = getattr(error, "error", None)
+            if cursor is None or getattr(refusal, "code", None) != INVALID_PARAMS:
                 raise
             raise Unsupported("a refused cursor: the library leaves paging to its user") from error
         items += page[key]
