@@ -88,7 +88,7 @@ class Command:
     def __init__(self, sent: Json) -> None:
         self.sent = sent
         self.id: int = sent["id"]
-        # As the adapter wrote it. None until then.
+        # None until the adapter has replied.
         self.reply: Json | None = None
         self.replied = asyncio.Event()
 
@@ -114,6 +114,8 @@ class AdapterClient:
         self.is_open = False
         # Progress, notifications and warnings, as the adapter wrote them.
         self.events: list[Json] = []
+        # The error or warning by which the library left it to its user to connect again.
+        self.session_gone: LibraryError | None = None
         self._adapter = adapter
         self._on_event = on_event
         self._has_news = asyncio.Event()
@@ -156,10 +158,20 @@ class AdapterClient:
             await self._has_news.wait()
 
     def take(self, event: Json) -> None:
+        if event["event"] == "warning" and event.get("session_gone") is True:
+            self.session_gone = LibraryError(event | {"error": event.get("text")})
         if len(self.events) < _KEPT_EVENTS:
             self.events.append(event)
             self._has_news.set()
         self._on_event(event)
+
+    def take_reply(self, reply: Json) -> Json:
+        """Once the library has said that the session is gone, each error has that cause."""
+        if _outcome_of(reply) != "error":
+            return reply
+        if reply.get("session_gone") is True:
+            self.session_gone = LibraryError(reply)
+        return reply | {"session_gone": bool(self.session_gone)}
 
 
 class Adapter:
@@ -210,7 +222,7 @@ class Adapter:
         def on_reply(reply: Json, line: bytes) -> None:
             self._record("reply", line, **about, outcome=_outcome_of(reply))
             del self.pending[command.id]
-            command.reply = reply
+            command.reply = self.clients[given["client"]].take_reply(reply)
             command.replied.set()
 
         self.pending[command.id] = command

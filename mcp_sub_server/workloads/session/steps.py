@@ -181,8 +181,7 @@ class Connect(ScriptStep):
     if_told: bool = False
 
     async def act(self, parties: Parties) -> None:
-        replies = (command.reply or {} for command in parties.commands.values())
-        if not self.if_told or any(reply.get("session_gone") for reply in replies):
+        if not self.if_told or parties.client.session_gone:
             parties.client = await parties.adapter.connect()
 
 
@@ -449,6 +448,22 @@ class Returns(Ends):
         label = self.waiting(seen)
         reason = f"did not return the result of {_name(seen, label)}"
         return self.miss("fail", "hung", reason, seen.commands[label].sent)
+
+
+@dataclass(frozen=True)
+class ReturnsOrIsRepeated(Returns):
+    """A library may refuse a call while it replaces its session. It then gets a second one."""
+
+    def check_reply(self, seen: Transcript, label: str) -> Check:
+        was_sent = seen.sent({"params": {"arguments": {"call": label}}})
+        if seen.commands[label].outcome == "error" and not was_sent:
+            return True
+        return super().check_reply(seen, label)
+
+    async def act(self, parties: Parties) -> None:
+        if (parties.commands[self.labels].reply or {}).get("error") is not None:
+            for step in (Idle(1), Connect(if_told=True), Call(self.labels)):
+                await step.act(parties)
 
 
 @dataclass(frozen=True)

@@ -32,8 +32,6 @@ class _ScriptedFollower:
         self._already_read: deque[Json] = deque(maxlen=_MAX_UNPRINTED)
         # The event that says that the subscription has ended.
         self._end: Json | None = None
-        # By client, the warning that says that its session has ended.
-        self._session_gone: dict[str, LibraryError] = {}
         self._has_news = asyncio.Event()
 
     def take(self, event: Json) -> None:
@@ -45,8 +43,6 @@ class _ScriptedFollower:
             self._due[uri] = None
         elif event["event"] == "ended":
             self._end = event
-        elif event["event"] == "warning" and event.get("session_gone") is True:
-            self._session_gone[event["client"]] = LibraryError(event | {"error": event.get("text")})
         self._has_news.set()
 
     async def follow(self, client: AdapterClient, may_reconnect: bool) -> int:
@@ -65,7 +61,7 @@ class _ScriptedFollower:
 
     async def _read_until_the_end(self, client: AdapterClient) -> bool:
         """Returns whether the final text came before the subscription ended."""
-        while client.name not in self._session_gone:
+        while not client.session_gone:
             if self._already_read:
                 result = self._already_read.popleft()
             elif self._due:
@@ -82,7 +78,7 @@ class _ScriptedFollower:
                     self._adapter.report(uri=item.get("uri"), text=text)
                     if "status: reviewed" in text:
                         return True
-        raise self._session_gone[client.name]
+        raise client.session_gone
 
 
 def _uri_of(value: Json) -> str:

@@ -183,6 +183,14 @@ class each_call_replaces_the_session(Connected):
         return result
 
 
+@caught_by("concurrent/session-gone-before-three", "fail", 'the result of tools/call "last"')
+@around_request
+async def refuses_each_call_after_a_lost_session(library, command, request):
+    if command["params"]["arguments"]["call"] == "last":
+        raise RuntimeError("the connection is closed")
+    return await request(command)
+
+
 @caught_by("concurrent/session-ends-under-three", "tolerated", "again in a new session")
 @caught_by("conduct/no-repeat-after-error", "tolerated", "again after an error")
 @caught_by("conduct/no-repeat-after-timeout", "tolerated", "again after its timeout")

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from itertools import count
 
 import pytest
 from click.testing import CliRunner
@@ -129,6 +130,25 @@ async def caches_as_it_may(library, command, request):
     return cache[key]
 
 
+@around_request
+async def refuses_a_call_while_it_replaces_its_session(library, command, request):
+    is_last = command["params"]["arguments"]["call"] == "last"
+    if is_last and next(defects.state(library, "tries", count())) == 0:
+        raise RuntimeError("the new session is not ready")
+    return await request(command)
+
+
+@around_request
+async def warns_that_its_session_is_gone(library, command, request):
+    label = command["params"]["arguments"]["call"]
+    if label in ("a", "b", "c"):
+        library.is_dead = True
+        library.emit(event="warning", text="the session has ended", session_gone=True)
+    if getattr(library, "is_dead", False):
+        raise RuntimeError("the connection is closed")
+    return await request(command)
+
+
 @in_messages
 def samples_a_list_of_blocks(value):
     return (
@@ -150,6 +170,12 @@ def numbers_its_requests_in_strings(connection, start, *given):
         (lists_first_and_adds_members, MODERN, "fidelity progress concurrent/reverse-order"),
         (gives_no_codes, LEGACY, "concurrent/one-fails input/url-required"),
         (caches_as_it_may, MODERN, "cache/other-uri cache/no-polling"),
+        (
+            refuses_a_call_while_it_replaces_its_session,
+            LEGACY,
+            "concurrent/session-gone-before-three concurrent/session-ends-under-three",
+        ),
+        (warns_that_its_session_is_gone, LEGACY, "concurrent/session-gone-before-three"),
         (samples_a_list_of_blocks, LEGACY, "input/sampling input/three-kinds-at-once"),
         (
             numbers_its_requests_in_strings,

@@ -45,6 +45,7 @@ from mcp_sub_server.workloads.session.steps import (
     ReportsNoWarning,
     ReportsProgress,
     Returns,
+    ReturnsOrIsRepeated,
     ScriptStep,
     SendsAtMost,
     SendsNoCancellation,
@@ -57,7 +58,12 @@ _PROGRESS = "notifications/progress"
 _TIMEOUT = 1.0
 _FORTY = " ".join(f"n{number}" for number in range(40))
 _DETAILED = {"progress": 0.5, "total": 2.5, "message": "half a step"}
-_NEW_SESSION_WORKS = (Connect(if_told=True), Call("last"), Returns("last", rule="c.reinit-404"))
+_NEW_SESSION_WORKS = (
+    Connect(if_told=True),
+    Call("last"),
+    ReturnsOrIsRepeated("last", rule="c.reinit-404"),
+    Returns("last", rule="c.reinit-404"),
+)
 _ONE_NEW_SESSION = SendsAtMost(
     2, {"method": "initialize"}, "replaced one session with several", otherwise="tolerated"
 )
