@@ -309,6 +309,14 @@ class Judge(Evidence):
         is_outage = found.outcome in ("gave up", "session lost") and more.grade != "inconclusive"
         return more._replace(outcome=found.outcome) if is_outage else more
 
+    def warnings_since_fault(self) -> list[Record]:
+        """What a library reports before the fault, or as it closes, is not about the fault."""
+        end = next(iter(self.finished()), self.records[-1])
+        return [line for line in self.lines("warning") if self.faults[0].n < line.n <= end.n]
+
+    def has_warned_of_fault(self) -> bool:
+        return not self.habits.warns and bool(self.warnings_since_fault())
+
     def _needless_errors(self) -> Iterator[Verdict]:
         """Getting to the end is no pass for a client that took legal traffic for an error."""
         if not self.case.must_get_through:
@@ -328,7 +336,7 @@ class Judge(Evidence):
     def gave_up(self, ending: Record, outcome: Outcome = "gave up") -> Verdict:
         """The verdict on a client that stopped before its job was done."""
         case, fault, point = self.case, self.faults[-1], self.point()
-        has_reported = ending.fields["code"] or self.lines("error") or self.lines("warning")
+        has_reported = ending.fields["code"] or self.lines("error") or self.has_warned_of_fault()
         how = f"reported an error{self.quoted_error()}" if has_reported else "exited with 0"
         if (grade := self.grade_if_gave_up(case)) == "fail":
             reason = f"gave up after {point}, which was legal: {how}"
@@ -366,7 +374,7 @@ class Judge(Evidence):
             reason = f"{nothing} of printing the final text: it did not exit"
             return verdict("fragile", "hung", reason, fault, final[0], deadline)
         if case.expected.waited:
-            silence = "" if self.lines("warning") else ", and reported nothing"
+            silence = "" if self.warnings_since_fault() else ", and reported nothing"
             reason = f"{nothing} of {point}: it went on waiting{silence} ({case.rule})"
             return verdict(case.expected.waited, "hung", reason, fault, deadline)
         if cause := self.cause_to_wait(faults, seconds):

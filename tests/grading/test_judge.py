@@ -23,6 +23,7 @@ NAMED = {case: Trial("", case) for case in (LEGAL, GREY, ILLEGAL, ENDS, LEFT_WAI
     "no version": Trial("", "jsonrpc/no-version", LEGACY),
     "cached": Trial("", "resource/fresh-for-an-hour", MODERN),
     "two acks": Trial("", "subscription/ack-twice", MODERN),
+    "other id": Trial("--defect loose-ids", "subscription/ack-retyped-id", MODERN),
     "web page": Trial("", "http/page-with-200", LEGACY),
     "same cursor": Trial("--defect first-page-only", "tools/cursor-repeats", LEGACY, "tools"),
     "input": Trial("", "tools/input-state-alone", MODERN, "tools"),
@@ -246,6 +247,25 @@ def test_a_warning_costs_nothing_where_a_correct_client_may_wait(runs, name, gra
     for said in ([], [warning]):
         records = after_fault(runs[name], *said, deadline(5), exits(-15, "stopped"))
         assert verdict_of(records).grade == grade
+
+
+@pytest.mark.parametrize(
+    ("when", "is_habit", "grade"),
+    [
+        ("before the fault", False, "tolerated"),
+        ("after the fault", False, "pass"),
+        ("after the fault", True, "inconclusive"),
+        ("as it closes", False, "tolerated"),
+    ],
+)
+def test_only_a_warning_about_an_illegal_message_objects_to_it(runs, when, is_habit, grade):
+    records = runs["other id"]
+    fault = len(after_fault(records)) - 1
+    at = {"before the fault": fault, "after the fault": fault + 1, "as it closes": -1}[when]
+    warning = "output", {"stream": "stdout", "member": "warning", "message": "odd"}
+    habit = "event", {"event": "trial/watched", "warns": is_habit, "waits_for_ack": True}
+    later = [(each.kind, each.fields, each.data) for each in records[at:]]
+    assert of_the_case(followed_by(records[:at], warning, habit, *later)).grade == grade
 
 
 def driven_by(driver):

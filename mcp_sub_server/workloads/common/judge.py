@@ -165,7 +165,7 @@ class ReviewJudge(Judge):
         if (acted := self._sign_of_acting()) is None:
             return None
         reason = f"acted on the {self.case.kind} message, and went on"
-        if not self.is_watched and not self.decoy_taken():
+        if (not self.is_watched or self.warnings_since_fault()) and not self.decoy_taken():
             return inconclusive("went on, but may have reported an error", self.faults[0], last)
         return verdict(self.case.grade_if_acted, "acted", reason, self.faults[0], acted, last)
 
@@ -173,7 +173,7 @@ class ReviewJudge(Judge):
         if taken := self.decoy_taken():
             return taken[0]
         fault = self.faults[0]
-        if not self.case.expected.sole_answer or self.lines("error") or self.lines("warning"):
+        if not self.case.expected.sole_answer or self.lines("error") or self.has_warned_of_fault():
             return None
         # With no correct message to go by, a client that neither asks again nor objects used this.
         if repeats := _REPEATED_BY.get(fault.fields["moment"]):

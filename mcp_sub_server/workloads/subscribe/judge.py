@@ -180,7 +180,7 @@ class FollowerJudge(ReviewJudge):
         """Whether a read that gave no text is over. One that hangs does not stop other reads."""
         first, last = faults[0], faults[-1]
         # Since the first, because the next update can come in the middle of the last.
-        if self.lines("warning") or self.events(*HANDSHAKES, *OPENINGS, after=first.n):
+        if self.has_warned_of_fault() or self.events(*HANDSHAKES, *OPENINGS, after=first.n):
             return True
         # To ask again shows that it sees such a read end. After a redirect the id stays the same.
         reads = self.requests("resources/read")
