@@ -157,8 +157,9 @@ class SuiteRun:
         if result.is_problem:
             certain = (found for found in broken_musts(judge) if found.rule not in _TIMED_RULES)
             result.broken_must = next(certain, None)
-            broken = result.broken_must
-            if broken and judge.faults and broken.records[0] < judge.faults[0].n:
+            # A fault on no wire only marks the start of a case's steps.
+            broken, faults = result.broken_must, [fault for fault in judge.faults if fault.wire]
+            if broken and not any(fault.n <= broken.records[0] for fault in faults):
                 self._broken_by_chance |= {broken.rule} - set(subject.habits.broken_rules)
         result.needs_no_fault = result.broken_rule in subject.habits.broken_rules
         result.seconds = records[-1].time - records[0].time

@@ -3,14 +3,16 @@
 import shlex
 import time
 from dataclasses import replace
+from itertools import count
 
+from mcp_sub_server.adapters.reference import Connected
 from mcp_sub_server.app import open_runner
 from mcp_sub_server.drivers.driver import CommandDriver
 from mcp_sub_server.grading.evidence import HARMLESS_DELAY_SECONDS
 from mcp_sub_server.runner.runner import DEFAULT_DEADLINE
 from mcp_sub_server.workloads.catalogue import find
 from tests.grading.trials import LEGACY, PLAIN, Trial, after_control_run, judge
-from tests.support.adapters import fuzz
+from tests.support.adapters import InProcess, fuzz
 
 TRIAL = Trial("", "sse/crlf", workload="tools")
 
@@ -53,4 +55,23 @@ async def test_a_must_that_the_first_control_run_did_not_show_is_reported_once(t
         ("sse/crlf", "pass", ""),
         ("sse/comments", "pass", ""),
         ("control", "fail", "c.version-header"),
+    ]
+
+
+async def test_such_a_must_is_reported_once_in_a_session_too():
+    clients = count()
+
+    class Library(Connected):
+        async def connect(self):
+            await super().connect()
+            if next(clients):
+                stray = {"jsonrpc": "2.0", "id": "never asked", "result": {}}
+                self.client._connection.outbox.put(stray)
+
+    cases = ["concurrent/reverse-order", "concurrent/one-fails"]
+    suite = await fuzz(cases, "session", InProcess(connected=Library), LEGACY[0])
+
+    assert [(each.case, each.verdict.grade) for each in suite.results] == [
+        *((case, "pass") for case in cases),
+        ("control", "fail"),
     ]
