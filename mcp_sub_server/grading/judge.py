@@ -309,10 +309,13 @@ class Judge(Evidence):
         is_outage = found.outcome in ("gave up", "session lost") and more.grade != "inconclusive"
         return more._replace(outcome=found.outcome) if is_outage else more
 
-    def warnings_since_fault(self) -> list[Record]:
-        """What a library reports before the fault, or as it closes, is not about the fault."""
+    def _warnings_before_closing(self) -> list[Record]:
+        """What a library reports as it closes has nothing to do with the fault."""
         end = next(iter(self.finished()), self.records[-1])
-        return [line for line in self.lines("warning") if self.faults[0].n < line.n <= end.n]
+        return [line for line in self.lines("warning") if line.n <= end.n]
+
+    def warnings_since_fault(self) -> list[Record]:
+        return [line for line in self._warnings_before_closing() if line.n > self.faults[0].n]
 
     def has_warned_of_fault(self) -> bool:
         return not self.habits.warns and bool(self.warnings_since_fault())
@@ -322,12 +325,9 @@ class Judge(Evidence):
         if not self.case.must_get_through:
             return
         fault, habits, clients = self.faults[0], self.habits, self.events("client")
-        # What a library reports as it closes has nothing to do with the fault.
-        end = next(iter(self.finished()), self.records[-1])
-        for warning in () if habits.warns else self.lines("warning"):
-            if warning.n < end.n:
-                reason = f"went on, but reported legal traffic as an error{quoted(warning)}"
-                yield verdict("tolerated", "recovered", reason, fault, warning)
+        for warning in () if habits.warns else self._warnings_before_closing():
+            reason = f"went on, but reported legal traffic as an error{quoted(warning)}"
+            yield verdict("tolerated", "recovered", reason, fault, warning)
         was_modern = habits.revision and BY_NAME[habits.revision].modern
         if was_modern and self.revision and not self.revision.modern and clients[-1].n > fault.n:
             reason = f"fell back to {self.revision} after legal traffic"
